@@ -1,0 +1,1 @@
+"""Sweep settings, their TOML form and the shipped presets."""

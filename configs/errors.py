@@ -1,0 +1,23 @@
+"""The two kinds of expected error. Each package derives its own from them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+class MachineError(RuntimeError):
+    """The machine let us down, for example with a full disk."""
+
+
+class ConfigError(InputError):
+    """A setting or a sweep file is wrong."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean …?" for the nearest known word, or nothing if none is near."""
+    by_folded = {name.lower(): name for name in known}
+    nearest = get_close_matches(word.lower()[:200], by_folded, n=1)
+    return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""

@@ -1,0 +1,136 @@
+"""Parsers for single settings. Each takes text or a native value and raises ValueError."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from routetune.configs.errors import suggest
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
+}
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected text in quotes.")
+    return value
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("expected true or false.")
+    return value
+
+
+def path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise ValueError("expected a path.")
+    return Path(value).expanduser().absolute()
+
+
+def choice(options: Sequence[str]) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        for option in options:
+            if option.lower() == str(value).strip().lower():
+                return option
+        raise ValueError(f"choose from {', '.join(options)}.{suggest(str(value), options)}")
+
+    return parse
+
+
+def integer(minimum: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if not re.fullmatch(r"\d{1,18}", str(value).strip()) or int(str(value)) < minimum:
+            raise ValueError(f"expected a whole number, {minimum} or more.")
+        return int(str(value))
+
+    return parse
+
+
+def _number(value: object) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        return math.nan
+
+
+def positive(value: object) -> float:
+    if not 0 < _number(value) < math.inf:
+        raise ValueError("expected a number above zero, such as 0.01.")
+    return _number(value)
+
+
+def non_negative(value: object) -> float:
+    if not 0 <= _number(value) < math.inf:
+        raise ValueError("expected a number, zero or more, such as 1e-5.")
+    return _number(value)
+
+
+def _quantity(value: object, units: Mapping[str, float], bare: str, example: str) -> float:
+    written = str(value).replace(" ", "").lower()
+    if not math.isnan(_number(written)):
+        total = _number(written) * units[bare]
+    else:
+        parts = re.findall(_NUMBER + "([a-z]+)", written)
+        whole = "".join(number + unit for number, unit in parts) == written
+        total = sum(float(n) * units.get(unit, math.nan) for n, unit in parts) if whole else 0
+    if not 0 < total < math.inf:
+        raise ValueError(f"expected {example}.")
+    return total
+
+
+def duration_s(value: object) -> float:
+    return _quantity(value, _SECONDS, "s", "a time above zero, such as 90s, 10m or 1h30m")
+
+
+def latency_ms(value: object) -> float:
+    return _quantity(value, {"us": 0.001, "ms": 1, "s": 1000}, "ms", "a time such as 5ms")
+
+
+def size_bytes(value: object) -> int:
+    return int(_quantity(value, _BYTES, "mib", "a size such as 512MiB or 2GiB"))
+
+
+def device(value: object) -> str:
+    written = str(value).strip().lower()
+    if not re.fullmatch(r"cpu|cuda(:\d{1,3})?", written):
+        raise ValueError("expected cpu, cuda or cuda:N.")
+    return written if written == "cpu" else f"cuda:{int(written.partition(':')[2] or 0)}"
+
+
+def shapes(value: object) -> Shapes:
+    """Read `name:1x3x224x224,other:scalar`, a list of such texts, or a mapping by name."""
+    if isinstance(value, Mapping):
+        return {str(name): _dimensions(dims) for name, dims in value.items()}
+    written = ",".join(map(text, value)) if isinstance(value, list | tuple) else text(value)
+    found: dict[str, tuple[int, ...]] = {}
+    for entry in re.findall(r"\s*'[^']*'[^,]*|[^,]+", written):
+        name, colon, dims = entry.strip().rpartition(":")
+        if not colon or not name:
+            raise ValueError("write each shape as name:1x3x224x224, with commas between inputs.")
+        name = name[1:-1] if name[0] == name[-1] == "'" else name
+        if name in found:
+            raise ValueError(f"'{name}' is given twice.")
+        found[name] = _dimensions(dims)
+    return found
+
+
+def _dimensions(value: object) -> tuple[int, ...]:
+    if isinstance(value, list | tuple):
+        value = "x".join(map(str, value)) or "scalar"
+    written = str(value).strip().lower()
+    if written == "scalar":
+        return ()
+    parts = re.split(r"\s*[x×]\s*", written)
+    if not all(re.fullmatch(r"\d{1,10}", part) for part in parts):
+        raise ValueError(f"'{value}' is not a shape such as 1x3x224x224.")
+    return tuple(map(int, parts))

@@ -1,0 +1,124 @@
+"""What a back end is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.results import Layer, Timing
+from routetune.routes.knobs import Catalog, Knob, Stage
+
+if TYPE_CHECKING:
+    from routetune.evaluators.model.samples import Tensors
+
+Options = Mapping[str, str]
+
+CUDA_GRAPH = Knob("cuda_graph", Stage.RUN, "on", ("on", "off"), "Replay each call as a CUDA graph")
+STREAMS = Knob(
+    "streams",
+    Stage.RUN,
+    "1",
+    ("1", "2", "4"),
+    "Calls in flight at once",
+    integers=range(1, 65),
+    blind=False,
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What a probe of one back end found."""
+
+    backend: str
+    device: str
+    problem: str | None = None
+    """Why engines cannot run here, and the fix."""
+    version: str | None = None
+    """The runtime's. None if it is not installed."""
+    hardware: str = ""
+    driver: str = ""
+    compute_capability: int | None = None
+    """As one number: 90 for 9.0. None without a GPU."""
+    gpu_uuid: str | None = None
+    free_device_bytes: int | None = None
+    native_knobs: str = ""
+    features: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """What one level of `fusion` comes to."""
+
+    rewrites: tuple[str, ...] = ()
+    options: Options = field(default_factory=dict)
+
+
+class Runner(Protocol):
+    """An open engine."""
+
+    notes: list[str]
+    """Settings that could not take effect."""
+
+    def run(self, inputs: "Tensors") -> "Tensors":
+        """Copy inputs in, make one call just as `time` does, and copy the outputs back."""
+
+    def bind(self, inputs: "Tensors") -> None:
+        """Put the inputs on the device, for `time`."""
+
+    def time(self, calls: int) -> Timing:
+        """Make at least this many calls back to back."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """Small and picklable. `knobs` and `fusion` run anywhere, the rest only in a worker."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def builds_in_parallel(self) -> bool: ...
+
+    def knobs(self, machine: Machine) -> Catalog:
+        """`fusion`, `precision`, and the build and run knobs that can act here."""
+
+    def fusion(self, level: str, machine: Machine) -> Fusion: ...
+
+    def probe(self) -> Machine: ...
+
+    def build(self, model: Path, options: Options, profile: Profile, engine: Path) -> None:
+        """Write the engine, or raise RouteFailure."""
+
+    def open(self, engine: Path, options: Options, cache: Path) -> Runner:
+        """`cache` is where compiled kernels are kept between opens, if the back end has any."""
+
+    def layers(
+        self, model: Path, options: Options, profile: Profile, inputs: "Tensors", scratch: Path
+    ) -> list[Layer]:
+        """Build the model with profiling on, and time each layer. `options` has both stages'."""
+
+
+def precision_knob(native: Sequence[str], on_request: Sequence[str] = ()) -> Knob:
+    repaired = {"fp16": "mixed", "int8": "mixed-int8", "fp8": "mixed-fp8"}
+    twins = [repaired[value] for value in (*native, *on_request) if value in repaired]
+    return Knob(
+        "precision",
+        Stage.REWRITE,
+        "fp32",
+        tuple(native),
+        "The type to compute in. `mixed` leaves out the nodes that break the gate",
+        on_request=(*on_request, *twins),
+        leading=True,
+    )
+
+
+def gpu_precisions(machine: Machine) -> list[str]:
+    """By the compute capability that brought tensor cores for each. All, if there is no GPU."""
+    since = {"fp32": 0, "fp16": 0, "bf16": 80, "int8": 75, "fp8": 89}
+    capability = machine.compute_capability
+    return [name for name, first in since.items() if capability is None or capability >= first]

@@ -1,0 +1,70 @@
+"""Joins a back end's knobs with those that the model brings."""
+
+from dataclasses import replace
+
+from routetune.configs.files import presets
+from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.rewrites import NAMES
+from routetune.routes.knobs import Catalog, Knob, Stage, switch
+
+_PRECISIONS = ("fp16", "bf16", "int8", "fp8", "mixed", "mixed-int8", "mixed-fp8")
+_FLOAT_BASE = Knob(
+    "float_base",
+    Stage.REWRITE,
+    "fp16",
+    ("fp16", "fp32"),
+    "The type of what an int8 or fp8 route leaves unquantized",
+    blind=False,
+)
+
+
+def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catalog:
+    own = backend.knobs(machine)
+    knobs, refusals = dict(own.knobs), dict(own.refusals)
+    why = f"{backend.name} cannot run it on this device"
+    if info and info.quantized:
+        knobs["precision"] = replace(knobs["precision"], values=("fp32",), on_request=())
+        why = "the model is quantized already, and is tuned as it is"
+    refusals |= {f"precision={v}": why for v in _PRECISIONS if not knobs["precision"].accept(v)}
+    if backend.device != "cpu" and knobs["precision"].accept("int8"):
+        knobs["float_base"] = _FLOAT_BASE
+    rewrites = info.rewrites if info else {}
+    approximate = info.approximate if info else ()
+    for name, help in rewrites.items():
+        label = f"{help} (approximate)" if name in approximate else help
+        knobs[name] = switch(name, Stage.REWRITE, "off", label)
+    refusals |= {name: "its pattern is not in this model" for name in NAMES if name not in rewrites}
+    if info and info.profile.batches:
+        knobs["batch"] = _batch(info.profile)
+    else:
+        refusals["batch"] = "the batch size has no range; give --min-shapes and --max-shapes"
+    groups = {
+        **own.groups,
+        **{name: table["routes"] for name, table in presets().items() if "routes" in table},
+        "rewrites": " ".join(rewrites),
+        "exact": " ".join(name for name in rewrites if name not in approximate),
+    }
+    return Catalog(knobs, groups, refusals)
+
+
+def default_routes(offered: Catalog, objective: str) -> str:
+    """All that suits the model and the machine."""
+    also = ("streams", "batch") if objective == "throughput" else ()
+    knobs = [knob for knob in offered.knobs.values() if knob.blind or knob.name in also]
+    return " × ".join(knob.name for knob in sorted(knobs, key=lambda knob: not knob.leading))
+
+
+def _batch(profile: Profile) -> Knob:
+    sizes, timed = profile.batches, next(iter(profile.opt.values()))[0]
+    powers = (1 << power for power in range(sizes[-1].bit_length()))
+    offered = sorted({sizes[0], timed, sizes[-1], *(size for size in powers if size in sizes)})
+    return Knob(
+        "batch",
+        Stage.RUN,
+        str(timed),
+        tuple(map(str, offered)),
+        "Samples in one call, with --objective throughput",
+        integers=sizes,
+        blind=False,
+    )

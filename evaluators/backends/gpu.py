@@ -1,0 +1,158 @@
+"""The CUDA driver: memory, streams, events and graphs. Only workers import this."""
+
+import math
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.model.samples import Array
+from routetune.evaluators.results import Timing
+
+# Finer than any event can resolve. It keeps a call with no kernels from taking no time.
+_SHORTEST_MS = 1e-4
+
+
+def call(function: Callable[..., Any], *arguments: object) -> Any:
+    status, *results = function(*arguments)
+    if status != cu.CUresult.CUDA_SUCCESS:
+        raise RouteFailure(f"{function.__name__} failed with {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+@cache
+def use(device: str) -> Any:
+    """Make the device's primary context current. Both runtimes then share it."""
+    call(cu.cuInit, 0)
+    handle = call(cu.cuDeviceGet, int(device.partition(":")[2]))
+    call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, handle))
+    return handle
+
+
+def describe(machine: Machine) -> Machine:
+    try:
+        handle = use(machine.device)
+    except RouteFailure as failure:
+        return replace(
+            machine,
+            problem=f"CUDA cannot open {machine.device} ({failure}). Check `nvidia-smi` and "
+            "CUDA_VISIBLE_DEVICES",
+        )
+    attribute = cu.CUdevice_attribute
+    major, minor = (
+        call(cu.cuDeviceGetAttribute, which, handle)
+        for which in (
+            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        )
+    )
+    version = call(cu.cuDriverGetVersion)
+    return replace(
+        machine,
+        hardware=call(cu.cuDeviceGetName, 128, handle).partition(b"\0")[0].decode(),
+        driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
+        compute_capability=10 * major + minor,
+        gpu_uuid=f"GPU-{uuid.UUID(bytes=bytes(call(cu.cuDeviceGetUuid, handle).bytes))}",
+        free_device_bytes=call(cu.cuMemGetInfo)[0],
+    )
+
+
+def used_bytes(device: str) -> int:
+    use(device)
+    free, total = call(cu.cuMemGetInfo)
+    return int(total - free)
+
+
+class Buffer:
+    def __init__(self, shape: Sequence[int], dtype: Any) -> None:
+        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        self.size_bytes = math.prod(shape) * self.dtype.itemsize
+        self.address = int(call(cu.cuMemAlloc, max(1, self.size_bytes)))
+
+    def upload(self, value: Array, stream: "Stream") -> None:
+        if self.size_bytes:
+            host = np.ascontiguousarray(value)
+            call(cu.cuMemcpyHtoDAsync, self.address, host.ctypes.data, host.nbytes, stream.handle)
+            stream.wait()
+
+    def poison(self, stream: "Stream") -> None:
+        """Fill with NaN, so that an output which the engine does not write fails the gate."""
+        if self.size_bytes:
+            call(cu.cuMemsetD8Async, self.address, 0xFF, self.size_bytes, stream.handle)
+
+    def download(self) -> Array:
+        host = np.empty(self.shape, self.dtype)
+        if self.size_bytes:
+            call(cu.cuMemcpyDtoH, host.ctypes.data, self.address, self.size_bytes)
+        return host
+
+    def free(self) -> None:
+        call(cu.cuMemFree, self.address)
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.handle = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        self._graph: Any = None
+
+    def wait(self) -> None:
+        call(cu.cuStreamSynchronize, self.handle)
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None] | None:
+        """Record the work as a CUDA graph, and return what replays it. None if it cannot be."""
+        self._drop_graph()
+        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        call(cu.cuStreamBeginCapture, self.handle, mode)
+        try:
+            enqueue()
+            enqueued = True
+        except RouteFailure:
+            enqueued = False
+        status, graph = cu.cuStreamEndCapture(self.handle)
+        if status != cu.CUresult.CUDA_SUCCESS:
+            return None
+        if enqueued:
+            self._graph = call(cu.cuGraphInstantiate, graph, 0)
+        call(cu.cuGraphDestroy, graph)
+        return self._replay if enqueued else None
+
+    def close(self) -> None:
+        self._drop_graph()
+        call(cu.cuStreamDestroy, self.handle)
+
+    def _replay(self) -> None:
+        call(cu.cuGraphLaunch, self._graph, self.handle)
+
+    def _drop_graph(self) -> None:
+        if self._graph is not None:
+            call(cu.cuGraphExecDestroy, self._graph)
+            self._graph = None
+
+
+def time_calls(lanes: Sequence[tuple[Stream, Callable[[], None]]], calls: int) -> Timing:
+    """Deal calls out to the streams in turn, each between a pair of events."""
+    count = math.ceil(calls / len(lanes)) * len(lanes)
+    events = [(call(cu.cuEventCreate, 0), call(cu.cuEventCreate, 0)) for _ in range(count)]
+    for index, (start, end) in enumerate(events):
+        stream, enqueue = lanes[index % len(lanes)]
+        call(cu.cuEventRecord, start, stream.handle)
+        enqueue()
+        call(cu.cuEventRecord, end, stream.handle)
+    for stream, _ in lanes:
+        stream.wait()
+    latencies = [_between_ms(start, end) for start, end in events]
+    elapsed_ms = max(_between_ms(events[0][0], end) for _, end in events[-len(lanes) :])
+    for pair in events:
+        for event in pair:
+            call(cu.cuEventDestroy, event)
+    return Timing(latencies, elapsed_ms)
+
+
+def _between_ms(start: Any, end: Any) -> float:
+    return max(_SHORTEST_MS, float(call(cu.cuEventElapsedTime, start, end)))

@@ -1,0 +1,59 @@
+"""Runs and times an ONNX Runtime engine on the CPU."""
+
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from routetune.evaluators.backends import ort_session
+from routetune.evaluators.backends.base import Options
+from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.results import Timing
+
+
+class CpuRunner:
+    def __init__(self, engine: Path, options: Options) -> None:
+        self.notes: list[str] = []
+        self._session = ort_session.create(engine, "cpu", ort_session.session_options(options), {})
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
+        self._inputs: Tensors = {}
+
+    def bind(self, inputs: Tensors) -> None:
+        self._inputs = inputs  # A binding only points at them.
+        with ort_session.failures("take the inputs"):
+            for binding in self._bindings:
+                binding.clear_binding_outputs()
+                for name, value in inputs.items():
+                    binding.bind_cpu_input(name, value)
+                for name in self._outputs:
+                    binding.bind_output(name)
+
+    def run(self, inputs: Tensors) -> Tensors:
+        self.bind(inputs)
+        self._call(self._bindings[0], 1)
+        return dict(zip(self._outputs, self._bindings[0].copy_outputs_to_cpu(), strict=True))
+
+    def time(self, calls: int) -> Timing:
+        each = math.ceil(calls / len(self._bindings))
+        if len(self._bindings) == 1:
+            spans = self._call(self._bindings[0], each)
+        else:
+            with ThreadPoolExecutor(len(self._bindings)) as pool:
+                lanes = pool.map(lambda binding: self._call(binding, each), self._bindings)
+                spans = [span for lane in lanes for span in lane]
+        elapsed_s = max(end for _, end in spans) - min(start for start, _ in spans)
+        return Timing([1000 * (end - start) for start, end in spans], 1000 * elapsed_s)
+
+    def close(self) -> None:
+        self._bindings, self._session = [], None
+
+    def _call(self, binding: Any, calls: int) -> list[tuple[float, float]]:
+        spans = []
+        with ort_session.failures("run it"):
+            for _ in range(calls):
+                start = time.perf_counter()
+                self._session.run_with_iobinding(binding)
+                spans.append((start, time.perf_counter()))
+        return spans

@@ -1,0 +1,116 @@
+"""Runs and times an ONNX Runtime engine with CUDA, on a stream of ours so that events see it."""
+
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from routetune.evaluators.backends import gpu, ort_session
+from routetune.evaluators.backends.base import Options
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.results import Timing
+
+_NO_GRAPH = "-1"
+
+
+class _Lane:
+    """A session has one compute stream, so each stream has its own session."""
+
+    def __init__(self, engine: Path, device: str, options: Options, *, graph: bool) -> None:
+        self.stream = gpu.Stream()
+        self.index = int(device.partition(":")[2])
+        self.graph, self.graphs_made = graph, 0
+        cuda_options = ort_session.provider_options(options) | {
+            "user_compute_stream": str(int(self.stream.handle)),
+            "enable_cuda_graph": str(int(graph)),
+        }
+        settings = ort_session.session_options(options)
+        self.session = ort_session.create(engine, device, settings, cuda_options)
+        self.binding = self.session.io_binding()
+        self.run_options: Any = None
+        self.inputs: dict[str, gpu.Buffer] = {}
+        self.outputs: dict[str, gpu.Buffer] = {}
+
+    def bind(self, inputs: Tensors) -> None:
+        is_new = not self.outputs or any(b.shape != inputs[n].shape for n, b in self.inputs.items())
+        if is_new:
+            self.free()
+            self.inputs = {name: gpu.Buffer(v.shape, v.dtype) for name, v in inputs.items()}
+        for name, buffer in self.inputs.items():
+            buffer.upload(inputs[name], self.stream)
+        if is_new:
+            self._bind_buffers(inputs)
+
+    def enqueue(self) -> None:
+        with ort_session.failures("run it"):
+            self.session.run_with_iobinding(self.binding, self.run_options)
+
+    def free(self) -> None:
+        for buffer in (*self.inputs.values(), *self.outputs.values()):
+            buffer.free()
+        self.inputs, self.outputs = {}, {}
+
+    def _bind_buffers(self, inputs: Tensors) -> None:
+        """A graph needs fixed addresses, and only a plain run can tell the outputs' shapes."""
+        names = [output.name for output in self.session.get_outputs()]
+        with ort_session.failures("run it"):
+            values = self.session.run(names, inputs, _run_options(_NO_GRAPH))
+        self.outputs = {n: gpu.Buffer(v.shape, v.dtype) for n, v in zip(names, values, strict=True)}
+        with ort_session.failures("bind it"):
+            for bind, buffers in (
+                (self.binding.bind_input, self.inputs),
+                (self.binding.bind_output, self.outputs),
+            ):
+                for name, each in buffers.items():
+                    bind(name, "cuda", self.index, each.dtype.type, each.shape, each.address)
+        self.graphs_made += 1
+        self.run_options = _run_options(str(self.graphs_made) if self.graph else _NO_GRAPH)
+        self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self.enqueue()
+        self.stream.wait()
+
+
+class CudaRunner:
+    def __init__(self, engine: Path, device: str, options: Options) -> None:
+        gpu.use(device)
+        self.notes: list[str] = []
+        streams = range(int(options.get("streams", 1)))
+        graph = options.get("cuda_graph") != "off"
+        try:
+            self._lanes = [_Lane(engine, device, options, graph=graph) for _ in streams]
+        except RouteFailure:
+            if not graph:
+                raise
+            # It refuses a graph where a node runs on the CPU. Any other cause recurs here.
+            self._lanes = [_Lane(engine, device, options, graph=False) for _ in streams]
+            self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
+
+    def bind(self, inputs: Tensors) -> None:
+        for lane in self._lanes:
+            lane.bind(inputs)
+
+    def run(self, inputs: Tensors) -> Tensors:
+        self.bind(inputs)
+        lane = self._lanes[0]
+        for buffer in lane.outputs.values():
+            buffer.poison(lane.stream)
+        lane.enqueue()
+        lane.stream.wait()
+        return {name: buffer.download() for name, buffer in lane.outputs.items()}
+
+    def time(self, calls: int) -> Timing:
+        return gpu.time_calls([(lane.stream, lane.enqueue) for lane in self._lanes], calls)
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.binding = lane.session = None
+            lane.free()
+            lane.stream.close()
+        self._lanes = []
+
+
+def _run_options(graph_id: str) -> Any:
+    options = ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", graph_id)
+    return options

@@ -1,0 +1,57 @@
+"""The imported TensorRT module, with a logger that remembers its errors."""
+
+import importlib
+import sys
+from dataclasses import replace
+from functools import cache
+from typing import Any, TypeVar
+
+from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.errors import RouteFailure, first_line
+
+T = TypeVar("T")
+
+
+class Library:
+    def __init__(self, module: Any) -> None:
+        self.trt = module
+        self.errors: list[str] = []
+        errors, severities = self.errors, module.ILogger.Severity
+
+        class Logger(module.ILogger):  # type: ignore[misc]
+            def log(self, severity: Any, message: str) -> None:
+                if int(severity) <= int(severities.ERROR):
+                    errors.append(message)
+                if int(severity) <= int(severities.WARNING):
+                    print(f"[TensorRT {severity.name}] {message}", file=sys.stderr)  # noqa: T201
+
+        # TensorRT keeps the first logger that it is given for the life of the process.
+        self.logger = Logger()
+
+    def need(self, result: T | None, action: str) -> T:
+        """TensorRT reports a failure by returning None or False, and logging the cause."""
+        if result is None or result is False:
+            cause = first_line(self.errors[0]) if self.errors else "see the log"
+            self.errors.clear()
+            raise RouteFailure(f"TensorRT could not {action}: {cause}")
+        return result
+
+    def describe(self, machine: Machine) -> Machine:
+        config_type = self.trt.IBuilderConfig
+        machine = replace(
+            machine,
+            version=self.trt.__version__,
+            features=["tiling"] if hasattr(config_type, "tiling_optimization_level") else [],
+        )
+        if not hasattr(config_type, "all_build_routes"):
+            return machine
+        try:
+            builder = self.trt.Builder(self.logger)
+        except TypeError:  # Full TensorRT makes no builder without a GPU that it supports.
+            return machine
+        return replace(machine, native_knobs=builder.create_builder_config().all_build_routes or "")
+
+
+@cache
+def load(name: str) -> Library:
+    return Library(importlib.import_module(name.replace("-", "_")))

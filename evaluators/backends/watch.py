@@ -1,0 +1,84 @@
+"""Keeps timings honest: takes turns on a GPU, and notices what would disturb them."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from routetune.evaluators.backends.base import Machine
+
+# NVML's reasons for a lowered clock that are faults of the machine, by bit.
+_THROTTLES = {
+    0x04: "its power cap",
+    0x08: "a hardware slowdown",
+    0x20: "its temperature",
+    0x40: "its temperature",
+    0x80: "its power supply",
+}
+_BUSY_CPU_PERCENT = 30
+
+
+@contextmanager
+def turn(gpu_uuid: str | None, *, alone: bool) -> Iterator[None]:
+    """Share the GPU with this user's other sweeps, or hold it `alone` in order to time."""
+    if gpu_uuid is None:
+        yield
+        return
+    path = Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock")
+    handle = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(handle)
+
+
+def gpu_disturbances(machine: Machine, own_workers: int) -> list[str]:
+    """NVML does not start CUDA, so the coordinator may call this.
+
+    Processes are counted, not matched: in a container NVML gives the host's process ids.
+    """
+    if machine.gpu_uuid is None:
+        return []
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        device = pynvml.nvmlDeviceGetHandleByUUID(machine.gpu_uuid)
+        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(device)) - own_workers
+        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(device)
+        pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        return [f"Other users of the GPU and throttling could not be checked (NVML: {error})."]
+    found = [
+        f"The GPU was throttled by {cause}, so times may be high. Ratios come from shuffled rounds."
+        for bit, cause in _THROTTLES.items()
+        if reasons & bit
+    ]
+    if others > 0:
+        found.append("Another process was on the GPU. Stop it, and confirm with `tune compare`.")
+    return found
+
+
+def cpu_disturbances(machine: Machine) -> list[str]:
+    """Call this while no worker is running."""
+    if machine.device != "cpu":
+        return []
+    import psutil
+
+    if psutil.cpu_percent(interval=0.1) < _BUSY_CPU_PERCENT:
+        return []
+    return ["Other programs kept the CPU busy. Stop them, and confirm with `tune compare`."]
+
+
+def used_memory_bytes(device: str) -> int:
+    """On a GPU, by all processes. On the CPU, by this one. Only workers call this."""
+    if device == "cpu":
+        import psutil
+
+        return int(psutil.Process().memory_info().rss)
+    from routetune.evaluators.backends import gpu
+
+    return gpu.used_bytes(device)

@@ -1,0 +1,27 @@
+from routetune.configs.errors import InputError
+
+
+class ModelError(InputError):
+    """The model, its shapes or its samples are wrong."""
+
+
+class BackendError(InputError):
+    """The back end or device that was asked for does not work here."""
+
+
+class RouteFailure(Exception):
+    """One route cannot be rewritten, built or run. This is a trial's result, not a fault."""
+
+    def __init__(self, reason: str, refused_operators: tuple[str, ...] = ()) -> None:
+        super().__init__(reason, refused_operators)
+        self.reason = reason
+        self.refused_operators = refused_operators
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+def first_line(error: object) -> str:
+    """Shorten a runtime's message for a table. The log has all of it."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[0][:400]

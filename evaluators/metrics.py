@@ -1,0 +1,60 @@
+"""Losses between an output and its reference, both finite, in float64."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from routetune.evaluators.model.samples import Array
+
+# Sums are gathered a piece at a time, so that a large output needs no float64 copy.
+_PIECE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str = "rel"
+    atol: float = 1e-5
+    rtol: float = 1e-5
+
+    def loss(self, actual: Array, reference: Array) -> float:
+        """Take flat arrays of one length. The result may be infinite, but is never NaN."""
+        if not reference.size:
+            return 0.0
+        with np.errstate(all="ignore"):
+            scale = _scale(reference) if self.name in ("rel", "cos") else 1.0
+            pieces = (slice(start, start + _PIECE) for start in range(0, reference.size, _PIECE))
+            parts = np.array([self._parts(actual[p], reference[p], scale) for p in pieces])
+            loss = self._total(parts, reference.size)
+        return math.inf if math.isnan(loss) else loss
+
+    def _parts(self, actual: Array, reference: Array, scale: float) -> list[float]:
+        a, r = actual.astype(np.float64), reference.astype(np.float64)
+        if scale != 1.0:
+            a, r = a / scale, r / scale
+        if self.name == "cos":
+            return [float(a @ r), float(a @ a), float(r @ r)]
+        error = a - r
+        if self.name in ("rel", "l2"):
+            return [float(error @ error), float(r @ r)]
+        error = np.abs(error)
+        if self.name == "l0":
+            return [float(np.count_nonzero(error > self.atol + self.rtol * np.abs(r)))]
+        return [float(error.max() if self.name == "lInf" else error.sum())]
+
+    def _total(self, parts: Array, count: int) -> float:
+        if self.name == "lInf":
+            return float(parts.max())
+        sums = parts.sum(axis=0)
+        if self.name == "rel":
+            return float(np.sqrt(sums[0] / sums[1])) if sums[0] else 0.0
+        if self.name == "cos":
+            if not sums[1] or not sums[2]:
+                return float(sums[1] != sums[2])
+            return float(np.maximum(0, 1 - sums[0] / np.sqrt(sums[1]) / np.sqrt(sums[2])))
+        return float(sums[0] / count)
+
+
+def _scale(reference: Array) -> float:
+    """Squares of float64 values can overflow or vanish. Those of narrower types cannot."""
+    return (float(np.abs(reference).max()) or 1.0) if reference.dtype == np.float64 else 1.0

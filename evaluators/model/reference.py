@@ -1,0 +1,25 @@
+"""Runs a model on ONNX Runtime's CPU provider, which computes in true fp32."""
+
+from pathlib import Path
+
+import onnxruntime as ort
+
+from routetune.evaluators.model.samples import Tensors
+
+
+class Reference:
+    def __init__(self, model: Path | bytes, *, in_order: bool = False) -> None:
+        """`in_order` runs the nodes as they are listed."""
+        options = ort.SessionOptions()
+        if in_order:
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+        # The optimiser is one of the things under test, so the reference does without it.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 3
+        source = str(model) if isinstance(model, Path) else model
+        self._session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+    def run(self, inputs: Tensors) -> Tensors:
+        names = [output.name for output in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(names, inputs), strict=True))

@@ -1,0 +1,118 @@
+"""Puts QuantizeLinear and DequantizeLinear around the layers that have weights.
+
+For TensorRT: symmetric scales, one for each weight channel, float biases and float outputs. For
+a CPU, ONNX Runtime's integer kernels want uint8 activations, and a convolution's output quantized.
+"""
+
+from collections.abc import Collection
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from routetune.evaluators.model.samples import Array
+from routetune.evaluators.precision.ranges import Ranges
+from routetune.evaluators.rewrites import graph, normalize
+from routetune.evaluators.rewrites.affine import Linear, linear_making
+
+OPSET = 19  # The first with fp8, and with fp16 scales.
+
+_FP8_LARGEST = 448.0
+# Without VNNI, a CPU adds pairs of uint8 × int8 products in 16 bits. Weights this small cannot
+# overflow that.
+_CPU_WEIGHT_LARGEST = 63.0
+# A smaller scale would vanish in fp16.
+_SMALLEST_SCALE = 2.0**-24
+
+
+def layers(model: ir.Model) -> list[Linear]:
+    """Those that can be quantized, in the order in which they run."""
+    nodes = (node for node in model.graph if graph.is_op(node, "Conv", "Gemm", "MatMul"))
+    found = (linear_making(node.outputs[0]) for node in nodes)
+    return [each for each in found if each and each.weight.dtype == np.float32]
+
+
+def observed(model: ir.Model) -> list[ir.Value]:
+    """The values whose ranges `quantize` needs."""
+    pairs = ((layer.node.inputs[0], _activated(layer)) for layer in layers(model))
+    return [value for pair in pairs for value in pair if value is not None]
+
+
+def quantize(
+    model: ir.Model, precision: str, ranges: Ranges, *, cpu: bool, keep: Collection[str] = ()
+) -> None:
+    quantizer = _Quantizer(precision, ranges, cpu)
+    for layer in layers(model):
+        if layer.node.name not in keep:
+            quantizer.add(layer)
+    normalize.remove_unused(model)
+
+
+def _activated(layer: Linear) -> ir.Value:
+    """A Relu after the layer becomes part of its output's quantization."""
+    relu = graph.sole_user(layer.output, "Relu")
+    return relu.outputs[0] if relu else layer.output
+
+
+class _Quantizer:
+    def __init__(self, precision: str, ranges: Ranges, cpu: bool) -> None:
+        self.ranges, self.cpu = ranges, cpu
+        self.dtype = np.dtype(ml_dtypes.float8_e4m3fn if precision == "fp8" else np.int8)
+        self.largest = _FP8_LARGEST if precision == "fp8" else 127.0
+        self.rounded: dict[ir.Value, ir.Value] = {}
+
+    def add(self, layer: Linear) -> None:
+        node, source = layer.node, layer.node.inputs[0]
+        assert source is not None
+        writer = graph.Writer(node, "quantize")
+        if (rounded := self.activation(source, writer)) is None:
+            return
+        node.replace_input_with(0, rounded)
+        node.replace_input_with(1, self.weight(layer, writer))
+        result = _activated(layer)
+        users = [user for user in self.readers(result) if user.graph is node.graph]
+        if self.cpu and node.op_type == "Conv" and users and not result.is_graph_output():
+            uses = list(result.uses())
+            if (
+                rounded := self.activation(result, graph.Writer(users[0], "requantize"))
+            ) is not None:
+                for user, slot in uses:
+                    user.replace_input_with(slot, rounded)
+
+    def readers(self, value: ir.Value) -> list[ir.Node]:
+        """In the order in which they run. None, if one is in a subgraph."""
+        users = set(value.consumers())
+        ordered = [node for node in value.graph or () if node in users]
+        return ordered if len(ordered) == len(users) else []
+
+    def activation(self, value: ir.Value, writer: graph.Writer) -> ir.Value | None:
+        """None if its range is not finite."""
+        if value not in self.rounded:
+            low, high = self.ranges[str(value.name)]
+            low, high = min(low, 0.0), max(high, 0.0)
+            if not np.isfinite(high - low):
+                return None
+            scale = (high - low) / 255 if self.cpu else max(-low, high) / self.largest
+            scale = max(scale, _SMALLEST_SCALE)
+            zero = np.uint8(round(-low / scale)) if self.cpu else np.zeros((), self.dtype)
+            result = self.round_trip(writer, value, np.asarray(scale), zero)
+            self.rounded[value] = self.rounded[result] = result
+        return self.rounded[value]
+
+    def weight(self, layer: Linear, writer: graph.Writer) -> ir.Value:
+        axis, largest = layer.weight_axis, _CPU_WEIGHT_LARGEST if self.cpu else self.largest
+        others = tuple(other for other in range(layer.weight.ndim) if other != axis)
+        peaks = np.abs(layer.weight).max(others, keepdims=True)
+        scale, zero = np.maximum(peaks / largest, _SMALLEST_SCALE), np.zeros(peaks.size, self.dtype)
+        if not self.cpu:  # TensorRT rounds the weights itself as it builds.
+            return self.round_trip(writer, layer.node.inputs[1], scale.reshape(-1), zero, axis=axis)
+        stored = writer.constant(np.rint(layer.weight / scale), np.int8)
+        parameters = writer.constant(scale.reshape(-1), np.float32), writer.constant(zero)
+        return writer.op("DequantizeLinear", stored, *parameters, axis=axis)
+
+    def round_trip(
+        self, writer: graph.Writer, value: graph.Value, scale: Array, zero: object, **axis: int
+    ) -> ir.Value:
+        parameters = writer.constant(scale, np.float32), writer.constant(zero)
+        stored = writer.op("QuantizeLinear", value, *parameters, **axis)
+        return writer.op("DequantizeLinear", stored, *parameters, **axis)

@@ -1,0 +1,61 @@
+"""The range of values that each fp32 tensor takes on some samples."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from routetune.evaluators.errors import RouteFailure, first_line
+from routetune.evaluators.model import files
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES
+
+Ranges = dict[str, tuple[float, float]]
+
+
+def measure(model: ir.Model, values: Iterable[ir.Value], samples: Sequence[Tensors]) -> Ranges:
+    """Values inside subgraphs cannot be observed, and are left out. The model ends unchanged."""
+    graph, observed = model.graph, [v for v in dict.fromkeys(values) if v.graph is model.graph]
+    outputs, probes = list(graph.outputs), []
+    for index, value in enumerate(observed):
+        for kind in ("ReduceMin", "ReduceMax"):
+            result = ir.val(f"routetune/{kind}_{index}", ir.DataType.FLOAT)
+            probes.append(
+                ir.node(kind, [value], {"keepdims": 0}, outputs=[result], name=result.name)
+            )
+            # Beside its source, so that the runtime can free each tensor at once.
+            if (source := value.producer()) is not None:
+                graph.insert_after(source, probes[-1])
+            else:
+                graph.insert_before(graph[0], probes[-1])
+    graph.outputs[:] = [probe.outputs[0] for probe in probes]
+    try:
+        runs = _run(model, samples) if probes else []
+    finally:
+        graph.outputs[:] = outputs
+        graph.remove(probes, safe=True)
+    extremes = np.array([list(run.values()) for run in runs]).reshape(len(runs), len(observed), 2)
+    return {
+        str(value.name): (float(extremes[:, i, 0].min()), float(extremes[:, i, 1].max()))
+        for i, value in enumerate(observed)
+    }
+
+
+def _run(model: ir.Model, samples: Sequence[Tensors]) -> list[Tensors]:
+    with tempfile.TemporaryDirectory() as folder:
+        source: Path | bytes = Path(folder, "model.onnx")
+        if files.weight_bytes(model) > LARGEST_SINGLE_FILE_BYTES:
+            files.save(model, Path(folder, "model.onnx"))
+        else:
+            source = files.serialize(model)
+        try:
+            reference = Reference(source, in_order=True)
+            return [reference.run(sample) for sample in samples]
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            cause = first_line(error)
+            raise RouteFailure(
+                f"ONNX Runtime could not measure its activations: {cause}"
+            ) from error

@@ -1,0 +1,49 @@
+"""The registry of graph rewrites. Each is a module here that defines `REWRITE`, and is a knob."""
+
+from collections.abc import Collection
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from routetune.evaluators.model.specs import Profile
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from routetune.evaluators.rewrites.base import Rewrite
+
+# In the order of application.
+NAMES = (
+    "static_shapes",
+    "fold_constants",
+    "fold_batchnorm",
+    "fold_scale",
+    "layer_norm",
+    "rms_norm",
+    "tanh_gelu",
+    "gelu",
+    "softmax_guard",
+    "attention",
+    "early_slice",
+    "patch_matmul",
+    "space_to_depth",
+    "pad_channels",
+)
+
+
+def named(name: str) -> "Rewrite":
+    rewrite: Rewrite = import_module(f"{__name__}.{name}").REWRITE
+    return rewrite
+
+
+def matching(model: "ir.Model", profile: Profile) -> list["Rewrite"]:
+    """The rewrites whose pattern is in the model. This uses the model up."""
+    from routetune.evaluators.rewrites import driver
+
+    return driver.matching(model, profile, [named(name) for name in NAMES])
+
+
+def apply(model: "ir.Model", names: Collection[str], profile: Profile) -> "ir.Model":
+    """Return the rewritten model. This uses the given one up."""
+    from routetune.evaluators.rewrites import driver
+
+    return driver.apply(model, profile, [named(name) for name in NAMES if name in names])

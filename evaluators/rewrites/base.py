@@ -1,0 +1,38 @@
+"""What a rewrite is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from routetune.evaluators.model.specs import Profile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewrite:
+    name: str
+    help: str
+    exact: bool = True
+    """Whether it computes the same function, apart from rounding."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation(Rewrite):
+    """Acts on the whole model, before any pattern is sought."""
+
+    run: Callable[[ir.Model, Profile], bool]
+    """Returns whether it changed anything."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pattern(Rewrite):
+    """Is tried at each node of a graph whose constants are folded and whose shapes are inferred."""
+
+    match: Callable[[ir.Node], Any]
+    """Returns what `replace` needs, or None. It changes nothing."""
+    replace: Callable[[Any], None]
+    opset: int = 13
+    """The lowest that its replacement can be written in."""
+    needs_sizes: bool = False
+    """Whether it must know dimensions other than the batch."""

@@ -1,0 +1,48 @@
+"""Finds and applies rewrites."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.rewrites import fold_constants, normalize, static_shapes
+from routetune.evaluators.rewrites.base import Pattern, Preparation, Rewrite
+
+
+def matching(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
+    patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]
+    try:
+        normalize.standardize(model)
+        model = normalize.upgrade_opset(model, min(pattern.opset for pattern in patterns))
+        found: list[Rewrite] = [
+            each for each in rewrites if isinstance(each, Preparation) and each.run(model, profile)
+        ]
+    except RouteFailure:
+        return []  # The model is still tuned, as it is.
+    nodes = list(model.graph.all_nodes())
+    return found + [p for p in patterns if any(p.match(node) is not None for node in nodes)]
+
+
+def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.Model:
+    normalize.standardize(model)
+    patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]
+    model = normalize.upgrade_opset(model, max((pattern.opset for pattern in patterns), default=0))
+    needs_sizes = any(p.needs_sizes for p in patterns) and _has_open_sizes(model)
+    if static_shapes.REWRITE in rewrites or needs_sizes:
+        static_shapes.REWRITE.run(model, profile)
+    if fold_constants.REWRITE in rewrites or patterns:
+        fold_constants.REWRITE.run(model, profile)
+    for pattern in patterns:
+        # From the outputs backwards, so that a match starts at the end of its longest form.
+        for node in reversed(list(model.graph.all_nodes())):
+            if node.graph is not None and (match := pattern.match(node)) is not None:
+                pattern.replace(match)
+        normalize.remove_unused(model)
+        fold_constants.REWRITE.run(model, profile)
+    return model
+
+
+def _has_open_sizes(model: ir.Model) -> bool:
+    shapes = (value.shape for value in model.graph.inputs)
+    return any(s is None or not all(isinstance(dim, int) for dim in s[1:]) for s in shapes)

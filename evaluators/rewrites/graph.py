@@ -1,0 +1,171 @@
+"""Small tools for matching patterns and writing their replacements."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from routetune.evaluators.model.samples import Array
+
+Value = ir.Value | None
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def producer(value: Value, *op_types: str) -> ir.Node | None:
+    node = value.producer() if value is not None else None
+    return node if is_op(node, *op_types) else None
+
+
+def sole_producer(value: Value, *op_types: str) -> ir.Node | None:
+    """The producer of a value that has just one use, so that replacing that use frees it."""
+    return producer(value, *op_types) if value is not None and is_private(value) else None
+
+
+def is_private(value: ir.Value, uses: int = 1) -> bool:
+    return len(value.uses()) == uses and not value.is_graph_output()
+
+
+def sole_user(value: ir.Value, *op_types: str) -> ir.Node | None:
+    user = value.consumers()[0] if is_private(value) else None
+    return user if is_op(user, *op_types) else None
+
+
+def operand(node: ir.Node, index: int) -> Value:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def both_orders(node: ir.Node | None) -> list[tuple[Value, Value]]:
+    """The operands of a commutative node, each way round. Nothing for no node."""
+    if node is None or len(node.inputs) != 2:
+        return []
+    return [(node.inputs[0], node.inputs[1]), (node.inputs[1], node.inputs[0])]
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def constant(value: Value) -> Array | None:
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def weights(value: Value) -> Array | None:
+    """A constant of a float type that NumPy computes in."""
+    array = constant(value)
+    return array if array is not None and array.dtype.kind == "f" else None
+
+
+def scalar(value: Value, beside: Value = None) -> float | None:
+    """A constant of one element that does not add dimensions to `beside`."""
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    if tensor is None or tensor.size != 1 or tensor.dtype == ir.DataType.STRING:
+        return None
+    if beside is not None and len(tensor.shape) > (rank(beside) or 0):
+        return None
+    return float(tensor.numpy().item())
+
+
+def is_scalar(value: Value, expected: float, beside: Value = None) -> bool:
+    """The tolerance is the rounding of the constant's own type."""
+    found = scalar(value, beside)
+    tolerance = 1e-3 if value is not None and value.dtype == ir.DataType.FLOAT16 else 1e-6
+    return found is not None and math.isclose(found, expected, rel_tol=tolerance)
+
+
+def rank(value: Value) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
+def sizes(value: Value) -> list[int | None]:
+    """Each dimension, or None where it is open. Empty if even the rank is unknown."""
+    shape = () if value is None or value.shape is None else value.shape
+    return [dim if isinstance(dim, int) else None for dim in shape]
+
+
+def reduced_axes(node: ir.Node) -> list[int] | None:
+    """The axes of a reduction that keeps its dimensions, sorted and counted from the end."""
+    given = constant(operand(node, 1))
+    axes = attribute(node, "axes") if given is None else given.tolist()
+    dimensions = rank(node.inputs[0])
+    if not axes or not attribute(node, "keepdims", 1) or (max(axes) >= 0 and not dimensions):
+        return None
+    return sorted(axis if axis < 0 else axis - (dimensions or 0) for axis in axes)
+
+
+class Writer:
+    """Adds nodes before an anchor, named after it: names are part of an engine's bytes."""
+
+    def __init__(self, anchor: ir.Node, tag: str) -> None:
+        assert anchor.graph is not None
+        self.anchor, self.graph = anchor, anchor.graph
+        self._prefix = f"{anchor.name}/{tag}"
+        self._count = 0
+
+    def op(self, op_type: str, *inputs: Value, **attributes: Any) -> ir.Value:
+        name = self._name(op_type)
+        node = ir.node(op_type, inputs, attributes, name=name)
+        node.outputs[0].name = f"{name}_output"
+        self.graph.insert_before(self.anchor, node)
+        return node.outputs[0]
+
+    def constant(self, array: Any, dtype: Any = None) -> ir.Value:
+        tensor = ir.Tensor(np.asarray(array, dtype, order="C"))
+        value = ir.val(self._name("const"), tensor.dtype, tensor.shape, const_value=tensor)
+        self.graph.register_initializer(value)
+        return value
+
+    def integers(self, *numbers: int) -> ir.Value:
+        return self.constant(numbers, np.int64)
+
+    def reshape(self, value: Value, *shape: int) -> ir.Value:
+        return self.op("Reshape", value, self.integers(*shape))
+
+    def transpose(self, value: Value, *perm: int) -> ir.Value:
+        return self.op("Transpose", value, perm=list(perm))
+
+    def slice(self, value: Value, axis: int, start: int, end: int) -> ir.Value:
+        return self.op("Slice", value, *map(self.integers, (start, end, axis)))
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Hand the old value's uses to one that this writer made, and drop what is left unused."""
+        new.type, new.shape = old.type, old.shape
+        if old.is_graph_output():
+            old.name, new.name = f"{self._prefix}/replaced", old.name
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        discard(old.producer())
+
+    def _name(self, kind: str) -> str:
+        self._count += 1
+        while (name := f"{self._prefix}/{kind}_{self._count}") in self.graph.initializers:
+            self._count += 1
+        return name
+
+
+def discard(node: ir.Node | None) -> None:
+    """Remove a node that nothing uses, and then whatever only it used."""
+    waiting = [node]
+    while waiting:
+        node = waiting.pop()
+        if node is None or node.graph is None:
+            continue
+        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            waiting += node.predecessors()
+            node.graph.remove(node, safe=True)
+
+
+def bypass(old: ir.Value, new: ir.Value) -> None:
+    """Hand a value's uses to another that is already in the graph."""
+    node = old.producer()
+    assert node is not None
+    if old.is_graph_output():
+        writer = Writer(node, "bypass")
+        writer.replace(old, writer.op("Identity", new))
+    else:
+        old.replace_all_uses_with(new)
+        discard(node)

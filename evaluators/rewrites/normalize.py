@@ -1,0 +1,85 @@
+"""Brings a model into the form that rewrites rely on."""
+
+from collections.abc import Callable
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from routetune.evaluators.errors import RouteFailure, first_line
+
+# ONNX's own passes need a whole message, but only the values of tensors this small.
+_SMALL_TENSOR_BYTES = 1024
+
+
+def standardize(model: ir.Model) -> None:
+    """No local functions, no weights listed as inputs, and a unique name for every node."""
+    inline_functions(model)
+    try:
+        model.graph.sort()
+    except ValueError as error:
+        raise RouteFailure(f"the graph cannot be sorted: {first_line(error)}") from error
+    common.RemoveInitializersFromInputsPass()(model)
+    model.ir_version = max(model.ir_version, 4)  # The first in which weights need not be inputs.
+    for index, node in enumerate(model.graph.all_nodes()):
+        node.name = node.name or f"{node.op_type}_{index}"
+    common.NameFixPass()(model)
+
+
+def inline_functions(model: ir.Model) -> None:
+    if model.functions:
+        common.InlinePass()(model)
+
+
+def remove_unused(model: ir.Model) -> None:
+    common.RemoveUnusedNodesPass()(model)
+
+
+def infer_shapes(model: ir.Model) -> None:
+    """Fill in the types and shapes that ONNX can work out."""
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
+
+
+def upgrade_opset(model: ir.Model, opset: int) -> ir.Model:
+    """Return the model itself if it is new enough, else a converted one that takes its weights."""
+    current = model.opset_imports.get("", opset)
+    if current >= opset:
+        return model
+    try:
+        upgraded = _without_weights(
+            model, lambda p: onnx.version_converter.convert_version(p, opset)
+        )
+    except (
+        RuntimeError,
+        onnx.version_converter.ConvertError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        cause = first_line(error)
+        raise RouteFailure(
+            f"it needs opset {opset}, and opset {current} did not convert: {cause}"
+        ) from error
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    upgraded.ir_version = max(upgraded.ir_version, needed)
+    standardize(upgraded)
+    return upgraded
+
+
+def _without_weights(
+    model: ir.Model, convert: Callable[[onnx.ModelProto], onnx.ModelProto]
+) -> ir.Model:
+    graph, weights = model.graph, {}
+    for name, value in list(graph.initializers.items()):
+        tensor = value.const_value
+        if tensor is not None and tensor.nbytes > _SMALL_TENSOR_BYTES:
+            weights[name] = tensor
+            del graph.initializers[name]
+            graph.inputs.append(value)
+        elif isinstance(tensor, ir.ExternalTensor):
+            value.const_value = ir.tensor(tensor.numpy())
+    converted = ir.from_proto(convert(ir.to_proto(model)))
+    for value in converted.graph.inputs:
+        if value.name in weights:
+            value.const_value = weights[value.name]
+            converted.graph.register_initializer(value)
+    return converted

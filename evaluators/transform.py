@@ -1,0 +1,71 @@
+"""Turns the user's model into a route's: graph rewrites first, then precision."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from routetune.evaluators import rewrites
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.model import files
+from routetune.evaluators.model.workload import Workload
+from routetune.evaluators.precision import floats, quantize, ranges, suspects
+from routetune.evaluators.precision.repair import Suspect
+from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.rewrites import normalize
+
+# Before this opset, Conv and the pooling operators have no bf16 form.
+_BF16_OPSET = 22
+
+
+def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
+    if recipe.changes_nothing:
+        return files.load(source)
+    model = _rewritten(source, recipe, workload)
+    narrow, keep = recipe.precision, set(recipe.keep)
+    if recipe.is_8_bit:
+        measured = _calibrate(model, recipe, workload)
+        quantize.quantize(model, recipe.precision, measured, cpu=recipe.cpu, keep=keep)
+        narrow, keep = recipe.float_base, set()
+    if narrow in floats.TYPES:
+        keep.update(str(n.name) for n in model.graph.all_nodes() if n.op_type in recipe.refused)
+        floats.narrow(model, narrow, keep)
+    common.NameFixPass()(model)
+    return model
+
+
+def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Suspect]:
+    """The nodes that a repair of this recipe may keep wide, most likely first."""
+    model = _rewritten(source, recipe, workload)
+    normalize.infer_shapes(model)
+    if recipe.is_8_bit:
+        return suspects.for_8_bits(model, _calibrate(model, recipe, workload))
+    return suspects.for_fp16(model, [workload.inputs(index) for index, _ in workload.gated()])
+
+
+def _rewritten(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
+    model, names = files.load(source), set(recipe.rewrites)
+    if recipe.is_8_bit:  # Weights must be constants, and final, before they are rounded.
+        names |= {"fold_constants", "fold_batchnorm"}
+    normalize.standardize(model)
+    opset = quantize.OPSET if recipe.is_8_bit else _BF16_OPSET if recipe.precision == "bf16" else 0
+    return rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)
+
+
+def _calibrate(model: ir.Model, recipe: Recipe, workload: Workload) -> ranges.Ranges:
+    """Ranges are kept with the workload, since every step of a repair needs the same ones."""
+    values = quantize.observed(model)
+    if not values:
+        raise RouteFailure("the model has no fp32 Conv, Gemm or MatMul with weights to quantize")
+    key = hashlib.sha256(repr((recipe.rewrites, [v.name for v in values])).encode()).hexdigest()
+    path = workload.folder / f"ranges.{key[:16]}.json"
+    if not path.exists():
+        if not (samples := workload.calibration()):
+            raise RouteFailure("there are no samples to calibrate on; give --calibration")
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(ranges.measure(model, values, samples)))
+        draft.replace(path)
+    return {name: (low, high) for name, (low, high) in json.loads(path.read_text()).items()}

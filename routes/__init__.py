@@ -1,0 +1,1 @@
+"""Knobs, route expressions, the lazy route space and search strategies."""

@@ -1,0 +1,75 @@
+"""Knobs, and the catalog of those on offer for one model and machine."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from routetune.routes.route import Route
+
+
+class Stage(StrEnum):
+    """Trials share the work of every stage that they agree on."""
+
+    REWRITE = "rewrite"
+    BUILD = "build"
+    RUN = "run"
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    stage: Stage
+    default: str
+    values: tuple[str, ...]
+    """What the bare name stands for. Empty for an open range."""
+    help: str = ""
+    on_request: tuple[str, ...] = ()
+    """Further values, taken only when written out."""
+    integers: range | None = None
+    """The whole numbers that are accepted too."""
+    blind: bool = True
+    """Whether a sweep may try it unasked, through a group or without `--routes`."""
+    leading: bool = False
+    """Whether it changes what the other knobs are worth, so that a search settles it first."""
+
+    def accept(self, written: str) -> str | None:
+        """Return the value in its own spelling, or None if the knob does not take it."""
+        if re.fullmatch(r"-?\d{1,18}", written):
+            written = str(int(written))
+            if self.integers is not None and int(written) in self.integers:
+                return written
+        named = (self.default, *self.values, *self.on_request)
+        return next((value for value in named if value.lower() == written.lower()), None)
+
+    def describe_values(self) -> str:
+        named = [*self.values, *self.on_request]
+        if self.default not in named and self.integers is None:
+            named.append(self.default)
+        if self.integers is not None:
+            named.append(f"an integer from {self.integers[0]} to {self.integers[-1]}")
+        return ", ".join(named)
+
+
+def switch(name: str, stage: Stage, default: str, help: str, *, blind: bool = True) -> Knob:
+    values = ("on", "off") if default == "on" else ("off", "on")
+    return Knob(name, stage, default, values, help, blind=blind)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    knobs: Mapping[str, Knob]
+    groups: Mapping[str, str] = field(default_factory=dict)
+    """What each `@name` stands for, as an expression. It may be empty."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """Why a `knob` or `knob=value` that exists elsewhere is not on offer. "-" covers native ones."""
+
+    def route(self, values: Iterable[tuple[str, str]]) -> Route:
+        return Route((name, value) for name, value in values if value != self.knobs[name].default)
+
+    def value(self, route: Route, name: str) -> str:
+        return route.get(name, self.knobs[name].default)
+
+    def options(self, route: Route, stage: Stage) -> dict[str, str]:
+        """The route's changes that act at one stage, in a fixed order."""
+        return {name: route[name] for name in sorted(route) if self.knobs[name].stage is stage}

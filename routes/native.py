@@ -1,0 +1,68 @@
+"""TensorRT's own knobs, from the JSON of `IBuilderConfig.all_build_routes`."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from routetune.routes.errors import RouteError
+from routetune.routes.knobs import Knob, Stage
+
+_INT32 = range(-(2**31), 2**31)
+
+# These assert something about the graph that we cannot check, or contradict another knob.
+_NOT_BLIND = frozenset(
+    {
+        "-slice_elim_copy:ignore_io_check",
+        "-formats:assume_0_padded_for_first_conv",
+        "-mha_fusion:v2:causal_mask",
+        "-mha_fusion:v2:skip_causal",
+        "-mha_fusion:v2:allow_imprecise_pred_identify",
+        "-custom_layer_transform:noop",
+        "-force_conv_nchw",
+    }
+)
+
+
+def native_knobs(document: str) -> list[Knob]:
+    if not document.strip():
+        return []
+    try:
+        return [_knob(option) for option in json.loads(document)["tuner_options"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise RouteError(
+            f"This TensorRT lists its knobs in a form that routetune cannot read ({error!r}). "
+            "Upgrade routetune, or choose another --backend."
+        ) from None
+
+
+def _knob(option: Mapping[str, str]) -> Knob:
+    name = option["option"]
+    allowed = option["allowed_values"].partition("=")[2].strip()
+    values = tuple(value.strip() for value in allowed.strip("[]").split("|"))
+    integers = None
+    if re.fullmatch(r"u?int(\d+_t)?", allowed):
+        values, integers = (), _INT32
+    elif values[-1] == "...":
+        values, integers = (), range(int(values[0]), _INT32.stop)
+    elif not allowed.startswith("["):
+        values = ()  # A type that we cannot validate: TensorRT would ignore a bad value silently.
+    return Knob(
+        name,
+        Stage.BUILD,
+        option["default_value"],
+        values,
+        option.get("help", ""),
+        integers=integers,
+        blind=bool(values) and name not in _NOT_BLIND,
+    )
+
+
+def native_groups(knobs: Iterable[Knob]) -> dict[str, str]:
+    """`@native`, and a group for each family: `@kgen` holds `-kgen:…`."""
+    families = defaultdict(list)
+    for knob in knobs:
+        if knob.name.startswith("-") and knob.blind:
+            families["native"].append(knob.name)
+            families[knob.name[1:].partition(":")[0]].append(knob.name)
+    return {family: " ".join(names) for family, names in families.items() if len(names) > 1}

@@ -1,0 +1,34 @@
+from collections.abc import Iterable, Iterator, Mapping
+
+
+class Route(Mapping[str, str]):
+    """One value for each knob, held as only those that differ from the default. Hashable."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: Mapping[str, str] | Iterable[tuple[str, str]] = ()) -> None:
+        self._values = dict(values)
+
+    def __getitem__(self, knob: str) -> str:
+        return self._values[knob]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values.items()))
+
+    def __eq__(self, other: object) -> bool:
+        return self._values == (other._values if isinstance(other, Route) else other)
+
+    def __str__(self) -> str:
+        return " ".join(f"{knob}={value}" for knob, value in self.items()) or "default"
+
+    def __repr__(self) -> str:
+        return f"Route({self._values!r})"
+
+    def without(self, *knobs: str) -> "Route":
+        return Route((knob, value) for knob, value in self.items() if knob not in knobs)

@@ -1,0 +1,109 @@
+"""The set of routes that an expression stands for, never listed unless asked."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from routetune.routes.knobs import Knob
+from routetune.routes.route import Route
+
+MOST_LISTED_ROUTES = 100_000
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One knob with the values to try."""
+
+    knob: Knob
+    choices: tuple[str, ...] | range
+
+    def __len__(self) -> int:
+        return len(self.choices)
+
+    def __getitem__(self, index: int) -> str:
+        return str(self.choices[index])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.choices)
+
+    @property
+    def start(self) -> str:
+        """The default if it is listed, else the first value."""
+        default = self.knob.default
+        if isinstance(self.choices, range):
+            listed = default.lstrip("-").isdecimal() and int(default) in self.choices
+        else:
+            listed = default in self.choices
+        return default if listed else self[0]
+
+    def set(self, route: Route, value: str) -> Route:
+        name = self.knob.name
+        return route.without(name) if value == self.knob.default else Route({**route, name: value})
+
+
+@dataclass(frozen=True)
+class Product:
+    axes: tuple[Axis, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    @property
+    def start(self) -> Route:
+        return self.route([axis.start for axis in self.axes])
+
+    def route(self, values: Sequence[str]) -> Route:
+        pairs = zip(self.axes, values, strict=True)
+        return Route((axis.knob.name, v) for axis, v in pairs if v != axis.knob.default)
+
+    def __getitem__(self, index: int) -> Route:
+        """The rightmost knob changes fastest."""
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        values = []
+        for axis in reversed(self.axes):
+            index, position = divmod(index, len(axis))
+            values.append(axis[position])
+        return self.route(values[::-1])
+
+    def __iter__(self) -> Iterator[Route]:
+        if self.count > MOST_LISTED_ROUTES:  # itertools.product would list each axis first.
+            return map(self.__getitem__, range(self.count))
+        return map(self.route, itertools.product(*self.axes))
+
+
+@dataclass(frozen=True)
+class Space:
+    """A union of products."""
+
+    products: tuple[Product, ...]
+
+    @property
+    def knobs(self) -> list[Knob]:
+        axes = (axis for product in self.products for axis in product.axes)
+        return list({axis.knob.name: axis.knob for axis in axes}.values())
+
+    @cached_property
+    def count(self) -> int:
+        """Exact for a product. For a union past `MOST_LISTED_ROUTES`, an upper bound."""
+        total = sum(product.count for product in self.products)
+        if len(self.products) == 1 or total > MOST_LISTED_ROUTES:
+            return total
+        return sum(1 for _ in self)
+
+    def __iter__(self) -> Iterator[Route]:
+        return unique(itertools.chain.from_iterable(self.products))
+
+    def spell_out(self, route: Route) -> dict[str, str]:
+        return {knob.name: route.get(knob.name, knob.default) for knob in self.knobs}
+
+
+def unique(routes: Iterator[Route]) -> Iterator[Route]:
+    seen: set[Route] = set()
+    for route in routes:
+        if route not in seen:
+            seen.add(route)
+            yield route

@@ -1,0 +1,56 @@
+"""What a strategy is.
+
+A strategy is a generator: it yields a batch of routes, is sent their outcomes in the same order,
+and returns when it has no more to ask. It may ask for a route again, which costs nothing. It must
+be a function of its space, seed and outcomes alone: a resumed sweep rebuilds its state by running
+it against the ledger.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias, TypeVar
+
+from routetune.routes.route import Route
+from routetune.routes.space import Space
+
+_BATCH = 64
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cost: float | None = None
+    """Lower is better. None if the route was not timed."""
+    eligible: bool = False
+    inaccurate: bool = False
+
+    @property
+    def rank(self) -> float:
+        """A sort key that puts routes which cannot win last."""
+        return self.cost if self.eligible and self.cost is not None else float("inf")
+
+
+Step: TypeAlias = Generator[list[Route], list[Outcome], T]
+Search: TypeAlias = Step[None]
+Strategy: TypeAlias = Callable[[Space, int], Search]
+
+
+def try_all(routes: Iterable[Route]) -> Step[dict[Route, Outcome]]:
+    heard: dict[Route, Outcome] = {}
+    remaining = iter(routes)
+    while batch := list(islice(remaining, _BATCH)):
+        heard.update(zip(batch, (yield batch), strict=True))
+    return heard
+
+
+def drive(search: Search, answer: Callable[[list[Route]], list[Outcome] | None]) -> bool:
+    """Run a search until it ends, which returns True, or until `answer` gives None."""
+    outcomes: list[Outcome] | None = None
+    while True:
+        try:
+            batch = next(search) if outcomes is None else search.send(outcomes)
+        except StopIteration:
+            return True
+        if (outcomes := answer(batch)) is None:
+            return False

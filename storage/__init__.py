@@ -1,0 +1,1 @@
+"""The work folder: its ledger, its engine store and its locks."""

@@ -1,0 +1,95 @@
+"""Opens the SQLite file, and owns its transactions and its errors."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, StaticPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from routetune.configs.errors import MachineError
+from routetune.storage.errors import DiskFullError, StorageError
+from routetune.storage.schema import REVISION
+
+_BUSY_TIMEOUT_S = 30
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._engine = create_engine("sqlite://", creator=self._connect, poolclass=StaticPool)
+        try:
+            self._bring_up_to_date()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield connection
+        except DBAPIError as error:
+            raise self._explain(error.orig) from None
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise self._damaged(error) from None
+
+    def _connect(self) -> sqlite3.Connection:
+        # Transactions are begun by hand, so that they cover changes of schema too.
+        connection = sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA foreign_keys = ON")
+        if connection.execute("PRAGMA page_count").fetchone() == (0,):
+            connection.execute("PRAGMA journal_mode = WAL")
+        return connection
+
+    def _bring_up_to_date(self) -> None:
+        with self.transaction() as connection:
+            if (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
+                raise self._damaged(str(verdict).splitlines()[-1])
+            revision = self._revision(connection)
+        if revision == REVISION:
+            return
+        from routetune.storage import migrations  # Alembic is slow to import.
+
+        if revision is not None and revision not in migrations.revisions():
+            raise StorageError(
+                f"{self.path} was written by a newer routetune (format {revision}; this one reads "
+                f"up to {REVISION}). Upgrade routetune, or use another --workdir."
+            )
+        with self.transaction(write=True) as connection:
+            migrations.upgrade(connection)
+
+    def _revision(self, connection: Connection) -> str | None:
+        query = "SELECT name FROM sqlite_master WHERE type = 'table'"
+        tables = set(connection.exec_driver_sql(query).scalars())
+        if not tables:
+            return None
+        query = "SELECT version_num FROM alembic_version"
+        if "alembic_version" in tables and (revision := connection.exec_driver_sql(query).scalar()):
+            return str(revision)
+        raise self._damaged("it is not a routetune ledger")
+
+    def _explain(self, error: BaseException | None) -> Exception:
+        name = getattr(error, "sqlite_errorname", "")
+        if name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE"):
+            return DiskFullError.at(self.path)
+        if name.startswith(("SQLITE_IOERR", "SQLITE_BUSY")):
+            return MachineError(f"{self.path} cannot be used just now: {error}. Try again.")
+        if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
+            return StorageError(f"Cannot open {self.path}: {error}. Use another --workdir.")
+        if name.startswith("SQLITE_CONSTRAINT"):
+            return RuntimeError(f"routetune broke a rule of its own ledger: {error}")
+        return self._damaged(error)
+
+    def _damaged(self, cause: object) -> StorageError:
+        return StorageError(
+            f"The ledger {self.path} is damaged: {cause}. It has been left as it is. Restore it "
+            "from a backup, or use another --workdir."
+        )

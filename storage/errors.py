@@ -1,0 +1,34 @@
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from routetune.configs.errors import InputError, MachineError
+
+
+class StorageError(InputError):
+    """The work folder cannot serve the request."""
+
+
+class DiskFullError(MachineError):
+    @classmethod
+    def at(cls, path: object) -> "DiskFullError":
+        return cls(
+            f"There is no room on the disk for {path}. Finished trials are safe. Free some space, "
+            "then run the command again."
+        )
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write into a message."""
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise DiskFullError.at(path) from None
+        raise StorageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None

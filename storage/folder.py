@@ -1,0 +1,90 @@
+"""The layout of a work folder."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from routetune.storage.engines import EngineStore
+from routetune.storage.errors import StorageError, writing
+from routetune.storage.ledger import Ledger, no_sweeps
+
+_OWN_FOLDERS = ("engines", "workloads", "logs", "scratch", "locks")
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    root: Path
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(Path(path).expanduser().absolute())
+
+    @property
+    def engines(self) -> EngineStore:
+        return EngineStore(self.root / "engines")
+
+    @property
+    def has_ledger(self) -> bool:
+        return (self.root / "ledger.db").exists()
+
+    def ledger(self, *, create: bool = False) -> Ledger:
+        if not create and not self.has_ledger:
+            raise no_sweeps(self.root)
+        if not create:
+            return Ledger(self.root / "ledger.db")
+        with self.alone():
+            return Ledger(self.root / "ledger.db")
+
+    def owns(self, path: Path) -> bool:
+        """Whether the path is one of the folder's own. A user may keep other files beside them."""
+        path, root = path.resolve(), self.root.resolve()
+        first = path.relative_to(root).parts[:1] if path.is_relative_to(root) else ()
+        return any(name in _OWN_FOLDERS or name.startswith("ledger.db") for name in first)
+
+    def workload(self, identity: str) -> Path:
+        return self.root / "workloads" / identity
+
+    def log(self, sweep: str, name: int | str) -> Path:
+        return self.root / "logs" / sweep / f"{name}.log"
+
+    def scratch(self, sweep: str) -> Path:
+        return self.root / "scratch" / sweep
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Wait for other commands, around a short step that concerns every sweep."""
+        with self._lock("folder", fcntl.LOCK_EX):
+            yield
+
+    @contextmanager
+    def writer(self, sweep: str) -> Iterator[None]:
+        """Be the one writer of a sweep. The lock ends with the process, however that ends."""
+        with self._lock(sweep, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            shutil.rmtree(self.scratch(sweep), ignore_errors=True)
+            with writing(self.root):
+                for folder in (self.engines.folder, self.scratch(sweep), self.log(sweep, 0).parent):
+                    folder.mkdir(parents=True, exist_ok=True)
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.scratch(sweep), ignore_errors=True)
+
+    @contextmanager
+    def _lock(self, name: str, mode: int) -> Iterator[None]:
+        with writing(self.root):
+            (self.root / "locks").mkdir(parents=True, exist_ok=True)
+            file = (self.root / "locks" / name).open("a")
+        with file:
+            try:
+                fcntl.flock(file, mode)
+            except BlockingIOError:
+                raise StorageError(
+                    f"Sweep {name} is already running in another process. Wait for it or stop it; "
+                    f"`tune show {name}` works meanwhile."
+                ) from None
+            yield

@@ -1,0 +1,3 @@
+from routetune.cli import main
+
+main()

@@ -1,0 +1,125 @@
+"""What every command shares: its common flags, its output, and its exit codes."""
+
+import functools
+import json
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from routetune.cli.text import printable
+from routetune.configs.errors import InputError, MachineError
+from routetune.verbs.errors import NoWinnerError
+
+if TYPE_CHECKING:
+    from routetune.search.progress import Progress
+
+Document = dict[str, Any]
+_DEFAULT_WORKDIR = ".tune"
+
+sweep_argument = click.argument("sweep", required=False)
+backend_option = click.option(
+    "--backend", metavar="NAME", help="auto (default), tensorrt, tensorrt-rtx or onnxruntime."
+)
+device_option = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.")
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+@dataclass
+class Invocation:
+    workdir: str
+    as_json: bool
+    sweep: str | None = None
+    """The sweep that is under way, once it is known."""
+    _display: Any = None
+
+    def on_progress(self, progress: "Progress") -> None:
+        from routetune.cli.live import display
+
+        self.sweep = progress.sweep or self.sweep
+        self._display = self._display or display()
+        self._display.update(progress)
+
+    def end_progress(self) -> None:
+        if self._display:
+            self._display.close()
+            self._display = None
+
+    def report(self, document: Document, view: str) -> None:
+        """Print the document as JSON, or through the function of that name in `views`."""
+        self.end_progress()
+        if self.as_json:
+            click.echo(json.dumps(document, allow_nan=False))
+        else:
+            from routetune.cli import views
+
+            getattr(views, view)(document, self.command_line)
+
+    def command_line(self, *words: str) -> str:
+        """A command that the user can paste."""
+        where = () if self.workdir == _DEFAULT_WORKDIR else ("--workdir", self.workdir)
+        return shlex.join(("tune", *words, *where))
+
+
+def command(name: str | None = None) -> Callable[[Callable[..., int | None]], click.Command]:
+    """The function takes an Invocation first, and may return an exit code."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def guarded(workdir: str, as_json: bool, **arguments: Any) -> None:
+            invocation = Invocation(workdir, as_json)
+            signal.signal(signal.SIGTERM, _terminate)
+            try:
+                try:
+                    code = function(invocation, **arguments)
+                finally:
+                    invocation.end_progress()
+            except (Exception, KeyboardInterrupt) as error:
+                _exit_for(error, invocation)
+            sys.exit(code or 0)
+
+        made = click.command(name)(guarded)
+        made.params += [
+            click.Option(
+                ["--workdir"],
+                metavar="DIR",
+                default=_DEFAULT_WORKDIR,
+                help="The work folder (default .tune).",
+            ),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON document."),
+        ]
+        return made
+
+    return decorate
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise _Terminated
+
+
+def _exit_for(error: BaseException, invocation: Invocation) -> NoReturn:
+    if isinstance(error, BrokenPipeError):  # The reader left, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    if isinstance(error, KeyboardInterrupt):
+        code = 143 if isinstance(error, _Terminated) else 130
+        message = "Interrupted. Run the same command to start again."
+        if invocation.sweep:
+            resume = invocation.command_line("resume", invocation.sweep)
+            message = f"Interrupted. Finished trials are safe. Carry on with: {resume}"
+    else:
+        codes = ((InputError, 2), (NoWinnerError, 3), (MachineError, 1))
+        code = next((code for kind, code in codes if isinstance(error, kind)), 0)
+        if not code:
+            raise error
+        message = f"Error: {error}"
+    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+    sys.exit(code)

@@ -1,0 +1,96 @@
+"""The commands that read the ledger or the machine."""
+
+from typing import Any
+
+import click
+
+from routetune.cli.command import (
+    Invocation,
+    backend_option,
+    command,
+    device_option,
+    sweep_argument,
+)
+
+_REPLAYED = ("auto", "fast", "mixed", "mixed-fast", "tpe")
+
+
+@command()
+@sweep_argument
+def show(invocation: Invocation, sweep: str | None) -> None:
+    """Show a sweep: by default, the latest."""
+    from routetune.verbs import reading
+
+    invocation.report(reading.show(sweep, workdir=invocation.workdir).to_json(), "sweep")
+
+
+@command("list")
+def list_sweeps(invocation: Invocation) -> None:
+    """List the sweeps in the work folder."""
+    from routetune.verbs import reading
+
+    invocation.report(reading.list_sweeps(workdir=invocation.workdir), "sweeps")
+
+
+@command()
+@sweep_argument
+@click.option("-o", "--output", metavar="PATH", required=True, help="The file to write.")
+@click.option(
+    "--format",
+    metavar="NAME",
+    default="engine",
+    help="engine (default), or onnx for its rewritten model.",
+)
+def export(invocation: Invocation, sweep: str | None, output: str, format: str) -> None:
+    """Write the winner to a file."""
+    from routetune.verbs import exporting, reading
+
+    result = reading.show(sweep, workdir=invocation.workdir)
+    path = exporting.export(result, output=output, format=format, workdir=invocation.workdir)
+    invocation.report(exporting.describe(result, path, format, invocation.workdir), "exported")
+
+
+@command()
+@sweep_argument
+@click.option(
+    "--search",
+    "searches",
+    multiple=True,
+    type=click.Choice(("full", *_REPLAYED)),
+    help="By default, all but full.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0)
+def replay(invocation: Invocation, sweep: str | None, searches: tuple[str, ...], seed: int) -> None:
+    """Compare search strategies on a recorded sweep."""
+    from routetune.verbs import replaying
+
+    document = replaying.replay(sweep, searches or _REPLAYED, seed=seed, workdir=invocation.workdir)
+    invocation.report(document, "replayed")
+
+
+@command()
+@click.argument("model", required=False)
+@backend_option
+@device_option
+@click.option("--shapes", metavar="SHAPES", multiple=True, help="For a model with open dimensions.")
+@click.option("--inputs", metavar="PATH", help="Or samples to take the shapes from.")
+def knobs(invocation: Invocation, **given: Any) -> None:
+    """List the knobs on offer here and, given a MODEL, its rewrites."""
+    from routetune.configs.settings import make_settings
+    from routetune.verbs import planning
+
+    options = {key: value for key, value in given.items() if value != ()}
+    invocation.report(planning.knobs(make_settings(None, options)), "knobs")
+
+
+@command()
+def doctor(invocation: Invocation) -> int:
+    """Say which back ends work here, and what the others lack."""
+    from routetune.verbs import planning
+
+    document = planning.doctor()
+    invocation.report(document, "diagnosis")
+    return 0 if document["auto"] else 1
+
+
+COMMANDS = (show, list_sweeps, export, replay, knobs, doctor)

@@ -1,0 +1,163 @@
+"""The commands that build and time engines."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from routetune.cli.command import (
+    Invocation,
+    backend_option,
+    command,
+    device_option,
+    sweep_argument,
+)
+
+if TYPE_CHECKING:
+    from routetune.verbs.results import SweepResult
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _limits(function: F) -> F:
+    for flag, metavar, help in (
+        ("--jobs", "N", "Workers at once. By default, from cores and free memory."),
+        ("--trial-timeout", "TIME", "For each build or run (default 10m)."),
+        ("--max-trials", "N", "Stop after this many trials, the default route's included."),
+        ("--budget", "TIME", "Time for this command, finals included, such as 10m."),
+    ):
+        function = click.option(flag, metavar=metavar, help=help)(function)
+    return function
+
+
+def _conclude(invocation: Invocation, result: "SweepResult") -> int:
+    invocation.report(result.to_json(), "sweep")
+    return 0 if result.winner else 3
+
+
+@command()
+@click.argument("model", required=False)
+@click.option(
+    "--routes",
+    metavar="EXPR",
+    help='Such as "fusion×precision". By default, all that suits the model.',
+)
+@click.option("--routes-file", metavar="FILE", help="Read the expression from a file.")
+@click.option(
+    "--config", metavar="FILE", help="A TOML sweep file, or a preset's name. Flags override it."
+)
+@backend_option
+@device_option
+@click.option(
+    "--search", metavar="NAME", help="auto (default), full, fast, mixed, mixed-fast or tpe."
+)
+@click.option("--shapes", metavar="SHAPES", multiple=True, help="Such as x:8x3x224x224,mask:8x128.")
+@click.option(
+    "--min-shapes", metavar="SHAPES", multiple=True, help="The smallest that the engine must take."
+)
+@click.option(
+    "--opt-shapes", metavar="SHAPES", multiple=True, help="Those to time. The same as --shapes."
+)
+@click.option(
+    "--max-shapes", metavar="SHAPES", multiple=True, help="The largest that the engine must take."
+)
+@click.option("--inputs", metavar="PATH", help="An .npz keyed by input name, or a folder of them.")
+@click.option("--reference", metavar="PATH", help="The expected outputs, in the same form.")
+@click.option("--calibration", metavar="PATH", help="Samples for int8 and fp8, in the same form.")
+@click.option("--metric", metavar="NAME", help="rel (default), l0, l1, l2, lInf or cos.")
+@click.option("--threshold", metavar="T", help="A loss must be under this (default 0.01).")
+@click.option("--atol", metavar="T", help="For the l0 metric (default 1e-5).")
+@click.option("--rtol", metavar="T", help="For the l0 metric (default 1e-5).")
+@click.option("--objective", metavar="NAME", help="latency (default), p99 or throughput.")
+@click.option("--max-latency", metavar="TIME", help="A bound on p99, such as 5ms.")
+@click.option("--max-memory", metavar="SIZE", help="A bound on device memory, such as 2GiB.")
+@_limits
+@click.option("--seed", metavar="N", help="For generated inputs and the search (default 0).")
+@click.option("--keep-engines", is_flag=True, default=None, help="Keep the losers' engines too.")
+@click.option("--dry-run", is_flag=True, help="List the routes, and build nothing.")
+def sweep(invocation: Invocation, config: str | None, dry_run: bool, **given: Any) -> int:
+    """Find the fastest engine that passes the gate."""
+    options = {key: value for key, value in given.items() if value != ()}
+    if dry_run:
+        from routetune.configs.settings import make_settings
+        from routetune.verbs import planning
+
+        invocation.report(planning.dry_run(make_settings(config, options)), "plan")
+        return 0
+    from routetune.verbs import sweeping
+
+    where = {"workdir": invocation.workdir, "on_progress": invocation.on_progress}
+    return _conclude(invocation, sweeping.sweep(config=config, **where, **options))  # type: ignore[arg-type]
+
+
+@command()
+@sweep_argument
+@_limits
+def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
+    """Carry on a sweep that was interrupted or stopped."""
+    from routetune.verbs import sweeping
+
+    result = sweeping.resume(
+        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **limits
+    )
+    return _conclude(invocation, result)
+
+
+@command()
+@sweep_argument
+@click.option("--threshold", metavar="T", required=True, help="A loss must be under this.")
+def select(invocation: Invocation, sweep: str | None, threshold: str) -> int:
+    """Choose the winner again, under another threshold."""
+    from routetune.verbs import selecting
+
+    result = selecting.select(
+        sweep, threshold=threshold, workdir=invocation.workdir, on_progress=invocation.on_progress
+    )
+    return _conclude(invocation, result)
+
+
+@command()
+@sweep_argument
+@click.option("--against", metavar="ROUTE", default="default", help="Such as precision=fp16.")
+def compare(invocation: Invocation, sweep: str | None, against: str) -> None:
+    """Time the winner again, beside the default route or another."""
+    from routetune.verbs import comparing
+
+    result = comparing.compare(
+        sweep, against=against, workdir=invocation.workdir, on_progress=invocation.on_progress
+    )
+    invocation.report(result.to_json(), "comparison")
+
+
+@command()
+@sweep_argument
+def profile(invocation: Invocation, sweep: str | None) -> None:
+    """Time each layer of the winner and of the default route."""
+    from routetune.verbs import profiling
+
+    result = profiling.profile(
+        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress
+    )
+    invocation.report(result.to_json(), "breakdown")
+
+
+@command()
+@backend_option
+@device_option
+def demo(invocation: Invocation, **options: Any) -> int:
+    """Tune a small generated ResNet-18."""
+    from routetune.evaluators.model.demo import write_demo_model
+    from routetune.storage.engines import replacing
+    from routetune.verbs import sweeping
+
+    model = Path(invocation.workdir, "demo-resnet18.onnx").expanduser()
+    with replacing(model) as draft:
+        write_demo_model(draft)
+    result = sweeping.sweep(
+        model, workdir=invocation.workdir, on_progress=invocation.on_progress, **options
+    )
+    return _conclude(invocation, result)
+
+
+COMMANDS = (sweep, resume, select, compare, profile, demo)

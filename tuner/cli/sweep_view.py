@@ -1,0 +1,157 @@
+"""A sweep, for people: who won, by how much, and why each other route lost."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from routetune.cli import text
+from routetune.cli.terminal import Row, line, table
+
+Document = dict[str, Any]
+CommandLine = Callable[..., str]
+
+_MOST_ROWS = 60
+_NODES_NAMED = 8
+_ORDER = ("eligible", "inaccurate", "failed", "crashed", "timed_out", "duplicate", "pending")
+_STYLES = {"eligible": "", "inaccurate": "yellow", "duplicate": "dim", "pending": "dim"}
+
+
+def sweep(document: Document, command_line: CommandLine) -> None:
+    machine, gate = document["machine"], document["gate"]
+    trials = {trial["id"]: trial for trial in document["trials"]}
+    winner = trials.get(document["winner"])
+    line(
+        f"Sweep {document['sweep']}: {Path(document['model']).name} on {machine['hardware']} "
+        f"({document['backend']} {machine['version']}), gate {gate['metric']} < {gate['threshold']:g}",
+        "bold",
+    )
+    line()
+    _trials(document, winner)
+    line()
+    _verdict(document, winner)
+    if winner:
+        _evidence(document, winner, trials)
+    for note in document["notes"]:
+        line(f"Note: {note}", "dim")
+    if any(trial["status"] in ("failed", "crashed", "timed_out") for trial in trials.values()):
+        line(f"Logs: {Path(trials[0]['log']).parent}", "dim")
+    if winner:
+        name = "best.onnx" if document["backend"] == "onnxruntime" else "best.plan"
+        line(f"Export it with: {command_line('export', document['sweep'], '-o', name)}")
+    elif document["state"] == "incomplete":
+        line(f"If it is not running, carry on with: {command_line('resume', document['sweep'])}")
+
+
+def _trials(document: Document, winner: Document | None) -> None:
+    ordered = sorted(
+        document["trials"],
+        key=lambda t: (
+            t is not winner,
+            _ORDER.index(t["status"]),
+            t["cost"] or float("inf"),
+            t["id"],
+        ),
+    )
+    shown = [trial for index, trial in enumerate(ordered) if index < _MOST_ROWS or not trial["id"]]
+    by_rate = document["objective"] == "throughput"
+    headings = [">#", "Route", ">ms", ">Calls/s" if by_rate else ">p99 ms", ">Loss", "Result"]
+
+    def row(trial: Document) -> Row:
+        latency = trial["latency_ms"] or {}
+        second = trial["throughput_qps"] if by_rate else latency.get("p99")
+        figures = (
+            text.figure(latency.get("median")),
+            text.figure(second),
+            text.loss(trial["loss"]),
+        )
+        cells = [str(trial["id"]), text.route(trial["route"]), *figures, _result(trial, winner)]
+        return cells, "bold green" if trial is winner else _STYLES.get(trial["status"], "red")
+
+    table(headings, map(row, shown))
+    if hidden := Counter(trial["status"] for trial in ordered[_MOST_ROWS:] if trial["id"]):
+        counts = ", ".join(f"{number:,} {status}" for status, number in hidden.items())
+        line(f"Also {counts}. --json has them all.", "dim")
+
+
+def _result(trial: Document, winner: Document | None) -> str:
+    notes = "".join(f"; {note}" for note in trial.get("notes", ()))
+    if trial is winner:
+        return f"winner{notes}"
+    if trial["status"] != "eligible":
+        return ": ".join(filter(None, (trial["status"].replace("_", " "), trial["reason"]))) + notes
+    if winner is None:
+        return f"eligible{notes}"
+    mine, theirs = ((t["finals"] or {}).get("speedup") for t in (trial, winner))
+    ratio = (
+        theirs["estimate"] / mine["estimate"] if mine and theirs else trial["cost"] / winner["cost"]
+    )
+    if ratio >= 1.01:
+        return (f"{ratio:.2f}× slower" if ratio >= 1.5 else f"{ratio - 1:.0%} slower") + notes
+    return ("no real gain in the finals" if trial["finals"] else "no clear gain") + notes
+
+
+def _verdict(document: Document, winner: Document | None) -> None:
+    verdict, speedup = document["verdict"], document["speedup"]
+    if document["state"] == "incomplete":
+        line("This sweep has not finished, so there is no winner yet.", "bold yellow")
+    elif winner is None:
+        line("No engine is eligible.", "bold red")
+    elif verdict == "default_stands":
+        line("The default route stands: no route beat it by a real 1% or more.", "bold")
+    else:
+        line(f"Winner: {text.route(winner['route'])}", "bold green")
+        if verdict == "default_ineligible":
+            line("The default route is not eligible, so this is the best route that is.", "yellow")
+        if speedup:
+            line(
+                f"{speedup['estimate']:.2f}× the default route's speed ({text.interval(speedup)}, {document['rounds']} rounds)"
+            )
+    if limit := document["stopped_by"]:
+        flag = "--" + limit.replace("_", "-")
+        line(
+            f"The search was stopped by {flag}. `tune resume {flag} …` takes it further.", "yellow"
+        )
+
+
+def _evidence(document: Document, winner: Document, trials: dict[int, Document]) -> None:
+    line(
+        f"On the device {text.figure(winner['latency_ms']['median'])} ms, with copies "
+        f"{text.figure(winner['finals']['end_to_end_ms'])} ms, back to back "
+        f"{text.figure(winner['throughput_qps'])} calls/s"
+    )
+    if document["objective"] == "throughput":
+        first = next(iter(document["shapes"]["opt"].values()), None) or [1]
+        batch = int(winner["route"].get("batch", first[0]))
+        line(f"{text.figure(winner['throughput_qps'] * batch)} samples/s at batch {batch}")
+    if len(document["earned"]) > 1:
+        parts = (
+            f"{each['knob']}={each['value']} "
+            + (f"{each['speedup']:.2f}×" if each["speedup"] else "(not tried alone)")
+            for each in document["earned"]
+        )
+        line(f"Earned by: {', '.join(parts)}")
+    repaired = [t for t in trials.values() if t.get("repair", {}).get("nodes") and t["cost"]]
+    for trial in [winner] if winner in repaired else repaired[:1]:
+        _repair(trial, trials)
+    if len(document["frontier"]) > 1:
+        points = (trials[id] for id in document["frontier"])
+        parts = (
+            f"#{t['id']} {text.figure(t['latency_ms']['median'])} ms at {text.loss(t['loss'])}"
+            for t in points
+        )
+        line(f"Speed against loss: {', '.join(parts)}. `tune select --threshold` chooses again.")
+
+
+def _repair(trial: Document, trials: dict[int, Document]) -> None:
+    nodes, precision = trial["repair"]["nodes"], trial["route"]["precision"]
+    plain = {**trial["route"], "precision": precision.partition("-")[2] or "fp16"}
+    unrepaired = next((t["cost"] for t in trials.values() if t["route"] == plain), None)
+    cost = f"{trial['repair']['work_share']:.1%} of the MatMul and Conv work"
+    if unrepaired:
+        cost += f", {trial['cost'] / unrepaired - 1:+.1%} time"
+    more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+    kept = "in fp32" if precision == "mixed" else "unquantized"
+    line(
+        f"#{trial['id']} keeps {text.count(len(nodes), 'node')} {kept} ({cost}): {', '.join(nodes[:_NODES_NAMED])}{more}"
+    )

@@ -1,0 +1,43 @@
+"""Formats values for people."""
+
+from collections.abc import Mapping
+
+
+def printable(text: object) -> str:
+    """Escape control characters, so that a name in a model cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def route(values: Mapping[str, str]) -> str:
+    return " ".join(f"{knob}={value}" for knob, value in values.items()) or "default"
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}".rstrip(".")
+
+
+def loss(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return (
+        f"{hours}h {minutes:02}m"
+        if hours
+        else f"{minutes}m {seconds:02}s"
+        if minutes
+        else f"{seconds}s"
+    )
+
+
+def interval(speedup: Mapping[str, float]) -> str:
+    return f"95% interval {speedup['low']:.3f} to {speedup['high']:.3f}"
+
+
+def count(number: int, noun: str) -> str:
+    amount = f"{number:,}" if number < 10**15 else f"about 2^{number.bit_length() - 1}"
+    return f"{amount} {noun}{'' if number == 1 else 's'}"

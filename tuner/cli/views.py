@@ -1,0 +1,195 @@
+"""Each command's JSON document, for people."""
+
+from pathlib import Path
+
+from routetune.cli import text
+from routetune.cli.sweep_view import CommandLine, Document
+from routetune.cli.sweep_view import sweep as sweep
+from routetune.cli.terminal import Row, line, table
+
+_LAYERS_SHOWN = 15
+_NODES_SHOWN = 3
+
+
+def plan(document: Document, command_line: CommandLine) -> None:
+    for route in document["routes"]:
+        line(text.route(route))
+    routes = text.count(document["count"], "route")
+    listed = (
+        ""
+        if len(document["routes"]) == document["count"]
+        else f" ({len(document['routes']):,} listed)"
+    )
+    how = "choose among them as it goes" if document["adaptive"] else "try them in this order"
+    line(
+        f"{routes}{listed}. Search `{document['search']}` would {how}, beside the default route.",
+        "bold",
+    )
+    for note in document["notes"]:
+        line(note, "dim")
+
+
+def sweeps(document: Document, command_line: CommandLine) -> None:
+    if not document["sweeps"]:
+        line(f"No sweeps yet. Start one with: {command_line('sweep', 'model.onnx')}")
+        return
+
+    def row(each: Document) -> Row:
+        gain = f"{each['speedup']['estimate']:.2f}×" if each["speedup"] else "-"
+        started = each["created"][:16].replace("T", " ")
+        result = (each["verdict"] or each["state"]).replace("_", " ")
+        return [
+            each["sweep"],
+            started,
+            Path(each["model"]).name,
+            each["backend"],
+            str(each["trials"]),
+            gain,
+            result,
+        ], ""
+
+    headings = ["Sweep", "Started (UTC)", "Model", "Back end", ">Trials", ">Speed-up", "Result"]
+    table(headings, map(row, document["sweeps"]))
+
+
+def comparison(document: Document, command_line: CommandLine) -> None:
+    def row(side: Document) -> Row:
+        figures = (*side["latency_ms"].values(), side["end_to_end_ms"], side["throughput_qps"])
+        return [text.route(side["route"]), *map(text.figure, figures), text.loss(side["loss"])], ""
+
+    table(
+        ["Route", ">ms", ">p99 ms", ">With copies", ">Calls/s", ">Loss"],
+        map(row, (document["winner"], document["against"])),
+    )
+    speedup, other = document["speedup"], document["against"]
+    verdict = {
+        "faster": "is faster",
+        "slower": "is slower",
+        "no_difference": "shows no real difference",
+    }
+    line()
+    line(
+        f"The winner {verdict[document['verdict']]}: {speedup['estimate']:.2f}× the speed of "
+        f"{text.route(other['route'])} ({text.interval(speedup)}, {document['rounds']} rounds)",
+        "bold",
+    )
+    if other["reason"]:
+        line(f"{text.route(other['route'])} fails the gate: {other['reason']}", "yellow")
+    for note in document["notes"]:
+        line(f"Note: {note}", "dim")
+
+
+def breakdown(document: Document, command_line: CommandLine) -> None:
+    is_default = not document["winner"]["route"]
+    for title in ("winner",) if is_default or not document["default"] else ("winner", "default"):
+        side = document[title]
+        layers, total = (
+            sorted(side["layers"], key=lambda layer: -layer["time_ms"]),
+            side["total_ms"],
+        )
+        line(
+            f"{title.capitalize()} ({text.route(side['route'])}): {text.count(len(layers), 'layer')}, "
+            f"{text.figure(total)} ms one by one, {text.figure(side['latency_ms'])} ms as a whole",
+            "bold",
+        )
+        table(
+            [">ms", ">Share", "Layer", "ONNX nodes"],
+            (_layer(each, total) for each in layers[:_LAYERS_SHOWN]),
+        )
+        line()
+    line(f"The slowest {_LAYERS_SHOWN} at most are shown. --json has every layer, in order.", "dim")
+
+
+def _layer(layer: Document, total_ms: float) -> Row:
+    nodes, share = layer["nodes"], layer["time_ms"] / total_ms if total_ms else 0
+    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
+    return [
+        text.figure(layer["time_ms"]),
+        f"{share:.1%}",
+        layer["name"][:48],
+        ", ".join(nodes[:_NODES_SHOWN]) + more,
+    ], ""
+
+
+def exported(document: Document, command_line: CommandLine) -> None:
+    line(f"Wrote {document['path']} ({text.route(document['route'])})", "bold")
+    line(f"sha256 {document['sha256']}", "dim")
+    if document["format"] == "onnx" and document["build_settings"]:
+        line(f"It was built with: {text.route(document['build_settings'])}")
+    as_is = (
+        ", and graph optimisation off"
+        if (document["backend"], document["format"]) == ("onnxruntime", "engine")
+        else ""
+    )
+    line(f"It was measured with: {text.route(document['run_settings'])}{as_is}")
+    for name, low in document["shapes"]["min"].items():
+        bounds = dict.fromkeys(
+            "x".join(map(str, s)) or "scalar" for s in (low, document["shapes"]["max"][name])
+        )
+        line(f"It was gated with '{name}' at {' to '.join(bounds)}")
+
+
+def replayed(document: Document, command_line: CommandLine) -> None:
+    def row(each: Document) -> Row:
+        if each["route"] is None:
+            return [
+                each["search"],
+                str(each["builds"]),
+                "-",
+                "-",
+                str(each["unrecorded"]),
+                "nothing",
+            ], ""
+        counts = (
+            each["builds"],
+            each["builds_to_best"],
+            f"{each['behind_best']:.1%}",
+            each["unrecorded"],
+        )
+        return [each["search"], *map(str, counts), text.route(each["route"])], ""
+
+    table(
+        ["Search", ">Builds", ">Found at", ">Behind best", ">Unrecorded", "Found"],
+        map(row, document["searches"]),
+    )
+    if any(each["unrecorded"] for each in document["searches"]):
+        line(
+            "Unrecorded routes count as failed builds. Record a sweep with --search full.", "yellow"
+        )
+
+
+def knobs(document: Document, command_line: CommandLine) -> None:
+    def row(knob: Document) -> Row:
+        extra = [
+            *knob["on_request"],
+            *(["..".join(map(str, knob["integers"]))] if knob["integers"] else ()),
+        ]
+        values = " ".join([*knob["values"], *([f"({' '.join(extra)})"] if extra else ())])
+        return [knob["name"], knob["stage"], knob["default"], values, knob["help"]], ""
+
+    line(
+        f"Knobs of {document['backend']} on {document['device']}. Values in brackets must be written out.",
+        "bold",
+    )
+    table(["Knob", "Stage", "Default", "Values", "What it does"], map(row, document["knobs"]))
+    line(f"Groups: {' '.join('@' + name for name in document['groups'])}")
+    line("Graph rewrites are listed for a MODEL that has their pattern.", "dim")
+
+
+def diagnosis(document: Document, command_line: CommandLine) -> None:
+    def row(each: Document) -> Row:
+        state = f"{each['problem']}." if each["problem"] else f"works on {each['hardware']}"
+        return [each["backend"], each["device"], each["version"] or "-", state], "yellow" if each[
+            "problem"
+        ] else "green"
+
+    table(["Back end", "Device", "Version", "State"], map(row, document["backends"]))
+    for warning in document["warnings"]:
+        line(f"Warning: {warning}.", "bold red")
+    auto = document["auto"]
+    line(
+        f"--backend auto takes {auto['backend']} on {auto['device']}."
+        if auto
+        else "No back end works.",
+        "bold",
+    )

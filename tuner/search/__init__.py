@@ -1,0 +1,1 @@
+"""The sweep: its loop, its waves of trials, and the finals."""

@@ -1,0 +1,53 @@
+"""A speed-up and its interval, from costs paired by round."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+LEAST_GAIN = 1.01
+
+
+@dataclass(frozen=True)
+class Speedup:
+    estimate: float
+    low: float
+    high: float
+
+    @property
+    def is_real(self) -> bool:
+        return self.low > 1 and self.estimate >= LEAST_GAIN
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether more rounds could well make it real."""
+        return not self.is_real and self.estimate > 1 and self.high > LEAST_GAIN
+
+
+def speedup(before: Sequence[float], after: Sequence[float], alpha: float = 0.05) -> Speedup:
+    """Student's interval on the logarithms of each round's ratio."""
+    logs = [math.log(old / new) for old, new in zip(before, after, strict=True)]
+    error = statistics.stdev(logs) / math.sqrt(len(logs))
+    centre, margin = statistics.fmean(logs), t_critical(alpha, len(logs) - 1) * error
+    return Speedup(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+
+
+@cache
+def t_critical(alpha: float, freedom: int) -> float:
+    """The t beyond which, on the two sides together, `alpha` of Student's distribution lies."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _within(middle, freedom) < 1 - alpha else (low, middle)
+    return math.sqrt(freedom) * math.tan(high)
+
+
+def _within(angle: float, freedom: int) -> float:
+    """P(|T| < √freedom · tan(angle)). Under that substitution the density is cos^(freedom − 1)."""
+    odd = freedom % 2
+    area, whole = (angle, math.pi / 2) if odd else (math.sin(angle), 1.0)
+    for power in range(3 - odd, freedom, 2):  # Integration by parts raises the power by two.
+        area = (math.cos(angle) ** (power - 1) * math.sin(angle) + (power - 1) * area) / power
+        whole *= (power - 1) / power
+    return area / whole

@@ -1,0 +1,44 @@
+"""What "fastest" means, and how long a timing must be to tell."""
+
+from dataclasses import dataclass, replace
+
+from routetune.evaluators.results import Timing
+from routetune.evaluators.timing import Visit
+
+# Fewer calls than this have no 99th percentile apart from their maximum.
+_CALLS_FOR_P99 = 100
+
+
+@dataclass(frozen=True)
+class Objective:
+    name: str = "latency"
+    max_latency_ms: float | None = None
+
+    def cost(self, timing: Timing, batch_ratio: float = 1.0) -> float:
+        """In ms. For throughput, the time for as many samples as the default route's call takes."""
+        if self.name == "throughput":
+            return 1000 / timing.throughput_qps / batch_ratio
+        return timing.p99_ms if self.name == "p99" else timing.median_ms
+
+    def violation(self, timing: Timing) -> str | None:
+        if self.max_latency_ms is None or timing.p99_ms <= self.max_latency_ms:
+            return None
+        return f"its p99 of {timing.p99_ms:.3g} ms is over --max-latency {self.max_latency_ms:g} ms"
+
+    @property
+    def glance(self) -> Visit:
+        """Enough to tell a clear loser."""
+        return Visit(warm_up_ms=5, timed_ms=40 if self.name == "throughput" else 10)
+
+    @property
+    def heat(self) -> Visit:
+        return self._lengthened(Visit(warm_up_ms=5, timed_ms=20))
+
+    @property
+    def final(self) -> Visit:
+        return self._lengthened(Visit(warm_up_ms=20, timed_ms=60))
+
+    def _lengthened(self, visit: Visit) -> Visit:
+        if self.name == "throughput":  # Sustained: long enough for clocks and queues to settle.
+            return replace(visit, warm_up_ms=4 * visit.warm_up_ms, timed_ms=5 * visit.timed_ms)
+        return replace(visit, least_calls=_CALLS_FOR_P99) if self.name == "p99" else visit

@@ -1,0 +1,81 @@
+"""Screening: time a wave's engines in turn, and stop timing each once its place is clear."""
+
+import math
+import random
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from routetune.evaluators.results import Timing
+from routetune.evaluators.timing import Visit
+from routetune.search.objective import Objective
+
+_MOST_ROUNDS = 12
+# After one glance there is no measure of noise, so only this far behind is a clear loss.
+_CLEAR_LOSS = math.log(1.3)
+# Costs closer than this need no ordering here.
+_RESOLUTION = 0.005
+
+
+@dataclass
+class Entrant:
+    id: int
+    can_win: bool = True
+    batch_ratio: float = 1.0
+    timings: list[Timing] = field(default_factory=list)
+    logs: list[float] = field(default_factory=list)
+
+    @property
+    def level(self) -> float:
+        return statistics.median(self.logs)
+
+
+Stopwatch = Callable[[int, Visit], Timing | None]
+"""Times one entrant. None means that it failed, and leaves the race."""
+
+
+def race(
+    entrants: Sequence[Entrant],
+    anchor: tuple[Entrant, float] | None,
+    stopwatch: Stopwatch,
+    objective: Objective,
+    shuffler: random.Random,
+    hurry: Callable[[], bool] = lambda: False,
+) -> Mapping[int, float]:
+    """Return the cost of each entrant that finished.
+
+    The anchor is an earlier leader, with its recorded cost. It runs in every round, and costs are
+    scaled by how it does now, so that a drift in the machine's speed favours no wave.
+    """
+    everyone = [*entrants, *(anchor[:1] if anchor else ())]
+    running = list(everyone)
+    for round_number in range(1, _MOST_ROUNDS + 1):
+        visit = objective.glance if round_number == 1 else objective.heat
+        for entrant in shuffler.sample(running, len(running)):
+            if (timing := stopwatch(entrant.id, visit)) is None:
+                running.remove(entrant)
+                everyone.remove(entrant)
+                continue
+            entrant.timings.append(timing)
+            entrant.logs.append(math.log(objective.cost(timing, entrant.batch_ratio)))
+        doubtful = _in_doubt(running, round_number, objective)
+        if hurry() or not any(entrant in entrants for entrant in doubtful):
+            break
+        running = [e for e in running if e in doubtful or e not in entrants]
+    shift = math.log(anchor[1]) - anchor[0].level if anchor and anchor[0] in everyone else 0.0
+    return {e.id: math.exp(e.level + shift) for e in entrants if e in everyone}
+
+
+def _in_doubt(running: list[Entrant], rounds: int, objective: Objective) -> list[Entrant]:
+    allowed = [
+        e for e in running if e.can_win and not objective.violation(Timing.joined(e.timings))
+    ]
+    if not allowed:
+        return []
+    lead = min(entrant.level for entrant in allowed)
+    if rounds == 1:
+        return [entrant for entrant in allowed if entrant.level - lead < _CLEAR_LOSS]
+    spread = math.sqrt(statistics.fmean(statistics.variance(e.logs) for e in allowed))
+    error = spread * math.sqrt(2 / rounds)
+    close = [entrant for entrant in allowed if entrant.level - lead < _RESOLUTION + 3 * error]
+    return close if len(close) > 1 and (2 * error > _RESOLUTION or rounds < 3) else []

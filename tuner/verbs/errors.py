@@ -1,0 +1,2 @@
+class NoWinnerError(Exception):
+    """There is no eligible engine."""

@@ -1,0 +1,82 @@
+"""Looks at the machine and the model, in workers, before anything is written."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from routetune.configs.errors import MachineError
+from routetune.configs.settings import Settings
+from routetune.evaluators import backends
+from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.probing import has_driver
+from routetune.evaluators.errors import BackendError, ModelError
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.workers import jobs
+from routetune.workers.flows import gather, step
+from routetune.workers.tasks import Executor, Job, Task, TaskFailure
+
+# A short --trial-timeout is meant for trials, not for reading the model.
+LEAST_SETUP_TIMEOUT_S = 600.0
+
+
+@dataclass(frozen=True)
+class Survey:
+    backend: Backend
+    machine: Machine
+    info: ModelInfo | None
+    why: str
+
+
+def survey(settings: Settings, executor: Executor, *, must_run: bool = True) -> Survey:
+    """Take the best back end that works. Unless it `must_run`, one that is named need only import."""
+    options = backends.candidates(settings.backend, settings.device)
+    passed_over = []
+    if len(options) > 1 and options[-1].device == "cpu" and not has_driver():
+        options, passed_over = options[-1:], ["no NVIDIA GPU driver was found"]
+    inspection = [jobs.Inspect(settings)] if settings.model else []
+    results = run_all(executor, [*map(jobs.Probe, options), *inspection], settings)
+    info = results.pop() if inspection else None
+    if isinstance(info, TaskFailure):
+        raise ModelError(f"{settings.model} could not be read: {info}. Export it again.")
+    for backend, machine in zip(options, as_machines(options, results), strict=True):
+        if not machine.problem or (not must_run and len(options) == 1 and machine.version):
+            because = "; ".join(dict.fromkeys(passed_over)) or "it is the first choice"
+            reason = "as asked" if len(options) == 1 and not passed_over else f"because {because}"
+            why = f"Using {backend.name} {machine.version} on {machine.hardware}, {reason}."
+            return Survey(backend, machine, info, why)
+        passed_over.append(machine.problem.partition(". ")[0])
+    problems = dict.fromkeys(machine.problem for machine in as_machines(options, results))
+    asked = settings.device or "this machine"
+    raise BackendError(
+        f"Nothing that was asked for runs on {asked}: {'. '.join(map(str, problems))}."
+    )
+
+
+def probe(backend: Backend, executor: Executor, settings: Settings) -> Machine:
+    (machine,) = as_machines([backend], run_all(executor, [jobs.Probe(backend)], settings))
+    if machine.problem:
+        raise MachineError(
+            f"This sweep ran on {backend.name}, {backend.device}, but {machine.problem}."
+        )
+    return machine
+
+
+def run_all(executor: Executor, work: Sequence[Job[Any]], settings: Settings) -> list[Any]:
+    timeout_s = max(LEAST_SETUP_TIMEOUT_S, settings.trial_timeout_s)
+    with tempfile.TemporaryDirectory() as logs:
+        return gather(executor, [step(Task(job, Path(logs, "log"), timeout_s)) for job in work])
+
+
+def as_machines(
+    options: Sequence[Backend], results: Sequence[Machine | TaskFailure]
+) -> list[Machine]:
+    return [
+        Machine(
+            backend.name, backend.device, f"{backend.name} is broken: {result}. Install it again"
+        )
+        if isinstance(result, TaskFailure)
+        else result
+        for backend, result in zip(options, results, strict=True)
+    ]

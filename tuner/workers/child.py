@@ -1,0 +1,76 @@
+"""The program that a worker runs: `python -m routetune.workers.child SOCKET PARENT`."""
+
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from routetune.configs.errors import InputError, MachineError
+from routetune.evaluators.errors import RouteFailure
+from routetune.storage.errors import DiskFullError, is_disk_full
+from routetune.storage.records import Status
+from routetune.workers.tasks import Job, TaskFailure, WorkerBugError
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(connection: Connection) -> None:
+    while True:
+        try:
+            job, log = connection.recv()
+        except EOFError:
+            return
+        connection.send(_attempt(job, log))
+
+
+def _attempt(job: Job[Any], log: Path) -> Any:
+    """Return the job's value or its exception."""
+    try:
+        _log_to(log)
+        return job.run()
+    except RouteFailure as failure:
+        print(failure.__cause__ or failure, file=sys.stderr)  # noqa: T201
+        return TaskFailure(Status.FAILED, failure.reason, failure.refused_operators)
+    except MemoryError:
+        return TaskFailure(Status.CRASHED, f"it ran out of memory while {job.doing}")
+    except (InputError, MachineError) as error:
+        return error
+    except Exception as error:
+        if isinstance(error, OSError) and is_disk_full(error):
+            return DiskFullError.at(error.filename or "the work folder")
+        return WorkerBugError(f"A worker failed while {job.doing}:\n{traceback.format_exc()}")
+
+
+def _log_to(log: Path) -> None:
+    """Runtimes write to the descriptors themselves, past Python's streams."""
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+
+
+def _die_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.killpg(0, signal.SIGKILL)
+
+    if sys.platform == "linux":  # The kernel's signal also ends a worker that hangs in native code.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+    else:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":
+    _die_with(int(sys.argv[2]))
+    faulthandler.enable()
+    serve(Connection(int(sys.argv[1])))
+    os._exit(0)

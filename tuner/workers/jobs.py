@@ -1,0 +1,118 @@
+"""Jobs that read, rewrite and build models.
+
+Each imports its runtime as it runs, so that the coordinator loads none.
+"""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from routetune.configs.settings import Settings
+from routetune.evaluators.backends.base import Backend, Machine, Options
+from routetune.evaluators.metrics import Metric
+from routetune.evaluators.model.fingerprint import fingerprint
+from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.model.workload import Workload
+from routetune.evaluators.recipe import Recipe
+from routetune.storage.engines import EngineStore
+
+if TYPE_CHECKING:
+    from routetune.evaluators.precision.repair import Suspect
+
+
+@dataclass(frozen=True)
+class Probe:
+    backend: Backend
+    doing = "trying the back end out"
+
+    def run(self) -> Machine:
+        return self.backend.probe()
+
+
+@dataclass(frozen=True)
+class Inspect:
+    settings: Settings
+    doing = "reading the model"
+
+    def run(self) -> ModelInfo:
+        from routetune.evaluators.model.inspection import inspect
+
+        return inspect(self.settings)
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """Returns warnings about the gate."""
+
+    settings: Settings
+    workload: Workload
+    metric: Metric
+    doing = "computing the reference"
+
+    def run(self) -> list[str]:
+        from routetune.evaluators.gate import blind_spots
+        from routetune.evaluators.model.preparation import prepare
+
+        prepare(self.settings, self.workload)
+        return blind_spots(self.workload, self.metric, self.settings.threshold)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    path: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    source: Path
+    recipe: Recipe
+    workload: Workload
+    target: Path
+    doing = "rewriting the model"
+
+    def run(self) -> Rewritten:
+        if self.recipe.changes_nothing and not self.workload.info.weight_files:
+            return Rewritten(self.source, fingerprint([self.source]))
+        from routetune.evaluators.model import files
+        from routetune.evaluators.transform import transform
+
+        self.target.parent.mkdir(exist_ok=True)
+        files.save(transform(self.source, self.recipe, self.workload), self.target)
+        return Rewritten(self.target, fingerprint(sorted(self.target.parent.iterdir())))
+
+
+@dataclass(frozen=True)
+class FindSuspects:
+    source: Path
+    recipe: Recipe
+    workload: Workload
+    doing = "measuring its activations"
+
+    def run(self) -> list["Suspect"]:
+        from routetune.evaluators.transform import find_suspects
+
+        return find_suspects(self.source, self.recipe, self.workload)
+
+
+@dataclass(frozen=True)
+class BuildEngine:
+    """Returns the engine's hash, once it is safely in the store."""
+
+    backend: Backend
+    model: Path
+    options: Options
+    profile: Profile
+    store: EngineStore
+    scratch: Path
+    doing = "building"
+
+    def run(self) -> str:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        try:
+            self.backend.build(self.model, self.options, self.profile, folder / "engine")
+            return self.store.add(folder / "engine")
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

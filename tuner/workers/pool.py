@@ -1,0 +1,111 @@
+"""The executor for this machine: a pool of workers that stay warm until one fails."""
+
+import time
+from collections.abc import Hashable
+from multiprocessing.connection import wait
+from typing import Any, Self
+
+from routetune.storage.records import Status
+from routetune.workers.process import Worker
+from routetune.workers.tasks import Task, TaskFailure
+
+_LONGEST_WAIT_S = 3600.0
+
+
+class LocalPool:
+    """Use it from one thread: on Linux, a worker dies with the thread that started it."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._workers: list[Worker] = []
+        self._queue: list[Task[Any]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.reset()
+
+    @property
+    def live_workers(self) -> int:
+        return len(self._workers)
+
+    def resize(self, size: int) -> None:
+        """Call this between tasks."""
+        self.size = size
+        self._retire(self._workers[size:])
+
+    def submit(self, task: Task[Any]) -> None:
+        self._queue.append(task)
+        self._dispatch()
+
+    def wait(self, until: float | None = None) -> list[tuple[Task[Any], Any]]:
+        while True:
+            self._dispatch()
+            busy = [worker for worker in self._workers if worker.task]
+            assert busy, "nothing was submitted"
+            soonest = min(until or float("inf"), *(worker.deadline for worker in busy))
+            pause_s = min(_LONGEST_WAIT_S, max(0.0, soonest - time.monotonic()))
+            ready = wait([worker.connection for worker in busy], pause_s)
+            now = time.monotonic()
+            finished = [
+                self._collect(worker, replied=worker.connection in ready)
+                for worker in busy
+                if worker.connection in ready or worker.deadline <= now
+            ]
+            if finished or (until is not None and now >= until):
+                return finished
+
+    def vacate(self, seat: Hashable) -> None:
+        for worker in self._workers:
+            worker.seats.discard(seat)
+
+    def is_seated(self, seat: Hashable) -> bool:
+        return any(seat in worker.seats for worker in self._workers)
+
+    def reset(self) -> None:
+        self._queue.clear()
+        self._retire(list(self._workers))
+
+    def _collect(self, worker: Worker, *, replied: bool) -> tuple[Task[Any], Any]:
+        task = worker.task
+        assert task is not None
+        late = f"it was still {task.job.doing} after {task.timeout_s:g} s (--trial-timeout)"
+        result = worker.reply() if replied else TaskFailure(Status.TIMED_OUT, late)
+        worker.task = None
+        if isinstance(result, Exception):
+            if not isinstance(result, TaskFailure):
+                raise result
+            # A fault on the device can spoil the process for whatever runs there next.
+            if result.status != Status.FAILED or task.seat is not None:
+                self._retire([worker])
+        return task, result
+
+    def _dispatch(self) -> None:
+        for task in list(self._queue):
+            running = [worker.task for worker in self._workers if worker.task]
+            if any(each.alone for each in running) or (task.alone and running):
+                return
+            if worker := self._worker_for(task):
+                self._queue.remove(task)
+                if task.seat is not None:
+                    worker.seats.add(task.seat)
+                worker.start(task)
+
+    def _worker_for(self, task: Task[Any]) -> Worker | None:
+        for worker in self._workers:
+            if task.seat in worker.seats:
+                return None if worker.task else worker
+        idle = sorted((w for w in self._workers if not w.task), key=lambda w: len(w.seats))
+        wants_room = not idle or (task.seat is not None and idle[0].seats)
+        if wants_room and len(self._workers) < self.size:
+            self._workers.append(Worker())
+            return self._workers[-1]
+        return idle[0] if idle else None
+
+    def _retire(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
+            worker.reap()
+            self._workers.remove(worker)

@@ -1,0 +1,76 @@
+"""What an executor is, and what it is given."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from routetune.storage.records import Status
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Job(Protocol[T_co]):
+    """Small and picklable."""
+
+    @property
+    def doing(self) -> str:
+        """For messages, as in "it crashed while building"."""
+
+    def run(self) -> T_co: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[T_co]):
+    job: Job[T_co]
+    log: Path
+    timeout_s: float
+    seat: Hashable | None = None
+    """Tasks with one seat go to one worker, which may hold an open engine for them."""
+    alone: bool = False
+    """Whether nothing else may run meanwhile."""
+    shared_as: Hashable | None = None
+    """Flows that ask for the same thing at once share one run of it."""
+
+
+class TaskFailure(Exception):
+    """A job failed, crashed or hung. For a trial this is a result."""
+
+    def __init__(
+        self, status: Status, reason: str, refused_operators: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(status, reason, refused_operators)
+        self.status, self.reason, self.refused_operators = status, reason, refused_operators
+
+    def __str__(self) -> str:
+        return self.reason
+
+    @property
+    def out_of_memory(self) -> bool:
+        squeezed = "".join(filter(str.isalpha, self.reason.lower()))
+        return any(sign in squeezed for sign in ("outofmemory", "failedtoallocate", "badalloc"))
+
+
+class WorkerBugError(Exception):
+    """A fault of ours in a worker. The message holds its traceback."""
+
+
+class Executor(Protocol):
+    @property
+    def live_workers(self) -> int: ...
+
+    def submit(self, task: Task[Any]) -> None: ...
+
+    def wait(self, until: float | None = None) -> list[tuple[Task[Any], Any]]:
+        """Return finished tasks, each with its value or its TaskFailure.
+
+        Return nothing only once `time.monotonic()` passes `until`. Raise any other error that a
+        job raised.
+        """
+
+    def vacate(self, seat: Hashable) -> None: ...
+
+    def is_seated(self, seat: Hashable) -> bool: ...
+
+    def reset(self) -> None:
+        """End all workers and forget their tasks, so that the next tasks get fresh processes."""
