@@ -96,6 +96,10 @@ def seed_weights(model, inputs):
             norm.train()
         if norms:
             model(*(value[:16] for value in inputs.values()))
+        for norm in norms:
+            # Noise images all pool to one value, where real ones differ. Dividing by so small a
+            # variance would magnify rounding a hundredfold.
+            norm.running_var.add_(0.25 * norm.running_mean**2)
     model.eval()
 
 

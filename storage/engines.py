@@ -23,6 +23,12 @@ class EngineStore:
         """Where the runtime keeps the kernels that it compiled for this engine."""
         return self.folder / f"{sha256}-kernels"
 
+    def share_cache(self, source: str, target: str) -> None:
+        """Start one engine's cache from another's. Kernels are cached by content, not by engine."""
+        if self.cache_path(source).exists() and not self.cache_path(target).exists():
+            with replacing(self.cache_path(target)) as draft:
+                shutil.copyfile(self.cache_path(source), draft)
+
     def has(self, sha256: str | None) -> bool:
         return sha256 is not None and self.path(sha256).is_file()
 

@@ -12,7 +12,20 @@ from routetune.evaluators.model.specs import TensorSpec
 
 # Operators that pass their first input's values on unchanged.
 _CARRIERS = frozenset(
-    ["Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split", "Gather"]
+    [
+        "Cast",
+        "Identity",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Expand",
+        "Tile",
+        "Slice",
+        "Split",
+        "Gather",
+    ]
 )
 # For each operator, the first of the inputs whose values decide its output's shape.
 _FIRST_SHAPE_INPUT = {

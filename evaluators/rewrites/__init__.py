@@ -24,9 +24,13 @@ NAMES = (
     "softmax_guard",
     "attention",
     "early_slice",
+    "pack_qkv",
     "patch_matmul",
     "space_to_depth",
+    "group_depthwise",
+    "channels_last_mean",
     "pad_channels",
+    "flatten_matmul",
 )
 
 

@@ -68,6 +68,13 @@ def linear_making(value: graph.Value) -> Linear | None:
     return Linear(node, weight, bias, axis, value) if attribute(node, "beta", 1) == 1 else None
 
 
+def linear_from(node: ir.Node) -> Linear | None:
+    """The layer that starts at a node, with the Add of its bias if it has one."""
+    add = graph.sole_user(node.outputs[0], "Add")
+    with_bias = linear_making(add.outputs[0]) if add else None
+    return with_bias if with_bias and with_bias.node is node else linear_making(node.outputs[0])
+
+
 def per_channel(array: Array, channels: int, axis: int) -> Array | None:
     """The constant as a vector, if it varies along `axis` (from the end) at most."""
     if array.size == 1:

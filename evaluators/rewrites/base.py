@@ -36,3 +36,6 @@ class Pattern(Rewrite):
     """The lowest that its replacement can be written in."""
     needs_sizes: bool = False
     """Whether it must know dimensions other than the batch."""
+    forwards: bool = False
+    """Whether a match grows from its first node. Most grow from their last, and are sought from
+    the outputs backwards, so that the longest form is met first."""

@@ -34,8 +34,8 @@ def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.
     if fold_constants.REWRITE in rewrites or patterns:
         fold_constants.REWRITE.run(model, profile)
     for pattern in patterns:
-        # From the outputs backwards, so that a match starts at the end of its longest form.
-        for node in reversed(list(model.graph.all_nodes())):
+        nodes = list(model.graph.all_nodes())
+        for node in nodes if pattern.forwards else reversed(nodes):
             if node.graph is not None and (match := pattern.match(node)) is not None:
                 pattern.replace(match)
         normalize.remove_unused(model)

@@ -11,8 +11,6 @@ import onnx_ir as ir
 from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.base import Pattern
 
-_ELEMENTWISE = ["Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Neg", "Erf", "Tanh", "Sigmoid", "Relu", "Gelu"]
-
 
 @dataclass(frozen=True)
 class _Match:
@@ -57,7 +55,7 @@ def _keeps_rows_apart(node: ir.Node, axis: int) -> bool:
         return bool(graph.attribute(node, "axis", -1) % rank - rank > axis)
     if graph.is_op(node, "ReduceMean"):
         return min(graph.reduced_axes(node) or [axis]) > axis
-    return graph.is_op(node, *_ELEMENTWISE)
+    return graph.is_op(node, *graph.ELEMENTWISE)
 
 
 def _replace(match: _Match) -> None:

@@ -10,6 +10,11 @@ from routetune.evaluators.model.samples import Array
 
 Value = ir.Value | None
 
+ELEMENTWISE = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Neg"),
+    *("Erf", "Tanh", "Sigmoid", "Relu", "Gelu"),
+)
+
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain == "" and node.op_type in op_types

@@ -15,10 +15,10 @@ from routetune.routes.route import Route
 from routetune.routes.space import Axis, Product
 from routetune.routes.strategies.base import Outcome, Search, Step
 
-_FIRST_PASS_GROUPS = 20
-_LATER_GROUP_SIZE = 16
-_MOST_PASSES = 3
+_GROUPS = 20
+_PASSES = 2
 _MOST_VALUES = 8
+_MOST_CHUNKS = 8
 # A smaller effect than this is taken for noise. A lone change needs less: trying it is cheap.
 _GROUP_EFFECT = 0.012
 _LONE_EFFECT = 0.004
@@ -29,48 +29,48 @@ Change = tuple[Axis, str]
 @dataclass(frozen=True)
 class _Group:
     changes: Sequence[Change]
-    effect: float | None
-    """Negative is faster. None if it could not be timed."""
+    effect: float
+    """Negative is faster. Infinite if it could not be timed."""
     sound: bool
     """Whether it passed the gate."""
 
     @property
     def helps(self) -> bool:
         bound = _LONE_EFFECT if len(self.changes) == 1 else _GROUP_EFFECT
-        return self.effect is not None and self.effect < -bound
+        return self.sound and self.effect < -bound
 
     @property
-    def inert(self) -> bool:
-        return self.effect is not None and not self.helps and self.effect < _GROUP_EFFECT
+    def harmless(self) -> bool:
+        return self.sound and self.effect < _GROUP_EFFECT
 
 
 class Screening:
     def __init__(self, product: Product, seed: int) -> None:
-        self.axes = {axis.knob.name: axis for axis in product.axes if len(axis) > 1}
+        self.axes = [axis for axis in product.axes if len(axis) > 1]
         self.random = random.Random(seed)
         self.best = product.start
         self.heard: dict[Route, Outcome] = {}
 
     def search(self) -> Search:
-        leading = [axis for axis in self.axes.values() if axis.knob.leading]
-        for axis in leading:
-            yield from self.measure([axis.set(self.best, value) for value in axis])
+        for axis in self.axes:
+            if axis.knob.leading:
+                yield from self.measure([axis.set(self.best, value) for value in _spread(axis)])
         changes = [
             (axis, value)
-            for axis in self.axes.values()
+            for axis in self.axes
             if not axis.knob.leading
             for value in _spread(axis)
             if value != axis.start
         ]
-        groups = _FIRST_PASS_GROUPS
-        for _ in range(_MOST_PASSES):
-            # A later pass deals the inert changes anew onto a better base, to find interactions.
-            before = self.best
-            changes = yield from self.screen(changes, groups)
-            yield from self.prune()
-            if self.best == before:
+        for _ in range(_PASSES):
+            base = self.best
+            groups = yield from self.isolate(base, changes)
+            everything = yield from self.combine(base, groups)
+            if self.best == base:
                 return
-            groups = math.ceil(len(changes) / _LATER_GROUP_SIZE)
+            # What was left out may act differently on the better route.
+            sound = (change for group in groups if group.sound for change in group.changes)
+            changes = [change for change in sound if _apply(everything, [change]) != everything]
 
     def measure(self, routes: list[Route]) -> Step[list[Outcome]]:
         outcomes = yield routes
@@ -81,89 +81,99 @@ class Screening:
     def rank(self, route: Route) -> float:
         return self.heard.get(route, Outcome()).rank
 
-    def screen(self, changes: list[Change], count: int) -> Step[list[Change]]:
-        """Find and combine the changes that help. Return those that did nothing."""
-        base = self.best
-        groups = yield from self.test(base, self.deal(changes, count))
-        if any(group.helps and len(group.changes) > 1 for group in groups):
-            # Whole groups keep the pairs that only help together, which halving would part.
-            yield from self.measure([_combine(base, groups)])
-        while True:
-            unresolved = [g for g in groups if len(g.changes) > 1 and not g.inert]
-            promising = [group for group in unresolved if group.helps]
-            if not promising:
-                yield from self.try_together(base, [g for g in groups if len(g.changes) == 1])
-            if not unresolved:
-                return [c for group in groups if group.inert and group.sound for c in group.changes]
-            halved = promising or unresolved
-            groups = [g for g in groups if g not in halved] + (yield from self.halve(base, halved))
+    def isolate(self, base: Route, changes: list[Change]) -> Step[list[_Group]]:
+        """Return groups that each do nothing, or are one change."""
+        groups = yield from self.test(base, self.deal(changes))
+        mends = self.rank(base) == math.inf  # Then a failure says nothing about a group.
 
-    def deal(self, changes: list[Change], count: int) -> list[Sequence[Change]]:
+        def is_settled(group: _Group) -> bool:
+            inert = not group.sound if mends else group.harmless and not group.helps
+            return inert or len(group.changes) == 1
+
+        while unsettled := [group for group in groups if not is_settled(group)]:
+            groups = [*filter(is_settled, groups), *(yield from self.halve(base, unsettled))]
+        return groups
+
+    def deal(self, changes: list[Change]) -> list[Sequence[Change]]:
         """Share the changes out at random, with no two values of one knob in a group."""
         by_knob: dict[str, list[Change]] = {}
         for change in changes:
             by_knob.setdefault(change[0].knob.name, []).append(change)
-        hands = list(by_knob.values())
-        self.random.shuffle(hands)
-        count = min(len(changes), max([count, *map(len, hands)]))
+        hands = self.random.sample(list(by_knob.values()), len(by_knob))
         dealt = [change for hand in hands for change in hand]
-        return [dealt[start::count] for start in range(count)]
+        return [dealt[start::_GROUPS] for start in range(min(_GROUPS, len(dealt)))]
 
     def test(self, base: Route, sets: list[Sequence[Change]]) -> Step[list[_Group]]:
         origin, *outcomes = yield from self.measure([base, *(_apply(base, s) for s in sets)])
-        groups = []
-        for changes, outcome in zip(sets, outcomes, strict=True):
-            effect = None
+
+        def effect(outcome: Outcome) -> float:
             if outcome.eligible and not origin.eligible:
-                effect = -1.0  # Mending a base that cannot win counts as a large gain.
-            elif outcome.cost and origin.cost:
-                effect = math.log(outcome.cost / origin.cost)
-            elif not origin.eligible:
-                effect = 0.0
-            groups.append(_Group(changes, effect, outcome.eligible))
-        return groups
+                return -1.0  # Mending a base that cannot win counts as a large gain.
+            return (
+                math.log(outcome.cost / origin.cost) if outcome.cost and origin.cost else math.inf
+            )
+
+        return [_Group(s, effect(o), o.eligible) for s, o in zip(sets, outcomes, strict=True)]
 
     def halve(self, base: Route, groups: list[_Group]) -> Step[list[_Group]]:
         lefts = yield from self.test(base, [g.changes[: len(g.changes) // 2] for g in groups])
         rights, unknown = [], []
         for group, left in zip(groups, lefts, strict=True):
             rest = group.changes[len(left.changes) :]
-            if not left.sound or left.effect is None:
-                unknown.append(rest)
+            if left.sound:
+                rights.append(_Group(rest, group.effect - left.effect, group.sound))
             else:
-                effect = None if group.effect is None else group.effect - left.effect
-                rights.append(_Group(rest, effect, group.sound))
+                unknown.append(rest)
         return [*lefts, *rights, *(yield from self.test(base, unknown))]
 
-    def try_together(self, base: Route, lone: list[_Group]) -> Search:
-        """Build all that help as one route and, beside it, that route without each of them."""
-        together = _combine(base, lone)
-        if together not in self.heard:
-            changed = [name for name in self.axes if together.get(name) != base.get(name)]
-            lighter = [_combine(base, lone, skip=name) for name in changed]
-            yield from self.measure([together, *(lighter if len(changed) <= _MOST_VALUES else ())])
+    def combine(self, base: Route, groups: list[_Group]) -> Step[Route]:
+        """Build all that helps and, for changes that help only in company, all that does no harm.
 
-    def prune(self) -> Search:
-        """Drop from the best route every change that earns nothing."""
-        kept = [axis for axis in self.axes.values() if axis.set(self.best, axis.start) != self.best]
-        size = math.ceil(len(kept) / _MOST_VALUES)
-        lean = self.best
-        while kept and self.rank(lean) < math.inf:
+        Then drop what earns nothing. Return the second route.
+        """
+        # The strongest goes last, so that it decides a knob which several of them set.
+        ordered = sorted(groups, key=lambda group: -group.effect)
+        helpful = _apply(base, (c for group in ordered if group.helps for c in group.changes))
+        everything = _apply(base, (c for g in ordered if g.harmless for c in g.changes))
+        yield from self.measure([everything, helpful])
+        yield from self.prune(self.differences(self.best, helpful), helpful)
+        yield from self.prune(self.differences(self.best, base), base)
+        return everything
+
+    def differences(self, route: Route, other: Route) -> list[Axis]:
+        return [a for a in self.axes if route.get(a.knob.name) != other.get(a.knob.name)]
+
+    def prune(self, kept: list[Axis], simpler: Route) -> Search:
+        """Set knobs of the best route as `simpler` has them, wherever that costs nothing."""
+
+        def without(axes: Iterable[Axis]) -> Route:
+            return _apply(self.best, ((a, simpler.get(a.knob.name, a.knob.default)) for a in axes))
+
+        fastest, size = self.best, math.ceil(len(kept) / _MOST_CHUNKS)
+        while kept and self.rank(fastest) < math.inf:
+            bound = self.rank(fastest) * math.exp(_LONE_EFFECT if size == 1 else _GROUP_EFFECT)
+            if self.rank(without(kept)) <= bound:  # Known already, at no cost.
+                self.best = without(kept)
+                return
             chunks = [kept[start : start + size] for start in range(0, len(kept), size)]
-            yield from self.measure([_reset(lean, chunk) for chunk in chunks])
-            bound = self.rank(self.best) * math.exp(_LONE_EFFECT)
-            idle = [chunk for chunk in chunks if self.rank(_reset(lean, chunk)) <= bound]
+            idle = yield from self.within(bound, chunks, [without(chunk) for chunk in chunks])
+            if not idle and size == 1:
+                return
             if idle:
-                dropped = [axis for chunk in idle for axis in chunk]
-                yield from self.measure([_reset(lean, dropped)])
-                if self.rank(_reset(lean, dropped)) > bound:
-                    dropped = idle[0]
-                lean, kept = _reset(lean, dropped), [a for a in kept if a not in dropped]
-            elif size == 1:
-                break
-            size = max(1, size // 2)
-        if self.rank(lean) <= self.rank(self.best) * math.exp(_LONE_EFFECT):
-            self.best = lean
+                together = [axis for chunk in idle for axis in chunk]
+                dropped, *_ = (
+                    yield from self.within(bound, [together], [without(together)])
+                ) or idle
+                self.best, kept = without(dropped), [axis for axis in kept if axis not in dropped]
+            size = math.ceil(size / 2)
+
+    def within(
+        self, bound: float, chunks: list[list[Axis]], routes: list[Route]
+    ) -> Step[list[list[Axis]]]:
+        """The chunks whose routes cost no more than the bound, cheapest first."""
+        self.heard.update(zip(routes, (yield routes), strict=True))
+        ranked = sorted(zip(map(self.rank, routes), chunks, strict=True), key=lambda pair: pair[0])
+        return [chunk for rank, chunk in ranked if rank <= bound]
 
 
 def _spread(axis: Axis) -> list[str]:
@@ -177,13 +187,3 @@ def _apply(route: Route, changes: Iterable[Change]) -> Route:
     for axis, value in changes:
         route = axis.set(route, value)
     return route
-
-
-def _reset(route: Route, axes: Iterable[Axis]) -> Route:
-    return _apply(route, ((axis, axis.start) for axis in axes))
-
-
-def _combine(base: Route, groups: list[_Group], skip: str | None = None) -> Route:
-    # The strongest goes last, so that it decides a knob which several of them set.
-    helpful = sorted((g for g in groups if g.helps and g.sound), key=lambda g: -(g.effect or 0))
-    return _apply(base, (c for group in helpful for c in group.changes if c[0].knob.name != skip))

@@ -8,7 +8,7 @@ from routetune.search.interval import Speedup, speedup
 from routetune.storage.records import Status, Trial
 
 # The rounds after which the finals may end, and each one's part of the 5% risk.
-LOOKS = {6: 0.01, 12: 0.01, 24: 0.03}
+LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
 _MOST_CHALLENGERS = 3
 _NEAR_BEST = 1.02
 _FAR_FROM_BEST = 1.10

@@ -21,8 +21,8 @@ class Speedup:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether more rounds could well make it real."""
-        return not self.is_real and self.estimate > 1 and self.high > LEAST_GAIN
+        """Whether more rounds could well make it real: it is within a quarter margin of that."""
+        return not self.is_real and self.estimate * (self.high / self.estimate) ** 0.25 > LEAST_GAIN
 
 
 def speedup(before: Sequence[float], after: Sequence[float], alpha: float = 0.05) -> Speedup:

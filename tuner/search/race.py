@@ -10,7 +10,7 @@ from routetune.evaluators.results import Timing
 from routetune.evaluators.timing import Visit
 from routetune.search.objective import Objective
 
-_MOST_ROUNDS = 12
+_MOST_ROUNDS = 20
 # After one glance there is no measure of noise, so only this far behind is a clear loss.
 _CLEAR_LOSS = math.log(1.3)
 # Costs closer than this need no ordering here.

@@ -66,10 +66,13 @@ class Stages:
             detail["refused_operators"] = list(build.refused)
         return replace(trial, engine_sha256=build.engine_sha256, detail=detail)
 
-    def gate(self, trial: Trial) -> Flow[tuple[Accuracy, list[str]]]:
+    def gate(self, trial: Trial, kin: Trial | None = None) -> Flow[tuple[Accuracy, list[str]]]:
         """The engine is left open in its worker, ready to be timed."""
         rig, engine = self._rig, self._rig.engine(trial)
-        job = device_jobs.Gate(engine, rig.setup.metric, rig.setup.recipe(trial.route).is_8_bit)
+        calibrated = rig.setup.recipe(trial.route).is_8_bit
+        job = device_jobs.Gate(
+            engine, rig.setup.metric, calibrated, kin.engine_sha256 if kin else None
+        )
         task = rig.task(job, trial, seat=engine.key, shared_as=engine.key)
         self._open[engine.key] = trial
         first = self._first_gate.setdefault(engine.sha256, task)

@@ -43,7 +43,7 @@ class Wave:
             anchor = None
         gated: list[Trial] = []
         with contextlib.suppress(OutOfTime):
-            flows = [self.build_and_gate(self.mended(trial)) for trial in trials]
+            flows = [self.build_and_gate(self.mended(trial), anchor) for trial in trials]
             self.say(
                 f"Building {len(trials)} routes" if self.crowded else f"Building {trials[0].route}"
             )
@@ -72,14 +72,14 @@ class Wave:
         self.history.save([trial])
         return trial
 
-    def build_and_gate(self, trial: Trial) -> Flow[Trial | None]:
+    def build_and_gate(self, trial: Trial, anchor: Trial | None) -> Flow[Trial | None]:
         if trial.status != Status.PENDING:
             return trial
         try:
             trial = yield from self.stages.build(trial, trial.kept_nodes)
             if original := self.originals.get(self.rig.engine(trial).key):
                 return _twin(trial, original)
-            accuracy, notes = yield from self.stages.gate(trial)
+            accuracy, notes = yield from self.stages.gate(trial, kin=anchor)
         except TaskFailure as failure:
             return None if failure.out_of_memory and self.crowded else failed(trial, failure)
         detail = {**trial.detail, "notes": notes} if notes else trial.detail

@@ -19,6 +19,7 @@ from routetune.storage.records import Status
 from routetune.workers.tasks import Job, TaskFailure, WorkerBugError
 
 _PR_SET_PDEATHSIG = 1
+_WORTH_LOGGING_S = 0.2
 
 
 def serve(connection: Connection) -> None:
@@ -34,7 +35,11 @@ def _attempt(job: Job[Any], log: Path) -> Any:
     """Return the job's value or its exception."""
     try:
         _log_to(log)
-        return job.run()
+        started = time.monotonic()
+        result = job.run()
+        if (seconds := time.monotonic() - started) >= _WORTH_LOGGING_S:
+            print(f"{seconds:.1f} s {job.doing}", file=sys.stderr)  # noqa: T201
+        return result
     except RouteFailure as failure:
         print(failure.__cause__ or failure, file=sys.stderr)  # noqa: T201
         return TaskFailure(Status.FAILED, failure.reason, failure.refused_operators)

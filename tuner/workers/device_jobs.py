@@ -14,6 +14,7 @@ from routetune.evaluators.results import Accuracy, Layer, Timing
 from routetune.storage.engines import EngineStore
 
 _runners: dict[Hashable, Runner] = {}
+_ready: set[Hashable] = set()
 
 
 def engine_key(sha256: str, options: Options) -> Hashable:
@@ -40,15 +41,18 @@ class Engine:
         return int(self.options["batch"]) if "batch" in self.options else None
 
     def runner(self) -> Runner:
-        """Between jobs, an open runner always holds the inputs to time."""
+        """The open engine, holding the inputs to time."""
+        runner = self.open()
+        if self.key not in _ready:
+            runner.bind(self.workload.timed_inputs(self.batch))
+            _ready.add(self.key)
+        return runner
+
+    def open(self) -> Runner:
         if self.key not in _runners:
             path, cache = self.store.path(self.sha256), self.store.cache_path(self.sha256)
             _runners[self.key] = self.backend.open(path, self.options, cache)
-            self.bind_timed_inputs()
         return _runners[self.key]
-
-    def bind_timed_inputs(self) -> None:
-        _runners[self.key].bind(self.workload.timed_inputs(self.batch))
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,9 @@ class Open:
     doing = "loading its engine"
 
     def run(self) -> None:
-        self.engine.runner()
+        self.engine.open()
+        with watch.turn(self.engine.gpu_uuid, alone=False):
+            self.engine.runner()
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Close:
     doing = "unloading its engine"
 
     def run(self) -> None:
+        _ready.discard(self.engine.key)
         if runner := _runners.pop(self.engine.key, None):
             runner.close()
 
@@ -77,19 +84,24 @@ class Gate:
     engine: Engine
     metric: Metric
     calibrated: bool
+    kin: str | None = None
+    """An engine that has most of the same kernels, compiled already."""
     doing = "running the gate"
 
     def run(self) -> tuple[Accuracy, list[str]]:
         from routetune.evaluators import gate
 
-        runner = self.engine.runner()
+        if self.kin is not None:
+            self.engine.store.share_cache(self.kin, self.engine.sha256)
+        runner = self.engine.open()
+        _ready.discard(self.engine.key)
 
         def run(inputs: Tensors) -> Tensors:
             with watch.turn(self.engine.gpu_uuid, alone=False):
                 return runner.run(inputs)
 
         accuracy = gate.check(run, self.engine.workload, self.metric, calibrated=self.calibrated)
-        self.engine.bind_timed_inputs()
+        Open(self.engine).run()
         return accuracy, runner.notes
 
 

@@ -1,0 +1,79 @@
+"""Computes Q, K and V in one MatMul, and moves all their heads into place in one Transpose.
+
+Each output column depends on its own column of weights alone, so columns can be set side by side.
+They are parted only after the Transpose: TensorRT takes a MatMul apart again if slices follow it.
+A model that has the wide product already, followed by a Split, gets the single Transpose.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from routetune.evaluators.rewrites import graph
+from routetune.evaluators.rewrites.affine import Linear, linear_from
+from routetune.evaluators.rewrites.base import Pattern
+
+
+@dataclass(frozen=True)
+class _Match:
+    anchor: ir.Node
+    layers: list[Linear]
+    """Empty if the anchor is a Split."""
+    heads: list[ir.Value]
+    """Each part, as [batch, tokens, heads, depth]."""
+
+
+def _match(node: ir.Node) -> _Match | None:
+    source = node.inputs[0] if graph.is_op(node, "MatMul", "Split") else None
+    if source is None or graph.rank(source) != 3 or node.graph is None:
+        return None
+    if node.op_type == "Split":
+        layers, parts = [], list(node.outputs) if graph.attribute(node, "axis") in (2, -1) else []
+    else:
+        users = {user for user, slot in source.uses() if slot == 0 and user.op_type == "MatMul"}
+        found = (linear_from(each) for each in node.graph if each in users)
+        layers = [layer for layer in found if layer and _as_heads(layer.output)]
+        parts = [layer.output for layer in layers]
+    heads = [each for part in parts if (each := _as_heads(part))]
+    if len(heads) < max(2, len(parts)) or len({tuple(graph.sizes(each)) for each in heads}) > 1:
+        return None
+    return _Match(layers[0].node if layers else node, layers, heads)
+
+
+def _as_heads(part: ir.Value) -> ir.Value | None:
+    """The output of a Reshape that only splits the last axis in two."""
+    reshape = graph.sole_user(part, "Reshape")
+    before, after = graph.sizes(part), graph.sizes(reshape.outputs[0] if reshape else None)
+    if reshape is None or len(after) != 4 or None in after[1:] or after[:2] != before[:2]:
+        return None
+    return reshape.outputs[0]
+
+
+def _replace(match: _Match) -> None:
+    writer, layers = graph.Writer(match.anchor, "packed"), match.layers
+    wide = match.anchor.inputs[0]
+    if layers:
+        biases = [np.zeros(each.channels) if each.bias is None else each.bias for each in layers]
+        bias = np.concatenate(biases) if any(each.bias is not None for each in layers) else None
+        weight = np.concatenate([each.weight for each in layers], axis=1)
+        wide = layers[0].rebuilt(writer, wide, weight, bias)
+    tokens, count, depth = (size or 0 for size in graph.sizes(match.heads[0])[1:])
+    packed = writer.reshape(wide, -1, tokens, len(match.heads), count, depth)
+    packed = writer.transpose(packed, 2, 0, 3, 1, 4)
+    parts = [
+        writer.op("Squeeze", writer.slice(packed, 0, index, index + 1), writer.integers(0))
+        for index in range(len(match.heads))
+    ]
+    # These cancel the Transposes that follow.
+    for old, new in zip(match.heads, [writer.transpose(p, 0, 2, 1, 3) for p in parts], strict=True):
+        writer.replace(old, new)
+
+
+REWRITE = Pattern(
+    name="pack_qkv",
+    help="Compute Q, K and V in one MatMul and one Transpose",
+    match=_match,
+    replace=_replace,
+    needs_sizes=True,
+)
