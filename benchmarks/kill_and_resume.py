@@ -47,7 +47,8 @@ def main():
         engines = [Path(workdir, "engines", t.engine_sha256) for t in before if t.engine_sha256]
         rebuilt = sum(p.exists() and p.stat().st_mtime_ns != stamps[p] for p in engines)
     print(
-        f"Killed with {len(before)} of {len(after)} trials done; {len(alive)} of {len(workers)} workers outlived it."
+        f"Killed with {len(before)} of {len(after)} trials done; "
+        f"{len(alive)} of {len(workers)} workers outlived it."
     )
     print(
         f"Resumed in {seconds:.0f} s: {result['state']}, {kept} trials kept, {rebuilt} built again."

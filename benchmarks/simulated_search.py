@@ -66,7 +66,7 @@ class Device:
 
 
 def run(name, space, seed, pure_pair=False):
-    """Return the builds until the leader has 95% of the best gain, all builds, and its last share."""
+    """Return the builds until the leader has 95% of the gain, all builds, and its last share."""
     device = Device(space, seed, pure_pair)
     tried = replay(strategies.start(name, space, seed), device, most=2000)
     reached, rank, share = math.inf, math.inf, 0

@@ -83,7 +83,7 @@ def sweep(name, arguments):
         "sweep", folder / f"{name}.onnx", *options, "--workdir", folder / f"suite-{name}"
     )
     print(
-        f"{name}: {len(result['trials'])} trials in {seconds:.0f} s, {result['speedup']['estimate']:.2f}×",
+        f"{name}: {len(result['trials'])} trials in {seconds:.0f} s, {result['speedup']}",
         flush=True,
     )
     return result | {"baseline_losses": fresh(build_baselines, name, folder)}

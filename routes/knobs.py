@@ -62,7 +62,7 @@ class Catalog:
     groups: Mapping[str, str] = field(default_factory=dict)
     """What each `@name` stands for, as an expression. It may be empty."""
     refusals: Mapping[str, str] = field(default_factory=dict)
-    """Why a `knob` or `knob=value` that exists elsewhere is not on offer. "-" covers native ones."""
+    """Why a `knob` or `knob=value` that exists elsewhere is not on offer. "-" is any native one."""
 
     def route(self, values: Iterable[tuple[str, str]]) -> Route:
         return Route((name, value) for name, value in values if value != self.knobs[name].default)

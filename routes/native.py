@@ -44,7 +44,8 @@ def _knob(option: Mapping[str, str]) -> Knob:
     if re.fullmatch(r"u?int(\d+_t)?", allowed):
         values, integers = (), _INT32
     elif values[-1] == "...":
-        values, integers = (), range(int(values[0]), _INT32.stop)
+        integers = range(int(values[0]), _INT32.stop)
+        values = ()
     elif not allowed.startswith("["):
         values = ()  # A type that we cannot validate: TensorRT would ignore a bad value silently.
     return Knob(

@@ -41,7 +41,7 @@ class OnnxRuntime:
         refusals = dict.fromkeys(_TENSORRT_ONLY, "it belongs to TensorRT")
         if self.device == "cpu":
             refusals |= {knob.name: "it needs a GPU" for knob in _CUDA_KNOBS}
-            levels = ("none", "basic", "extended", "all")
+            levels: tuple[str, ...] = ("none", "basic", "extended", "all")
             own = [precision_knob(("fp32", "int8"), ("fp16", "bf16")), _threads()]
         else:
             refusals["threads"] = "it acts only on the CPU"

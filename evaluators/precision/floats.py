@@ -1,6 +1,7 @@
 """Converts a graph's fp32 arithmetic to fp16 or bf16, with casts wherever the two types meet."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -70,7 +71,9 @@ def _narrowed_slots(node: ir.Node, dtype: ir.DataType, opset: int) -> tuple[set[
     wanted = f"tensor({dtype.name.lower()})"
     free = {c.type_param_str for c in schema.type_constraints if wanted in c.allowed_type_strs}
 
-    def floats(values: Collection[ir.Value | None], formal: list) -> Iterator[tuple[int, str]]:  # type: ignore[type-arg]
+    def floats(
+        values: Collection[ir.Value | None], formal: Sequence[Any]
+    ) -> Iterator[tuple[int, str]]:
         for slot, value in enumerate(values):
             if value is not None and value.dtype == FLOAT:
                 yield slot, formal[min(slot, len(formal) - 1)].type_str

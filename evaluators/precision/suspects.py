@@ -25,7 +25,7 @@ def for_fp16(model: ir.Model, samples: list[Tensors]) -> list[Suspect]:
     """Cheap nodes that magnify or gather error come first, and the products last."""
     nodes = floats.narrowable(model, "fp16")
     touched = {node: [v for v in (*node.inputs, *node.outputs) if _is_fp32(v)] for node in nodes}
-    ranges = measure(model, (v for vs in touched.values() for v in vs if _varies(v)), samples)
+    ranges = measure(model, (v for vs in touched.values() for v in vs if v and _varies(v)), samples)
 
     def tier(node: ir.Node) -> int:
         if node.op_type in _MAGNIFY_ERROR or "Norm" in node.op_type or "Reduce" in node.op_type:

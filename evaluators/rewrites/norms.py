@@ -50,7 +50,7 @@ def normalized_by(node: ir.Node) -> Normalized | None:
 def following(
     value: ir.Value, op_type: str, shape: list[int], axis: int
 ) -> tuple[ir.Value, Array] | None:
-    """Where a Mul or Add by a constant over just the normalised axes follows: its output, and that."""
+    """The output and constant of a following Mul or Add that spans just the normalised axes."""
     user = graph.sole_user(value, op_type)
     spanned = [*shape, *[1] * (-axis - len(shape))]
     for first, second in both_orders(user):

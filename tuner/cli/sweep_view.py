@@ -23,7 +23,8 @@ def sweep(document: Document, command_line: CommandLine) -> None:
     winner = trials.get(document["winner"])
     line(
         f"Sweep {document['sweep']}: {Path(document['model']).name} on {machine['hardware']} "
-        f"({document['backend']} {machine['version']}), gate {gate['metric']} < {gate['threshold']:g}",
+        f"({document['backend']} {machine['version']}), "
+        f"gate {gate['metric']} < {gate['threshold']:g}",
         "bold",
     )
     line()
@@ -105,7 +106,8 @@ def _verdict(document: Document, winner: Document | None) -> None:
             line("The default route is not eligible, so this is the best route that is.", "yellow")
         if speedup:
             line(
-                f"{speedup['estimate']:.2f}× the default route's speed ({text.interval(speedup)}, {document['rounds']} rounds)"
+                f"{speedup['estimate']:.2f}× the default route's speed "
+                f"({text.interval(speedup)}, {document['rounds']} rounds)"
             )
     if limit := document["stopped_by"]:
         flag = "--" + limit.replace("_", "-")
@@ -153,5 +155,6 @@ def _repair(trial: Document, trials: dict[int, Document]) -> None:
     more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
     kept = "in fp32" if precision == "mixed" else "unquantized"
     line(
-        f"#{trial['id']} keeps {text.count(len(nodes), 'node')} {kept} ({cost}): {', '.join(nodes[:_NODES_NAMED])}{more}"
+        f"#{trial['id']} keeps {text.count(len(nodes), 'node')} {kept} ({cost}): "
+        f"{', '.join(nodes[:_NODES_NAMED])}{more}"
     )

@@ -88,7 +88,8 @@ def breakdown(document: Document, command_line: CommandLine) -> None:
             side["total_ms"],
         )
         line(
-            f"{title.capitalize()} ({text.route(side['route'])}): {text.count(len(layers), 'layer')}, "
+            f"{title.capitalize()} ({text.route(side['route'])}): "
+            f"{text.count(len(layers), 'layer')}, "
             f"{text.figure(total)} ms one by one, {text.figure(side['latency_ms'])} ms as a whole",
             "bold",
         )
@@ -168,7 +169,8 @@ def knobs(document: Document, command_line: CommandLine) -> None:
         return [knob["name"], knob["stage"], knob["default"], values, knob["help"]], ""
 
     line(
-        f"Knobs of {document['backend']} on {document['device']}. Values in brackets must be written out.",
+        f"Knobs of {document['backend']} on {document['device']}. "
+        "Values in brackets must be written out.",
         "bold",
     )
     table(["Knob", "Stage", "Default", "Values", "What it does"], map(row, document["knobs"]))

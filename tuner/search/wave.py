@@ -125,10 +125,9 @@ class Wave:
                     judged[id] = failed(judged[id], failure)
                 return None
 
-        reference = anchor and (
-            Entrant(anchor.id, True, setup.batch_ratio(anchor.route)),
-            anchor.cost or 0,
-        )
+        reference = None
+        if anchor and anchor.cost:
+            reference = Entrant(anchor.id, True, setup.batch_ratio(anchor.route)), anchor.cost
         shuffler = random.Random(f"{setup.settings.seed}/{trials[0].id}")
         with watch.turn(setup.machine.gpu_uuid, alone=True):
             costs = race(entrants, reference, stopwatch, setup.objective, shuffler, self.is_late)

@@ -30,7 +30,7 @@ FORMATS = ("engine", "onnx")
 def export(
     sweep: SweepRef = None, *, output: PathLike, format: str = "engine", workdir: PathLike = WORKDIR
 ) -> Path:
-    """Write the winner: the very `engine` that was measured, or the `onnx` that it was built from."""
+    """Write the winner: the very `engine` that was measured, or the `onnx` it was built from."""
     if format not in FORMATS:
         raise ConfigError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
     folder = WorkFolder.at(workdir)

@@ -9,7 +9,7 @@ from typing import Any
 from routetune.search.interval import Speedup
 from routetune.search.retention import frontier
 from routetune.storage.errors import StorageError
-from routetune.storage.records import Status, Sweep, Trial
+from routetune.storage.records import Sweep, Trial
 from routetune.verbs.errors import NoWinnerError
 
 SCHEMA = 1
@@ -81,7 +81,8 @@ class SweepResult:
     def require_winner(self) -> Trial:
         if self._sweep.finals is None:
             raise StorageError(
-                f"Sweep {self.id} has not finished, so it has no winner. Run `tune resume {self.id}`."
+                f"Sweep {self.id} has not finished, so it has no winner. "
+                f"Run `tune resume {self.id}`."
             )
         if self.winner is None:
             raise NoWinnerError(
@@ -150,13 +151,10 @@ class SweepResult:
         if (winner := self.winner) is None:
             return []
         by_id = {trial.id: trial for trial in self._screened}
-        timed = {
-            trial.route: original
-            for trial in self._screened
-            if (
-                original := by_id[trial.duplicate_of] if trial.status == Status.DUPLICATE else trial
-            ).cost
+        originals = {
+            t.route: t if t.duplicate_of is None else by_id[t.duplicate_of] for t in self._screened
         }
+        timed = {route: trial for route, trial in originals.items() if trial.cost}
         found = []
         for knob, value in winner.route.items():
             paired = [r for r in timed if r.get(knob) == value and r.without(knob) in timed]

@@ -30,7 +30,7 @@ class Survey:
 
 
 def survey(settings: Settings, executor: Executor, *, must_run: bool = True) -> Survey:
-    """Take the best back end that works. Unless it `must_run`, one that is named need only import."""
+    """Take the best back end that works. Unless it `must_run`, a named one need only import."""
     options = backends.candidates(settings.backend, settings.device)
     passed_over = []
     if len(options) > 1 and options[-1].device == "cpu" and not has_driver():

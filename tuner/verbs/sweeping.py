@@ -32,7 +32,7 @@ def sweep(
 ) -> SweepResult:
     """Find the fastest engine that passes the gate.
 
-    `options` are the flags of `tune sweep`, as in `budget="10m"` or `shapes={"x": (8, 3, 224, 224)}`.
+    `options` are the flags of `tune sweep`, as in `budget="10m"` or `shapes={"x": (8, 128)}`.
     The same request on the same files and machine carries its earlier sweep on.
     """
     started = time.monotonic()
