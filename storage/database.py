@@ -38,7 +38,7 @@ class Database:
         except DBAPIError as error:
             raise self._explain(error.orig) from None
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise self._damaged(error) from None
+            raise self.damaged(error) from None
 
     def _connect(self) -> sqlite3.Connection:
         # Transactions are begun by hand, so that they cover changes of schema too.
@@ -52,7 +52,7 @@ class Database:
     def _bring_up_to_date(self) -> None:
         with self.transaction() as connection:
             if (verdict := connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
-                raise self._damaged(str(verdict).splitlines()[-1])
+                raise self.damaged(str(verdict).splitlines()[-1])
             revision = self._revision(connection)
         if revision == REVISION:
             return
@@ -74,7 +74,7 @@ class Database:
         query = "SELECT version_num FROM alembic_version"
         if "alembic_version" in tables and (revision := connection.exec_driver_sql(query).scalar()):
             return str(revision)
-        raise self._damaged("it is not a routetune ledger")
+        raise self.damaged("it is not a routetune ledger")
 
     def _explain(self, error: BaseException | None) -> Exception:
         name = getattr(error, "sqlite_errorname", "")
@@ -86,9 +86,9 @@ class Database:
             return StorageError(f"Cannot open {self.path}: {error}. Use another --workdir.")
         if name.startswith("SQLITE_CONSTRAINT"):
             return RuntimeError(f"routetune broke a rule of its own ledger: {error}")
-        return self._damaged(error)
+        return self.damaged(error)
 
-    def _damaged(self, cause: object) -> StorageError:
+    def damaged(self, cause: object) -> StorageError:
         return StorageError(
             f"The ledger {self.path} is damaged: {cause}. It has been left as it is. Restore it "
             "from a backup, or use another --workdir."

@@ -52,7 +52,10 @@ class Ledger:
         query = select(*columns).where(table.c.sweep == sweep).order_by(table.c.id)
         with self._database.transaction() as connection:
             rows = connection.execute(query).all()
-        return [Trial(id, Route(route), Status(status), *rest) for id, route, status, *rest in rows]
+        try:
+            return [Trial(id, Route(route), Status(s), *rest) for id, route, s, *rest in rows]
+        except (ValueError, TypeError) as error:
+            raise self._database.damaged(error) from None
 
     def trial_counts(self) -> dict[str, int]:
         table = schema.trials

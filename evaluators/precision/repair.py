@@ -38,7 +38,7 @@ def repair(
     """Return None if even keeping every suspect fails.
 
     `suspects` come most likely first. `width` sets are tried at a time. `hint` is what mended a
-    similar graph. With width 1 this takes at most 4 + 3·⌈log₂ n⌉ builds for n suspects.
+    similar graph. With width 1 this takes at most 7 + 3·⌈log₂ n⌉ builds for n suspects.
     """
     search = _Search(evaluate, width)
     names = [suspect.name for suspect in suspects]
@@ -77,7 +77,7 @@ class _Search:
                 return kept
             # The last node of the shortest prefix that passes is one that is needed.
             kept, rest = kept | {rest[count - 1]}, rest[: count - 1]
-        return kept | frozenset(rest)
+        return self.first_passing([kept]) or kept | frozenset(rest)
 
     def shortest_prefix(self, kept: Keep, rest: list[str]) -> int:
         if self.first_passing([kept]) is not None:

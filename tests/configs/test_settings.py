@@ -1,0 +1,99 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from routetune.configs.errors import ConfigError
+from routetune.configs.files import presets
+from routetune.configs.settings import Settings, make_settings
+from routetune.routes.expression import parse
+from support.knobs import CATALOG
+
+TOML = '# nightly\nroutes = "fusion × precision"\n\nbudget = "1h30m"\nthreshold = 0.02\n'
+
+
+@pytest.mark.parametrize(
+    ("option", "written", "field", "value"),
+    [
+        ("budget", "1h 30m", "budget_s", 5400),
+        ("budget", 90, "budget_s", 90),
+        ("max_latency", "500us", "max_latency_ms", 0.5),
+        ("max_memory", "2GiB", "max_memory_bytes", 2 << 30),
+        ("max_memory", "2GB", "max_memory_bytes", 2 * 10**9),
+        ("metric", "LINF", "metric", "lInf"),
+        ("device", "CUDA", "device", "cuda:0"),
+        ("shapes", "input:0:1x3, b:scalar", "shapes", {"input:0": (1, 3), "b": ()}),
+        ("shapes", "'a,b':2×2", "shapes", {"a,b": (2, 2)}),
+        ("shapes", {"x": [8, 128]}, "shapes", {"x": (8, 128)}),
+    ],
+)
+def test_values(option, written, field, value):
+    assert getattr(make_settings(None, {option: written}), field) == value
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"budget": "soon"}, "--budget cannot be 'soon'"),
+        ({"budget": "0s"}, "above zero"),
+        ({"threshold": "nan"}, "above zero"),
+        ({"threshold": "inf"}, "above zero"),
+        ({"jobs": 0}, "1 or more"),
+        ({"jobs": True}, "whole number"),
+        ({"search": "fats"}, "Did you mean 'fast'"),
+        ({"shapes": "x:1x-3"}, "not a shape"),
+        ({"shapes": "x:1,x:2"}, "given twice"),
+        ({"treshold": 1}, "Did you mean 'threshold'"),
+        ({"reference": "out.npz"}, "Add --inputs"),
+        ({"backend": "tensorrt", "device": "cpu"}, "needs a GPU"),
+        ({"routes": "a", "routes_file": "b"}, "Keep one"),
+    ],
+)
+def test_bad_values(options, cause):
+    with pytest.raises(ConfigError, match=cause):
+        make_settings(None, options)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_files_as_editors_save_them(encoding, line_end):
+    for name, text in (("sweep.toml", TOML), ("routes.txt", "# all\nfusion ×\t# of\n\nprecision")):
+        Path(name).write_bytes(text.replace("\n", line_end).encode(encoding))
+    expected = Settings(routes="fusion × precision", budget_s=5400, threshold=0.02)
+    assert make_settings("sweep.toml", {}) == expected
+    assert make_settings(None, {"routes_file": "routes.txt"}).routes == expected.routes
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("routes = “fusion”", "curly quotes"),
+        ("bugdet = '1m'", "Did you mean 'budget'"),
+        ("max-trials = 1\nmax_trials = 2", "twice"),
+        ("routes = 3", "'routes' in sweep.toml cannot be '3'"),
+    ],
+)
+def test_bad_files(text, cause):
+    Path("sweep.toml").write_text(text)
+    with pytest.raises(ConfigError, match=cause):
+        make_settings("sweep.toml", {})
+
+
+def test_flags_override_a_file_whose_paths_are_relative_to_it(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/sweep.toml").write_text(TOML + 'Model = "m.onnx"')
+    settings = make_settings("sub/sweep.toml", {"threshold": "0.5", "budget": None})
+    assert (settings.threshold, settings.budget_s) == (0.5, 5400)
+    assert settings.model == tmp_path / "sub/m.onnx"
+
+
+@pytest.mark.parametrize("name", presets())
+def test_presets_are_valid(name):
+    settings = make_settings(name, {})
+    assert settings != Settings()
+    assert parse(settings.routes or "precision", CATALOG).count > 1
+
+
+def test_settings_survive_the_ledger():
+    settings = make_settings(None, {"model": "m.onnx", "shapes": "x:2x3,y:scalar", "budget": "1m"})
+    assert Settings.from_json(json.loads(json.dumps(settings.to_json()))) == settings

@@ -1,0 +1,39 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from routetune.evaluators.backends.probing import has_driver
+from support import models, scripted
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_driver():
+        pytest.skip("no NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def mlp(tmp_path):
+    return models.save(models.mlp(), tmp_path / "mlp.onnx")
+
+
+@pytest.fixture
+def sweep(mlp, monkeypatch):
+    """`routetune.sweep` on the scripted back end."""
+    import routetune
+
+    scripted.install(monkeypatch.setattr)
+    return lambda routes, **options: routetune.sweep(mlp, routes, **{"jobs": 2} | options)

@@ -1,0 +1,163 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.models import build, normal, operators, run, signature
+from support.rewriting import applied, equivalent, offered
+
+sizes, batches = st.integers(2, 5), st.sampled_from([1, 3, "N"])
+SCORES = [
+    "s = MatMul(q, k)",
+    "p = MatMul(q, k) s = Div(p, scale)",
+    "a = Mul(q, scale) b = Mul(scale, k) s = MatMul(a, b)",
+]
+GUARD = "bad = IsNaN(w) g = Where(bad, zero, w)"
+
+
+def attention(shape, keys, scores=SCORES[1], mask=None, softmax="w = Softmax(t)", **changed):
+    batch, heads, _, depth = shape
+    inputs = {"q": shape, "k": (batch, heads, depth, keys), "v": (batch, heads, keys, depth + 1)}
+    masking = "t = Add(s, m)" if mask else "t = Identity(s)"
+    inputs |= {"m": mask} if mask else {}
+    weights = {"scale": changed.pop("scale", 1.7), "zero": 0.0}
+    text = f"{scores} {masking} {softmax} y = MatMul({'g' if GUARD in softmax else 'w'}, v)"
+    return build(signature(4, **inputs | changed), text, **weights)
+
+
+@given(st.tuples(batches, sizes, sizes, sizes), sizes, st.sampled_from(SCORES), st.data())
+def test_attention(shape, keys, scores, data):
+    batch, heads, rows, _ = shape
+    masks = [None, (keys,), (rows, keys), (batch, 1, 1, keys), (1, heads, rows, keys)]
+    softmax = data.draw(st.sampled_from(["w = Softmax(t)", f"w = Softmax<axis=3>(t) {GUARD}"]))
+    model = attention(shape, keys, scores, data.draw(st.sampled_from(masks)), softmax)
+    left = operators(equivalent(model, "attention"))
+    assert "Attention" in left
+    assert not {"MatMul", "Softmax"} & set(left)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"softmax": "w = Softmax<axis=2>(t)"},
+        {"softmax": "w = Sigmoid(t)"},
+        {"k": (1, 1, 4, 4)},
+        {"scale": -2.0},
+        {"scale": np.arange(1.0, 5.0)},
+        {"scores": "p = MatMul(q, k) s = Tanh(p)"},
+    ],
+)
+def test_attention_near_misses(change):
+    assert "attention" not in offered(attention((2, 2, 4, 4), 4, **change))
+
+
+def guarded(shape, fill=0.0, mask="m = Where(keep, zero, low)"):
+    return build(
+        signature(len(shape), x=shape, k=shape),
+        f"keep = Greater(k, zero) {mask} t = Add(x, m) w = Softmax(t) "
+        "bad = IsNaN(w) y = Where(bad, fill, w)",
+        zero=0.0,
+        low=-np.inf,
+        fill=fill,
+    )
+
+
+@given(st.lists(sizes, min_size=2, max_size=4))
+def test_softmax_guard(shape):
+    keep = normal(*shape)
+    keep[..., 0] = 1
+    assert "IsNaN" not in operators(equivalent(guarded(shape), "softmax_guard", k=keep))
+
+
+def test_without_its_guard_a_fully_masked_row_is_even_and_not_nan():
+    inputs = {"x": normal(2, 4), "k": -np.ones((2, 4), np.float32)}
+    assert (run(applied(guarded((2, 4)), "softmax_guard"), inputs)["y"] == 0.25).all()
+
+
+@pytest.mark.parametrize("change", [{"fill": 1.0}, {"mask": "m = Where(keep, zero, k)"}])
+def test_guard_near_misses(change):
+    assert "softmax_guard" not in offered(guarded((2, 4), **change))
+
+
+def heads(batch, tokens, count, depth, biased=(True, True, True), other="x", split=False):
+    width = count * depth
+    weights = {f"w{part}": normal(7, width, seed=i) for i, part in enumerate("qkv")}
+    weights |= {f"b{part}": normal(width, seed=i) for i, part in enumerate("qkv")}
+    text = "z = Neg(x) "
+    for part, has_bias, source in zip("qkv", biased, ("x", other, "z" if other == "n" else "x")):
+        ending = f"Add(m{part}, b{part})" if has_bias else f"Identity(m{part})"
+        text += f"m{part} = MatMul({source}, w{part}) {part} = {ending} "
+    if split:
+        text = "wide = MatMul(x, w) q, k, v = Split<axis=2>(wide) "
+    for part in "qkv":
+        text += f"r{part} = Reshape({part}, form) t{part} = Transpose<perm=[0,2,1,3]>(r{part}) "
+    return build(
+        signature(4, x=(batch, tokens, 7)),
+        f"n = Abs(x) {text} s = Mul(tq, tk) y = Sub(s, tv)",
+        form=[0, tokens, count, depth],
+        w=normal(7, 3 * width),
+        **weights,
+    )
+
+
+@given(batches, sizes, sizes, sizes, st.tuples(*[st.booleans()] * 3), st.booleans())
+def test_pack_qkv(batch, tokens, count, depth, biased, split):
+    left = operators(
+        equivalent(heads(batch, tokens, count, depth, biased, split=split), "pack_qkv")
+    )
+    assert (left.count("MatMul"), left.count("Transpose")) == (1, 1)
+
+
+def test_products_of_different_inputs_are_not_packed():
+    assert "pack_qkv" not in offered(heads(2, 3, 2, 2, other="n"))
+
+
+def block(batch, tokens, width, tail, middle="c = Relu(b)", index=0):
+    return build(
+        signature(2 if "Gather" in tail else 3, x=(batch, tokens, width)),
+        f"a = MatMul(x, w) b = Add(a, bias) {middle} d = MatMul(c, w) e = Add(d, x) {tail}",
+        w=normal(width, width),
+        bias=normal(width),
+        place=normal(tokens, width),
+        index=index,
+    )
+
+
+MIDDLES = ["c = Relu(b)", "c = Add(b, place)", "c = LayerNormalization(b, bias)", "c = Mul(b, b)"]
+
+
+@given(batches, sizes, st.integers(3, 6), st.sampled_from(MIDDLES), st.integers(-2, 1))
+def test_early_slice(batch, tokens, width, middle, index):
+    model = block(batch, tokens, width, "y = Gather<axis=1>(e, index)", middle, index)
+    left = operators(equivalent(model, "early_slice", 1e-4))
+    assert left.index("Slice") < left.index("MatMul")
+
+
+@pytest.mark.parametrize("middle", ["c = Softmax<axis=1>(b)", "c = CumSum(b, index)"])
+def test_a_slice_stops_at_what_mixes_rows(middle):
+    model = block(2, 4, 4, "y = Gather<axis=1>(e, index)", middle, 1)
+    left = operators(equivalent(model, "early_slice"))
+    assert left.index("Slice") > 2
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = Gather<axis=2>(e, index)",
+        "g = Gather<axis=1>(e, index) m = ReduceMean<axes=[1], keepdims=0>(e) y = Add(g, m)",
+    ],
+)
+def test_slice_near_misses(tail):
+    assert "early_slice" not in offered(block(2, 4, 4, tail))
+
+
+@given(batches, sizes, sizes, st.sampled_from(MIDDLES))
+def test_flatten_matmul(batch, tokens, width, middle):
+    model = block(batch, tokens, width, "y = Neg(e)", middle)
+    assert operators(equivalent(model, "flatten_matmul", 1e-4))[:2] == ["Reshape", "MatMul"]
+
+
+@pytest.mark.parametrize(("shape", "weight"), [((3, 4), (4, 4)), ((2, 3, 4), (2, 4, 4))])
+def test_flatten_near_misses(shape, weight):
+    model = build(signature(len(shape), x=shape), "y = MatMul(x, w)", w=normal(*weight))
+    assert "flatten_matmul" not in offered(model)

@@ -1,0 +1,1 @@
+"""What the tests share. Workers import it too."""

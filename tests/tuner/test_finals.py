@@ -1,0 +1,89 @@
+import random
+
+import pytest
+
+from routetune.evaluators.results import Timing
+from routetune.routes.route import Route
+from routetune.search import finals
+from routetune.search.interval import speedup, t_critical
+from routetune.search.objective import Objective
+from routetune.search.race import Entrant, race
+from routetune.storage.records import Status, Trial
+
+
+def decide(levels, noise=0.0, seed=0, default=Status.ELIGIBLE):
+    """Trial n changes n knobs. The machine drifts by 1% a round."""
+    generator, costs = random.Random(seed), {id: [] for id in range(len(levels))}
+    trials = [
+        Trial(id, Route({str(k): "on" for k in range(id)}), Status.ELIGIBLE if id else default)
+        for id in costs
+    ]
+
+    def play_until(rounds):
+        for id, seen in costs.items():
+            drifts = (1.01**number for number in range(len(seen), rounds))
+            seen += [levels[id] * drift * generator.gauss(1, noise) for drift in drifts]
+        return costs
+
+    return finals.hold(trials, play_until)
+
+
+@pytest.mark.parametrize(
+    ("levels", "verdict", "winner"),
+    [
+        ([1, 0.5], "faster", 1),
+        ([1, 0.995], "default_stands", 0),
+        ([1, 1.2], "default_stands", 0),
+        ([1, 0.5, 0.498], "faster", 1),
+        ([1, 0.5, 0.49], "faster", 2),
+    ],
+)
+def test_a_gain_must_be_one_percent_and_a_tie_goes_to_the_simpler(levels, verdict, winner):
+    decision = decide(levels)
+    assert (decision.verdict, decision.winner) == (verdict, winner)
+    assert decision.speedups[winner].estimate == pytest.approx(1 / levels[winner])
+
+
+def test_a_default_that_fails_the_gate_cannot_win():
+    decision = decide([1, 3], default=Status.INACCURATE)
+    assert (decision.verdict, decision.winner) == ("default_ineligible", 1)
+    assert decide([1], default=Status.INACCURATE).verdict == "none_eligible"
+
+
+def test_noise_is_seldom_crowned_and_a_true_gain_is_found():
+    assert sum(decide([1, 1, 1, 1], 0.03, seed).winner != 0 for seed in range(200)) <= 10
+    assert sum(decide([1, 1, 0.97, 1], 0.02, seed).winner == 2 for seed in range(200)) >= 180
+
+
+@pytest.mark.parametrize(("freedom", "t"), [(1, 12.706), (2, 4.303), (5, 2.571), (30, 2.042)])
+def test_students_t(freedom, t):
+    assert t_critical(0.05, freedom) == pytest.approx(t, abs=1e-3)
+
+
+def test_the_interval_covers_the_truth_as_often_as_it_says():
+    gauss = random.Random(0).gauss
+    found = [speedup([gauss(2, 0.1) for _ in range(6)], [1] * 6) for _ in range(1000)]
+    assert 930 < sum(each.low < 2 < each.high for each in found) < 970
+
+
+def test_a_race_drops_clear_losers_and_corrects_for_drift():
+    levels, gauss = {0: 2.0, 1: 1.0, 2: 1.001, 3: 5.0, 4: 1.1}, random.Random(0).gauss
+    entrants = [Entrant(id) for id in (1, 2, 3, 4)]
+
+    def stopwatch(id, visit):
+        return Timing([levels[id] * gauss(1, 0.005)], 1)
+
+    costs = race(entrants, (Entrant(0), 4.0), stopwatch, Objective(), random.Random(0))
+    close, _, hopeless, behind = (len(entrant.timings) for entrant in entrants)
+    assert close > behind > hopeless == 1
+    assert costs[3] == pytest.approx(10, rel=0.02)
+
+
+def test_objectives():
+    timing = Timing([1.0] * 98 + [9.0] * 2, elapsed_ms=50)
+    assert [Objective(name).cost(timing) for name in ("latency", "p99", "throughput")] == [
+        1,
+        9,
+        0.5,
+    ]
+    assert Objective("throughput").cost(timing, batch_ratio=2) == 0.25
