@@ -35,19 +35,22 @@ def one_route(setup, workload, route):
         folder = Path(name)
         model = Rewrite(setup.model, setup.recipe(route), workload, folder / "m/model.onnx").run()
         setup.backend.build(
-            model.path, setup.build_options(route), setup.info.profile, folder / "e"
+            model.path, setup.build_options(route), setup.info.profiles, folder / "e"
         )
         key = hashlib.sha256((folder / "e").read_bytes()).hexdigest(), str(setup.run_options(route))
         runner = setup.backend.open(folder / "e", setup.run_options(route), folder / "kernels")
         accuracy = gate.compare(
-            runner.run(workload.inputs(0)), workload.reference(0), workload, setup.metric
+            runner.run(workload.inputs(0)),
+            workload.reference(0),
+            setup.info.outputs,
+            setup.criteria,
         )
         for seconds in (0.2, 3.0):
             latencies, end = [], time.perf_counter() + seconds
             while time.perf_counter() < end:
                 latencies += runner.time(20).latencies_ms
         runner.close()
-    return key, statistics.fmean(latencies) if accuracy.passes(setup.settings.threshold) else None
+    return key, statistics.fmean(latencies) if setup.criteria.passes(accuracy) else None
 
 
 def plain_loop(workdir):

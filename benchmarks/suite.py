@@ -17,6 +17,7 @@ from common import fresh, print_table, route_text, save, tune, winner_of
 
 from routetune.evaluators import backends, timing
 from routetune.evaluators.backends import watch
+from routetune.evaluators.metrics import Metric
 from routetune.search.interval import speedup
 from routetune.search.rig import workload_of
 from routetune.storage.folder import WorkFolder
@@ -44,13 +45,13 @@ def build_baselines(name, folder):
     losses = {}
     for kind in BASELINES:
         plan = folder / f"{name}.{kind}.plan"
-        setup.backend.build(plan.with_suffix(".onnx"), {}, setup.info.profile, plan)
+        setup.backend.build(plan.with_suffix(".onnx"), {}, setup.info.profiles, plan)
         runner = setup.backend.open(plan, {}, folder / f"{name}.half.kernels")
         for index, _ in workload.gated():
             inputs = workload.inputs(index)
             with watch.turn(setup.machine.gpu_uuid, alone=False):
                 output = runner.run(as_half(inputs) if kind == "half_io" else inputs)["output"]
-            loss = setup.metric.loss(output.ravel(), workload.reference(index)["output"].ravel())
+            loss = Metric().loss(output, workload.reference(index)["output"])
             losses[kind] = max(loss, losses.get(kind, 0))
         runner.close()
     return losses

@@ -5,9 +5,11 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from routetune.configs.errors import suggest
 
+T = TypeVar("T")
 Shapes = Mapping[str, tuple[int, ...]]
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
@@ -31,10 +33,10 @@ def flag(value: object) -> bool:
     return value
 
 
-def path(value: object) -> Path:
+def path(value: object, folder: Path | None = None) -> Path:
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
         raise ValueError("expected a path.")
-    return Path(value).expanduser().absolute()
+    return ((folder or Path()) / os.path.expanduser(value)).absolute()  # noqa: PTH111
 
 
 def choice(options: Sequence[str]) -> Callable[[object], str]:
@@ -75,6 +77,12 @@ def non_negative(value: object) -> float:
     return _number(value)
 
 
+def share(value: object) -> float:
+    if not 0 <= _number(value) < 1:
+        raise ValueError("expected a share from 0 to under 1, such as 0.001.")
+    return _number(value)
+
+
 def _quantity(value: object, units: Mapping[str, float], bare: str, example: str) -> float:
     written = str(value).replace(" ", "").lower()
     if not math.isnan(_number(written)):
@@ -112,16 +120,39 @@ def shapes(value: object) -> Shapes:
     if isinstance(value, Mapping):
         return {str(name): _dimensions(dims) for name, dims in value.items()}
     written = ",".join(map(text, value)) if isinstance(value, list | tuple) else text(value)
-    found: dict[str, tuple[int, ...]] = {}
+    advice = "write each shape as name:1x3x224x224, with commas between inputs."
+    return {name: _dimensions(dims) for name, dims in by_name(written, advice).items()}
+
+
+def by_name(written: str, advice: str) -> dict[str, str]:
+    """Read trtexec's `name:value,'other:0':value`. A name ends at its last colon."""
+    found = {}
     for entry in re.findall(r"\s*'[^']*'[^,]*|[^,]+", written):
-        name, colon, dims = entry.strip().rpartition(":")
+        name, colon, value = entry.strip().rpartition(":")
         if not colon or not name:
-            raise ValueError("write each shape as name:1x3x224x224, with commas between inputs.")
+            raise ValueError(advice)
         name = name[1:-1] if name[0] == name[-1] == "'" else name
         if name in found:
             raise ValueError(f"'{name}' is given twice.")
-        found[name] = _dimensions(dims)
+        found[name] = value
     return found
+
+
+def by_output(parse: Callable[[object], T]) -> Callable[[object], dict[str, T]]:
+    """Read `VALUE` or `OUTPUT=VALUE`, a list of those, or a mapping. A bare one is named ""."""
+
+    def read(value: object) -> dict[str, T]:
+        if isinstance(value, Mapping):
+            return {str(name): parse(entry) for name, entry in value.items()}
+        found = {}
+        for entry in value if isinstance(value, list | tuple) else [value]:
+            name, _, written = entry.rpartition("=") if isinstance(entry, str) else ("", "", entry)
+            if name in found:
+                raise ValueError(f"it is given twice for {name or 'all outputs'}.")
+            found[name] = parse(written)
+        return found
+
+    return read
 
 
 def _dimensions(value: object) -> tuple[int, ...]:

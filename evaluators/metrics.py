@@ -1,10 +1,11 @@
-"""Losses between an output and its reference, both finite, in float64."""
+"""Losses between an output and its reference, in float64."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from routetune.evaluators import rankings, usercode
 from routetune.evaluators.model.samples import Array
 
 # Sums are gathered a piece at a time, so that a large output needs no float64 copy.
@@ -16,17 +17,39 @@ class Metric:
     name: str = "rel"
     atol: float = 1e-5
     rtol: float = 1e-5
+    top_k: int = 5
+    class_axis: int | None = None
+
+    @property
+    def label(self) -> str:
+        return "top1" if self.name == "greedy" else self.name.rpartition(":")[2]
 
     def loss(self, actual: Array, reference: Array) -> float:
-        """Take flat arrays of one length. The result may be infinite, but is never NaN."""
+        """Take arrays of one shape. The result may be infinite, but is never NaN."""
         if not reference.size:
             return 0.0
         with np.errstate(all="ignore"):
-            scale = _scale(reference) if self.name in ("rel", "cos") else 1.0
-            pieces = (slice(start, start + _PIECE) for start in range(0, reference.size, _PIECE))
-            parts = np.array([self._parts(actual[p], reference[p], scale) for p in pieces])
-            loss = self._total(parts, reference.size)
+            if ":" in self.name:
+                with usercode.blamed(self.name):
+                    loss = float(usercode.load(self.name)(actual.copy(), reference.copy()))
+            elif self.name == "mismatch":
+                loss = np.count_nonzero(actual != reference) / reference.size
+            elif self.name in ("top1", "topk", "kl", "greedy"):
+                loss = rankings.loss(self.name, actual, reference, self.top_k, self.class_axis)
+            else:
+                loss = self._distance(actual.reshape(-1), reference.reshape(-1))
         return math.inf if math.isnan(loss) else loss
+
+    def _distance(self, actual: Array, reference: Array) -> float:
+        """Over the elements that are finite in the reference."""
+        if not (finite := np.isfinite(reference)).all():
+            actual, reference = actual[finite], reference[finite]
+        if not reference.size:
+            return 0.0
+        scale = _scale(reference) if self.name in ("rel", "cos") else 1.0
+        pieces = (slice(start, start + _PIECE) for start in range(0, reference.size, _PIECE))
+        parts = np.array([self._parts(actual[p], reference[p], scale) for p in pieces])
+        return self._total(parts, reference.size)
 
     def _parts(self, actual: Array, reference: Array, scale: float) -> list[float]:
         a, r = actual.astype(np.float64), reference.astype(np.float64)

@@ -9,25 +9,13 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Accuracy:
     losses: Mapping[str, float]
-    """Each output's worst loss over the samples."""
+    """Each check's worst loss over the samples."""
     fault: str | None = None
     """Why no threshold could pass it."""
 
     @property
     def loss(self) -> float | None:
         return None if self.fault or not self.losses else max(self.losses.values())
-
-    def passes(self, threshold: float) -> bool:
-        return self.loss is not None and self.loss < threshold
-
-    def reason(self, metric: str, threshold: float) -> str | None:
-        """Why it does not pass, or None if it does."""
-        if self.passes(threshold):
-            return None
-        if self.loss is None:
-            return self.fault or "no output was compared"
-        worst = max(self.losses, key=self.losses.__getitem__)
-        return f"{metric} {self.loss:.3g} on '{worst}' is not under {threshold:g}"
 
 
 @dataclass(frozen=True)
@@ -53,8 +41,42 @@ class Timing:
 
     @classmethod
     def joined(cls, timings: Sequence["Timing"]) -> "Timing":
+        if isinstance(first := timings[0], Mix):
+            columns = zip(*map(parts_of, timings), strict=True)
+            return Mix.of([Timing.joined(column) for column in columns], first.weights)
         latencies = [latency for timing in timings for latency in timing.latencies_ms]
         return cls(latencies, sum(timing.elapsed_ms for timing in timings))
+
+
+@dataclass(frozen=True)
+class Mix(Timing):
+    """A timing at each of several shapes. Its figures are their weighted means."""
+
+    parts: Sequence[Timing] = ()
+    weights: Sequence[float] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[Timing], weights: Sequence[float]) -> Timing:
+        if len(parts) == 1:
+            return parts[0]
+        whole = Timing.joined(parts)
+        return cls(whole.latencies_ms, whole.elapsed_ms, parts, weights)
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.fmean([part.median_ms for part in self.parts], self.weights)
+
+    @property
+    def p99_ms(self) -> float:
+        return statistics.fmean([part.p99_ms for part in self.parts], self.weights)
+
+    @property
+    def throughput_qps(self) -> float:
+        return 1 / statistics.fmean([1 / part.throughput_qps for part in self.parts], self.weights)
+
+
+def parts_of(timing: Timing) -> Sequence[Timing]:
+    return timing.parts if isinstance(timing, Mix) else [timing]
 
 
 @dataclass(frozen=True)

@@ -32,12 +32,12 @@ def measure(runner: "Runner", visit: Visit) -> Timing:
     return runner.time(max(visit.least_calls, _calls(visit.timed_ms, warm_up)))
 
 
-def end_to_end_ms(runner: "Runner", inputs: "Tensors") -> float:
+def end_to_end_ms(runner: "Runner", inputs: "Tensors", profile: int) -> float:
     """Median wall time of a call with its copies to and from the device."""
     times = []
     for _ in range(_END_TO_END_CALLS):
         start = time.perf_counter()
-        runner.run(inputs)
+        runner.run(inputs, profile)
         times.append(1000 * (time.perf_counter() - start))
     return statistics.median(times)
 

@@ -12,13 +12,18 @@ from routetune.evaluators import rewrites
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files
 from routetune.evaluators.model.workload import Workload
-from routetune.evaluators.precision import floats, quantize, ranges, suspects
+from routetune.evaluators.precision import floats, quantize, ranges, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.recipe import WEIGHT_BITS, Recipe
 from routetune.evaluators.rewrites import normalize
 
 # Before this opset, Conv and the pooling operators have no bf16 form.
 _BF16_OPSET = 22
+_OPSETS = {
+    "bf16": _BF16_OPSET,
+    **dict.fromkeys(("int8", "fp8"), quantize.OPSET),
+    **dict.fromkeys(WEIGHT_BITS, weight_only.OPSET),
+}
 
 
 def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
@@ -29,6 +34,9 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     if recipe.is_8_bit:
         measured = _calibrate(model, recipe, workload)
         quantize.quantize(model, recipe.precision, measured, cpu=recipe.cpu, keep=keep)
+    elif recipe.quantizes:
+        weight_only.quantize(model, WEIGHT_BITS[recipe.precision], cpu=recipe.cpu)
+    if recipe.quantizes:
         narrow, keep = recipe.float_base, set()
     if narrow in floats.TYPES:
         keep.update(str(n.name) for n in model.graph.all_nodes() if n.op_type in recipe.refused)
@@ -43,15 +51,16 @@ def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Susp
     normalize.infer_shapes(model)
     if recipe.is_8_bit:
         return suspects.for_8_bits(model, _calibrate(model, recipe, workload))
-    return suspects.for_fp16(model, [workload.inputs(index) for index, _ in workload.gated()])
+    samples = [workload.inputs(index) for index, _ in workload.gated()]
+    return suspects.for_fp16(model, samples, workload.info.plugins)
 
 
 def _rewritten(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     model, names = files.load(source), set(recipe.rewrites)
-    if recipe.is_8_bit:  # Weights must be constants, and final, before they are rounded.
+    if recipe.quantizes:  # Weights must be constants, and final, before they are rounded.
         names |= {"fold_constants", "fold_batchnorm"}
     normalize.standardize(model)
-    opset = quantize.OPSET if recipe.is_8_bit else _BF16_OPSET if recipe.precision == "bf16" else 0
+    opset = max(recipe.opset, _OPSETS.get(recipe.precision, 0))
     return rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)
 
 
@@ -66,6 +75,6 @@ def _calibrate(model: ir.Model, recipe: Recipe, workload: Workload) -> ranges.Ra
         if not (samples := workload.calibration()):
             raise RouteFailure("there are no samples to calibrate on; give --calibration")
         draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(ranges.measure(model, values, samples)))
+        draft.write_text(json.dumps(ranges.measure(model, values, samples, workload.info.plugins)))
         draft.replace(path)
     return {name: (low, high) for name, (low, high) in json.loads(path.read_text()).items()}

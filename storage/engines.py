@@ -3,13 +3,16 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from routetune.evaluators.model.fingerprint import file_sha256
+from routetune.evaluators.model.fingerprint import file_sha256, fingerprint
+from routetune.evaluators.model.specs import WEIGHTS_PREFIX
 from routetune.storage.errors import StorageError, writing
+
+_ENGINE = "engine"
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,14 @@ class EngineStore:
     folder: Path
 
     def path(self, sha256: str) -> Path:
-        return self.folder / sha256
+        """An engine with a weights file is a folder, named by the hash of both."""
+        entry = self.folder / sha256
+        return entry / _ENGINE if entry.is_dir() else entry
+
+    def files(self, sha256: str) -> list[Path]:
+        """The engine, then any weights file."""
+        path = self.path(sha256)
+        return [path] if path.parent == self.folder else with_weights(path)
 
     def cache_path(self, sha256: str) -> Path:
         """Where the runtime keeps the kernels that it compiled for this engine."""
@@ -33,27 +43,64 @@ class EngineStore:
         return sha256 is not None and self.path(sha256).is_file()
 
     def is_intact(self, sha256: str | None) -> bool:
-        return sha256 is not None and self.has(sha256) and file_sha256(self.path(sha256)) == sha256
+        return sha256 is not None and self.has(sha256) and hash_of(self.files(sha256)) == sha256
 
     def add(self, draft: Path) -> str:
-        """Move a file in from the same disk. Once this returns, it survives a power cut."""
-        sha256 = file_sha256(draft)
-        _publish(draft, self.path(sha256))
+        """Move an engine in from a folder of its own on the same disk.
+
+        Once this returns, it survives a power cut.
+        """
+        files = with_weights(draft)
+        sha256 = hash_of(files)
+        if len(files) == 1:
+            _publish(draft, self.folder / sha256)
+        elif not self.is_intact(sha256):
+            for path in files:
+                _sync(path)
+            self.drop(sha256)
+            draft.rename(draft.with_name(_ENGINE))
+            _publish(draft.parent, self.folder / sha256)
         return sha256
 
     def drop(self, sha256: str) -> None:
-        self.path(sha256).unlink(missing_ok=True)
+        if (entry := self.folder / sha256).is_dir():
+            shutil.rmtree(entry)
+        entry.unlink(missing_ok=True)
         self.cache_path(sha256).unlink(missing_ok=True)
 
     def export(self, sha256: str, target: Path) -> None:
-        with replacing(target) as draft:
-            if self.has(sha256):
-                shutil.copyfile(self.path(sha256), draft)
-            if not self.has(sha256) or file_sha256(draft) != sha256:
-                raise StorageError(
-                    f"The winner's engine in {self.folder} is missing, or is not the one that was "
-                    "measured. `tune resume` builds and measures it again."
-                )
+        if not self.has(sha256) or not copy_checked(self.files(sha256), sha256, target):
+            raise StorageError(
+                f"The winner's engine in {self.folder} is missing, or is not the one that was "
+                "measured. `tune resume` builds and measures it again."
+            )
+
+
+def with_weights(path: Path) -> list[Path]:
+    return [path, *sorted(path.parent.glob(f"{WEIGHTS_PREFIX}*"))]
+
+
+def hash_of(files: Sequence[Path]) -> str:
+    return file_sha256(files[0]) if len(files) == 1 else fingerprint(files)
+
+
+class _Differs(Exception):
+    pass
+
+
+def copy_checked(files: Sequence[Path], sha256: str, target: Path) -> bool:
+    """Copy the first file to the target and the rest beside it, if the copies have this hash."""
+    targets = [target, *(target.with_name(path.name) for path in files[1:])]
+    try:
+        with ExitStack() as stack:  # It publishes the weights first.
+            drafts = [stack.enter_context(replacing(each)) for each in targets]
+            for source, draft in zip(files, drafts, strict=True):
+                shutil.copyfile(source, draft)
+            if hash_of(drafts) != sha256:
+                raise _Differs
+    except _Differs:
+        return False
+    return True
 
 
 @contextmanager

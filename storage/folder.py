@@ -22,7 +22,7 @@ class WorkFolder:
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(Path(path).expanduser().absolute())
+        return cls(Path(path).expanduser().resolve())
 
     @property
     def engines(self) -> EngineStore:

@@ -5,10 +5,13 @@ from routetune.evaluators.backends.ort import OnnxRuntime
 from routetune.evaluators.backends.trt import TensorRT
 
 
-def candidates(name: str = "auto", device: str | None = None) -> list[Backend]:
+def candidates(
+    name: str = "auto", device: str | None = None, plugins: tuple[str, ...] = ()
+) -> list[Backend]:
     """The back ends that fit a request, best first."""
     gpu = device or "cuda:0"
-    ranked: list[Backend] = [OnnxRuntime("cpu")] if device in (None, "cpu") else []
+    ranked: list[Backend] = [OnnxRuntime("cpu", plugins)] if device in (None, "cpu") else []
     if device != "cpu":
-        ranked[:0] = [TensorRT("tensorrt", gpu), TensorRT("tensorrt-rtx", gpu), OnnxRuntime(gpu)]
+        tensorrts = (TensorRT(each, gpu, plugins) for each in ("tensorrt", "tensorrt-rtx"))
+        ranked[:0] = [*tensorrts, OnnxRuntime(gpu, plugins)]
     return [backend for backend in ranked if name in ("auto", backend.name)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.recipe import WEIGHT_BITS
 from routetune.evaluators.results import Layer, Timing
 from routetune.routes.knobs import Catalog, Knob, Stage
 
@@ -60,10 +61,10 @@ class Runner(Protocol):
     notes: list[str]
     """Settings that could not take effect."""
 
-    def run(self, inputs: "Tensors") -> "Tensors":
+    def run(self, inputs: "Tensors", profile: int = 0) -> "Tensors":
         """Copy inputs in, make one call just as `time` does, and copy the outputs back."""
 
-    def bind(self, inputs: "Tensors") -> None:
+    def bind(self, inputs: "Tensors", profile: int = 0) -> None:
         """Put the inputs on the device, for `time`."""
 
     def time(self, calls: int) -> Timing:
@@ -84,6 +85,9 @@ class Backend(Protocol):
     @property
     def builds_in_parallel(self) -> bool: ...
 
+    @property
+    def oldest_opset(self) -> int: ...
+
     def knobs(self, machine: Machine) -> Catalog:
         """`fusion`, `precision`, and the build and run knobs that can act here."""
 
@@ -91,16 +95,27 @@ class Backend(Protocol):
 
     def probe(self) -> Machine: ...
 
-    def build(self, model: Path, options: Options, profile: Profile, engine: Path) -> None:
-        """Write the engine, or raise RouteFailure."""
+    def build(
+        self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
+    ) -> None:
+        """Write the engine, with any weights file beside it, or raise RouteFailure."""
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         """`cache` is where compiled kernels are kept between opens, if the back end has any."""
 
     def layers(
-        self, model: Path, options: Options, profile: Profile, inputs: "Tensors", scratch: Path
+        self,
+        model: Path,
+        options: Options,
+        profiles: Sequence[Profile],
+        inputs: "Tensors",
+        number: int,
+        scratch: Path,
     ) -> list[Layer]:
-        """Build the model with profiling on, and time each layer. `options` has both stages'."""
+        """Build the model with profiling on, and time each layer in the profile of that number.
+
+        `options` has both stages'.
+        """
 
 
 def precision_knob(native: Sequence[str], on_request: Sequence[str] = ()) -> Knob:
@@ -112,7 +127,7 @@ def precision_knob(native: Sequence[str], on_request: Sequence[str] = ()) -> Kno
         "fp32",
         tuple(native),
         "The type to compute in. `mixed` leaves out the nodes that break the gate",
-        on_request=(*on_request, *twins),
+        on_request=(*on_request, *twins, *WEIGHT_BITS),
         leading=True,
     )
 

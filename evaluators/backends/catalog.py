@@ -5,16 +5,17 @@ from dataclasses import replace
 from routetune.configs.files import presets
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.recipe import WEIGHT_BITS
 from routetune.evaluators.rewrites import NAMES
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 
-_PRECISIONS = ("fp16", "bf16", "int8", "fp8", "mixed", "mixed-int8", "mixed-fp8")
+_PRECISIONS = ("fp16", "bf16", "int8", "fp8", "mixed", "mixed-int8", "mixed-fp8", *WEIGHT_BITS)
 _FLOAT_BASE = Knob(
     "float_base",
     Stage.REWRITE,
     "fp16",
     ("fp16", "fp32"),
-    "The type of what an int8 or fp8 route leaves unquantized",
+    "The type of what a quantized route leaves unquantized",
     blind=False,
 )
 
@@ -23,9 +24,13 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
     own = backend.knobs(machine)
     knobs, refusals = dict(own.knobs), dict(own.refusals)
     why = f"{backend.name} cannot run it on this device"
-    if info and info.quantized:
+    if info and info.decoder:  # Its time goes on reading weights.
+        own_values = (*knobs["precision"].values, *WEIGHT_BITS)
+        rest = tuple(v for v in knobs["precision"].on_request if v not in own_values)
+        knobs["precision"] = replace(knobs["precision"], values=own_values, on_request=rest)
+    if info and info.fixed_precision:
         knobs["precision"] = replace(knobs["precision"], values=("fp32",), on_request=())
-        why = "the model is quantized already, and is tuned as it is"
+        why = info.fixed_precision
     refusals |= {f"precision={v}": why for v in _PRECISIONS if not knobs["precision"].accept(v)}
     if backend.device != "cpu" and knobs["precision"].accept("int8"):
         knobs["float_base"] = _FLOAT_BASE
@@ -35,10 +40,12 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
         label = f"{help} (approximate)" if name in approximate else help
         knobs[name] = switch(name, Stage.REWRITE, "off", label)
     refusals |= {name: "its pattern is not in this model" for name in NAMES if name not in rewrites}
-    if info and info.profile.batches:
+    if info and len({_batches(profile) for profile in info.profiles}) == 1 and info.profile.batches:
         knobs["batch"] = _batch(info.profile)
     else:
-        refusals["batch"] = "the batch size has no range; give --min-shapes and --max-shapes"
+        refusals["batch"] = (
+            "the batch size has no range; give one with --dim, the same in each profile"
+        )
     groups = {
         **own.groups,
         **{name: table["routes"] for name, table in presets().items() if "routes" in table},
@@ -55,8 +62,13 @@ def default_routes(offered: Catalog, objective: str) -> str:
     return " × ".join(knob.name for knob in sorted(knobs, key=lambda knob: not knob.leading))
 
 
+def _batches(profile: Profile) -> tuple[range, int]:
+    """The sizes allowed, and the one that is timed."""
+    return profile.batches, next((profile.opt[name][0] for name in profile.batched), 0)
+
+
 def _batch(profile: Profile) -> Knob:
-    sizes, timed = profile.batches, next(iter(profile.opt.values()))[0]
+    sizes, timed = _batches(profile)
     powers = (1 << power for power in range(sizes[-1].bit_length()))
     offered = sorted({sizes[0], timed, sizes[-1], *(size for size in powers if size in sizes)})
     return Knob(

@@ -1,5 +1,6 @@
 """ONNX Runtime, on the CPU or with CUDA. Its engine is the optimised ONNX model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -34,7 +35,9 @@ _CUDA_KNOBS = (
 @dataclass(frozen=True)
 class OnnxRuntime:
     device: str
+    plugins: tuple[str, ...] = ()
     name = "onnxruntime"
+    oldest_opset = 7
     builds_in_parallel = True
 
     def knobs(self, machine: Machine) -> Catalog:
@@ -69,27 +72,37 @@ class OnnxRuntime:
             return replace(machine, problem=wheel_clash() or problem)
         return probing.try_out(self, machine)
 
-    def build(self, model: Path, options: Options, profile: Profile, engine: Path) -> None:
+    def build(
+        self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
+    ) -> None:
         from routetune.evaluators.backends import ort_session
 
-        ort_session.optimize(model, self.device, options.get("fusion", "all"), engine)
+        ort_session.optimize(model, self.device, options.get("fusion", "all"), self.plugins, engine)
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         if self.device == "cpu":
             from routetune.evaluators.backends.ort_cpu import CpuRunner
 
-            return CpuRunner(engine, options)
+            return CpuRunner(engine, options, self.plugins)
         from routetune.evaluators.backends.ort_cuda import CudaRunner
 
-        return CudaRunner(engine, self.device, options)
+        return CudaRunner(engine, self.device, options, self.plugins)
 
     def layers(
-        self, model: Path, options: Options, profile: Profile, inputs: "Tensors", scratch: Path
+        self,
+        model: Path,
+        options: Options,
+        profiles: Sequence[Profile],
+        inputs: "Tensors",
+        number: int,
+        scratch: Path,
     ) -> list[Layer]:
         from routetune.evaluators.backends import ort_layers
 
-        self.build(model, options, profile, scratch / "engine")
-        return ort_layers.measure(model, scratch / "engine", self.device, options, inputs)
+        self.build(model, options, profiles, scratch / "engine")
+        return ort_layers.measure(
+            model, scratch / "engine", self.device, options, self.plugins, inputs
+        )
 
 
 def wheel_clash() -> str | None:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,15 @@ from routetune.evaluators.results import Timing
 
 
 class CpuRunner:
-    def __init__(self, engine: Path, options: Options) -> None:
+    def __init__(self, engine: Path, options: Options, plugins: Sequence[str]) -> None:
         self.notes: list[str] = []
-        self._session = ort_session.create(engine, "cpu", ort_session.session_options(options), {})
+        settings = ort_session.session_options(options, plugins)
+        self._session = ort_session.create(engine, "cpu", settings, {})
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
         self._inputs: Tensors = {}
 
-    def bind(self, inputs: Tensors) -> None:
+    def bind(self, inputs: Tensors, profile: int = 0) -> None:
         self._inputs = inputs  # A binding only points at them.
         with ort_session.failures("take the inputs"):
             for binding in self._bindings:
@@ -30,7 +32,7 @@ class CpuRunner:
                 for name in self._outputs:
                     binding.bind_output(name)
 
-    def run(self, inputs: Tensors) -> Tensors:
+    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
         self.bind(inputs)
         self._call(self._bindings[0], 1)
         return dict(zip(self._outputs, self._bindings[0].copy_outputs_to_cpu(), strict=True))

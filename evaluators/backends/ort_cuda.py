@@ -1,5 +1,6 @@
 """Runs and times an ONNX Runtime engine with CUDA, on a stream of ours so that events see it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ _NO_GRAPH = "-1"
 class _Lane:
     """A session has one compute stream, so each stream has its own session."""
 
-    def __init__(self, engine: Path, device: str, options: Options, *, graph: bool) -> None:
+    def __init__(
+        self, engine: Path, device: str, options: Options, plugins: Sequence[str], *, graph: bool
+    ) -> None:
         self.stream = gpu.Stream()
         self.index = int(device.partition(":")[2])
         self.graph, self.graphs_made = graph, 0
@@ -25,7 +28,7 @@ class _Lane:
             "user_compute_stream": str(int(self.stream.handle)),
             "enable_cuda_graph": str(int(graph)),
         }
-        settings = ort_session.session_options(options)
+        settings = ort_session.session_options(options, plugins)
         self.session = ort_session.create(engine, device, settings, cuda_options)
         self.binding = self.session.io_binding()
         self.run_options: Any = None
@@ -33,7 +36,9 @@ class _Lane:
         self.outputs: dict[str, gpu.Buffer] = {}
 
     def bind(self, inputs: Tensors) -> None:
-        is_new = not self.outputs or any(b.shape != inputs[n].shape for n, b in self.inputs.items())
+        # Without a graph, the shapes of the outputs may follow from the values of the inputs.
+        is_new = not (self.outputs and self.graph)
+        is_new |= any(each.shape != inputs[name].shape for name, each in self.inputs.items())
         if is_new:
             self.free()
             self.inputs = {name: gpu.Buffer(v.shape, v.dtype) for name, v in inputs.items()}
@@ -72,25 +77,38 @@ class _Lane:
 
 
 class CudaRunner:
-    def __init__(self, engine: Path, device: str, options: Options) -> None:
+    """ONNX Runtime refuses a graph where a node runs on the CPU, or waits for a result.
+
+    The engine is then opened again without one, and any other cause of the failure recurs.
+    """
+
+    def __init__(self, engine: Path, device: str, options: Options, plugins: Sequence[str]) -> None:
         gpu.use(device)
         self.notes: list[str] = []
-        streams = range(int(options.get("streams", 1)))
-        graph = options.get("cuda_graph") != "off"
+        self._source = engine, device, options, plugins
+        self._streams = range(int(options.get("streams", 1)))
+        self._graph = options.get("cuda_graph") != "off"
         try:
-            self._lanes = [_Lane(engine, device, options, graph=graph) for _ in streams]
-        except RouteFailure:
-            if not graph:
-                raise
-            # It refuses a graph where a node runs on the CPU. Any other cause recurs here.
-            self._lanes = [_Lane(engine, device, options, graph=False) for _ in streams]
-            self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
+            self._lanes = [_Lane(*self._source, graph=self._graph) for _ in self._streams]
+        except RouteFailure as failure:
+            self._do_without_graph(failure)
 
-    def bind(self, inputs: Tensors) -> None:
-        for lane in self._lanes:
-            lane.bind(inputs)
+    def bind(self, inputs: Tensors, profile: int = 0) -> None:
+        try:
+            for lane in self._lanes:
+                lane.bind(inputs)
+        except RouteFailure as failure:
+            self._do_without_graph(failure)
+            self.bind(inputs)
 
-    def run(self, inputs: Tensors) -> Tensors:
+    def _do_without_graph(self, failure: RouteFailure) -> None:
+        if not self._graph:
+            raise failure
+        self._graph = False
+        self._lanes = [_Lane(*self._source, graph=False) for _ in self._streams]
+        self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
+
+    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
         self.bind(inputs)
         lane = self._lanes[0]
         for buffer in lane.outputs.values():

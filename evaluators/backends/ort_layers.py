@@ -16,9 +16,14 @@ _PROFILED_CALLS = 11
 
 
 def measure(
-    model: Path, engine: Path, device: str, options: Options, inputs: Tensors
+    model: Path,
+    engine: Path,
+    device: str,
+    options: Options,
+    plugins: tuple[str, ...],
+    inputs: Tensors,
 ) -> list[Layer]:
-    settings = ort_session.session_options(options)
+    settings = ort_session.session_options(options, plugins)
     settings.enable_profiling = True
     settings.profile_file_prefix = str(engine.with_name("profile"))
     session = ort_session.create(engine, device, settings, ort_session.provider_options(options))

@@ -54,7 +54,9 @@ def try_out(backend: Backend, machine: Machine) -> Machine:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             onnx.save(model, folder / "probe.onnx")
-            backend.build(folder / "probe.onnx", {}, Profile(*[shapes] * 3), folder / "engine")
+            backend.build(
+                folder / "probe.onnx", {}, [Profile(shapes, shapes, shapes)], folder / "engine"
+            )
             runner = backend.open(folder / "engine", {}, folder / "cache")
             right = np.array_equal(runner.run(inputs)["y"], -inputs["x"])
             runner.close()

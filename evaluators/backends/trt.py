@@ -1,5 +1,6 @@
 """TensorRT 10, 11 and RTX as one back end, told apart by their features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -75,6 +76,8 @@ _INERT_ON_RTX = ("opt_level", "tiling")
 class TensorRT:
     name: str
     device: str
+    plugins: tuple[str, ...] = ()
+    oldest_opset = 9
 
     @property
     def builds_in_parallel(self) -> bool:
@@ -125,11 +128,13 @@ class TensorRT:
             )
         return probing.try_out(self, library.describe(machine))
 
-    def build(self, model: Path, options: Options, profile: Profile, engine: Path) -> None:
+    def build(
+        self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
+    ) -> None:
         from routetune.evaluators.backends.trt_builder import build
 
         self._select_device()
-        engine.write_bytes(build(self._library(), model, options, profile))
+        engine.write_bytes(build(self._library(), model, options, profiles))
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         from routetune.evaluators.backends.trt_runner import TensorRTRunner
@@ -137,24 +142,30 @@ class TensorRT:
         return TensorRTRunner(self._library(), self.device, engine.read_bytes(), options, cache)
 
     def layers(
-        self, model: Path, options: Options, profile: Profile, inputs: "Tensors", scratch: Path
+        self,
+        model: Path,
+        options: Options,
+        profiles: Sequence[Profile],
+        inputs: "Tensors",
+        number: int,
+        scratch: Path,
     ) -> list[Layer]:
         from routetune.evaluators.backends.trt_builder import build
         from routetune.evaluators.backends.trt_runner import TensorRTRunner
 
         self._select_device()
-        plan = build(self._library(), model, options, profile, detailed=True)
+        plan = build(self._library(), model, options, profiles, detailed=True)
         runner = TensorRTRunner(
             self._library(), self.device, plan, {"cuda_graph": "off"}, scratch / "cache"
         )
-        layers = runner.layers(inputs)
+        layers = runner.layers(inputs, number)
         runner.close()
         return layers
 
     def _library(self) -> "Library":
         from routetune.evaluators.backends.trt_library import load
 
-        return load(self.name)
+        return load(self.name, self.plugins)
 
     def _select_device(self) -> None:
         if probing.has_driver():

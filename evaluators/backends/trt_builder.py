@@ -1,5 +1,6 @@
 """Builds a TensorRT plan from an ONNX file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,12 @@ _NODES_NAMED = 3
 
 
 def build(
-    library: Library, model: Path, options: Options, profile: Profile, *, detailed: bool = False
+    library: Library,
+    model: Path,
+    options: Options,
+    profiles: Sequence[Profile],
+    *,
+    detailed: bool = False,
 ) -> memoryview:
     trt = library.trt
     library.errors.clear()
@@ -31,7 +37,8 @@ def build(
     configure(trt, config, options)
     if detailed:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-    _add_profile(builder, network, config, profile)
+    for profile in profiles:
+        _add_profile(builder, network, config, profile)
     return memoryview(library.need(builder.build_serialized_network(network, config), "build it"))
 
 
@@ -56,16 +63,17 @@ def configure(trt: Any, config: Any, options: Options) -> None:
 
 def _add_profile(builder: Any, network: Any, config: Any, profile: Profile) -> None:
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
-    for tensor in inputs:
-        if tensor.is_shape_tensor:
-            raise RouteFailure(
-                f"the values of '{tensor.name}' decide a shape, which routetune cannot yet build "
-                "on TensorRT; use --backend onnxruntime"
-            )
-    if dynamic := [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]:
-        ranges = builder.create_optimization_profile()
-        for name in dynamic:
+    dynamic = [each for each in inputs if each.is_shape_tensor or -1 in tuple(each.shape)]
+    ranges = builder.create_optimization_profile()
+    for tensor in dynamic:
+        name = tensor.name
+        if not tensor.is_shape_tensor:
             ranges.set_shape(name, profile.min[name], profile.opt[name], profile.max[name])
+        elif name in profile.values:
+            ranges.set_shape_input(name, *([int(n) for n in each] for each in profile.values[name]))
+        else:
+            raise RouteFailure(f"TensorRT wants a range for the values of '{name}', which has none")
+    if dynamic:
         config.add_optimization_profile(ranges)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
+from routetune.evaluators import plugins
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.errors import RouteFailure, first_line
 
@@ -53,5 +54,7 @@ class Library:
 
 
 @cache
-def load(name: str) -> Library:
-    return Library(importlib.import_module(name.replace("-", "_")))
+def load(name: str, libraries: tuple[str, ...]) -> Library:
+    library = Library(importlib.import_module(name.replace("-", "_")))
+    plugins.add_to_tensorrt(library.trt, library.logger, libraries)
+    return library

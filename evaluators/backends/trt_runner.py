@@ -5,71 +5,17 @@ import os
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.base import Options
+from routetune.evaluators.backends.trt_lane import Lane
 from routetune.evaluators.backends.trt_library import Library
-from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.samples import Tensors
 from routetune.evaluators.results import Layer, Timing
 
 _PROFILED_CALLS = 21
-
-
-class _Lane:
-    """One execution context, with its own stream and buffers."""
-
-    def __init__(self, library: Library, engine: Any, context: Any) -> None:
-        self.library, self.engine, self.context = library, engine, context
-        self.stream = gpu.Stream()
-        self.inputs: dict[str, gpu.Buffer] = {}
-        self.outputs: dict[str, gpu.Buffer] = {}
-        self.launch: Callable[[], None] = self.enqueue
-
-    def bind(self, inputs: Tensors) -> bool:
-        """Upload the inputs. Return whether their shapes are new."""
-        is_new = not self.outputs or any(b.shape != inputs[n].shape for n, b in self.inputs.items())
-        if is_new:
-            self._allocate(inputs)
-        for name, buffer in self.inputs.items():
-            buffer.upload(inputs[name], self.stream)
-        return is_new
-
-    def enqueue(self) -> None:
-        self.library.need(self.context.execute_async_v3(int(self.stream.handle)), "run it")
-
-    def free(self) -> None:
-        for buffer in (*self.inputs.values(), *self.outputs.values()):
-            buffer.free()
-        self.inputs, self.outputs, self.launch = {}, {}, self.enqueue
-
-    def _allocate(self, inputs: Tensors) -> None:
-        self.free()
-        trt, engine = self.library.trt, self.engine
-        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        for name in names:
-            if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
-                value = inputs[name]
-                if value.dtype != (wanted := np.dtype(trt.nptype(engine.get_tensor_dtype(name)))):
-                    raise RouteFailure(f"TensorRT takes '{name}' as {wanted}, not {value.dtype}")
-                self.library.need(self.context.set_input_shape(name, value.shape), "take a shape")
-                self.inputs[name] = gpu.Buffer(value.shape, value.dtype)
-        for name in names:
-            if name not in self.inputs:
-                shape = tuple(self.context.get_tensor_shape(name))
-                if -1 in shape:
-                    raise RouteFailure(
-                        f"the shape of '{name}' depends on the data, which routetune cannot yet "
-                        "run on TensorRT; use --backend onnxruntime"
-                    )
-                self.outputs[name] = gpu.Buffer(shape, trt.nptype(engine.get_tensor_dtype(name)))
-        for name, buffer in (self.inputs | self.outputs).items():
-            self.library.need(self.context.set_tensor_address(name, buffer.address), "bind it")
 
 
 class TensorRTRunner:
@@ -86,37 +32,37 @@ class TensorRTRunner:
         self._cache_path, self._cache, self._cached = cache, None, b""
         self._config = self._runtime_config()
         streams = int(options.get("streams", 1))
-        self._lanes = [_Lane(library, self._engine, self._context()) for _ in range(streams)]
+        self._lanes = [Lane(library, self._engine, self._context()) for _ in range(streams)]
 
-    def bind(self, inputs: Tensors) -> None:
+    def bind(self, inputs: Tensors, profile: int = 0) -> None:
         for lane in self._lanes:
-            if lane.bind(inputs):
+            if lane.bind(inputs, profile):
                 # The first call at a shape compiles and allocates, which a capture cannot hold.
                 lane.enqueue()
                 lane.stream.wait()
                 self._capture(lane)
                 self._save_cache()
 
-    def run(self, inputs: Tensors) -> Tensors:
-        self.bind(inputs)
+    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        self.bind(inputs, profile)
         lane = self._lanes[0]
         for buffer in lane.outputs.values():
             buffer.poison(lane.stream)
         lane.launch()
         lane.stream.wait()
-        return {name: buffer.download() for name, buffer in lane.outputs.items()}
+        return lane.download()
 
     def time(self, calls: int) -> Timing:
         return gpu.time_calls([(lane.stream, lane.launch) for lane in self._lanes], calls)
 
-    def layers(self, inputs: Tensors) -> list[Layer]:
+    def layers(self, inputs: Tensors, profile: int) -> list[Layer]:
         trt, times = self._library.trt, defaultdict(list)
 
         class Profiler(trt.IProfiler):  # type: ignore[misc,name-defined]
             def report_layer_time(self, name: str, ms: float) -> None:
                 times[name].append(ms)
 
-        self.bind(inputs)
+        self.bind(inputs, profile)
         lane, profiler = self._lanes[0], Profiler()
         lane.context.profiler = profiler
         for _ in range(_PROFILED_CALLS):
@@ -134,10 +80,10 @@ class TensorRTRunner:
             lane.context = lane.engine = None  # Contexts must go before their engine.
         self._lanes, self._config, self._cache, self._engine = [], None, None, None
 
-    def _capture(self, lane: _Lane) -> None:
+    def _capture(self, lane: Lane) -> None:
         if not self._wants_graph:
             return
-        if replay := lane.stream.capture(lane.enqueue):
+        if replay := not lane.late and lane.stream.capture(lane.enqueue):
             lane.launch = replay
         else:
             self._wants_graph = False
@@ -165,9 +111,8 @@ class TensorRTRunner:
         return self._library.need(self._engine.create_execution_context(*arguments), "open it")
 
     def _save_cache(self) -> None:
-        if self._cache is not None and len(data := bytes(self._cache.serialize())) > len(
-            self._cached
-        ):
+        data = b"" if self._cache is None else bytes(self._cache.serialize())
+        if len(data) > len(self._cached):
             draft = self._cache_path.with_suffix(f".{os.getpid()}")
             draft.write_bytes(data)
             draft.replace(self._cache_path)

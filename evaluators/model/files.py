@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES
+from routetune.evaluators.model.fingerprint import file_sha256
+from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES, WEIGHTS_PREFIX
 
+DRAFT_WEIGHTS = "weights.draft"
+_WEIGHT_FILES = "routetune.weight_files"
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -29,37 +33,51 @@ def load(path: Path) -> ir.Model:
     except (ir.serde.SerdeError, ValueError) as error:
         cause = first_line(error.__cause__ or error)
         raise ModelError(f"{path} is not valid ONNX: {cause}. Export it again.") from None
-    for name, size in _weight_extents(model, path.parent).items():
-        weights = path.parent / name
-        if Path(name).is_absolute() or ".." in Path(name).parts:
+    model.meta[_WEIGHT_FILES] = names = sorted(set(_locations(proto)))
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
             raise ModelError(
                 f"{path} looks for weights outside its folder, at {name}. Export it again with "
                 "its weight files beside it."
             )
+    for name, size in _weight_extents(model, path.parent).items():
+        weights = path.parent / name
         _check_file(weights, "The model's weight file")
         if weights.stat().st_size < size:
             raise ModelError(f"The weight file {weights} is cut off. Download or export it again.")
+    _follow_links(model)
     return model
 
 
 def weight_files(model: ir.Model) -> list[str]:
-    return sorted({str(t.location) for t in _tensors(model) if isinstance(t, ir.ExternalTensor)})
+    return list(model.meta[_WEIGHT_FILES])
 
 
 def weight_bytes(model: ir.Model) -> int:
-    return sum(tensor.nbytes for tensor in _tensors(model))
+    return sum(tensor.nbytes for tensor in tensors(model))
 
 
 def save(model: ir.Model, path: Path) -> None:
-    """Write one file or, for a model too large for that, `weights_path(path)` as well."""
-    if weight_bytes(model) > LARGEST_SINGLE_FILE_BYTES:
-        ir.save(model, path, format="protobuf", external_data=weights_path(path).name)
-    else:
+    """Write one file or, for a model too large for that, a weights file beside it as well."""
+    if weight_bytes(model) <= LARGEST_SINGLE_FILE_BYTES:
         path.write_bytes(serialize(model))
+        return
+    ir.save(model, path, format="protobuf", external_data=DRAFT_WEIGHTS)
+    name_weights(path)
 
 
-def weights_path(path: Path) -> Path:
-    return path.with_name(path.name + ".data")
+def name_weights(path: Path) -> None:
+    """Name a new weights file by its hash, so that it never replaces another model's."""
+    draft = path.with_name(DRAFT_WEIGHTS)
+    name = f"{WEIGHTS_PREFIX}{file_sha256(draft)[:16]}.bin"
+    proto = onnx.load(path, format="protobuf", load_external_data=False)
+    graphs = [proto.graph]
+    for graph in graphs:
+        graphs += [each.g for node in graph.node for each in node.attribute if each.HasField("g")]
+        for entry in (entry for tensor in graph.initializer for entry in tensor.external_data):
+            entry.value = name if entry.key == "location" else entry.value
+    path.write_bytes(proto.SerializeToString(deterministic=True))
+    draft.rename(path.with_name(name))
 
 
 def serialize(model: ir.Model) -> bytes:
@@ -74,6 +92,36 @@ def serialize(model: ir.Model) -> bytes:
                     node.attributes[name] = ir.AttrTensor(name, ir.tensor(attribute.value.numpy()))
     data: bytes = ir.to_proto(model).SerializeToString(deterministic=True)
     return data
+
+
+def _follow_links(model: ir.Model) -> None:
+    """onnx-ir reads no weights through a link, and the Hugging Face cache is made of them."""
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        if isinstance(old := value.const_value, ir.ExternalTensor):
+            real = Path(old.path).resolve()
+            place = (real.name, old.offset, old.length, old.dtype)
+            value.const_value = ir.ExternalTensor(
+                *place, shape=old.shape, name=str(old.name), base_dir=real.parent
+            )
+    for tensor in {t.path: t for t in tensors(model) if isinstance(t, ir.ExternalTensor)}.values():
+        try:
+            tensor.numpy()  # It only maps the file.
+        except ValueError as error:
+            raise ModelError(
+                f"The weight file {tensor.path} cannot be used: {first_line(error)} Put a plain "
+                "copy of it beside the model."
+            ) from None
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Of every tensor stored outside, in whichever part of the model: a runtime reads them all."""
+    if isinstance(message, onnx.TensorProto):
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.name not in ("value_info", "type"):
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(part)
 
 
 def _check_file(path: Path, what: str) -> None:
@@ -92,8 +140,10 @@ def _check_file(path: Path, what: str) -> None:
         raise ModelError(f"{what} {path} is a Git LFS pointer. Fetch the file with `git lfs pull`.")
 
 
-def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    for graph in model.graphs():
+def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    functions = list(model.functions.values())
+    within = (graph for function in functions for graph in (function.graph, *function.subgraphs()))
+    for graph in (*model.graphs(), *within):
         yield from (v.const_value for v in graph.initializers.values() if v.const_value is not None)
         for node in graph:
             attributes = node.attributes.values()
@@ -103,7 +153,7 @@ def _tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
 def _weight_extents(model: ir.Model, folder: Path) -> dict[str, int]:
     """Point external tensors at their folder, and return how long each file must be."""
     extents: dict[str, int] = {}
-    for tensor in _tensors(model):
+    for tensor in tensors(model):
         if isinstance(tensor, ir.ExternalTensor):
             tensor.base_dir = folder
             name = str(tensor.location)

@@ -1,13 +1,18 @@
 """Learns what a sweep needs to know of a model."""
 
+import hashlib
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from routetune.configs.settings import Settings
-from routetune.evaluators import rewrites
+from routetune.configs.sources import Source
+from routetune.evaluators import plugins, rewrites
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import files, shapes
-from routetune.evaluators.model.samples import read_inputs
-from routetune.evaluators.model.specs import ModelInfo, TensorSpec
+from routetune.evaluators.model import decoder, files, given, roles, shapes
+from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.model.specs import Decoder, ModelInfo, TensorSpec, envelope
+from routetune.evaluators.rewrites import graph, normalize
 
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm")
 
@@ -15,26 +20,102 @@ _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QG
 def inspect(settings: Settings) -> ModelInfo:
     assert settings.model is not None
     model = files.load(settings.model)
-    graph = model.graph
-    inputs = tuple(_spec(v, "input") for v in graph.inputs if v.name not in graph.initializers)
-    outputs = tuple(_spec(value, "output") for value in graph.outputs)
-    samples = read_inputs(settings.inputs, inputs) if settings.inputs else []
-    seen = [{name: value.shape for name, value in sample.items()} for sample in samples]
-    profile, notes = shapes.resolve(inputs, settings, seen)
-    weight_files, size_bytes = tuple(files.weight_files(model)), files.weight_bytes(model)
-    quantized = any(word in node.op_type for node in graph.all_nodes() for word in _QUANTIZED)
-    offered = rewrites.matching(model, profile)
+    for library in settings.plugins:
+        plugins.is_for_onnxruntime(library)  # It checks that the file is there.
+    normalize.inline_functions(model)
+    top = model.graph
+    inputs = tuple(_spec(v, "input") for v in top.inputs if v.name not in top.initializers)
+    outputs = tuple(_spec(value, "output") for value in top.outputs)
+    found = decoder.recognise(inputs, outputs, settings)
+    stored = given.read(settings.inputs, inputs, "input")
+    if found and any(not found.cache.keys().isdisjoint(each.tensors) for each in stored):
+        found = None  # The user brings caches of their own.
+    samples = checked_inputs(stored, inputs, found, settings)
+    if found:
+        profiles = decoder.profiles(found, inputs, settings, [s[decoder.IDS] for s in samples])
+        batch, length = profiles[0].opt[decoder.IDS]
+        notes = [
+            f"This decoder is tuned for {found.new_tokens} new tokens after a prompt of {length}, "
+            f"at batch {batch}. --new-tokens, --prompt-tokens and --dim set them."
+        ]
+    elif settings.prompt_tokens or settings.new_tokens:
+        raise ModelError(
+            "--prompt-tokens and --new-tokens need a decoder with input_ids, logits and a cache, "
+            "whose shapes are not otherwise given. Leave them out."
+        )
+    else:
+        profiles, notes = shapes.resolve(inputs, settings, samples)
+    facts = {
+        "weight_files": tuple(files.weight_files(model)),
+        "size_bytes": files.weight_bytes(model),
+        "opset": model.opset_imports.get("", 1 << 10),
+        "fixed_precision": _fixed_precision(model),
+        "unfit_for_tensorrt": tuple(map(_named, filter(_is_unfit, top.all_nodes()))),
+    }
+    offered = rewrites.matching(model, envelope(profiles))
     return ModelInfo(
         inputs,
         outputs,
-        profile,
-        weight_files,
-        size_bytes,
-        quantized,
-        {rewrite.name: rewrite.help for rewrite in offered},
-        tuple(rewrite.name for rewrite in offered if not rewrite.exact),
-        tuple(notes),
+        profiles,
+        found,
+        plugins=settings.plugins,
+        rewrites={rewrite.name: rewrite.help for rewrite in offered},
+        approximate=tuple(rewrite.name for rewrite in offered if not rewrite.exact),
+        yielded_sha256=_yielded(settings.inputs, samples),
+        notes=tuple(notes),
+        **facts,  # type: ignore[arg-type]
     )
+
+
+def checked_inputs(
+    stored: Sequence[given.Given],
+    inputs: Sequence[TensorSpec],
+    found: Decoder | None,
+    settings: Settings,
+) -> list[Tensors]:
+    """A decoder's samples are prompts: token ids alone."""
+    if found is None:
+        hint = shapes.Resolver(inputs, shapes.requests(settings)[0]).known
+        return [each.checked(inputs, "input", hint) for each in stored]
+    prompts = []
+    for each in stored:
+        specs = [spec for spec in inputs if spec.name in (decoder.IDS, *each.tensors)]
+        prompts.append(each.checked(specs, "input", lambda spec: (1, None)))
+        if "attention_mask" in prompts[-1] and not prompts[-1]["attention_mask"].all():
+            raise ModelError(f"{each.origin} is padded. Save each prompt without its padding.")
+    return prompts
+
+
+def _yielded(sources: Sequence[Source], samples: Sequence[Tensors]) -> str:
+    digest = hashlib.sha256()
+    for sample in samples if any(source.function for source in sources) else ():
+        for value in sample.values():
+            digest.update(repr(value.shape).encode() + value.tobytes())
+    return digest.hexdigest()
+
+
+def _fixed_precision(model: ir.Model) -> str | None:
+    if any(word in node.op_type for node in model.graph.all_nodes() for word in _QUANTIZED):
+        return "the model is quantized already, and is tuned as it is"
+    tensors = [tensor for tensor in files.tensors(model) if tensor.dtype.is_floating_point()]
+    narrow = sum(tensor.size for tensor in tensors if tensor.dtype.itemsize <= 2)
+    if 2 * narrow > sum(tensor.size for tensor in tensors):
+        return "the model is in 16 bits already, and is tuned as it is"
+    return None
+
+
+def _is_unfit(node: ir.Node) -> bool:
+    """TensorRT takes only QuantizeLinear and DequantizeLinear, symmetric and signed."""
+    if node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
+        return node.domain != "trt" and any(word in node.op_type for word in _QUANTIZED)
+    zero = graph.constant(graph.operand(node, 2))
+    return zero is not None and (
+        zero.dtype.name.startswith("uint") or bool(zero.astype(float).any())
+    )
+
+
+def _named(node: ir.Node) -> str:
+    return f"{node.op_type} '{node.name or node.outputs[0].name}'"
 
 
 def _spec(value: ir.Value, role: str) -> TensorSpec:
@@ -45,7 +126,8 @@ def _spec(value: ir.Value, role: str) -> TensorSpec:
             "float16, float32, float64, whole-byte integers and bool. Export the model with those."
         )
     dims = None if value.shape is None else tuple(map(_dimension, value.shape))
-    return TensorSpec(str(value.name), dtype.numpy().name, dims)
+    decides_shape = role == "input" and roles.decides_shape(value)
+    return TensorSpec(str(value.name), dtype.numpy().name, dims, decides_shape)
 
 
 def _is_plain(dtype: ir.DataType) -> bool:

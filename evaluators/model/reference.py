@@ -1,14 +1,18 @@
 """Runs a model on ONNX Runtime's CPU provider, which computes in true fp32."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnxruntime as ort
 
+from routetune.evaluators import plugins
 from routetune.evaluators.model.samples import Tensors
 
 
 class Reference:
-    def __init__(self, model: Path | bytes, *, in_order: bool = False) -> None:
+    def __init__(
+        self, model: Path | bytes, libraries: Sequence[str] = (), *, in_order: bool = False
+    ) -> None:
         """`in_order` runs the nodes as they are listed."""
         options = ort.SessionOptions()
         if in_order:
@@ -16,7 +20,9 @@ class Reference:
         # The optimiser is one of the things under test, so the reference does without it.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.disable_prepacking", "1")  # It copies weights.
         options.log_severity_level = 3
+        plugins.add_to_onnxruntime(options, libraries)
         source = str(model) if isinstance(model, Path) else model
         self._session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 

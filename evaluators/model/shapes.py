@@ -1,112 +1,218 @@
-"""Settles the optimisation profile from the model, the user's shapes and their samples."""
+"""Settles the optimisation profiles from the model, the user's shapes and their samples."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from routetune.configs.errors import suggest
+from routetune.configs.profiles import ProfileRequest
 from routetune.configs.settings import Settings
 from routetune.configs.values import Shapes
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.specs import Profile, TensorSpec, show_shape
+from routetune.evaluators.model import dimensions
+from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.model.specs import (
+    BOUNDS,
+    Profile,
+    TensorSpec,
+    describe,
+    show_shape,
+    with_wildcards,
+)
 
 Shape = tuple[int, ...]
+_FLAGS = {"min": "--min-shapes", "opt": "--shapes", "max": "--max-shapes"}
 
 
 def resolve(
-    inputs: Sequence[TensorSpec], settings: Settings, samples: Sequence[Shapes]
-) -> tuple[Profile, list[str]]:
-    """Return the profile, and a note for each assumption made."""
-    lows = _checked(settings.min_shapes, "--min-shapes", inputs)
-    highs = _checked(settings.max_shapes, "--max-shapes", inputs)
-    opts = _checked(settings.shapes, "--shapes", inputs)
-    opts |= _checked(settings.opt_shapes, "--opt-shapes", inputs)
-    symbols = _symbols(inputs, opts, "the shapes to time")
-    low_symbols = _symbols(inputs, lows, "--min-shapes")
-    high_symbols = _symbols(inputs, highs, "--max-shapes")
-    notes = []
-    for spec in inputs:
-        seen = [sample[spec.name] for sample in samples]
-        if spec.name not in opts and not _is_bound(spec, symbols) and seen:
-            opts[spec.name] = seen[0]
-            lows.setdefault(spec.name, tuple(map(min, zip(*seen, strict=True))))
-            highs.setdefault(spec.name, tuple(map(max, zip(*seen, strict=True))))
-        elif spec.name not in opts:
-            opts[spec.name] = _from_symbols(spec, symbols)
-            if not _is_bound(spec, symbols):
-                notes.append(f"The batch size of '{spec.name}' is taken as 1. --shapes sets it.")
-        lows.setdefault(spec.name, _with_symbols(spec, opts[spec.name], low_symbols))
-        highs.setdefault(spec.name, _with_symbols(spec, opts[spec.name], high_symbols))
-        _check_bounds(spec.name, lows[spec.name], opts[spec.name], highs[spec.name], seen)
-    ordered = ({spec.name: bound[spec.name] for spec in inputs} for bound in (lows, opts, highs))
-    return Profile(*ordered), notes
-
-
-def describe(specs: Sequence[TensorSpec]) -> str:
-    return ", ".join(f"'{spec.name}' ({spec.dtype}, {show_shape(spec.dims)})" for spec in specs)
-
-
-def _checked(given: Shapes, flag: str, inputs: Sequence[TensorSpec]) -> dict[str, Shape]:
-    specs = {spec.name: spec for spec in inputs}
-    for name, shape in given.items():
-        if name not in specs:
+    inputs: Sequence[TensorSpec], settings: Settings, samples: Sequence[Tensors]
+) -> tuple[tuple[Profile, ...], list[str]]:
+    """Return the profiles, and a note for each assumption made."""
+    resolvers = [Resolver(inputs, request, samples) for request in requests(settings)]
+    profiles = tuple(resolver.profile() for resolver in resolvers)
+    for sample in samples:
+        if not any(profile.takes(sample) for profile in profiles):
+            first = profiles[0]
+            name = next(name for name, value in sample.items() if not first.takes({name: value}))
+            low, _, high = first.values.get(name) or (first.min[name], (), first.max[name])
+            seen = sample[name].ravel().tolist() if name in first.values else sample[name].shape
             raise ModelError(
-                f"{flag} names '{name}', which is not an input.{suggest(name, specs)} "
-                f"The inputs are {describe(inputs)}."
+                f"A sample gives '{name}' {_shown(seen)}, outside the range from {_shown(low)} to "
+                f"{_shown(high)}. Widen --dim, or --min-shapes and --max-shapes."
             )
-        if not specs[name].fits(shape):
-            raise ModelError(
-                f"{flag} gives '{name}' the shape {show_shape(shape)}, but the model takes "
-                f"{show_shape(specs[name].dims)}. Only its open dimensions can be chosen."
-            )
-    return dict(given)
+    return profiles, list(dict.fromkeys(note for each in resolvers for note in each.notes))
 
 
-def _symbols(inputs: Sequence[TensorSpec], shapes: Shapes, source: str) -> dict[str, int]:
-    """The sizes that shapes give to named dimensions, which other inputs then share."""
-    sizes: dict[str, int] = {}
-    for spec in inputs:
-        for dim, size in zip(spec.dims or (), shapes.get(spec.name, ()), strict=False):
-            if isinstance(dim, str) and dim.isidentifier() and sizes.setdefault(dim, size) != size:
+def requests(settings: Settings) -> list[ProfileRequest]:
+    """One size in a profile picks the point to time within the sweep's own range, if it has one."""
+    merged = []
+    for request in settings.profiles or [ProfileRequest()]:
+        dims = {**settings.dims, **request.dim}
+        for name, sizes in request.dim.items():
+            overall = settings.dims.get(name, sizes)
+            if len(sizes) == 1 and overall[0] <= sizes[0] <= overall[-1]:
+                dims[name] = (overall[0], sizes[0], overall[-1])
+        said = [f"{name}={sizes[len(sizes) // 2]}" for name, sizes in request.dim.items()]
+        said += [f"{name}:{show_shape(shape)}" for name, shape in request.shapes.items()]
+        merged.append(
+            replace(
+                request,
+                name=request.name or " ".join(said),
+                dim=dims,
+                shapes={**settings.shapes, **settings.opt_shapes, **request.shapes},
+                min_shapes={**settings.min_shapes, **request.min_shapes},
+                max_shapes={**settings.max_shapes, **request.max_shapes},
+            )
+        )
+    return merged
+
+
+class Resolver:
+    """A size comes from the input's own shape, else its dimension's name, else the samples."""
+
+    def __init__(
+        self, inputs: Sequence[TensorSpec], request: ProfileRequest, samples: Sequence[Tensors] = ()
+    ) -> None:
+        self.inputs, self.request, self.samples = inputs, request, samples
+        self.notes: list[str] = []
+        given = {"min": request.min_shapes, "opt": request.shapes, "max": request.max_shapes}
+        names = [spec.name for spec in inputs]
+        self.given = {bound: with_wildcards(shapes, names) for bound, shapes in given.items()}
+        self._check_names()
+        self.symbols = {bound: self._symbols(bound) for bound in BOUNDS}
+        self.symbols = {b: self.symbols["opt"] | self.symbols[b] for b in BOUNDS}
+
+    def profile(self) -> Profile:
+        opt = {spec.name: self._opt(spec) for spec in self.inputs}
+        low, high = (
+            {s.name: self._extreme(s, bound, opt[s.name]) for s in self.inputs}
+            for bound in ("min", "max")
+        )
+        values = {spec.name: self._values(spec) for spec in self.inputs if spec.decides_shape}
+        profile = Profile(low, opt, high, values, self.request.name, self.request.weight)
+        for name, shape in opt.items():
+            bounds = values.get(name) or (low[name], shape, high[name])
+            if not profile.holds(name, shape, bounds[1]):
+                listed = ", ".join(f"{b} {_shown(s)}" for b, s in zip(BOUNDS, bounds, strict=True))
                 raise ModelError(
-                    f"In {source}, the dimension '{dim}' is both {sizes[dim]} and {size}. "
-                    "Give it one size in every input."
+                    f"The shapes of '{name}' are out of order: {listed}. Make min <= opt <= max in "
+                    "each dimension."
                 )
-    return sizes
+        return profile
 
+    def known(self, spec: TensorSpec, bound: str = "opt") -> tuple[int | None, ...] | None:
+        """As far as the user's flags settle the shape."""
+        if spec.name in self.given[bound] and not spec.decides_shape:
+            return self.given[bound][spec.name]
+        sizes = tuple(dimensions.size(dim, self.symbols[bound]) for dim in spec.dims or ())
+        return None if spec.dims is None else sizes
 
-def _is_bound(spec: TensorSpec, symbols: dict[str, int]) -> bool:
-    return spec.dims is not None and all(isinstance(d, int) or d in symbols for d in spec.dims)
-
-
-def _with_symbols(spec: TensorSpec, shape: Shape, symbols: dict[str, int]) -> Shape:
-    dims = spec.dims or (None,) * len(shape)
-    return tuple(symbols.get(str(dim), size) for dim, size in zip(dims, shape, strict=True))
-
-
-def _from_symbols(spec: TensorSpec, symbols: dict[str, int]) -> Shape:
-    """Only a first dimension, the batch, may be left unsaid."""
-    sizes = [dim if isinstance(dim, int) else symbols.get(str(dim)) for dim in spec.dims or ()]
-    if spec.dims is None or None in sizes[1:]:
-        example = show_shape(tuple(size or "N" for size in sizes)) if sizes else "NxN"
-        raise ModelError(
-            f"The input '{spec.name}' has open dimensions ({show_shape(spec.dims)}). Give their "
-            f"sizes with --shapes {spec.name}:{example}, or give samples with --inputs."
-        )
-    return tuple(1 if size is None else size for size in sizes)
-
-
-def _check_bounds(name: str, low: Shape, opt: Shape, high: Shape, seen: list[Shape]) -> None:
-    def within(shape: Shape) -> bool:
-        same_rank = len(low) == len(shape) == len(high)
-        return same_rank and all(a <= b <= c for a, b, c in zip(low, shape, high, strict=True))
-
-    if not within(opt):
-        raise ModelError(
-            f"The shapes of '{name}' are out of order: min {show_shape(low)}, opt "
-            f"{show_shape(opt)}, max {show_shape(high)}. Make min <= opt <= max in each dimension."
-        )
-    for shape in seen:
-        if not within(shape):
+    def _opt(self, spec: TensorSpec) -> Shape:
+        sizes = self._filled(self.known(spec), self._seen(spec, "opt"))
+        if sizes is None or None in sizes[1:]:
+            example = show_shape(tuple(size or "N" for size in sizes)) if sizes else "NxN"
+            pairs = zip(spec.dims or (), sizes or (), strict=False)
+            unset = [dim for dim, size in pairs if size is None and dim and str(dim).isidentifier()]
+            by_name = " ".join(f"--dim {dim}=N" for dim in unset) + " or " * bool(unset)
             raise ModelError(
-                f"A sample gives '{name}' the shape {show_shape(shape)}, outside the range from "
-                f"{show_shape(low)} to {show_shape(high)}. Widen --min-shapes and --max-shapes."
+                f"The input '{spec.name}' has open dimensions ({show_shape(spec.dims)}). Give "
+                f"their sizes with {by_name}--shapes {spec.name}:{example}, or give samples with "
+                "--inputs."
             )
+        if None in sizes:  # Only a first dimension, the batch, may be left unsaid.
+            self.notes.append(f"The batch size of '{spec.name}' is taken as 1. --shapes sets it.")
+        return tuple(1 if size is None else size for size in sizes)
+
+    def _extreme(self, spec: TensorSpec, bound: str, opt: Shape) -> Shape:
+        """A shape given as opt has a range only where the user gives one."""
+        if spec.name in self.given["opt"] and spec.name not in self.given[bound]:
+            ranged = self._symbols(bound)
+            sizes = None if spec.dims is None else tuple(ranged.get(str(d)) for d in spec.dims)
+        else:
+            sizes = self._filled(self.known(spec, bound), self._seen(spec, bound))
+        if sizes is None or len(sizes) != len(opt):
+            return opt if sizes is None else tuple(size or 0 for size in sizes)
+        return tuple(o if size is None else size for size, o in zip(sizes, opt, strict=True))
+
+    @staticmethod
+    def _filled(
+        known: tuple[int | None, ...] | None, seen: Shape | None
+    ) -> tuple[int | None, ...] | None:
+        if known is None or seen is None or len(known) != len(seen):
+            return seen if known is None else known
+        return tuple(b if a is None else a for a, b in zip(known, seen, strict=True))
+
+    def _seen(self, spec: TensorSpec, bound: str) -> Shape | None:
+        shapes = [sample[spec.name].shape for sample in self.samples]
+        return _over(shapes, bound) if shapes else None
+
+    def _values(self, spec: TensorSpec) -> list[list[float]]:
+        """For such an input, as in trtexec, a "shape" that the user gives is its values."""
+        seen = [tuple(sample[spec.name].ravel().tolist()) for sample in self.samples]
+        opt = self.given["opt"].get(spec.name)
+        if opt is None and not seen:
+            raise ModelError(
+                f"The values of '{spec.name}' decide a shape, so they cannot be random. Give them "
+                f"as --shapes {spec.name}:{'x'.join('N' * _count(spec))}, or with --inputs."
+            )
+        return [list(self.given[b].get(spec.name) or opt or _over(seen, b)) for b in BOUNDS]
+
+    def _check_names(self) -> None:
+        specs, open_names = {s.name: s for s in self.inputs}, dimensions.names(self.inputs)
+        for name in self.request.dim:
+            if name not in open_names:
+                raise ModelError(
+                    f"--dim names '{name}', which is not an open dimension."
+                    f"{suggest(name, open_names)} The inputs are {describe(self.inputs)}."
+                )
+        for bound, shapes in self.given.items():
+            for name, shape in shapes.items():
+                _check_shape(_FLAGS[bound], name, shape, specs)
+
+    def _symbols(self, bound: str) -> dict[str, int]:
+        """The sizes of named dimensions, which all inputs share."""
+        index = BOUNDS.index(bound)
+        sizes = {name: given[index % len(given)] for name, given in self.request.dim.items()}
+        shapes: Shapes = self.given[bound]
+        for spec in (spec for spec in self.inputs if not spec.decides_shape):
+            for dim, size in zip(spec.dims or (), shapes.get(spec.name, ()), strict=False):
+                if (
+                    isinstance(dim, str)
+                    and dim.isidentifier()
+                    and sizes.setdefault(dim, size) != size
+                ):
+                    raise ModelError(
+                        f"At the {bound} shapes, the dimension '{dim}' is both {sizes[dim]} and "
+                        f"{size}. Give it one size in every input."
+                    )
+        return sizes
+
+
+def _check_shape(flag: str, name: str, shape: Shape, specs: dict[str, TensorSpec]) -> None:
+    if (spec := specs.get(name)) is None:
+        raise ModelError(
+            f"{flag} names '{name}', which is not an input.{suggest(name, specs)} "
+            f"The inputs are {describe(list(specs.values()))}."
+        )
+    if spec.decides_shape and len(shape) != _count(spec):
+        raise ModelError(
+            f"'{name}' decides a shape, so {flag} gives its values, and it takes {_count(spec)}."
+        )
+    if not spec.decides_shape and not spec.fits(shape):
+        raise ModelError(
+            f"{flag} gives '{name}' the shape {show_shape(shape)}, but the model takes "
+            f"{show_shape(spec.dims)}. Only its open dimensions can be chosen."
+        )
+
+
+def _over(seen: Sequence[Shape], bound: str) -> Shape:
+    pick = min if bound == "min" else max
+    return seen[0] if bound == "opt" else tuple(map(pick, zip(*seen, strict=False)))
+
+
+def _count(spec: TensorSpec) -> int:
+    return math.prod(dim for dim in spec.dims or () if isinstance(dim, int))
+
+
+def _shown(numbers: Sequence[float]) -> str:
+    return "x".join(map(str, numbers)) or "scalar"

@@ -1,13 +1,17 @@
 """Plain descriptions of a model and its workload. They load no runtime."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 from routetune.configs.values import Shapes, shapes
 
 # Protobuf cannot write more than 2 GiB. This leaves room for the graph.
 LARGEST_SINGLE_FILE_BYTES = 2_000_000_000
+WEIGHTS_PREFIX = "routetune-weights-"
+BOUNDS = ("min", "opt", "max")
+T = TypeVar("T")
 
 
 def show_shape(dims: tuple[int | str | None, ...] | None) -> str:
@@ -23,6 +27,8 @@ class TensorSpec:
     """As NumPy names it."""
     dims: tuple[int | str | None, ...] | None
     """An open dimension is its symbol, or None. An unknown rank is None."""
+    decides_shape: bool = False
+    """Whether it is an input whose values set a dimension."""
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.dims is None:
@@ -35,58 +41,136 @@ class TensorSpec:
     def is_static(self) -> bool:
         return self.dims is not None and all(isinstance(dim, int) for dim in self.dims)
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "dims": None if stored["dims"] is None else tuple(stored["dims"])})
+
+
+def with_wildcards(given: Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
+    """As in trtexec, a name with one `*` stands for all that it matches."""
+    expanded: dict[str, T] = {}
+    for written, value in given.items():
+        pattern = re.escape(written).replace(r"\*", ".*", 1)
+        matched = [] if written in names else [n for n in names if re.fullmatch(pattern, n)]
+        expanded |= {name: given.get(name, value) for name in matched or [written]}
+    return expanded
+
+
+def describe(specs: Sequence[TensorSpec]) -> str:
+    return ", ".join(f"'{spec.name}' ({spec.dtype}, {show_shape(spec.dims)})" for spec in specs)
+
 
 @dataclass(frozen=True)
 class Profile:
-    """The range of input shapes that an engine must take. `opt` is the one timed."""
+    """A range of input shapes that an engine must take. `opt` is the one timed."""
 
     min: Shapes
     opt: Shapes
     max: Shapes
+    values: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    """For each input that decides a shape: its elements at min, opt and max."""
+    name: str = ""
+    weight: float = 1.0
+    bounded: bool = True
+    """Whether --max-latency applies to it."""
 
     @property
     def is_one_point(self) -> bool:
         return self.min == self.max
 
     @property
+    def batched(self) -> list[str]:
+        """The inputs whose first dimension has a range."""
+        return [name for name in self.opt if self.min[name][:1] != self.max[name][:1]]
+
+    @property
     def batches(self) -> range:
-        """The batch sizes allowed, where all inputs share an open first dimension."""
-        bounds = {(self.min[name][:1], self.max[name][:1]) for name in self.opt}
-        if len(bounds) != 1 or not all(self.opt.values()):
+        """The batch sizes allowed, where those inputs share one range."""
+        bounds = {(self.min[n][0], self.opt[n][0], self.max[n][0]) for n in self.batched}
+        if len(bounds) != 1:
             return range(0)
-        (low,), (high,) = bounds.pop()
-        return range(max(low, 1), high + 1) if low < high else range(0)
+        low, timed, high = bounds.pop()
+        return range(max(low, 1), high + 1) if timed else range(0)
+
+    def holds(self, name: str, shape: Sequence[int], elements: Sequence[float] = ()) -> bool:
+        """`elements` count for an input that decides a shape."""
+        low, _, high = self.values.get(name, ((), (), ()))
+        shape_fits = _between(self.min[name], shape, self.max[name])
+        return shape_fits and (name not in self.values or _between(low, elements, high))
+
+    def takes(self, inputs: Mapping[str, Any]) -> bool:
+        return all(
+            self.holds(name, value.shape, value.ravel().tolist() if name in self.values else ())
+            for name, value in inputs.items()
+        )
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, **{bound: shapes(stored[bound]) for bound in BOUNDS}})
+
+
+def _between(low: Sequence[float], middle: Sequence[float], high: Sequence[float]) -> bool:
+    same_rank = len(low) == len(middle) == len(high)
+    return same_rank and all(a <= b <= c for a, b, c in zip(low, middle, high, strict=True))
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A language model with a cache. Its profiles are prefill, then decode."""
+
+    logits: str
+    cache: Mapping[str, str]
+    """For each past input, the output that feeds it."""
+    new_tokens: int
 
 
 @dataclass(frozen=True)
 class ModelInfo:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    profile: Profile
+    profiles: tuple[Profile, ...]
+    decoder: Decoder | None
     weight_files: tuple[str, ...]
+    plugins: tuple[str, ...]
     size_bytes: int
-    quantized: bool
+    opset: int
+    fixed_precision: str | None
+    """Why it is tuned only in its own precision."""
+    unfit_for_tensorrt: tuple[str, ...]
+    """Its nodes that are quantized in a form that TensorRT refuses."""
     rewrites: Mapping[str, str]
     """The rewrites whose pattern is in the model, with what each does."""
     approximate: tuple[str, ...]
+    yielded_sha256: str
+    """Of the samples that the user's functions gave."""
     notes: tuple[str, ...]
+
+    @property
+    def profile(self) -> Profile:
+        return envelope(self.profiles)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size_bytes > LARGEST_SINGLE_FILE_BYTES
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        def specs(key: str) -> tuple[TensorSpec, ...]:
-            return tuple(
-                TensorSpec(s["name"], s["dtype"], None if s["dims"] is None else tuple(s["dims"]))
-                for s in stored[key]
-            )
+        fields: dict[str, Any] = {
+            key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()
+        }
+        fields |= {
+            key: tuple(map(TensorSpec.from_json, stored[key])) for key in ("inputs", "outputs")
+        }
+        fields["profiles"] = tuple(map(Profile.from_json, stored["profiles"]))
+        fields["decoder"] = stored["decoder"] and Decoder(**stored["decoder"])
+        return cls(**fields)
 
-        return cls(
-            specs("inputs"),
-            specs("outputs"),
-            Profile(**{bound: shapes(value) for bound, value in stored["profile"].items()}),
-            tuple(stored["weight_files"]),
-            stored["size_bytes"],
-            stored["quantized"],
-            stored["rewrites"],
-            tuple(stored["approximate"]),
-            tuple(stored["notes"]),
-        )
+
+def envelope(profiles: Sequence[Profile]) -> Profile:
+    """The first profile, widened to hold the shapes of all."""
+    names = profiles[0].opt
+    return replace(
+        profiles[0],
+        min={n: tuple(map(min, zip(*(p.min[n] for p in profiles), strict=False))) for n in names},
+        max={n: tuple(map(max, zip(*(p.max[n] for p in profiles), strict=False))) for n in names},
+    )

@@ -16,9 +16,17 @@ _MANIFEST = "samples.json"
 @dataclass(frozen=True)
 class Sample:
     label: str
-    gates: bool = True
+    profiles: Sequence[int]
+    """Those that it is gated in."""
+    times: Sequence[int] = ()
+    """Those that are timed on it."""
     calibrates: bool = False
-    timed: bool = False
+    follows: bool = False
+    """Whether it is a decoder's next step, and takes its cache from the sample before."""
+
+    @property
+    def gates(self) -> bool:
+        return bool(self.profiles)
 
 
 @dataclass(frozen=True)
@@ -50,12 +58,15 @@ class Workload:
     def calibration(self) -> list[Tensors]:
         return [self.inputs(i) for i, sample in enumerate(self.samples) if sample.calibrates]
 
-    def timed_inputs(self, batch: int | None = None) -> Tensors:
+    def timed_index(self, profile: int = 0) -> int:
+        return next(i for i, sample in enumerate(self.samples) if profile in sample.times)
+
+    def timed_inputs(self, batch: int | None = None, profile: int = 0) -> Tensors:
         """The sample at the opt shapes, its rows repeated or cut to make up `batch`."""
-        inputs = self.inputs(next(i for i, sample in enumerate(self.samples) if sample.timed))
-        if batch is None:
-            return inputs
-        return {name: np.resize(value, (batch, *value.shape[1:])) for name, value in inputs.items()}
+        inputs = self.inputs(self.timed_index(profile))
+        for name in self.info.profiles[profile].batched if batch else ():
+            inputs[name] = np.resize(inputs[name], (batch or 1, *inputs[name].shape[1:]))
+        return inputs
 
     def write(self, index: int, inputs: Tensors, reference: Tensors | None) -> None:
         for number, spec in enumerate(self.info.inputs):

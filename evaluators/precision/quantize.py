@@ -22,12 +22,13 @@ _FP8_LARGEST = 448.0
 # overflow that.
 _CPU_WEIGHT_LARGEST = 63.0
 # A smaller scale would vanish in fp16.
-_SMALLEST_SCALE = 2.0**-24
+SMALLEST_SCALE = 2.0**-24
 
 
-def layers(model: ir.Model) -> list[Linear]:
-    """Those that can be quantized, in the order in which they run."""
-    nodes = (node for node in model.graph if graph.is_op(node, "Conv", "Gemm", "MatMul"))
+def layers(model: ir.Model, *, nested: bool = False) -> list[Linear]:
+    """Those that can be quantized, in the order in which they run. `nested` enters subgraphs."""
+    scope = model.graph.all_nodes() if nested else model.graph
+    nodes = (node for node in scope if graph.is_op(node, "Conv", "Gemm", "MatMul"))
     found = (linear_making(node.outputs[0]) for node in nodes)
     return [each for each in found if each and each.weight.dtype == np.float32]
 
@@ -93,7 +94,7 @@ class _Quantizer:
             if not np.isfinite(high - low):
                 return None
             scale = (high - low) / 255 if self.cpu else max(-low, high) / self.largest
-            scale = max(scale, _SMALLEST_SCALE)
+            scale = max(scale, SMALLEST_SCALE)
             zero = np.uint8(round(-low / scale)) if self.cpu else np.zeros((), self.dtype)
             result = self.round_trip(writer, value, np.asarray(scale), zero)
             self.rounded[value] = self.rounded[result] = result
@@ -103,7 +104,7 @@ class _Quantizer:
         axis, largest = layer.weight_axis, _CPU_WEIGHT_LARGEST if self.cpu else self.largest
         others = tuple(other for other in range(layer.weight.ndim) if other != axis)
         peaks = np.abs(layer.weight).max(others, keepdims=True)
-        scale, zero = np.maximum(peaks / largest, _SMALLEST_SCALE), np.zeros(peaks.size, self.dtype)
+        scale, zero = np.maximum(peaks / largest, SMALLEST_SCALE), np.zeros(peaks.size, self.dtype)
         if not self.cpu:  # TensorRT rounds the weights itself as it builds.
             return self.round_trip(writer, layer.node.inputs[1], scale.reshape(-1), zero, axis=axis)
         stored = writer.constant(np.rint(layer.weight / scale), np.int8)

@@ -16,7 +16,9 @@ from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES
 Ranges = dict[str, tuple[float, float]]
 
 
-def measure(model: ir.Model, values: Iterable[ir.Value], samples: Sequence[Tensors]) -> Ranges:
+def measure(
+    model: ir.Model, values: Iterable[ir.Value], samples: Sequence[Tensors], plugins: Sequence[str]
+) -> Ranges:
     """Values inside subgraphs cannot be observed, and are left out. The model ends unchanged."""
     graph, observed = model.graph, [v for v in dict.fromkeys(values) if v.graph is model.graph]
     outputs, probes = list(graph.outputs), []
@@ -33,7 +35,7 @@ def measure(model: ir.Model, values: Iterable[ir.Value], samples: Sequence[Tenso
                 graph.insert_before(graph[0], probes[-1])
     graph.outputs[:] = [probe.outputs[0] for probe in probes]
     try:
-        runs = _run(model, samples) if probes else []
+        runs = _run(model, samples, plugins) if probes else []
     finally:
         graph.outputs[:] = outputs
         graph.remove(probes, safe=True)
@@ -44,7 +46,7 @@ def measure(model: ir.Model, values: Iterable[ir.Value], samples: Sequence[Tenso
     }
 
 
-def _run(model: ir.Model, samples: Sequence[Tensors]) -> list[Tensors]:
+def _run(model: ir.Model, samples: Sequence[Tensors], plugins: Sequence[str]) -> list[Tensors]:
     with tempfile.TemporaryDirectory() as folder:
         source: Path | bytes = Path(folder, "model.onnx")
         if files.weight_bytes(model) > LARGEST_SINGLE_FILE_BYTES:
@@ -52,7 +54,7 @@ def _run(model: ir.Model, samples: Sequence[Tensors]) -> list[Tensors]:
         else:
             source = files.serialize(model)
         try:
-            reference = Reference(source, in_order=True)
+            reference = Reference(source, plugins, in_order=True)
             return [reference.run(sample) for sample in samples]
         except Exception as error:  # ONNX Runtime's errors share no base class.
             cause = first_line(error)

@@ -21,11 +21,12 @@ _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention")
 _MAGNIFY_ERROR = ("Sub", "Div", "Pow", "Exp", "Log", "Sqrt", "Reciprocal", "Softmax", "CumSum")
 
 
-def for_fp16(model: ir.Model, samples: list[Tensors]) -> list[Suspect]:
+def for_fp16(model: ir.Model, samples: list[Tensors], plugins: tuple[str, ...]) -> list[Suspect]:
     """Cheap nodes that magnify or gather error come first, and the products last."""
     nodes = floats.narrowable(model, "fp16")
     touched = {node: [v for v in (*node.inputs, *node.outputs) if _is_fp32(v)] for node in nodes}
-    ranges = measure(model, (v for vs in touched.values() for v in vs if v and _varies(v)), samples)
+    varying = (v for values in touched.values() for v in values if v and _varies(v))
+    ranges = measure(model, varying, samples, plugins)
 
     def tier(node: ir.Node) -> int:
         if node.op_type in _MAGNIFY_ERROR or "Norm" in node.op_type or "Reduce" in node.op_type:

@@ -1,7 +1,7 @@
 """The four searches of trtexec, in its order."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from routetune.routes.route import Route
@@ -15,6 +15,10 @@ _MIXED_FAST_KNOBS = 7
 
 def full(space: Space, seed: int) -> Search:
     yield from try_all(space)
+
+
+def listed(routes: Iterable[Route]) -> Search:
+    yield from try_all(routes)
 
 
 def fast(space: Space, seed: int) -> Search:

@@ -20,7 +20,14 @@ TOML = '# nightly\nroutes = "fusion × precision"\n\nbudget = "1h30m"\nthreshold
         ("max_latency", "500us", "max_latency_ms", 0.5),
         ("max_memory", "2GiB", "max_memory_bytes", 2 << 30),
         ("max_memory", "2GB", "max_memory_bytes", 2 * 10**9),
-        ("metric", "LINF", "metric", "lInf"),
+        ("metric", "LINF", "metric", {"": "lInf"}),
+        ("threshold", ["0.1", "a=b:0=0.2"], "threshold", {"": 0.1, "a=b:0": 0.2}),
+        (
+            "dim",
+            ["batch=1, 8, 32 seq=128", "a + b=0"],
+            "dims",
+            {"batch": (1, 8, 32), "seq": (128,), "a + b": (0,)},
+        ),
         ("device", "CUDA", "device", "cuda:0"),
         ("shapes", "input:0:1x3, b:scalar", "shapes", {"input:0": (1, 3), "b": ()}),
         ("shapes", "'a,b':2×2", "shapes", {"a,b": (2, 2)}),
@@ -43,6 +50,10 @@ def test_values(option, written, field, value):
         ({"search": "fats"}, "Did you mean 'fast'"),
         ({"shapes": "x:1x-3"}, "not a shape"),
         ({"shapes": "x:1,x:2"}, "given twice"),
+        ({"dim": "batch=8,1,4"}, "min <= opt <= max"),
+        ({"dim": "batch"}, "name=size"),
+        ({"profile": [{"wieght": 2}]}, "Did you mean 'weight'"),
+        ({"mismatch_rate": 1}, "under 1"),
         ({"treshold": 1}, "Did you mean 'threshold'"),
         ({"reference": "out.npz"}, "Add --inputs"),
         ({"backend": "tensorrt", "device": "cpu"}, "needs a GPU"),
@@ -59,7 +70,7 @@ def test_bad_values(options, cause):
 def test_files_as_editors_save_them(encoding, line_end):
     for name, text in (("sweep.toml", TOML), ("routes.txt", "# all\nfusion ×\t# of\n\nprecision")):
         Path(name).write_bytes(text.replace("\n", line_end).encode(encoding))
-    expected = Settings(routes="fusion × precision", budget_s=5400, threshold=0.02)
+    expected = Settings(routes="fusion × precision", budget_s=5400, threshold={"": 0.02})
     assert make_settings("sweep.toml", {}) == expected
     assert make_settings(None, {"routes_file": "routes.txt"}).routes == expected.routes
 
@@ -83,7 +94,7 @@ def test_flags_override_a_file_whose_paths_are_relative_to_it(tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub/sweep.toml").write_text(TOML + 'Model = "m.onnx"')
     settings = make_settings("sub/sweep.toml", {"threshold": "0.5", "budget": None})
-    assert (settings.threshold, settings.budget_s) == (0.5, 5400)
+    assert (settings.threshold, settings.budget_s) == ({"": 0.5}, 5400)
     assert settings.model == tmp_path / "sub/m.onnx"
 
 
@@ -95,5 +106,14 @@ def test_presets_are_valid(name):
 
 
 def test_settings_survive_the_ledger():
-    settings = make_settings(None, {"model": "m.onnx", "shapes": "x:2x3,y:scalar", "budget": "1m"})
+    settings = make_settings(
+        None,
+        {"model": "m.onnx", "shapes": "x:2x3,y:scalar", "budget": "1m"}
+        | {
+            "inputs": ["x:a.bin", "data:load"],
+            "profile": "n=1,2,3 y:4 weight=2",
+            "dim": "m=3",
+            "plugin": "a.so",
+        },
+    )
     assert Settings.from_json(json.loads(json.dumps(settings.to_json()))) == settings

@@ -8,13 +8,12 @@ from unittest.mock import MagicMock
 import onnx
 import pytest
 
-from routetune.evaluators import gate, timing
+from routetune.evaluators import timing
 from routetune.evaluators.backends import ort, probing, trt_builder, watch
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.ort import OnnxRuntime
 from routetune.evaluators.backends.trt import TensorRT
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.metrics import Metric
 from routetune.evaluators.model import files
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.transform import transform
@@ -35,7 +34,7 @@ def engine(tmp_path):
         if backend is RTX:
             pytest.importorskip("tensorrt_rtx")
         files.save(transform(source, recipe or Recipe(), made), tmp_path / "route.onnx")
-        backend.build(tmp_path / "route.onnx", options or {}, made.info.profile, make.path)
+        backend.build(tmp_path / "route.onnx", options or {}, made.info.profiles, make.path)
         return make.path.read_bytes()
 
     make.path, make.workload = tmp_path / "engine", made
@@ -49,7 +48,7 @@ def test_an_engine_passes_the_gate_at_every_shape_and_is_timed(engine, backend, 
         pytest.skip(problem)
     engine(backend)
     runner = backend.open(engine.path, options, tmp_path / "cache")
-    assert gate.check(runner.run, engine.workload, Metric(), calibrated=False).passes(0.01)
+    assert models.gated(runner.run, engine.workload)[0]
     measured = timing.measure(runner, timing.Visit(1, 1, least_calls=10))
     runner.close()
     assert len(measured.latencies_ms) >= 10
@@ -79,7 +78,7 @@ def test_rtx_names_what_it_refuses(engine, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     path = save(build("(float[3,3] x) => (float y)", "y = Det(x)"), tmp_path / "det.onnx")
     with pytest.raises(RouteFailure, match="refuses Det 'y'") as caught:
-        RTX.build(path, {}, engine.workload.info.profile, engine.path)
+        RTX.build(path, {}, engine.workload.info.profiles, engine.path)
     assert caught.value.refused_operators == ("Det",)
 
 

@@ -3,7 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from routetune.configs.settings import make_settings
 from routetune.evaluators import gate
+from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.errors import ModelError
 from routetune.evaluators.metrics import Metric
 from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.results import Accuracy
@@ -16,10 +19,19 @@ def floats(*values):
     return np.array(values, np.float32)
 
 
-def compare(outputs, reference, metric="rel"):
+def rules(reference, **options):
     specs = [TensorSpec(name, value.dtype.name, None) for name, value in reference.items()]
-    workload = SimpleNamespace(info=SimpleNamespace(outputs=specs))
-    return gate.compare(outputs, reference, workload, Metric(metric))
+    info = SimpleNamespace(outputs=specs, decoder=None)
+    return specs, Criteria.of(make_settings(None, options), info)
+
+
+def compare(outputs, reference, metric="rel"):
+    return gate.compare(outputs, reference, *rules(reference, metric=metric))
+
+
+def reason(outputs, reference, **options):
+    specs, criteria = rules(reference, **options)
+    return criteria.reason(gate.compare(outputs, reference, specs, criteria))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +72,7 @@ def test_rel_holds_at_the_ends_of_float64(scale):
 )
 def test_no_threshold_passes(actual, reference, cause, metric):
     accuracy = compare({"y": actual}, {"y": reference}, metric)
-    assert not accuracy.passes(1e300)
+    assert accuracy.loss is None
     assert cause in accuracy.fault
 
 
@@ -76,14 +88,61 @@ def test_matching_non_finite_values_leave_the_rest_to_the_metric():
 
 def test_only_zeros_match_an_all_zero_reference():
     assert compare({"y": floats(0)}, {"y": floats(0)}).loss == 0
-    assert not compare({"y": floats(1e-9)}, {"y": floats(0)}).passes(1e300)
+    assert reason({"y": floats(1e-9)}, {"y": floats(0)}, threshold=1e300)
 
 
-def test_the_worst_output_must_be_strictly_under_the_threshold():
-    accuracy = Accuracy({"a": 0.001, "b": 0.01})
-    assert accuracy.passes(0.0101)
-    assert accuracy.reason("rel", 0.01) == "rel 0.01 on 'b' is not under 0.01"
-    assert not Accuracy({}).passes(1)
+def test_each_output_must_be_strictly_under_its_threshold():
+    outputs, reference = {"a": floats(5), "b": floats(6)}, {"a": floats(4), "b": floats(4)}
+    assert reason(outputs, reference, threshold=0.5) == "rel 0.5 on 'b' is not under 0.5"
+    assert reason(outputs, reference, threshold=["0.3", "b=0.6"]) is None
+    assert "on 'a'" in reason(outputs, reference, threshold="b=0.6")
+    assert "lInf 2 on 'b'" in reason(outputs, reference, threshold=0.6, metric="b=lInf")
+    assert not Criteria(()).passes(Accuracy({}))
+    with pytest.raises(ModelError, match="names 'c'.*They are: a, b"):
+        rules(reference, threshold="c=1")
+
+
+def test_a_mismatch_rate_applies_to_integers_alone():
+    outputs, reference = {"i": np.array([1, 2, 3, 9])}, {"i": np.array([1, 2, 3, 4])}
+    assert reason(outputs, reference, threshold=0.9)
+    assert reason(outputs, reference, mismatch_rate=0.24)
+    assert reason(outputs, reference, mismatch_rate="i=0.25") is None
+
+
+@pytest.mark.parametrize(
+    ("metric", "actual", "loss"),
+    [
+        (Metric("top1"), [[9, 0, 0], [0, 0, 1]], 0),
+        (Metric("top1"), [[1, 2, 0], [0, 0, 1]], 0.5),
+        (Metric("top1"), [[0, 0, 0], [0, 0, 0]], 1),
+        (Metric("topk", top_k=2), [[1, 2, 0], [2, 3, 1]], 0.5),
+        (Metric("topk", top_k=3), [[3, 2, 1], [1, 2, 3]], INF),
+        (Metric("top1", class_axis=0), [[9, 0, 0], [0, 0, 1]], 0),
+        (Metric("kl"), [[13, 12, 11], [1, 2, 3]], 0),
+        (Metric("kl"), [[0, 0, 0], [0, 0, 0]], 0.266217),
+    ],
+)
+def test_rankings(metric, actual, loss):
+    found = metric.loss(np.float32(actual), np.float32([[3, 2, 1], [1, 2, 3]]))
+    assert found == pytest.approx(loss, abs=1e-6)
+
+
+def test_kl_takes_probabilities_as_they_are():
+    loss = Metric("kl").loss(floats(0.25, 0.75), floats(0.5, 0.5))
+    assert loss == pytest.approx(0.5 * np.log(2) + 0.5 * np.log(2 / 3))
+
+
+def test_the_users_own_metric(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def gap(a, r): return abs(a - r).sum()\n"
+        "def lost(a, r): return float('nan')\n"
+        "def broken(a, r): return 1 / 0\n"
+    )
+    outputs, reference = {"y": floats(1, 1)}, {"y": floats(2, 3)}
+    assert reason(outputs, reference, metric="mine:gap") == "gap 3 on 'y' is not under 0.01"
+    assert "no finite" in reason(outputs, reference, metric="mine.py:lost")
+    with pytest.raises(ModelError, match="broken raised ZeroDivisionError"):
+        reason(outputs, reference, metric="mine:broken")
 
 
 @pytest.mark.parametrize("wrong_batch", [1, 4, 9])
@@ -96,11 +155,4 @@ def test_the_worst_of_the_min_opt_and_max_shapes_counts(tmp_path, wrong_batch):
         y = models.run(model, inputs)["y"]
         return {"y": y * 2 if len(y) == wrong_batch else y}
 
-    assert gate.check(run, workload, Metric(), calibrated=False).loss == pytest.approx(1)
-
-
-def test_a_threshold_that_zeros_pass_draws_a_warning(tmp_path):
-    model = models.build(models.signature(2, x=(2, 20000)), "y = Softmax(x)")
-    workload = models.workload(models.save(model, tmp_path / "m.onnx"))
-    assert gate.blind_spots(workload, Metric("rel"), 0.01) == []
-    assert "An all-zero 'y' would pass" in gate.blind_spots(workload, Metric("lInf"), 0.01)[0]
+    assert models.gated(run, workload)[1].loss == pytest.approx(1)

@@ -7,7 +7,7 @@ import pytest
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import files
 from support import models
-from support.models import build, normal, save, workload
+from support.models import normal, save, workload
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 
@@ -86,39 +86,6 @@ def test_generated_inputs_follow_the_seed(tmp_path):
     assert np.array_equal(first, again)
     assert not np.array_equal(first, other)
     assert 0.8 < first.std() < 1.2
-
-
-def test_generated_integers_fill_their_tables_and_stay_inside(tmp_path):
-    model = build(
-        "(int32[8,64] a, int64[8,64] b) => (float[8,64,4] y)",
-        "i = Cast<to=7>(a) p = Gather(words, i) q = Gather(kinds, b) y = Add(p, q)",
-        words=normal(100, 4),
-        kinds=normal(2, 4),
-    )
-    inputs = workload(save(model, tmp_path / "m.onnx")).inputs(0)
-    assert inputs["a"].min() >= 0
-    assert 90 < inputs["a"].max() < 100
-    assert set(inputs["b"].flat) == {0, 1}
-
-
-@pytest.fixture
-def dynamic(tmp_path):
-    signature = "(float[batch,3,height,width] image) => (float[batch,3,height,width] y)"
-    return save(build(signature, "y = Relu(image)"), tmp_path / "m.onnx")
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({}, r"open dimensions \(batchx3xheightxwidth\)"),
-        ({"shapes": "img:1x3x8x8"}, "The inputs are 'image'"),
-        ({"shapes": "image:1x4x8x8"}, "the model takes"),
-        ({"shapes": "image:2x3x8x8", "min_shapes": "image:4x3x8x8"}, "out of order: min 4x3x8x8"),
-    ],
-)
-def test_wrong_shapes(dynamic, options, cause):
-    with pytest.raises(ModelError, match=cause):
-        workload(dynamic, **options)
 
 
 def test_only_a_batch_defaults_to_one_and_that_is_said(tmp_path):

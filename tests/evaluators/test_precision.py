@@ -7,8 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routetune.evaluators import gate
-from routetune.evaluators.metrics import Metric
 from routetune.evaluators.precision.floats import clamp
 from routetune.evaluators.precision.repair import Suspect, repair
 from routetune.evaluators.recipe import Recipe
@@ -26,8 +24,7 @@ def converted(path, recipe, made):
 def repaired(path, recipe, made, runner, threshold=0.01):
     def passes(keep):
         model = converted(path, recipe.keeping(keep), made)
-        accuracy = gate.check(lambda x: runner(model, x), made, Metric(), calibrated=False)
-        return accuracy.passes(threshold)
+        return models.gated(lambda x: runner(model, x), made, threshold=threshold)[0]
 
     return repair(find_suspects(path, recipe, made), lambda sets: list(map(passes, sets)))
 

@@ -7,6 +7,8 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators import gate
+from routetune.evaluators.criteria import Criteria
 from routetune.evaluators.model.inspection import inspect
 from routetune.evaluators.model.preparation import prepare
 from routetune.evaluators.model.reference import Reference
@@ -72,6 +74,17 @@ def workload(path, **options):
     made = Workload(path.with_suffix(".workload"), inspect(settings))
     prepare(settings, made)
     return made
+
+
+def criteria(made, **options):
+    return Criteria.of(make_settings(None, options), made.info)
+
+
+def gated(run, made, **options):
+    """Whether a function of the inputs passes the gate, and its accuracy."""
+    rules = criteria(made, **options)
+    accuracy = gate.check(lambda inputs, profile: run(inputs), made, rules, calibrated=False)
+    return rules.passes(accuracy), accuracy
 
 
 def mlp(batch=4, seed=0):

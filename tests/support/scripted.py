@@ -22,6 +22,7 @@ KNOBS = (
     Knob("mark", Stage.BUILD, "0", (), "Makes the engine's bytes differ", integers=range(1000)),
     Knob("inert", Stage.BUILD, "off", ("off", "on")),
     Knob("micros", Stage.RUN, "1000", (), "The time that a call reports", integers=range(1, 10**6)),
+    Knob("second", Stage.RUN, "1", (), "A factor on later profiles' times", integers=range(1, 99)),
     Knob("error", Stage.RUN, "0", (), "Scales outputs, in thousandths", integers=range(1000)),
 )
 
@@ -67,9 +68,13 @@ class Scripted(OnnxRuntime):
 class _Runner:
     def __init__(self, real, options):
         self.real, self.options, self.notes = real, options, []
-        self.bind, self.close = real.bind, real.close
+        self.close, self.profile = real.close, 0
 
-    def run(self, inputs):
+    def bind(self, inputs, profile=0):
+        self.real.bind(inputs)
+        self.profile = profile
+
+    def run(self, inputs, profile=0):
         suffer(self.options.get("gate_fault"))
         scale = np.float32(1 + int(self.options.get("error", 0)) / 1000)
         return {name: value * scale for name, value in self.real.run(inputs).items()}
@@ -77,6 +82,7 @@ class _Runner:
     def time(self, calls):
         suffer(self.options.get("timing_fault"))
         each_ms = int(self.options.get("micros", 1000)) / 1000
+        each_ms *= int(self.options.get("second", 1)) if self.profile else 1
         return Timing([each_ms] * calls, each_ms * calls)
 
 

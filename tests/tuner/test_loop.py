@@ -125,6 +125,17 @@ def test_throughput_is_searched_over_batch_under_a_latency_bound(sweep, mlp):
     assert "over --max-latency" in result.trials[2].reason
 
 
+def test_the_objective_is_over_the_weighted_mix_and_each_shape_is_shown(sweep, mlp):
+    models.save(models.mlp("N"), mlp)
+    routes = "micros=200 second=9 + micros=800"
+    document = sweep(routes, profile=["N=1 weight=3", "N=64 name=bulk"]).to_json()
+    winner = document["trials"][document["winner"]]
+    assert winner["latency_ms"]["median"] == pytest.approx((3 * 0.2 + 1.8) / 4)
+    shown = [(each["name"], each["median_ms"]) for each in winner["profiles"]]
+    assert shown == [("N=1", 0.2), ("bulk", pytest.approx(1.8))]
+    assert sweep(routes, profile=["N=1", "N=64 weight=3"]).winner.route == {"micros": "800"}
+
+
 def test_max_memory(sweep, mlp):
     form = "(float[1,1] x) => (float[1,8000000] y)"
     models.save(models.build(form, "y = Mul(x, w)", w=models.normal(1, 8_000_000)), mlp)

@@ -69,7 +69,9 @@ class Invocation:
         return shlex.join(("tune", *words, *where))
 
 
-def command(name: str | None = None) -> Callable[[Callable[..., int | None]], click.Command]:
+def command(
+    name: str | None = None, **settings: Any
+) -> Callable[[Callable[..., int | None]], click.Command]:
     """The function takes an Invocation first, and may return an exit code."""
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
@@ -86,7 +88,7 @@ def command(name: str | None = None) -> Callable[[Callable[..., int | None]], cl
                 _exit_for(error, invocation)
             sys.exit(code or 0)
 
-        made = click.command(name)(guarded)
+        made: click.Command = click.command(name, **settings)(guarded)
         made.params += [
             click.Option(
                 ["--workdir"],

@@ -73,6 +73,7 @@ def replay(invocation: Invocation, sweep: str | None, searches: tuple[str, ...],
 @backend_option
 @device_option
 @click.option("--shapes", metavar="SHAPES", multiple=True, help="For a model with open dimensions.")
+@click.option("--dim", metavar="NAME=SIZES", multiple=True, help="The same, by dimension.")
 @click.option("--inputs", metavar="PATH", help="Or samples to take the shapes from.")
 def knobs(invocation: Invocation, **given: Any) -> None:
     """List the knobs on offer here and, given a MODEL, its rewrites."""

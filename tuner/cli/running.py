@@ -31,7 +31,7 @@ def _limits(function: F) -> F:
     return function
 
 
-def _conclude(invocation: Invocation, result: "SweepResult") -> int:
+def conclude(invocation: Invocation, result: "SweepResult") -> int:
     invocation.report(result.to_json(), "sweep")
     return 0 if result.winner else 3
 
@@ -62,11 +62,39 @@ def _conclude(invocation: Invocation, result: "SweepResult") -> int:
 @click.option(
     "--max-shapes", metavar="SHAPES", multiple=True, help="The largest that the engine must take."
 )
-@click.option("--inputs", metavar="PATH", help="An .npz keyed by input name, or a folder of them.")
-@click.option("--reference", metavar="PATH", help="The expected outputs, in the same form.")
-@click.option("--calibration", metavar="PATH", help="Samples for int8 and fp8, in the same form.")
-@click.option("--metric", metavar="NAME", help="rel (default), l0, l1, l2, lInf or cos.")
-@click.option("--threshold", metavar="T", help="A loss must be under this (default 0.01).")
+@click.option("--dim", metavar="NAME=SIZES", multiple=True, help="Such as batch=1,8,32 or seq=128.")
+@click.option("--profile", metavar="SPEC", multiple=True, help='One of a mix: "batch=8 weight=3".')
+@click.option("--prompt-tokens", metavar="N", help="For a decoder (default 64).")
+@click.option("--new-tokens", metavar="N", help="For a decoder (default 64).")
+@click.option("--plugin", metavar="LIBRARY", multiple=True, help="Custom operators to load.")
+@click.option(
+    "--inputs",
+    metavar="SOURCE",
+    multiple=True,
+    help="An .npz, .npy, .bin or .json; a folder; name:file,…; or module:function.",
+)
+@click.option("--reference", metavar="SOURCE", multiple=True, help="The expected outputs.")
+@click.option("--calibration", metavar="SOURCE", multiple=True, help="Samples for int8 and fp8.")
+@click.option(
+    "--metric",
+    metavar="[OUTPUT=]NAME",
+    multiple=True,
+    help="rel (default), l0, l1, l2, lInf, cos, top1, topk, kl or module:function.",
+)
+@click.option(
+    "--threshold",
+    metavar="[OUTPUT=]T",
+    multiple=True,
+    help="A loss must be under this (default 0.01).",
+)
+@click.option(
+    "--mismatch-rate",
+    metavar="[OUTPUT=]R",
+    multiple=True,
+    help="The share of integers that may differ (default 0).",
+)
+@click.option("--top-k", metavar="K", help="For the topk metric (default 5).")
+@click.option("--class-axis", metavar="N", help="For top1, topk and kl (default: the last).")
 @click.option("--atol", metavar="T", help="For the l0 metric (default 1e-5).")
 @click.option("--rtol", metavar="T", help="For the l0 metric (default 1e-5).")
 @click.option("--objective", metavar="NAME", help="latency (default), p99 or throughput.")
@@ -88,7 +116,7 @@ def sweep(invocation: Invocation, config: str | None, dry_run: bool, **given: An
     from routetune.verbs import sweeping
 
     where = {"workdir": invocation.workdir, "on_progress": invocation.on_progress}
-    return _conclude(invocation, sweeping.sweep(config=config, **where, **options))  # type: ignore[arg-type]
+    return conclude(invocation, sweeping.sweep(config=config, **where, **options))  # type: ignore[arg-type]
 
 
 @command()
@@ -101,20 +129,26 @@ def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
     result = sweeping.resume(
         sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **limits
     )
-    return _conclude(invocation, result)
+    return conclude(invocation, result)
 
 
 @command()
 @sweep_argument
-@click.option("--threshold", metavar="T", required=True, help="A loss must be under this.")
-def select(invocation: Invocation, sweep: str | None, threshold: str) -> int:
+@click.option(
+    "--threshold",
+    metavar="[OUTPUT=]T",
+    multiple=True,
+    required=True,
+    help="A loss must be under this.",
+)
+def select(invocation: Invocation, sweep: str | None, threshold: tuple[str, ...]) -> int:
     """Choose the winner again, under another threshold."""
     from routetune.verbs import selecting
 
     result = selecting.select(
         sweep, threshold=threshold, workdir=invocation.workdir, on_progress=invocation.on_progress
     )
-    return _conclude(invocation, result)
+    return conclude(invocation, result)
 
 
 @command()
@@ -157,7 +191,7 @@ def demo(invocation: Invocation, **options: Any) -> int:
     result = sweeping.sweep(
         model, workdir=invocation.workdir, on_progress=invocation.on_progress, **options
     )
-    return _conclude(invocation, result)
+    return conclude(invocation, result)
 
 
 COMMANDS = (sweep, resume, select, compare, profile, demo)

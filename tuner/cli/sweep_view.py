@@ -24,7 +24,7 @@ def sweep(document: Document, command_line: CommandLine) -> None:
     line(
         f"Sweep {document['sweep']}: {Path(document['model']).name} on {machine['hardware']} "
         f"({document['backend']} {machine['version']}), "
-        f"gate {gate['metric']} < {gate['threshold']:g}",
+        f"gate {text.gate(gate)}",
         "bold",
     )
     line()
@@ -122,7 +122,8 @@ def _evidence(document: Document, winner: Document, trials: dict[int, Document])
         f"{text.figure(winner['finals']['end_to_end_ms'])} ms, back to back "
         f"{text.figure(winner['throughput_qps'])} calls/s"
     )
-    if document["objective"] == "throughput":
+    _profiles(document, winner, trials[0])
+    if document["objective"] == "throughput" and "tokens_per_s" not in winner:
         first = next(iter(document["shapes"]["opt"].values()), None) or [1]
         batch = int(winner["route"].get("batch", first[0]))
         line(f"{text.figure(winner['throughput_qps'] * batch)} samples/s at batch {batch}")
@@ -143,6 +144,22 @@ def _evidence(document: Document, winner: Document, trials: dict[int, Document])
             for t in points
         )
         line(f"Speed against loss: {', '.join(parts)}. `tune select --threshold` chooses again.")
+
+
+def _profiles(document: Document, winner: Document, default: Document) -> None:
+    before = default.get("profiles") or []
+    for number, figures in enumerate(winner.get("profiles", ())):
+        was = f", default route {text.figure(before[number]['median_ms'])} ms" if before else ""
+        line(
+            f"  {figures['name']} (weight {document['profiles'][number]['weight']:g}): "
+            f"{text.figure(figures['median_ms'])} ms{was}"
+        )
+    if "tokens_per_s" in winner:
+        was = f" (default route {text.figure(default['tokens_per_s'])})" if before else ""
+        line(
+            f"First token in {text.figure(winner['first_token_ms'])} ms, then "
+            f"{text.figure(winner['tokens_per_s'])} tokens/s{was}"
+        )
 
 
 def _repair(trial: Document, trials: dict[int, Document]) -> None:

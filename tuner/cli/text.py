@@ -1,6 +1,7 @@
 """Formats values for people."""
 
 from collections.abc import Mapping
+from typing import Any
 
 
 def printable(text: object) -> str:
@@ -10,6 +11,11 @@ def printable(text: object) -> str:
 
 def route(values: Mapping[str, str]) -> str:
     return " ".join(f"{knob}={value}" for knob, value in values.items()) or "default"
+
+
+def gate(document: Mapping[str, Any]) -> str:
+    rules = (f"{check['metric']} < {check['threshold']:g}" for check in document["checks"])
+    return ", ".join(dict.fromkeys(rules)) or ("exact" if document["metric"] else "to come")
 
 
 def figure(value: float | None) -> str:

@@ -39,14 +39,9 @@ class Loop:
         self.stopped_by: str | None = None
 
     def run(self) -> None:
-        setup = self.rig.setup
         if "selected_from" not in self.sweep.setup:
             self.total = self.planned_trials()
-            repair = self.settings.routes is None
-            search = strategies.start(
-                self.settings.search, setup.space, self.settings.seed, repair=repair
-            )
-            drive(search, self.answer)
+            drive(self.rig.setup.search(), self.answer)
         self.total = self.done
         finals, notes = closing.close(self.rig, self.history, self.clock, self.retry, self.say)
         self.note(notes)
@@ -71,9 +66,8 @@ class Loop:
             if until is not None and not self.default:  # There is no result without this one.
                 self.try_wave([self.history.trial_for(Route())], None)
             else:
-                size = min(
-                    room, self.rig.setup.open_engines, max(_SMALLEST_WAVE, self.rig.setup.jobs)
-                )
+                setup = self.rig.setup
+                size = min(room, setup.open_engines, max(_SMALLEST_WAVE, 2 * setup.jobs))
                 self.try_wave([self.history.trial_for(route) for route in new[:size]], until)
         return [self.history.outcome(route) for route in routes]
 
@@ -94,7 +88,7 @@ class Loop:
             self.forgive(trials)
             raise
         self.note(watch.gpu_disturbances(self.rig.setup.machine, self.rig.executor.live_workers))
-        self.stages.tidy(keep_open=self.history.best)
+        self.stages.tidy(keep_open=None if self.rig.setup.info.is_large else self.history.best)
         self.make_room()
         for trial in self.forgive(trials) if len(trials) > 1 else ():
             if not wave.is_late():  # It ran out of memory beside the others.
@@ -141,6 +135,8 @@ class Loop:
 
     def planned_trials(self) -> int | None:
         space, most = self.rig.setup.space, self.settings.max_trials
+        if (listed := self.rig.setup.listed) is not None:
+            return min(count := len({Route(), *listed}), most or count)
         if (planned := strategies.planned_count(self.settings.search, space)) is None:
             return most
         planned += all(product.start != Route() for product in space.products)

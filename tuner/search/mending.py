@@ -32,7 +32,7 @@ def mend(
     def passes(keep: Keep) -> Flow[bool]:
         candidate = yield from stages.build(trial, tuple(keep))
         accuracy, _ = yield from stages.gate(candidate)
-        return accuracy.passes(setup.settings.threshold)
+        return setup.criteria.passes(accuracy)
 
     def evaluate(sets: Sequence[Keep]) -> list[bool]:
         say(f"Repairing {trial.route}: trying {len(sets[0])} of {len(suspects)} nodes kept wide")

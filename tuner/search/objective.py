@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from routetune.evaluators.results import Timing
+from routetune.evaluators.results import Timing, parts_of
 from routetune.evaluators.timing import Visit
 
 # Fewer calls than this have no 99th percentile apart from their maximum.
@@ -13,6 +13,8 @@ _CALLS_FOR_P99 = 100
 class Objective:
     name: str = "latency"
     max_latency_ms: float | None = None
+    exempt: tuple[int, ...] = ()
+    """The profiles that the bound does not apply to."""
 
     def cost(self, timing: Timing, batch_ratio: float = 1.0) -> float:
         """In ms. For throughput, the time for as many samples as the default route's call takes."""
@@ -21,9 +23,11 @@ class Objective:
         return timing.p99_ms if self.name == "p99" else timing.median_ms
 
     def violation(self, timing: Timing) -> str | None:
-        if self.max_latency_ms is None or timing.p99_ms <= self.max_latency_ms:
+        bounded = (part for n, part in enumerate(parts_of(timing)) if n not in self.exempt)
+        p99_ms = max(part.p99_ms for part in bounded)
+        if self.max_latency_ms is None or p99_ms <= self.max_latency_ms:
             return None
-        return f"its p99 of {timing.p99_ms:.3g} ms is over --max-latency {self.max_latency_ms:g} ms"
+        return f"its p99 of {p99_ms:.3g} ms is over --max-latency {self.max_latency_ms:g} ms"
 
     @property
     def glance(self) -> Visit:

@@ -3,7 +3,7 @@
 import random
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from routetune.evaluators.backends import watch
@@ -70,6 +70,7 @@ class Rounds:
             "median_ms": figures.median_ms,
             "p99_ms": figures.p99_ms,
             "throughput_qps": figures.throughput_qps,
+            "profiles": figures.detail.get("profiles"),
             "end_to_end_ms": self._end_to_end_ms[trial.id],
             "rounds": [_compact(timing) for timing in self.timings[trial.id]],
         }
@@ -122,4 +123,8 @@ def _compact(timing: Timing) -> dict[str, Any]:
     """An even selection of the raw samples, which shows their distribution."""
     stride = len(timing.latencies_ms) // 200 + 1
     samples = [float(f"{latency:.5g}") for latency in timing.latencies_ms[::stride]]
-    return asdict(timing) | {"latencies_ms": samples, "calls": len(timing.latencies_ms)}
+    return {
+        "latencies_ms": samples,
+        "calls": len(timing.latencies_ms),
+        "median_ms": timing.median_ms,
+    }

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,16 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine, Options
 from routetune.evaluators.backends.catalog import catalog, default_routes
 from routetune.evaluators.backends.probing import usable_cores
-from routetune.evaluators.metrics import Metric
-from routetune.evaluators.model.fingerprint import fingerprint, sample_files
+from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.model.fingerprint import fingerprint, function_files, sources_fingerprint
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.recipe import Recipe
-from routetune.routes import expression
+from routetune.evaluators.recipe import UPGRADED_OPSET, Recipe
+from routetune.routes import expression, strategies
 from routetune.routes.knobs import Catalog, Stage
 from routetune.routes.route import Route
 from routetune.routes.space import Space
+from routetune.routes.strategies import classic
+from routetune.routes.strategies.base import Search
 from routetune.routes.strategies.repairing import REPAIRED
 from routetune.search.objective import Objective
 
@@ -37,6 +39,8 @@ class Setup:
     backend: Backend
     machine: Machine
     info: ModelInfo
+    listed: tuple[Route, ...] | None = None
+    """The routes to try, where there is to be no search."""
 
     @property
     def model(self) -> Path:
@@ -56,43 +60,50 @@ class Setup:
     def space(self) -> Space:
         return expression.parse(self.routes, self.catalog)
 
-    @property
-    def metric(self) -> Metric:
-        return Metric(self.settings.metric, self.settings.atol, self.settings.rtol)
+    @cached_property
+    def criteria(self) -> Criteria:
+        return Criteria.of(self.settings, self.info)
 
     @property
     def objective(self) -> Objective:
-        return Objective(self.settings.objective, self.settings.max_latency_ms)
+        exempt = tuple(n for n, profile in enumerate(self.info.profiles) if not profile.bounded)
+        return Objective(self.settings.objective, self.settings.max_latency_ms, exempt)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What the measurements hold for. The keys are shown when one has changed."""
-        settings, machine = self.settings, self.machine
-        samples = {
-            "the inputs": settings.inputs,
-            "the reference": settings.reference,
-            "the calibration samples": settings.calibration,
-        }
-        weights = [self.model.parent / name for name in self.info.weight_files]
+        settings, machine, info = self.settings, self.machine, self.info
         return {
             "the model": fingerprint([self.model]),
-            "the weight files": fingerprint(weights),
-            **{name: path and fingerprint(sample_files(path)) for name, path in samples.items()},
-            "the shapes": digest(asdict(self.info.profile)),
+            "the weight files": fingerprint([self.model.parent / n for n in info.weight_files]),
+            "the plugins": fingerprint(list(map(Path, settings.plugins))),
+            "the inputs": digest(sources_fingerprint(settings.inputs), info.yielded_sha256),
+            "the reference": sources_fingerprint(settings.reference),
+            "the calibration samples": sources_fingerprint(settings.calibration),
+            "the metric's code": fingerprint(function_files(settings.metric.values())),
+            "the shapes": digest(list(map(asdict, info.profiles))),
             "the seed": settings.seed,
             "the runtime": f"{machine.backend} {machine.version}",
             "the device": machine.hardware,
             "the driver": machine.driver,
         }
 
+    def search(self) -> Search:
+        if self.listed is not None:
+            return classic.listed(self.listed)
+        settings = self.settings
+        return strategies.start(
+            settings.search, self.space, settings.seed, repair=settings.routes is None
+        )
+
     @property
     def request(self) -> str:
         """A hash of what is asked. Limits on time and resources are not part of it."""
         settings = self.settings
         routes = [[(a.knob.name, str(a.choices)) for a in p.axes] for p in self.space.products]
-        search = (routes, settings.routes is None, settings.search)
-        gate = (asdict(self.metric), settings.threshold)
-        return digest(search, gate, asdict(self.objective), settings.max_memory_bytes)
+        search = (routes, settings.routes is None, settings.search, repr(self.listed))
+        aims = (asdict(self.criteria), asdict(self.objective), settings.max_memory_bytes)
+        return digest(search, aims)
 
     @cached_property
     def jobs(self) -> int:
@@ -103,6 +114,8 @@ class Setup:
     @cached_property
     def open_engines(self) -> int:
         """How many may be open at once. Running out anyway costs only a retry."""
+        if self.info.is_large:  # Then the peak of memory stays within three times the weights.
+            return 1
         free = self.machine.free_device_bytes or _free_host_bytes()
         return max(1, free // (_GIB + 2 * self.info.size_bytes))
 
@@ -111,10 +124,17 @@ class Setup:
         rewrites = (name for name in self.info.rewrites if name in route or name in fusion.rewrites)
         precision = self.catalog.value(route, "precision")
         precision = _NARROW_TYPE.get(precision, precision)
-        has_base = precision.endswith("8") and "float_base" in self.catalog.knobs
-        base = self.catalog.value(route, "float_base") if has_base else "fp32"
-        is_cpu = self.backend.device == "cpu"
-        return Recipe(tuple(rewrites), precision, base, is_cpu, tuple(sorted(keep)), tuple(refused))
+        recipe = Recipe(
+            tuple(rewrites),
+            precision,
+            cpu=self.backend.device == "cpu",
+            keep=tuple(sorted(keep)),
+            refused=tuple(refused),
+            opset=UPGRADED_OPSET if self.info.opset < self.backend.oldest_opset else 0,
+        )
+        if recipe.quantizes and "float_base" in self.catalog.knobs:
+            return replace(recipe, float_base=self.catalog.value(route, "float_base"))
+        return recipe
 
     def repairs_itself(self, route: Route) -> bool:
         return route.get("precision") in _NARROW_TYPE

@@ -71,7 +71,7 @@ class Stages:
         rig, engine = self._rig, self._rig.engine(trial)
         calibrated = rig.setup.recipe(trial.route).is_8_bit
         job = device_jobs.Gate(
-            engine, rig.setup.metric, calibrated, kin.engine_sha256 if kin else None
+            engine, rig.setup.criteria, calibrated, kin.engine_sha256 if kin else None
         )
         task = rig.task(job, trial, seat=engine.key, shared_as=engine.key)
         self._open[engine.key] = trial
@@ -103,7 +103,9 @@ class Stages:
         for key in closing:
             rig.executor.vacate(key)
         self._first_gate.clear()
-        for recipe in list(self._models)[: -max(8, rig.setup.jobs)]:
+        for recipe in list(self._models)[
+            : -1 if rig.setup.info.is_large else -max(8, rig.setup.jobs)
+        ]:
             if (path := self._models.pop(recipe).path).is_relative_to(rig.scratch):
                 shutil.rmtree(path.parent)
 
@@ -112,9 +114,9 @@ class Stages:
         model = yield from self.rewrite(trial, recipe)
         key = self._key(trial, model.sha256)  # Different recipes can give one model.
         if (build := self._stored(key)) is None:
-            options, profile = setup.build_options(trial.route), setup.info.profile
+            options, profiles = setup.build_options(trial.route), setup.info.profiles
             job = jobs.BuildEngine(
-                setup.backend, model.path, options, profile, rig.folder.engines, rig.scratch
+                setup.backend, model.path, options, profiles, rig.folder.engines, rig.scratch
             )
             task = rig.task(job, trial, shared_as=key, alone=not setup.backend.builds_in_parallel)
             build = Build((yield from step(task)), model.sha256)

@@ -5,9 +5,11 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from routetune.evaluators.backends import watch
-from routetune.evaluators.results import Accuracy, Timing
+from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.results import Accuracy, Timing, parts_of
 from routetune.evaluators.timing import Visit
 from routetune.search.history import History
 from routetune.search.mending import mend
@@ -47,7 +49,7 @@ class Wave:
             self.say(
                 f"Building {len(trials)} routes" if self.crowded else f"Building {trials[0].route}"
             )
-            flows += [self.warm(anchor)] if anchor else []
+            flows += [self.warm(anchor)] if anchor and not self.rig.setup.info.is_large else []
             for trial in filter(None, run_flows(self.rig.executor, flows, self.until)):
                 if trial.status == Status.PENDING:
                     gated.append(trial)
@@ -105,10 +107,7 @@ class Wave:
     def time(self, trials: list[Trial], anchor: Trial | None) -> list[Trial]:
         """An engine that only missed the threshold gets a glance, for the frontier."""
         setup, by_id = self.rig.setup, {trial.id: trial for trial in (*trials, anchor) if trial}
-        judged = {
-            trial.id: judge(trial, setup.settings.metric, setup.settings.threshold)
-            for trial in trials
-        }
+        judged = {trial.id: judge(trial, setup.criteria) for trial in trials}
         entrants = [
             Entrant(t.id, t.status == Status.ELIGIBLE, setup.batch_ratio(t.route))
             for t in judged.values()
@@ -159,10 +158,10 @@ class Wave:
         return self.until is not None and time.monotonic() > self.until
 
 
-def judge(trial: Trial, metric: str, threshold: float) -> Trial:
-    """Hold a gated trial's losses against a threshold."""
+def judge(trial: Trial, criteria: Criteria) -> Trial:
+    """Hold a gated trial's losses against the thresholds."""
     accuracy = Accuracy(trial.losses, None if trial.loss is not None else trial.reason)
-    reason = accuracy.reason(metric, threshold)
+    reason = criteria.reason(accuracy)
     judged = replace(trial, status=Status.INACCURATE if reason else Status.ELIGIBLE, reason=reason)
     return bounded(judged, trial.detail.get("violation"))
 
@@ -177,12 +176,12 @@ def bounded(trial: Trial, violation: str | None) -> Trial:
 
 
 def timed(trial: Trial, timing: Timing) -> Trial:
-    return replace(
-        trial,
-        median_ms=timing.median_ms,
-        p99_ms=timing.p99_ms,
-        throughput_qps=timing.throughput_qps,
-    )
+    def figures(each: Timing) -> dict[str, Any]:
+        return {name: getattr(each, name) for name in ("median_ms", "p99_ms", "throughput_qps")}
+
+    if len(parts := parts_of(timing)) > 1:
+        trial = replace(trial, detail={**trial.detail, "profiles": list(map(figures, parts))})
+    return replace(trial, **figures(timing))
 
 
 def failed(trial: Trial, failure: TaskFailure) -> Trial:

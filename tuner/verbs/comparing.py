@@ -101,7 +101,6 @@ def _compare(
     def say(doing: str) -> None:
         listener(Progress(doing))
 
-    settings = rig.setup.settings
     try:
         if rig.setup.repairs_itself(other.route) and not other.detail:
             other = mend(rig, stages, other, frozenset(), None, say)
@@ -113,7 +112,7 @@ def _compare(
             f"There is no engine for {other.route} to compare with: {failure}."
         ) from None
     other = replace(other, loss=accuracy.loss, losses=accuracy.losses, reason=accuracy.fault)
-    other = judge(other, settings.metric, settings.threshold)
+    other = judge(other, rig.setup.criteria)
     rounds = Rounds(rig, [winner, other], say)
     try:
         costs = rounds.play_until(_ROUNDS)

@@ -1,6 +1,5 @@
 """Writes a sweep's winner out."""
 
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,10 @@ from typing import Any
 from routetune.configs import values
 from routetune.configs.errors import ConfigError, MachineError
 from routetune.evaluators.model.fingerprint import file_sha256
-from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES
 from routetune.routes.knobs import Stage
 from routetune.search.rig import Rig, workload_of
 from routetune.search.stages import Stages
-from routetune.storage.engines import replacing
+from routetune.storage.engines import copy_checked
 from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
@@ -37,7 +35,7 @@ def export(
     with folder.ledger() as ledger:
         result = read(folder, ledger, sweep)
         winner, record = result.require_winner(), ledger.sweep(result.id)
-        target = _checked_target(output, record, folder)
+        target = checked_target(output, record, folder)
         if format == "engine":
             folder.engines.export(str(winner.engine_sha256), target)
         else:
@@ -45,16 +43,22 @@ def export(
     return target
 
 
-def _checked_target(output: PathLike, record: Sweep, folder: WorkFolder) -> Path:
+def checked_target(output: PathLike, record: Sweep, folder: WorkFolder) -> Path:
     try:
         target = values.path(output)
     except ValueError:
         raise ConfigError("The output path is empty. Name a file, as in -o best.plan.") from None
     if target.is_dir() or (target.exists() and not target.is_file()):
         raise ConfigError(f"{target} is not a plain file. Name one, as in -o best.plan.")
-    model = Path(record.settings["model"])
-    sources = [model, *(model.parent / name for name in record.setup["info"]["weight_files"])]
-    sources += filter(None, map(record.settings.get, ("inputs", "reference", "calibration")))
+    setup = recorded_setup(record)
+    settings, model = setup.settings, setup.model
+    sources: list[Path | str] = [
+        model,
+        *(model.parent / name for name in setup.info.weight_files),
+        *settings.plugins,
+    ]
+    for source in (*settings.inputs, *settings.reference, *settings.calibration):
+        sources += filter(None, (source.path, *source.files.values()))
     if target.resolve() in [Path(path).resolve() for path in sources] or folder.owns(target):
         raise ConfigError(
             f"Writing {target} would destroy a file that the sweep needs. Choose another."
@@ -82,14 +86,8 @@ def _export_model(
                 "Rewriting no longer gives the model that was measured: routetune or onnx has "
                 "changed. Export the engine, or sweep again in a new --workdir."
             )
-        if setup.info.size_bytes > LARGEST_SINGLE_FILE_BYTES:
-            raise StorageError(
-                "A model over 2 GB cannot yet be exported as ONNX. Export the engine."
-            )
-        with replacing(target) as draft:
-            shutil.copyfile(model.path, draft)
-            if file_sha256(draft) != file_sha256(model.path):
-                raise MachineError(f"{target} did not read back as it was written. Check the disk.")
+        if not copy_checked(model.files, model.sha256, target):
+            raise MachineError(f"{target} did not read back as it was written. Check the disk.")
 
 
 def describe(result: SweepResult, path: Path, format: str, workdir: PathLike) -> dict[str, Any]:

@@ -9,25 +9,24 @@ from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.backends.ort import wheel_clash
-from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES
 from routetune.routes import expression, strategies
 from routetune.routes.errors import RouteError
 from routetune.routes.space import MOST_LISTED_ROUTES
 from routetune.routes.strategies.classic import fast_routes
 from routetune.search.setup import Setup
+from routetune.verbs import hub
 from routetune.verbs.results import SCHEMA
-from routetune.verbs.surveying import as_machines, run_all, survey
+from routetune.verbs.surveying import SURVEY_WORKERS, as_machines, run_all, survey
 from routetune.workers import jobs
 from routetune.workers.pool import LocalPool
 from routetune.workers.tasks import Executor
 
-SURVEY_WORKERS = 4
 _LISTED_WHEN_ADAPTIVE = 1000
 
 
 def set_up(settings: Settings, executor: Executor, *, must_run: bool = True) -> tuple[Setup, str]:
     """Check the whole request. Return it, with why its back end was chosen."""
+    settings = hub.fetched(settings)
     if settings.model is None:
         raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
     expression.check_limits(settings.routes or "")
@@ -37,11 +36,7 @@ def set_up(settings: Settings, executor: Executor, *, must_run: bool = True) -> 
     strategies.resolve(settings.search, setup.space)
     if settings.objective != "throughput" and any(k.name == "batch" for k in setup.space.knobs):
         raise RouteError("`batch` changes the work in a call. Add --objective throughput.")
-    if setup.backend.name == "onnxruntime" and setup.info.size_bytes > LARGEST_SINGLE_FILE_BYTES:
-        raise ModelError(
-            f"{settings.model} is over 2 GB, which routetune cannot yet tune on ONNX Runtime. "
-            "Use --backend tensorrt or tensorrt-rtx."
-        )
+    _ = setup.criteria  # It checks the names of outputs.
     return setup, found.why
 
 
@@ -68,7 +63,7 @@ def dry_run(settings: Settings) -> dict[str, Any]:
 
 def knobs(settings: Settings) -> dict[str, Any]:
     with LocalPool(SURVEY_WORKERS) as pool:
-        found = survey(settings, pool, must_run=False)
+        found = survey(hub.fetched(settings), pool, must_run=False)
     offered = catalog(found.backend, found.machine, found.info)
     return {
         "schema": SCHEMA,

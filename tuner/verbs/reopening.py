@@ -9,23 +9,29 @@ from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.model.specs import ModelInfo
+from routetune.routes.route import Route
 from routetune.search.rig import Rig, workload_of
 from routetune.search.setup import Setup
 from routetune.storage.errors import StorageError, writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.records import Sweep
-from routetune.verbs.surveying import probe, run_all
+from routetune.verbs.surveying import SURVEY_WORKERS, probe, run_all
 from routetune.workers import jobs
 from routetune.workers.pool import LocalPool
 from routetune.workers.tasks import Executor, TaskFailure
 
 
+def executor_for(settings: Settings) -> Executor:
+    return LocalPool(SURVEY_WORKERS)
+
+
 def recorded_setup(sweep: Sweep) -> Setup:
     machine = Machine(**sweep.setup["machine"])
-    (backend,) = backends.candidates(machine.backend, machine.device)
     info = ModelInfo.from_json(sweep.setup["info"])
-    return Setup(Settings.from_json(sweep.settings), backend, machine, info)
+    (backend,) = backends.candidates(machine.backend, machine.device, info.plugins)
+    listed = None if sweep.setup["listed"] is None else tuple(map(Route, sweep.setup["listed"]))
+    return Setup(Settings.from_json(sweep.settings), backend, machine, info, listed)
 
 
 def current_setup(sweep: Sweep, executor: Executor) -> Setup:
@@ -56,7 +62,7 @@ def prepare_workload(setup: Setup, folder: WorkFolder, executor: Executor) -> li
     workload = workload_of(setup, folder)
     with writing(workload.folder):
         workload.folder.parent.mkdir(parents=True, exist_ok=True)
-    job = jobs.Prepare(setup.settings, workload, setup.metric)
+    job = jobs.Prepare(setup.settings, workload, setup.criteria)
     (warnings,) = run_all(executor, [job], setup.settings)
     if isinstance(warnings, TaskFailure):
         raise MachineError(
@@ -68,7 +74,7 @@ def prepare_workload(setup: Setup, folder: WorkFolder, executor: Executor) -> li
 
 @contextmanager
 def reopened(sweep: Sweep, folder: WorkFolder, ledger: Ledger) -> Iterator[Rig]:
-    with folder.writer(sweep.id), LocalPool(1) as pool:
+    with folder.writer(sweep.id), executor_for(Settings.from_json(sweep.settings)) as pool:
         setup = current_setup(sweep, pool)
         if not workload_of(setup, folder).is_ready:
             prepare_workload(setup, folder, pool)

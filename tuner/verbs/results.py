@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from routetune.evaluators.model.specs import BOUNDS
 from routetune.search.interval import Speedup
 from routetune.search.retention import frontier
 from routetune.storage.errors import StorageError
@@ -91,7 +92,7 @@ class SweepResult:
         return self.winner
 
     def to_json(self) -> dict[str, Any]:
-        settings, setup = self._sweep.settings, self._sweep.setup
+        settings, setup, profiles = self._sweep.settings, self._sweep.setup, self._profiles
         return {
             "schema": SCHEMA,
             "sweep": self.id,
@@ -108,9 +109,10 @@ class SweepResult:
             "routes": setup["routes"],
             "search": setup["search"],
             "objective": settings["objective"],
-            "gate": {"metric": settings["metric"], "threshold": settings["threshold"]},
+            "gate": setup["gate"],
             "inputs": "given" if settings["inputs"] else "generated",
-            "shapes": setup["info"]["profile"],
+            "shapes": {bound: profiles[0][bound] for bound in BOUNDS} if profiles else None,
+            "profiles": profiles,
             "stopped_by": self._finals.get("stopped_by"),
             "rounds": self._finals.get("rounds", 0),
             "earned": [asdict(contribution) for contribution in self._contributions()],
@@ -122,6 +124,27 @@ class SweepResult:
     @property
     def _finals(self) -> Mapping[str, Any]:
         return self._sweep.finals or {}
+
+    @property
+    def _profiles(self) -> list[dict[str, Any]]:
+        return list(self._sweep.setup["info"]["profiles"])
+
+    def _by_profile(self, trial: Trial) -> dict[str, Any]:
+        """Each shape's figures, and a decoder's in its own terms."""
+        figures = self._finalists.get(trial.id, trial.detail).get("profiles")
+        if not figures:
+            return {}
+        named = [
+            {"name": p["name"], **each} for p, each in zip(self._profiles, figures, strict=True)
+        ]
+        if not self._sweep.setup["info"]["decoder"]:
+            return {"profiles": named}
+        batch = int(trial.route.get("batch", self._profiles[1]["opt"]["input_ids"][0]))
+        return {
+            "profiles": named,
+            "first_token_ms": figures[0]["median_ms"],
+            "tokens_per_s": batch * figures[1]["throughput_qps"],
+        }
 
     @cached_property
     def _finalists(self) -> dict[int, Mapping[str, Any]]:
@@ -144,6 +167,7 @@ class SweepResult:
             "finals": finalist and {key: finalist[key] for key in ("speedup", "end_to_end_ms")},
             "log": f"{self._logs}/{trial.id}.log",
             **trial.detail,
+            **self._by_profile(trial),
         }
 
     def _contributions(self) -> list[Contribution]:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from routetune.evaluators.criteria import Criteria
 from routetune.search.progress import Listener, ignore
 from routetune.search.wave import judge
 from routetune.storage.errors import StorageError
@@ -19,7 +20,7 @@ _GATE_WARNING = "An all-zero "
 def select(
     sweep: SweepRef = None,
     *,
-    threshold: float | str,
+    threshold: object,
     workdir: PathLike = WORKDIR,
     on_progress: Listener = ignore,
 ) -> SweepResult:
@@ -37,18 +38,16 @@ def select(
             notes = [note for note in source.notes if not note.startswith(_GATE_WARNING)]
             notes += prepare_workload(setup, folder, rig.executor)
             notes.append(f"Chosen again from the trials of sweep {source.id}.")
-            record = new_record(setup, list(dict.fromkeys(notes)))
+            record = new_record(setup, list(dict.fromkeys(notes)), selected_from=source.id)
             # No request leads to it: a search under this threshold could try other routes.
-            record = replace(record, request="", setup={**record.setup, "selected_from": source.id})
-            trials = [
-                _judged(t, settings.metric, settings.threshold) for t in ledger.trials(source.id)
-            ]
+            record = replace(record, request="")
+            trials = [_judged(t, setup.criteria) for t in ledger.trials(source.id)]
             with folder.writer(record.id):
                 ledger.save(record, trials)
                 carry_on(replace(rig, sweep=record.id, setup=setup), started, on_progress)
         return read(folder, ledger, record.id)
 
 
-def _judged(trial: Trial, metric: str, threshold: float) -> Trial:
+def _judged(trial: Trial, criteria: Criteria) -> Trial:
     was_measured = trial.cost is not None and trial.status != Status.DUPLICATE
-    return judge(trial, metric, threshold) if was_measured else trial
+    return judge(trial, criteria) if was_measured else trial

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,15 @@ from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.probing import has_driver
 from routetune.evaluators.errors import BackendError, ModelError
 from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.plugins import is_for_onnxruntime
 from routetune.workers import jobs
 from routetune.workers.flows import gather, step
 from routetune.workers.tasks import Executor, Job, Task, TaskFailure
 
 # A short --trial-timeout is meant for trials, not for reading the model.
 LEAST_SETUP_TIMEOUT_S = 600.0
+SURVEY_WORKERS = 4
+_NODES_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Survey:
 
 def survey(settings: Settings, executor: Executor, *, must_run: bool = True) -> Survey:
     """Take the best back end that works. Unless it `must_run`, a named one need only import."""
-    options = backends.candidates(settings.backend, settings.device)
+    options = backends.candidates(settings.backend, settings.device, settings.plugins)
     passed_over = []
     if len(options) > 1 and options[-1].device == "cpu" and not has_driver():
         options, passed_over = options[-1:], ["no NVIDIA GPU driver was found"]
@@ -40,18 +43,36 @@ def survey(settings: Settings, executor: Executor, *, must_run: bool = True) -> 
     info = results.pop() if inspection else None
     if isinstance(info, TaskFailure):
         raise ModelError(f"{settings.model} could not be read: {info}. Export it again.")
-    for backend, machine in zip(options, as_machines(options, results), strict=True):
+    machines = [_for_model(machine, info) for machine in as_machines(options, results)]
+    for backend, machine in zip(options, machines, strict=True):
         if not machine.problem or (not must_run and len(options) == 1 and machine.version):
             because = "; ".join(dict.fromkeys(passed_over)) or "it is the first choice"
             reason = "as asked" if len(options) == 1 and not passed_over else f"because {because}"
             why = f"Using {backend.name} {machine.version} on {machine.hardware}, {reason}."
             return Survey(backend, machine, info, why)
         passed_over.append(machine.problem.partition(". ")[0])
-    problems = dict.fromkeys(machine.problem for machine in as_machines(options, results))
+    problems = dict.fromkeys(machine.problem for machine in machines)
     asked = settings.device or "this machine"
     raise BackendError(
         f"Nothing that was asked for runs on {asked}: {'. '.join(map(str, problems))}."
     )
+
+
+def _for_model(machine: Machine, info: ModelInfo | None) -> Machine:
+    """Add what keeps this back end from taking this model."""
+    if info and machine.backend.startswith("tensorrt") and (nodes := info.unfit_for_tensorrt):
+        more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+        problem = (
+            f"TensorRT refuses the asymmetric or unsigned quantization of "
+            f"{', '.join(nodes[:_NODES_NAMED])}{more}. Use --backend onnxruntime, or give the "
+            "model as it was before it was quantized"
+        )
+        return replace(machine, problem=problem, version=None)
+    foreign = [each for each in info.plugins if not is_for_onnxruntime(each)] if info else []
+    if foreign and machine.backend == "onnxruntime":
+        problem = f"{foreign[0]} has no operators for ONNX Runtime. Use a TensorRT back end"
+        return replace(machine, problem=problem, version=None)
+    return machine
 
 
 def probe(backend: Backend, executor: Executor, settings: Settings) -> Machine:

@@ -1,13 +1,15 @@
-"""The program that a worker runs: `python -m routetune.workers.child SOCKET PARENT`."""
+"""The program of the forker and its workers: `python -m routetune.workers.child SOCKET PARENT`."""
 
 import ctypes
 import faulthandler
+import importlib
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,13 @@ from routetune.workers.tasks import Job, TaskFailure, WorkerBugError
 
 _PR_SET_PDEATHSIG = 1
 _WORTH_LOGGING_S = 0.2
+# None of these starts a thread or loads a runtime, either of which a fork would spoil.
+_PRELOADED = (
+    "routetune.evaluators.rewrites.driver",
+    "routetune.evaluators.model.inspection",
+    "routetune.workers.device_jobs",
+    "routetune.workers.jobs",
+)
 
 
 def serve(connection: Connection) -> None:
@@ -74,8 +83,32 @@ def _die_with(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+def _fork_on_request(control: Connection) -> None:
+    """A request is None, followed by a worker's socket, or the id of a worker to wait for."""
+    forker = os.getpid()
+    while True:
+        try:
+            ended = control.recv()
+        except EOFError:
+            return
+        if ended is not None:
+            control.send(os.waitstatus_to_exitcode(os.waitpid(ended, 0)[1]))
+            continue
+        with Connection(reduction.recv_handle(control)) as connection:
+            if pid := os.fork():
+                control.send(pid)
+                continue
+            control.close()
+            os.setsid()
+            _die_with(forker)
+            serve(connection)
+            return
+
+
 if __name__ == "__main__":
     _die_with(int(sys.argv[2]))
     faulthandler.enable()
-    serve(Connection(int(sys.argv[1])))
+    for module in _PRELOADED:
+        importlib.import_module(module)
+    _fork_on_request(Connection(int(sys.argv[1])))
     os._exit(0)

@@ -1,5 +1,6 @@
 """Jobs that run an engine. A worker keeps the engines that it opened until it is told not to."""
 
+import statistics
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,14 +8,15 @@ from pathlib import Path
 from routetune.evaluators import timing
 from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.base import Backend, Options, Runner
-from routetune.evaluators.metrics import Metric
+from routetune.evaluators.criteria import Criteria
 from routetune.evaluators.model.samples import Tensors
 from routetune.evaluators.model.workload import Workload
-from routetune.evaluators.results import Accuracy, Layer, Timing
+from routetune.evaluators.results import Accuracy, Layer, Mix, Timing
 from routetune.storage.engines import EngineStore
 
 _runners: dict[Hashable, Runner] = {}
-_ready: set[Hashable] = set()
+_bound: dict[Hashable, int] = {}
+"""The profile whose inputs each open engine holds."""
 
 
 def engine_key(sha256: str, options: Options) -> Hashable:
@@ -40,19 +42,32 @@ class Engine:
     def batch(self) -> int | None:
         return int(self.options["batch"]) if "batch" in self.options else None
 
-    def runner(self) -> Runner:
+    @property
+    def weights(self) -> list[float]:
+        return [profile.weight for profile in self.workload.info.profiles]
+
+    def runner(self, profile: int = 0) -> Runner:
         """The open engine, holding the inputs to time."""
         runner = self.open()
-        if self.key not in _ready:
-            runner.bind(self.workload.timed_inputs(self.batch))
-            _ready.add(self.key)
+        if _bound.get(self.key) != profile:
+            runner.bind(self.workload.timed_inputs(self.batch, profile), profile)
+            _bound[self.key] = profile
         return runner
 
     def open(self) -> Runner:
         if self.key not in _runners:
+            if self.workload.info.is_large and self.backend.device == "cpu":
+                close_all()
             path, cache = self.store.path(self.sha256), self.store.cache_path(self.sha256)
             _runners[self.key] = self.backend.open(path, self.options, cache)
         return _runners[self.key]
+
+
+def close_all() -> None:
+    """Make room: a large model's engines are held one at a time."""
+    _bound.clear()
+    while _runners:
+        _runners.popitem()[1].close()
 
 
 @dataclass(frozen=True)
@@ -63,7 +78,8 @@ class Open:
     def run(self) -> None:
         self.engine.open()
         with watch.turn(self.engine.gpu_uuid, alone=False):
-            self.engine.runner()
+            for profile in reversed(range(len(self.engine.weights))):  # Each compiles its kernels.
+                self.engine.runner(profile)
 
 
 @dataclass(frozen=True)
@@ -72,7 +88,7 @@ class Close:
     doing = "unloading its engine"
 
     def run(self) -> None:
-        _ready.discard(self.engine.key)
+        _bound.pop(self.engine.key, None)
         if runner := _runners.pop(self.engine.key, None):
             runner.close()
 
@@ -82,7 +98,7 @@ class Gate:
     """Returns the accuracy, and the runner's notes."""
 
     engine: Engine
-    metric: Metric
+    criteria: Criteria
     calibrated: bool
     kin: str | None = None
     """An engine that has most of the same kernels, compiled already."""
@@ -94,13 +110,13 @@ class Gate:
         if self.kin is not None:
             self.engine.store.share_cache(self.kin, self.engine.sha256)
         runner = self.engine.open()
-        _ready.discard(self.engine.key)
+        _bound.pop(self.engine.key, None)
 
-        def run(inputs: Tensors) -> Tensors:
+        def run(inputs: Tensors, profile: int) -> Tensors:
             with watch.turn(self.engine.gpu_uuid, alone=False):
-                return runner.run(inputs)
+                return runner.run(inputs, profile)
 
-        accuracy = gate.check(run, self.engine.workload, self.metric, calibrated=self.calibrated)
+        accuracy = gate.check(run, self.engine.workload, self.criteria, calibrated=self.calibrated)
         Open(self.engine).run()
         return accuracy, runner.notes
 
@@ -112,7 +128,9 @@ class Time:
     doing = "being timed"
 
     def run(self) -> Timing:
-        return timing.measure(self.engine.runner(), self.visit)
+        weights = self.engine.weights
+        parts = [timing.measure(self.engine.runner(n), self.visit) for n in range(len(weights))]
+        return Mix.of(parts, weights)
 
 
 @dataclass(frozen=True)
@@ -121,8 +139,11 @@ class TimeEndToEnd:
     doing = "being timed"
 
     def run(self) -> float:
-        inputs = self.engine.workload.timed_inputs(self.engine.batch)
-        return timing.end_to_end_ms(self.engine.runner(), inputs)
+        engine, times = self.engine, []
+        for profile in range(len(engine.weights)):
+            inputs = engine.workload.timed_inputs(engine.batch, profile)
+            times.append(timing.end_to_end_ms(engine.runner(profile), inputs, profile))
+        return statistics.fmean(times, engine.weights)
 
 
 @dataclass(frozen=True)
@@ -135,7 +156,8 @@ class MeasureMemory:
     def run(self) -> int:
         self.engine.backend.probe()  # The runtime's own start-up is the same for every route.
         before = watch.used_memory_bytes(self.engine.backend.device)
-        self.engine.runner().time(1)
+        for profile in range(len(self.engine.weights)):
+            self.engine.runner(profile).time(1)
         return max(0, watch.used_memory_bytes(self.engine.backend.device) - before)
 
 
@@ -151,5 +173,9 @@ class TimeLayers:
     def run(self) -> list[Layer]:
         self.scratch.mkdir()
         batch = int(self.options["batch"]) if "batch" in self.options else None
-        inputs, profile = self.workload.timed_inputs(batch), self.workload.info.profile
-        return self.backend.layers(self.model, self.options, profile, inputs, self.scratch)
+        profiles = self.workload.info.profiles
+        heaviest = max(range(len(profiles)), key=lambda number: profiles[number].weight)
+        inputs = self.workload.timed_inputs(batch, heaviest)
+        return self.backend.layers(
+            self.model, self.options, profiles, inputs, heaviest, self.scratch
+        )

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine, Options
-from routetune.evaluators.metrics import Metric
-from routetune.evaluators.model.fingerprint import fingerprint
+from routetune.evaluators.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.model.workload import Workload
 from routetune.evaluators.recipe import Recipe
-from routetune.storage.engines import EngineStore
+from routetune.storage.engines import EngineStore, hash_of, with_weights
 
 if TYPE_CHECKING:
     from routetune.evaluators.precision.repair import Suspect
@@ -48,7 +47,7 @@ class Prepare:
 
     settings: Settings
     workload: Workload
-    metric: Metric
+    criteria: Criteria
     doing = "computing the reference"
 
     def run(self) -> list[str]:
@@ -56,13 +55,18 @@ class Prepare:
         from routetune.evaluators.model.preparation import prepare
 
         prepare(self.settings, self.workload)
-        return blind_spots(self.workload, self.metric, self.settings.threshold)
+        return blind_spots(self.workload, self.criteria)
 
 
 @dataclass(frozen=True)
 class Rewritten:
-    path: Path
+    files: list[Path]
+    """The model, then any weights file."""
     sha256: str
+
+    @property
+    def path(self) -> Path:
+        return self.files[0]
 
 
 @dataclass(frozen=True)
@@ -75,13 +79,14 @@ class Rewrite:
 
     def run(self) -> Rewritten:
         if self.recipe.changes_nothing and not self.workload.info.weight_files:
-            return Rewritten(self.source, fingerprint([self.source]))
+            return Rewritten([self.source], hash_of([self.source]))
         from routetune.evaluators.model import files
         from routetune.evaluators.transform import transform
 
-        self.target.parent.mkdir(exist_ok=True)
+        shutil.rmtree(self.target.parent, ignore_errors=True)
+        self.target.parent.mkdir()
         files.save(transform(self.source, self.recipe, self.workload), self.target)
-        return Rewritten(self.target, fingerprint(sorted(self.target.parent.iterdir())))
+        return Rewritten(with_weights(self.target), hash_of(with_weights(self.target)))
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ class BuildEngine:
     backend: Backend
     model: Path
     options: Options
-    profile: Profile
+    profiles: tuple[Profile, ...]
     store: EngineStore
     scratch: Path
     doing = "building"
@@ -112,7 +117,7 @@ class BuildEngine:
     def run(self) -> str:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         try:
-            self.backend.build(self.model, self.options, self.profile, folder / "engine")
+            self.backend.build(self.model, self.options, self.profiles, folder / "engine")
             return self.store.add(folder / "engine")
         finally:
             shutil.rmtree(folder, ignore_errors=True)

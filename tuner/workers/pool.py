@@ -6,6 +6,7 @@ from multiprocessing.connection import wait
 from typing import Any, Self
 
 from routetune.storage.records import Status
+from routetune.workers.forker import Forker
 from routetune.workers.process import Worker
 from routetune.workers.tasks import Task, TaskFailure
 
@@ -19,12 +20,17 @@ class LocalPool:
         self.size = size
         self._workers: list[Worker] = []
         self._queue: list[Task[Any]] = []
+        self._forker: Forker | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.reset()
+        try:
+            self.reset()
+        finally:
+            if self._forker:
+                self._forker.close()
 
     @property
     def live_workers(self) -> int:
@@ -99,7 +105,9 @@ class LocalPool:
         idle = sorted((w for w in self._workers if not w.task), key=lambda w: len(w.seats))
         wants_room = not idle or (task.seat is not None and idle[0].seats)
         if wants_room and len(self._workers) < self.size:
-            self._workers.append(Worker())
+            if not (self._forker and self._forker.is_alive):
+                self._forker = Forker()
+            self._workers.append(Worker(self._forker))
             return self._workers[-1]
         return idle[0] if idle else None
 

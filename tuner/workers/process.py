@@ -3,38 +3,26 @@
 import contextlib
 import os
 import signal
-import subprocess
-import sys
 import time
 from collections.abc import Hashable
 from multiprocessing import Pipe
 from typing import Any
 
 from routetune.storage.records import Status
+from routetune.workers.forker import Forker
 from routetune.workers.tasks import Task, TaskFailure
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, forker: Forker) -> None:
         self.connection, theirs = Pipe()
         self.task: Task[Any] | None = None
         self.deadline = 0.0
         self.seats: set[Hashable] = set()
-        module = ["-P", "-u", "-m", "routetune.workers.child"]
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            # NumPy's threads would spin on after the gate, during the next timing.
-            "OPENBLAS_NUM_THREADS": "1",
-        }
+        self._forker = forker
+        self._exit_code: int | None = None
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, *module, str(theirs.fileno()), str(os.getpid())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the coordinator, which then ends us.
-            )
+            self._pid = forker.fork(theirs)
 
     def start(self, task: Task[Any]) -> None:
         self.task, self.deadline = task, time.monotonic() + task.timeout_s
@@ -47,18 +35,21 @@ class Worker:
         try:
             return self.connection.recv()
         except (EOFError, OSError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(5)
-            death = _describe_death(self._process.returncode or 0)
+            self.kill()
+            death = _describe_death(self.reap())
             return TaskFailure(Status.CRASHED, f"its process {death} while {self.task.job.doing}")
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        """Once it is reaped, its process id may be another's."""
+        for send in (os.killpg, os.kill) if self._exit_code is None else ():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                send(self._pid, signal.SIGKILL)
 
-    def reap(self) -> None:
-        self._process.wait()
-        self.connection.close()
+    def reap(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = self._forker.reap(self._pid)
+            self.connection.close()
+        return self._exit_code
 
 
 def _describe_death(code: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from routetune.storage.records import Status
 
@@ -56,6 +56,13 @@ class WorkerBugError(Exception):
 
 
 class Executor(Protocol):
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def resize(self, size: int) -> None:
+        """Set how many workers each device has. Call this between tasks."""
+
     @property
     def live_workers(self) -> int: ...
 

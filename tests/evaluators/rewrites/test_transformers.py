@@ -83,8 +83,8 @@ def heads(batch, tokens, count, depth, biased=(True, True, True), other="x", spl
     width = count * depth
     weights = {f"w{part}": normal(7, width, seed=i) for i, part in enumerate("qkv")}
     weights |= {f"b{part}": normal(width, seed=i) for i, part in enumerate("qkv")}
-    text = "z = Neg(x) "
-    for part, has_bias, source in zip("qkv", biased, ("x", other, "z" if other == "n" else "x")):
+    text, sources = "z = Neg(x) ", ("x", other, "z" if other == "n" else "x")
+    for part, has_bias, source in zip("qkv", biased, sources, strict=True):
         ending = f"Add(m{part}, b{part})" if has_bias else f"Identity(m{part})"
         text += f"m{part} = MatMul({source}, w{part}) {part} = {ending} "
     if split:

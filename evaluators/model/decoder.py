@@ -1,0 +1,136 @@
+"""Language model decoders with a cache, by the names that Optimum and Transformers.js give."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from routetune.configs.profiles import ProfileRequest
+from routetune.configs.settings import Settings
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import dimensions
+from routetune.evaluators.model.samples import Array, Tensors
+from routetune.evaluators.model.shapes import Resolver
+from routetune.evaluators.model.specs import BOUNDS, Decoder, Profile, TensorSpec
+
+IDS = "input_ids"
+PREFILL, DECODE = 0, 1
+_TOKENS = 64
+_OTHERS = ("attention_mask", "position_ids", "cache_position", "use_cache_branch")
+
+
+def recognise(
+    inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], settings: Settings
+) -> Decoder | None:
+    """None for any other model, and where the user chooses the cache's shapes themselves."""
+    specs, results = {s.name: s for s in inputs}, {s.name: s for s in outputs}
+    presents = {name: re.sub(r"^past(_key_values)?", "present", name) for name in specs}
+    cache = {past: present for past, present in presents.items() if past != present}
+    ids, logits = (
+        spec.dims or () if spec else () for spec in (specs.get(IDS), results.get("logits"))
+    )
+    is_one = (
+        (len(ids), len(logits)) == (2, 3)
+        and not isinstance(ids[1], int)
+        and bool(cache)
+        and all(present in results and _length_axis(specs[p]) for p, present in cache.items())
+        and set(specs) <= {IDS, *_OTHERS, *cache}
+    )
+    lengths = {(specs[past].dims or ())[_length_axis(specs[past])] for past in cache if is_one}
+    shaped = (settings.shapes, settings.min_shapes, settings.opt_shapes, settings.max_shapes)
+    if not is_one or settings.profiles or any(shaped) or lengths & set(settings.dims):
+        return None
+    return Decoder("logits", cache, settings.new_tokens or _TOKENS)
+
+
+def profiles(
+    decoder: Decoder, inputs: Sequence[TensorSpec], settings: Settings, prompts: Sequence[Array]
+) -> tuple[Profile, ...]:
+    """Prefill takes any prompt up to the longest. Decode is timed half-way through the answer."""
+    ids = next(spec for spec in inputs if spec.name == IDS)
+    dims = dict(settings.dims)
+    if settings.prompt_tokens:
+        dims[str((ids.dims or ())[1])] = (settings.prompt_tokens,)
+    elif not prompts:
+        dims.setdefault(str((ids.dims or ())[1]), (_TOKENS,))
+    Resolver(inputs, ProfileRequest(dim=dims))  # It checks the names.
+    own = {name: sizes for name, sizes in dims.items() if name in dimensions.names([ids])}
+    asked = Resolver([ids], ProfileRequest(dim=own), [{IDS: each} for each in prompts]).profile()
+    (fewest, _), (batch, length), (most, longest) = (getattr(asked, b)[IDS] for b in BOUNDS)
+    if any(not fewest <= len(each) <= most or each.shape[1] > longest for each in prompts):
+        raise ModelError("A prompt is outside the sizes asked for. Widen --dim or --prompt-tokens.")
+    known, new = {name: sizes[-1] for name, sizes in dims.items()}, decoder.new_tokens
+
+    def profile(name: str, *corners: tuple[int, int, int]) -> Profile:
+        low, opt, high = (_shapes(decoder, inputs, known, *corner) for corner in corners)
+        return Profile(low, opt, high, name=name)
+
+    prefill = profile("prefill", (fewest, 1, 0), (batch, length, 0), (most, longest, 0))
+    middle, last = length + (new - 1) // 2, longest + new - 2
+    decode = profile("decode", (fewest, 1, 1), (batch, 1, middle), (most, 1, last))
+    return replace(prefill, bounded=False), replace(decode, weight=new - 1)
+
+
+def step(
+    decoder: Decoder, inputs: Sequence[TensorSpec], prefill: Profile, ids: Array, last: Tensors
+) -> Tensors:
+    """The inputs for these tokens, after the step whose outputs are `last`, if there is one."""
+    specs, (batch, length) = {spec.name: spec for spec in inputs}, ids.shape
+    cache = {
+        past: last[present] if last else np.zeros((batch, *prefill.opt[past][1:]))
+        for past, present in decoder.cache.items()
+    }
+    before = past_length(decoder, inputs, {name: value.shape for name, value in cache.items()})
+    positions = np.arange(before, before + length)
+    values = {
+        IDS: ids,
+        "attention_mask": np.ones((batch, before + length)),
+        "position_ids": np.tile(positions, (batch, 1)),
+        "cache_position": positions,
+        "use_cache_branch": [before > 0],
+        **cache,
+    }
+    return {name: np.asarray(values[name], spec.dtype) for name, spec in specs.items()}
+
+
+def past_length(
+    decoder: Decoder, inputs: Sequence[TensorSpec], shapes: Mapping[str, tuple[int, ...]]
+) -> int:
+    spec = next(spec for spec in inputs if spec.name in decoder.cache)
+    return shapes[spec.name][_length_axis(spec)]
+
+
+def _length_axis(past: TensorSpec) -> int:
+    """Zero if it has none."""
+    open_axes = [
+        axis for axis, dim in enumerate(past.dims or ()) if axis and not isinstance(dim, int)
+    ]
+    named = [axis for axis in open_axes if re.search("past|seq", str((past.dims or ())[axis]))]
+    return next(iter(named or open_axes), 0)
+
+
+def _shapes(
+    decoder: Decoder,
+    inputs: Sequence[TensorSpec],
+    known: Mapping[str, int],
+    batch: int,
+    length: int,
+    before: int,
+) -> dict[str, tuple[int, ...]]:
+    """By role: exporters name the mask's length wrongly, as `past_sequence_length + 1`."""
+    shapes: dict[str, tuple[int, ...]] = {
+        IDS: (batch, length),
+        "attention_mask": (batch, before + length),
+        "position_ids": (batch, length),
+        "cache_position": (length,),
+        "use_cache_branch": (1,),
+    }
+    for spec in (spec for spec in inputs if spec.name in decoder.cache):
+        sizes = [batch, *(dimensions.size(dim, known) for dim in (spec.dims or ())[1:])]
+        sizes[_length_axis(spec)] = before
+        if None in sizes:
+            dim = (spec.dims or ())[sizes.index(None)]
+            raise ModelError(f"The cache '{spec.name}' has an open dimension. Add --dim {dim}=N.")
+        shapes[spec.name] = tuple(size or 0 for size in sizes)
+    return {spec.name: shapes[spec.name] for spec in inputs}

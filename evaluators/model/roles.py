@@ -1,0 +1,106 @@
+"""What a graph does with each of its inputs, and so which values are valid for it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from routetune.evaluators.rewrites import graph
+
+# Operators that pass their first input's values on unchanged.
+_CARRIERS = (
+    *("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
+    *("Tile", "Slice", "Split", "Gather"),
+)
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Neg", "Floor", "Ceil")
+# For each operator, the inputs whose values decide its output's shape, or choose its axes.
+_SHAPE_SLOTS = {
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "Upsample", "Split", "OneHot"), (1,)),
+    **dict.fromkeys(("Squeeze", "Unsqueeze", "CumSum", "CenterCropPad", "AffineGrid"), (1,)),
+    **dict.fromkeys(("ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), (0,)),
+    **dict.fromkeys(("Col2Im", "DFT"), (1, 2)),
+    **dict.fromkeys(("Pad", "STFT"), (1, 3)),
+    "Slice": (1, 2, 3, 4),
+    "Resize": (2, 3),
+    "Range": (0, 1, 2),
+    "MaxUnpool": (2,),
+    "MelWeightMatrix": (0, 1),
+}
+_LARGEST_SHAPE_TENSOR = 64
+POSITIVE, UNIT, ABOVE_ONE = (0.5, 2.0), (0.1, 0.9), (1.1, 3.0)
+_DOMAINS = {
+    **dict.fromkeys([("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("ReduceLogSum", 0)], POSITIVE),
+    **dict.fromkeys([("Div", 1), ("Mod", 1), ("BatchNormalization", 4)], POSITIVE),
+    **dict.fromkeys([("QuantizeLinear", 1), ("DequantizeLinear", 1)], POSITIVE),
+    **dict.fromkeys([("Acos", 0), ("Asin", 0), ("Atanh", 0), ("Dropout", 1)], UNIT),
+    ("Acosh", 0): ABOVE_ONE,
+}
+
+
+@dataclass(frozen=True)
+class Role:
+    tables: tuple[tuple[ir.Value, int], ...]
+    """Each tensor that it indexes, with the axis."""
+    domain: tuple[float, float] | None
+    is_mask: bool
+
+
+def role(value: ir.Value) -> Role:
+    uses = list(_final_uses(value))
+    domains = [found for node, slot in uses if (found := _domain(node, slot))]
+    inverted = any(
+        n.op_type == "Sub" and s == 1 and graph.scalar(n.inputs[0]) == 1 for n, s in uses
+    )
+    selects = any(node.op_type in ("Where", "Not", "And") and slot == 0 for node, slot in uses)
+    return Role(
+        tuple(table for node, slot in uses for table in _tables(node, slot)),
+        min(domains, key=lambda domain: domain == POSITIVE, default=None),
+        (inverted and len(uses) == 1) or selects or "mask" in str(value.name).lower(),
+    )
+
+
+def decides_shape(value: ir.Value) -> bool:
+    sizes = graph.sizes(value)
+    if value.shape is None or len(sizes) > 1 or None in sizes:
+        return False
+    return math.prod(size or 0 for size in sizes) <= _LARGEST_SHAPE_TENSOR and any(
+        slot in _SHAPE_SLOTS.get(node.op_type, (1,) if node.op_type.startswith("Reduce") else ())
+        for node, slot in _final_uses(value, _ARITHMETIC)
+    )
+
+
+def _final_uses(start: ir.Value, through: tuple[str, ...] = ()) -> Iterator[tuple[ir.Node, int]]:
+    """Where a value's elements end up, past operators that only move them."""
+    waiting, seen = [start], {start}
+    while waiting:
+        for node, slot in waiting.pop().uses():
+            moves = node.op_type in _CARRIERS if slot == 0 else node.op_type == "Where"
+            if moves or node.op_type in ("Concat", *through):
+                waiting += [output for output in node.outputs if output not in seen]
+                seen.update(node.outputs)
+            else:
+                yield node, slot
+
+
+def _domain(node: ir.Node, slot: int) -> tuple[float, float] | None:
+    if (node.op_type, slot) == ("Pow", 0):
+        exponent = graph.scalar(node.inputs[1])
+        return None if exponent is not None and exponent > 0 and exponent.is_integer() else POSITIVE
+    return _DOMAINS.get((node.op_type, slot))
+
+
+def _tables(node: ir.Node, slot: int) -> list[tuple[ir.Value, int]]:
+    table, axes = node.inputs[0], []
+    if node.op_type == "EmbedLayerNormalization" and slot < 2:
+        table, axes = graph.operand(node, 2 + 2 * slot), [0]
+    elif slot == 1 and node.op_type in ("GatherND", "ScatterND"):
+        first = graph.attribute(node, "batch_dims", 0)
+        axes = list(range(first, first + ((graph.sizes(node.inputs[1]) or [1])[-1] or 1)))
+    elif slot == 1 and node.op_type.startswith(("Gather", "Scatter")):
+        axes = [graph.attribute(node, "axis", graph.attribute(node, "gather_axis", 0))]
+    elif slot == 1 and node.op_type in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"):
+        axes = [1]
+    elif slot == 0 and node.op_type == "OneHot":
+        table, axes = node.outputs[0], [graph.attribute(node, "axis", -1)]
+    return [(table, axis) for axis in axes if table is not None]

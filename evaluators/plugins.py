@@ -1,0 +1,47 @@
+"""Shared libraries of custom operators. One list may serve both runtimes."""
+
+import ctypes
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from routetune.evaluators.errors import ModelError, first_line
+
+
+def is_for_onnxruntime(library: str) -> bool:
+    """Told by its entry point's name, so that nothing is loaded."""
+    try:
+        with Path(library).open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"The plugin {library} cannot be read: {error}. Check the path.") from None
+    with content:
+        return content.find(b"RegisterCustomOps\0") >= 0
+
+
+def add_to_onnxruntime(session_options: Any, libraries: Sequence[str]) -> None:
+    for library in filter(is_for_onnxruntime, libraries):
+        try:
+            session_options.register_custom_ops_library(library)
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            raise _unloadable(library, error) from None
+
+
+def add_to_tensorrt(trt: Any, logger: Any, libraries: Sequence[str]) -> None:
+    """A library registers its plugins as it loads, or lists them for the registry."""
+    if hasattr(trt, "init_libnvinfer_plugins"):
+        trt.init_libnvinfer_plugins(logger, "")
+    for library in (each for each in libraries if not is_for_onnxruntime(each)):
+        try:
+            loaded = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            raise _unloadable(library, error) from None
+        if hasattr(loaded, "getCreators") or hasattr(loaded, "getPluginCreators"):
+            trt.get_plugin_registry().load_library(library)
+
+
+def _unloadable(library: str, error: Exception) -> ModelError:
+    return ModelError(
+        f"The plugin {library} did not load: {first_line(error)}. Build it for this runtime."
+    )

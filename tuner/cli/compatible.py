@@ -1,0 +1,57 @@
+"""The commands for those who come from trtexec."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from routetune.cli.command import Invocation, backend_option, command, device_option
+from routetune.cli.running import conclude
+from routetune.configs.errors import ConfigError, suggest
+
+
+@command(context_settings={"ignore_unknown_options": True})
+@click.argument("flags", nargs=-1, type=click.UNPROCESSED)
+@backend_option
+def trtexec(invocation: Invocation, flags: tuple[str, ...], backend: str | None) -> int:
+    """Run a trtexec tuning command line."""
+    from routetune.configs.settings import make_settings
+    from routetune.configs.trtexec import parse
+    from routetune.verbs import planning
+    from routetune.verbs import trtexec as verb
+
+    line = parse(flags)
+    if "helpBuildRoute" in line.flags:
+        document = planning.knobs(make_settings(None, {"backend": backend}))
+        invocation.report(_only(document, line.flags["helpBuildRoute"]), "knobs")
+    elif "dryRun" in line.flags:
+        settings = make_settings(None, line.options | {"backend": backend})
+        invocation.report(planning.dry_run(settings), "plan")
+    else:
+        workdir = Path(invocation.workdir).expanduser().absolute()
+        return conclude(invocation, verb.run(line, backend, workdir, invocation.on_progress))
+    return 0
+
+
+def _only(document: dict[str, Any], name: str) -> dict[str, Any]:
+    found = [knob for knob in document["knobs"] if knob["name"].lstrip("-") == name.lstrip("-")]
+    if name and not found:
+        hint = suggest(name, (knob["name"] for knob in document["knobs"]))
+        raise ConfigError(f"There is no knob '{name}' here.{hint} --helpBuildRoute lists them.")
+    return document | {"knobs": found or document["knobs"]}
+
+
+@command("import")
+@click.argument("cache")
+@click.option("--model", metavar="FILE", help="Where the model is now.")
+@backend_option
+@device_option
+def import_cache(invocation: Invocation, cache: str, **options: Any) -> None:
+    """Read a trtexec tuning cache, as history to measure again."""
+    from routetune.verbs import importing
+
+    result = importing.import_cache(cache, workdir=invocation.workdir, **options)
+    invocation.report(result.to_json(), "sweep")
+
+
+COMMANDS = (trtexec, import_cache)
