@@ -11,6 +11,7 @@ from pathlib import Path
 from common import print_table, save
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from support.forker import shared_forker
 from support.onnx_cases import cases, outcome
 
 
@@ -30,7 +31,7 @@ def main():
     parser.add_argument("--save", help="write each case's outcome here")
     arguments = parser.parse_args()
     chosen = range(0, len(cases()), arguments.every)
-    with ProcessPoolExecutor() as pool:
+    with shared_forker(), ProcessPoolExecutor() as pool:
         results = dict(zip((cases()[i].name for i in chosen), pool.map(one, chosen), strict=True))
     save(arguments.save, results)
     counts = Counter(ending for ending, _ in results.values())

@@ -1,6 +1,7 @@
 """The user's account of the shapes to tune for."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -63,11 +64,12 @@ def _profile(value: object) -> ProfileRequest:
 
 
 def _table(written: str) -> dict[str, object]:
-    """Words such as `batch=8`, `image:8x3x224x224`, `weight=3` and `name=large`."""
-    words = re.sub(r"\s*([=,])\s*", r"\1", written).split()
-    own = [word for word in words if word.startswith(("name=", "weight="))]
+    """Words such as `batch=8`, `weight=3`, `name=large`, `x:8x128` and `max=x:32x128`."""
+    words = shlex.split(re.sub(r"\s*([=,])\s*", r"\1", written))
+    keys = {"name": "name", "weight": "weight", "min": "min_shapes", "max": "max_shapes"}
+    own = [word for word in words if "=" in word and word.partition("=")[0] in keys]
     return {
         "dim": [word for word in words if "=" in word and word not in own],
         "shapes": [word for word in words if "=" not in word],
-        **dict(word.split("=", 1) for word in own),
+        **{keys[word.partition("=")[0]]: word.partition("=")[2] for word in own},
     }

@@ -58,6 +58,8 @@ class Settings:
     max_memory_bytes: int | None = None
     trial_timeout_s: float = 600.0
     jobs: int | None = None
+    ray: str | None = None
+    """The address of a Ray cluster, or "local"."""
     seed: int = 0
     keep_engines: bool = False
 
@@ -133,6 +135,7 @@ def _options(folder: Path) -> dict[str, tuple[str, Callable[[object], Any]]]:
         "max_memory": ("max_memory_bytes", values.size_bytes),
         "trial_timeout": ("trial_timeout_s", values.duration_s),
         "jobs": ("jobs", values.integer(1)),
+        "ray": ("ray", lambda value: "local" if value is True else values.text(value)),
         "seed": ("seed", values.integer(0)),
         "keep_engines": ("keep_engines", values.flag),
     }
@@ -174,6 +177,8 @@ def make_settings(config: str | Path | None, options: Mapping[str, object]) -> S
         raise ConfigError("--reference needs the inputs that produced it. Add --inputs.")
     if computes and len(settings.reference) > 1:
         raise ConfigError("A --reference function answers for every sample. Give it alone.")
+    if settings.ray and (settings.plugins or any(":" in m for m in settings.metric.values())):
+        raise ConfigError("Plugins and metric functions are not sent to Ray's nodes. Drop --ray.")
     if settings.device == "cpu" and settings.backend.startswith("tensorrt"):
         raise ConfigError("TensorRT needs a GPU. Use --backend onnxruntime with --device cpu.")
     return settings

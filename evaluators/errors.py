@@ -1,4 +1,11 @@
+import re
+
 from routetune.configs.errors import InputError
+
+# ONNX Runtime puts the place in its own source, and the C++ signature there, before the cause.
+_SOURCE_PLACE = re.compile(
+    r"/\S+\.(?:h|cc|cu):\d+ (?:[^(]{0,300}\((?:[^()]|\([^()]*\))*\)(?: const)? )?"
+)
 
 
 class ModelError(InputError):
@@ -24,4 +31,4 @@ class RouteFailure(Exception):
 def first_line(error: object) -> str:
     """Shorten a runtime's message for a table. The log has all of it."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    return lines[0][:400]
+    return _SOURCE_PLACE.sub("", lines[0])[:400]

@@ -68,12 +68,20 @@ class EngineStore:
         entry.unlink(missing_ok=True)
         self.cache_path(sha256).unlink(missing_ok=True)
 
+    def intact_files(self, sha256: str) -> list[Path]:
+        if not self.is_intact(sha256):
+            raise self._lost()
+        return self.files(sha256)
+
     def export(self, sha256: str, target: Path) -> None:
         if not self.has(sha256) or not copy_checked(self.files(sha256), sha256, target):
-            raise StorageError(
-                f"The winner's engine in {self.folder} is missing, or is not the one that was "
-                "measured. `tune resume` builds and measures it again."
-            )
+            raise self._lost()
+
+    def _lost(self) -> StorageError:
+        return StorageError(
+            f"The winner's engine in {self.folder} is missing, or is not the one that was "
+            "measured. `tune resume` builds and measures it again."
+        )
 
 
 def with_weights(path: Path) -> list[Path]:

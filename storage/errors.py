@@ -10,6 +10,17 @@ class StorageError(InputError):
     """The work folder cannot serve the request."""
 
 
+class BundleError(InputError):
+    """A bundle is damaged, does not fit this machine, or fails on its own sample."""
+
+    def __init__(self, headline: str, faults: list[str], advice: str) -> None:
+        super().__init__(headline, faults, advice)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {'; '.join(self.faults)}. {self.args[2]}"
+
+
 class DiskFullError(MachineError):
     @classmethod
     def at(cls, path: object) -> "DiskFullError":

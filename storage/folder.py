@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -13,7 +13,7 @@ from routetune.storage.engines import EngineStore
 from routetune.storage.errors import StorageError, writing
 from routetune.storage.ledger import Ledger, no_sweeps
 
-_OWN_FOLDERS = ("engines", "workloads", "logs", "scratch", "locks")
+_OWN_FOLDERS = ("engines", "workloads", "logs", "scratch", "locks", "uploads")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,14 @@ class WorkFolder:
     @property
     def engines(self) -> EngineStore:
         return EngineStore(self.root / "engines")
+
+    @property
+    def uploads(self) -> Path:
+        return self.root / "uploads"
+
+    @property
+    def downloads(self) -> Path:
+        return self.root / ".downloads"
 
     @property
     def has_ledger(self) -> bool:
@@ -58,13 +66,17 @@ class WorkFolder:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Wait for other commands, around a short step that concerns every sweep."""
-        with self._lock("folder", fcntl.LOCK_EX):
+        with self._lock("folder"):
             yield
 
     @contextmanager
     def writer(self, sweep: str) -> Iterator[None]:
         """Be the one writer of a sweep. The lock ends with the process, however that ends."""
-        with self._lock(sweep, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        busy = (
+            f"Sweep {sweep} is already running in another process. Wait for it or stop it; "
+            f"`tune show {sweep}` works meanwhile."
+        )
+        with self._lock(sweep, busy):
             shutil.rmtree(self.scratch(sweep), ignore_errors=True)
             with writing(self.root):
                 for folder in (self.engines.folder, self.scratch(sweep), self.log(sweep, 0).parent):
@@ -74,17 +86,18 @@ class WorkFolder:
             finally:
                 shutil.rmtree(self.scratch(sweep), ignore_errors=True)
 
+    def server(self) -> AbstractContextManager[None]:
+        return self._lock("server", f"A server runs on {self.root} already. Use another --workdir.")
+
     @contextmanager
-    def _lock(self, name: str, mode: int) -> Iterator[None]:
+    def _lock(self, name: str, busy: str | None = None) -> Iterator[None]:
+        """Wait for it or, given what to say when it is `busy`, refuse at once."""
         with writing(self.root):
             (self.root / "locks").mkdir(parents=True, exist_ok=True)
             file = (self.root / "locks" / name).open("a")
         with file:
             try:
-                fcntl.flock(file, mode)
+                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
             except BlockingIOError:
-                raise StorageError(
-                    f"Sweep {name} is already running in another process. Wait for it or stop it; "
-                    f"`tune show {name}` works meanwhile."
-                ) from None
+                raise StorageError(busy) from None
             yield

@@ -9,9 +9,10 @@ from sqlalchemy import Connection, Table, delete, func, select
 from sqlalchemy.dialects.sqlite import insert
 
 from routetune.routes.route import Route
-from routetune.storage import schema
+from routetune.storage import queue, schema
 from routetune.storage.database import Database
 from routetune.storage.errors import StorageError
+from routetune.storage.queue import Ticket
 from routetune.storage.records import Build, Status, Sweep, Trial
 
 _TRIAL_FIELDS = [field.name for field in fields(Trial)]
@@ -35,9 +36,14 @@ class Ledger:
 
     def sweep(self, prefix: str | None) -> Sweep:
         """The sweep whose id starts so, or the latest."""
-        everything = self.sweeps()
-        found = [sweep for sweep in everything if sweep.id.startswith((prefix or "").lower())]
-        if not everything:
+        table, start = schema.sweeps, (prefix or "").lower()
+        query = select(table).where(table.c.id.startswith(start, autoescape=True))
+        with self._database.transaction() as connection:
+            rows = connection.execute(
+                query.order_by(table.c.touched.desc()).limit(5 if start else 1)
+            )
+            found = [Sweep(**row) for row in rows.mappings()]
+        if not found and not self.sweeps():
             raise no_sweeps(self._database.path.parent)
         if not found:
             raise StorageError(f"No sweep's id starts with '{prefix}'. `tune list` shows them.")
@@ -78,6 +84,21 @@ class Ledger:
             connection.execute(
                 delete(table).where(table.c.sweep == sweep, table.c.status == Status.PENDING)
             )
+
+    def tickets(self) -> list[Ticket]:
+        with self._database.transaction() as connection:
+            return queue.tickets(connection)
+
+    def enqueue(self, sweep: Sweep, device: str) -> None:
+        """Put it last in line, and in the ledger if it is new."""
+        with self._database.transaction(write=True) as connection:
+            connection.execute(insert(schema.sweeps).on_conflict_do_nothing(), asdict(sweep))
+            ticket = Ticket(sweep.id, device, queue.last_place(connection) + 1)
+            _upsert(connection, schema.queue, [asdict(ticket)])
+
+    def save_ticket(self, ticket: Ticket) -> None:
+        with self._database.transaction(write=True) as connection:
+            _upsert(connection, schema.queue, [asdict(ticket)])
 
     def build(self, key: str) -> Build | None:
         columns = (schema.builds.c[field.name] for field in fields(Build))

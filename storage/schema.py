@@ -48,3 +48,13 @@ builds = Table(
     Column("model_sha256", Text, nullable=False),
     Column("refused", JSON, nullable=False),
 )
+
+queue = Table(
+    "queue",
+    metadata,
+    Column("sweep", Text, ForeignKey("sweeps.id"), primary_key=True),
+    Column("device", Text, nullable=False),
+    Column("place", Integer, nullable=False),
+    Column("phase", Text, nullable=False),
+    Column("error", Text),
+)

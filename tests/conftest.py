@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from routetune.evaluators.backends.probing import has_driver
 from support import models, scripted
+from support.forker import shared_forker
 
 settings.register_profile(
     "seeded",
@@ -23,6 +24,13 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_forker():
+    """Sweeps in this process share the second that it takes to import the ONNX libraries."""
+    with shared_forker():
+        yield
 
 
 @pytest.fixture

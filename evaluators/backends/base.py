@@ -38,6 +38,7 @@ class Machine:
     version: str | None = None
     """The runtime's. None if it is not installed."""
     hardware: str = ""
+    cores: int = 1
     driver: str = ""
     compute_capability: int | None = None
     """As one number: 90 for 9.0. None without a GPU."""
@@ -93,7 +94,11 @@ class Backend(Protocol):
 
     def fusion(self, level: str, machine: Machine) -> Fusion: ...
 
-    def probe(self) -> Machine: ...
+    def describe(self) -> Machine:
+        """What is installed, and on which device."""
+
+    def probe(self) -> Machine:
+        """The same, after a tiny model has been run to see that it works."""
 
     def build(
         self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pynvml
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends.base import Machine
@@ -26,13 +27,26 @@ def call(function: Callable[..., Any], *arguments: object) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-@cache
 def use(device: str) -> Any:
-    """Make the device's primary context current. Both runtimes then share it."""
+    """Make the device's primary context current in this thread. Both runtimes then share it."""
+    handle, context = _context(device)
+    call(cu.cuCtxSetCurrent, context)
+    return handle
+
+
+@cache
+def _context(device: str) -> tuple[Any, Any]:
     call(cu.cuInit, 0)
     handle = call(cu.cuDeviceGet, int(device.partition(":")[2]))
-    call(cu.cuCtxSetCurrent, call(cu.cuDevicePrimaryCtxRetain, handle))
-    return handle
+    return handle, call(cu.cuDevicePrimaryCtxRetain, handle)
+
+
+def _driver_release() -> str:
+    try:
+        pynvml.nvmlInit()
+        return f"{pynvml.nvmlSystemGetDriverVersion()}, "
+    except pynvml.NVMLError:
+        return ""
 
 
 def describe(machine: Machine) -> Machine:
@@ -56,7 +70,7 @@ def describe(machine: Machine) -> Machine:
     return replace(
         machine,
         hardware=call(cu.cuDeviceGetName, 128, handle).partition(b"\0")[0].decode(),
-        driver=f"CUDA {version // 1000}.{version % 1000 // 10}",
+        driver=f"{_driver_release()}CUDA {version // 1000}.{version % 1000 // 10}",
         compute_capability=10 * major + minor,
         gpu_uuid=f"GPU-{uuid.UUID(bytes=bytes(call(cu.cuDeviceGetUuid, handle).bytes))}",
         free_device_bytes=call(cu.cuMemGetInfo)[0],

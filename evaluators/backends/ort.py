@@ -45,7 +45,7 @@ class OnnxRuntime:
         if self.device == "cpu":
             refusals |= {knob.name: "it needs a GPU" for knob in _CUDA_KNOBS}
             levels: tuple[str, ...] = ("none", "basic", "extended", "all")
-            own = [precision_knob(("fp32", "int8"), ("fp16", "bf16")), _threads()]
+            own = [precision_knob(("fp32", "int8"), ("fp16", "bf16")), _threads(machine.cores)]
         else:
             refusals["threads"] = "it acts only on the CPU"
             levels = ("none", "basic", "all")  # `all` adds next to nothing to `extended` on CUDA.
@@ -58,6 +58,9 @@ class OnnxRuntime:
         return Fusion(options={} if level == "all" else {"fusion": level})
 
     def probe(self) -> Machine:
+        return self.describe() if self.device == "cpu" else probing.try_out(self, self.describe())
+
+    def describe(self) -> Machine:
         machine = probing.describe_device(Machine(self.name, self.device))
         try:
             import onnxruntime
@@ -70,7 +73,7 @@ class OnnxRuntime:
         if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
             problem = "this onnxruntime has no CUDA provider. Replace it with onnxruntime-gpu"
             return replace(machine, problem=wheel_clash() or problem)
-        return probing.try_out(self, machine)
+        return machine
 
     def build(
         self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
@@ -118,8 +121,7 @@ def wheel_clash() -> str | None:
     )
 
 
-def _threads() -> Knob:
-    cores = probing.usable_cores()
+def _threads(cores: int) -> Knob:
     fewer = [str(count) for count in (1, 2, 4, 8, 16, 32, 64) if count < cores]
     return Knob(
         "threads",

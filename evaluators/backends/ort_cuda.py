@@ -94,6 +94,7 @@ class CudaRunner:
             self._do_without_graph(failure)
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
+        gpu.use(self._source[1])
         try:
             for lane in self._lanes:
                 lane.bind(inputs)
@@ -121,6 +122,7 @@ class CudaRunner:
         return gpu.time_calls([(lane.stream, lane.enqueue) for lane in self._lanes], calls)
 
     def close(self) -> None:
+        gpu.use(self._source[1])
         for lane in self._lanes:
             lane.binding = lane.session = None
             lane.free()

@@ -28,6 +28,7 @@ def has_driver() -> bool:
 
 
 def describe_device(machine: Machine) -> Machine:
+    machine = replace(machine, cores=usable_cores())
     if machine.device == "cpu":
         return replace(machine, hardware=f"{_processor()}, {usable_cores()} cores")
     if not has_driver():

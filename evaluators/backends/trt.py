@@ -116,6 +116,9 @@ class TensorRT:
         return Fusion(options={k: v for k, v in _NATIVE_FUSION[level].items() if k in known})
 
     def probe(self) -> Machine:
+        return probing.try_out(self, self.describe())
+
+    def describe(self) -> Machine:
         machine = probing.describe_device(Machine(self.name, self.device))
         try:
             library = self._library()
@@ -126,7 +129,7 @@ class TensorRT:
                 problem=f"{self.name} is not installed ({error}). In routetune's folder, run "
                 f"pip install '.[{extra}]'",
             )
-        return probing.try_out(self, library.describe(machine))
+        return library.describe(machine)
 
     def build(
         self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path

@@ -25,7 +25,7 @@ class TensorRTRunner:
         gpu.use(device)
         library.errors.clear()
         self.notes: list[str] = []
-        self._library = library
+        self._library, self._device = library, device
         self._wants_graph = options.get("cuda_graph") != "off"
         self._runtime = library.trt.Runtime(library.logger)
         self._engine = library.need(self._runtime.deserialize_cuda_engine(plan), "load it")
@@ -35,6 +35,7 @@ class TensorRTRunner:
         self._lanes = [Lane(library, self._engine, self._context()) for _ in range(streams)]
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
+        gpu.use(self._device)
         for lane in self._lanes:
             if lane.bind(inputs, profile):
                 # The first call at a shape compiles and allocates, which a capture cannot hold.
@@ -74,6 +75,7 @@ class TensorRTRunner:
         return [Layer(n, statistics.median(ms), nodes.get(n, ())) for n, ms in times.items()]
 
     def close(self) -> None:
+        gpu.use(self._device)
         for lane in self._lanes:
             lane.free()
             lane.stream.close()

@@ -19,10 +19,7 @@ from routetune.configs.sources import Source
 from routetune.evaluators import usercode
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.fingerprint import RAW_SUFFIXES, sample_files
-from routetune.evaluators.model.samples import Array
-
-Stored = dict[str, Array | bytes]
-"""One sample, unchecked. A raw file is only bytes until the model gives it a type and a shape."""
+from routetune.evaluators.model.samples import Array, Stored
 
 _MOST_YIELDED = 1000
 _UNREADABLE = (OSError, ValueError, TypeError, LookupError, EOFError, RecursionError)

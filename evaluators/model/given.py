@@ -9,8 +9,7 @@ import numpy as np
 from routetune.configs.errors import suggest
 from routetune.configs.sources import Source
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import formats
-from routetune.evaluators.model.samples import Array, Tensors
+from routetune.evaluators.model.samples import Array, Stored, Tensors
 from routetune.evaluators.model.specs import TensorSpec, describe, show_shape, with_wildcards
 
 Hint = Callable[[TensorSpec], tuple[int | None, ...] | None]
@@ -20,7 +19,7 @@ Hint = Callable[[TensorSpec], tuple[int | None, ...] | None]
 @dataclass(frozen=True)
 class Given:
     origin: str
-    tensors: formats.Stored
+    tensors: Stored
 
     def checked(self, specs: Sequence[TensorSpec], role: str, hint: Hint) -> Tensors:
         names = [spec.name for spec in specs]
@@ -93,6 +92,8 @@ class Given:
 
 
 def read(sources: Sequence[Source], specs: Sequence[TensorSpec], role: str) -> list[Given]:
+    from routetune.evaluators.model import formats  # It loads onnx, which `Given` does without.
+
     names = [spec.name for spec in specs]
     return [Given(*sample) for source in sources for sample in formats.read(source, names, role)]
 

@@ -41,6 +41,10 @@ class Workload:
         return (self.folder / _MANIFEST).exists()
 
     @property
+    def files(self) -> list[Path]:
+        return [self.folder / _MANIFEST, *self.folder.glob("*.npy")]
+
+    @property
     def samples(self) -> list[Sample]:
         return [Sample(**entry) for entry in json.loads((self.folder / _MANIFEST).read_text())]
 

@@ -1,10 +1,13 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
 
+from routetune.cli.running import sweep
 from routetune.configs.errors import ConfigError
 from routetune.configs.files import presets
+from routetune.configs.flags import command_line
 from routetune.configs.settings import Settings, make_settings
 from routetune.routes.expression import parse
 from support.knobs import CATALOG
@@ -103,6 +106,24 @@ def test_presets_are_valid(name):
     settings = make_settings(name, {})
     assert settings != Settings()
     assert parse(settings.routes or "precision", CATALOG).count > 1
+
+
+def test_the_command_to_repeat_a_sweep_gives_the_same_settings():
+    options = {
+        "model": "my model; rm.onnx",
+        "routes": "-a=[on|off] × precision",
+        "profile": [{"name": "a b", "dim": "n=1,2,3", "max_shapes": "y:4", "weight": 2}],
+        "shapes": "'a,b':2x2,c:0:scalar",
+        "inputs": ["x:a.bin", "data:load"],
+        "threshold": ["0.1", "y=0.2"],
+        "max_memory": "2GiB",
+        "max_latency": "5ms",
+        "keep_engines": True,
+    }
+    settings = make_settings(None, options)
+    given = sweep.make_context("sweep", shlex.split(command_line(settings))[2:]).params
+    named = {key: value for key, value in given.items() if value and key != "workdir"}
+    assert make_settings(None, named) == settings
 
 
 def test_settings_survive_the_ledger():

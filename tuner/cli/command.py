@@ -6,20 +6,23 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from routetune.cli.text import printable
 from routetune.configs.errors import InputError, MachineError
+from routetune.report.text import printable
 from routetune.verbs.errors import NoWinnerError
 
 if TYPE_CHECKING:
     from routetune.search.progress import Progress
+    from routetune.service.client import Client
 
 Document = dict[str, Any]
+F = TypeVar("F", bound=Callable[..., Any])
 _DEFAULT_WORKDIR = ".tune"
 
 sweep_argument = click.argument("sweep", required=False)
@@ -27,6 +30,22 @@ backend_option = click.option(
     "--backend", metavar="NAME", help="auto (default), tensorrt, tensorrt-rtx or onnxruntime."
 )
 device_option = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.")
+
+
+def server_option(function: F) -> F:
+    """`command` takes it, and puts it in the Invocation."""
+    return click.option("--server", metavar="URL", help="A `tune serve` to use.")(function)
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Put around an import that needs an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}. In routetune's folder, run pip install '.[{extra}]'."
+        ) from None
 
 
 class _Terminated(KeyboardInterrupt):
@@ -37,9 +56,17 @@ class _Terminated(KeyboardInterrupt):
 class Invocation:
     workdir: str
     as_json: bool
+    server: str | None = None
     sweep: str | None = None
     """The sweep that is under way, once it is known."""
     _display: Any = None
+
+    def client(self) -> "Client | None":
+        if self.server is None:
+            return None
+        with needing("serve"):
+            from routetune.service.client import Client
+        return Client(self.server)
 
     def on_progress(self, progress: "Progress") -> None:
         from routetune.cli.live import display
@@ -66,7 +93,7 @@ class Invocation:
     def command_line(self, *words: str) -> str:
         """A command that the user can paste."""
         where = () if self.workdir == _DEFAULT_WORKDIR else ("--workdir", self.workdir)
-        return shlex.join(("tune", *words, *where))
+        return shlex.join(("tune", *words, *(("--server", self.server) if self.server else where)))
 
 
 def command(
@@ -77,7 +104,7 @@ def command(
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def guarded(workdir: str, as_json: bool, **arguments: Any) -> None:
-            invocation = Invocation(workdir, as_json)
+            invocation = Invocation(workdir, as_json, arguments.pop("server", None))
             signal.signal(signal.SIGTERM, _terminate)
             try:
                 try:
@@ -116,7 +143,8 @@ def _exit_for(error: BaseException, invocation: Invocation) -> NoReturn:
         message = "Interrupted. Run the same command to start again."
         if invocation.sweep:
             resume = invocation.command_line("resume", invocation.sweep)
-            message = f"Interrupted. Finished trials are safe. Carry on with: {resume}"
+            safe = "It goes on at the server." if invocation.server else "Finished trials are safe."
+            message = f"Interrupted. {safe} Carry on with: {resume}"
     else:
         codes = ((InputError, 2), (NoWinnerError, 3), (MachineError, 1))
         code = next((code for kind, code in codes if isinstance(error, kind)), 0)

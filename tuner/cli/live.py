@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from routetune.cli import text
+from routetune.report import text
 from routetune.search.progress import Progress
 from routetune.storage.records import Status
 

@@ -9,6 +9,7 @@ from routetune.cli.command import (
     backend_option,
     command,
     device_option,
+    server_option,
     sweep_argument,
 )
 
@@ -17,11 +18,16 @@ _REPLAYED = ("auto", "fast", "mixed", "mixed-fast", "tpe")
 
 @command()
 @sweep_argument
+@server_option
 def show(invocation: Invocation, sweep: str | None) -> None:
     """Show a sweep: by default, the latest."""
     from routetune.verbs import reading
 
-    invocation.report(reading.show(sweep, workdir=invocation.workdir).to_json(), "sweep")
+    client = invocation.client()
+    document = (
+        client.show(sweep) if client else reading.show(sweep, workdir=invocation.workdir).to_json()
+    )
+    invocation.report(document, "sweep")
 
 
 @command("list")
@@ -30,24 +36,6 @@ def list_sweeps(invocation: Invocation) -> None:
     from routetune.verbs import reading
 
     invocation.report(reading.list_sweeps(workdir=invocation.workdir), "sweeps")
-
-
-@command()
-@sweep_argument
-@click.option("-o", "--output", metavar="PATH", required=True, help="The file to write.")
-@click.option(
-    "--format",
-    metavar="NAME",
-    default="engine",
-    help="engine (default), or onnx for its rewritten model.",
-)
-def export(invocation: Invocation, sweep: str | None, output: str, format: str) -> None:
-    """Write the winner to a file."""
-    from routetune.verbs import exporting, reading
-
-    result = reading.show(sweep, workdir=invocation.workdir)
-    path = exporting.export(result, output=output, format=format, workdir=invocation.workdir)
-    invocation.report(exporting.describe(result, path, format, invocation.workdir), "exported")
 
 
 @command()
@@ -94,4 +82,4 @@ def doctor(invocation: Invocation) -> int:
     return 0 if document["auto"] else 1
 
 
-COMMANDS = (show, list_sweeps, export, replay, knobs, doctor)
+COMMANDS = (show, list_sweeps, replay, knobs, doctor)

@@ -1,23 +1,24 @@
 """The commands that build and time engines."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from routetune.cli.command import (
+    F,
     Invocation,
     backend_option,
     command,
     device_option,
+    server_option,
     sweep_argument,
 )
+from routetune.configs.errors import ConfigError
 
 if TYPE_CHECKING:
+    from routetune.service.client import Client
     from routetune.verbs.results import SweepResult
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _limits(function: F) -> F:
@@ -28,12 +29,22 @@ def _limits(function: F) -> F:
         ("--budget", "TIME", "Time for this command, finals included, such as 10m."),
     ):
         function = click.option(flag, metavar=metavar, help=help)(function)
-    return function
+    help = "Run trials on a Ray cluster: by default, a local one."
+    function = click.option(
+        "--ray", metavar="[ADDRESS]", is_flag=False, flag_value="local", help=help
+    )(function)
+    return server_option(function)
 
 
 def conclude(invocation: Invocation, result: "SweepResult") -> int:
     invocation.report(result.to_json(), "sweep")
     return 0 if result.winner else 3
+
+
+def _follow(invocation: Invocation, client: "Client", document: dict[str, Any]) -> int:
+    invocation.sweep = document["sweep"]
+    invocation.report(document := client.follow(document, invocation.on_progress), "sweep")
+    return 3 if document["winner"] is None else 0
 
 
 @command()
@@ -106,17 +117,18 @@ def conclude(invocation: Invocation, result: "SweepResult") -> int:
 @click.option("--dry-run", is_flag=True, help="List the routes, and build nothing.")
 def sweep(invocation: Invocation, config: str | None, dry_run: bool, **given: Any) -> int:
     """Find the fastest engine that passes the gate."""
-    options = {key: value for key, value in given.items() if value != ()}
+    from routetune.configs.settings import make_settings
+    from routetune.storage.folder import WorkFolder
+    from routetune.verbs import planning, sweeping
+
+    settings = make_settings(config, {key: value for key, value in given.items() if value != ()})
     if dry_run:
-        from routetune.configs.settings import make_settings
-        from routetune.verbs import planning
-
-        invocation.report(planning.dry_run(make_settings(config, options)), "plan")
+        invocation.report(planning.dry_run(settings), "plan")
         return 0
-    from routetune.verbs import sweeping
-
-    where = {"workdir": invocation.workdir, "on_progress": invocation.on_progress}
-    return conclude(invocation, sweeping.sweep(config=config, **where, **options))  # type: ignore[arg-type]
+    if client := invocation.client():
+        return _follow(invocation, client, client.submit(settings))
+    folder = WorkFolder.at(invocation.workdir)
+    return conclude(invocation, sweeping.start(settings, folder, invocation.on_progress))
 
 
 @command()
@@ -126,6 +138,10 @@ def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
     """Carry on a sweep that was interrupted or stopped."""
     from routetune.verbs import sweeping
 
+    if client := invocation.client():
+        if any(limits.values()):
+            raise ConfigError("A server resumes a sweep with its own limits. Give only --server.")
+        return _follow(invocation, client, client.resume(sweep))
     result = sweeping.resume(
         sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **limits
     )

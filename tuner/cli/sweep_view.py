@@ -5,15 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from routetune.cli import text
 from routetune.cli.terminal import Row, line, table
+from routetune.report import reasons, text
 
 Document = dict[str, Any]
 CommandLine = Callable[..., str]
 
 _MOST_ROWS = 60
 _NODES_NAMED = 8
-_ORDER = ("eligible", "inaccurate", "failed", "crashed", "timed_out", "duplicate", "pending")
+_VERDICT_STYLES = {None: "bold yellow", "none_eligible": "bold red", "default_stands": "bold"}
 _STYLES = {"eligible": "", "inaccurate": "yellow", "duplicate": "dim", "pending": "dim"}
 
 
@@ -45,15 +45,7 @@ def sweep(document: Document, command_line: CommandLine) -> None:
 
 
 def _trials(document: Document, winner: Document | None) -> None:
-    ordered = sorted(
-        document["trials"],
-        key=lambda t: (
-            t is not winner,
-            _ORDER.index(t["status"]),
-            t["cost"] or float("inf"),
-            t["id"],
-        ),
-    )
+    ordered = reasons.ranked(document)
     shown = [trial for index, trial in enumerate(ordered) if index < _MOST_ROWS or not trial["id"]]
     by_rate = document["objective"] == "throughput"
     headings = [">#", "Route", ">ms", ">Calls/s" if by_rate else ">p99 ms", ">Loss", "Result"]
@@ -66,7 +58,12 @@ def _trials(document: Document, winner: Document | None) -> None:
             text.figure(second),
             text.loss(trial["loss"]),
         )
-        cells = [str(trial["id"]), text.route(trial["route"]), *figures, _result(trial, winner)]
+        cells = [
+            str(trial["id"]),
+            text.route(trial["route"]),
+            *figures,
+            reasons.result(trial, winner),
+        ]
         return cells, "bold green" if trial is winner else _STYLES.get(trial["status"], "red")
 
     table(headings, map(row, shown))
@@ -75,40 +72,11 @@ def _trials(document: Document, winner: Document | None) -> None:
         line(f"Also {counts}. --json has them all.", "dim")
 
 
-def _result(trial: Document, winner: Document | None) -> str:
-    notes = "".join(f"; {note}" for note in trial.get("notes", ()))
-    if trial is winner:
-        return f"winner{notes}"
-    if trial["status"] != "eligible":
-        return ": ".join(filter(None, (trial["status"].replace("_", " "), trial["reason"]))) + notes
-    if winner is None:
-        return f"eligible{notes}"
-    mine, theirs = ((t["finals"] or {}).get("speedup") for t in (trial, winner))
-    ratio = (
-        theirs["estimate"] / mine["estimate"] if mine and theirs else trial["cost"] / winner["cost"]
-    )
-    if ratio >= 1.01:
-        return (f"{ratio:.2f}× slower" if ratio >= 1.5 else f"{ratio - 1:.0%} slower") + notes
-    return ("no real gain in the finals" if trial["finals"] else "no clear gain") + notes
-
-
 def _verdict(document: Document, winner: Document | None) -> None:
-    verdict, speedup = document["verdict"], document["speedup"]
-    if document["state"] == "incomplete":
-        line("This sweep has not finished, so there is no winner yet.", "bold yellow")
-    elif winner is None:
-        line("No engine is eligible.", "bold red")
-    elif verdict == "default_stands":
-        line("The default route stands: no route beat it by a real 1% or more.", "bold")
-    else:
-        line(f"Winner: {text.route(winner['route'])}", "bold green")
-        if verdict == "default_ineligible":
-            line("The default route is not eligible, so this is the best route that is.", "yellow")
-        if speedup:
-            line(
-                f"{speedup['estimate']:.2f}× the default route's speed "
-                f"({text.interval(speedup)}, {document['rounds']} rounds)"
-            )
+    headline, *rest = reasons.verdict(document)
+    line(headline, _VERDICT_STYLES.get(document["verdict"], "bold green"))
+    for each in rest:
+        line(each)
     if limit := document["stopped_by"]:
         flag = "--" + limit.replace("_", "-")
         line(

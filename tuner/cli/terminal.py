@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-from routetune.cli.text import printable
+from routetune.report.text import printable
 
 Row = tuple[Sequence[str], str]
 """Cells, and a style for all of them."""

@@ -1,11 +1,12 @@
 """Each command's JSON document, for people."""
 
+import shlex
 from pathlib import Path
 
-from routetune.cli import text
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
 from routetune.cli.terminal import Row, line, table
+from routetune.report import text
 
 _LAYERS_SHOWN = 15
 _NODES_SHOWN = 3
@@ -115,6 +116,10 @@ def _layer(layer: Document, total_ms: float) -> Row:
 def exported(document: Document, command_line: CommandLine) -> None:
     line(f"Wrote {document['path']} ({text.route(document['route'])})", "bold")
     line(f"sha256 {document['sha256']}", "dim")
+    for caveat in document["caveats"]:
+        line(caveat, "yellow")
+    if document["format"] == "bundle":
+        line(f"Check it where it is to run: {shlex.join(['tune', 'verify', document['path']])}")
     if document["format"] == "onnx" and document["build_settings"]:
         line(f"It was built with: {text.route(document['build_settings'])}")
     as_is = (
@@ -128,6 +133,42 @@ def exported(document: Document, command_line: CommandLine) -> None:
             "x".join(map(str, s)) or "scalar" for s in (low, document["shapes"]["max"][name])
         )
         line(f"It was gated with '{name}' at {' to '.join(bounds)}")
+
+
+def written(document: Document, command_line: CommandLine) -> None:
+    line(f"Wrote {document['path']}", "bold")
+
+
+def verified(document: Document, command_line: CommandLine) -> None:
+    now, then = document["latency_ms"], document["recorded_latency_ms"]
+    line(f"Verified {document['bundle']} on {document['hardware']}", "bold green")
+    line(f"{document['model']['name']}, {text.route(document['route'])}")
+    line(f"Its checksums hold and its sample passes, with loss {text.loss(document['loss'])}.")
+    line(f"{text.figure(now)} ms now, {text.figure(then)} ms on record ({now / then - 1:+.1%})")
+    for difference in document["differences"]:
+        line(f"Allowed: {difference}.", "yellow")
+
+
+def rechecked(document: Document, command_line: CommandLine) -> None:
+    sweep(document, command_line)
+    before, wins = document["before"], document["still_wins"]
+    was = f" at {before['speedup']['estimate']:.2f}×" if before["speedup"] else ""
+    line()
+    line(
+        f"{text.route(before['route'])} {'still wins' if wins else 'no longer wins'}. It won sweep "
+        f"{before['sweep']}{was}, on {before['machine']['hardware']} with {document['backend']} "
+        f"{before['machine']['version']}.",
+        "bold green" if wins else "bold red",
+    )
+
+
+def serving(document: Document, command_line: CommandLine) -> None:
+    line(f"Serving at {document['url']}", "bold")
+    line(
+        f"ROUTETUNE_TOKEN={document['token']}"
+        if document["token"]
+        else "The token is ROUTETUNE_TOKEN."
+    )
 
 
 def replayed(document: Document, command_line: CommandLine) -> None:

@@ -67,7 +67,8 @@ class Loop:
                 self.try_wave([self.history.trial_for(Route())], None)
             else:
                 setup = self.rig.setup
-                size = min(room, setup.open_engines, max(_SMALLEST_WAVE, 2 * setup.jobs))
+                each = min(setup.open_engines, max(_SMALLEST_WAVE, 2 * setup.jobs))
+                size = min(room, each * self.rig.executor.devices)
                 self.try_wave([self.history.trial_for(route) for route in new[:size]], until)
         return [self.history.outcome(route) for route in routes]
 

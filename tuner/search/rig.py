@@ -9,15 +9,17 @@ from routetune.evaluators.model.workload import Workload
 from routetune.search.setup import Setup, digest
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
-from routetune.storage.records import Trial
+from routetune.storage.records import Sweep, Trial
 from routetune.workers.device_jobs import Engine
 from routetune.workers.tasks import Executor, Job, Task
 
 T = TypeVar("T")
 
 
-def workload_of(setup: Setup, folder: WorkFolder) -> Workload:
-    return Workload(folder.workload(digest(setup.identity)[:16]), setup.info)
+def workload_of(setup: Setup, folder: WorkFolder, record: Sweep | None = None) -> Workload:
+    """Given the sweep's record, this reads none of the user's files."""
+    identity = record.identity if record else setup.identity
+    return Workload(folder.workload(digest(identity)[:16]), setup.info)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,9 @@ class Rig:
         seat: Hashable | None = None,
         shared_as: Hashable | None = None,
         alone: bool = False,
+        one_device: bool = False,
     ) -> Task[T]:
         log = self.folder.log(self.sweep, trial.id)
-        return Task(job, log, self.setup.settings.trial_timeout_s, seat, alone, shared_as)
+        return Task(
+            job, log, self.setup.settings.trial_timeout_s, seat, alone, shared_as, one_device
+        )

@@ -13,7 +13,7 @@ from routetune.search.wave import timed
 from routetune.storage.records import Trial
 from routetune.workers import device_jobs
 from routetune.workers.flows import Flow, complete, gather, step
-from routetune.workers.tasks import Job, TaskFailure
+from routetune.workers.tasks import DeviceLostError, Job, TaskFailure
 
 T = TypeVar("T")
 
@@ -43,6 +43,8 @@ class Rounds:
             self._say(f"Timing afresh: round {self.played + 1} of {rounds}")
             try:
                 self._play(range(self.played, min(rounds, self.played + self._at_once)))
+            except DeviceLostError:  # All rounds must come from one device.
+                self.timings, self.played = {id: [] for id in self.timings}, 0
             except DroppedOut as dropped:
                 if self._at_once == 1 or not dropped.failure.out_of_memory:
                     raise
@@ -92,7 +94,9 @@ class Rounds:
     def _load(self, seat: int) -> Flow[DroppedOut | None]:
         for trial in self._shuffled():  # Where an engine lands in memory can change its speed.
             try:
-                yield self._rig.task(device_jobs.Open(self._rig.engine(trial)), trial, seat=seat)
+                yield self._rig.task(
+                    device_jobs.Open(self._rig.engine(trial)), trial, seat=seat, one_device=True
+                )
             except TaskFailure as failure:
                 return DroppedOut(trial, failure)
         return None
@@ -111,7 +115,9 @@ class Rounds:
 
     def _run(self, job: Job[T], trial: Trial, seat: int) -> T:
         try:
-            return complete(self._rig.executor, step(self._rig.task(job, trial, seat=seat)))
+            return complete(
+                self._rig.executor, step(self._rig.task(job, trial, seat=seat, one_device=True))
+            )
         except TaskFailure as failure:
             raise DroppedOut(trial, failure) from None
 

@@ -11,7 +11,6 @@ from typing import Any
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine, Options
 from routetune.evaluators.backends.catalog import catalog, default_routes
-from routetune.evaluators.backends.probing import usable_cores
 from routetune.evaluators.criteria import Criteria
 from routetune.evaluators.model.fingerprint import fingerprint, function_files, sources_fingerprint
 from routetune.evaluators.model.specs import ModelInfo
@@ -109,7 +108,7 @@ class Setup:
     def jobs(self) -> int:
         """A worker holds several copies of the weights as it rewrites or builds."""
         by_memory = _free_host_bytes() // (_GIB // 2 + 6 * self.info.size_bytes)
-        return self.settings.jobs or max(1, min(usable_cores(), by_memory, self.open_engines))
+        return self.settings.jobs or max(1, min(self.machine.cores, by_memory, self.open_engines))
 
     @cached_property
     def open_engines(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from routetune.configs import values
 from routetune.configs.errors import ConfigError, MachineError
+from routetune.configs.settings import Settings
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.routes.knobs import Stage
 from routetune.search.rig import Rig, workload_of
@@ -15,6 +16,7 @@ from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.records import Sweep, Trial
+from routetune.verbs import bundling, triton
 from routetune.verbs.reading import WORKDIR, PathLike, SweepRef, read
 from routetune.verbs.reopening import prepare_workload, recorded_setup, require_unchanged
 from routetune.verbs.results import SCHEMA, SweepResult
@@ -22,39 +24,58 @@ from routetune.workers.flows import complete
 from routetune.workers.pool import LocalPool
 from routetune.workers.tasks import TaskFailure
 
-FORMATS = ("engine", "onnx")
+FORMATS = ("engine", "onnx", "bundle", "triton")
 
 
 def export(
     sweep: SweepRef = None, *, output: PathLike, format: str = "engine", workdir: PathLike = WORKDIR
 ) -> Path:
-    """Write the winner: the very `engine` that was measured, or the `onnx` it was built from."""
+    """Write the winner.
+
+    `engine` is the very one that was measured, and `onnx` the model that it was built from. A
+    `bundle` adds the evidence. For `triton`, the output is the folder of a model repository.
+    """
     if format not in FORMATS:
         raise ConfigError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger:
         result = read(folder, ledger, sweep)
         winner, record = result.require_winner(), ledger.sweep(result.id)
-        target = checked_target(output, record, folder)
+        target = checked_target(output, record, folder, is_folder=format == "triton")
+        setup = recorded_setup(record)
+        if format != "engine" and not workload_of(setup, folder, record).is_ready:
+            require_unchanged(record, setup)
+            with LocalPool(1) as pool:
+                prepare_workload(setup, folder, pool)
         if format == "engine":
             folder.engines.export(str(winner.engine_sha256), target)
-        else:
+        elif format == "onnx":
             _export_model(record, winner, folder, ledger, target)
+        elif format == "bundle":
+            bundling.write(result, record, folder, target)
+        else:
+            triton.write(winner, record, folder, target)
     return target
 
 
-def checked_target(output: PathLike, record: Sweep, folder: WorkFolder) -> Path:
+def file_target(output: PathLike, *, is_folder: bool = False) -> Path:
     try:
         target = values.path(output)
     except ValueError:
         raise ConfigError("The output path is empty. Name a file, as in -o best.plan.") from None
-    if target.is_dir() or (target.exists() and not target.is_file()):
+    if target.exists() and not target.is_file() and not is_folder:
         raise ConfigError(f"{target} is not a plain file. Name one, as in -o best.plan.")
-    setup = recorded_setup(record)
-    settings, model = setup.settings, setup.model
+    return target
+
+
+def checked_target(
+    output: PathLike, record: Sweep, folder: WorkFolder, *, is_folder: bool = False
+) -> Path:
+    target, settings = file_target(output, is_folder=is_folder), Settings.from_json(record.settings)
+    model, weights = Path(record.settings["model"]), record.setup["info"].get("weight_files", ())
     sources: list[Path | str] = [
         model,
-        *(model.parent / name for name in setup.info.weight_files),
+        *(model.parent / name for name in weights),
         *settings.plugins,
     ]
     for source in (*settings.inputs, *settings.reference, *settings.calibration):
@@ -73,8 +94,6 @@ def _export_model(
     setup = recorded_setup(record)
     require_unchanged(record, setup)
     with folder.writer(record.id), LocalPool(1) as pool:
-        if not workload_of(setup, folder).is_ready:
-            prepare_workload(setup, folder, pool)
         try:
             model = complete(
                 pool, Stages(Rig(record.id, setup, folder, ledger, pool)).remake(winner)
@@ -101,7 +120,8 @@ def describe(result: SweepResult, path: Path, format: str, workdir: PathLike) ->
         "sweep": result.id,
         "path": str(path),
         "format": format,
-        "sha256": file_sha256(path),
+        "sha256": result.require_winner().engine_sha256 if path.is_dir() else file_sha256(path),
+        "caveats": triton.caveats(setup, route) if format == "triton" else [],
         "backend": setup.backend.name,
         "route": dict(route),
         "build_settings": dict(setup.build_options(route)),

@@ -7,6 +7,7 @@ from typing import Any
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
+from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.backends.ort import wheel_clash
 from routetune.routes import expression, strategies
@@ -24,13 +25,19 @@ from routetune.workers.tasks import Executor
 _LISTED_WHEN_ADAPTIVE = 1000
 
 
-def set_up(settings: Settings, executor: Executor, *, must_run: bool = True) -> tuple[Setup, str]:
+def set_up(
+    settings: Settings,
+    executor: Executor,
+    *,
+    must_run: bool = True,
+    known: dict[Backend, Machine] | None = None,
+) -> tuple[Setup, str]:
     """Check the whole request. Return it, with why its back end was chosen."""
     settings = hub.fetched(settings)
     if settings.model is None:
         raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
     expression.check_limits(settings.routes or "")
-    found = survey(settings, executor, must_run=must_run)
+    found = survey(settings, executor, must_run=must_run, known=known)
     assert found.info is not None
     setup = Setup(settings, found.backend, found.machine, found.info)
     strategies.resolve(settings.search, setup.space)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
+from routetune.storage.records import Sweep
 from routetune.verbs.results import SCHEMA, SweepResult
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -30,27 +31,29 @@ def show(sweep: SweepRef = None, *, workdir: PathLike = WORKDIR) -> SweepResult:
 
 
 def list_sweeps(*, workdir: PathLike = WORKDIR) -> dict[str, Any]:
-    folder, rows = WorkFolder.at(workdir), []
-    if folder.has_ledger:
-        with folder.ledger() as ledger:
-            counts = ledger.trial_counts()
-            for sweep in ledger.sweeps():
-                finals = sweep.finals or {}
-                speedups = (
-                    f["speedup"] for f in finals.get("finalists", ()) if f["id"] == finals["winner"]
-                )
-                rows.append(
-                    {
-                        "sweep": sweep.id,
-                        "created": datetime.fromtimestamp(sweep.created, UTC).isoformat(
-                            "T", "seconds"
-                        ),
-                        "model": sweep.settings["model"],
-                        "backend": sweep.setup["machine"]["backend"],
-                        "state": "complete" if finals else "incomplete",
-                        "trials": counts.get(sweep.id, 0),
-                        "verdict": finals.get("verdict"),
-                        "speedup": next(speedups, None),
-                    }
-                )
+    folder = WorkFolder.at(workdir)
+    if not folder.has_ledger:
+        return {"schema": SCHEMA, "sweeps": []}
+    with folder.ledger() as ledger:
+        return summary(ledger)
+
+
+def summary(ledger: Ledger) -> dict[str, Any]:
+    counts = ledger.trial_counts()
+    rows = [_row(sweep, counts.get(sweep.id, 0)) for sweep in ledger.sweeps()]
     return {"schema": SCHEMA, "sweeps": rows}
+
+
+def _row(sweep: Sweep, trials: int) -> dict[str, Any]:
+    finals = sweep.finals or {}
+    speedups = (f["speedup"] for f in finals.get("finalists", ()) if f["id"] == finals["winner"])
+    return {
+        "sweep": sweep.id,
+        "created": datetime.fromtimestamp(sweep.created, UTC).isoformat("T", "seconds"),
+        "model": sweep.settings["model"],
+        "backend": sweep.setup["machine"]["backend"],
+        "state": "complete" if finals else "incomplete",
+        "trials": trials,
+        "verdict": finals.get("verdict"),
+        "speedup": next(speedups, None),
+    }

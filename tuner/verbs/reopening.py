@@ -1,10 +1,12 @@
 """Takes up a recorded sweep again, on the machine and files that it was made with."""
 
+import importlib.util
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from routetune.configs.errors import MachineError
+from routetune.configs.errors import ConfigError, MachineError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Machine
@@ -23,7 +25,17 @@ from routetune.workers.tasks import Executor, TaskFailure
 
 
 def executor_for(settings: Settings) -> Executor:
-    return LocalPool(SURVEY_WORKERS)
+    if settings.ray is None:
+        return LocalPool(SURVEY_WORKERS)
+    if importlib.util.find_spec("ray") is None:
+        raise ConfigError("--ray needs Ray. In routetune's folder, run pip install '.[ray]'.")
+    # Ray reads these as it is imported. The second keeps a local cluster on loopback, on Linux too.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if settings.ray == "local":
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    from routetune.workers.ray_pool import RayPool
+
+    return RayPool(settings.ray, settings.device)
 
 
 def recorded_setup(sweep: Sweep) -> Setup:

@@ -10,7 +10,6 @@ from routetune.configs.errors import MachineError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
-from routetune.evaluators.backends.probing import has_driver
 from routetune.evaluators.errors import BackendError, ModelError
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.plugins import is_for_onnxruntime
@@ -32,18 +31,35 @@ class Survey:
     why: str
 
 
-def survey(settings: Settings, executor: Executor, *, must_run: bool = True) -> Survey:
-    """Take the best back end that works. Unless it `must_run`, a named one need only import."""
+def survey(
+    settings: Settings,
+    executor: Executor,
+    *,
+    must_run: bool = True,
+    known: dict[Backend, Machine] | None = None,
+) -> Survey:
+    """Take the best back end that works. Unless it `must_run`, a named one need only import.
+
+    `known` remembers probes from one call to the next.
+    """
     options = backends.candidates(settings.backend, settings.device, settings.plugins)
     passed_over = []
-    if len(options) > 1 and options[-1].device == "cpu" and not has_driver():
+    if len(options) > 1 and options[-1].device == "cpu" and not executor.has_gpu:
         options, passed_over = options[-1:], ["no NVIDIA GPU driver was found"]
     inspection = [jobs.Inspect(settings)] if settings.model else []
-    results = run_all(executor, [*map(jobs.Probe, options), *inspection], settings)
+    known = {} if known is None else known
+    unknown = [backend for backend in options if backend not in known]
+    results = run_all(executor, [*map(jobs.Probe, unknown), *inspection], settings)
     info = results.pop() if inspection else None
     if isinstance(info, TaskFailure):
         raise ModelError(f"{settings.model} could not be read: {info}. Export it again.")
-    machines = [_for_model(machine, info) for machine in as_machines(options, results)]
+    probed = known | dict(zip(unknown, as_machines(unknown, results), strict=True))
+    known |= {
+        each: machine
+        for each, machine in probed.items()
+        if not (machine.problem and machine.version)
+    }
+    machines = [_for_model(probed[backend], info) for backend in options]
     for backend, machine in zip(options, machines, strict=True):
         if not machine.problem or (not must_run and len(options) == 1 and machine.version):
             because = "; ".join(dict.fromkeys(passed_over)) or "it is the first choice"

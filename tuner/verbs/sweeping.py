@@ -86,6 +86,7 @@ def resume(
     max_trials: int | None = None,
     jobs: int | None = None,
     trial_timeout: str | float | None = None,
+    ray: str | None = None,
     on_progress: Listener = ignore,
 ) -> SweepResult:
     """Carry on a sweep that was interrupted, or that a limit stopped. Finished trials are kept."""
@@ -95,6 +96,7 @@ def resume(
         "max_trials": max_trials,
         "jobs": jobs,
         "trial_timeout": trial_timeout,
+        "ray": ray,
     }
     with folder.ledger() as ledger:
         record = ledger.sweep(id_of(sweep))
@@ -172,6 +174,8 @@ def _notes(setup: Setup, folder: WorkFolder) -> list[str]:
             f"Opset {setup.info.opset} is too old for {setup.backend.name}, so every route starts "
             "from an upgraded copy. The gate holds it to the original's outputs."
         )
+    if setup.settings.ray and setup.backend.device != "cpu":
+        notes.append("On a Ray cluster, throttling and other users of the GPUs are not watched.")
     if not setup.settings.inputs:
         notes.append("Accuracy was checked on generated inputs. Give real ones with --inputs.")
     elif any(sample.gates and sample.label.startswith("a generated") for sample in samples):

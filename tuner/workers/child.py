@@ -69,7 +69,7 @@ def _log_to(log: Path) -> None:
         os.dup2(file.fileno(), 2)
 
 
-def _die_with(parent: int) -> None:
+def die_with(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -84,15 +84,15 @@ def _die_with(parent: int) -> None:
 
 
 def _fork_on_request(control: Connection) -> None:
-    """A request is None, followed by a worker's socket, or the id of a worker to wait for."""
+    """A request is a working folder and then a socket, or the id of a worker to wait for."""
     forker = os.getpid()
     while True:
         try:
-            ended = control.recv()
+            request = control.recv()
         except EOFError:
             return
-        if ended is not None:
-            control.send(os.waitstatus_to_exitcode(os.waitpid(ended, 0)[1]))
+        if isinstance(request, int):
+            control.send(os.waitstatus_to_exitcode(os.waitpid(request, 0)[1]))
             continue
         with Connection(reduction.recv_handle(control)) as connection:
             if pid := os.fork():
@@ -100,13 +100,14 @@ def _fork_on_request(control: Connection) -> None:
                 continue
             control.close()
             os.setsid()
-            _die_with(forker)
+            os.chdir(request)
+            die_with(forker)
             serve(connection)
             return
 
 
 if __name__ == "__main__":
-    _die_with(int(sys.argv[2]))
+    die_with(int(sys.argv[2]))
     faulthandler.enable()
     for module in _PRELOADED:
         importlib.import_module(module)

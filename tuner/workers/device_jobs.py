@@ -179,3 +179,24 @@ class TimeLayers:
         return self.backend.layers(
             self.model, self.options, profiles, inputs, heaviest, self.scratch
         )
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Gates an engine from outside the store. Returns its accuracy and its median time."""
+
+    backend: Backend
+    engine_file: Path
+    cache: Path
+    options: Options
+    workload: Workload
+    criteria: Criteria
+    doing = "replaying its sample"
+
+    def run(self) -> tuple[Accuracy, float]:
+        from routetune.evaluators import gate
+
+        runner = self.backend.open(self.engine_file, self.options, self.cache)
+        accuracy = gate.check(runner.run, self.workload, self.criteria, calibrated=False)
+        runner.bind(self.workload.timed_inputs(int(self.options.get("batch", 0)) or None))
+        return accuracy, timing.measure(runner, timing.Visit(warm_up_ms=50, timed_ms=200)).median_ms

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from routetune.configs.errors import MachineError
 
@@ -45,7 +46,7 @@ class Forker:
     def fork(self, connection: Connection) -> int:
         """Start a worker that serves the connection, and return its process id."""
         try:
-            self._connection.send(None)
+            self._connection.send(str(Path.cwd()))
             reduction.send_handle(self._connection, connection.fileno(), self._process.pid)
             return int(self._connection.recv())
         except (EOFError, OSError):

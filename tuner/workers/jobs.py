@@ -31,6 +31,15 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Describe:
+    backend: Backend
+    doing = "importing the back end"
+
+    def run(self) -> Machine:
+        return self.backend.describe()
+
+
+@dataclass(frozen=True)
 class Inspect:
     settings: Settings
     doing = "reading the model"

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from multiprocessing.connection import wait
 from typing import Any, Self
 
+from routetune.evaluators.backends.probing import has_driver
 from routetune.storage.records import Status
 from routetune.workers.forker import Forker
 from routetune.workers.process import Worker
@@ -16,7 +17,10 @@ _LONGEST_WAIT_S = 3600.0
 class LocalPool:
     """Use it from one thread: on Linux, a worker dies with the thread that started it."""
 
+    devices = 1
+
     def __init__(self, size: int) -> None:
+        self.has_gpu = has_driver()
         self.size = size
         self._workers: list[Worker] = []
         self._queue: list[Task[Any]] = []
@@ -46,6 +50,14 @@ class LocalPool:
         self._dispatch()
 
     def wait(self, until: float | None = None) -> list[tuple[Task[Any], Any]]:
+        finished = self.collect(until)
+        for _, result in finished:
+            if isinstance(result, Exception) and not isinstance(result, TaskFailure):
+                raise result
+        return finished
+
+    def collect(self, until: float | None) -> list[tuple[Task[Any], Any]]:
+        """As `wait`, but every error is returned."""
         while True:
             self._dispatch()
             busy = [worker for worker in self._workers if worker.task]
@@ -79,12 +91,11 @@ class LocalPool:
         late = f"it was still {task.job.doing} after {task.timeout_s:g} s (--trial-timeout)"
         result = worker.reply() if replied else TaskFailure(Status.TIMED_OUT, late)
         worker.task = None
-        if isinstance(result, Exception):
-            if not isinstance(result, TaskFailure):
-                raise result
-            # A fault on the device can spoil the process for whatever runs there next.
-            if result.status != Status.FAILED or task.seat is not None:
-                self._retire([worker])
+        # A fault on the device can spoil the process for whatever runs there next.
+        if isinstance(result, TaskFailure) and (
+            result.status != Status.FAILED or task.seat is not None
+        ):
+            self._retire([worker])
         return task, result
 
     def _dispatch(self) -> None:

@@ -31,6 +31,8 @@ class Task(Generic[T_co]):
     """Whether nothing else may run meanwhile."""
     shared_as: Hashable | None = None
     """Flows that ask for the same thing at once share one run of it."""
+    one_device: bool = False
+    """Whether it must run on the same device as all others that say so."""
 
 
 class TaskFailure(Exception):
@@ -55,7 +57,17 @@ class WorkerBugError(Exception):
     """A fault of ours in a worker. The message holds its traceback."""
 
 
+class DeviceLostError(Exception):
+    """The device of the `one_device` tasks is gone. Later ones go to another."""
+
+
 class Executor(Protocol):
+    @property
+    def devices(self) -> int: ...
+
+    @property
+    def has_gpu(self) -> bool: ...
+
     def __enter__(self) -> Self: ...
 
     def __exit__(self, *exception: object) -> None: ...

@@ -1,4 +1,4 @@
-"""Sweeps, their trials, and the builds that sweeps share."""
+"""Sweeps, their trials, the builds that sweeps share, and the service's queue."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -44,4 +44,12 @@ def upgrade() -> None:
         sa.Column("engine_sha256", sa.Text, nullable=False),
         sa.Column("model_sha256", sa.Text, nullable=False),
         sa.Column("refused", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "queue",
+        sa.Column("sweep", sa.Text, sa.ForeignKey("sweeps.id"), primary_key=True),
+        sa.Column("device", sa.Text, nullable=False),
+        sa.Column("place", sa.Integer, nullable=False),
+        sa.Column("phase", sa.Text, nullable=False),
+        sa.Column("error", sa.Text),
     )

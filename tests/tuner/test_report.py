@@ -1,0 +1,51 @@
+import csv
+import io
+from pathlib import Path
+
+import pytest
+
+import routetune
+from support import hostile, models
+from support.browser import open_page
+from support.cli import tune
+
+
+@pytest.fixture
+def swept(sweep):
+    path = models.save(hostile.model(), Path(hostile.FILE))
+    return routetune.sweep(path, "micros=[1000|500] × error=[0|50] + build_fault=refuse")
+
+
+def test_the_page_shows_the_evidence_offline_in_light_and_dark(swept):
+    path, colours = routetune.write_report(output="report.html"), set()
+    with open_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            page.goto(path.as_uri())
+            colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        shown = page.inner_text("body")
+        counts = [
+            page.locator(what).count() for what in ("circle", ".gate", ".median", "script, img")
+        ]
+    assert (counts, len(colours), set(requests)) == ([4, 1, 2, 0], 2, {path.as_uri()})
+    for part in ("2.00×", "95% interval", "the runtime said no", "<script>alert(2)", "<img src=x"):
+        assert part in shown
+    assert "micros=500\t2.00×\t2" in shown
+    assert "--routes=micros=[1000|500]" in shown
+
+
+def test_hostile_names_stay_text_in_csv_markdown_and_the_terminal(swept):
+    tune("report", "-o", "r.csv")
+    rows = list(csv.DictReader(io.StringIO(Path("r.csv").read_text())))
+    assert [row["status"] for row in rows] == [trial.status for trial in swept.trials]
+    assert rows[0]["model"].startswith("'=cmd")
+    assert ";'=1+1" in rows[1]["result"]
+
+    markdown = routetune.write_report(output="r.md").read_text()
+    assert r"\<script\>" in markdown
+    assert "<img" not in markdown.partition("## To repeat it")[0].replace(r"\<", "")
+    shown = tune("show").stdout + tune("list").stdout
+    assert "[red]\\x1b[2J" in shown
+    assert not {"\x1b", "\x07"} & set(shown + markdown)

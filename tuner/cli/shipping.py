@@ -1,0 +1,126 @@
+"""The commands that take a winner to production."""
+
+import os
+import secrets
+import sys
+from typing import Any
+
+import click
+
+from routetune.cli.command import (
+    Invocation,
+    command,
+    device_option,
+    needing,
+    server_option,
+    sweep_argument,
+)
+from routetune.configs import values
+from routetune.configs.errors import ConfigError
+
+
+@command()
+@sweep_argument
+@click.option("-o", "--output", metavar="PATH", required=True, help="The file or folder to write.")
+@click.option(
+    "--format", metavar="NAME", default="engine", help="engine (default), onnx, bundle or triton."
+)
+@server_option
+def export(invocation: Invocation, sweep: str | None, output: str, format: str) -> None:
+    """Write the winner out."""
+    from routetune.verbs import exporting, reading
+
+    if client := invocation.client():
+        client.download(sweep, format, path := exporting.file_target(output))
+        return invocation.report({"path": str(path)}, "written")
+    result = reading.show(sweep, workdir=invocation.workdir)
+    path = exporting.export(result, output=output, format=format, workdir=invocation.workdir)
+    return invocation.report(
+        exporting.describe(result, path, format, invocation.workdir), "exported"
+    )
+
+
+@command()
+@click.argument("bundle")
+@click.option("--model", metavar="FILE", help="Also check that it was made from this model.")
+@device_option
+@click.option("--plugin", "plugins", metavar="LIBRARY", multiple=True, help="Those of its sweep.")
+@click.option("--metric", metavar="MODULE:FUNCTION", help="If one of your own gated it.")
+@click.option(
+    "--allow", metavar="KIND", multiple=True, help="Accept another runtime, device or driver."
+)
+def verify(invocation: Invocation, bundle: str, **options: Any) -> None:
+    """Check a bundle on this machine. Exit 3 if it fails."""
+    from routetune.storage.errors import BundleError
+    from routetune.verbs import verifying
+    from routetune.verbs.errors import NoWinnerError
+
+    try:
+        invocation.report(verifying.verify(bundle, **options), "verified")
+    except BundleError as error:
+        if invocation.as_json:
+            invocation.report({"schema": 1, "verified": False, "faults": error.faults}, "")
+        raise NoWinnerError(error) from None
+
+
+@command()
+@sweep_argument
+def recheck(invocation: Invocation, sweep: str | None) -> int:
+    """After an upgrade, see whether the winner still wins. Exit 3 if not."""
+    from routetune.verbs import rechecking
+
+    result = rechecking.recheck(
+        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress
+    )
+    invocation.report(result.to_json(), "rechecked")
+    return 0 if result.still_wins else 3
+
+
+@command()
+@sweep_argument
+@click.option("-o", "--output", metavar="PATH", default="report.html", help="Default: report.html.")
+@click.option("--format", metavar="NAME", help="html, md or csv. By default, as the path ends.")
+def report(invocation: Invocation, sweep: str | None, **options: Any) -> None:
+    """Write a sweep's evidence as one file."""
+    from routetune.report.forms import write_report
+
+    path = write_report(sweep, workdir=invocation.workdir, **options)
+    invocation.report({"path": str(path)}, "written")
+
+
+@command()
+@click.option(
+    "--host", metavar="HOST", default="127.0.0.1", help="Default: 127.0.0.1, this machine."
+)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000.")
+@click.option(
+    "--max-upload", metavar="SIZE", default="16GiB", help="For a request (default 16GiB)."
+)
+@click.option(
+    "--max-queue", type=click.IntRange(1), default=100, help="Sweeps that may wait (100)."
+)
+def serve(invocation: Invocation, host: str, port: int, max_upload: str, max_queue: int) -> None:
+    """Take sweeps over HTTP. The token is ROUTETUNE_TOKEN, or a new one."""
+    from routetune.storage.folder import WorkFolder
+
+    with needing("serve"):
+        from routetune.service import app
+
+    try:
+        max_upload_bytes = values.size_bytes(max_upload)
+    except ValueError as error:
+        raise ConfigError(f"--max-upload cannot be '{max_upload}': {error}") from None
+    given = os.environ.pop("ROUTETUNE_TOKEN", "").strip()  # Workers have no need of it.
+    if not (given.isascii() and given.isprintable()):
+        raise ConfigError("ROUTETUNE_TOKEN must fit in a header. Use printable ASCII only.")
+    token = given or secrets.token_urlsafe(24)
+
+    def announce(url: str) -> None:
+        invocation.report({"url": url, "token": None if given else token}, "serving")
+        sys.stdout.flush()
+
+    folder = WorkFolder.at(invocation.workdir)
+    app.serve(folder, host, port, token, max_upload_bytes, max_queue, announce)
+
+
+COMMANDS = (export, verify, recheck, report, serve)

@@ -1,0 +1,1 @@
+"""A sweep in words and pictures: as HTML, Markdown or CSV, and for the terminal."""

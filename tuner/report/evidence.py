@@ -1,0 +1,84 @@
+"""Gathers what a report shows, whatever its form."""
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+
+from routetune.configs.flags import command_line
+from routetune.configs.settings import Settings
+from routetune.report import reasons, text
+from routetune.report.reasons import Document
+from routetune.storage.folder import WorkFolder
+from routetune.verbs.reading import PathLike, SweepRef, read
+
+HEADINGS = ("#", "Route", "ms", "p99 ms", "Calls/s", "Loss", "Result")
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Over all pairs of timed routes that differ in this change alone."""
+
+    change: str
+    speedup: float
+    pairs: int
+
+
+@dataclass(frozen=True)
+class Evidence:
+    sweep: Document
+    command: str
+    samples: dict[int, list[float]]
+    """Each finalist's latencies in the finals."""
+
+    @property
+    def facts(self) -> dict[str, str]:
+        sweep, machine = self.sweep, self.sweep["machine"]
+        facts = {
+            "Model": sweep["model"],
+            "Device": machine["hardware"],
+            "Runtime": f"{sweep['backend']} {machine['version']}",
+            "Driver": machine["driver"],
+            "Gate": f"{text.gate(sweep['gate'])}, on {sweep['inputs']} inputs",
+            "Objective": sweep["objective"],
+            "Routes": f"{sweep['routes']} (search: {sweep['search']})",
+        }
+        return {name: value for name, value in facts.items() if value}
+
+    @property
+    def rows(self) -> list[tuple[Document, list[str]]]:
+        winner, rows = reasons.winner_of(self.sweep), []
+        for trial in reasons.ranked(self.sweep):
+            latency = trial["latency_ms"] or {}
+            figures = latency.get("median"), latency.get("p99"), trial["throughput_qps"]
+            cells = [str(trial["id"]), text.route(trial["route"]), *map(text.figure, figures)]
+            rows.append((trial, [*cells, text.loss(trial["loss"]), reasons.result(trial, winner)]))
+        return rows
+
+    @property
+    def effects(self) -> list[Effect]:
+        trials = {trial["id"]: trial for trial in self.sweep["trials"]}
+        costs = {
+            frozenset(trial["route"].items()): trials.get(trial["duplicate_of"], trial)["cost"]
+            for trial in trials.values()
+        }
+        ratios = defaultdict(list)
+        for route, cost in costs.items():
+            for change in route if cost else ():
+                if without := costs.get(route - {change}):
+                    ratios["=".join(change)].append(without / cost)
+        found = (
+            Effect(c, statistics.geometric_mean(each), len(each)) for c, each in ratios.items()
+        )
+        return sorted(found, key=lambda effect: (-effect.speedup, effect.change))
+
+
+def gather(sweep: SweepRef, workdir: PathLike) -> Evidence:
+    folder = WorkFolder.at(workdir)
+    with folder.ledger() as ledger:
+        document = read(folder, ledger, sweep).to_json()
+        record = ledger.sweep(document["sweep"])
+    samples = {
+        finalist["id"]: [ms for each in finalist["rounds"] for ms in each["latencies_ms"]]
+        for finalist in (record.finals or {}).get("finalists", ())
+    }
+    return Evidence(document, command_line(Settings.from_json(record.settings)), samples)

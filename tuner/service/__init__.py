@@ -1,0 +1,1 @@
+"""`tune serve`, and its client."""

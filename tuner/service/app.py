@@ -1,0 +1,120 @@
+"""The web application: who may call it, how it fails, and its page."""
+
+import re
+import secrets
+import shutil
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from routetune import __version__
+from routetune.configs.errors import ConfigError, InputError, MachineError
+from routetune.service.dispatch import Dispatcher
+from routetune.service.routes import Service, router
+from routetune.service.status import Status
+from routetune.storage.errors import DiskFullError, StorageError
+from routetune.storage.folder import WorkFolder
+from routetune.verbs.errors import NoWinnerError
+
+_CODES = {
+    InputError: 400,
+    StorageError: 409,
+    NoWinnerError: 409,
+    MachineError: 503,
+    DiskFullError: 507,
+}
+_PAGES = {
+    "/": ("index.html", "text/html"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": ("page.css", "text/css"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def application(folder: WorkFolder, token: str, max_upload_bytes: int, max_queue: int) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        status = Status(folder)
+        dispatcher = Dispatcher(folder)
+        app.state.service = Service(folder, status, dispatcher, max_upload_bytes, max_queue)
+        yield
+        dispatcher.close()
+        status.close()
+
+    async def authorise(
+        given: Annotated[
+            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
+        ],
+    ) -> None:
+        if given is None or not secrets.compare_digest(given.credentials.encode(), token.encode()):
+            message = "Send the server's token, as `Authorization: Bearer TOKEN`."
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+    # FastAPI's own documentation pages would load scripts from elsewhere.
+    app = FastAPI(
+        title="routetune", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
+    )
+    app.include_router(router, dependencies=[Depends(authorise)])
+    app.add_api_route("/healthz", lambda: {"status": "ok"}, summary="Health check")
+    for path, (name, media_type) in _PAGES.items():
+        app.add_api_route(path, _page(name, media_type), include_in_schema=False)
+    for kind, code in _CODES.items():
+        app.add_exception_handler(kind, _failure(code, folder))
+    return app
+
+
+def serve(
+    folder: WorkFolder,
+    host: str,
+    port: int,
+    token: str,
+    max_upload_bytes: int,
+    max_queue: int,
+    on_ready: Callable[[str], None],
+) -> None:
+    """Call `on_ready` with the address once connections are taken, and serve until interrupted."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with folder.server():
+        _clear_leftovers(folder)
+        try:
+            listener = socket.create_server((host, port), family=family, backlog=512)
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(
+                f"Cannot listen on {host}:{port}: {error}. Change --host or --port."
+            ) from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shown = f"[{host}]" if ":" in host else host
+        on_ready(f"http://{shown}:{listener.getsockname()[1]}")
+        app = application(folder, token, max_upload_bytes, max_queue)
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
+        uvicorn.Server(config).run([listener])
+
+
+def _clear_leftovers(folder: WorkFolder) -> None:
+    """Of requests that were under way when a server was killed, and so were never accepted."""
+    with folder.ledger(create=True) as ledger:
+        needed = {Path(sweep.settings["model"]).parent.parent.name for sweep in ledger.sweeps()}
+    for path in (folder.downloads, *folder.uploads.glob("*")):
+        if path == folder.downloads or path.name not in needed:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _page(name: str, media_type: str) -> Callable[[], Response]:
+    content = resources.files("routetune.service").joinpath("static", name).read_bytes()
+    return lambda: Response(content, media_type=media_type, headers=_PAGE_HEADERS)
+
+
+def _failure(code: int, folder: WorkFolder) -> Callable[[Request, Exception], Response]:
+    own_folder = re.compile(re.escape(f"{folder.uploads}/") + r"[0-9a-f]+/(model/)?")
+    return lambda request, error: JSONResponse({"detail": own_folder.sub("", str(error))}, code)

@@ -1,0 +1,167 @@
+"""Runs a sweep on another machine's `tune serve`."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from routetune.configs.errors import ConfigError, MachineError
+from routetune.configs.flags import flags
+from routetune.configs.settings import Settings
+from routetune.evaluators.model import files
+from routetune.evaluators.model.fingerprint import sample_files
+from routetune.routes.route import Route
+from routetune.search.progress import Listener, Progress
+from routetune.service import fields
+from routetune.storage.engines import replacing
+from routetune.storage.records import Status, Trial
+from routetune.verbs import hub
+
+Document = dict[str, Any]
+
+# For how long a server that has gone away is waited for.
+_PATIENCE_S = 120
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        token = os.environ.get("ROUTETUNE_TOKEN", "").strip()
+        if not (token and token.isascii() and token.isprintable()):
+            raise ConfigError("Set ROUTETUNE_TOKEN to the token that `tune serve` printed.")
+        self.url = url if "://" in url else f"http://{url}"
+        self._headers = {"Authorization": f"Bearer {token}"}
+
+    def submit(self, settings: Settings) -> Document:
+        settings, text = hub.fetched(settings), dict[str, list[str]]()
+        for name, value in flags(settings):
+            if (field := name.replace("-", "_")) not in (*fields.TEXT, *fields.SAMPLES):
+                raise ConfigError(f"--{name} cannot be sent to a server. Leave it out.")
+            if field in fields.TEXT:
+                text.setdefault(field, []).append(str(value))
+        with ExitStack() as stack:
+            parts = [(f, (n, stack.enter_context(p.open("rb")))) for f, n, p in _uploads(settings)]
+            with self._request("POST", "", data=text, files=parts) as response:
+                return dict(json.loads(response.read()))
+
+    def show(self, sweep: str | None) -> Document:
+        with self._request("GET", f"/{self._id(sweep)}") as response:
+            return dict(json.loads(response.read()))
+
+    def resume(self, sweep: str | None) -> Document:
+        with self._request("POST", f"/{self._id(sweep)}/resume") as response:
+            return dict(json.loads(response.read()))
+
+    def download(self, sweep: str | None, format: str, target: Path) -> None:
+        if format not in ("engine", "bundle"):
+            raise ConfigError("A server gives --format engine or bundle. Choose one of those.")
+        with (
+            self._request("GET", f"/{self._id(sweep)}/{format}") as response,
+            replacing(target) as draft,
+            draft.open("wb") as file,
+        ):
+            file.writelines(response.iter_bytes())
+
+    def follow(self, document: Document, listener: Listener) -> Document:
+        """Return the sweep once it has left the queue. It outlasts a restart of the server."""
+        told, heard = set[int](), time.monotonic()
+        while document["queue"]["phase"] in ("queued", "running"):
+            try:
+                with self._request("GET", f"/{self._id(document['sweep'])}/events") as response:
+                    for line in response.iter_lines():
+                        heard = time.monotonic()
+                        if line.startswith("data: "):
+                            _tell(document := json.loads(line[6:]), told, listener)
+            except MachineError:
+                if time.monotonic() - heard > _PATIENCE_S:
+                    raise
+                time.sleep(1)
+        if document["queue"]["phase"] != "done":
+            cause = document["queue"]["error"] or "It was cancelled."
+            raise MachineError(f"Sweep {document['sweep']} stopped on the server. {cause}")
+        return document
+
+    def _id(self, sweep: str | None) -> str:
+        if sweep is None:
+            with self._request("GET", "") as response:
+                sweep = next((row["sweep"] for row in json.loads(response.read())["sweeps"]), None)
+        if not sweep:
+            raise ConfigError(
+                f"{self.url} has no such sweep. Start one with `tune sweep --server`."
+            )
+        return quote(sweep, safe="")
+
+    @contextmanager
+    def _request(self, method: str, path: str, **body: Any) -> Iterator[httpx.Response]:
+        url, timeout = f"{self.url.rstrip('/')}/v1/sweeps{path}", httpx.Timeout(900, connect=10)
+        try:
+            with httpx.stream(
+                method, url, headers=self._headers, timeout=timeout, **body
+            ) as response:
+                if not response.is_success:
+                    raise _refusal(response)
+                yield response
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
+            raise ConfigError(f"--server cannot be '{self.url}': {error}") from None
+        except (httpx.HTTPError, json.JSONDecodeError) as error:
+            raise MachineError(
+                f"No answer came from {self.url}: {error}. Check that `tune serve` runs there, and "
+                "that the upload is within its limit."
+            ) from None
+
+
+def _refusal(response: httpx.Response) -> Exception:
+    try:
+        detail = json.loads(response.read())["detail"]
+    except (ValueError, KeyError, TypeError):
+        detail = response.reason_phrase
+    if response.status_code == 401:
+        return ConfigError("The server refused the token. Set ROUTETUNE_TOKEN to its own.")
+    is_ours = response.is_client_error and response.status_code != 429
+    return (ConfigError if is_ours else MachineError)(f"The server answered: {detail}")
+
+
+def _uploads(settings: Settings) -> Iterator[tuple[str, str, Path]]:
+    """Each file's field, name and path."""
+    if (model := settings.model) is None:
+        raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
+    weights = files.weight_files(files.load(model))
+    yield "model", model.name, model
+    yield from (("weights", name, model.parent / name) for name in weights)
+    for field in fields.SAMPLES:
+        if not (sources := getattr(settings, field)):
+            continue
+        if len(sources) > 1 or not sources[0].path:
+            raise ConfigError(f"For a server, give --{field} as one file or one folder.")
+        root = Path(sources[0].path)
+        for path in sample_files(root):
+            yield field, path.relative_to(root if root.is_dir() else root.parent).as_posix(), path
+
+
+def _tell(document: Mapping[str, Any], told: set[int], listener: Listener) -> None:
+    ahead = document["queue"]["ahead"]
+    doing = f"Waiting behind {ahead} on the server" if ahead else "Running on the server"
+    trials = [
+        Trial(
+            each["id"],
+            Route(each["route"]),
+            Status(each["status"]),
+            each["reason"],
+            loss=each["loss"],
+            median_ms=(each["latency_ms"] or {}).get("median"),
+            cost=each["cost"],
+        )
+        for each in document["trials"]
+        if each["status"] != Status.PENDING
+    ]
+    eligible = (trial for trial in trials if trial.status == Status.ELIGIBLE)
+    best = min(eligible, key=lambda trial: trial.cost or 0, default=None)
+    default = next((trial for trial in trials if trial.id == 0), None)
+    for finished in [*(trial for trial in trials if trial.id not in told), None]:
+        told.update([finished.id] if finished else [])
+        listener(Progress(doing, document["sweep"], len(told), None, None, best, default, finished))

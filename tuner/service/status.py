@@ -1,0 +1,59 @@
+"""Reads the ledger for the service, through one connection on a thread of its own."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from routetune.storage.folder import WorkFolder
+from routetune.storage.queue import ACTIVE, Ticket
+from routetune.storage.records import Sweep
+from routetune.verbs import reading
+
+T = TypeVar("T")
+
+
+class Status:
+    def __init__(self, folder: WorkFolder) -> None:
+        self._folder, self._thread = folder, ThreadPoolExecutor(1)
+        self._ledger = self._thread.submit(lambda: folder.ledger(create=True)).result()
+
+    def close(self) -> None:
+        self._thread.submit(self._ledger.__exit__)
+        self._thread.shutdown()
+
+    async def record(self, sweep: str) -> Sweep:
+        return await self._read(lambda: self._ledger.sweep(sweep))
+
+    async def waiting(self) -> int:
+        return sum(each.phase in ACTIVE for each in await self._read(self._ledger.tickets))
+
+    async def sweep(self, sweep: str) -> dict[str, Any]:
+        """The JSON of `tune show`, with its place in the queue."""
+
+        def read() -> dict[str, Any]:
+            tickets = self._ledger.tickets()  # First, so that a sweep said to be done is complete.
+            document = reading.read(self._folder, self._ledger, sweep).to_json()
+            return document | {"queue": _standing(document["sweep"], tickets)}
+
+        return await self._read(read)
+
+    async def sweeps(self) -> dict[str, Any]:
+        def read() -> dict[str, Any]:
+            tickets, document = self._ledger.tickets(), reading.summary(self._ledger)
+            rows = [row | {"queue": _standing(row["sweep"], tickets)} for row in document["sweeps"]]
+            return document | {"sweeps": rows}
+
+        return await self._read(read)
+
+    async def _read(self, function: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._thread.submit(function))
+
+
+def _standing(sweep: str, tickets: list[Ticket]) -> dict[str, Any] | None:
+    own = next((ticket for ticket in tickets if ticket.sweep == sweep), None)
+    if own is None:
+        return None
+    rivals = (t for t in tickets if t.phase in ACTIVE and t.device == own.device)
+    ahead = sum(ticket.place < own.place for ticket in rivals) if own.phase in ACTIVE else 0
+    return {"phase": str(own.phase), "ahead": ahead, "error": own.error}

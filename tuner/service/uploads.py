@@ -1,0 +1,143 @@
+"""Streams a multipart request to disk, and turns it into settings that name only its own files."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from routetune.configs.errors import InputError, suggest
+from routetune.configs.settings import Settings, make_settings
+from routetune.routes.expression import MOST_BYTES
+from routetune.service.fields import FILES, REPEATED, SAMPLES, TEXT
+from routetune.storage.errors import writing
+
+_MOST_PARTS = 2000
+_LONGEST_NAME = 255
+
+
+class UploadError(InputError):
+    """The request's form is wrong."""
+
+
+class Upload:
+    """Feed it the body, piece by piece."""
+
+    def __init__(self, folder: Path, content_type: str) -> None:
+        kind, parameters = parse_options_header(content_type)
+        if kind != b"multipart/form-data" or not parameters.get(b"boundary"):
+            raise UploadError("Send multipart/form-data, with the ONNX file as `model`.")
+        self.folder = folder
+        self._text: dict[str, list[bytearray]] = {}
+        self._files: dict[str, list[Path]] = {}
+        self._header, self._disposition = [b"", b""], b""
+        self._sink: BinaryIO | bytearray | None = None
+        self._parts, self._is_whole = 0, False
+        try:
+            self._parser = MultipartParser(
+                parameters[b"boundary"],
+                {
+                    "on_header_field": lambda data, start, end: self._add(0, data[start:end]),
+                    "on_header_value": lambda data, start, end: self._add(1, data[start:end]),
+                    "on_header_end": self._end_header,
+                    "on_headers_finished": self._begin_part,
+                    "on_part_data": lambda data, start, end: self._take(data[start:end]),
+                    "on_part_end": self.close,
+                    "on_end": self._end,
+                },
+            )
+        except FormParserError as error:
+            raise UploadError(f"The multipart boundary is wrong: {error}.") from None
+
+    def feed(self, piece: bytes) -> None:
+        try:
+            with writing(self.folder):
+                self._parser.write(piece)
+        except FormParserError as error:
+            raise UploadError(f"The multipart body is broken: {error}. Send it again.") from None
+
+    def close(self) -> None:
+        sink, self._sink = self._sink, None
+        if sink is not None and not isinstance(sink, bytearray):
+            with sink:
+                sink.flush()
+                os.fsync(sink.fileno())
+
+    def settings(self) -> Settings:
+        if not self._is_whole:
+            raise UploadError("The upload was cut off. Send it again.")
+        if len(self._files.get("model", ())) != 1:
+            raise UploadError("Send exactly one ONNX file as `model`.")
+        options: dict[str, object] = {"model": self._files["model"][0]}
+        options |= {name: self.folder / name for name in SAMPLES if name in self._files}
+        for name, given in self._text.items():
+            if written := [
+                text for each in given if (text := each.decode(errors="replace").strip())
+            ]:
+                options[name] = _option(name, written)
+        return make_settings(None, options)
+
+    def _add(self, index: int, data: bytes) -> None:
+        self._header[index] += data
+        if len(self._header[index]) > MOST_BYTES:
+            raise UploadError("A part's header is too long. Shorten its file name.")
+
+    def _end_header(self) -> None:
+        if self._header[0].lower() == b"content-disposition":
+            self._disposition = self._header[1]
+        self._header = [b"", b""]
+
+    def _begin_part(self) -> None:
+        parameters: Mapping[bytes, bytes] = parse_options_header(self._disposition)[1]
+        self._disposition, self._parts = b"", self._parts + 1
+        name = parameters.get(b"name", b"").decode(errors="replace").replace("-", "_")
+        filename = parameters.get(b"filename")
+        if self._parts > _MOST_PARTS:
+            raise UploadError(f"A request has at most {_MOST_PARTS} parts. Send fewer samples.")
+        if name not in (*FILES, *TEXT):
+            raise UploadError(
+                f"A request cannot set '{name[:100]}'.{suggest(name, (*FILES, *TEXT))} It takes "
+                f"{', '.join((*FILES, *TEXT))}."
+            )
+        if name in TEXT:
+            self._sink = bytearray()
+            self._text.setdefault(name, []).append(self._sink)
+        elif filename is None:
+            raise UploadError(f"'{name}' must be an uploaded file: a request can name no path.")
+        elif filename:  # A browser sends an empty name for a field that has no file.
+            self._open(name, filename.decode(errors="replace"))
+
+    def _open(self, field: str, filename: str) -> None:
+        """Weights keep the names that the model knows them by, so folders are allowed."""
+        parts = PurePosixPath(filename).parts[-1 if field == "model" else 0 :]
+        is_plain = all(p not in ("/", "..") and len(p.encode()) <= _LONGEST_NAME for p in parts)
+        if not (parts and is_plain) or "\0" in filename or len(parts) > 8:
+            raise UploadError(f"'{filename[:200]}' is not a plain, relative file name. Rename it.")
+        path = self.folder.joinpath(field if field in SAMPLES else "model", *parts)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._sink = path.open("xb")
+        except (FileExistsError, NotADirectoryError):
+            raise UploadError(f"Two files are called '{filename}'. Rename one.") from None
+        self._files.setdefault(field, []).append(path)
+
+    def _take(self, data: bytes) -> None:
+        if isinstance(self._sink, bytearray):
+            self._sink += data
+            if len(self._sink) > MOST_BYTES:
+                raise UploadError("A setting is over 64 KiB. Shorten it.")
+        elif self._sink is not None:
+            self._sink.write(data)
+
+    def _end(self) -> None:
+        self._is_whole = True
+
+
+def _option(name: str, written: list[str]) -> object:
+    if name == "metric" and any(":" in each.rpartition("=")[2] for each in written):
+        raise UploadError("A request can name no Python function. Choose a built-in metric.")
+    if name not in REPEATED and len(written) > 1:
+        raise UploadError(f"'{name}' is given twice. Keep one.")
+    return written if name in REPEATED else written[0]

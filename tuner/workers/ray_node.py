@@ -1,0 +1,96 @@
+"""The Ray actor for one device. It keeps a copy of the files that its jobs need.
+
+A job names files by the coordinator's paths. Here each lies at that path within a folder of the
+actor's own, so that no disk need be shared.
+"""
+
+import io
+import pickle
+import shutil
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from routetune.storage.engines import EngineStore
+from routetune.workers.pool import LocalPool
+from routetune.workers.tasks import Task
+
+PIECE_BYTES = 32 << 20
+
+
+def pack(task: Task[Any]) -> bytes:
+    """Only the coordinator's own tasks are pickled, as they are for a local worker."""
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, value: object) -> str | None:
+            return str(value) if isinstance(value, Path) else None
+
+    Packer(buffer := io.BytesIO()).dump(task)
+    return buffer.getvalue()
+
+
+class Node:
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="routetune-node-")
+        self._pool = LocalPool(1)
+        self._numbers: dict[Task[Any], int] = {}
+
+    def put(self, path: str, offset: int, piece: bytes) -> None:
+        self._local(path).parent.mkdir(parents=True, exist_ok=True)
+        with self._local(path).open("ab" if offset else "wb") as file:
+            file.write(piece)
+
+    def get(self, path: str, offset: int) -> bytes | None:
+        if not self._local(path).is_file():
+            return None
+        with self._local(path).open("rb") as file:
+            file.seek(offset)
+            return file.read(PIECE_BYTES)
+
+    def engine_files(self, store: str, sha256: str) -> list[str]:
+        files = EngineStore(self._local(store)).files(sha256)
+        return [f"/{path.relative_to(self._folder.name)}" for path in files]
+
+    def forget(self, paths: list[str]) -> None:
+        for path in paths:
+            self._local(path).unlink(missing_ok=True)
+
+    def submit(self, number: int, packed: bytes, folders: list[str], size: int) -> None:
+        local = self._local
+
+        class Unpacker(pickle.Unpickler):
+            def persistent_load(self, path: str) -> Path:
+                return local(path)
+
+        for folder in folders:
+            local(folder).mkdir(parents=True, exist_ok=True)
+        task = replace(Unpacker(io.BytesIO(packed)).load(), log=local(f"/{number}.log"))
+        self._numbers[task], self._pool.size = number, size
+        self._pool.submit(task)
+
+    def poll(self, patience_s: float) -> list[tuple[int, Any, bytes]]:
+        """Return each task that has ended, with its result and its log."""
+        ended = []
+        for task, result in (
+            self._pool.collect(time.monotonic() + patience_s) if self._numbers else ()
+        ):
+            log = task.log.read_bytes() if task.log.exists() else b""
+            task.log.unlink(missing_ok=True)
+            ended.append((self._numbers.pop(task), result, log))
+        return ended
+
+    def vacate(self, seat: Any) -> None:
+        self._pool.vacate(seat)
+
+    def reset(self) -> None:
+        self._numbers.clear()
+        self._pool.reset()
+
+    def close(self) -> None:
+        self._pool.__exit__()
+        shutil.rmtree(self._folder.name, ignore_errors=True)
+
+    def _local(self, path: str) -> Path:
+        return Path(self._folder.name, path.lstrip("/"))

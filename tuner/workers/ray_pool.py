@@ -1,0 +1,207 @@
+"""The executor for a Ray cluster. Builds, gates and timings run on its devices.
+
+Reading and rewriting the model need no device, and stay on the coordinator's machine.
+"""
+
+import contextlib
+import itertools
+import time
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import ray
+from ray.exceptions import RayActorError, RayError
+
+from routetune.configs.errors import ConfigError, MachineError
+from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.backends.probing import usable_cores
+from routetune.evaluators.errors import first_line
+from routetune.storage.errors import writing
+from routetune.storage.records import Status
+from routetune.workers import jobs, ray_cluster
+from routetune.workers.pool import LocalPool
+from routetune.workers.ray_link import Link
+from routetune.workers.ray_node import pack
+from routetune.workers.tasks import DeviceLostError, Task, TaskFailure
+
+_AT_HOME = (jobs.Inspect, jobs.Prepare, jobs.Rewrite, jobs.FindSuspects)
+_POLL_S = 0.02
+_START_S = 120
+# A task that was under way on this many lost nodes may be what brings them down.
+_MOST_LOSSES = 3
+
+
+class RayPool:
+    def __init__(self, address: str, device: str | None) -> None:
+        self._is_ours = ray_cluster.connect(address)
+        self._home, self._at_home = LocalPool(usable_cores()), 0
+        self._links: list[Link] = []
+        self._seats: dict[Hashable, Link] = {}
+        self._waiting: list[Task[Any]] = []
+        self._losses: Counter[Task[Any]] = Counter()
+        self._numbers, self._size = itertools.count(), 1
+        self._finals_link: Link | None = None
+        try:
+            actors, self.has_gpu = ray_cluster.start_actors(device)
+            self._links = [Link(actor) for actor in actors]
+            ray.get([actor.reset.remote() for actor in actors], timeout=_START_S)
+        except BaseException as error:
+            self.__exit__()
+            if not isinstance(error, RayError):
+                raise
+            raise MachineError(
+                f"Not every device of the Ray cluster took an actor: {first_line(error)} Free its "
+                "GPUs, and install the same routetune on every node."
+            ) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._home.__exit__()
+        for link in self._links:
+            with contextlib.suppress(RayError):
+                ray.get(link.actor.close.remote(), timeout=10)
+            ray.kill(link.actor)
+        if self._is_ours:
+            ray.shutdown()
+
+    @property
+    def devices(self) -> int:
+        return len(self._links)
+
+    @property
+    def live_workers(self) -> int:
+        return 0  # On this machine's GPU.
+
+    def resize(self, size: int) -> None:
+        self._size = size
+        self._home.resize(min(size * self.devices, usable_cores()))
+
+    def submit(self, task: Task[Any]) -> None:
+        if isinstance(task.job, _AT_HOME):
+            self._at_home += 1
+            self._home.submit(task)
+        else:
+            self._waiting.append(task)
+
+    def wait(self, until: float | None = None) -> list[tuple[Task[Any], Any]]:
+        while True:
+            finished = [*self._dispatch(), *self._collect()]
+            if self._at_home:
+                at_home = self._home.wait(time.monotonic() + _POLL_S)
+                self._at_home -= len(at_home)
+                finished += at_home
+            if finished or (until is not None and time.monotonic() >= until):
+                return finished
+
+    def vacate(self, seat: Hashable) -> None:
+        if link := self._seats.pop(seat, None):
+            link.actor.vacate.remote(seat)
+
+    def is_seated(self, seat: Hashable) -> bool:
+        return seat in self._seats
+
+    def reset(self) -> None:
+        self._home.reset()
+        for link in list(self._links):
+            link.tasks, link.polling = {}, None
+            with self._guard(link):
+                link.call("reset")
+        self._at_home, self._waiting, self._seats = 0, [], {}
+
+    def _dispatch(self) -> Iterator[tuple[Task[Any], Any]]:
+        while self._waiting:
+            task = self._waiting.pop(0)
+            if self._losses[task] >= _MOST_LOSSES:
+                yield (
+                    task,
+                    TaskFailure(
+                        Status.CRASHED, f"three nodes were lost while it was {task.job.doing}"
+                    ),
+                )
+            elif isinstance(task.job, jobs.Probe):
+                yield task, self._probe(task)
+            else:
+                link = self._link_for(task)
+                with self._guard(link):
+                    link.submit(next(self._numbers), task, self._size)
+
+    def _link_for(self, task: Task[Any]) -> Link:
+        if not self._links:
+            raise MachineError("Every node of the Ray cluster was lost. Restore it, and resume.")
+        if task.one_device:
+            if self._finals_link and self._finals_link not in self._links:
+                self._finals_link = None
+                raise DeviceLostError
+            link = self._finals_link = self._finals_link or self._links[0]
+        else:
+            seated = Counter(self._seats.values())
+            link = self._seats.get(task.seat) or min(
+                self._links, key=lambda each: (len(each.tasks), seated[each])
+            )
+        if task.seat is not None:
+            self._seats[task.seat] = link
+        return link
+
+    def _collect(self) -> Iterator[tuple[Task[Any], Any]]:
+        busy = [link for link in self._links if link.tasks]
+        for link in busy:
+            link.polling = link.polling or link.actor.poll.remote(_POLL_S)
+        ready = ray.wait([link.polling for link in busy], timeout=_POLL_S)[0] if busy else []
+        for link in [link for link in busy if link.polling in ready]:
+            with self._guard(link):
+                reply, link.polling = link.polling, None
+                for number, result, log in ray.get(reply):
+                    task = link.tasks[number]
+                    with writing(task.log), task.log.open("ab") as file:
+                        file.write(log)
+                    if not isinstance(result, Exception):
+                        result = link.bring_back(task, result)
+                    elif not isinstance(result, TaskFailure):
+                        raise result
+                    yield link.tasks.pop(number), result
+
+    def _probe(self, task: Task[Any]) -> Machine | TaskFailure:
+        """Every device is asked, and all must be alike: their timings are compared."""
+        found: list[Machine] = []
+        for link in list(self._links):
+            with self._guard(link):
+                link.call("submit", 0, pack(task), [], self._size)
+                while not (ended := link.call("poll", 1)):
+                    pass
+                if isinstance(result := ended[0][1], TaskFailure):
+                    return result
+                if isinstance(result, Exception):
+                    raise result
+                found.append(result)
+        if not found:
+            raise MachineError("Every node of the Ray cluster was lost. Restore it, and resume.")
+        return alike(found)
+
+    @contextlib.contextmanager
+    def _guard(self, link: Link) -> Iterator[None]:
+        """A lost node's tasks go back in line, for the others to take."""
+        try:
+            yield
+        except RayActorError:
+            self._links.remove(link)
+            self._losses.update(link.tasks.values())
+            self._waiting += link.tasks.values()
+            self._seats = {seat: each for seat, each in self._seats.items() if each is not link}
+
+
+def alike(machines: list[Machine]) -> Machine:
+    if troubled := next((machine for machine in machines if machine.problem), None):
+        return troubled
+    kinds = sorted(
+        {f"{m.hardware} ({m.backend} {m.version} {m.driver}".strip() + ")" for m in machines}
+    )
+    if len(kinds) > 1:
+        raise ConfigError(
+            f"The Ray cluster mixes {' and '.join(kinds)}, whose times cannot be compared. Use a "
+            "cluster of one kind."
+        )
+    return replace(machines[0], gpu_uuid=None)  # This machine can neither lock nor watch it.
