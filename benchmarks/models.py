@@ -8,6 +8,7 @@ fp32 inputs and outputs as the original has (NAME.half.onnx), and once with half
 """
 
 import argparse
+import importlib
 import os
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -39,6 +40,7 @@ def vision_model(name):
         return model, {"image": torch.randn(4, 3, 512, 512)}, lambda output: output["out"]
     architecture, batch, options = {
         "resnet50": ("resnet50", 32, {"zero_init_last": False}),
+        "resnet50_dynamic": ("resnet50", 8, {"zero_init_last": False}),
         "resnet18": ("resnet18", 32, {"zero_init_last": False}),
         "mobilenetv3": ("mobilenetv3_large_100", 32, {}),
         "convnext": ("convnext_tiny", 16, {"ls_init_value": 0.3}),
@@ -127,6 +129,8 @@ def wrap(model, inputs, pick, cast):
 def export(name, folder, half=False, exporter="torchscript"):
     import torch
 
+    if name == "llama":
+        return importlib.import_module("llama").export(Path(folder) / "llama.onnx")
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     torch.set_num_threads(2)
@@ -147,6 +151,9 @@ def export(name, folder, half=False, exporter="torchscript"):
             output_names=["output"],
             opset_version=18 if exporter == "dynamo" else 17,
             dynamo=exporter == "dynamo",
+            dynamic_axes={"image": {0: "batch"}, "output": {0: "batch"}}
+            if "dynamic" in name
+            else None,
             external_data=False,
             verbose=False,
         )

@@ -2,7 +2,11 @@
 
 The loop is serial. For each route a fresh process rewrites the model, builds it with routetune's
 builder, checks one sample, warms up for 200 ms and times for 3 s. The lowest mean wins. trtexec
-itself is not run. Both winners are then timed side by side with `tune compare`.
+itself is not run.
+
+Our sweeps run one at a time on an idle machine. Then the models' loops run side by side, taking
+turns on the GPU. The time that a loop waits for its turn is not counted. Both winners are then
+timed side by side with `tune compare`.
 """
 
 import argparse
@@ -10,12 +14,14 @@ import hashlib
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import models
 from common import fresh, print_table, route_text, save, tune, winner_of
 
 from routetune.evaluators import gate
+from routetune.evaluators.backends import watch
 from routetune.evaluators.errors import RouteFailure
 from routetune.routes.route import Route
 from routetune.search.rig import workload_of
@@ -30,7 +36,7 @@ ROUTES = {
 
 
 def one_route(setup, workload, route):
-    """Return the engine's hash and its mean latency, or None if it is not eligible."""
+    """Return the engine's hash, its mean latency or None if it is not eligible, and its wait."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = Rewrite(setup.model, setup.recipe(route), workload, folder / "m/model.onnx").run()
@@ -39,18 +45,19 @@ def one_route(setup, workload, route):
         )
         key = hashlib.sha256((folder / "e").read_bytes()).hexdigest(), str(setup.run_options(route))
         runner = setup.backend.open(folder / "e", setup.run_options(route), folder / "kernels")
-        accuracy = gate.compare(
-            runner.run(workload.inputs(0)),
-            workload.reference(0),
-            setup.info.outputs,
-            setup.criteria,
-        )
-        for seconds in (0.2, 3.0):
-            latencies, end = [], time.perf_counter() + seconds
-            while time.perf_counter() < end:
-                latencies += runner.time(20).latencies_ms
+        asked = time.perf_counter()
+        with watch.turn(setup.machine.gpu_uuid, alone=True):
+            waited_s = time.perf_counter() - asked
+            outputs = runner.run(workload.inputs(0))
+            accuracy = gate.compare(
+                outputs, workload.reference(0), setup.info.outputs, setup.criteria
+            )
+            for seconds in (0.2, 3.0):
+                latencies, end = [], time.perf_counter() + seconds
+                while time.perf_counter() < end:
+                    latencies += runner.time(20).latencies_ms
         runner.close()
-    return key, statistics.fmean(latencies) if setup.criteria.passes(accuracy) else None
+    return key, statistics.fmean(latencies) if setup.criteria.passes(accuracy) else None, waited_s
 
 
 def plain_loop(workdir):
@@ -62,12 +69,30 @@ def plain_loop(workdir):
     for route in setup.space:
         start = time.perf_counter()
         try:
-            key, means[route] = fresh(one_route, setup, workload, route)
+            key, means[route], waited_s = fresh(one_route, setup, workload, route)
         except RouteFailure:
-            key = route
-        seconds.setdefault(key, []).append(time.perf_counter() - start)
+            key, waited_s = route, 0
+        seconds.setdefault(key, []).append(time.perf_counter() - start - waited_s)
     best = min((route for route in means if means[route]), key=means.get, default=Route())
     return best, sum(map(sum, seconds.values())), sum(s[0] for s in seconds.values()), len(seconds)
+
+
+def row(name, workdir, ours, our_s, loop):
+    best, loop_s, distinct_s, distinct = loop
+    winner, gap = winner_of(ours), "the same route"
+    if best != winner["route"]:
+        ratio = tune("compare", "--against", best, "--workdir", workdir)[0]["speedup"]
+        gap = f"{1 / ratio['estimate'] - 1:+.1%} against {route_text(best)}"
+    times = [f"{loop_s:.0f} s", f"{our_s:.1f} s", f"{loop_s / our_s:.1f}×"]
+    alike = f"{distinct_s / our_s:.1f}× ({distinct} routes)"
+    return [
+        models.SMALL[name],
+        len(ours["trials"]),
+        *times,
+        alike,
+        route_text(winner["route"]),
+        gap,
+    ]
 
 
 def main():
@@ -79,49 +104,20 @@ def main():
     parser.add_argument("--save", help="write every sweep's JSON here")
     arguments = parser.parse_args()
     models.export_all(arguments.names, arguments.folder)
-    rows, results = [], {}
-    for name in arguments.names:
-        with tempfile.TemporaryDirectory() as workdir:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+        workdirs, ours = {name: Path(scratch, name) for name in arguments.names}, {}
+        for name, workdir in workdirs.items():
             options = ["--routes", arguments.routes or ROUTES[name], "--backend", arguments.backend]
-            ours, our_s = tune(
+            ours[name] = tune(
                 "sweep", arguments.folder / f"{name}.onnx", *options, "--workdir", workdir
             )
-            print(f"{name}: our sweep took {our_s:.1f} s", flush=True)
-            best, loop_s, distinct_s, distinct = plain_loop(workdir)
-            winner, gap = winner_of(ours), "the same route"
-            if best != winner["route"]:
-                ratio = tune("compare", "--against", best, "--workdir", workdir)[0]["speedup"]
-                gap = f"{1 / ratio['estimate'] - 1:+.1%} against {route_text(best)}"
-        counts = [
-            len(ours["trials"]),
-            f"{loop_s:.0f} s",
-            f"{our_s:.1f} s",
-            f"{loop_s / our_s:.1f}×",
-        ]
-        rows.append(
-            [
-                models.SMALL.get(name, name),
-                *counts,
-                f"{distinct_s / our_s:.1f}× ({distinct})",
-                route_text(winner["route"]),
-                gap,
-            ]
-        )
-        results[name] = ours | {"row": rows[-1]}
-        save(arguments.save, results)
-    print_table(
-        [
-            "Model",
-            "Routes",
-            "Plain loop",
-            "routetune",
-            "Sooner",
-            "Distinct engines only",
-            "Winner",
-            "Against the loop's best",
-        ],
-        rows,
-    )
+            print(f"{name}: our sweep took {ours[name][1]:.1f} s", flush=True)
+        save(arguments.save, ours)
+        loops = dict(zip(workdirs, pool.map(plain_loop, workdirs.values()), strict=True))
+        print("The plain loops:", loops, flush=True)
+        rows = [row(name, workdirs[name], *ours[name], loops[name]) for name in workdirs]
+    headings = ["Model", "Routes", "Plain loop", "routetune", "Sooner", "Distinct engines only"]
+    print_table([*headings, "Winner", "Its time against the loop's best"], rows)
 
 
 if __name__ == "__main__":
