@@ -10,6 +10,7 @@ import os
 import random
 import statistics
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import Manager
 from pathlib import Path
 
 import models
@@ -57,7 +58,7 @@ def build_baselines(name, folder):
     return losses
 
 
-def time_together(name, folder, result):
+def time_together(name, folder, result, all_loaded):
     """Return each engine's median in every round."""
     work, setup, workload = opened(name, folder)
     runners, store = {}, work.engines
@@ -71,9 +72,11 @@ def time_together(name, folder, result):
         inputs = workload.timed_inputs()
         runner.bind(as_half(inputs) if kind == "half_io" else inputs)
     medians, shuffler = {kind: [] for kind in runners}, random.Random(0)
-    for _ in range(ROUNDS):
-        for kind in shuffler.sample(list(runners), len(runners)):
-            medians[kind].append(timing.measure(runners[kind], VISIT).median_ms)
+    all_loaded.wait(300)
+    with watch.turn(setup.machine.gpu_uuid, alone=True):
+        for _ in range(ROUNDS):
+            for kind in shuffler.sample(list(runners), len(runners)):
+                medians[kind].append(timing.measure(runners[kind], VISIT).median_ms)
     return medians
 
 
@@ -141,9 +144,15 @@ def main():
     with ThreadPoolExecutor(arguments.at_once) as pool:
         swept = pool.map(lambda name: sweep(name, arguments), arguments.names)
         results = dict(zip(arguments.names, swept, strict=True))
-    for name, result in results.items():
-        result["medians"] = fresh(time_together, name, arguments.folder, result)
-        save(arguments.save, results)
+    save(arguments.save, results)
+    with Manager() as manager, ThreadPoolExecutor(len(results)) as pool:
+        barrier = manager.Barrier(len(results))
+        timed = pool.map(
+            lambda n: fresh(time_together, n, arguments.folder, results[n], barrier), results
+        )
+        for result, medians in zip(results.values(), timed, strict=True):
+            result["medians"] = medians
+    save(arguments.save, results)
     report(results)
 
 
