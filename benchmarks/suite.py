@@ -81,7 +81,7 @@ def time_together(name, folder, result, all_loaded):
 
 
 def sweep(name, arguments):
-    folder, jobs = arguments.folder, max(2, 2 * os.cpu_count() // arguments.at_once)
+    folder, jobs = arguments.folder, max(2, round(2.5 * os.cpu_count() / arguments.at_once))
     options = ["--backend", arguments.backend, "--jobs", min(jobs, os.cpu_count())]
     result, seconds = tune(
         "sweep", folder / f"{name}.onnx", *options, "--workdir", folder / f"suite-{name}"

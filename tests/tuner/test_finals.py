@@ -79,6 +79,16 @@ def test_a_race_drops_clear_losers_and_corrects_for_drift():
     assert costs[3] == pytest.approx(10, rel=0.02)
 
 
+def test_one_disturbed_glance_or_round_decides_nothing():
+    times = {0: iter([1.0] * 99), 1: iter([5.0] + [0.5] * 99)}
+    entrants = [Entrant(0), Entrant(1)]
+    costs = race(
+        entrants, None, lambda id, _: Timing([next(times[id])], 1), Objective(), random.Random(0)
+    )
+    assert costs[1] == 0.5
+    assert speedup([2] * 6, [1, 1, 1, 1, 1, 3]).low == pytest.approx(2)
+
+
 def test_objectives():
     timing = Timing([1.0] * 98 + [9.0] * 2, elapsed_ms=50)
     assert [Objective(name).cost(timing) for name in ("latency", "p99", "throughput")] == [

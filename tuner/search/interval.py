@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 LEAST_GAIN = 1.01
+_TRIMMED = 0.15  # From each end
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,18 @@ class Speedup:
 
 
 def speedup(before: Sequence[float], after: Sequence[float], alpha: float = 0.05) -> Speedup:
-    """Student's interval on the logarithms of each round's ratio."""
-    logs = [math.log(old / new) for old, new in zip(before, after, strict=True)]
-    error = statistics.stdev(logs) / math.sqrt(len(logs))
-    centre, margin = statistics.fmean(logs), t_critical(alpha, len(logs) - 1) * error
+    """Tukey and McLaughlin's interval on the trimmed mean of the logarithms of each round's ratio.
+
+    Trimming keeps a round that something else disturbed from moving the estimate.
+    """
+    logs = sorted(math.log(old / new) for old, new in zip(before, after, strict=True))
+    cut = round(_TRIMMED * len(logs))
+    kept = logs[cut : len(logs) - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    error = math.sqrt(
+        statistics.variance(winsorised) * (len(logs) - 1) / len(kept) / (len(kept) - 1)
+    )
+    centre, margin = statistics.fmean(kept), t_critical(alpha, len(kept) - 1) * error
     return Speedup(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
 
 

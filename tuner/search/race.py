@@ -17,7 +17,7 @@ _CLEAR_LOSS = math.log(1.3)
 _RESOLUTION = 0.005
 
 
-@dataclass
+@dataclass(eq=False)
 class Entrant:
     id: int
     can_win: bool = True
@@ -58,12 +58,24 @@ def race(
                 continue
             entrant.timings.append(timing)
             entrant.logs.append(math.log(objective.cost(timing, entrant.batch_ratio)))
+        if round_number == 1:
+            _look_again(running, stopwatch, objective)
         doubtful = _in_doubt(running, round_number, objective)
         if hurry() or not any(entrant in entrants for entrant in doubtful):
             break
         running = [e for e in running if e in doubtful or e not in entrants]
     shift = math.log(anchor[1]) - anchor[0].level if anchor and anchor[0] in everyone else 0.0
     return {e.id: math.exp(e.level + shift) for e in entrants if e in everyone}
+
+
+def _look_again(running: list[Entrant], stopwatch: Stopwatch, objective: Objective) -> None:
+    """One disturbed glance must not put an engine out, so each clear loser gets a second."""
+    doubtful = _in_doubt(running, 1, objective)
+    for entrant in (each for each in running if each not in doubtful):
+        if (timing := stopwatch(entrant.id, objective.glance)) is not None:
+            log = math.log(objective.cost(timing, entrant.batch_ratio))
+            if log < entrant.level:
+                entrant.timings, entrant.logs = [timing], [log]
 
 
 def _in_doubt(running: list[Entrant], rounds: int, objective: Objective) -> list[Entrant]:
