@@ -2,15 +2,21 @@
 
 import argparse
 import json
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import models
 from common import print_table, route_text, save, tune, winner_of
 
 FLAGS = {
-    "llama": ["--routes", "precision=fp16 × rms_norm", "--prompt-tokens", 128, "--new-tokens", 128],
-    "resnet50_dynamic": ["--routes", "precision=fp16 × space_to_depth", "--dim", "batch=1,8,32"],
+    "llama": [
+        "--routes",
+        "precision=fp16 × rms_norm × attention",
+        "--prompt-tokens",
+        128,
+        "--new-tokens",
+        128,
+    ],
+    "resnet50_dynamic": ["--routes", "precision=fp16", "--dim", "batch=1,8,32"],
 }
 
 
@@ -49,9 +55,7 @@ def main():
     parser.add_argument("--save", help="write every sweep's JSON here")
     arguments = parser.parse_args()
     models.export_all(arguments.names, arguments.folder)
-    with ThreadPoolExecutor() as pool:  # They take turns on the GPU to time.
-        swept = pool.map(lambda name: sweep(name, arguments.folder), arguments.names)
-        results = dict(zip(arguments.names, swept, strict=True))
+    results = {name: sweep(name, arguments.folder) for name in arguments.names}
     save(arguments.save, results)
     headings = ["Model", "Winner", "Default", "Winner", "Speed-up", "Samples gated", "Loss"]
     print_table(headings, [row(*pair) for pair in results.items()])

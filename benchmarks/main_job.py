@@ -63,7 +63,7 @@ def main():
         result["elsewhere_ms"] = elsewhere(name, folder)
     save(arguments.save, results)
     headings = ["Model", "Winner", "Default ms", "Winner ms", "Speed-up", "`rel`", "Routes"]
-    headings += ["Plain, first 0.5 s", "Plain, next 1.5 s", "Bundle"]
+    headings += ["Plain TensorRT", "Bundle"]
     print_table(headings, [row(*pair) for pair in results.items()])
 
 

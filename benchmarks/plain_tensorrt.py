@@ -41,4 +41,4 @@ def median_ms(seconds):
 
 
 median_ms(0.2)
-print(median_ms(0.5), median_ms(1.5))
+print(median_ms(1.5))

@@ -1,8 +1,8 @@
 """Turns the user's model into a route's: graph rewrites first, then precision."""
 
+import fcntl
 import hashlib
 import json
-import os
 from pathlib import Path
 
 import onnx_ir as ir
@@ -71,10 +71,12 @@ def _calibrate(model: ir.Model, recipe: Recipe, workload: Workload) -> ranges.Ra
         raise RouteFailure("the model has no fp32 Conv, Gemm or MatMul with weights to quantize")
     key = hashlib.sha256(repr((recipe.rewrites, [v.name for v in values])).encode()).hexdigest()
     path = workload.folder / f"ranges.{key[:16]}.json"
-    if not path.exists():
-        if not (samples := workload.calibration()):
-            raise RouteFailure("there are no samples to calibrate on; give --calibration")
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(ranges.measure(model, values, samples, workload.info.plugins)))
-        draft.replace(path)
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # int8 and fp8 start together, and one can do for both.
+        if not path.exists():
+            if not (samples := workload.calibration()):
+                raise RouteFailure("there are no samples to calibrate on; give --calibration")
+            measured = ranges.measure(model, values, samples, workload.info.plugins)
+            path.with_suffix(".draft").write_text(json.dumps(measured))
+            path.with_suffix(".draft").replace(path)
     return {name: (low, high) for name, (low, high) in json.loads(path.read_text()).items()}

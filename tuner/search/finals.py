@@ -9,6 +9,8 @@ from routetune.storage.records import Status, Trial
 
 # The rounds after which the finals may end, and each one's part of the 5% risk.
 LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
+# Once a route has beaten the default, which of several close ones is best gets no more than this.
+_MOST_ROUNDS_TO_ORDER = 12
 _MOST_CHALLENGERS = 3
 _NEAR_BEST = 1.02
 _FAR_FROM_BEST = 1.10
@@ -60,7 +62,7 @@ def hold(
         decision, in_doubt = _decide(
             default, others, play_until(rounds), risk / max(1, len(others))
         )
-        if not in_doubt:
+        if not in_doubt or (decision.winner != 0 and rounds >= _MOST_ROUNDS_TO_ORDER):
             break
     return decision
 
