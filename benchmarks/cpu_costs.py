@@ -1,14 +1,15 @@
-"""On a CPU: what a route costs, how often equal routes are told apart, and how the ledger scales."""
+"""On a CPU: what a route costs, whether equal routes are told apart, and how a ledger scales."""
 
 import argparse
-import os
+import re
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from common import TUNE, print_table, tune
+from common import print_table, tune
 
 from routetune.evaluators.model.demo import write_demo_model
 from routetune.routes.route import Route
@@ -41,11 +42,18 @@ def equal_routes(model, folder):
 
 
 def cost_of(*arguments):
-    start = time.perf_counter()
-    process = subprocess.Popen([*TUNE, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return [f"{time.perf_counter() - start:.2f}", usage.ru_maxrss // 1024]
+    """Seconds, and the coordinator's peak resident memory in MiB."""
+    program = (
+        "import sys; from routetune.cli import main\n"
+        "try: main()\n"
+        "finally: sys.stderr.write(open('/proc/self/status').read())"
+    )
+    start, command = time.perf_counter(), [sys.executable, "-c", program, *map(str, arguments)]
+    status = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return [
+        f"{time.perf_counter() - start:.2f}",
+        int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10,
+    ]
 
 
 def ledger_scale(model, folder):

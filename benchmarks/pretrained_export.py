@@ -2,7 +2,8 @@
 
 distilgpt2 comes from Optimum:
 
-    optimum-cli export onnx -m distilbert/distilgpt2 --task text-generation-with-past FOLDER/distilgpt2
+    optimum-cli export onnx -m distilbert/distilgpt2 --task text-generation-with-past \\
+        FOLDER/distilgpt2
 """
 
 import sys
@@ -49,7 +50,7 @@ def main(folder):
     )
     vit = hf.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
     export(vit, image, lambda y: y[0], folder / "vit.onnx")
-    np.savez(folder / "t5.npz", **(text := tokens("google-t5/t5-small", 20)))
+    np.savez(folder / "t5.npz", **(text := tokens("google-t5/t5-small", 24)))
     inputs = {name: torch.from_numpy(value) for name, value in text.items()}
     export(
         hf.T5EncoderModel.from_pretrained("google-t5/t5-small"),

@@ -49,8 +49,8 @@ def survey(
     inspection = [jobs.Inspect(settings)] if settings.model else []
     known = {} if known is None else known
     unknown = [backend for backend in options if backend not in known]
-    results = run_all(executor, [*map(jobs.Probe, unknown), *inspection], settings)
-    info = results.pop() if inspection else None
+    results = run_all(executor, [*inspection, *map(jobs.Probe, unknown)], settings)
+    info = results.pop(0) if inspection else None
     if isinstance(info, TaskFailure):
         raise ModelError(f"{settings.model} could not be read: {info}. Export it again.")
     probed = known | dict(zip(unknown, as_machines(unknown, results), strict=True))

@@ -23,12 +23,8 @@ from routetune.workers.tasks import Job, TaskFailure, WorkerBugError
 _PR_SET_PDEATHSIG = 1
 _WORTH_LOGGING_S = 0.2
 # None of these starts a thread or loads a runtime, either of which a fork would spoil.
-_PRELOADED = (
-    "routetune.evaluators.rewrites.driver",
-    "routetune.evaluators.model.inspection",
-    "routetune.workers.device_jobs",
-    "routetune.workers.jobs",
-)
+_FOR_ALL = ("routetune.workers.device_jobs", "routetune.workers.jobs")
+_FOR_MODELS = ("routetune.evaluators.rewrites.driver", "routetune.evaluators.model.inspection")
 
 
 def serve(connection: Connection) -> None:
@@ -84,7 +80,7 @@ def die_with(parent: int) -> None:
 
 
 def _fork_on_request(control: Connection) -> None:
-    """A request is a working folder and then a socket, or the id of a worker to wait for."""
+    """A request is as `Forker.fork` sends it, or is the id of a worker to wait for."""
     forker = os.getpid()
     while True:
         try:
@@ -94,13 +90,16 @@ def _fork_on_request(control: Connection) -> None:
         if isinstance(request, int):
             control.send(os.waitstatus_to_exitcode(os.waitpid(request, 0)[1]))
             continue
+        folder, reads_models = request
+        for module in _FOR_ALL + _FOR_MODELS * reads_models:
+            importlib.import_module(module)
         with Connection(reduction.recv_handle(control)) as connection:
             if pid := os.fork():
                 control.send(pid)
                 continue
             control.close()
             os.setsid()
-            os.chdir(request)
+            os.chdir(folder)
             die_with(forker)
             serve(connection)
             return
@@ -109,7 +108,5 @@ def _fork_on_request(control: Connection) -> None:
 if __name__ == "__main__":
     die_with(int(sys.argv[2]))
     faulthandler.enable()
-    for module in _PRELOADED:
-        importlib.import_module(module)
     _fork_on_request(Connection(int(sys.argv[1])))
     os._exit(0)

@@ -43,10 +43,13 @@ class Forker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, connection: Connection) -> int:
-        """Start a worker that serves the connection, and return its process id."""
+    def fork(self, connection: Connection, *, reads_models: bool) -> int:
+        """Start a worker that serves the connection, and return its process id.
+
+        The ONNX libraries are imported when the first worker that `reads_models` is asked for.
+        """
         try:
-            self._connection.send(str(Path.cwd()))
+            self._connection.send((str(Path.cwd()), reads_models))
             reduction.send_handle(self._connection, connection.fileno(), self._process.pid)
             return int(self._connection.recv())
         except (EOFError, OSError):

@@ -130,3 +130,7 @@ class BuildEngine:
             return self.store.add(folder / "engine")
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+MODEL_READERS = (Inspect, Prepare, Rewrite, FindSuspects)
+"""These work on the user's model, and need no device."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from routetune.evaluators.backends.probing import has_driver
 from routetune.storage.records import Status
+from routetune.workers import jobs
 from routetune.workers.forker import Forker
 from routetune.workers.process import Worker
 from routetune.workers.tasks import Task, TaskFailure
@@ -118,7 +119,8 @@ class LocalPool:
         if wants_room and len(self._workers) < self.size:
             if not (self._forker and self._forker.is_alive):
                 self._forker = Forker()
-            self._workers.append(Worker(self._forker))
+            reads_models = isinstance(task.job, jobs.MODEL_READERS)
+            self._workers.append(Worker(self._forker, reads_models=reads_models))
             return self._workers[-1]
         return idle[0] if idle else None
 

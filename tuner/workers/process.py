@@ -14,7 +14,7 @@ from routetune.workers.tasks import Task, TaskFailure
 
 
 class Worker:
-    def __init__(self, forker: Forker) -> None:
+    def __init__(self, forker: Forker, *, reads_models: bool) -> None:
         self.connection, theirs = Pipe()
         self.task: Task[Any] | None = None
         self.deadline = 0.0
@@ -22,7 +22,7 @@ class Worker:
         self._forker = forker
         self._exit_code: int | None = None
         with theirs:
-            self._pid = forker.fork(theirs)
+            self._pid = forker.fork(theirs, reads_models=reads_models)
 
     def start(self, task: Task[Any]) -> None:
         self.task, self.deadline = task, time.monotonic() + task.timeout_s

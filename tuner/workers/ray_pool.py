@@ -26,7 +26,6 @@ from routetune.workers.ray_link import Link
 from routetune.workers.ray_node import pack
 from routetune.workers.tasks import DeviceLostError, Task, TaskFailure
 
-_AT_HOME = (jobs.Inspect, jobs.Prepare, jobs.Rewrite, jobs.FindSuspects)
 _POLL_S = 0.02
 _START_S = 120
 # A task that was under way on this many lost nodes may be what brings them down.
@@ -81,7 +80,7 @@ class RayPool:
         self._home.resize(min(size * self.devices, usable_cores()))
 
     def submit(self, task: Task[Any]) -> None:
-        if isinstance(task.job, _AT_HOME):
+        if isinstance(task.job, jobs.MODEL_READERS):
             self._at_home += 1
             self._home.submit(task)
         else:
