@@ -6,7 +6,7 @@ LINT := PYTHONPATH=.view $(BIN)
 .PHONY: demo test lint format
 
 demo: $(VENV)/.installed
-	$(BIN)/tune demo
+	$(BIN)/routetune demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
@@ -34,4 +34,6 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[dev]'
+	@# Again, because Ray has a `tune` command too, and the last to be installed keeps the name.
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
 	touch $@ $(VENV)/.installed

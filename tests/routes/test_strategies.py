@@ -102,6 +102,15 @@ def test_fp16_that_fails_the_gate_is_followed_by_its_repair():
     assert {"precision": "mixed"} not in asked("auto", space, answer)
 
 
+@pytest.mark.parametrize(("repaired_cost", "base"), [(0.97, None), (0.6, "int8")])
+def test_the_search_builds_on_a_repair_only_if_it_clearly_gains(repaired_cost, base):
+    outcomes = {None: Outcome(1, True), "int8": Outcome(0.5, False, True)}
+    outcomes["mixed-int8"] = Outcome(repaired_cost, True)
+    space = parse("precision=[fp32|int8] opt_level tf32 sparsity", CATALOG)
+    routes = asked("auto", space, lambda route: outcomes[route.get("precision")], repair=True)
+    assert next(route for route in routes if "sparsity" in route).get("precision") == base
+
+
 def test_replay_starts_at_the_default_and_stops_at_its_limit():
     tried = replay(strategies.start("full", SMALL, 0), device, most=5)
     assert len(tried) == 5

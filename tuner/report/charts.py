@@ -52,7 +52,7 @@ def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
     gates = sorted({check["threshold"] for check in sweep["gate"]["checks"]})
     losses = [max(trial["loss"], _LEAST_LOSS) for trial in timed]
     across = Scale.over([trial["latency_ms"]["median"] for trial in timed], LEFT, RIGHT)
-    up = Scale.over([*losses, *gates, *(2 * gate for gate in gates)], 290, 15)
+    up = Scale.over([*losses, *gates, *(2 * gate for gate in gates)], 272, 15)
     points = [
         {
             "x": across(trial["latency_ms"]["median"]),
