@@ -35,13 +35,23 @@ class Scale:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
-        for steps in ((1,), (1, 2, 5), range(1, 10), [n / 10 for n in range(10, 100)], None):
-            even = [self.low * (self.high / self.low) ** (n / 8) for n in (1, 3, 5, 7)]
-            values = [step * 10.0**power for power in powers for step in steps] if steps else even
-            if len(inside := [value for value in values if self.low <= value <= self.high]) >= 3:
-                break
-        return [(self(value), f"{value:.4g}") for value in inside[:: len(inside) // 9 + 1]]
+        """Round numbers: evenly spaced over a short range, and by decades over a long one."""
+        if self.high < 5 * self.low:
+            rough = (self.high - self.low) / 8
+            step = _rounded(rough, 10 * rough, (1, 2, 5))[0]
+            values = [
+                step * n for n in range(math.ceil(self.low / step), int(self.high / step) + 1)
+            ]
+        else:
+            values = _rounded(
+                self.low, self.high, (1,) if self.high > 1e3 * self.low else (1, 2, 5)
+            )
+        return [(self(value), f"{value:.4g}") for value in values[:: len(values) // 11 + 1]]
+
+
+def _rounded(low: float, high: float, digits: Sequence[int]) -> list[float]:
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    return [v for power in powers for digit in digits if low <= (v := digit * 10.0**power) <= high]
 
 
 def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
