@@ -31,10 +31,11 @@ def route_cost(model, folder):
 
 
 def equal_routes(model, folder):
-    """`threads=auto` is the number of cores, so these two routes run one engine in one way."""
-    import psutil
+    """ONNX Runtime folds BatchNorm itself, so both routes run the same kernels under other names.
 
-    routes, verdicts = f"threads={psutil.cpu_count(logical=False)}", []
+    `threads=N` would not do: `auto` also pins its threads to cores.
+    """
+    routes, verdicts = "fold_batchnorm", []
     for seed in range(20):
         options = ["--routes", routes, "--seed", seed, "--device", "cpu", "--workdir", folder]
         verdicts.append(tune("sweep", model, *options)[0]["verdict"])
