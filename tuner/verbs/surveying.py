@@ -103,7 +103,12 @@ def probe(backend: Backend, executor: Executor, settings: Settings) -> Machine:
 def run_all(executor: Executor, work: Sequence[Job[Any]], settings: Settings) -> list[Any]:
     timeout_s = max(LEAST_SETUP_TIMEOUT_S, settings.trial_timeout_s)
     with tempfile.TemporaryDirectory() as logs:
-        return gather(executor, [step(Task(job, Path(logs, "log"), timeout_s)) for job in work])
+        flows = [step(Task(job, Path(logs, "log"), timeout_s)) for job in work]
+        try:
+            return gather(executor, flows)
+        except BaseException:
+            executor.reset()  # Or another job might open its log while the folder is removed.
+            raise
 
 
 def as_machines(
