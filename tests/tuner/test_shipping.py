@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import json
+import os
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -114,15 +115,24 @@ def test_a_flipped_byte_or_a_cut_is_noticed(bundle):
             routetune.load(bundle)
 
 
+class MakesFolderWhenUnpickled:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
 @pytest.mark.parametrize(
     ("reference", "cause"),
-    [(np.ones((4, 8), np.float32), "fails on its own sample"), (np.array([print]), "is damaged")],
+    [
+        (np.ones((4, 8), np.float32), "fails on its own sample"),
+        (np.array([MakesFolderWhenUnpickled()]), "is damaged"),
+    ],
 )
 def test_the_sample_is_replayed_and_never_unpickled(bundle, reference, cause):
     np.save("y.npy", reference)
     rewritten(bundle, lambda m, files: files.update({"0.out.0.npy": Path("y.npy").read_bytes()}))
     with pytest.raises(routetune.BundleError, match=cause):
         routetune.verify(bundle)
+    assert not Path("ran").exists()
 
 
 def test_a_bundle_names_no_code_to_run(bundle):
