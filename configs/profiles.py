@@ -30,7 +30,7 @@ def dims(value: object) -> Dims:
     if isinstance(value, Mapping):
         return {str(name): _sizes(sizes) for name, sizes in value.items()}
     found: dict[str, tuple[int, ...]] = {}
-    for written in map(values.text, value if isinstance(value, list | tuple) else [value]):
+    for written in map(values.text, values.several(value)):
         entry = r"\s*([^=,]+?)\s*=\s*(\d+(?:\s*,\s*\d+)*)(?:[\s,]+|$)"
         if not written or re.sub(entry, "", written):
             raise ValueError("write name=size or name=min,opt,max, as in batch=1,8,32.")
@@ -42,7 +42,7 @@ def dims(value: object) -> Dims:
 
 
 def profiles(value: object) -> tuple[ProfileRequest, ...]:
-    return tuple(map(_profile, value if isinstance(value, list | tuple) else [value]))
+    return tuple(map(_profile, values.several(value)))
 
 
 def _sizes(value: object) -> tuple[int, ...]:

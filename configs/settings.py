@@ -104,8 +104,7 @@ def _options(folder: Path) -> dict[str, tuple[str, Callable[[object], Any]]]:
         return values.choice(METRICS)(value)
 
     def plugins(value: object) -> tuple[str, ...]:
-        entries = value if isinstance(value, list | tuple) else [value]
-        return tuple(str(values.path(entry, folder)) for entry in entries)
+        return tuple(str(values.path(entry, folder)) for entry in values.several(value))
 
     return {
         "model": ("model", lambda value: values.path(value, folder)),
@@ -154,7 +153,7 @@ def _parse(key: str, value: object, source: Path | None) -> tuple[str, Any]:
         raise
     except ValueError as error:
         label = f"'{key}' in {source}" if source else "--" + key.replace("_", "-")
-        shown = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        shown = " ".join(map(str, values.several(value)))
         raise ConfigError(f"{label} cannot be '{shown[:200]}': {error}") from None
 
 

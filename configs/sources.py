@@ -34,8 +34,7 @@ def function(written: str, folder: Path) -> str:
 
 
 def sources(value: object, folder: Path) -> tuple[Source, ...]:
-    entries = value if isinstance(value, list | tuple) else [value]
-    return tuple(_source(entry, folder) for entry in entries)
+    return tuple(_source(entry, folder) for entry in values.several(value))
 
 
 def _source(value: object, folder: Path) -> Source:

@@ -21,6 +21,11 @@ _BYTES = {"b": 1} | {
 }
 
 
+def several(value: object) -> Sequence[object]:
+    """A setting that may be repeated is one value, or a list of them."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def text(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("expected text in quotes.")
@@ -119,7 +124,7 @@ def shapes(value: object) -> Shapes:
     """Read `name:1x3x224x224,other:scalar`, a list of such texts, or a mapping by name."""
     if isinstance(value, Mapping):
         return {str(name): _dimensions(dims) for name, dims in value.items()}
-    written = ",".join(map(text, value)) if isinstance(value, list | tuple) else text(value)
+    written = ",".join(map(text, several(value)))
     advice = "write each shape as name:1x3x224x224, with commas between inputs."
     return {name: _dimensions(dims) for name, dims in by_name(written, advice).items()}
 
@@ -145,7 +150,7 @@ def by_output(parse: Callable[[object], T]) -> Callable[[object], dict[str, T]]:
         if isinstance(value, Mapping):
             return {str(name): parse(entry) for name, entry in value.items()}
         found = {}
-        for entry in value if isinstance(value, list | tuple) else [value]:
+        for entry in several(value):
             name, _, written = entry.rpartition("=") if isinstance(entry, str) else ("", "", entry)
             if name in found:
                 raise ValueError(f"it is given twice for {name or 'all outputs'}.")

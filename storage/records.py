@@ -1,6 +1,6 @@
 """The rows of the ledger."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -50,6 +50,16 @@ class Trial:
         return Trial(
             self.id, self.route, detail={k: v for k, v in self.detail.items() if k == "repair"}
         )
+
+
+def by_route(trials: Iterable[Trial]) -> dict[Route, Trial]:
+    """Each finished route, with the trial that measured its engine."""
+    done = {trial.id: trial for trial in trials if trial.status != Status.PENDING}
+    return {
+        trial.route: done[original]
+        for trial in done.values()
+        if (original := trial.id if trial.duplicate_of is None else trial.duplicate_of) in done
+    }
 
 
 @dataclass(frozen=True)

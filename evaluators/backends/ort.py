@@ -37,7 +37,7 @@ class OnnxRuntime:
     device: str
     plugins: tuple[str, ...] = ()
     name = "onnxruntime"
-    oldest_opset = 7
+    oldest_opset = 7  # That it has all the kernels for.
     builds_in_parallel = True
 
     def knobs(self, machine: Machine) -> Catalog:

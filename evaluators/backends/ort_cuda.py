@@ -88,6 +88,7 @@ class CudaRunner:
         self._source = engine, device, options, plugins
         self._streams = range(int(options.get("streams", 1)))
         self._graph = options.get("cuda_graph") != "off"
+        self._lanes: list[_Lane] = []
         try:
             self._lanes = [_Lane(*self._source, graph=self._graph) for _ in self._streams]
         except RouteFailure as failure:
@@ -105,6 +106,7 @@ class CudaRunner:
     def _do_without_graph(self, failure: RouteFailure) -> None:
         if not self._graph:
             raise failure
+        self.close()
         self._graph = False
         self._lanes = [_Lane(*self._source, graph=False) for _ in self._streams]
         self.notes.append("it cannot be captured as a CUDA graph, and ran without one")

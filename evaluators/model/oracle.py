@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from routetune.configs.settings import Settings
 from routetune.evaluators import usercode
+from routetune.evaluators.backends.ort import OnnxRuntime
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model import files, formats
 from routetune.evaluators.model.given import Given
@@ -19,7 +20,6 @@ from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.recipe import UPGRADED_OPSET
 from routetune.evaluators.rewrites import normalize
 
-_OLDEST_OPSET = 7  # That ONNX Runtime has all the kernels for.
 _TOO_NEW = re.compile(r"Unsupported model IR version|under development|till opset")
 
 
@@ -55,7 +55,7 @@ class Oracle:
             raise
         except Exception as error:
             cause = first_line(error)
-        if self._info.opset < _OLDEST_OPSET:
+        if self._info.opset < OnnxRuntime.oldest_opset:
             return self._upgraded()
         advice = (
             "Export it with an older opset and IR version, or upgrade onnxruntime."

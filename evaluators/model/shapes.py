@@ -37,8 +37,8 @@ def resolve(
             low, _, high = first.values.get(name) or (first.min[name], (), first.max[name])
             seen = sample[name].ravel().tolist() if name in first.values else sample[name].shape
             raise ModelError(
-                f"A sample gives '{name}' {_shown(seen)}, outside the range from {_shown(low)} to "
-                f"{_shown(high)}. Widen --dim, or --min-shapes and --max-shapes."
+                f"A sample gives '{name}' {show_shape(seen)}, outside the range from {show_shape(low)} to "
+                f"{show_shape(high)}. Widen --dim, or --min-shapes and --max-shapes."
             )
     return profiles, list(dict.fromkeys(note for each in resolvers for note in each.notes))
 
@@ -93,7 +93,9 @@ class Resolver:
         for name, shape in opt.items():
             bounds = values.get(name) or (low[name], shape, high[name])
             if not profile.holds(name, shape, bounds[1]):
-                listed = ", ".join(f"{b} {_shown(s)}" for b, s in zip(BOUNDS, bounds, strict=True))
+                listed = ", ".join(
+                    f"{b} {show_shape(s)}" for b, s in zip(BOUNDS, bounds, strict=True)
+                )
                 raise ModelError(
                     f"The shapes of '{name}' are out of order: {listed}. Make min <= opt <= max in "
                     "each dimension."
@@ -212,7 +214,3 @@ def _over(seen: Sequence[Shape], bound: str) -> Shape:
 
 def _count(spec: TensorSpec) -> int:
     return math.prod(dim for dim in spec.dims or () if isinstance(dim, int))
-
-
-def _shown(numbers: Sequence[float]) -> str:
-    return "x".join(map(str, numbers)) or "scalar"

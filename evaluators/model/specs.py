@@ -14,7 +14,7 @@ BOUNDS = ("min", "opt", "max")
 T = TypeVar("T")
 
 
-def show_shape(dims: tuple[int | str | None, ...] | None) -> str:
+def show_shape(dims: Sequence[object] | None) -> str:
     if dims is None:
         return "any shape"
     return "x".join("?" if dim is None else str(dim) for dim in dims) or "scalar"

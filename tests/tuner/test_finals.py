@@ -89,6 +89,13 @@ def test_one_disturbed_glance_or_round_decides_nothing():
     assert speedup([2] * 6, [1, 1, 1, 1, 1, 3]).low == pytest.approx(2)
 
 
+def test_an_engine_that_fails_at_its_second_glance_gets_no_cost():
+    timings = {0: iter([Timing([1.0], 1)] * 99), 1: iter([Timing([5.0], 5), None])}
+    entrants = [Entrant(0), Entrant(1)]
+    costs = race(entrants, None, lambda id, _: next(timings[id]), Objective(), random.Random(0))
+    assert costs == {0: 1.0}
+
+
 def test_objectives():
     timing = Timing([1.0] * 98 + [9.0] * 2, elapsed_ms=50)
     assert [Objective(name).cost(timing) for name in ("latency", "p99", "throughput")] == [

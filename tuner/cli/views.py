@@ -6,6 +6,7 @@ from pathlib import Path
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
 from routetune.cli.terminal import Row, line, table
+from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
 
 _LAYERS_SHOWN = 15
@@ -129,9 +130,7 @@ def exported(document: Document, command_line: CommandLine) -> None:
     )
     line(f"It was measured with: {text.route(document['run_settings'])}{as_is}")
     for name, low in document["shapes"]["min"].items():
-        bounds = dict.fromkeys(
-            "x".join(map(str, s)) or "scalar" for s in (low, document["shapes"]["max"][name])
-        )
+        bounds = dict.fromkeys(map(show_shape, (low, document["shapes"]["max"][name])))
         line(f"It was gated with '{name}' at {' to '.join(bounds)}")
 
 

@@ -23,9 +23,11 @@ class Objective:
         return timing.p99_ms if self.name == "p99" else timing.median_ms
 
     def violation(self, timing: Timing) -> str | None:
+        if self.max_latency_ms is None:
+            return None
         bounded = (part for n, part in enumerate(parts_of(timing)) if n not in self.exempt)
         p99_ms = max(part.p99_ms for part in bounded)
-        if self.max_latency_ms is None or p99_ms <= self.max_latency_ms:
+        if p99_ms <= self.max_latency_ms:
             return None
         return f"its p99 of {p99_ms:.3g} ms is over --max-latency {self.max_latency_ms:g} ms"
 

@@ -59,7 +59,9 @@ def race(
             entrant.timings.append(timing)
             entrant.logs.append(math.log(objective.cost(timing, entrant.batch_ratio)))
         if round_number == 1:
-            _look_again(running, stopwatch, objective)
+            for entrant in _look_again(running, stopwatch, objective):
+                running.remove(entrant)
+                everyone.remove(entrant)
         doubtful = _in_doubt(running, round_number, objective)
         if hurry() or not any(entrant in entrants for entrant in doubtful):
             break
@@ -68,14 +70,20 @@ def race(
     return {e.id: math.exp(e.level + shift) for e in entrants if e in everyone}
 
 
-def _look_again(running: list[Entrant], stopwatch: Stopwatch, objective: Objective) -> None:
-    """One disturbed glance must not put an engine out, so each clear loser gets a second."""
-    doubtful = _in_doubt(running, 1, objective)
+def _look_again(
+    running: list[Entrant], stopwatch: Stopwatch, objective: Objective
+) -> list[Entrant]:
+    """One disturbed glance must not put an engine out, so each clear loser gets a second.
+
+    Return those that failed in it.
+    """
+    doubtful, failed = _in_doubt(running, 1, objective), []
     for entrant in (each for each in running if each not in doubtful):
-        if (timing := stopwatch(entrant.id, objective.glance)) is not None:
-            log = math.log(objective.cost(timing, entrant.batch_ratio))
-            if log < entrant.level:
-                entrant.timings, entrant.logs = [timing], [log]
+        if (timing := stopwatch(entrant.id, objective.glance)) is None:
+            failed.append(entrant)
+        elif (log := math.log(objective.cost(timing, entrant.batch_ratio))) < entrant.level:
+            entrant.timings, entrant.logs = [timing], [log]
+    return failed
 
 
 def _in_doubt(running: list[Entrant], rounds: int, objective: Objective) -> list[Entrant]:

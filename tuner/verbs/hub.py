@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from routetune.configs.errors import ConfigError, suggest
 from routetune.configs.settings import Settings
+from routetune.evaluators.errors import first_line
 
 _USUAL = ("model.onnx", "decoder_model_merged.onnx")
 _PART = r"\w[\w.+-]*"
@@ -37,7 +38,7 @@ def fetched(settings: Settings) -> Settings:
     except ConfigError:
         raise
     except Exception as error:  # Its errors come from whichever HTTP library it uses.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        cause = first_line(error)
         raise ConfigError(
             f"{repository} could not be fetched from the hub: {cause} Check its name, the network "
             f"and HF_TOKEN. Earlier downloads are in {cache}."

@@ -10,7 +10,7 @@ from routetune.routes.strategies.base import Outcome
 from routetune.routes.strategies.replay import replay as play
 from routetune.search.history import outcome_of
 from routetune.storage.folder import WorkFolder
-from routetune.storage.records import Status
+from routetune.storage.records import by_route
 from routetune.verbs.errors import NoWinnerError
 from routetune.verbs.reading import WORKDIR, PathLike, SweepRef, id_of
 from routetune.verbs.reopening import recorded_setup
@@ -23,11 +23,8 @@ def replay(
     """A route that the sweep never tried counts as a failed build, and is reported."""
     with WorkFolder.at(workdir).ledger() as ledger:
         record = ledger.sweep(id_of(sweep))
-        trials = {t.id: t for t in ledger.trials(record.id) if t.status != Status.PENDING}
-    recorded = {
-        trial.route: outcome_of(trial if trial.duplicate_of is None else trials[trial.duplicate_of])
-        for trial in trials.values()
-    }
+        trials = by_route(ledger.trials(record.id))
+    recorded = {route: outcome_of(trial) for route, trial in trials.items()}
     best = min((outcome.rank for outcome in recorded.values()), default=math.inf)
     if best == math.inf:
         raise NoWinnerError(f"Sweep {record.id} has no eligible trial for a strategy to find.")

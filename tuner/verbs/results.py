@@ -10,7 +10,7 @@ from routetune.evaluators.model.specs import BOUNDS
 from routetune.search.interval import Speedup
 from routetune.search.retention import frontier
 from routetune.storage.errors import StorageError
-from routetune.storage.records import Sweep, Trial
+from routetune.storage.records import Sweep, Trial, by_route
 from routetune.verbs.errors import NoWinnerError
 
 SCHEMA = 1
@@ -174,11 +174,7 @@ class SweepResult:
         """For each knob, the pair of trials nearest to the winner that differ in it alone."""
         if (winner := self.winner) is None:
             return []
-        by_id = {trial.id: trial for trial in self._screened}
-        originals = {
-            t.route: t if t.duplicate_of is None else by_id[t.duplicate_of] for t in self._screened
-        }
-        timed = {route: trial for route, trial in originals.items() if trial.cost}
+        timed = {route: trial for route, trial in by_route(self._screened).items() if trial.cost}
         found = []
         for knob, value in winner.route.items():
             paired = [r for r in timed if r.get(knob) == value and r.without(knob) in timed]

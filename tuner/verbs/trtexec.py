@@ -16,7 +16,7 @@ from routetune.search.progress import Listener, Progress
 from routetune.search.setup import Setup
 from routetune.storage import trtexec_cache
 from routetune.storage.folder import WorkFolder
-from routetune.storage.records import Status, Sweep, Trial
+from routetune.storage.records import Status, Sweep, Trial, by_route
 from routetune.storage.trtexec_cache import Cache
 from routetune.verbs import importing, sweeping
 from routetune.verbs.errors import NoWinnerError
@@ -150,12 +150,7 @@ class _Run:
 
 def _in_search_order(setup: Setup, trials: Sequence[Trial]) -> dict[Route, Trial]:
     """The finished routes of the search, each with the trial that measured its engine."""
-    by_id = {trial.id: trial for trial in trials}
-    done = {
-        trial.route: trial if trial.duplicate_of is None else by_id[trial.duplicate_of]
-        for trial in trials
-        if trial.status != Status.PENDING
-    }
+    done = by_route(trials)
     ordered: dict[Route, Trial] = {}
 
     def answer(routes: list[Route]) -> list[Outcome] | None:

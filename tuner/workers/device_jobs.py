@@ -19,6 +19,10 @@ _bound: dict[Hashable, int] = {}
 """The profile whose inputs each open engine holds."""
 
 
+def _batch(options: Options) -> int | None:
+    return int(options["batch"]) if "batch" in options else None
+
+
 def engine_key(sha256: str, options: Options) -> Hashable:
     return sha256, *sorted(options.items())
 
@@ -40,7 +44,7 @@ class Engine:
 
     @property
     def batch(self) -> int | None:
-        return int(self.options["batch"]) if "batch" in self.options else None
+        return _batch(self.options)
 
     @property
     def weights(self) -> list[float]:
@@ -172,10 +176,9 @@ class TimeLayers:
 
     def run(self) -> list[Layer]:
         self.scratch.mkdir()
-        batch = int(self.options["batch"]) if "batch" in self.options else None
         profiles = self.workload.info.profiles
         heaviest = max(range(len(profiles)), key=lambda number: profiles[number].weight)
-        inputs = self.workload.timed_inputs(batch, heaviest)
+        inputs = self.workload.timed_inputs(_batch(self.options), heaviest)
         return self.backend.layers(
             self.model, self.options, profiles, inputs, heaviest, self.scratch
         )
@@ -198,5 +201,5 @@ class Replay:
 
         runner = self.backend.open(self.engine_file, self.options, self.cache)
         accuracy = gate.check(runner.run, self.workload, self.criteria, calibrated=False)
-        runner.bind(self.workload.timed_inputs(int(self.options.get("batch", 0)) or None))
+        runner.bind(self.workload.timed_inputs(_batch(self.options)))
         return accuracy, timing.measure(runner, timing.Visit(warm_up_ms=50, timed_ms=200)).median_ms
