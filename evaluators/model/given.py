@@ -20,6 +20,8 @@ Hint = Callable[[TensorSpec], tuple[int | None, ...] | None]
 class Given:
     origin: str
     tensors: Stored
+    partial: bool = False
+    """Whether it may leave tensors out, as trtexec's `name:file` lists may."""
 
     def checked(self, specs: Sequence[TensorSpec], role: str, hint: Hint) -> Tensors:
         names = [spec.name for spec in specs]
@@ -30,11 +32,13 @@ class Given:
                     f"{self.origin} holds '{name}', which is not an {role} of the model."
                     f"{suggest(name, names)} The {role}s are {describe(specs)}."
                 )
-        if missing := [spec for spec in specs if spec.name not in tensors]:
+        missing = [spec for spec in specs if spec.name not in tensors]
+        if missing and not self.partial:
             raise ModelError(
                 f"{self.origin} lacks the {role} {describe(missing)}. Add it, under that name."
             )
-        return {spec.name: self._tensor(tensors[spec.name], spec, role, hint) for spec in specs}
+        held = (spec for spec in specs if spec not in missing)
+        return {spec.name: self._tensor(tensors[spec.name], spec, role, hint) for spec in held}
 
     def _tensor(self, value: Array | bytes, spec: TensorSpec, role: str, hint: Hint) -> Array:
         if isinstance(value, bytes):
@@ -95,7 +99,11 @@ def read(sources: Sequence[Source], specs: Sequence[TensorSpec], role: str) -> l
     from routetune.evaluators.model import formats  # It loads onnx, which `Given` does without.
 
     names = [spec.name for spec in specs]
-    return [Given(*sample) for source in sources for sample in formats.read(source, names, role)]
+    return [
+        Given(*sample, partial=bool(source.files))
+        for source in sources
+        for sample in formats.read(source, names, role)
+    ]
 
 
 def shapes_of(tensors: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:

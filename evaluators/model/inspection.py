@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -45,6 +46,7 @@ def inspect(settings: Settings) -> ModelInfo:
         )
     else:
         profiles, notes = shapes.resolve(inputs, settings, samples)
+        notes += _left_out(inputs, samples, settings)
     facts = {
         "weight_files": tuple(files.weight_files(model)),
         "size_bytes": files.weight_bytes(model),
@@ -80,10 +82,23 @@ def checked_inputs(
     prompts = []
     for each in stored:
         specs = [spec for spec in inputs if spec.name in (decoder.IDS, *each.tensors)]
-        prompts.append(each.checked(specs, "input", lambda spec: (1, None)))
+        prompts.append(replace(each, partial=False).checked(specs, "input", lambda _: (1, None)))
         if "attention_mask" in prompts[-1] and not prompts[-1]["attention_mask"].all():
             raise ModelError(f"{each.origin} is padded. Save each prompt without its padding.")
     return prompts
+
+
+def _left_out(
+    inputs: Sequence[TensorSpec], samples: Sequence[Tensors], settings: Settings
+) -> list[str]:
+    """A note for each input that the user's samples do not all hold."""
+    names = [spec.name for spec in inputs if any(spec.name not in each for each in samples)]
+    if names and any(not source.function for source in settings.reference):
+        raise ModelError(
+            f"The samples lack the input '{names[0]}', so the reference cannot be reproduced. "
+            "Add its file, or leave the reference out."
+        )
+    return [f"No file is given for '{name}', so its values are generated." for name in names]
 
 
 def _yielded(sources: Sequence[Source], samples: Sequence[Tensors]) -> str:

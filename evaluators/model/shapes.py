@@ -10,7 +10,7 @@ from routetune.configs.settings import Settings
 from routetune.configs.values import Shapes
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import dimensions
-from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.model.samples import Array, Tensors
 from routetune.evaluators.model.specs import (
     BOUNDS,
     Profile,
@@ -37,8 +37,9 @@ def resolve(
             low, _, high = first.values.get(name) or (first.min[name], (), first.max[name])
             seen = sample[name].ravel().tolist() if name in first.values else sample[name].shape
             raise ModelError(
-                f"A sample gives '{name}' {show_shape(seen)}, outside the range from {show_shape(low)} to "
-                f"{show_shape(high)}. Widen --dim, or --min-shapes and --max-shapes."
+                f"A sample gives '{name}' {show_shape(seen)}, outside the range from "
+                f"{show_shape(low)} to {show_shape(high)}. Widen --dim, or --min-shapes and "
+                "--max-shapes."
             )
     return profiles, list(dict.fromkeys(note for each in resolvers for note in each.notes))
 
@@ -144,13 +145,16 @@ class Resolver:
             return seen if known is None else known
         return tuple(b if a is None else a for a, b in zip(known, seen, strict=True))
 
+    def _sampled(self, spec: TensorSpec) -> list[Array]:
+        return [sample[spec.name] for sample in self.samples if spec.name in sample]
+
     def _seen(self, spec: TensorSpec, bound: str) -> Shape | None:
-        shapes = [sample[spec.name].shape for sample in self.samples]
+        shapes = [value.shape for value in self._sampled(spec)]
         return _over(shapes, bound) if shapes else None
 
     def _values(self, spec: TensorSpec) -> list[list[float]]:
         """For such an input, as in trtexec, a "shape" that the user gives is its values."""
-        seen = [tuple(sample[spec.name].ravel().tolist()) for sample in self.samples]
+        seen = [tuple(value.ravel().tolist()) for value in self._sampled(spec)]
         opt = self.given["opt"].get(spec.name)
         if opt is None and not seen:
             raise ModelError(

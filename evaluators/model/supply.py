@@ -49,6 +49,17 @@ class Supply:
 
 
 class Samples(Supply):
+    def read(self, sources: tuple[Source, ...]) -> list[tuple[str, Tensors]]:
+        return [(label, self.completed(sample)) for label, sample in super().read(sources)]
+
+    def completed(self, sample: Tensors) -> Tensors:
+        """With generated values for the inputs that it leaves out."""
+        if len(sample) == len(self.info.inputs):
+            return sample
+        profiles = self.info.profiles
+        profile = next((each for each in profiles if each.takes(sample)), profiles[0])
+        return self.generator.sample(profile) | sample
+
     def entries(self) -> list[Entry]:
         entries = self.given() or self.generated()
         count, at_corners = len(entries) if self.settings.inputs else 0, []
@@ -89,6 +100,9 @@ class Samples(Supply):
                 return None
 
             entry.reference = outputs.checked(self.info.outputs, "output", shape)
+            if len(entry.reference) < len(self.info.outputs):  # The gate takes every output.
+                computed = self.oracle.run(entry.inputs, entry.sample.label)
+                entry.reference = computed | entry.reference
         return entries
 
     def generated(self) -> list[Entry]:

@@ -81,6 +81,22 @@ def test_every_form_gives_the_same_samples(model, store):
         np.testing.assert_equal(made.reference(index), OUTPUTS[index])
 
 
+def test_a_list_of_files_may_leave_an_input_out(model):
+    normal(5, 3).tofile("x.bin")
+    made = workload(model, inputs="x:x.bin")
+    np.testing.assert_equal(made.inputs(0), {"x": normal(5, 3), "k": np.ones(3)})
+    assert made.info.notes == ("No file is given for 'k', so its values are generated.",)
+    with pytest.raises(ModelError, match="lack the input 'k'"):
+        workload(model, inputs="x:x.bin", reference="y:x.bin")
+
+
+def test_an_output_that_a_list_of_files_leaves_out_is_still_gated(tmp_path):
+    model = build("(float[3] x) => (float[3] y, float[3] z)", "y = Relu(x) z = Neg(x)")
+    normal(3).tofile("x.bin")
+    made = workload(save(model, tmp_path / "m.onnx"), inputs="x:x.bin", reference="y:x.bin")
+    np.testing.assert_equal(made.reference(0), {"y": normal(3), "z": -normal(3)})
+
+
 @pytest.mark.parametrize("name", ["sample.npy", "sample.bin"])
 def test_a_lone_file_is_the_only_input(mlp, name):
     np.save(name, normal(4, 32)) if name.endswith("npy") else normal(4, 32).tofile(name)
