@@ -1,4 +1,5 @@
 import re
+from collections.abc import Sequence
 
 from routetune.configs.errors import InputError
 
@@ -32,3 +33,8 @@ def first_line(error: object) -> str:
     """Shorten a runtime's message for a table. The log has all of it."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return _SOURCE_PLACE.sub("", lines[0])[:400]
+
+
+def some(names: Sequence[str], most: int = 6) -> str:
+    """List the first few, and count the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -6,7 +6,7 @@ from typing import Any
 
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.trt_library import Library
-from routetune.evaluators.errors import RouteFailure, first_line
+from routetune.evaluators.errors import RouteFailure, first_line, some
 from routetune.evaluators.model.specs import Profile
 
 _NODES_NAMED = 3
@@ -81,9 +81,8 @@ def _refusal(errors: list[Any]) -> RouteFailure:
     if not errors:
         return RouteFailure("TensorRT could not parse it: see the log")
     nodes = list(dict.fromkeys((error.node_operator(), error.node_name()) for error in errors))
-    named = ", ".join(f"{operator} '{name}'" for operator, name in nodes[:_NODES_NAMED])
-    more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
+    named = some([f"{operator} '{name}'" for operator, name in nodes], _NODES_NAMED)
     return RouteFailure(
-        f"TensorRT refuses {named}{more}: {first_line(errors[0].desc())}",
+        f"TensorRT refuses {named}: {first_line(errors[0].desc())}",
         tuple(sorted({operator for operator, _ in nodes if operator})),
     )

@@ -13,7 +13,7 @@ from routetune.evaluators.rewrites.graph import sizes
 
 
 class Generator:
-    """Floats are normal. An index stays within its table. Other integers and bools are masks."""
+    """Floats are normal. Indices and lengths stay in range. Other integers and bools are masks."""
 
     def __init__(self, model: ir.Model, specs: Sequence[TensorSpec], seed: int) -> None:
         self._specs = specs
@@ -37,6 +37,10 @@ class Generator:
         if (rows := self.rows(spec.name, shapes)) and kind != "b":
             largest = rows if kind == "f" else min(rows, np.iinfo(spec.dtype).max)
             return self._random.integers(largest, size=shape)
+        is_length = role.is_length and kind in "iu" and not role.is_mask
+        if is_length and (longest := self._row_length(spec, shapes)):
+            lengths = self._random.integers(1 if padded else longest, longest + 1, size=shape)
+            return np.concatenate([[longest], -np.sort(-lengths)[1:]])  # As packed sequences are.
         if role.domain and kind in "iu":
             return self._random.integers(1, 5, size=shape)
         if kind == "f" and (role.domain or not role.is_mask):
@@ -54,6 +58,16 @@ class Generator:
             known = shapes.get(str(table.name)) or sizes(table)
             lengths.append(known[axis] if -len(known) <= axis < len(known) else None)
         return min(filter(None, lengths), default=None)
+
+    def _row_length(self, lengths: TensorSpec, shapes: Shapes) -> int | None:
+        """The longest that fits each input with as many rows. Time is an open axis, if any is."""
+        (rows,), sizes = shapes[lengths.name], []
+        for spec in self._specs:
+            if rows in (shape := shapes[spec.name])[:2]:
+                others = [axis for axis in range(len(shape)) if axis != shape.index(rows)]
+                is_open = [a for a in others if spec.dims and not isinstance(spec.dims[a], int)]
+                sizes += [(not is_open, shape[axis]) for axis in is_open or others]
+        return min(min(sizes)[1], np.iinfo(lengths.dtype).max) if sizes and rows else None
 
     def _mask(self, shape: tuple[int, ...], padded: bool) -> Array:
         """Ones then zeros, with at least one 1 in a row. A lone value takes both in turn."""

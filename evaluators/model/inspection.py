@@ -16,6 +16,10 @@ from routetune.evaluators.model.specs import Decoder, ModelInfo, TensorSpec, env
 from routetune.evaluators.rewrites import graph, normalize
 
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm")
+_RANDOM = (
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Multinomial"),
+)
 
 
 def inspect(settings: Settings) -> ModelInfo:
@@ -53,6 +57,7 @@ def inspect(settings: Settings) -> ModelInfo:
         "opset": model.opset_imports.get("", 1 << 10),
         "fixed_precision": _fixed_precision(model),
         "unfit_for_tensorrt": tuple(map(_named, filter(_is_unfit, top.all_nodes()))),
+        "random_nodes": tuple(map(_named, filter(_is_random, top.all_nodes()))),
     }
     offered = rewrites.matching(model, envelope(profiles))
     return ModelInfo(
@@ -127,6 +132,12 @@ def _is_unfit(node: ir.Node) -> bool:
     return zero is not None and (
         zero.dtype.name.startswith("uint") or bool(zero.astype(float).any())
     )
+
+
+def _is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and (training := graph.operand(node, 2)) is not None:
+        return graph.scalar(training) != 0
+    return graph.is_op(node, *_RANDOM)
 
 
 def _named(node: ir.Node) -> str:

@@ -5,6 +5,10 @@ import shutil
 from dataclasses import replace
 
 from routetune.configs.settings import Settings
+from routetune.evaluators import gate
+from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.errors import ModelError, some
+from routetune.evaluators.model.oracle import Oracle
 from routetune.evaluators.model.prompts import Steps
 from routetune.evaluators.model.supply import Samples
 from routetune.evaluators.model.workload import Workload
@@ -34,3 +38,23 @@ def prepare(settings: Settings, workload: Workload) -> None:
             draft.folder.rename(workload.folder)
     finally:
         shutil.rmtree(draft.folder, ignore_errors=True)
+
+
+def require_repeatable(settings: Settings, workload: Workload, criteria: Criteria) -> None:
+    """Refuse a model whose own random numbers would fail every engine."""
+    if not (nodes := workload.info.random_nodes):
+        return
+    oracle = Oracle(replace(settings, reference=()), workload.info)
+    try:
+        oracle.run(workload.inputs(0), "a sample")  # A new session may begin with the same draws.
+        again = gate.check(
+            lambda inputs, _: oracle.run(inputs, "a sample"), workload, criteria, calibrated=False
+        )
+    except ModelError:  # Only the back end can run it, so the trials must tell.
+        return
+    if reason := criteria.reason(again):
+        raise ModelError(
+            f"The model draws random numbers in {some(nodes)}, so even run again as it is, it "
+            f"fails the gate: {reason}. Give --inputs that turn the noise off, or export it with "
+            "the noise as an input."
+        )

@@ -1,6 +1,7 @@
 """What a graph does with each of its inputs, and so which values are valid for it."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -28,6 +29,8 @@ _SHAPE_SLOTS = {
     "MelWeightMatrix": (0, 1),
 }
 _LARGEST_SHAPE_TENSOR = 64
+_LENGTH_SLOTS = (("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1))
+_ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 POSITIVE, UNIT, ABOVE_ONE = (0.5, 2.0), (0.1, 0.9), (1.1, 3.0)
 _DOMAINS = {
     **dict.fromkeys([("Log", 0), ("Sqrt", 0), ("Reciprocal", 0), ("ReduceLogSum", 0)], POSITIVE),
@@ -44,6 +47,8 @@ class Role:
     """Each tensor that it indexes, with the axis."""
     domain: tuple[float, float] | None
     is_mask: bool
+    is_length: bool
+    """Whether it says how much of each row of another input is filled."""
 
 
 def role(value: ir.Value) -> Role:
@@ -53,10 +58,13 @@ def role(value: ir.Value) -> Role:
         n.op_type == "Sub" and s == 1 and graph.scalar(n.inputs[0]) == 1 for n, s in uses
     )
     selects = any(node.op_type in ("Where", "Not", "And") and slot == 0 for node, slot in uses)
+    counts = any((n.op_type, s) in _LENGTH_SLOTS or n.op_type in _ORDERINGS for n, s in uses)
+    is_named = re.search(r"(?<![a-z])(seq)?len(gth)?s?(?![a-z])", str(value.name).lower())
     return Role(
         tuple(table for node, slot in uses for table in _tables(node, slot)),
         min(domains, key=lambda domain: domain == POSITIVE, default=None),
         (inverted and len(uses) == 1) or selects or "mask" in str(value.name).lower(),
+        graph.rank(value) == 1 and (counts or is_named is not None),
     )
 
 

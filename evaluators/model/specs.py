@@ -144,6 +144,7 @@ class ModelInfo:
     yielded_sha256: str
     """Of the samples that the user's functions gave."""
     notes: tuple[str, ...]
+    random_nodes: tuple[str, ...] = ()
 
     @property
     def profile(self) -> Profile:

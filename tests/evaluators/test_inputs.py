@@ -174,3 +174,20 @@ def test_weights_that_are_listed_as_inputs_get_no_values(tmp_path):
     model = models.mlp()
     model.graph.input.append(onnx.helper.make_tensor_value_info("bias", 1, [64]))
     assert list(workload(save(model, tmp_path / "m.onnx")).inputs(0)) == ["x"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "text", "dim", "longest"),
+    [
+        ("float[5,3,9] x, int64[3] n", "y = ReverseSequence(x, n)", None, 5),
+        ("float[3,8,T] x, int64[3] n", "k = Greater(n, zero) y = Abs(x)", "T=20", 20),
+        ("float[3,7,9] x, int64[3] input_lengths", "y = Abs(x)", None, 7),
+        ("float[3,7,9] x, int64[3] silence", "y = Abs(x)", None, 1),
+    ],
+)
+def test_generated_lengths_fill_their_rows(tmp_path, inputs, text, dim, longest):
+    model = build(f"({inputs}) => (float[?,?,?] y)", text, zero=0)
+    made = workload(save(model, tmp_path / "m.onnx"), dim=dim)
+    full, padded = (made.inputs(index)[model.graph.input[1].name] for index in (0, 1))
+    assert full.tolist() == [longest] * 3
+    assert padded[0] == longest > padded[-1]

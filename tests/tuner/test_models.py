@@ -51,6 +51,16 @@ def test_weights_cannot_lie_outside_the_models_folder_even_in_a_function(locatio
         files.load(save(model, Path("m.onnx")))
 
 
+def test_a_model_that_draws_noise_is_refused_unless_its_inputs_turn_that_off():
+    text = "noise = RandomNormalLike(x) scaled = Mul(noise, level) y = Add(x, scaled)"
+    save(build("(float[4,32] x, float level) => (float[4,32] y)", text), Path("m.onnx"))
+    with pytest.raises(routetune.InputError, match="random numbers in RandomNormalLike 'noise'"):
+        routetune.sweep("m.onnx", "fusion=all", **CPU)
+    assert not list(Path(".tune/engines").glob("*"))
+    np.savez("quiet.npz", **X, level=np.float32(0))
+    assert routetune.sweep("m.onnx", "fusion=all", inputs="quiet.npz", **CPU).winner.loss == 0
+
+
 def test_a_large_engine_is_stored_and_exported_with_its_weights(mlp, monkeypatch):
     for module in (files, ort_session):
         monkeypatch.setattr(module, "LARGEST_SINGLE_FILE_BYTES", 1000)

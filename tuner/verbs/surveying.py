@@ -10,7 +10,7 @@ from routetune.configs.errors import MachineError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
-from routetune.evaluators.errors import BackendError, ModelError
+from routetune.evaluators.errors import BackendError, ModelError, some
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.plugins import is_for_onnxruntime
 from routetune.workers import jobs
@@ -20,7 +20,6 @@ from routetune.workers.tasks import Executor, Job, Task, TaskFailure
 # A short --trial-timeout is meant for trials, not for reading the model.
 LEAST_SETUP_TIMEOUT_S = 600.0
 SURVEY_WORKERS = 4
-_NODES_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -77,11 +76,9 @@ def survey(
 def _for_model(machine: Machine, info: ModelInfo | None) -> Machine:
     """Add what keeps this back end from taking this model."""
     if info and machine.backend.startswith("tensorrt") and (nodes := info.unfit_for_tensorrt):
-        more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
         problem = (
-            f"TensorRT refuses the asymmetric or unsigned quantization of "
-            f"{', '.join(nodes[:_NODES_NAMED])}{more}. Use --backend onnxruntime, or give the "
-            "model as it was before it was quantized"
+            f"TensorRT refuses the asymmetric or unsigned quantization of {some(nodes)}. Use "
+            "--backend onnxruntime, or give the model as it was before it was quantized"
         )
         return replace(machine, problem=problem, version=None)
     foreign = [each for each in info.plugins if not is_for_onnxruntime(each)] if info else []

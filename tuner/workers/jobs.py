@@ -61,9 +61,10 @@ class Prepare:
 
     def run(self) -> list[str]:
         from routetune.evaluators.gate import blind_spots
-        from routetune.evaluators.model.preparation import prepare
+        from routetune.evaluators.model.preparation import prepare, require_repeatable
 
         prepare(self.settings, self.workload)
+        require_repeatable(self.settings, self.workload, self.criteria)
         return blind_spots(self.workload, self.criteria)
 
 
