@@ -22,6 +22,7 @@ NAMES = (
     "tanh_gelu",
     "gelu",
     "softmax_guard",
+    "grouped_query",
     "attention",
     "early_slice",
     "pack_qkv",

@@ -3,42 +3,54 @@
 Constant factors on Q, K and the scores are gathered into its scale.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import onnx_ir as ir
 
 from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.base import Pattern
-from routetune.evaluators.rewrites.graph import Value, both_orders, sizes, sole_producer
+from routetune.evaluators.rewrites.graph import Value, both_orders, sole_producer
 from routetune.evaluators.rewrites.softmax_guard import guarded_softmax
+from routetune.evaluators.rewrites.symbols import sizes
+
+_MOST_MASKS = 2  # A bias for positions, and one for padding.
 
 
 @dataclass(frozen=True)
-class _Match:
+class Match:
     node: ir.Node
     query: Value
     transposed_key: Value
-    mask: Value
+    value: Value
+    masks: list[Value]
     scale: float
     guarded: bool
 
 
-def _match(node: ir.Node) -> _Match | None:
+def match(node: ir.Node) -> Match | None:
     if not graph.is_op(node, "MatMul"):
         return None
     guarded = guarded_softmax(sole_producer(node.inputs[0], "Where"))
     softmax = guarded or sole_producer(node.inputs[0], "Softmax")
     if softmax is None or graph.attribute(softmax, "axis", -1) not in (-1, 3):
         return None
-    masked = both_orders(sole_producer(softmax.inputs[0], "Add"))
-    for scores, mask in masked or [(softmax.inputs[0], None)]:
+    for scores, masks in _unmasked(softmax.inputs[0], _MOST_MASKS):
         scores, scale = _unscaled(scores)
         if product := sole_producer(scores, "MatMul"):
             (query, on_query), (key, on_key) = map(_unscaled, product.inputs)
             scale *= on_query * on_key
-            if scale > 0 and _shapes_fit(query, key, node.inputs[1], mask):
-                return _Match(node, query, key, mask, scale, guarded is not None)
+            if scale > 0 and _shapes_fit(query, key, node.inputs[1], masks):
+                return Match(node, query, key, node.inputs[1], masks, scale, guarded is not None)
     return None
+
+
+def _unmasked(value: Value, most: int) -> Iterator[tuple[Value, list[Value]]]:
+    """Each way to read a value as scores with masks added."""
+    yield value, []
+    for rest, mask in both_orders(sole_producer(value, "Add")) if most else ():
+        yield from ((scores, [*masks, mask]) for scores, masks in _unmasked(rest, most - 1))
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:
@@ -51,33 +63,42 @@ def _unscaled(value: Value) -> tuple[Value, float]:
     return value, 1.0
 
 
-def _shapes_fit(query: Value, key: Value, value: Value, mask: Value) -> bool:
+def _shapes_fit(query: Value, key: Value, value: Value, masks: list[Value]) -> bool:
     """MatMul and Add broadcast in ways that Attention does not."""
     shapes = [sizes(each) for each in (query, key, value)]
     if any(len(shape) != 4 or shape[:2] != shapes[0][:2] for shape in shapes):
         return False
-    if mask is None:
-        return True
     scores = [*shapes[0][:3], shapes[1][3]]
-    pairs = zip(reversed(sizes(mask)), reversed(scores), strict=False)
-    return 1 <= len(sizes(mask)) <= 4 and all(size == 1 or full != 1 for size, full in pairs)
+    return all(
+        1 <= len(mask) <= 4
+        and all(
+            size == 1 or full != 1 for size, full in zip(mask[::-1], scores[::-1], strict=False)
+        )
+        for mask in map(sizes, masks)
+    )
 
 
-def _replace(match: _Match) -> None:
-    writer = graph.Writer(match.node, "attention")
-    key = writer.transpose(match.transposed_key, 0, 1, 3, 2)
-    inputs = [match.query, key, match.node.inputs[1]]
-    if match.mask is not None:
+def write(found: Match) -> None:
+    writer = graph.Writer(found.node, "attention")
+    key = writer.transpose(found.transposed_key, 0, 1, 3, 2)
+    inputs = [found.query, key, found.value]
+    if found.masks:
+        mask = reduce(lambda total, other: writer.op("Add", other, total), found.masks)
         # Runtimes want a mask's last two axes in full.
-        lengths = (writer.op("Shape", each, start=2, end=3) for each in (match.query, key))
-        inputs.append(writer.op("Expand", match.mask, writer.op("Concat", *lengths, axis=0)))
-    result = writer.op("Attention", *inputs, scale=match.scale)
-    if match.guarded:  # A fully masked row gives zeros, as it did.
-        dtype = (match.node.outputs[0].dtype or ir.DataType.FLOAT).numpy()
+        lengths = (writer.op("Shape", each, start=2, end=3) for each in (found.query, key))
+        inputs.append(writer.op("Expand", mask, writer.op("Concat", *lengths, axis=0)))
+    result = writer.op("Attention", *inputs, scale=found.scale)
+    if found.guarded:  # A fully masked row gives zeros, as it did.
+        dtype = (found.node.outputs[0].dtype or ir.DataType.FLOAT).numpy()
         result = writer.op("Where", writer.op("IsNaN", result), writer.constant(0, dtype), result)
-    writer.replace(match.node.outputs[0], result)
+    writer.replace(found.node.outputs[0], result)
 
 
 REWRITE = Pattern(
-    name="attention", help="Fuse written-out attention", match=_match, replace=_replace, opset=23
+    name="attention",
+    help="Fuse written-out attention",
+    match=match,
+    replace=write,
+    opset=23,
+    needs_symbols=True,
 )

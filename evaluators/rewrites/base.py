@@ -36,6 +36,8 @@ class Pattern(Rewrite):
     """The lowest that its replacement can be written in."""
     needs_sizes: bool = False
     """Whether it must know dimensions other than the batch."""
+    needs_symbols: bool = False
+    """Whether it compares open dimensions, through `symbols`."""
     forwards: bool = False
     """Whether a match grows from its first node. Most grow from their last, and are sought from
     the outputs backwards, so that the longest form is met first."""

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.specs import Profile
-from routetune.evaluators.rewrites import fold_constants, normalize, static_shapes
+from routetune.evaluators.rewrites import fold_constants, normalize, static_shapes, symbols
 from routetune.evaluators.rewrites.base import Pattern, Preparation, Rewrite
 
 
@@ -20,6 +20,7 @@ def matching(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> 
         ]
     except RouteFailure:
         return []  # The model is still tuned, as it is.
+    symbols.annotate(model)
     nodes = list(model.graph.all_nodes())
     return found + [p for p in patterns if any(p.match(node) is not None for node in nodes)]
 
@@ -34,6 +35,8 @@ def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.
     if fold_constants.REWRITE in rewrites or patterns:
         fold_constants.REWRITE.run(model, profile)
     for pattern in patterns:
+        if pattern.needs_symbols:
+            symbols.annotate(model)
         nodes = list(model.graph.all_nodes())
         for node in nodes if pattern.forwards else reversed(nodes):
             if node.graph is not None and (match := pattern.match(node)) is not None:

@@ -8,9 +8,12 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from routetune.evaluators.errors import RouteFailure, first_line
+from routetune.evaluators.rewrites import symbols
+from routetune.evaluators.rewrites.graph import attribute, is_op
 
 # ONNX's own passes need a whole message, but only the values of tensors this small.
 _SMALL_TENSOR_BYTES = 1024
+_ONE_AXIS_SOFTMAX = 13  # Before this opset, it spans every axis from the one named.
 
 
 def standardize(model: ir.Model) -> None:
@@ -46,6 +49,8 @@ def upgrade_opset(model: ir.Model, opset: int) -> ir.Model:
     current = model.opset_imports.get("", opset)
     if current >= opset:
         return model
+    if current < _ONE_AXIS_SOFTMAX <= opset:
+        _mark_last_axes(model)
     try:
         upgraded = _without_weights(
             model, lambda p: onnx.version_converter.convert_version(p, opset)
@@ -63,6 +68,19 @@ def upgrade_opset(model: ir.Model, opset: int) -> ir.Model:
     upgraded.ir_version = max(upgraded.ir_version, needed)
     standardize(upgraded)
     return upgraded
+
+
+def _mark_last_axes(model: ir.Model) -> None:
+    """Unless it sees that a Softmax is over the last axis, the converter flattens around it.
+
+    No runtime then knows it for attention.
+    """
+    nodes = [n for n in model.graph.all_nodes() if is_op(n, "Softmax", "LogSoftmax")]
+    if nodes:
+        symbols.annotate(model)
+    for node in nodes:
+        if attribute(node, "axis", 1) == len(symbols.dims(node.inputs[0])) - 1:
+            node.attributes["axis"] = ir.AttrInt64("axis", -1)
 
 
 def _without_weights(

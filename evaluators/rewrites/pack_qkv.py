@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.rewrites import graph
+from routetune.evaluators.rewrites import graph, symbols
 from routetune.evaluators.rewrites.affine import Linear, linear_from
 from routetune.evaluators.rewrites.base import Pattern
 
@@ -36,18 +36,20 @@ def _match(node: ir.Node) -> _Match | None:
         layers = [layer for layer in found if layer and _as_heads(layer.output)]
         parts = [layer.output for layer in layers]
     heads = [each for part in parts if (each := _as_heads(part))]
-    if len(heads) < max(2, len(parts)) or len({tuple(graph.sizes(each)) for each in heads}) > 1:
+    if len(heads) < max(2, len(parts)) or len({tuple(symbols.sizes(each)) for each in heads}) > 1:
         return None
     return _Match(layers[0].node if layers else node, layers, heads)
 
 
 def _as_heads(part: ir.Value) -> ir.Value | None:
     """The output of a Reshape that only splits the last axis in two."""
-    reshape = graph.sole_user(part, "Reshape")
-    before, after = graph.sizes(part), graph.sizes(reshape.outputs[0] if reshape else None)
-    if reshape is None or len(after) != 4 or None in after[1:] or after[:2] != before[:2]:
+    users = [user for user in part.consumers() if user.op_type != "Shape"]  # For that Reshape.
+    heads = users[0].outputs[0] if len(users) == 1 and graph.is_op(users[0], "Reshape") else None
+    before, after = symbols.sizes(part), symbols.sizes(heads)
+    if len(after) != 4 or None in after[2:] or after[:2] != before[:2] or part.is_graph_output():
         return None
-    return reshape.outputs[0]
+    keeps_tokens = symbols.same(symbols.dims(heads)[1:2], symbols.dims(part)[1:2])
+    return heads if keeps_tokens else None
 
 
 def _replace(match: _Match) -> None:
@@ -58,8 +60,9 @@ def _replace(match: _Match) -> None:
         bias = np.concatenate(biases) if any(each.bias is not None for each in layers) else None
         weight = np.concatenate([each.weight for each in layers], axis=1)
         wide = layers[0].rebuilt(writer, wide, weight, bias)
-    tokens, count, depth = (size or 0 for size in graph.sizes(match.heads[0])[1:])
-    packed = writer.reshape(wide, -1, tokens, len(match.heads), count, depth)
+    tokens, count, depth = (size or 0 for size in symbols.sizes(match.heads[0])[1:])
+    # A zero copies the input's dimension.
+    packed = writer.reshape(wide, -1 if tokens else 0, tokens, len(match.heads), count, depth)
     packed = writer.transpose(packed, 2, 0, 3, 1, 4)
     parts = [
         writer.op("Squeeze", writer.slice(packed, 0, index, index + 1), writer.integers(0))
@@ -76,4 +79,5 @@ REWRITE = Pattern(
     match=_match,
     replace=_replace,
     needs_sizes=True,
+    needs_symbols=True,
 )

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.models import build, normal, operators, run, signature
+from support.models import build, normal, operators, rel, run, signature
 from support.rewriting import applied, equivalent, offered
 
 sizes, batches = st.integers(2, 5), st.sampled_from([1, 3, "N"])
@@ -51,6 +51,68 @@ def test_attention_near_misses(change):
     assert "attention" not in offered(attention((2, 2, 4, 4), 4, **change))
 
 
+def test_attention_with_a_bias_and_a_mask():
+    scores = "p = MatMul(q, k) s = Add(bias, p)"
+    model = attention((2, 3, 4, 5), 6, scores, (2, 1, 1, 6), bias=(3, 4, 6))
+    assert "Softmax" not in operators(equivalent(model, "attention"))
+
+
+@pytest.mark.parametrize("axis", [2, 3])
+def test_an_old_softmax_is_attention_only_over_the_last_axis(axis):
+    model = build(
+        signature(4, x=("N", "T", 6), k=("N", 2, 3, 5), v=("N", 2, 5, 3)),
+        "all = Shape(x) lead = Gather(all, first) form = Concat<axis=0>(lead, heads) "
+        "r = Reshape(x, form) q = Transpose<perm=[0,2,1,3]>(r) "
+        f"s = MatMul(q, k) w = Softmax<axis={axis}>(s) y = MatMul(w, v)",
+        opset=11,
+        first=[0, 1],
+        heads=[2, 3],
+    )
+    assert ("attention" in offered(model)) == (axis == 3)
+    inputs = {"x": normal(2, 4, 6), "k": normal(2, 2, 3, 5), "v": normal(2, 2, 5, 3)}
+    assert rel(run(applied(model, "attention"), inputs)["y"], run(model, inputs)["y"]) < 1e-5
+
+
+def grouped(batch, shared, group, tokens, depth, axis=2, flat_swap=False):
+    """Shapes are computed in the graph, as exporters write them for open dimensions."""
+    text = "b = Shape<end=1>(k) t = Shape<start=2, end=3>(k) "
+    text += f"wide = Concat<axis=0>(b, {'shared, group' if axis == 2 else 'group, shared'}, t, d) "
+    text += "full = Concat<axis=0>(b, heads, t, d) "
+    for x in "kv":
+        text += f"u{x} = Unsqueeze({x}, axis) e{x} = Expand(u{x}, wide) r{x} = Reshape(e{x}, full) "
+    if flat_swap:
+        text += "flat = Concat<axis=0>(any, t, d) f = Reshape(rk, flat) "
+        text += "back = Concat<axis=0>(b, heads, d, t) "
+        text += "g = Transpose<perm=[0,2,1]>(f) kt = Reshape(g, back) "
+    else:
+        text += "kt = Transpose<perm=[0,1,3,2]>(rk) "
+    cache = (batch, shared, tokens, depth)
+    return build(
+        signature(4, q=(batch, shared * group, 3, depth), k=cache, v=cache),
+        text + "s = MatMul(q, kt) w = Softmax(s) y = MatMul(w, rv)",
+        shared=[shared],
+        group=[group],
+        heads=[shared * group],
+        d=[depth],
+        axis=[axis],
+        any=[-1],
+    )
+
+
+@given(batches, st.integers(1, 3), sizes, st.sampled_from([1, 4, "T"]), sizes, st.booleans())
+def test_grouped_query(batch, shared, group, tokens, depth, flat_swap):
+    model = grouped(batch, shared, group, tokens, depth, flat_swap=flat_swap)
+    left = operators(equivalent(model, "grouped_query"))
+    assert "Attention" in left
+    assert not {"Expand", "MatMul"} & set(left)
+
+
+@pytest.mark.parametrize("change", [{"axis": 1}, {"group": 1}])
+def test_heads_that_are_tiled_or_not_shared_are_left_to_plain_attention(change):
+    model = grouped(**{"batch": "N", "shared": 2, "group": 2, "tokens": "T", "depth": 4} | change)
+    assert offered(model) & {"attention", "grouped_query"} == {"attention"}
+
+
 def guarded(shape, fill=0.0, mask="m = Where(keep, zero, low)"):
     return build(
         signature(len(shape), x=shape, k=shape),
@@ -79,7 +141,9 @@ def test_guard_near_misses(change):
     assert "softmax_guard" not in offered(guarded((2, 4), **change))
 
 
-def heads(batch, tokens, count, depth, biased=(True, True, True), other="x", split=False):
+def heads(
+    batch, tokens, count, depth, biased=(True, True, True), other="x", split=False, form=None
+):
     width = count * depth
     weights = {f"w{part}": normal(7, width, seed=i) for i, part in enumerate("qkv")}
     weights |= {f"b{part}": normal(width, seed=i) for i, part in enumerate("qkv")}
@@ -94,13 +158,13 @@ def heads(batch, tokens, count, depth, biased=(True, True, True), other="x", spl
     return build(
         signature(4, x=(batch, tokens, 7)),
         f"n = Abs(x) {text} s = Mul(tq, tk) y = Sub(s, tv)",
-        form=[0, tokens, count, depth],
+        form=form or [0, 0 if tokens == "T" else tokens, count, depth],
         w=normal(7, 3 * width),
         **weights,
     )
 
 
-@given(batches, sizes, sizes, sizes, st.tuples(*[st.booleans()] * 3), st.booleans())
+@given(batches, sizes | st.just("T"), sizes, sizes, st.tuples(*[st.booleans()] * 3), st.booleans())
 def test_pack_qkv(batch, tokens, count, depth, biased, split):
     left = operators(
         equivalent(heads(batch, tokens, count, depth, biased, split=split), "pack_qkv")
@@ -110,6 +174,10 @@ def test_pack_qkv(batch, tokens, count, depth, biased, split):
 
 def test_products_of_different_inputs_are_not_packed():
     assert "pack_qkv" not in offered(heads(2, 3, 2, 2, other="n"))
+
+
+def test_a_reshape_that_regroups_open_tokens_is_not_packed():
+    assert "pack_qkv" not in offered(heads("N", "T", 2, 2, form=[0, -1, 1, 2]))
 
 
 def block(batch, tokens, width, tail, middle="c = Relu(b)", index=0):

@@ -1,0 +1,59 @@
+"""Shapes in terms of the inputs' open dimensions, for patterns that must compare them.
+
+ONNX's own inference loses them at the first Reshape with a computed target. These are kept beside
+each value and never written into the model, so a wrong one can cost no more than a route.
+"""
+
+import onnx_ir as ir
+
+from routetune.evaluators.rewrites.graph import Value
+
+Dims = list[int | str | None]
+_KEY = "routetune.dims"
+
+
+def annotate(model: ir.Model) -> None:
+    values = _computed(model)
+    if all(value.shape is not None and value.shape.is_static() for value in values):
+        return
+    try:
+        from onnx_shape_inference import infer_symbolic_shapes
+
+        twin = model.clone()
+        for value in _computed(twin):
+            if value.shape is not None and not value.shape.is_static():
+                value.shape = None  # A name that is there already would be kept.
+        infer_symbolic_shapes(twin, warn_on_missing=False, adopt_declared_symbols=False)
+    except Exception:  # It gives up in many ways on unusual graphs. ONNX's shapes then stand.
+        return
+    for value, inferred in zip(values, _computed(twin), strict=True):
+        value.meta[_KEY] = _dims(inferred)
+
+
+def dims(value: Value) -> Dims:
+    """Each dimension as a number, a name, or None. Empty if even the rank is unknown."""
+    if value is None:
+        return []
+    own, inferred = _dims(value), value.meta.get(_KEY)
+    if not inferred or len(own) != len(inferred):
+        return own or list(inferred or ())
+    return [a if isinstance(a, int) else b for a, b in zip(own, inferred, strict=True)]
+
+
+def sizes(value: Value) -> list[int | None]:
+    return [dim if isinstance(dim, int) else None for dim in dims(value)]
+
+
+def same(first: Dims, second: Dims) -> bool:
+    """Whether they are known to be equal."""
+    return first == second and None not in first
+
+
+def _computed(model: ir.Model) -> list[ir.Value]:
+    return [value for node in model.graph.all_nodes() for value in node.outputs]
+
+
+def _dims(value: ir.Value) -> Dims:
+    found = (dim if isinstance(dim, int) else dim.value for dim in value.shape or ())
+    # A quotient whose names cancel is still written as text.
+    return [int(dim) if isinstance(dim, str) and dim.isdecimal() else dim for dim in found]
