@@ -7,6 +7,7 @@ from routetune.configs.errors import InputError
 _SOURCE_PLACE = re.compile(
     r"/\S+\.(?:h|cc|cu):\d+ (?:[^(]{0,300}\((?:[^()]|\([^()]*\))*\)(?: const)? )?"
 )
+_PREAMBLE = re.compile(r"^\[ONNXRuntimeError\] : \d+ : (?:FAIL : )?|Load model from .*? failed: ?")
 
 
 class ModelError(InputError):
@@ -32,7 +33,7 @@ class RouteFailure(Exception):
 def first_line(error: object) -> str:
     """Shorten a runtime's message for a table. The log has all of it."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    return _SOURCE_PLACE.sub("", lines[0])[:400]
+    return _SOURCE_PLACE.sub("", _PREAMBLE.sub("", lines[0]))[:400]
 
 
 def some(names: Sequence[str], most: int = 6) -> str:

@@ -18,7 +18,7 @@ class CpuRunner:
         self.notes: list[str] = []
         settings = ort_session.session_options(options, plugins)
         self._session = ort_session.create(engine, "cpu", settings, {})
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
         self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
         self._inputs: Tensors = {}
 
@@ -26,11 +26,8 @@ class CpuRunner:
         self._inputs = inputs  # A binding only points at them.
         with ort_session.failures("take the inputs"):
             for binding in self._bindings:
-                binding.clear_binding_outputs()
                 for name, value in inputs.items():
                     binding.bind_cpu_input(name, value)
-                for name in self._outputs:
-                    binding.bind_output(name)
 
     def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
         self.bind(inputs)
@@ -55,6 +52,10 @@ class CpuRunner:
         spans = []
         with ort_session.failures("run it"):
             for _ in range(calls):
+                # A reused output is held to the shape that the model declares, often wrongly.
+                binding.clear_binding_outputs()
+                for name in self._outputs:
+                    binding.bind_output(name)
                 start = time.perf_counter()
                 self._session.run_with_iobinding(binding)
                 spans.append((start, time.perf_counter()))

@@ -34,7 +34,7 @@ def failures(action: str) -> Iterator[None]:
         yield
     except Exception as error:
         operators = tuple(_NO_KERNEL.findall(str(error)))
-        cause = re.sub(r"^\[ONNXRuntimeError\] : \d+ : ", "", first_line(error))
+        cause = first_line(error)
         raise RouteFailure(f"ONNX Runtime could not {action}: {cause}", operators) from error
 
 

@@ -17,7 +17,8 @@ from routetune.evaluators.model.specs import BOUNDS, Decoder, Profile, TensorSpe
 IDS = "input_ids"
 PREFILL, DECODE = 0, 1
 _TOKENS = 64
-_OTHERS = ("attention_mask", "position_ids", "cache_position", "use_cache_branch")
+_KEPT = "num_logits_to_keep"  # Generation asks for the last position's alone.
+_OTHERS = ("attention_mask", "position_ids", "cache_position", "use_cache_branch", _KEPT)
 
 
 def recognise(
@@ -64,7 +65,7 @@ def profiles(
 
     def profile(name: str, *corners: tuple[int, int, int]) -> Profile:
         low, opt, high = (_shapes(decoder, inputs, known, *corner) for corner in corners)
-        return Profile(low, opt, high, name=name)
+        return Profile(low, opt, high, {_KEPT: [[1]] * 3} if _KEPT in opt else {}, name)
 
     prefill = profile("prefill", (fewest, 1, 0), (batch, length, 0), (most, longest, 0))
     middle, last = length + (new - 1) // 2, longest + new - 2
@@ -89,6 +90,7 @@ def step(
         "position_ids": np.tile(positions, (batch, 1)),
         "cache_position": positions,
         "use_cache_branch": [before > 0],
+        _KEPT: 1,
         **cache,
     }
     return {name: np.asarray(values[name], spec.dtype) for name, spec in specs.items()}
@@ -125,6 +127,7 @@ def _shapes(
         "position_ids": (batch, length),
         "cache_position": (length,),
         "use_cache_branch": (1,),
+        _KEPT: (),
     }
     for spec in (spec for spec in inputs if spec.name in decoder.cache):
         sizes = [batch, *(dimensions.size(dim, known) for dim in (spec.dims or ())[1:])]

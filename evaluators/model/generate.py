@@ -52,12 +52,13 @@ class Generator:
         return self._mask(shape, padded)
 
     def rows(self, name: str, shapes: Shapes) -> int | None:
-        """The length of the shortest table that the input indexes."""
-        lengths = []
-        for table, axis in self._roles[name].tables:
-            known = shapes.get(str(table.name)) or sizes(table)
-            lengths.append(known[axis] if -len(known) <= axis < len(known) else None)
-        return min(filter(None, lengths), default=None)
+        """How many values the input can take within every table that it indexes."""
+        counts = []
+        for table in self._roles[name].tables:
+            known = shapes.get(str(table.value.name)) or sizes(table.value)
+            if -len(known) <= table.axis < len(known) and (length := known[table.axis]):
+                counts.append(max(1, (length - 1 - table.offset) // table.factor + 1))
+        return min(counts, default=None)
 
     def _row_length(self, lengths: TensorSpec, shapes: Shapes) -> int | None:
         """The longest that fits each input with as many rows. Time is an open axis, if any is."""

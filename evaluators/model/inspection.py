@@ -29,8 +29,10 @@ def inspect(settings: Settings) -> ModelInfo:
         plugins.is_for_onnxruntime(library)  # It checks that the file is there.
     normalize.inline_functions(model)
     top = model.graph
+    if any(value.type is None for value in top.outputs):  # As graph surgery often leaves them.
+        normalize.infer_shapes(model)
     inputs = tuple(_spec(v, "input") for v in top.inputs if v.name not in top.initializers)
-    outputs = tuple(_spec(value, "output") for value in top.outputs)
+    outputs = tuple(_spec(value, "output") for value in dict.fromkeys(top.outputs))
     found = decoder.recognise(inputs, outputs, settings)
     stored = given.read(settings.inputs, inputs, "input")
     if found and any(not found.cache.keys().isdisjoint(each.tensors) for each in stored):

@@ -20,7 +20,19 @@ from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.recipe import UPGRADED_OPSET
 from routetune.evaluators.rewrites import normalize
 
-_TOO_NEW = re.compile(r"Unsupported model IR version|under development|till opset")
+# The fix for each kind of failure to load. The first that matches counts.
+_ADVICE = {
+    "Unsupported model IR version|under development|till opset": (
+        "Export it with an older opset and IR version, or upgrade onnxruntime."
+    ),
+    "same node name|Duplicate definition|not a graph input|not acyclic|Type Error": (
+        "Export it again; onnx.checker finds such faults."
+    ),
+    "": (
+        "Give its custom operators with --plugin, or the expected outputs with --inputs and "
+        "--reference, at the min, opt and max shapes."
+    ),
+}
 
 
 class Oracle:
@@ -57,12 +69,7 @@ class Oracle:
             cause = first_line(error)
         if self._info.opset < OnnxRuntime.oldest_opset:
             return self._upgraded()
-        advice = (
-            "Export it with an older opset and IR version, or upgrade onnxruntime."
-            if _TOO_NEW.search(cause)
-            else "Give its custom operators with --plugin, or the expected outputs with --inputs "
-            "and --reference, at the min, opt and max shapes."
-        )
+        advice = next(fix for kind, fix in _ADVICE.items() if re.search(kind, cause))
         raise ModelError(
             f"ONNX Runtime cannot load {self._model} to compute the reference: {cause} {advice}"
         )

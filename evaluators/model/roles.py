@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -29,6 +29,7 @@ _SHAPE_SLOTS = {
     "MelWeightMatrix": (0, 1),
 }
 _LARGEST_SHAPE_TENSOR = 64
+_MOST_INDEX_STEPS = 3
 _LENGTH_SLOTS = (("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1))
 _ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 POSITIVE, UNIT, ABOVE_ONE = (0.5, 2.0), (0.1, 0.9), (1.1, 3.0)
@@ -42,9 +43,18 @@ _DOMAINS = {
 
 
 @dataclass(frozen=True)
+class Table:
+    """An axis of a tensor that is read at factor × index + offset."""
+
+    value: ir.Value
+    axis: int
+    factor: int = 1
+    offset: int = 0
+
+
+@dataclass(frozen=True)
 class Role:
-    tables: tuple[tuple[ir.Value, int], ...]
-    """Each tensor that it indexes, with the axis."""
+    tables: tuple[Table, ...]
     domain: tuple[float, float] | None
     is_mask: bool
     is_length: bool
@@ -61,7 +71,7 @@ def role(value: ir.Value) -> Role:
     counts = any((n.op_type, s) in _LENGTH_SLOTS or n.op_type in _ORDERINGS for n, s in uses)
     is_named = re.search(r"(?<![a-z])(seq)?len(gth)?s?(?![a-z])", str(value.name).lower())
     return Role(
-        tuple(table for node, slot in uses for table in _tables(node, slot)),
+        tuple(_all_tables(value)),
         min(domains, key=lambda domain: domain == POSITIVE, default=None),
         (inverted and len(uses) == 1) or selects or "mask" in str(value.name).lower(),
         graph.rank(value) == 1 and (counts or is_named is not None),
@@ -98,7 +108,27 @@ def _domain(node: ir.Node, slot: int) -> tuple[float, float] | None:
     return _DOMAINS.get((node.op_type, slot))
 
 
-def _tables(node: ir.Node, slot: int) -> list[tuple[ir.Value, int]]:
+def _all_tables(value: ir.Value, steps: int = _MOST_INDEX_STEPS) -> Iterator[Table]:
+    """Also through a clamp, and through arithmetic with whole numbers that are not negative."""
+    for node, slot in _final_uses(value):
+        yield from _tables(node, slot)
+        if not (steps and graph.is_op(node, "Add", "Mul", "Clip", "Min", "Max", "Mod")):
+            continue
+        other = graph.constant(node.inputs[1 - slot]) if graph.is_op(node, "Add", "Mul") else None
+        is_whole = (
+            other is not None and other.dtype.kind in "iu" and other.size and other.min() >= 0
+        )
+        number = int(other.max()) if other is not None and is_whole else None
+        for table in _all_tables(node.outputs[0], steps - 1):
+            if node.op_type == "Add" and number is not None:
+                yield replace(table, offset=table.offset + table.factor * number)
+            elif node.op_type == "Mul" and number:
+                yield replace(table, factor=table.factor * number)
+            elif node.op_type not in ("Add", "Mul") and slot == 0:
+                yield table
+
+
+def _tables(node: ir.Node, slot: int) -> list[Table]:
     table, axes = node.inputs[0], []
     if node.op_type == "EmbedLayerNormalization" and slot < 2:
         table, axes = graph.operand(node, 2 + 2 * slot), [0]
@@ -111,4 +141,4 @@ def _tables(node: ir.Node, slot: int) -> list[tuple[ir.Value, int]]:
         axes = [1]
     elif slot == 0 and node.op_type == "OneHot":
         table, axes = node.outputs[0], [graph.attribute(node, "axis", -1)]
-    return [(table, axis) for axis in axes if table is not None]
+    return [Table(table, axis) for axis in axes if table is not None]

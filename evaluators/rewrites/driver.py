@@ -14,6 +14,7 @@ def matching(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> 
     patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]
     try:
         normalize.standardize(model)
+        symbols.forget_stale_shapes(model)
         model = normalize.upgrade_opset(model, min(pattern.opset for pattern in patterns))
         found: list[Rewrite] = [
             each for each in rewrites if isinstance(each, Preparation) and each.run(model, profile)
@@ -27,6 +28,7 @@ def matching(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> 
 
 def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.Model:
     normalize.standardize(model)
+    symbols.forget_stale_shapes(model)
     patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]
     model = normalize.upgrade_opset(model, max((pattern.opset for pattern in patterns), default=0))
     needs_sizes = any(p.needs_sizes for p in patterns) and _has_open_sizes(model)

@@ -14,20 +14,28 @@ _KEY = "routetune.dims"
 
 def annotate(model: ir.Model) -> None:
     values = _computed(model)
-    if all(value.shape is not None and value.shape.is_static() for value in values):
-        return
-    try:
-        from onnx_shape_inference import infer_symbolic_shapes
+    if not all(map(_is_static, values)) and (twin := _inferred(model, trust_sizes=True)):
+        for value, inferred in zip(values, _computed(twin), strict=True):
+            value.meta[_KEY] = _dims(inferred)
 
-        twin = model.clone()
-        for value in _computed(twin):
-            if value.shape is not None and not value.shape.is_static():
-                value.shape = None  # A name that is there already would be kept.
-        infer_symbolic_shapes(twin, warn_on_missing=False, adopt_declared_symbols=False)
-    except Exception:  # It gives up in many ways on unusual graphs. ONNX's shapes then stand.
+
+def forget_stale_shapes(model: ir.Model) -> None:
+    """Drop the declared shapes if one has a number where an input's open dimension arrives.
+
+    That is what is left when a model is made dynamic by editing its inputs alone.
+    """
+    if all(map(_is_static, model.graph.inputs)):
         return
-    for value, inferred in zip(values, _computed(twin), strict=True):
-        value.meta[_KEY] = _dims(inferred)
+    if (twin := _inferred(model, trust_sizes=False)) is None:
+        return
+    names = {dim for value in twin.graph.inputs for dim in _dims(value) if isinstance(dim, str)}
+    if any(
+        isinstance(declared, int) and real in names
+        for value, inferred in zip(_computed(model), _computed(twin), strict=True)
+        for declared, real in zip(_dims(value), _dims(inferred), strict=False)
+    ):
+        for value in _computed(model):
+            value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
 
 
 def dims(value: Value) -> Dims:
@@ -47,6 +55,25 @@ def sizes(value: Value) -> list[int | None]:
 def same(first: Dims, second: Dims) -> bool:
     """Whether they are known to be equal."""
     return first == second and None not in first
+
+
+def _inferred(model: ir.Model, *, trust_sizes: bool) -> ir.Model | None:
+    """A copy with its shapes worked out afresh. It shares the weights."""
+    try:
+        from onnx_shape_inference import infer_symbolic_shapes
+
+        twin = model.clone()
+        for value in _computed(twin):
+            if not (trust_sizes and _is_static(value)):
+                value.shape = None  # What is there already would be kept.
+        infer_symbolic_shapes(twin, warn_on_missing=False, adopt_declared_symbols=False)
+    except Exception:  # It gives up in many ways on unusual graphs. ONNX's shapes then stand.
+        return None
+    return twin
+
+
+def _is_static(value: ir.Value) -> bool:
+    return value.shape is not None and value.shape.is_static()
 
 
 def _computed(model: ir.Model) -> list[ir.Value]:

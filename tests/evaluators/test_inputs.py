@@ -191,3 +191,20 @@ def test_generated_lengths_fill_their_rows(tmp_path, inputs, text, dim, longest)
     full, padded = (made.inputs(index)[model.graph.input[1].name] for index in (0, 1))
     assert full.tolist() == [longest] * 3
     assert padded[0] == longest > padded[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "largest"),
+    [
+        ("i = Add(x, two)", 7),
+        ("i = Mul(two, x)", 4),
+        ("a = Add(x, two) i = Mul(a, two)", 2),
+        ("i = Add(x, fields)", 3),
+        ("i = Clip(x, two)", 9),
+    ],
+)
+def test_generated_indices_span_their_table_through_arithmetic(tmp_path, text, largest):
+    form = "(int64[200,2] x) => (float[200,2] y)"
+    model = build(form, f"{text} y = Gather(w, i)", w=normal(10), two=2, fields=[0, 6])
+    x = workload(save(model, tmp_path / "m.onnx")).inputs(0)["x"]
+    assert (x.min(), x.max()) == (0, largest)

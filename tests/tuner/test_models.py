@@ -51,6 +51,45 @@ def test_weights_cannot_lie_outside_the_models_folder_even_in_a_function(locatio
         files.load(save(model, Path("m.onnx")))
 
 
+def made_dynamic_by_editing_its_input():
+    model = onnx.shape_inference.infer_shapes(models.mlp(1))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    return model
+
+
+def with_an_untyped_output():
+    model = models.mlp("N")
+    model.graph.output.add(name="c")
+    return model
+
+
+def with_an_output_listed_twice():
+    model = models.mlp("N")
+    model.graph.output.append(model.graph.output[0])
+    return model
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [made_dynamic_by_editing_its_input, with_an_untyped_output, with_an_output_listed_twice],
+)
+def test_models_that_were_edited_by_hand(edited):
+    routes = "fusion=none × precision=[fp32|fp16]"
+    result = routetune.sweep(save(edited(), Path("m.onnx")), routes, dim="N=1,4,8", **CPU)
+    assert {trial.status for trial in result.trials[1:]} <= {"eligible", "duplicate"}
+    exported = onnx.load(routetune.export(output="best.onnx"))
+    assert models.rel(run(exported, X)["y"], run(edited(), X)["y"]) < 0.01
+
+
+def test_an_invalid_graph_is_not_blamed_on_custom_operators():
+    model = models.mlp()
+    model.graph.node[1].name = model.graph.node[0].name
+    with pytest.raises(
+        routetune.InputError, match=r"reference: This is an invalid.*Export it again"
+    ):
+        models.workload(save(model, Path("m.onnx")))
+
+
 def test_a_model_that_draws_noise_is_refused_unless_its_inputs_turn_that_off():
     text = "noise = RandomNormalLike(x) scaled = Mul(noise, level) y = Add(x, scaled)"
     save(build("(float[4,32] x, float level) => (float[4,32] y)", text), Path("m.onnx"))
@@ -131,6 +170,26 @@ def test_a_decoder_is_gated_on_its_own_cache(decoder):
     passes, accuracy = models.gated(spoilt, made)
     assert not passes
     assert min(accuracy.losses.values()) > 0.01
+
+
+def test_a_decoder_that_keeps_only_its_last_logits(tmp_path):
+    model = cases.decoder()
+    tail = build(
+        "(int64 num_logits_to_keep) => (float[?,?,?] logits)",
+        "back = Neg(num_logits_to_keep) from = Reshape(back, single) "
+        "logits = Slice(every, from, end, single)",
+        single=[1],
+        end=[1 << 20],
+    ).graph
+    model.graph.node[-1].output[0] = model.graph.node[-1].name = "every"
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "kept"
+    for part in ("input", "node", "initializer"):
+        getattr(model.graph, part).extend(getattr(tail, part))
+    made = models.workload(save(model, tmp_path / "m.onnx"), prompt_tokens=12, new_tokens=8)
+    assert made.reference(0)["logits"].shape == (1, 1, 96)
+    assert models.gated(lambda inputs: run(model, inputs), made)[0]
+    pytest.importorskip("tensorrt_rtx")
+    TensorRT("tensorrt-rtx", "cuda:0").build(Path("m.onnx"), {}, made.info.profiles, Path("plan"))
 
 
 @pytest.mark.parametrize(("bits", "low", "high"), [(8, 1e-4, 0.02), (4, 0.02, 0.3)])

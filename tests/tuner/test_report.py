@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import routetune
+from routetune.report import reasons
 from support import hostile, models
 from support.browser import open_page
 from support.cli import tune
@@ -49,3 +50,13 @@ def test_hostile_names_stay_text_in_csv_markdown_and_the_terminal(swept):
     shown = tune("show").stdout + tune("list").stdout
     assert "[red]\\x1b[2J" in shown
     assert not {"\x1b", "\x07"} & set(shown + markdown)
+
+
+@pytest.mark.parametrize(
+    ("backend", "frontier", "advice"),
+    [("tensorrt-rtx", [], "--backend onnxruntime"), ("onnxruntime", [0], "select --threshold")],
+)
+def test_with_no_winner_the_verdict_gives_the_next_step(backend, frontier, advice):
+    document = {"state": "complete", "winner": None, "speedup": None, "backend": backend}
+    document |= {"frontier": frontier, "trials": [{"id": 0, "engine_sha256": None}]}
+    assert advice in reasons.verdict(document)[1]

@@ -27,7 +27,7 @@ def verdict(document: Document) -> list[str]:
     if document["state"] == "incomplete":
         return ["This sweep has not finished, so there is no winner yet."]
     if winner is None:
-        return ["No engine is eligible."]
+        return ["No engine is eligible.", *_next_step(document)]
     if document["verdict"] == "default_stands":
         return ["The default route stands: no route beat it by a real 1% or more."]
     lines = [f"Winner: {text.route(winner['route'])}"]
@@ -39,6 +39,18 @@ def verdict(document: Document) -> list[str]:
             f"{document['rounds']} rounds)"
         )
     return lines
+
+
+def _next_step(document: Document) -> list[str]:
+    trials = document["trials"]
+    if document["frontier"]:
+        return ["If a larger loss will do, `tune select --threshold` chooses again."]
+    if document["backend"] != "onnxruntime" and not any(t["engine_sha256"] for t in trials):
+        return [
+            "TensorRT built none. Give the operators that it lacks with --plugin, or use "
+            "--backend onnxruntime."
+        ]
+    return []
 
 
 def result(trial: Document, winner: Document | None) -> str:

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from hypothesis import given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from routetune.evaluators import rewrites
 from routetune.evaluators.model.specs import Profile
-from support.models import build, normal, operators, signature
+from support.models import build, normal, operators, run, signature
 from support.rewriting import applied, equivalent, offered
 
 sizes = st.integers(2, 6)
@@ -116,3 +117,11 @@ def test_static_shapes(columns):
     assert [dim.dim_value for dim in dims] == [2, columns]
     ranged = Profile({"x": (1, columns)}, {"x": (2, columns)}, {"x": (4, columns)})
     assert rewrites.matching(ir.from_proto(model), ranged) == []
+
+
+def test_a_stale_declared_shape_is_not_folded_in():
+    text = "a = Relu(x) s = Shape(a) f = Cast<to=1>(s) n = ReduceMin(f) y = Mul(a, n)"
+    model = onnx.shape_inference.infer_shapes(build(signature(2, x=(1, 8)), text))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    x = normal(3, 8)
+    assert np.array_equal(run(applied(model, "fold_constants"), {"x": x})["y"], 3 * x.clip(0))
