@@ -29,6 +29,8 @@ def _match(node: ir.Node) -> _Match | None:
         return None
     region = {node: None}
     for later in node.graph:
+        if region.keys().isdisjoint(later.predecessors()):  # Reading every weight would be slow.
+            continue
         varying = [v for v in later.inputs if v and not _is_row_constant(v)]
         if _has_weight(later):
             varying = varying[:1]
