@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/routetune demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 # mypy and import-linter cannot follow setuptools' package-dir, so they get a view made of links.
 lint: $(VENV)/.installed-dev

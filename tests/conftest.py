@@ -34,6 +34,12 @@ def one_forker():
 
 
 @pytest.fixture
+def short_finals(monkeypatch):
+    """For real sweeps in which it does not matter who wins. Noise can make them play 48 rounds."""
+    monkeypatch.setattr("routetune.search.finals.LOOKS", {2: 0.05})
+
+
+@pytest.fixture
 def mlp(tmp_path):
     return models.save(models.mlp(), tmp_path / "mlp.onnx")
 

@@ -17,6 +17,8 @@ from routetune.evaluators.transform import transform
 from support import cases, models
 from support.models import gated, normal, run, run_truly
 
+pytestmark = pytest.mark.usefixtures("short_finals")
+
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 RTX = TensorRT("tensorrt-rtx", "cuda:0")
 DISCRETE = {"x": np.float32([[1, 1.0001, 1.0002, 0.5001, 0.2, 0]]), "id": np.array([2**53])}

@@ -24,6 +24,8 @@ from support import cases, models
 from support.cli import ON_CPU, tune
 from support.models import build, normal, run, save
 
+pytestmark = pytest.mark.usefixtures("short_finals")
+
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 X = {"x": normal(4, 32)}
 

@@ -50,7 +50,7 @@ def nodes_that_built():
     )
 
 
-def test_a_lost_node_costs_only_a_retry(cluster, mlp):
+def test_a_lost_node_costs_only_a_retry(cluster, mlp, short_finals):
     used = []
 
     def on_progress(progress):
