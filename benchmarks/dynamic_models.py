@@ -10,7 +10,7 @@ from common import print_table, route_text, save, tune, winner_of
 FLAGS = {
     "llama": [
         "--routes",
-        "precision=fp16 × rms_norm × attention",
+        "precision=fp16 × rms_norm × aux_streams × (attention=on + grouped_query=on)",
         "--prompt-tokens",
         128,
         "--new-tokens",

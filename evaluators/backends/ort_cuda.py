@@ -1,5 +1,6 @@
 """Runs and times an ONNX Runtime engine with CUDA, on a stream of ours so that events see it."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -106,7 +107,8 @@ class CudaRunner:
     def _do_without_graph(self, failure: RouteFailure) -> None:
         if not self._graph:
             raise failure
-        self.close()
+        with contextlib.suppress(RouteFailure):  # A capture that broke off may hold on to memory.
+            self.close()
         self._graph = False
         self._lanes = [_Lane(*self._source, graph=False) for _ in self._streams]
         self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
