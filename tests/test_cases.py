@@ -177,6 +177,7 @@ def test_generated_masks_are_ones_then_zeros_both_full_and_padded():
         ("dynamic_image", {"shapes": "image:1x4x8x8"}, "the model takes"),
         ("dynamic_image", {"shapes": "im*:2x3x8x8", "min_shapes": "*:4x3x8x8"}, "order: min 4x3"),
         ("dynamic_image", {"shapes": "image:2x3x8x8", "dim": "batch=3"}, "both 3 and 2"),
+        ("kv_cache", {}, "--dim seq=N --dim past_len=N"),
         ("shape_tensor", {}, "'end' decide a shape, so they cannot be random"),
         ("shape_tensor", {"shapes": "end:1x2"}, "gives its values, and it takes 1"),
         ("custom_op", {}, "--inputs and --reference"),

@@ -55,7 +55,7 @@ class Oracle:
             return run(inputs)
         except Exception as error:  # ONNX Runtime's errors share no base class.
             raise SampleError(
-                f"The model does not run on {label}: {first_line(error)} "
+                f"The model does not run on {label}: {first_line(error).rstrip('. ')}. "
                 "Check the shapes, or give valid samples with --inputs."
             ) from None
 
@@ -66,12 +66,12 @@ class Oracle:
         except ModelError:
             raise
         except Exception as error:
-            cause = first_line(error)
+            cause = first_line(error).rstrip(". ")
         if self._info.opset < OnnxRuntime.oldest_opset:
             return self._upgraded()
         advice = next(fix for kind, fix in _ADVICE.items() if re.search(kind, cause))
         raise ModelError(
-            f"ONNX Runtime cannot load {self._model} to compute the reference: {cause} {advice}"
+            f"ONNX Runtime cannot load {self._model} to compute the reference: {cause}. {advice}"
         )
 
     def _upgraded(self) -> Callable[[Tensors], Tensors]:

@@ -113,9 +113,8 @@ class Resolver:
     def _opt(self, spec: TensorSpec) -> Shape:
         sizes = self._filled(self.known(spec), self._seen(spec, "opt"))
         if sizes is None or None in sizes[1:]:
-            example = show_shape(tuple(size or "N" for size in sizes)) if sizes else "NxN"
-            pairs = zip(spec.dims or (), sizes or (), strict=False)
-            unset = [dim for dim, size in pairs if size is None and dim and str(dim).isidentifier()]
+            example = "x".join(str(size or "N") for size in sizes) if sizes else "NxN"
+            unset = self._unset()
             by_name = " ".join(f"--dim {dim}=N" for dim in unset) + " or " * bool(unset)
             raise ModelError(
                 f"The input '{spec.name}' has open dimensions ({show_shape(spec.dims)}). Give "
@@ -125,6 +124,14 @@ class Resolver:
         if None in sizes:  # Only a first dimension, the batch, may be left unsaid.
             self.notes.append(f"The batch size of '{spec.name}' is taken as 1. --shapes sets it.")
         return tuple(1 if size is None else size for size in sizes)
+
+    def _unset(self) -> list[str]:
+        """Those of every input, so that one message asks for all that is needed."""
+        unsampled = (spec for spec in self.inputs if not self._sampled(spec))
+        names = dict.fromkeys(
+            d for spec in unsampled for d in spec.dims or () if isinstance(d, str)
+        )
+        return [name for name in names if name.isidentifier() and name not in self.symbols["opt"]]
 
     def _extreme(self, spec: TensorSpec, bound: str, opt: Shape) -> Shape:
         """A shape given as opt has a range only where the user gives one."""

@@ -17,7 +17,8 @@ T = TypeVar("T")
 def show_shape(dims: Sequence[object] | None) -> str:
     if dims is None:
         return "any shape"
-    return "x".join("?" if dim is None else str(dim) for dim in dims) or "scalar"
+    times = " x " if any(isinstance(dim, str) for dim in dims) else "x"
+    return times.join("?" if dim is None else str(dim) for dim in dims) or "scalar"
 
 
 @dataclass(frozen=True)
