@@ -21,16 +21,15 @@ class CpuRunner:
         self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
         self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
         self._inputs: Tensors = {}
+        self._has_run = False
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
-        self._inputs = inputs  # A binding only points at them.
-        with ort_session.failures("take the inputs"):
-            for binding in self._bindings:
-                for name, value in inputs.items():
-                    binding.bind_cpu_input(name, value)
+        self._take(inputs)
+        if not self._has_run:  # Until a call ends, its new threads spin and slow other engines.
+            self._call(self._bindings[0], 1)
 
     def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        self.bind(inputs)
+        self._take(inputs)
         self._call(self._bindings[0], 1)
         return dict(zip(self._outputs, self._bindings[0].copy_outputs_to_cpu(), strict=True))
 
@@ -48,8 +47,15 @@ class CpuRunner:
     def close(self) -> None:
         self._bindings, self._session = [], None
 
+    def _take(self, inputs: Tensors) -> None:
+        self._inputs = inputs  # A binding only points at them.
+        with ort_session.failures("take the inputs"):
+            for binding in self._bindings:
+                for name, value in inputs.items():
+                    binding.bind_cpu_input(name, value)
+
     def _call(self, binding: Any, calls: int) -> list[tuple[float, float]]:
-        spans = []
+        self._has_run, spans = True, []
         with ort_session.failures("run it"):
             for _ in range(calls):
                 # A reused output is held to the shape that the model declares, often wrongly.

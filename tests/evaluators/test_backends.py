@@ -142,3 +142,11 @@ def test_other_users_and_throttling_are_reported(monkeypatch, processes, reasons
         monkeypatch.setattr(pynvml, name, MagicMock(return_value=result))
     notes = watch.gpu_disturbances(Machine("tensorrt", "cuda:0", gpu_uuid="GPU-0"), own_workers=2)
     assert all(part in note for part, note in zip(said, notes, strict=True))
+
+
+def test_a_new_cpu_engine_makes_one_call_as_it_is_bound_so_that_its_threads_rest(mlp):
+    runner = OnnxRuntime("cpu").open(mlp, {}, mlp.parent)
+    runner._session = session = MagicMock(wraps=runner._session)
+    for _ in range(2):
+        runner.bind({"x": models.normal(4, 32)})
+        assert session.run_with_iobinding.call_count == 1
