@@ -62,13 +62,13 @@ class Generator:
 
     def _row_length(self, lengths: TensorSpec, shapes: Shapes) -> int | None:
         """The longest that fits each input with as many rows. Time is an open axis, if any is."""
-        (rows,), sizes = shapes[lengths.name], []
+        (rows,), found = shapes[lengths.name], []
         for spec in self._specs:
             if rows in (shape := shapes[spec.name])[:2]:
                 others = [axis for axis in range(len(shape)) if axis != shape.index(rows)]
                 is_open = [a for a in others if spec.dims and not isinstance(spec.dims[a], int)]
-                sizes += [(not is_open, shape[axis]) for axis in is_open or others]
-        return min(min(sizes)[1], np.iinfo(lengths.dtype).max) if sizes and rows else None
+                found += [(not is_open, shape[axis]) for axis in is_open or others]
+        return min(min(found)[1], np.iinfo(lengths.dtype).max) if found and rows else None
 
     def _mask(self, shape: tuple[int, ...], padded: bool) -> Array:
         """Ones then zeros, with at least one 1 in a row. A lone value takes both in turn."""

@@ -37,7 +37,7 @@ class Given:
             raise ModelError(
                 f"{self.origin} lacks the {role} {describe(missing)}. Add it, under that name."
             )
-        held = (spec for spec in specs if spec not in missing)
+        held = (spec for spec in specs if spec.name in tensors)
         return {spec.name: self._tensor(tensors[spec.name], spec, role, hint) for spec in held}
 
     def _tensor(self, value: Array | bytes, spec: TensorSpec, role: str, hint: Hint) -> Array:

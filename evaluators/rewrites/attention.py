@@ -69,13 +69,12 @@ def _shapes_fit(query: Value, key: Value, value: Value, masks: list[Value]) -> b
     if any(len(shape) != 4 or shape[:2] != shapes[0][:2] for shape in shapes):
         return False
     scores = [*shapes[0][:3], shapes[1][3]]
-    return all(
-        1 <= len(mask) <= 4
-        and all(
-            size == 1 or full != 1 for size, full in zip(mask[::-1], scores[::-1], strict=False)
-        )
-        for mask in map(sizes, masks)
-    )
+    return all(_mask_fits(sizes(mask), scores) for mask in masks)
+
+
+def _mask_fits(mask: list[int | None], scores: list[int | None]) -> bool:
+    pairs = zip(reversed(mask), reversed(scores), strict=False)
+    return 1 <= len(mask) <= 4 and all(size == 1 or full != 1 for size, full in pairs)
 
 
 def write(found: Match) -> None:

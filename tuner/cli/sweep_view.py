@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from routetune.cli.terminal import Row, line, table
+from routetune.evaluators.errors import some
 from routetune.report import reasons, text
 
 Document = dict[str, Any]
@@ -137,9 +138,8 @@ def _repair(trial: Document, trials: dict[int, Document]) -> None:
     cost = f"{trial['repair']['work_share']:.1%} of the MatMul and Conv work"
     if unrepaired:
         cost += f", {trial['cost'] / unrepaired - 1:+.1%} time"
-    more = f" and {len(nodes) - _NODES_NAMED} more" if len(nodes) > _NODES_NAMED else ""
     kept = "in fp32" if precision == "mixed" else "unquantized"
     line(
         f"#{trial['id']} keeps {text.count(len(nodes), 'node')} {kept} ({cost}): "
-        f"{', '.join(nodes[:_NODES_NAMED])}{more}"
+        f"{some(nodes, _NODES_NAMED)}"
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
 from routetune.cli.terminal import Row, line, table
+from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
 
@@ -105,12 +106,11 @@ def breakdown(document: Document, command_line: CommandLine) -> None:
 
 def _layer(layer: Document, total_ms: float) -> Row:
     nodes, share = layer["nodes"], layer["time_ms"] / total_ms if total_ms else 0
-    more = f" and {len(nodes) - _NODES_SHOWN} more" if len(nodes) > _NODES_SHOWN else ""
     return [
         text.figure(layer["time_ms"]),
         f"{share:.1%}",
         layer["name"][:48],
-        ", ".join(nodes[:_NODES_SHOWN]) + more,
+        some(nodes, _NODES_SHOWN),
     ], ""
 
 
