@@ -6,7 +6,6 @@ A run that was cut short carries on where it stopped.
 """
 
 import argparse
-import os
 import random
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,8 @@ from multiprocessing import Manager
 from pathlib import Path
 
 import models
+import numpy as np
+import onnx_ir
 from common import fresh, print_table, route_text, save, tune, winner_of
 
 from routetune.evaluators import backends, timing
@@ -40,26 +41,28 @@ def as_half(inputs):
     return {k: v.astype("float16") if v.dtype.kind == "f" else v for k, v in inputs.items()}
 
 
-def build_baselines(name, folder):
-    """Build, compile and gate both hand-made engines. Return their worst losses."""
-    _, setup, workload = opened(name, folder)
-    losses = {}
+def build_baselines(name, folder, backend):
+    """Build both hand-made engines, and compile their kernels."""
     for kind in BASELINES:
         plan = folder / f"{name}.{kind}.plan"
-        setup.backend.build(plan.with_suffix(".onnx"), {}, setup.info.profiles, plan)
-        runner = setup.backend.open(plan, {}, folder / f"{name}.half.kernels")
-        for index, _ in workload.gated():
-            inputs = workload.inputs(index)
-            with watch.turn(setup.machine.gpu_uuid, alone=False):
-                output = runner.run(as_half(inputs) if kind == "half_io" else inputs)["output"]
-            loss = Metric().loss(output, workload.reference(index)["output"])
-            losses[kind] = max(loss, losses.get(kind, 0))
+        if not plan.exists():
+            backend.build(plan.with_suffix(".onnx"), {}, (), draft := plan.with_suffix(".draft"))
+            draft.replace(plan)
+        runner = backend.open(plan, {}, folder / f"{name}.half.kernels")
+        inputs = onnx_ir.load(plan.with_suffix(".onnx")).graph.inputs
+        runner.bind({each.name: np.ones(each.shape.numpy(), each.dtype.numpy()) for each in inputs})
         runner.close()
-    return losses
+
+
+def worst_loss(runner, workload):
+    return max(
+        Metric().loss(runner.run(workload.inputs(n))["output"], workload.reference(n)["output"])
+        for n, _ in workload.gated()
+    )
 
 
 def time_together(name, folder, result, all_loaded):
-    """Return each engine's median in every round."""
+    """Return each engine's median in every round, and plain fp16's loss."""
     work, setup, workload = opened(name, folder)
     runners, store = {}, work.engines
     for kind, trial in (("default", result["trials"][0]), ("winner", winner_of(result))):
@@ -68,6 +71,7 @@ def time_together(name, folder, result, all_loaded):
     for kind in BASELINES:
         plan, kernels = folder / f"{name}.{kind}.plan", folder / f"{name}.half.kernels"
         runners[kind] = setup.backend.open(plan, {}, kernels)
+    loss = worst_loss(runners["half"], workload)
     for kind, runner in runners.items():
         inputs = workload.timed_inputs()
         runner.bind(as_half(inputs) if kind == "half_io" else inputs)
@@ -77,20 +81,23 @@ def time_together(name, folder, result, all_loaded):
         for _ in range(ROUNDS):
             for kind in shuffler.sample(list(runners), len(runners)):
                 medians[kind].append(timing.measure(runners[kind], VISIT).median_ms)
-    return medians
+    all_loaded.wait(300)  # A process that ends would disturb the next one's times.
+    return {"medians": medians, "half_loss": loss}
 
 
 def sweep(name, arguments):
-    folder, jobs = arguments.folder, max(2, round(2.5 * os.cpu_count() / arguments.at_once))
-    options = ["--backend", arguments.backend, "--jobs", min(jobs, os.cpu_count())]
-    result, seconds = tune(
-        "sweep", folder / f"{name}.onnx", *options, "--workdir", folder / f"suite-{name}"
-    )
-    print(
-        f"{name}: {len(result['trials'])} trials in {seconds:.0f} s, {result['speedup']}",
-        flush=True,
-    )
-    return result | {"baseline_losses": fresh(build_baselines, name, folder)}
+    folder = arguments.folder
+    models.export_all([name], folder, half=True)
+    (backend,) = backends.candidates(arguments.backend, arguments.device)
+    options = ["--workdir", folder / f"suite-{name}"]
+    for flag in ("backend", "device", "jobs", "budget"):
+        options += [f"--{flag}", value] if (value := getattr(arguments, flag)) else []
+    with ThreadPoolExecutor() as pool:
+        baselines = pool.submit(fresh, build_baselines, name, folder, backend)
+        result, seconds = tune("sweep", folder / f"{name}.onnx", *options)
+        baselines.result()
+    print(f"{name}: {len(result['trials'])} trials in {seconds:.0f} s", flush=True)
+    return result
 
 
 def report(results):
@@ -110,7 +117,7 @@ def report(results):
                 f"{ratios['default'].estimate:.2f}×",
                 "{0.estimate:.2f}× ({0.low:.2f} to {0.high:.2f})".format(ratios["half"]),
                 f"{ratios['half_io'].estimate:.2f}×",
-                f"{result['baseline_losses']['half']:.4f}",
+                f"{result['half_loss']:.4f}",
                 f"{winner['loss']:.4f}",
                 route_text(winner["route"]),
             ]
@@ -135,12 +142,12 @@ def main():
     parser.add_argument("folder", type=Path, help="for models and work folders")
     parser.add_argument("names", nargs="*", default=list(models.SUITE))
     parser.add_argument("--at-once", type=int, default=1, help="sweeps side by side")
-    parser.add_argument(
-        "--backend", default="tensorrt-rtx", choices=[b.name for b in backends.candidates()]
-    )
+    parser.add_argument("--jobs", help="for each sweep; lower it when several run side by side")
+    parser.add_argument("--budget", help="for each sweep")
+    parser.add_argument("--backend", default="tensorrt-rtx")
+    parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--save", help="write every sweep's JSON here")
     arguments = parser.parse_args()
-    models.export_all(arguments.names, arguments.folder, half=True)
     with ThreadPoolExecutor(arguments.at_once) as pool:
         swept = pool.map(lambda name: sweep(name, arguments), arguments.names)
         results = dict(zip(arguments.names, swept, strict=True))
@@ -150,8 +157,8 @@ def main():
         timed = pool.map(
             lambda n: fresh(time_together, n, arguments.folder, results[n], barrier), results
         )
-        for result, medians in zip(results.values(), timed, strict=True):
-            result["medians"] = medians
+        for result, figures in zip(results.values(), timed, strict=True):
+            result |= figures
     save(arguments.save, results)
     report(results)
 
