@@ -126,6 +126,29 @@ def wrap(model, inputs, pick, cast):
     return Wrapped().eval()
 
 
+def finish_halving(path, half_output=False):
+    """Make the fp32 constants and inner casts of a half export half too.
+
+    The TorchScript exporter turns a bool attention mask into fp32 constants, and widens all that
+    they reach. That mixes the types of a LayerNormalization, which TensorRT refuses.
+    """
+    import onnx_ir as ir
+
+    model, wide, half = ir.load(path), ir.DataType.FLOAT, ir.DataType.FLOAT16
+    for weight in model.graph.initializers.values():
+        if weight.dtype == wide:
+            weight.const_value = ir.tensor(weight.const_value.numpy().astype("float16"))
+            weight.dtype = half
+    for node in model.graph:
+        value, to = node.attributes.get_tensor("value"), node.attributes.get_int("to")
+        if value is not None and value.dtype == wide:
+            node.attributes.add(ir.AttrTensor("value", ir.tensor(value.numpy().astype("float16"))))
+        elif to == wide and not node.outputs[0].is_graph_output():
+            node.attributes.add(ir.AttrInt64("to", half))
+    model.graph.outputs[0].dtype = half if half_output else wide
+    ir.save(model, path)
+
+
 def export(name, folder, half=False, exporter="torchscript"):
     import torch
 
@@ -163,6 +186,9 @@ def export(name, folder, half=False, exporter="torchscript"):
         model.half()
         write(".half", inputs.values(), cast=True)
         write(".half_io", [v.half() if v.is_floating_point() else v for v in inputs.values()])
+        if name in ("bert", "gpt2") and exporter == "torchscript":
+            finish_halving(Path(folder) / f"{name}.half.onnx")
+            finish_halving(Path(folder) / f"{name}.half_io.onnx", half_output=True)
 
 
 def export_all(names, folder, half=False, exporter="torchscript"):
