@@ -8,14 +8,7 @@ import models
 from common import print_table, route_text, save, tune, winner_of
 
 FLAGS = {
-    "llama": [
-        "--routes",
-        "precision=fp16 × rms_norm × aux_streams × (attention=on + grouped_query=on)",
-        "--prompt-tokens",
-        128,
-        "--new-tokens",
-        128,
-    ],
+    "llama": ["--prompt-tokens", 128, "--new-tokens", 128],
     "resnet50_dynamic": ["--routes", "precision=fp16", "--dim", "batch=1,8,32"],
 }
 

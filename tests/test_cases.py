@@ -86,6 +86,24 @@ def test_tensorrt_builds_each_in_fp32_and_fp16(name):
         assert plan.read_bytes()
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8-weights"])
+def test_tensorrt_builds_both_profiles_of_a_decoder_with_matvec(precision):
+    pytest.importorskip("tensorrt_rtx")
+    path, made = prepared("decoder")
+    recipe = Recipe(("matvec",), precision, float_base="fp16")
+    files.save(transform(path, recipe, made), Path("m.onnx"))
+    assert "ReduceSum" in models.operators(onnx.load("m.onnx"))
+    RTX.build(Path("m.onnx"), {}, made.info.profiles, plan := Path("m.plan"))
+    assert plan.read_bytes()
+
+
+@pytest.mark.parametrize("where", [CPU, pytest.param({"device": "cuda"}, marks=pytest.mark.gpu)])
+def test_a_decoder_with_matvec_passes_the_gate_at_several_batch_sizes(where):
+    path, options = written("decoder")
+    result = routetune.sweep(path, "matvec=on", dim="batch_size=1,1,3", **where, **options)
+    assert [trial.status for trial in result.trials] == ["eligible"] * 2
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ON_TENSORRT)
 def test_each_passes_on_the_gpu(name):

@@ -32,6 +32,7 @@ NAMES = (
     "channels_last_mean",
     "pad_channels",
     "flatten_matmul",
+    "matvec",
 )
 
 

@@ -1,5 +1,6 @@
 """Linear layers with constant weights, and folding a scale and shift into one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +74,17 @@ def linear_from(node: ir.Node) -> Linear | None:
     add = graph.sole_user(node.outputs[0], "Add")
     with_bias = linear_making(add.outputs[0]) if add else None
     return with_bias if with_bias and with_bias.node is node else linear_making(node.outputs[0])
+
+
+def side_by_side(layers: Sequence[Linear], axis: int) -> tuple[Array, Array | None]:
+    """The weight and bias of one layer with all their outputs. `axis` is as `weight_axis`."""
+    weight = np.concatenate(
+        [e.weight if e.weight_axis == axis else e.weight.T for e in layers], axis
+    )
+    if all(each.bias is None for each in layers):
+        return weight, None
+    biases = [np.zeros(e.channels, weight.dtype) if e.bias is None else e.bias for e in layers]
+    return weight, np.concatenate(biases)
 
 
 def per_channel(array: Array, channels: int, axis: int) -> Array | None:

@@ -7,11 +7,10 @@ A model that has the wide product already, followed by a Split, gets the single 
 
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.rewrites import graph, symbols
-from routetune.evaluators.rewrites.affine import Linear, linear_from
+from routetune.evaluators.rewrites.affine import Linear, linear_from, side_by_side
 from routetune.evaluators.rewrites.base import Pattern
 
 
@@ -56,10 +55,7 @@ def _replace(match: _Match) -> None:
     writer, layers = graph.Writer(match.anchor, "packed"), match.layers
     wide = match.anchor.inputs[0]
     if layers:
-        biases = [np.zeros(each.channels) if each.bias is None else each.bias for each in layers]
-        bias = np.concatenate(biases) if any(each.bias is not None for each in layers) else None
-        weight = np.concatenate([each.weight for each in layers], axis=1)
-        wide = layers[0].rebuilt(writer, wide, weight, bias)
+        wide = layers[0].rebuilt(writer, wide, *side_by_side(layers, axis=1))
     tokens, count, depth = (size or 0 for size in symbols.sizes(match.heads[0])[1:])
     # A zero copies the input's dimension.
     packed = writer.reshape(wide, -1 if tokens else 0, tokens, len(match.heads), count, depth)
