@@ -52,9 +52,18 @@ class Screening:
         self.heard: dict[Route, Outcome] = {}
 
     def search(self) -> Search:
-        for axis in self.axes:
-            if axis.knob.leading:
-                yield from self.measure([axis.set(self.best, value) for value in _spread(axis)])
+        runners_up: list[Change] = []
+        for axis in (axis for axis in self.axes if axis.knob.leading):
+            values = _spread(axis)
+            outcomes = yield from self.measure([axis.set(self.best, value) for value in values])
+            passed = (v for v, outcome in zip(values, outcomes, strict=True) if outcome.eligible)
+            runners_up += [(axis, value) for value in passed if value != axis.start]
+        settled = self.best
+        yield from self.screen()
+        if runners_up and self.best != settled:  # One may have lost for want of another knob.
+            yield from self.measure([_apply(self.best, [change]) for change in runners_up])
+
+    def screen(self) -> Search:
         changes = [
             (axis, value)
             for axis in self.axes

@@ -87,6 +87,18 @@ def test_auto_finds_few_knobs_among_many_and_keeps_no_idle_one(seed):
     assert len(routes) < 100
 
 
+def test_auto_tries_a_precision_again_once_other_knobs_have_helped():
+    def answer(route):
+        precision, helped = route.get("precision"), "tf32" in route
+        costs = {"fp16": (0.5, 0.4), "bf16": (2.0, 0.3)}.get(precision, (1.0, 0.9))
+        return Outcome(costs[helped], precision != "int8", precision == "int8")
+
+    space = parse("precision=[fp32|fp16|bf16|int8] opt_level tf32 sparsity", CATALOG)
+    routes = asked("auto", space, answer)
+    assert best(routes, answer) == {"precision": "bf16", "tf32": "off"}
+    assert {"precision": "int8", "tf32": "off"} not in routes
+
+
 def test_full_refuses_more_than_100000_routes():
     assert strategies.resolve("full", parse("workspace=[1..100000]", CATALOG)) == "full"
     with pytest.raises(RouteError, match="at most 100,000 routes"):
