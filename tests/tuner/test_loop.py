@@ -79,6 +79,17 @@ def test_work_is_done_once_and_identical_engines_are_duplicates(sweep):
     assert second.id != first.id
 
 
+def test_the_winner_is_the_shortest_route_to_its_engine_whenever_that_was_built(sweep):
+    first_wave = "mark=1 inert=on micros=500 + mark=[2..9]"
+    result = sweep(f"{first_wave} + mark=1 micros=500", search="full", jobs=1)
+    longer = result.trials[1]
+    assert result.winner.route == {"mark": "1", "micros": "500"}
+    assert (longer.status, longer.duplicate_of) == ("duplicate", result.winner.id)
+    assert result.speedup.estimate == pytest.approx(2)
+    assert routetune.resume().to_json() == result.to_json()
+    assert routetune.export(output="best.onnx").exists()
+
+
 def test_nothing_eligible(sweep):
     result = sweep("error=500", max_latency="0.1ms")
     assert (result.verdict, result.winner, result.speedup) == ("none_eligible", None, None)

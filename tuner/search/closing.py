@@ -11,6 +11,7 @@ from routetune.search.clock import Clock
 from routetune.search.history import History
 from routetune.search.rig import Rig
 from routetune.search.rounds import DroppedOut, Rounds
+from routetune.search.twins import handed_to_simplest
 from routetune.search.wave import bounded, failed
 from routetune.storage.records import Status, Trial
 
@@ -23,6 +24,8 @@ def close(
     say: Callable[[str], None],
 ) -> tuple[dict[str, Any], list[str]]:
     """Return the finals as stored, and notes. A finalist that fails here cannot win."""
+    if handed := handed_to_simplest(history):
+        history.save(handed)
     while True:
         finalists = _finalists(rig, history, retry)
         rounds, started = Rounds(rig, finalists, say), time.monotonic()

@@ -16,6 +16,7 @@ from routetune.search.mending import mend
 from routetune.search.race import Entrant, race
 from routetune.search.rig import Rig
 from routetune.search.stages import Stages
+from routetune.search.twins import as_twin
 from routetune.storage.records import Status, Trial
 from routetune.workers import device_jobs
 from routetune.workers.flows import Flow, OutOfTime, complete, run_flows, step
@@ -80,7 +81,7 @@ class Wave:
         try:
             trial = yield from self.stages.build(trial, trial.kept_nodes)
             if original := self.originals.get(self.rig.engine(trial).key):
-                return _twin(trial, original)
+                return as_twin(trial, original)
             accuracy, notes = yield from self.stages.gate(trial, kin=anchor)
         except TaskFailure as failure:
             return None if failure.out_of_memory and self.crowded else failed(trial, failure)
@@ -101,7 +102,7 @@ class Wave:
             if original is trial:
                 distinct.append(trial)
             else:
-                twins.append(_twin(trial, original))
+                twins.append(as_twin(trial, original))
         return distinct, twins
 
     def time(self, trials: list[Trial], anchor: Trial | None) -> list[Trial]:
@@ -186,8 +187,3 @@ def timed(trial: Trial, timing: Timing) -> Trial:
 
 def failed(trial: Trial, failure: TaskFailure) -> Trial:
     return replace(trial, status=failure.status, reason=failure.reason, cost=None)
-
-
-def _twin(trial: Trial, original: Trial) -> Trial:
-    reason = f"the same engine as trial {original.id}"
-    return replace(trial, status=Status.DUPLICATE, duplicate_of=original.id, reason=reason)
