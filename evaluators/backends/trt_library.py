@@ -1,6 +1,7 @@
 """The imported TensorRT module, with a logger that remembers its errors."""
 
 import importlib
+import re
 import sys
 from dataclasses import replace
 from functools import cache
@@ -11,6 +12,23 @@ from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.errors import RouteFailure, first_line
 
 T = TypeVar("T")
+
+# The call that failed, and places in TensorRT's own source.
+_PLACES = re.compile(
+    r"^\w+::\w+: Error Code \d+: |\[\w+\.\w+:\d+: \w+\] "
+    r"|MyelinCheckException: \S+ |\s+In \w+ at /[^)]*"
+)
+# Failed assertions that do not say what they mean.
+_MEANINGS = {
+    r"cudnn_impl.*CHECK\(dtype == (?!.*myelinTypeInt8)": "it has no int8 convolution for this GPU",
+    "cuDNN graph compilation failed": "cuDNN cannot compile one of its layers for this GPU",
+}
+
+
+def plain_cause(message: str) -> str:
+    """The log keeps the message as it was."""
+    meanings = (meaning for sign, meaning in _MEANINGS.items() if re.search(sign, message))
+    return next(meanings, None) or first_line(_PLACES.sub("", message))
 
 
 class Library:
@@ -32,7 +50,7 @@ class Library:
     def need(self, result: T | None, action: str) -> T:
         """TensorRT reports a failure by returning None or False, and logging the cause."""
         if result is None or result is False:
-            cause = first_line(self.errors[0]) if self.errors else "see the log"
+            cause = plain_cause(self.errors[0]) if self.errors else "see the log"
             self.errors.clear()
             raise RouteFailure(f"TensorRT could not {action}: {cause}")
         return result

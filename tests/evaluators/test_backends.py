@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from routetune.evaluators import timing
-from routetune.evaluators.backends import ort, probing, trt_builder, watch
+from routetune.evaluators.backends import ort, probing, trt_builder, trt_library, watch
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.ort import OnnxRuntime
 from routetune.evaluators.backends.trt import TensorRT
@@ -67,6 +67,31 @@ def test_rtx_builds_repeat_and_precisions_differ(engine):
     plans = [engine(RTX, recipe) for recipe in recipes]
     assert len(set(plans)) == len(recipes)
     assert engine(RTX, recipes[1]) == plans[1]
+
+
+_MYELIN = (
+    "IBuilder::buildSerializedNetwork: Error Code 1: Myelin ([myelin_graph.h:1250: "
+    "attachExceptionMsgToGraph] MyelinCheckException: {} In compileGraph at /_src/code.cpp:1783)"
+)
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (
+            _MYELIN.format("cudnn_impl.cpp:1040: CHECK(dtype == myelinTypeFloat) failed. "),
+            "it has no int8 convolution for this GPU",
+        ),
+        (
+            _MYELIN.format("utils.h:405: CHECK(false) failed. cuDNN graph compilation failed."),
+            "cuDNN cannot compile one of its layers for this GPU",
+        ),
+        (_MYELIN.format("other.cpp:7: No kernel."), "Myelin (No kernel.)"),
+        ("IRuntime::load: Error Code 2: OutOfMemory (9 bytes)", "OutOfMemory (9 bytes)"),
+    ],
+)
+def test_tensorrts_errors_are_told_without_its_internals(message, cause):
+    assert trt_library.plain_cause(message) == cause
 
 
 def test_rtx_takes_builder_options(engine):

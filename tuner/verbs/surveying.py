@@ -63,7 +63,8 @@ def survey(
         if not machine.problem or (not must_run and len(options) == 1 and machine.version):
             because = "; ".join(dict.fromkeys(passed_over)) or "it is the first choice"
             reason = "as asked" if len(options) == 1 and not passed_over else f"because {because}"
-            why = f"Using {backend.name} {machine.version} on {machine.hardware}, {reason}."
+            where = f" on {machine.hardware}" if machine.hardware else ""
+            why = f"Using {backend.name} {machine.version}{where}, {reason}."
             return Survey(backend, machine, info, why)
         passed_over.append(machine.problem.partition(". ")[0])
     problems = dict.fromkeys(machine.problem for machine in machines)
