@@ -98,10 +98,23 @@ def test_tensorrt_builds_both_profiles_of_a_decoder_with_matvec(precision):
 
 
 @pytest.mark.parametrize("where", [CPU, pytest.param({"device": "cuda"}, marks=pytest.mark.gpu)])
-def test_a_decoder_with_matvec_passes_the_gate_at_several_batch_sizes(where):
+def test_a_decoder_with_matvec_passes_the_gate(where):
     path, options = written("decoder")
-    result = routetune.sweep(path, "matvec=on", dim="batch_size=1,1,3", **where, **options)
+    result = routetune.sweep(path, "matvec=on", **where, **options)
     assert [trial.status for trial in result.trials] == ["eligible"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"dim": "batch_size=1,1,3", **OPTIONS["decoder"]}, "a batch of 1"),
+        ({"dim": "batch_size=2", **OPTIONS["decoder"]}, "a batch of 1"),
+        ({"dim": "batch_size=1 sequence_length=1 past_sequence_length=0,4,8"}, "not on offer"),
+    ],
+)
+def test_matvec_is_offered_only_where_each_profile_has_one_form(options, cause):
+    with pytest.raises(routetune.InputError, match=cause):
+        routetune.sweep(written("decoder")[0], "matvec=on", **CPU, **options)
 
 
 @pytest.mark.gpu

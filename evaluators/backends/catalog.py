@@ -40,6 +40,8 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
         label = f"{help} (approximate)" if name in approximate else help
         knobs[name] = switch(name, Stage.REWRITE, "off", label)
     refusals |= {name: "its pattern is not in this model" for name in NAMES if name not in rewrites}
+    if info and info.decoder and "matvec" in refusals:
+        refusals["matvec"] = "it needs a batch of 1, and a cache that grows by Concat"
     if info and len({_batches(profile) for profile in info.profiles}) == 1 and info.profile.batches:
         knobs["batch"] = _batch(info.profile)
     else:

@@ -61,7 +61,8 @@ def inspect(settings: Settings) -> ModelInfo:
         "unfit_for_tensorrt": tuple(map(_named, filter(_is_unfit, top.all_nodes()))),
         "random_nodes": tuple(map(_named, filter(_is_random, top.all_nodes()))),
     }
-    offered = rewrites.matching(model, envelope(profiles))
+    steps = found is not None and all(each.max[decoder.IDS][0] == 1 for each in profiles)
+    offered = rewrites.matching(model, envelope(profiles), steps=steps)
     return ModelInfo(
         inputs,
         outputs,

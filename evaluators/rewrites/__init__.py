@@ -41,11 +41,14 @@ def named(name: str) -> "Rewrite":
     return rewrite
 
 
-def matching(model: "ir.Model", profile: Profile) -> list["Rewrite"]:
-    """The rewrites whose pattern is in the model. This uses the model up."""
+def matching(model: "ir.Model", profile: Profile, *, steps: bool = False) -> list["Rewrite"]:
+    """The rewrites whose pattern is in the model. This uses the model up.
+
+    `steps` says that it is tuned as a decoder, for one sequence at a time.
+    """
     from routetune.evaluators.rewrites import driver
 
-    return driver.matching(model, profile, [named(name) for name in NAMES])
+    return driver.matching(model, profile, [named(name) for name in NAMES], steps=steps)
 
 
 def apply(model: "ir.Model", names: Collection[str], profile: Profile) -> "ir.Model":

@@ -10,7 +10,9 @@ from routetune.evaluators.rewrites import fold_constants, normalize, static_shap
 from routetune.evaluators.rewrites.base import Pattern, Preparation, Rewrite
 
 
-def matching(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> list[Rewrite]:
+def matching(
+    model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite], *, steps: bool
+) -> list[Rewrite]:
     patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]
     try:
         normalize.standardize(model)
@@ -23,7 +25,12 @@ def matching(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> 
         return []  # The model is still tuned, as it is.
     symbols.annotate(model)
     nodes = list(model.graph.all_nodes())
-    return found + [p for p in patterns if any(p.match(node) is not None for node in nodes)]
+    return found + [pattern for pattern in patterns if _suits(pattern, nodes, steps)]
+
+
+def _suits(pattern: Pattern, nodes: Sequence[ir.Node], steps: bool) -> bool:
+    matches = [match for match in map(pattern.match, nodes) if match is not None]
+    return bool(matches) and (steps or not any(map(pattern.needs_steps, matches)))
 
 
 def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.Model:

@@ -5,7 +5,8 @@ kernel, and fuses the steps around it. Layers that read the same row are set sid
 
 A decoder has one row in a decode step and many in a prompt. Its rows are dealt between both forms
 by two Slices, one of which is empty. TensorRT drops that side as it builds each profile, whereas it
-would evaluate an If in every call.
+would evaluate an If in every call. Where one profile can reach both sides, it writes all the
+products out, and such an engine has failed the gate; so this is then not offered.
 """
 
 from dataclasses import dataclass
@@ -120,5 +121,6 @@ REWRITE = Pattern(
     replace=_replace,
     opset=15,
     needs_sizes=True,
+    needs_steps=lambda match: match.cache is not None,
     forwards=True,
 )

@@ -24,7 +24,8 @@ def _profile(model, ranged):
 
 
 def offered(model, ranged=False):
-    return {each.name for each in rewrites.matching(_fresh(model), _profile(model, ranged))}
+    found = rewrites.matching(_fresh(model), _profile(model, ranged), steps=ranged)
+    return {each.name for each in found}
 
 
 def applied(model, *names, ranged=False):
