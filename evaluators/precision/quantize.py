@@ -1,7 +1,8 @@
 """Puts QuantizeLinear and DequantizeLinear around the layers that have weights.
 
 For TensorRT: symmetric scales, one for each weight channel, float biases and float outputs. For
-a CPU, ONNX Runtime's integer kernels want uint8 activations, and a convolution's output quantized.
+a CPU, ONNX Runtime's integer kernels want uint8 activations and int32 biases, and the outputs of
+convolutions and of their residual sums quantized.
 """
 
 from collections.abc import Collection
@@ -13,7 +14,7 @@ import onnx_ir as ir
 from routetune.evaluators.model.samples import Array
 from routetune.evaluators.precision.ranges import Ranges
 from routetune.evaluators.rewrites import graph, normalize
-from routetune.evaluators.rewrites.affine import Linear, linear_making
+from routetune.evaluators.rewrites.affine import Linear, linear_from, linear_making
 
 OPSET = 19  # The first with fp8, and with fp16 scales.
 
@@ -55,6 +56,31 @@ def _activated(layer: Linear) -> ir.Value:
     return relu.outputs[0] if relu else layer.output
 
 
+def _is_residual(value: ir.Value) -> bool:
+    relu = graph.producer(value, "Relu")
+    add = graph.producer(relu.inputs[0] if relu else value, "Add")
+    return add is not None and any(graph.producer(each, "DequantizeLinear") for each in add.inputs)
+
+
+def _round_bias(layer: Linear, writer: graph.Writer) -> None:
+    """ONNX Runtime joins a MatMul and its bias as a Gemm, which a float bias keeps in fp32."""
+    if layer.bias is None or (adder := layer.output.producer()) is None:
+        return
+    scale = _scale_of(layer.node.inputs[0]) * _scale_of(layer.node.inputs[1])
+    stored = np.rint(layer.bias / scale)
+    if np.abs(stored).max() < 2.0**31:
+        slot = 2 if adder is layer.node else 1 - adder.inputs.index(layer.node.outputs[0])
+        parameters = writer.constant(stored, np.int32), writer.constant(scale, np.float32)
+        adder.replace_input_with(slot, writer.op("DequantizeLinear", *parameters, axis=0))
+
+
+def _scale_of(rounded: graph.Value) -> Array:
+    restorer = graph.producer(rounded, "DequantizeLinear")
+    scale = graph.weights(restorer.inputs[1]) if restorer else None
+    assert scale is not None
+    return scale
+
+
 class _Quantizer:
     def __init__(self, precision: str, ranges: Ranges, cpu: bool) -> None:
         self.ranges, self.cpu = ranges, cpu
@@ -65,20 +91,27 @@ class _Quantizer:
     def add(self, layer: Linear) -> None:
         node, source = layer.node, layer.node.inputs[0]
         assert source is not None
-        writer = graph.Writer(node, "quantize")
+        writer, is_fused = graph.Writer(node, "quantize"), self.cpu and node.op_type == "Conv"
+        if is_fused and _is_residual(source):
+            self.round_for_all(source)
         if (rounded := self.activation(source, writer)) is None:
             return
+        with_bias = linear_from(node)
         node.replace_input_with(0, rounded)
         node.replace_input_with(1, self.weight(layer, writer))
-        result = _activated(layer)
-        users = [user for user in self.readers(result) if user.graph is node.graph]
-        if self.cpu and node.op_type == "Conv" and users and not result.is_graph_output():
-            uses = list(result.uses())
-            if (
-                rounded := self.activation(result, graph.Writer(users[0], "requantize"))
-            ) is not None:
-                for user, slot in uses:
-                    user.replace_input_with(slot, rounded)
+        if is_fused:
+            self.round_for_all(_activated(layer))
+        elif self.cpu and with_bias:
+            _round_bias(with_bias, writer)
+
+    def round_for_all(self, value: ir.Value) -> None:
+        """A CPU runtime computes a value in 8 bits only if nothing reads it unrounded."""
+        users, uses = self.readers(value), list(value.uses())
+        if value in self.rounded or not users or value.is_graph_output():
+            return
+        if (rounded := self.activation(value, graph.Writer(users[0], "requantize"))) is not None:
+            for user, slot in uses:
+                user.replace_input_with(slot, rounded)
 
     def readers(self, value: ir.Value) -> list[ir.Node]:
         """In the order in which they run. None, if one is in a subgraph."""

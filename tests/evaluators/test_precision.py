@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from routetune.evaluators.backends.ort import OnnxRuntime
 from routetune.evaluators.precision.floats import clamp
 from routetune.evaluators.precision.repair import Suspect, repair
 from routetune.evaluators.recipe import Recipe
@@ -62,6 +63,38 @@ def test_eight_bits_round_every_layer_and_stay_close(tmp_path, make, precision, 
     model = converted(path, Recipe(precision=precision, cpu=cpu), made)
     assert operators(model).count("DequantizeLinear") >= 4
     assert 1e-4 < rel(run(model, made.inputs(0))["y"], made.reference(0)["y"]) < 0.12
+
+
+@pytest.mark.parametrize(
+    ("shape", "text", "left"),
+    [
+        ((2, 3, 8), "m = MatMul(x, w) y = Add(b, m)", {"QGemm": 1}),
+        ((2, 8), "y = Gemm<transB=1>(x, w, b)", {"QGemm": 1}),
+        (
+            (1, 8, 4, 4),
+            "c = Conv(x, k) d = Conv(c, k) e = Add(c, d) f = Relu(e) "
+            "g = Conv(f, k) h = Add(f, g) y = Conv(h, k)",
+            {"QLinearConv": 3, "QLinearAdd": 2},
+        ),
+    ],
+)
+def test_a_cpu_runs_int8_in_integer_kernels(tmp_path, shape, text, left):
+    weights = {"w": normal(8, 8), "b": normal(8), "k": normal(8, 8, 1, 1) / 3}
+    model = build(models.signature(len(shape), x=shape), text, **weights)
+    made = workload(path := save(model, tmp_path / "m.onnx"))
+    quantized = converted(path, Recipe(precision="int8", cpu=True), made)
+    OnnxRuntime("cpu").build(save(quantized, tmp_path / "q.onnx"), {}, (), tmp_path / "e.onnx")
+    engine = onnx.load(tmp_path / "e.onnx")
+    assert {kind: operators(engine).count(kind) for kind in left} == left
+    assert rel(run(engine, made.inputs(0))["y"], made.reference(0)["y"]) < 0.12
+
+
+def test_a_bias_too_large_for_int32_stays_as_it_is(tmp_path):
+    weights = {"w": normal(8, 8) * 1e-9, "b": normal(8) * 100}
+    model = build(models.signature(2, x=(2, 8)), "y = Gemm(x, w, b)", **weights)
+    made = workload(path := save(model, tmp_path / "m.onnx"))
+    quantized = converted(path, Recipe(precision="int8", cpu=True), made)
+    assert rel(run(quantized, made.inputs(0))["y"], made.reference(0)["y"]) < 1e-5
 
 
 def test_overflow_is_mended_in_the_norm_and_the_product_stays_fp16(tmp_path):
