@@ -21,6 +21,8 @@ class Recipe:
     """Operators that the back end has only in fp32."""
     opset: int = 0
     """The oldest that will do."""
+    float_sums: bool = False
+    """For 8 bits on a CPU: biases and residual sums stay floats, as in some stored trials."""
 
     @property
     def quantizes(self) -> bool:

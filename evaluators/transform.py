@@ -33,7 +33,7 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     narrow, keep = recipe.precision, set(recipe.keep)
     if recipe.is_8_bit:
         measured = _calibrate(model, recipe, workload)
-        quantize.quantize(model, recipe.precision, measured, cpu=recipe.cpu, keep=keep)
+        quantize.quantize(model, recipe, measured)
     elif recipe.quantizes:
         weight_only.quantize(model, WEIGHT_BITS[recipe.precision], cpu=recipe.cpu)
     if recipe.quantizes:

@@ -5,14 +5,13 @@ a CPU, ONNX Runtime's integer kernels want uint8 activations and int32 biases, a
 convolutions and of their residual sums quantized.
 """
 
-from collections.abc import Collection
-
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model.samples import Array
 from routetune.evaluators.precision.ranges import Ranges
+from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.rewrites import graph, normalize
 from routetune.evaluators.rewrites.affine import Linear, linear_from, linear_making
 
@@ -40,12 +39,10 @@ def observed(model: ir.Model) -> list[ir.Value]:
     return [value for pair in pairs for value in pair if value is not None]
 
 
-def quantize(
-    model: ir.Model, precision: str, ranges: Ranges, *, cpu: bool, keep: Collection[str] = ()
-) -> None:
-    quantizer = _Quantizer(precision, ranges, cpu)
+def quantize(model: ir.Model, recipe: Recipe, ranges: Ranges) -> None:
+    quantizer = _Quantizer(recipe, ranges)
     for layer in layers(model):
-        if layer.node.name not in keep:
+        if layer.node.name not in recipe.keep:
             quantizer.add(layer)
     normalize.remove_unused(model)
 
@@ -82,8 +79,9 @@ def _scale_of(rounded: graph.Value) -> Array:
 
 
 class _Quantizer:
-    def __init__(self, precision: str, ranges: Ranges, cpu: bool) -> None:
-        self.ranges, self.cpu = ranges, cpu
+    def __init__(self, recipe: Recipe, ranges: Ranges) -> None:
+        self.ranges, self.cpu, precision = ranges, recipe.cpu, recipe.precision
+        self.rounds_sums = recipe.cpu and not recipe.float_sums
         self.dtype = np.dtype(ml_dtypes.float8_e4m3fn if precision == "fp8" else np.int8)
         self.largest = _FP8_LARGEST if precision == "fp8" else 127.0
         self.rounded: dict[ir.Value, ir.Value] = {}
@@ -92,7 +90,7 @@ class _Quantizer:
         node, source = layer.node, layer.node.inputs[0]
         assert source is not None
         writer, is_fused = graph.Writer(node, "quantize"), self.cpu and node.op_type == "Conv"
-        if is_fused and _is_residual(source):
+        if is_fused and self.rounds_sums and _is_residual(source):
             self.round_for_all(source)
         if (rounded := self.activation(source, writer)) is None:
             return
@@ -101,7 +99,7 @@ class _Quantizer:
         node.replace_input_with(1, self.weight(layer, writer))
         if is_fused:
             self.round_for_all(_activated(layer))
-        elif self.cpu and with_bias:
+        elif self.rounds_sums and with_bias:
             _round_bias(with_bias, writer)
 
     def round_for_all(self, value: ir.Value) -> None:

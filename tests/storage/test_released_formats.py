@@ -2,9 +2,15 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
+
+import onnx
+import pytest
 
 import routetune
+from routetune.search.setup import Setup
 from support import models
 
 DATA = Path(__file__).parent.parent / "data"
@@ -18,6 +24,16 @@ def test_ledger_0001():
     assert [trial.status for trial in result.trials] == ["eligible", "inaccurate"]
     report = routetune.write_report(output="report.md", workdir=".").read_text()
     assert "--routes=precision" in report
+
+
+@pytest.mark.parametrize("float_sums", [True, False])
+def test_a_cpu_int8_winner_exports_the_form_that_was_measured(sweep, float_sums):
+    recipe = Setup.recipe
+    with patch.object(Setup, "recipe", lambda *a: replace(recipe(*a), float_sums=float_sums)):
+        assert sweep("precision=int8 micros=500", threshold=0.2).winner.id == 1
+    exported = onnx.load(routetune.export(output="best.onnx", format="onnx"))
+    types = {each.data_type for each in exported.graph.initializer}
+    assert (onnx.TensorProto.INT32 in types) != float_sums
 
 
 def test_bundle_1():

@@ -43,7 +43,11 @@ class Stages:
     def remake(self, trial: Trial) -> Flow[jobs.Rewritten]:
         """The model that a finished trial's engine was built from."""
         refused = trial.detail.get("refused_operators", ())
-        return self.rewrite(trial, self._rig.setup.recipe(trial.route, trial.kept_nodes, refused))
+        recipe = self._rig.setup.recipe(trial.route, trial.kept_nodes, refused)
+        model = yield from self.rewrite(trial, recipe)
+        if recipe.cpu and recipe.is_8_bit and model.sha256 != trial.detail["model_sha256"]:
+            return (yield from self.rewrite(trial, replace(recipe, float_sums=True)))
+        return model
 
     def build(self, trial: Trial, keep: Sequence[str] = ()) -> Flow[Trial]:
         """Return the trial with its engine. Operators that the back end refuses stay in fp32."""
