@@ -38,7 +38,7 @@ class Pattern(Rewrite):
     """Whether it must know dimensions other than the batch."""
     needs_symbols: bool = False
     """Whether it compares open dimensions, through `symbols`."""
-    needs_steps: Callable[[Any], bool] = lambda match: False
+    needs_steps: Callable[[Any], bool] | None = None
     """Whether a match suits only a decoder whose steps take one token, of one sequence."""
     forwards: bool = False
     """Whether a match grows from its first node. Most grow from their last, and are sought from

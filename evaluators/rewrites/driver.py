@@ -29,8 +29,12 @@ def matching(
 
 
 def _suits(pattern: Pattern, nodes: Sequence[ir.Node], steps: bool) -> bool:
-    matches = [match for match in map(pattern.match, nodes) if match is not None]
-    return bool(matches) and (steps or not any(map(pattern.needs_steps, matches)))
+    matches = (match for match in map(pattern.match, nodes) if match is not None)
+    if (first := next(matches, None)) is None:
+        return False
+    if steps or pattern.needs_steps is None:
+        return True
+    return not any(map(pattern.needs_steps, (first, *matches)))
 
 
 def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.Model:
