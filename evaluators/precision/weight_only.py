@@ -34,10 +34,8 @@ def quantize(model: ir.Model, bits: int, *, cpu: bool) -> None:
 
 
 def _fits(layer: Linear, block: int) -> bool:
-    node = layer.node
-    is_plain = not graph.attribute(node, "transA") and graph.attribute(node, "alpha", 1) == 1
     depth = layer.weight.shape[1 - layer.weight_axis]
-    return node.op_type != "Conv" and is_plain and depth % (block or 1) == 0
+    return layer.is_plain_product and depth % (block or 1) == 0
 
 
 def _replace(layer: Linear, bits: int, block: int) -> None:

@@ -31,6 +31,13 @@ class Linear:
         """The output's, counted from the end."""
         return 1 - self.weight.ndim if self.node.op_type == "Conv" else -1
 
+    @property
+    def is_plain_product(self) -> bool:
+        """Whether it is just input × weight + bias."""
+        node = self.node
+        is_plain = not attribute(node, "transA") and attribute(node, "alpha", 1) == 1
+        return node.op_type != "Conv" and is_plain
+
     def rebuilt(
         self, writer: Writer, source: graph.Value, weight: Array, bias: Array | None
     ) -> ir.Value:

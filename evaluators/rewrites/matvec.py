@@ -43,8 +43,8 @@ def _match(node: ir.Node) -> _Match | None:
 
 
 def _layer(node: ir.Node) -> Linear | None:
-    is_plain = not graph.attribute(node, "transA", 0) and graph.attribute(node, "alpha", 1) == 1
-    return linear_from(node) if graph.is_op(node, "MatMul", "Gemm") and is_plain else None
+    layer = linear_from(node) if graph.is_op(node, "MatMul", "Gemm") else None
+    return layer if layer and layer.is_plain_product else None
 
 
 def _cache(top: ir.Graph) -> _Cache | None:
