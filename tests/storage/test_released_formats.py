@@ -13,7 +13,7 @@ import routetune
 from routetune.search.setup import Setup
 from support import models
 
-DATA = Path(__file__).parent.parent / "data"
+DATA = Path(__file__).parent.parent / "data/released"
 
 
 def test_ledger_0001():
