@@ -1,27 +1,27 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-LINT := PYTHONPATH=.view $(BIN)
 
-.PHONY: demo test lint format
+.PHONY: demo dev test lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/routetune demo
 
-test: $(VENV)/.installed-dev
+# Editors, mypy and import-linter cannot follow setuptools' package-dir. This lays the package out
+# as it is imported, in links, and puts that on the environment's path.
+dev: $(VENV)/.installed-dev
+	$(BIN)/python .ci/link_package.py
+
+test: dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-# mypy and import-linter cannot follow setuptools' package-dir, so they get a view made of links.
-lint: $(VENV)/.installed-dev
-	rm -rf .view && mkdir -p .view/routetune
-	cp -Rs "$(CURDIR)"/tuner/. .view/routetune
-	for package in storage evaluators routes configs; do cp -Rs "$(CURDIR)"/$$package .view/routetune; done
+lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(LINT)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache
 
-format: $(VENV)/.installed-dev
+format: dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 

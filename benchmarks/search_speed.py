@@ -20,9 +20,9 @@ from pathlib import Path
 import models
 from common import fresh, print_table, route_text, save, tune, winner_of
 
-from routetune.evaluators import gate
 from routetune.evaluators.backends import watch
 from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.gate import verdict
 from routetune.routes.route import Route
 from routetune.search.rig import workload_of
 from routetune.storage.folder import WorkFolder
@@ -46,10 +46,10 @@ def one_route(setup, workload, route):
         key = hashlib.sha256((folder / "e").read_bytes()).hexdigest(), str(setup.run_options(route))
         runner = setup.backend.open(folder / "e", setup.run_options(route), folder / "kernels")
         asked = time.perf_counter()
-        with watch.turn(setup.machine.gpu_uuid, alone=True):
+        with watch.gpu_lock(setup.machine.gpu_uuid, exclusive=True):
             waited_s = time.perf_counter() - asked
             outputs = runner.run(workload.inputs(0))
-            accuracy = gate.compare(
+            accuracy = verdict.compare(
                 outputs, workload.reference(0), setup.info.outputs, setup.criteria
             )
             for seconds in (0.2, 3.0):

@@ -17,16 +17,16 @@ import numpy as np
 import onnx_ir
 from common import fresh, print_table, route_text, save, tune, winner_of
 
-from routetune.evaluators import backends, timing
-from routetune.evaluators.backends import watch
-from routetune.evaluators.metrics import Metric
+from routetune.evaluators import backends
+from routetune.evaluators.backends import timing, watch
+from routetune.evaluators.gate.metrics import Metric
 from routetune.search.interval import speedup
 from routetune.search.rig import workload_of
 from routetune.storage.folder import WorkFolder
 from routetune.verbs.reopening import recorded_setup
 
 ROUNDS = 10
-VISIT = timing.Visit(warm_up_ms=20, timed_ms=50)
+VISIT = timing.Window(warm_up_ms=20, timed_ms=50)
 BASELINES = ("half", "half_io")
 
 
@@ -77,7 +77,7 @@ def time_together(name, folder, result, all_loaded):
         runner.bind(as_half(inputs) if kind == "half_io" else inputs)
     medians, shuffler = {kind: [] for kind in runners}, random.Random(0)
     all_loaded.wait(300)
-    with watch.turn(setup.machine.gpu_uuid, alone=True):
+    with watch.gpu_lock(setup.machine.gpu_uuid, exclusive=True):
         for _ in range(ROUNDS):
             for kind in shuffler.sample(list(runners), len(runners)):
                 medians[kind].append(timing.measure(runners[kind], VISIT).median_ms)

@@ -11,11 +11,11 @@ from onnx_ir.passes import common
 from routetune.evaluators import rewrites
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files
-from routetune.evaluators.model.workload import Workload
 from routetune.evaluators.precision import floats, quantize, ranges, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import WEIGHT_BITS, Recipe
 from routetune.evaluators.rewrites import normalize
+from routetune.evaluators.samples.workload import Workload
 
 # Before this opset, Conv and the pooling operators have no bf16 form.
 _BF16_OPSET = 22

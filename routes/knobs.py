@@ -28,7 +28,7 @@ class Knob:
     """Further values, taken only when written out."""
     integers: range | None = None
     """The whole numbers that are accepted too."""
-    blind: bool = True
+    automatic: bool = True
     """Whether a sweep may try it unasked, through a group or without `--routes`."""
     leading: bool = False
     """Whether it changes what the other knobs are worth, so that a search settles it first."""
@@ -51,9 +51,9 @@ class Knob:
         return ", ".join(named)
 
 
-def switch(name: str, stage: Stage, default: str, help: str, *, blind: bool = True) -> Knob:
+def switch(name: str, stage: Stage, default: str, help: str, *, automatic: bool = True) -> Knob:
     values = ("on", "off") if default == "on" else ("off", "on")
-    return Knob(name, stage, default, values, help, blind=blind)
+    return Knob(name, stage, default, values, help, automatic=automatic)
 
 
 @dataclass(frozen=True)

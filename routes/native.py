@@ -11,7 +11,7 @@ from routetune.routes.knobs import Knob, Stage
 _INT32 = range(-(2**31), 2**31)
 
 # These assert something about the graph that we cannot check, or contradict another knob.
-_NOT_BLIND = frozenset(
+_ON_REQUEST_ONLY = frozenset(
     {
         "-slice_elim_copy:ignore_io_check",
         "-formats:assume_0_padded_for_first_conv",
@@ -55,7 +55,7 @@ def _knob(option: Mapping[str, str]) -> Knob:
         values,
         option.get("help", ""),
         integers=integers,
-        blind=bool(values) and name not in _NOT_BLIND,
+        automatic=bool(values) and name not in _ON_REQUEST_ONLY,
     )
 
 
@@ -63,7 +63,7 @@ def native_groups(knobs: Iterable[Knob]) -> dict[str, str]:
     """`@native`, and a group for each family: `@kgen` holds `-kgen:…`."""
     families = defaultdict(list)
     for knob in knobs:
-        if knob.name.startswith("-") and knob.blind:
+        if knob.name.startswith("-") and knob.automatic:
             families["native"].append(knob.name)
             families[knob.name[1:].partition(":")[0]].append(knob.name)
     return {family: " ".join(names) for family, names in families.items() if len(names) > 1}

@@ -1,8 +1,8 @@
 """The back ends. Importing one loads no runtime: only its worker-side methods do."""
 
 from routetune.evaluators.backends.base import Backend
-from routetune.evaluators.backends.ort import OnnxRuntime
-from routetune.evaluators.backends.trt import TensorRT
+from routetune.evaluators.backends.ort.backend import OnnxRuntime
+from routetune.evaluators.backends.trt.backend import TensorRT
 
 
 def candidates(

@@ -11,7 +11,7 @@ from routetune.evaluators.results import Layer, Timing
 from routetune.routes.knobs import Catalog, Knob, Stage
 
 if TYPE_CHECKING:
-    from routetune.evaluators.model.samples import Tensors
+    from routetune.evaluators.model.tensors import Tensors
 
 Options = Mapping[str, str]
 
@@ -23,7 +23,7 @@ STREAMS = Knob(
     ("1", "2", "4"),
     "Calls in flight at once",
     integers=range(1, 65),
-    blind=False,
+    automatic=False,
 )
 
 

@@ -16,7 +16,7 @@ _FLOAT_BASE = Knob(
     "fp16",
     ("fp16", "fp32"),
     "The type of what a quantized route leaves unquantized",
-    blind=False,
+    automatic=False,
 )
 
 
@@ -60,7 +60,7 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
 def default_routes(offered: Catalog, objective: str) -> str:
     """All that suits the model and the machine."""
     also = ("streams", "batch") if objective == "throughput" else ()
-    knobs = [knob for knob in offered.knobs.values() if knob.blind or knob.name in also]
+    knobs = [knob for knob in offered.knobs.values() if knob.automatic or knob.name in also]
     return " × ".join(knob.name for knob in sorted(knobs, key=lambda knob: not knob.leading))
 
 
@@ -80,5 +80,5 @@ def _batch(profile: Profile) -> Knob:
         tuple(map(str, offered)),
         "Samples in one call, with --objective throughput",
         integers=sizes,
-        blind=False,
+        automatic=False,
     )

@@ -13,7 +13,7 @@ from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.results import Timing
 
 # Finer than any event can resolve. It keeps a call with no kernels from taking no time.

@@ -21,7 +21,7 @@ _BUSY_CPU_PERCENT = 30
 
 
 @contextmanager
-def turn(gpu_uuid: str | None, *, alone: bool) -> Iterator[None]:
+def gpu_lock(gpu_uuid: str | None, *, exclusive: bool) -> Iterator[None]:
     """Share the GPU with this user's other sweeps, or hold it `alone` in order to time."""
     if gpu_uuid is None:
         yield
@@ -29,7 +29,7 @@ def turn(gpu_uuid: str | None, *, alone: bool) -> Iterator[None]:
     path = Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock")
     handle = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(handle, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
         yield
     finally:
         os.close(handle)

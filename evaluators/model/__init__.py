@@ -1,1 +1,1 @@
-"""Reading a model, and making the samples that it is gated and timed on."""
+"""Reading and describing a model."""

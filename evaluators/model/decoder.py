@@ -10,9 +10,9 @@ from routetune.configs.profiles import ProfileRequest
 from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import dimensions
-from routetune.evaluators.model.samples import Array, Tensors
 from routetune.evaluators.model.shapes import Resolver
 from routetune.evaluators.model.specs import BOUNDS, Decoder, Profile, TensorSpec
+from routetune.evaluators.model.tensors import Array, Tensors
 
 IDS = "input_ids"
 PREFILL, DECODE = 0, 1

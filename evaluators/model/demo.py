@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 
 _WIDTHS = (32, 64, 128, 256)
 _IMAGE = (4, 3, 128, 128)

@@ -6,7 +6,9 @@ from pathlib import Path
 import onnxruntime as ort
 
 from routetune.evaluators import plugins
-from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.model.tensors import Tensors
+
+OLDEST_OPSET = 7  # The first that ONNX Runtime has all the kernels for.
 
 
 class Reference:

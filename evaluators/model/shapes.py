@@ -10,7 +10,6 @@ from routetune.configs.settings import Settings
 from routetune.configs.values import Shapes
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import dimensions
-from routetune.evaluators.model.samples import Array, Tensors
 from routetune.evaluators.model.specs import (
     BOUNDS,
     Profile,
@@ -19,6 +18,7 @@ from routetune.evaluators.model.specs import (
     show_shape,
     with_wildcards,
 )
+from routetune.evaluators.model.tensors import Array, Tensors
 
 Shape = tuple[int, ...]
 _FLAGS = {"min": "--min-shapes", "opt": "--shapes", "max": "--max-shapes"}

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.rewrites import normalize
 
 FLOAT = ir.DataType.FLOAT

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.precision.ranges import Ranges
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.rewrites import graph, normalize

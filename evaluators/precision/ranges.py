@@ -10,8 +10,8 @@ import onnx_ir as ir
 from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.model import files
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.model.samples import Tensors
 from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES
+from routetune.evaluators.model.tensors import Tensors
 
 Ranges = dict[str, tuple[float, float]]
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.model.samples import Tensors
+from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.precision import floats, quantize
 from routetune.evaluators.precision.ranges import Ranges, measure
 from routetune.evaluators.precision.repair import Suspect

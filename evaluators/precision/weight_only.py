@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.precision.quantize import SMALLEST_SCALE, layers
 from routetune.evaluators.rewrites import graph, matvec, normalize
 from routetune.evaluators.rewrites.affine import Linear

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.graph import Writer, attribute, operand, weights
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.graph import attribute
 

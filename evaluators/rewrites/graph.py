@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 
 Value = ir.Value | None
 

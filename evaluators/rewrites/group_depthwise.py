@@ -6,7 +6,7 @@ Each group's weights are diagonal: a channel meets its own filter, and zeros for
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.model.samples import Array
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.base import Pattern
 

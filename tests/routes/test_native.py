@@ -1,6 +1,6 @@
 import pytest
 
-from routetune.evaluators.backends.trt import TensorRT
+from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.routes.errors import RouteError
 from routetune.routes.expression import parse
 from routetune.routes.native import native_knobs

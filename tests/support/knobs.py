@@ -6,7 +6,7 @@ from pathlib import Path
 
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.catalog import catalog
-from routetune.evaluators.backends.trt import TensorRT
+from routetune.evaluators.backends.trt.backend import TensorRT
 
 TABLE = Path(__file__).parent.parent / "data/knobs-11.3.tsv"
 ROWS = list(csv.DictReader(TABLE.read_text().splitlines(), delimiter="\t"))

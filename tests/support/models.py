@@ -7,12 +7,12 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from routetune.configs.settings import make_settings
-from routetune.evaluators import gate
-from routetune.evaluators.criteria import Criteria
-from routetune.evaluators.model.inspection import inspect
-from routetune.evaluators.model.preparation import prepare
+from routetune.evaluators.gate import verdict
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.inspection import inspect
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.model.workload import Workload
+from routetune.evaluators.preparation import prepare
+from routetune.evaluators.samples.workload import Workload
 
 
 def build(signature, body, opset=17, **weights):
@@ -83,7 +83,7 @@ def criteria(made, **options):
 def gated(run, made, **options):
     """Whether a function of the inputs passes the gate, and its accuracy."""
     rules = criteria(made, **options)
-    accuracy = gate.check(lambda inputs, profile: run(inputs), made, rules, calibrated=False)
+    accuracy = verdict.check(lambda inputs, profile: run(inputs), made, rules, calibrated=False)
     return rules.passes(accuracy), accuracy
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from routetune.evaluators.backends.ort import OnnxRuntime
+from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.results import Timing
 from routetune.routes.knobs import Knob, Stage

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.results import Timing, parts_of
-from routetune.evaluators.timing import Visit
 
 # Fewer calls than this have no 99th percentile apart from their maximum.
 _CALLS_FOR_P99 = 100
@@ -32,19 +32,19 @@ class Objective:
         return f"its p99 of {p99_ms:.3g} ms is over --max-latency {self.max_latency_ms:g} ms"
 
     @property
-    def glance(self) -> Visit:
+    def glance(self) -> Window:
         """Enough to tell a clear loser."""
-        return Visit(warm_up_ms=5, timed_ms=40 if self.name == "throughput" else 10)
+        return Window(warm_up_ms=5, timed_ms=40 if self.name == "throughput" else 10)
 
     @property
-    def heat(self) -> Visit:
-        return self._lengthened(Visit(warm_up_ms=5, timed_ms=20))
+    def heat(self) -> Window:
+        return self._lengthened(Window(warm_up_ms=5, timed_ms=20))
 
     @property
-    def final(self) -> Visit:
-        return self._lengthened(Visit(warm_up_ms=20, timed_ms=60))
+    def final(self) -> Window:
+        return self._lengthened(Window(warm_up_ms=20, timed_ms=60))
 
-    def _lengthened(self, visit: Visit) -> Visit:
+    def _lengthened(self, visit: Window) -> Window:
         if self.name == "throughput":  # Sustained: long enough for clocks and queues to settle.
             return replace(visit, warm_up_ms=4 * visit.warm_up_ms, timed_ms=5 * visit.timed_ms)
         return replace(visit, least_calls=_CALLS_FOR_P99) if self.name == "p99" else visit

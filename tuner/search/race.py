@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.results import Timing
-from routetune.evaluators.timing import Visit
 from routetune.search.objective import Objective
 
 _MOST_ROUNDS = 20
@@ -30,7 +30,7 @@ class Entrant:
         return statistics.median(self.logs)
 
 
-Stopwatch = Callable[[int, Visit], Timing | None]
+Stopwatch = Callable[[int, Window], Timing | None]
 """Times one entrant. None means that it failed, and leaves the race."""
 
 

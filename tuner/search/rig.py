@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from routetune.evaluators.model.workload import Workload
+from routetune.evaluators.samples.workload import Workload
 from routetune.search.setup import Setup, digest
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger

@@ -86,7 +86,7 @@ class Rounds:
         for dropped in gather(rig.executor, [self._load(seat) for seat in seats]):
             if dropped:
                 raise dropped
-        with watch.turn(machine.gpu_uuid, alone=True):
+        with watch.gpu_lock(machine.gpu_uuid, exclusive=True):
             for seat in seats:
                 self._round(seat)
             self.notes += watch.gpu_disturbances(machine, rig.executor.live_workers)

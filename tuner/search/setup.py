@@ -11,7 +11,7 @@ from typing import Any
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine, Options
 from routetune.evaluators.backends.catalog import catalog, default_routes
-from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.fingerprint import fingerprint, function_files, sources_fingerprint
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.recipe import UPGRADED_OPSET, Recipe

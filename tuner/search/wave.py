@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from routetune.evaluators.backends import watch
-from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.backends.timing import Window
+from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.results import Accuracy, Timing, parts_of
-from routetune.evaluators.timing import Visit
 from routetune.search.history import History
 from routetune.search.mending import mend
 from routetune.search.race import Entrant, race
@@ -115,7 +115,7 @@ class Wave:
             if t.loss is not None or t.id == 0
         ]
 
-        def stopwatch(id: int, visit: Visit) -> Timing | None:
+        def stopwatch(id: int, visit: Window) -> Timing | None:
             engine = self.rig.engine(by_id[id])
             task = self.rig.task(device_jobs.Time(engine, visit), by_id[id], seat=engine.key)
             try:
@@ -129,7 +129,7 @@ class Wave:
         if anchor and anchor.cost:
             reference = Entrant(anchor.id, True, setup.batch_ratio(anchor.route)), anchor.cost
         shuffler = random.Random(f"{setup.settings.seed}/{trials[0].id}")
-        with watch.turn(setup.machine.gpu_uuid, alone=True):
+        with watch.gpu_lock(setup.machine.gpu_uuid, exclusive=True):
             costs = race(entrants, reference, stopwatch, setup.objective, shuffler, self.is_late)
         for entrant in (entrant for entrant in entrants if entrant.id in costs):
             timing = Timing.joined(entrant.timings)
@@ -145,7 +145,7 @@ class Wave:
         self.rig.executor.reset()
         task = self.rig.task(device_jobs.MeasureMemory(self.rig.engine(trial)), trial)
         try:
-            with watch.turn(self.rig.setup.machine.gpu_uuid, alone=False):
+            with watch.gpu_lock(self.rig.setup.machine.gpu_uuid, exclusive=False):
                 used = complete(self.rig.executor, step(task))
         except TaskFailure as failure:
             return failed(trial, failure)

@@ -11,8 +11,8 @@ from routetune.configs import values
 from routetune.configs.errors import ConfigError
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
-from routetune.evaluators.criteria import Check, Criteria
-from routetune.evaluators.metrics import Metric
+from routetune.evaluators.gate.criteria import Check, Criteria
+from routetune.evaluators.gate.metrics import Metric
 from routetune.evaluators.model.fingerprint import fingerprint
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.search.rig import workload_of

@@ -12,9 +12,9 @@ from routetune.configs import values
 from routetune.configs.errors import MachineError
 from routetune.evaluators.backends.base import Runner
 from routetune.evaluators.errors import ModelError, RouteFailure
-from routetune.evaluators.model.given import Given
-from routetune.evaluators.model.samples import Tensors
 from routetune.evaluators.model.specs import show_shape
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.samples.reading import RawSample
 from routetune.storage import bundle
 from routetune.verbs.bundling import Contents
 from routetune.verbs.reading import PathLike
@@ -41,7 +41,7 @@ class LoadedEngine:
 
     def run(self, inputs: Mapping[str, Any]) -> Tensors:
         """Return the outputs by name. Shapes must lie in a range that the engine was gated over."""
-        given = Given("The call", {name: np.asarray(value) for name, value in inputs.items()})
+        given = RawSample("The call", {name: np.asarray(value) for name, value in inputs.items()})
         tensors = given.checked(self._info.inputs, "input", lambda spec: None)
         profile = self._profile(tensors)
         with self._lock:

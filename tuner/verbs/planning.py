@@ -9,7 +9,7 @@ from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.catalog import catalog
-from routetune.evaluators.backends.ort import wheel_clash
+from routetune.evaluators.backends.ort.backend import wheel_clash
 from routetune.routes import expression, strategies
 from routetune.routes.errors import RouteError
 from routetune.routes.space import MOST_LISTED_ROUTES

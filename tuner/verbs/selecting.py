@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.gate.criteria import Criteria
 from routetune.search.progress import Listener, ignore
 from routetune.search.wave import judge
 from routetune.storage.errors import StorageError

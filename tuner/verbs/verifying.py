@@ -8,8 +8,8 @@ from typing import Any
 
 from routetune.configs import values
 from routetune.configs.settings import Settings
-from routetune.evaluators.criteria import Criteria
-from routetune.evaluators.model.workload import Sample, Workload
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.samples.workload import Sample, Workload
 from routetune.storage import bundle
 from routetune.storage.errors import BundleError
 from routetune.verbs.bundling import Contents

@@ -24,7 +24,7 @@ _PR_SET_PDEATHSIG = 1
 _WORTH_LOGGING_S = 0.2
 # None of these starts a thread or loads a runtime, either of which a fork would spoil.
 _FOR_ALL = ("routetune.workers.device_jobs", "routetune.workers.jobs")
-_FOR_MODELS = ("routetune.evaluators.rewrites.driver", "routetune.evaluators.model.inspection")
+_FOR_MODELS = ("routetune.evaluators.rewrites.driver", "routetune.evaluators.inspection")
 
 
 def serve(connection: Connection) -> None:

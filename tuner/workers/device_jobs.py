@@ -5,13 +5,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from routetune.evaluators import timing
-from routetune.evaluators.backends import watch
+from routetune.evaluators.backends import timing, watch
 from routetune.evaluators.backends.base import Backend, Options, Runner
-from routetune.evaluators.criteria import Criteria
-from routetune.evaluators.model.samples import Tensors
-from routetune.evaluators.model.workload import Workload
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Accuracy, Layer, Mix, Timing
+from routetune.evaluators.samples.workload import Workload
 from routetune.storage.engines import EngineStore
 
 _runners: dict[Hashable, Runner] = {}
@@ -81,7 +80,7 @@ class Open:
 
     def run(self) -> None:
         self.engine.open()
-        with watch.turn(self.engine.gpu_uuid, alone=False):
+        with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
             for profile in reversed(range(len(self.engine.weights))):  # Each compiles its kernels.
                 self.engine.runner(profile)
 
@@ -109,7 +108,7 @@ class Gate:
     doing = "running the gate"
 
     def run(self) -> tuple[Accuracy, list[str]]:
-        from routetune.evaluators import gate
+        from routetune.evaluators.gate import verdict
 
         if self.kin is not None:
             self.engine.store.share_cache(self.kin, self.engine.sha256)
@@ -117,10 +116,12 @@ class Gate:
         _bound.pop(self.engine.key, None)
 
         def run(inputs: Tensors, profile: int) -> Tensors:
-            with watch.turn(self.engine.gpu_uuid, alone=False):
+            with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
                 return runner.run(inputs, profile)
 
-        accuracy = gate.check(run, self.engine.workload, self.criteria, calibrated=self.calibrated)
+        accuracy = verdict.check(
+            run, self.engine.workload, self.criteria, calibrated=self.calibrated
+        )
         Open(self.engine).run()
         return accuracy, runner.notes
 
@@ -128,7 +129,7 @@ class Gate:
 @dataclass(frozen=True)
 class Time:
     engine: Engine
-    visit: timing.Visit
+    visit: timing.Window
     doing = "being timed"
 
     def run(self) -> Timing:
@@ -197,9 +198,11 @@ class Replay:
     doing = "replaying its sample"
 
     def run(self) -> tuple[Accuracy, float]:
-        from routetune.evaluators import gate
+        from routetune.evaluators.gate import verdict
 
         runner = self.backend.open(self.engine_file, self.options, self.cache)
-        accuracy = gate.check(runner.run, self.workload, self.criteria, calibrated=False)
+        accuracy = verdict.check(runner.run, self.workload, self.criteria, calibrated=False)
         runner.bind(self.workload.timed_inputs(_batch(self.options)))
-        return accuracy, timing.measure(runner, timing.Visit(warm_up_ms=50, timed_ms=200)).median_ms
+        return accuracy, timing.measure(
+            runner, timing.Window(warm_up_ms=50, timed_ms=200)
+        ).median_ms

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine, Options
-from routetune.evaluators.criteria import Criteria
+from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.model.workload import Workload
 from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.samples.workload import Workload
 from routetune.storage.engines import EngineStore, hash_of, with_weights
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Inspect:
     doing = "reading the model"
 
     def run(self) -> ModelInfo:
-        from routetune.evaluators.model.inspection import inspect
+        from routetune.evaluators.inspection import inspect
 
         return inspect(self.settings)
 
@@ -60,12 +60,12 @@ class Prepare:
     doing = "computing the reference"
 
     def run(self) -> list[str]:
-        from routetune.evaluators.gate import blind_spots
-        from routetune.evaluators.model.preparation import prepare, require_repeatable
+        from routetune.evaluators.gate.verdict import weak_spots
+        from routetune.evaluators.preparation import prepare, require_repeatable
 
         prepare(self.settings, self.workload)
         require_repeatable(self.settings, self.workload, self.criteria)
-        return blind_spots(self.workload, self.criteria)
+        return weak_spots(self.workload, self.criteria)
 
 
 @dataclass(frozen=True)

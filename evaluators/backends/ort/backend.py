@@ -1,0 +1,131 @@
+"""ONNX Runtime, on the CPU or with CUDA. Its engine is the optimised ONNX model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from routetune.evaluators.backends import probing
+from routetune.evaluators.backends.base import (
+    CUDA_GRAPH,
+    STREAMS,
+    Fusion,
+    Machine,
+    Options,
+    Runner,
+    gpu_precisions,
+    precision_knob,
+)
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.results import Layer
+from routetune.routes.knobs import Catalog, Knob, Stage, switch
+
+if TYPE_CHECKING:
+    from routetune.evaluators.model.tensors import Tensors
+
+_TENSORRT_ONLY = ("opt_level", "tiling", "workspace", "aux_streams", "sparsity", "-")
+_CUDA_KNOBS = (
+    replace(CUDA_GRAPH, automatic=False),
+    switch("tf32", Stage.RUN, "on", "Allow TF32 for fp32 products", automatic=False),
+    switch("prefer_nhwc", Stage.RUN, "off", "Run convolutions with channels last"),
+)
+
+
+@dataclass(frozen=True)
+class OnnxRuntime:
+    device: str
+    plugins: tuple[str, ...] = ()
+    name = "onnxruntime"
+    oldest_opset = 7  # That it has all the kernels for.
+    builds_in_parallel = True
+
+    def knobs(self, machine: Machine) -> Catalog:
+        refusals = dict.fromkeys(_TENSORRT_ONLY, "it belongs to TensorRT")
+        if self.device == "cpu":
+            refusals |= {knob.name: "it needs a GPU" for knob in _CUDA_KNOBS}
+            levels: tuple[str, ...] = ("none", "basic", "extended", "all")
+            own = [precision_knob(("fp32", "int8"), ("fp16", "bf16")), _threads(machine.cores)]
+        else:
+            refusals["threads"] = "it acts only on the CPU"
+            levels = ("none", "basic", "all")  # `all` adds next to nothing to `extended` on CUDA.
+            native = [name for name in gpu_precisions(machine) if not name.endswith("8")]
+            own = [precision_knob(native), *_CUDA_KNOBS]
+        fusion = Knob("fusion", Stage.REWRITE, "all", levels, "The graph optimisation level")
+        return Catalog({knob.name: knob for knob in (fusion, *own, STREAMS)}, {}, refusals)
+
+    def fusion(self, level: str, machine: Machine) -> Fusion:
+        return Fusion(options={} if level == "all" else {"fusion": level})
+
+    def probe(self) -> Machine:
+        return self.describe() if self.device == "cpu" else probing.try_out(self, self.describe())
+
+    def describe(self) -> Machine:
+        machine = probing.describe_device(Machine(self.name, self.device))
+        try:
+            import onnxruntime
+        except ImportError as error:
+            problem = f"onnxruntime cannot be imported ({error}). Install routetune again"
+            return replace(machine, problem=wheel_clash() or problem)
+        machine = replace(machine, version=onnxruntime.__version__)
+        if self.device == "cpu" or machine.problem:
+            return machine
+        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            problem = "this onnxruntime has no CUDA provider. Replace it with onnxruntime-gpu"
+            return replace(machine, problem=wheel_clash() or problem)
+        return machine
+
+    def build(
+        self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
+    ) -> None:
+        from routetune.evaluators.backends.ort import sessions
+
+        sessions.optimize(model, self.device, options.get("fusion", "all"), self.plugins, engine)
+
+    def open(self, engine: Path, options: Options, cache: Path) -> Runner:
+        if self.device == "cpu":
+            from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
+
+            return CpuRunner(engine, options, self.plugins)
+        from routetune.evaluators.backends.ort.cuda_runner import CudaRunner
+
+        return CudaRunner(engine, self.device, options, self.plugins)
+
+    def layers(
+        self,
+        model: Path,
+        options: Options,
+        profiles: Sequence[Profile],
+        inputs: "Tensors",
+        number: int,
+        scratch: Path,
+    ) -> list[Layer]:
+        from routetune.evaluators.backends.ort import layers
+
+        self.build(model, options, profiles, scratch / "engine")
+        return layers.measure(model, scratch / "engine", self.device, options, self.plugins, inputs)
+
+
+def wheel_clash() -> str | None:
+    """Each onnxruntime wheel installs the same files, so two of them leave a mixture."""
+    names = {str(each.name).lower().replace("_", "-") for each in metadata.distributions()}
+    flavours = ("", "-gpu", "-directml", "-openvino", "-rocm", "-training")
+    wheels = [name for flavour in flavours if (name := "onnxruntime" + flavour) in names]
+    if len(wheels) < 2:
+        return None
+    return (
+        f"{' and '.join(wheels)} are installed over each other. Run `pip uninstall -y "
+        f"{' '.join(wheels)}`, then install only {wheels[1]}"
+    )
+
+
+def _threads(cores: int) -> Knob:
+    fewer = [str(count) for count in (1, 2, 4, 8, 16, 32, 64) if count < cores]
+    return Knob(
+        "threads",
+        Stage.RUN,
+        "auto",
+        ("auto", *fewer),
+        "Threads for one call",
+        integers=range(1, 1025),
+    )

@@ -1,0 +1,68 @@
+"""Runs and times an ONNX Runtime engine on the CPU."""
+
+import math
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from routetune.evaluators.backends.base import Options
+from routetune.evaluators.backends.ort import sessions
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.results import Timing
+
+
+class CpuRunner:
+    def __init__(self, engine: Path, options: Options, plugins: Sequence[str]) -> None:
+        self.notes: list[str] = []
+        settings = sessions.session_options(options, plugins)
+        self._session = sessions.create(engine, "cpu", settings, {})
+        self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
+        self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
+        self._inputs: Tensors = {}
+        self._has_run = False
+
+    def bind(self, inputs: Tensors, profile: int = 0) -> None:
+        self._take(inputs)
+        if not self._has_run:  # Until a call ends, its new threads spin and slow other engines.
+            self._call(self._bindings[0], 1)
+
+    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        self._take(inputs)
+        self._call(self._bindings[0], 1)
+        return dict(zip(self._outputs, self._bindings[0].copy_outputs_to_cpu(), strict=True))
+
+    def time(self, calls: int) -> Timing:
+        each = math.ceil(calls / len(self._bindings))
+        if len(self._bindings) == 1:
+            spans = self._call(self._bindings[0], each)
+        else:
+            with ThreadPoolExecutor(len(self._bindings)) as pool:
+                lanes = pool.map(lambda binding: self._call(binding, each), self._bindings)
+                spans = [span for lane in lanes for span in lane]
+        elapsed_s = max(end for _, end in spans) - min(start for start, _ in spans)
+        return Timing([1000 * (end - start) for start, end in spans], 1000 * elapsed_s)
+
+    def close(self) -> None:
+        self._bindings, self._session = [], None
+
+    def _take(self, inputs: Tensors) -> None:
+        self._inputs = inputs  # A binding only points at them.
+        with sessions.failures("take the inputs"):
+            for binding in self._bindings:
+                for name, value in inputs.items():
+                    binding.bind_cpu_input(name, value)
+
+    def _call(self, binding: Any, calls: int) -> list[tuple[float, float]]:
+        self._has_run, spans = True, []
+        with sessions.failures("run it"):
+            for _ in range(calls):
+                # A reused output is held to the shape that the model declares, often wrongly.
+                binding.clear_binding_outputs()
+                for name in self._outputs:
+                    binding.bind_output(name)
+                start = time.perf_counter()
+                self._session.run_with_iobinding(binding)
+                spans.append((start, time.perf_counter()))
+        return spans

@@ -1,0 +1,141 @@
+"""Runs and times an ONNX Runtime engine with CUDA, on a stream of ours so that events see it."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends.base import Options
+from routetune.evaluators.backends.ort import sessions
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.results import Timing
+
+_NO_GRAPH = "-1"
+
+
+class _Lane:
+    """A session has one compute stream, so each stream has its own session."""
+
+    def __init__(
+        self, engine: Path, device: str, options: Options, plugins: Sequence[str], *, graph: bool
+    ) -> None:
+        self.stream = gpu.Stream()
+        self.index = int(device.partition(":")[2])
+        self.graph, self.graphs_made = graph, 0
+        cuda_options = sessions.provider_options(options) | {
+            "user_compute_stream": str(int(self.stream.handle)),
+            "enable_cuda_graph": str(int(graph)),
+        }
+        settings = sessions.session_options(options, plugins)
+        self.session = sessions.create(engine, device, settings, cuda_options)
+        self.binding = self.session.io_binding()
+        self.run_options: Any = None
+        self.inputs: dict[str, gpu.Buffer] = {}
+        self.outputs: dict[str, gpu.Buffer] = {}
+
+    def bind(self, inputs: Tensors) -> None:
+        # Without a graph, the shapes of the outputs may follow from the values of the inputs.
+        is_new = not (self.outputs and self.graph)
+        is_new |= any(each.shape != inputs[name].shape for name, each in self.inputs.items())
+        if is_new:
+            self.free()
+            self.inputs = {name: gpu.Buffer(v.shape, v.dtype) for name, v in inputs.items()}
+        for name, buffer in self.inputs.items():
+            buffer.upload(inputs[name], self.stream)
+        if is_new:
+            self._bind_buffers(inputs)
+
+    def enqueue(self) -> None:
+        with sessions.failures("run it"):
+            self.session.run_with_iobinding(self.binding, self.run_options)
+
+    def free(self) -> None:
+        for buffer in (*self.inputs.values(), *self.outputs.values()):
+            buffer.free()
+        self.inputs, self.outputs = {}, {}
+
+    def _bind_buffers(self, inputs: Tensors) -> None:
+        """A graph needs fixed addresses, and only a plain run can tell the outputs' shapes."""
+        names = [output.name for output in self.session.get_outputs()]
+        with sessions.failures("run it"):
+            values = self.session.run(names, inputs, _run_options(_NO_GRAPH))
+        self.outputs = {n: gpu.Buffer(v.shape, v.dtype) for n, v in zip(names, values, strict=True)}
+        with sessions.failures("bind it"):
+            for bind, buffers in (
+                (self.binding.bind_input, self.inputs),
+                (self.binding.bind_output, self.outputs),
+            ):
+                for name, each in buffers.items():
+                    bind(name, "cuda", self.index, each.dtype.type, each.shape, each.address)
+        self.graphs_made += 1
+        self.run_options = _run_options(str(self.graphs_made) if self.graph else _NO_GRAPH)
+        self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self.enqueue()
+        self.stream.wait()
+
+
+class CudaRunner:
+    """ONNX Runtime refuses a graph where a node runs on the CPU, or waits for a result.
+
+    The engine is then opened again without one, and any other cause of the failure recurs.
+    """
+
+    def __init__(self, engine: Path, device: str, options: Options, plugins: Sequence[str]) -> None:
+        gpu.use(device)
+        self.notes: list[str] = []
+        self._source = engine, device, options, plugins
+        self._streams = range(int(options.get("streams", 1)))
+        self._graph = options.get("cuda_graph") != "off"
+        self._lanes: list[_Lane] = []
+        try:
+            self._lanes = [_Lane(*self._source, graph=self._graph) for _ in self._streams]
+        except RouteFailure as failure:
+            self._do_without_graph(failure)
+
+    def bind(self, inputs: Tensors, profile: int = 0) -> None:
+        gpu.use(self._source[1])
+        try:
+            for lane in self._lanes:
+                lane.bind(inputs)
+        except RouteFailure as failure:
+            self._do_without_graph(failure)
+            self.bind(inputs)
+
+    def _do_without_graph(self, failure: RouteFailure) -> None:
+        if not self._graph:
+            raise failure
+        with contextlib.suppress(RouteFailure):  # A capture that broke off may hold on to memory.
+            self.close()
+        self._graph = False
+        self._lanes = [_Lane(*self._source, graph=False) for _ in self._streams]
+        self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
+
+    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        self.bind(inputs)
+        lane = self._lanes[0]
+        for buffer in lane.outputs.values():
+            buffer.poison(lane.stream)
+        lane.enqueue()
+        lane.stream.wait()
+        return {name: buffer.download() for name, buffer in lane.outputs.items()}
+
+    def time(self, calls: int) -> Timing:
+        return gpu.time_calls([(lane.stream, lane.enqueue) for lane in self._lanes], calls)
+
+    def close(self) -> None:
+        gpu.use(self._source[1])
+        for lane in self._lanes:
+            lane.binding = lane.session = None
+            lane.free()
+            lane.stream.close()
+        self._lanes = []
+
+
+def _run_options(graph_id: str) -> Any:
+    options = ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", graph_id)
+    return options

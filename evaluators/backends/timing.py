@@ -1,0 +1,46 @@
+"""How long to warm an engine up, and how many calls to time."""
+
+import statistics
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from routetune.evaluators.results import Timing
+
+if TYPE_CHECKING:
+    from routetune.evaluators.backends.base import Runner
+    from routetune.evaluators.model.tensors import Tensors
+
+_MOST_CALLS = 5000
+_END_TO_END_CALLS = 5
+
+
+@dataclass(frozen=True)
+class Window:
+    """One short stay on the device."""
+
+    warm_up_ms: float
+    timed_ms: float
+    least_calls: int = 3
+
+
+def measure(runner: "Runner", visit: Window) -> Timing:
+    """Time the inputs that the runner holds."""
+    warm_up = runner.time(1)
+    if (calls := _calls(visit.warm_up_ms - warm_up.elapsed_ms, warm_up)) > 0:
+        warm_up = runner.time(calls)
+    return runner.time(max(visit.least_calls, _calls(visit.timed_ms, warm_up)))
+
+
+def end_to_end_ms(runner: "Runner", inputs: "Tensors", profile: int) -> float:
+    """Median wall time of a call with its copies to and from the device."""
+    times = []
+    for _ in range(_END_TO_END_CALLS):
+        start = time.perf_counter()
+        runner.run(inputs, profile)
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def _calls(duration_ms: float, seen: Timing) -> int:
+    return min(_MOST_CALLS, int(duration_ms * seen.throughput_qps / 1000))

@@ -1,0 +1,177 @@
+"""TensorRT 10, 11 and RTX as one back end, told apart by their features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from routetune.evaluators.backends import probing
+from routetune.evaluators.backends.base import (
+    CUDA_GRAPH,
+    STREAMS,
+    Fusion,
+    Machine,
+    Options,
+    Runner,
+    gpu_precisions,
+    precision_knob,
+)
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.results import Layer
+from routetune.routes.knobs import Catalog, Knob, Stage, switch
+from routetune.routes.native import native_groups, native_knobs
+
+if TYPE_CHECKING:
+    from routetune.evaluators.backends.trt.library import Library
+    from routetune.evaluators.model.tensors import Tensors
+
+_FOLDS = ("fold_constants", "fold_batchnorm")
+_GRAPH_FUSION = {
+    "none": Fusion(),
+    "fold": Fusion(_FOLDS),
+    "full": Fusion((*_FOLDS, "layer_norm", "rms_norm", "gelu")),
+}
+_NATIVE_FUSION = {
+    "default": {},
+    "low": dict.fromkeys(
+        (
+            *(f"-kgen:fuse_{kind}" for kind in ("copy", "reduction", "conv", "xpos")),
+            *("-transpose_fusion", "-slice_fusion", "-late_h_fusion", "-peep:conv_h_fusion"),
+        ),
+        "off",
+    ),
+    "high": dict.fromkeys(
+        ("-cask_fusion:fc_multi_outputs", "-match_ragged_mha", "-peep:match_gemv_mha"), "on"
+    ),
+}
+
+_BUILDER_KNOBS = (
+    Knob("opt_level", Stage.BUILD, "3", tuple("012345"), "How long the builder looks for kernels"),
+    Knob("tiling", Stage.BUILD, "none", ("none", "fast", "moderate", "full"), "Tiling search"),
+    Knob(
+        "aux_streams",
+        Stage.BUILD,
+        "auto",
+        ("auto", "0"),
+        "Extra streams for branches within one call",
+        integers=range(65),
+    ),
+    Knob(
+        "workspace",
+        Stage.BUILD,
+        "auto",
+        ("auto", "256", "1024", "4096"),
+        "Scratch memory that layers may use, in MiB",
+        integers=range(1, 1 << 20),
+        automatic=False,
+    ),
+    switch("tf32", Stage.BUILD, "on", "Allow TF32 for fp32 products", automatic=False),
+    switch("sparsity", Stage.BUILD, "off", "Use weights that are 2:4 sparse", automatic=False),
+)
+# Measured on TensorRT-RTX 1.4 and 1.7: the plan's bytes are the same for every value.
+_INERT_ON_RTX = ("opt_level", "tiling")
+
+
+@dataclass(frozen=True)
+class TensorRT:
+    name: str
+    device: str
+    plugins: tuple[str, ...] = ()
+    oldest_opset = 9
+
+    @property
+    def builds_in_parallel(self) -> bool:
+        """Full TensorRT times kernels on the GPU as it builds. RTX builds on the CPU."""
+        return self.name == "tensorrt-rtx"
+
+    def knobs(self, machine: Machine) -> Catalog:
+        native = native_knobs(machine.native_knobs)
+        levels = tuple(_NATIVE_FUSION if native else _GRAPH_FUSION)
+        fusion = Knob(
+            "fusion",
+            Stage.REWRITE,
+            levels[0],
+            levels,
+            "TensorRT's own fusion knobs, together"
+            if native
+            else "The graph as given; constants and BatchNorm folded; norms and GELU fused too",
+            automatic=bool(native),  # Otherwise each of its rewrites is a knob of its own.
+        )
+        refusals = {"threads": "TensorRT does not compute on CPU threads"}
+        if not native:
+            refusals["-"] = "only TensorRT 11.1 and later has native knobs"
+        if "tiling" not in machine.features:
+            refusals["tiling"] = "this TensorRT has no tiling optimisation"
+        if self.name == "tensorrt-rtx":
+            refusals |= dict.fromkeys(_INERT_ON_RTX, "TensorRT-RTX ignores it")
+        builder = [knob for knob in _BUILDER_KNOBS if knob.name not in refusals]
+        graph = replace(CUDA_GRAPH, automatic=False)  # It only ever saves launch time.
+        knobs = [fusion, precision_knob(gpu_precisions(machine)), *builder, graph, STREAMS, *native]
+        return Catalog({knob.name: knob for knob in knobs}, native_groups(native), refusals)
+
+    def fusion(self, level: str, machine: Machine) -> Fusion:
+        if level in _GRAPH_FUSION:
+            return _GRAPH_FUSION[level]
+        known = {knob.name for knob in native_knobs(machine.native_knobs)}
+        return Fusion(options={k: v for k, v in _NATIVE_FUSION[level].items() if k in known})
+
+    def probe(self) -> Machine:
+        return probing.try_out(self, self.describe())
+
+    def describe(self) -> Machine:
+        machine = probing.describe_device(Machine(self.name, self.device))
+        try:
+            library = self._library()
+        except (ImportError, OSError) as error:
+            extra = "rtx" if self.name == "tensorrt-rtx" else "tensorrt"
+            return replace(
+                machine,
+                problem=f"{self.name} is not installed ({error}). In routetune's folder, run "
+                f"pip install '.[{extra}]'",
+            )
+        return library.describe(machine)
+
+    def build(
+        self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
+    ) -> None:
+        from routetune.evaluators.backends.trt.building import build
+
+        self._select_device()
+        engine.write_bytes(build(self._library(), model, options, profiles))
+
+    def open(self, engine: Path, options: Options, cache: Path) -> Runner:
+        from routetune.evaluators.backends.trt.runner import TensorRTRunner
+
+        return TensorRTRunner(self._library(), self.device, engine.read_bytes(), options, cache)
+
+    def layers(
+        self,
+        model: Path,
+        options: Options,
+        profiles: Sequence[Profile],
+        inputs: "Tensors",
+        number: int,
+        scratch: Path,
+    ) -> list[Layer]:
+        from routetune.evaluators.backends.trt.building import build
+        from routetune.evaluators.backends.trt.runner import TensorRTRunner
+
+        self._select_device()
+        plan = build(self._library(), model, options, profiles, detailed=True)
+        runner = TensorRTRunner(
+            self._library(), self.device, plan, {"cuda_graph": "off"}, scratch / "cache"
+        )
+        layers = runner.layers(inputs, number)
+        runner.close()
+        return layers
+
+    def _library(self) -> "Library":
+        from routetune.evaluators.backends.trt.library import load
+
+        return load(self.name, self.plugins)
+
+    def _select_device(self) -> None:
+        if probing.has_driver():
+            from routetune.evaluators.backends import gpu
+
+            gpu.use(self.device)

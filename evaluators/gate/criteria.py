@@ -1,0 +1,108 @@
+"""What the gate asks of each output. This loads no runtime."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from routetune.configs.errors import suggest
+from routetune.configs.settings import Settings
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.gate.metrics import Metric
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.results import Accuracy
+
+DEFAULT_METRIC = "rel"
+DEFAULT_THRESHOLD = 0.01
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    """What its loss is stored under: the output's name, unless the output has several checks."""
+    output: str
+    metric: Metric
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """An output without a check must still have the right shape, type and finiteness.
+
+    Integers and bools without one must be equal.
+    """
+
+    checks: tuple[Check, ...]
+
+    @classmethod
+    def of(cls, settings: Settings, info: ModelInfo) -> Self:
+        floats = [spec.name for spec in info.outputs if spec.dtype.startswith("float")]
+        exact = [spec.name for spec in info.outputs if spec.name not in floats]
+        _require_names("--metric", settings.metric, floats, "float outputs")
+        _require_names("--mismatch-rate", settings.mismatch_rate, exact, "integer or bool outputs")
+
+        def check(name: str, output: str, metric: str) -> Check:
+            threshold = _for(name, settings.threshold) or DEFAULT_THRESHOLD
+            parameters = settings.atol, settings.rtol, settings.top_k, settings.class_axis
+            return Check(name, output, Metric(metric, *parameters), threshold)
+
+        if info.decoder and "" not in settings.metric:
+            logits = info.decoder.logits
+            checks = [check("top1", logits, "greedy"), check("kl", logits, "kl")]
+            checks += [check(name, name, metric) for name, metric in settings.metric.items()]
+        else:
+            checks = [check(n, n, settings.metric.get(n) or _overall(settings)) for n in floats]
+        _require_names("--threshold", settings.threshold, [c.name for c in checks], "float outputs")
+        for name in exact:
+            if rate := _for(name, settings.mismatch_rate):  # The rate itself is allowed.
+                checks.append(
+                    replace(check(name, name, "mismatch"), threshold=math.nextafter(rate, 2))
+                )
+        return cls(tuple(checks))
+
+    def reason(self, accuracy: Accuracy) -> str | None:
+        """Why it does not pass, or None if it does."""
+        if accuracy.loss is None:
+            return accuracy.fault or "no output was compared"
+        losses = {check: accuracy.losses.get(check.name, math.inf) for check in self.checks}
+        failed = [check for check, loss in losses.items() if not loss < check.threshold]
+        if not failed:
+            return None
+        worst = max(failed, key=lambda check: losses[check] / check.threshold)
+        return (
+            f"{worst.metric.label} {losses[worst]:.3g} on '{worst.output}' is not under "
+            f"{worst.threshold:g}"
+        )
+
+    def passes(self, accuracy: Accuracy) -> bool:
+        return self.reason(accuracy) is None
+
+    def to_json(self) -> dict[str, object]:
+        """`metric` and `threshold` are those of the first check."""
+        checks = [
+            {
+                "output": c.output,
+                "metric": c.metric.label,
+                "threshold": float(f"{c.threshold:.12g}"),
+            }
+            for c in self.checks
+        ]
+        first = checks[0] if checks else {"metric": "exact", "threshold": None}
+        return {"metric": first["metric"], "threshold": first["threshold"], "checks": checks}
+
+
+def _overall(settings: Settings) -> str:
+    return settings.metric.get("", DEFAULT_METRIC)
+
+
+def _for(name: str, given: Mapping[str, float]) -> float | None:
+    return given.get(name, given.get(""))
+
+
+def _require_names(flag: str, given: Collection[str], known: list[str], kind: str) -> None:
+    for name in given:
+        if name and name not in known:
+            raise ModelError(
+                f"{flag} names '{name}', which is not among the model's {kind}."
+                f"{suggest(name, known)} They are: {', '.join(known) or 'none'}."
+            )

@@ -1,0 +1,60 @@
+"""Losses between two sets of scores, one row for each choice among classes."""
+
+import numpy as np
+
+from routetune.evaluators.model.tensors import Array
+
+# Tokens whose logits are this close are within 1% in probability: the reference itself is in doubt.
+_TIED_LOGITS = 0.01
+_PIECE = 1 << 20
+
+
+def loss(name: str, actual: Array, reference: Array, top_k: int, axis: int | None) -> float:
+    """The mean over rows. By default the classes lie along the last axis that is longer than 1."""
+    longer = [index for index, size in enumerate(reference.shape) if size > 1]
+    axis = (longer[-1] if longer else None) if axis is None else axis
+    if axis is None or axis >= reference.ndim or reference.shape[axis] <= _k(name, top_k):
+        return float("inf")  # Any answer would pass.
+    actual, reference = (
+        np.moveaxis(each, axis, -1).reshape(-1, reference.shape[axis])
+        for each in (actual, reference)
+    )
+    are_probabilities = name == "kl" and _are_probabilities(reference)
+    total, step = 0.0, max(1, _PIECE // reference.shape[1])
+    for start in range(0, len(reference), step):
+        a, r = (each[start : start + step].astype(np.float64) for each in (actual, reference))
+        rows = _divergence(a, r, are_probabilities) if name == "kl" else _misses(name, a, r, top_k)
+        total += float(rows.sum())
+    return total / len(reference)
+
+
+def _k(name: str, top_k: int) -> int:
+    return top_k if name == "topk" else 1
+
+
+def _misses(name: str, actual: Array, reference: Array, top_k: int) -> Array:
+    """A tie in the reference counts for the engine, and one in the engine counts against it."""
+    right = reference >= reference.max(-1, keepdims=True) - _TIED_LOGITS * (name == "greedy")
+    best_right = np.where(right, actual, -np.inf).max(-1, keepdims=True)
+    rivals: Array = (~right & ~(actual < best_right)).sum(-1)
+    return rivals >= _k(name, top_k)
+
+
+def _are_probabilities(rows: Array) -> bool:
+    return bool(rows.min() >= 0 and np.allclose(rows.sum(-1, np.float64), 1, atol=1e-2))
+
+
+def _divergence(actual: Array, reference: Array, are_probabilities: bool) -> Array:
+    if are_probabilities:
+        # The floor keeps a probability that underflowed from counting as infinitely wrong.
+        actual, reference = (np.log(np.maximum(each, 1e-30)) for each in (actual, reference))
+    actual, reference = _log_softmax(actual), _log_softmax(reference)
+    terms = np.where(reference == -np.inf, 0, np.exp(reference) * (reference - actual))
+    rows: Array = np.maximum(terms.sum(-1), 0)
+    return rows
+
+
+def _log_softmax(rows: Array) -> Array:
+    shifted = rows - rows.max(-1, keepdims=True)
+    result: Array = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return result

@@ -1,0 +1,1 @@
+"""The samples that a model is gated and timed on: read, generated and stored."""

@@ -1,0 +1,139 @@
+"""Checks the user's samples against the model."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from routetune.configs.errors import suggest
+from routetune.configs.settings import Settings
+from routetune.configs.sources import Source
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import decoder, shapes
+from routetune.evaluators.model.specs import (
+    Decoder,
+    TensorSpec,
+    describe,
+    show_shape,
+    with_wildcards,
+)
+from routetune.evaluators.model.tensors import Array, Stored, Tensors
+
+Hint = Callable[[TensorSpec], tuple[int | None, ...] | None]
+"""What is known of the shape of a raw file."""
+
+
+@dataclass(frozen=True)
+class RawSample:
+    origin: str
+    tensors: Stored
+    partial: bool = False
+    """Whether it may leave tensors out, as trtexec's `name:file` lists may."""
+
+    def checked(self, specs: Sequence[TensorSpec], role: str, hint: Hint) -> Tensors:
+        names = [spec.name for spec in specs]
+        tensors = with_wildcards(self.tensors, names)
+        for name in tensors:
+            if name not in names:
+                raise ModelError(
+                    f"{self.origin} holds '{name}', which is not an {role} of the model."
+                    f"{suggest(name, names)} The {role}s are {describe(specs)}."
+                )
+        missing = [spec for spec in specs if spec.name not in tensors]
+        if missing and not self.partial:
+            raise ModelError(
+                f"{self.origin} lacks the {role} {describe(missing)}. Add it, under that name."
+            )
+        held = (spec for spec in specs if spec.name in tensors)
+        return {spec.name: self._tensor(tensors[spec.name], spec, role, hint) for spec in held}
+
+    def _tensor(self, value: Array | bytes, spec: TensorSpec, role: str, hint: Hint) -> Array:
+        if isinstance(value, bytes):
+            return self._from_raw(value, spec, hint)
+        # Exporters often write an output's shape wrongly. The gate compares the real ones.
+        if not spec.fits(value.shape) and (role == "input" or spec.is_static):
+            verb = "takes" if role == "input" else "returns"
+            raise ModelError(
+                f"{self.origin} gives '{spec.name}' the shape {show_shape(value.shape)}, but the "
+                f"model {verb} {show_shape(spec.dims)}. Save it in that shape."
+            )
+        if role == "output" and value.dtype.kind == np.dtype(spec.dtype).kind == "f":
+            return value  # It may be more precise than the model.
+        return self._converted(value, spec)
+
+    def _from_raw(self, content: bytes, spec: TensorSpec, hint: Hint) -> Array:
+        """One open dimension follows from the file's length."""
+        sizes = tuple(dim if isinstance(dim, int) else None for dim in spec.dims or ())
+        dims = None if spec.dims is None else sizes
+        if not spec.is_static:
+            dims = hint(spec) or dims
+        if dims is None or dims.count(None) > 1:
+            raise ModelError(
+                f"{self.origin} is raw bytes, and '{spec.name}' has open dimensions "
+                f"({show_shape(spec.dims)}). Give their sizes with --shapes or --dim."
+            )
+        size = math.prod(dim for dim in dims if dim is not None) * np.dtype(spec.dtype).itemsize
+        if len(content) != size and (
+            None not in dims or not size or len(content) % size or not content
+        ):
+            raise ModelError(
+                f"{self.origin} has {len(content):,} bytes for '{spec.name}', but {spec.dtype} "
+                f"{show_shape(dims)} takes {'a multiple of ' * (None in dims)}{size:,}. Write it "
+                f"with .astype('{spec.dtype}').tofile(), in that shape."
+            )
+        return np.frombuffer(content, spec.dtype).reshape([-1 if d is None else d for d in dims])
+
+    def _converted(self, value: Array, spec: TensorSpec) -> Array:
+        """Change a type only within its kind. A float may be rounded, but must keep its size."""
+        wanted = np.dtype(spec.dtype)
+        kinds = {value.dtype.kind, wanted.kind}
+        with np.errstate(all="ignore"):
+            if kinds <= set("iub"):
+                if np.array_equal(converted := value.astype(wanted, order="C"), value):
+                    return converted
+            elif kinds == {"f"}:
+                converted = value.astype(wanted, order="C")
+                vanishes = value.any() and not converted.any()
+                if np.array_equal(np.isinf(converted), np.isinf(value)) and not vanishes:
+                    return converted
+        raise ModelError(
+            f"{self.origin} holds '{spec.name}' as {value.dtype}, but the model's type is "
+            f"{wanted}, and converting could change its meaning. Save it with .astype('{wanted}')."
+        )
+
+
+def read(sources: Sequence[Source], specs: Sequence[TensorSpec], role: str) -> list[RawSample]:
+    from routetune.evaluators.samples import (
+        formats,
+    )  # It loads onnx, which `RawSample` does without.
+
+    names = [spec.name for spec in specs]
+    return [
+        RawSample(*sample, partial=bool(source.files))
+        for source in sources
+        for sample in formats.read(source, names, role)
+    ]
+
+
+def checked_inputs(
+    stored: Sequence[RawSample],
+    inputs: Sequence[TensorSpec],
+    found: Decoder | None,
+    settings: Settings,
+) -> list[Tensors]:
+    """A decoder's samples are prompts: token ids alone."""
+    if found is None:
+        hint = shapes.Resolver(inputs, shapes.requests(settings)[0]).known
+        return [each.checked(inputs, "input", hint) for each in stored]
+    prompts = []
+    for each in stored:
+        specs = [spec for spec in inputs if spec.name in (decoder.IDS, *each.tensors)]
+        prompts.append(replace(each, partial=False).checked(specs, "input", lambda _: (1, None)))
+        if "attention_mask" in prompts[-1] and not prompts[-1]["attention_mask"].all():
+            raise ModelError(f"{each.origin} is padded. Save each prompt without its padding.")
+    return prompts
+
+
+def shapes_of(tensors: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in tensors.items()}

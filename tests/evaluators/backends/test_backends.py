@@ -1,0 +1,178 @@
+"""Real runtimes. TensorRT-RTX builds without a GPU, but runs only on one."""
+
+import json
+from importlib import metadata
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import onnx
+import pytest
+
+from routetune.evaluators.backends import probing, timing, watch
+from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.backends.ort import backend as ort
+from routetune.evaluators.backends.ort.backend import OnnxRuntime
+from routetune.evaluators.backends.trt import building, library
+from routetune.evaluators.backends.trt.backend import TensorRT
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.model import files
+from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.transform import transform
+from support import models
+from support.models import build, save, workload
+
+RTX, CPU = TensorRT("tensorrt-rtx", "cuda:0"), OnnxRuntime("cpu")
+RANGE = {"min_shapes": "x:1x3x16x16", "opt_shapes": "x:2x3x16x16", "max_shapes": "x:5x3x16x16"}
+ON_GPU = [pytest.param(each, marks=pytest.mark.gpu) for each in (RTX, OnnxRuntime("cuda:0"))]
+
+
+@pytest.fixture
+def engine(tmp_path):
+    """Builds a convolutional model with a dynamic batch."""
+    made = workload(source := save(models.convnet("N"), tmp_path / "m.onnx"), **RANGE)
+
+    def make(backend, recipe=None, options=None):
+        if backend is RTX:
+            pytest.importorskip("tensorrt_rtx")
+        files.save(transform(source, recipe or Recipe(), made), tmp_path / "route.onnx")
+        backend.build(tmp_path / "route.onnx", options or {}, made.info.profiles, make.path)
+        return make.path.read_bytes()
+
+    make.path, make.workload = tmp_path / "engine", made
+    return make
+
+
+@pytest.mark.parametrize("backend", [CPU, *ON_GPU])
+@pytest.mark.parametrize("options", [{}, {"streams": "2"}, {"cuda_graph": "off"}])
+def test_an_engine_passes_the_gate_at_every_shape_and_is_timed(engine, backend, options, tmp_path):
+    if problem := backend.probe().problem:
+        pytest.skip(problem)
+    engine(backend)
+    runner = backend.open(engine.path, options, tmp_path / "cache")
+    assert models.gated(runner.run, engine.workload)[0]
+    measured = timing.measure(runner, timing.Window(1, 1, least_calls=10))
+    runner.close()
+    assert len(measured.latencies_ms) >= 10
+    assert 0 < measured.median_ms <= measured.p99_ms <= measured.elapsed_ms
+
+
+def test_rtx_builds_repeat_and_precisions_differ(engine):
+    recipes = [
+        Recipe(),
+        Recipe(precision="fp16"),
+        Recipe(precision="bf16", refused=("HardSwish",)),
+        Recipe(precision="int8", float_base="fp16"),
+        Recipe(precision="fp8", float_base="fp16"),
+        Recipe(("space_to_depth", "channels_last_mean")),
+    ]
+    plans = [engine(RTX, recipe) for recipe in recipes]
+    assert len(set(plans)) == len(recipes)
+    assert engine(RTX, recipes[1]) == plans[1]
+
+
+_MYELIN = (
+    "IBuilder::buildSerializedNetwork: Error Code 1: Myelin ([myelin_graph.h:1250: "
+    "attachExceptionMsgToGraph] MyelinCheckException: {} In compileGraph at /_src/code.cpp:1783)"
+)
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (
+            _MYELIN.format("cudnn_impl.cpp:1040: CHECK(dtype == myelinTypeFloat) failed. "),
+            "it has no int8 convolution for this GPU",
+        ),
+        (
+            _MYELIN.format("utils.h:405: CHECK(false) failed. cuDNN graph compilation failed."),
+            "cuDNN cannot compile one of its layers for this GPU",
+        ),
+        (_MYELIN.format("other.cpp:7: No kernel."), "Myelin (No kernel.)"),
+        ("IRuntime::load: Error Code 2: OutOfMemory (9 bytes)", "OutOfMemory (9 bytes)"),
+    ],
+)
+def test_tensorrts_errors_are_told_without_its_internals(message, cause):
+    assert library.plain_cause(message) == cause
+
+
+def test_rtx_takes_builder_options(engine):
+    options = {"tf32": "off", "workspace": "256", "aux_streams": "0", "sparsity": "on"}
+    assert engine(RTX, options=options) != engine(RTX)
+
+
+def test_rtx_names_what_it_refuses(engine, tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    path = save(build("(float[3,3] x) => (float y)", "y = Det(x)"), tmp_path / "det.onnx")
+    with pytest.raises(RouteFailure, match="refuses Det 'y'") as caught:
+        RTX.build(path, {}, engine.workload.info.profiles, engine.path)
+    assert caught.value.refused_operators == ("Det",)
+
+
+def test_onnx_runtimes_fusion_levels_differ(engine):
+    engines = {level: engine(CPU, options={"fusion": level}) for level in ("none", "basic", "all")}
+    assert len(set(engines.values())) == 3
+    assert "BatchNormalization" in models.operators(onnx.load_from_string(engines["none"]))
+    assert "BatchNormalization" not in models.operators(onnx.load_from_string(engines["basic"]))
+
+
+def test_full_tensorrt_gets_its_knobs_through_the_builder_config():
+    trt, config = MagicMock(), MagicMock()
+    options = {"opt_level": "5", "tiling": "fast", "-a:b": "on", "-c": "2"}
+    building.configure(trt, config, options)
+    assert config.build_route == "-a:b=on -c=2"
+    assert config.builder_optimization_level == 5
+    assert config.tiling_optimization_level is trt.TilingOptimizationLevel.FAST
+
+
+def test_layers_are_traced_to_nodes():
+    from routetune.evaluators.backends.trt.runner import onnx_nodes
+
+    layer = {"Name": "k0", "Metadata": "[ONNX Layer: /a[0]/Conv]\x1f[ONNX Layer: b]"}
+    assert onnx_nodes(json.dumps({"Layers": [layer]})) == {"k0": ("/a[0]/Conv", "b")}
+
+
+@pytest.mark.skipif(probing.has_driver(), reason="this machine has a GPU")
+def test_cuda_never_falls_back_to_the_cpu(engine):
+    with pytest.raises(RouteFailure):
+        engine(OnnxRuntime("cuda:0"))
+    assert "no NVIDIA GPU driver" in OnnxRuntime("cuda:0").probe().problem
+
+
+def test_a_gpu_that_the_runtime_refuses_is_explained():
+    backend = MagicMock(**{"open.side_effect": RouteFailure("unsupported compute capability")})
+    machine = Machine("tensorrt-rtx", "cuda:0", version="1.7", hardware="H200")
+    assert "1.7 refuses H200: unsupported compute" in probing.try_out(backend, machine).problem
+
+
+def test_two_onnxruntime_wheels_are_noticed(monkeypatch):
+    wheels = [SimpleNamespace(name=name) for name in ("onnxruntime", "onnxruntime_gpu")]
+    monkeypatch.setattr(metadata, "distributions", lambda: wheels)
+    assert "pip uninstall -y onnxruntime onnxruntime-gpu" in ort.wheel_clash()
+    wheels.pop()
+    assert ort.wheel_clash() is None
+
+
+@pytest.mark.parametrize(
+    ("processes", "reasons", "said"),
+    [(2, 0x1, []), (3, 0, ["Another process"]), (2, 0x40, ["its temperature"])],
+)
+def test_other_users_and_throttling_are_reported(monkeypatch, processes, reasons, said):
+    pynvml = pytest.importorskip("pynvml")
+    for name, result in {
+        "nvmlInit": None,
+        "nvmlShutdown": None,
+        "nvmlDeviceGetHandleByUUID": None,
+        "nvmlDeviceGetComputeRunningProcesses": [None] * processes,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": reasons,
+    }.items():
+        monkeypatch.setattr(pynvml, name, MagicMock(return_value=result))
+    notes = watch.gpu_disturbances(Machine("tensorrt", "cuda:0", gpu_uuid="GPU-0"), own_workers=2)
+    assert all(part in note for part, note in zip(said, notes, strict=True))
+
+
+def test_a_new_cpu_engine_makes_one_call_as_it_is_bound_so_that_its_threads_rest(mlp):
+    runner = OnnxRuntime("cpu").open(mlp, {}, mlp.parent)
+    runner._session = session = MagicMock(wraps=runner._session)
+    for _ in range(2):
+        runner.bind({"x": models.normal(4, 32)})
+        assert session.run_with_iobinding.call_count == 1
