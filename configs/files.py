@@ -1,34 +1,38 @@
 """Reads sweep files, routes files and presets."""
 
-import codecs
 import re
 import tomllib
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from routetune.configs.errors import ConfigError, suggest
 
 _LARGEST_FILE_BYTES = 1 << 20
 
 
+def decode_text(data: bytes) -> str:
+    """Decode UTF-8, or UTF-16 after a byte-order mark. Other bytes raise UnicodeDecodeError."""
+    text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
+    return text
+
+
 def read_text(path: Path) -> str:
-    """Decode a file as editors save it: UTF-8 or UTF-16, with any line ends."""
+    """Read a settings file as editors save it, with any line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE_BYTES + 1)
+        if len(data) > _LARGEST_FILE_BYTES:
+            raise ConfigError(
+                f"{path} is over 1 MiB, too large for a settings file. Check the path."
+            )
+        return re.sub(r"\r\n?", "\n", decode_text(data))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > _LARGEST_FILE_BYTES:
-        raise ConfigError(f"{path} is over 1 MiB, too large for a settings file. Check the path.")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        decoded = data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
-        decoded = "\0"
-    if "\0" in decoded:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
-    return re.sub(r"\r\n?", "\n", decoded)
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
 def read_routes(path: Path) -> str:
@@ -40,6 +44,7 @@ def read_routes(path: Path) -> str:
 
 
 def presets() -> dict[str, dict[str, Any]]:
+    """The options of each preset that ships with routetune, by its name."""
     files = resources.files("routetune.configs.presets").iterdir()
     return {
         file.name.removesuffix(".toml"): tomllib.loads(file.read_text("utf-8"))

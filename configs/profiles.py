@@ -42,6 +42,7 @@ def dims(value: object) -> Dims:
 
 
 def profiles(value: object) -> tuple[ProfileRequest, ...]:
+    """Read one profile, or a list of them. Each is text or a table."""
     return tuple(map(_profile, values.several(value)))
 
 

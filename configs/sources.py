@@ -20,6 +20,7 @@ class Source:
 
 
 def is_function(written: str) -> bool:
+    """Whether the text has the form `module:function`."""
     return _FUNCTION.fullmatch(written) is not None
 
 
@@ -34,6 +35,7 @@ def function(written: str, folder: Path) -> str:
 
 
 def sources(value: object, folder: Path) -> tuple[Source, ...]:
+    """Read one source of samples, or a list of them."""
     return tuple(_source(entry, folder) for entry in values.several(value))
 
 

@@ -13,7 +13,9 @@ T = TypeVar("T")
 Shapes = Mapping[str, tuple[int, ...]]
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_LARGEST_BARE_DROP = 0.1
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_MILLISECONDS = {"us": 0.001, "\N{GREEK SMALL LETTER MU}s": 0.001, "ms": 1, "s": 1000}
 _BYTES = {"b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
@@ -27,24 +29,29 @@ def several(value: object) -> Sequence[object]:
 
 
 def text(value: object) -> str:
+    """Read text."""
     if not isinstance(value, str):
         raise ValueError("expected text in quotes.")
     return value
 
 
 def flag(value: object) -> bool:
+    """Read true or false."""
     if not isinstance(value, bool):
         raise ValueError("expected true or false.")
     return value
 
 
 def path(value: object, folder: Path | None = None) -> Path:
+    """Read a path, and make it absolute. A relative one starts from the folder."""
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
         raise ValueError("expected a path.")
     return ((folder or Path()) / os.path.expanduser(value)).absolute()  # noqa: PTH111
 
 
 def choice(options: Sequence[str]) -> Callable[[object], str]:
+    """A parser of one of the options, in any letter case."""
+
     def parse(value: object) -> str:
         for option in options:
             if option.lower() == str(value).strip().lower():
@@ -55,6 +62,8 @@ def choice(options: Sequence[str]) -> Callable[[object], str]:
 
 
 def integer(minimum: int) -> Callable[[object], int]:
+    """A parser of whole numbers from the minimum up."""
+
     def parse(value: object) -> int:
         if not re.fullmatch(r"\d{1,18}", str(value).strip()) or int(str(value)) < minimum:
             raise ValueError(f"expected a whole number, {minimum} or more.")
@@ -71,29 +80,55 @@ def _number(value: object) -> float:
 
 
 def positive(value: object) -> float:
+    """Read a finite number above zero."""
     if not 0 < _number(value) < math.inf:
         raise ValueError("expected a number above zero, such as 0.01.")
     return _number(value)
 
 
 def non_negative(value: object) -> float:
+    """Read a finite number, zero or more."""
     if not 0 <= _number(value) < math.inf:
         raise ValueError("expected a number, zero or more, such as 1e-5.")
     return _number(value)
 
 
 def share(value: object) -> float:
+    """Read a number from 0 to under 1."""
     if not 0 <= _number(value) < 1:
         raise ValueError("expected a share from 0 to under 1, such as 0.001.")
     return _number(value)
 
 
+def number_or_percentage(value: object) -> float:
+    """Read `0.99`, or `99%`."""
+    written = str(value).strip()
+    number = _number(written[:-1]) / 100 if written.endswith("%") else _number(written)
+    if not math.isfinite(number):
+        raise ValueError("expected a number, such as 0.99 or 99%.")
+    return number
+
+
+def drop(value: object) -> float:
+    """Read `1%`, or `0.01`. A large bare number could be meant as either, and is refused."""
+    written = str(value).strip()
+    number = _number(written.removesuffix("%"))
+    if not 0 <= number < 100:
+        raise ValueError("expected a percentage from 0% to under 100%, such as 1% or 0.5%.")
+    if written.endswith("%"):
+        return number / 100
+    if number >= _LARGEST_BARE_DROP:
+        as_share = f", or {100 * number:g}% if it is a share" if number < 1 else ""
+        raise ValueError(f"write {number:g}% if it is a percentage{as_share}.")
+    return number
+
+
 def _quantity(value: object, units: Mapping[str, float], bare: str, example: str) -> float:
-    written = str(value).replace(" ", "").lower()
+    written = str(value).replace(" ", "").casefold()  # This makes the micro sign a Greek mu.
     if not math.isnan(_number(written)):
         total = _number(written) * units[bare]
     else:
-        parts = re.findall(_NUMBER + "([a-z]+)", written)
+        parts = re.findall(_NUMBER + r"([^\W\d_]+)", written)
         whole = "".join(number + unit for number, unit in parts) == written
         total = sum(float(n) * units.get(unit, math.nan) for n, unit in parts) if whole else 0
     if not 0 < total < math.inf:
@@ -102,18 +137,22 @@ def _quantity(value: object, units: Mapping[str, float], bare: str, example: str
 
 
 def duration_s(value: object) -> float:
+    """Read a time such as `1h30m`. A bare number is in seconds."""
     return _quantity(value, _SECONDS, "s", "a time above zero, such as 90s, 10m or 1h30m")
 
 
 def latency_ms(value: object) -> float:
-    return _quantity(value, {"us": 0.001, "ms": 1, "s": 1000}, "ms", "a time such as 5ms")
+    """Read a time such as `500us`. A bare number is in milliseconds."""
+    return _quantity(value, _MILLISECONDS, "ms", "a time such as 5ms")
 
 
 def size_bytes(value: object) -> int:
+    """Read a size such as `2GiB`. A bare number is in MiB."""
     return int(_quantity(value, _BYTES, "mib", "a size such as 512MiB or 2GiB"))
 
 
 def device(value: object) -> str:
+    """Read a device, as `cpu` or `cuda:N`."""
     written = str(value).strip().lower()
     if not re.fullmatch(r"cpu|cuda(:\d{1,3})?", written):
         raise ValueError("expected cpu, cuda or cuda:N.")
@@ -151,7 +190,9 @@ def by_output(parse: Callable[[object], T]) -> Callable[[object], dict[str, T]]:
             return {str(name): parse(entry) for name, entry in value.items()}
         found = {}
         for entry in several(value):
-            name, _, written = entry.rpartition("=") if isinstance(entry, str) else ("", "", entry)
+            name, written = "", entry
+            if isinstance(entry, str):
+                name, _, written = (part.strip() for part in entry.rpartition("="))
             if name in found:
                 raise ValueError(f"it is given twice for {name or 'all outputs'}.")
             found[name] = parse(written)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from routetune.configs.files import decode_text
 from routetune.storage.engines import replacing
 from routetune.storage.errors import StorageError
 
@@ -20,8 +21,7 @@ class Cache:
 def read(path: Path) -> Cache:
     """A last line that a kill cut short is left out."""
     try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
+        text = decode_text(path.read_bytes())
     except (OSError, UnicodeDecodeError) as error:
         raise StorageError(f"Cannot read {path}: {error}. Check the path.") from None
     lines = text.split("\n")

@@ -21,6 +21,10 @@ TOML = '# nightly\nroutes = "fusion × precision"\n\nbudget = "1h30m"\nthreshold
         ("budget", "1h 30m", "budget_s", 5400),
         ("budget", 90, "budget_s", 90),
         ("max_latency", "500us", "max_latency_ms", 0.5),
+        ("max_latency", "500\N{MICRO SIGN}s", "max_latency_ms", 0.5),
+        ("threshold", "y = 0.02", "threshold", {"y": 0.02}),
+        ("score", "Recall@10", "score", "recall@10"),
+        ("score", "mAP", "score", "map"),
         ("max_memory", "2GiB", "max_memory_bytes", 2 << 30),
         ("max_memory", "2GB", "max_memory_bytes", 2 * 10**9),
         ("metric", "LINF", "metric", {"": "lInf"}),
@@ -60,6 +64,14 @@ def test_values(option, written, field, value):
         ({"treshold": 1}, "Did you mean 'threshold'"),
         ({"reference": "out.npz"}, "Add --inputs"),
         ({"backend": "tensorrt", "device": "cpu"}, "needs a GPU"),
+        ({"score": "acuracy"}, "Did you mean 'accuracy'"),
+        ({"score": "recall@K"}, "as in recall@10"),
+        ({"max_drop": "1%"}, "--max-drop is for a score"),
+        ({"score": "wer", "max_drop": 1}, "write 1% if it is a percentage"),
+        ({"score": "wer", "max_drop": "0.5"}, "or 50% if it is a share"),
+        ({"score": "wer", "max_drop": "1%", "min_score": 0.2}, "Keep one"),
+        ({"score": "wer", "threshold": 0.1}, "--threshold would do nothing"),
+        ({"score": "wer", "labels": "said.txt"}, "Add --inputs"),
         ({"routes": "a", "routes_file": "b"}, "Keep one"),
     ],
 )
@@ -138,3 +150,14 @@ def test_settings_survive_the_ledger():
         },
     )
     assert Settings.from_json(json.loads(json.dumps(settings.to_json()))) == settings
+
+
+@pytest.mark.parametrize(("written", "share"), [("1%", 0.01), ("0.5 %", 0.005), (0.02, 0.02)])
+def test_a_drop_is_a_percentage_or_a_small_share(written, share):
+    assert make_settings(None, {"score": "accuracy", "max_drop": written}).max_drop == share
+
+
+def test_a_bound_on_the_command_line_replaces_the_other_kind_in_a_file():
+    Path("sweep.toml").write_text('score = "cosine"\nmax_drop = "2%"')
+    settings = make_settings("sweep.toml", {"min_score": "99%"})
+    assert (settings.max_drop, settings.min_score) == (None, 0.99)

@@ -26,10 +26,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 _DEFAULT_WORKDIR = ".tune"
 
 sweep_argument = click.argument("sweep", required=False)
-backend_option = click.option(
-    "--backend", metavar="NAME", help="auto (default), tensorrt, tensorrt-rtx or onnxruntime."
-)
-device_option = click.option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.")
 
 
 def server_option(function: F) -> F:

@@ -5,14 +5,15 @@ from typing import Any
 
 import click
 
-from routetune.cli.command import Invocation, backend_option, command, device_option
+from routetune.cli.command import Invocation, command
+from routetune.cli.flags import flags
 from routetune.cli.running import conclude
 from routetune.configs.errors import ConfigError, suggest
 
 
 @command(context_settings={"ignore_unknown_options": True})
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
-@backend_option
+@flags("backend")
 def trtexec(invocation: Invocation, flags: tuple[str, ...], backend: str | None) -> int:
     """Run a trtexec tuning command line."""
     from routetune.configs.settings import make_settings
@@ -44,8 +45,7 @@ def _only(document: dict[str, Any], name: str) -> dict[str, Any]:
 @command("import")
 @click.argument("cache")
 @click.option("--model", metavar="FILE", help="Where the model is now.")
-@backend_option
-@device_option
+@flags("backend", "device")
 def import_cache(invocation: Invocation, cache: str, **options: Any) -> None:
     """Read a trtexec tuning cache, as history to measure again."""
     from routetune.verbs import importing

@@ -6,14 +6,14 @@ import click
 
 from routetune.cli.command import (
     Invocation,
-    backend_option,
     command,
-    device_option,
     server_option,
     sweep_argument,
 )
+from routetune.cli.flags import flags
+from routetune.configs.registry import SEARCHES
 
-_REPLAYED = ("auto", "fast", "mixed", "mixed-fast", "tpe")
+_REPLAYED = tuple(name for name in SEARCHES if name != "full")
 
 
 @command()
@@ -44,7 +44,7 @@ def list_sweeps(invocation: Invocation) -> None:
     "--search",
     "searches",
     multiple=True,
-    type=click.Choice(("full", *_REPLAYED)),
+    type=click.Choice(SEARCHES),
     help="By default, all but full.",
 )
 @click.option("--seed", type=click.IntRange(0), default=0)
@@ -58,17 +58,12 @@ def replay(invocation: Invocation, sweep: str | None, searches: tuple[str, ...],
 
 @command()
 @click.argument("model", required=False)
-@backend_option
-@device_option
-@click.option("--shapes", metavar="SHAPES", multiple=True, help="For a model with open dimensions.")
-@click.option("--dim", metavar="NAME=SIZES", multiple=True, help="The same, by dimension.")
-@click.option("--inputs", metavar="PATH", help="Or samples to take the shapes from.")
-def knobs(invocation: Invocation, **given: Any) -> None:
+@flags("backend", "device", "shapes", "dim", "inputs")
+def knobs(invocation: Invocation, **options: Any) -> None:
     """List the knobs on offer here and, given a MODEL, its rewrites."""
     from routetune.configs.settings import make_settings
     from routetune.verbs import planning
 
-    options = {key: value for key, value in given.items() if value != ()}
     invocation.report(planning.knobs(make_settings(None, options)), "knobs")
 
 

@@ -6,34 +6,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from routetune.cli.command import (
-    F,
     Invocation,
-    backend_option,
     command,
-    device_option,
     server_option,
     sweep_argument,
 )
+from routetune.cli.flags import flags
 from routetune.configs.errors import ConfigError
+from routetune.configs.options import OPTIONS
 
 if TYPE_CHECKING:
     from routetune.service.client import Client
     from routetune.verbs.results import SweepResult
 
 
-def _limits(function: F) -> F:
-    for flag, metavar, help in (
-        ("--jobs", "N", "Workers at once. By default, from cores and free memory."),
-        ("--trial-timeout", "TIME", "For each build or run (default 10m)."),
-        ("--max-trials", "N", "Stop after this many trials, the default route's included."),
-        ("--budget", "TIME", "Time for this command, finals included, such as 10m."),
-    ):
-        function = click.option(flag, metavar=metavar, help=help)(function)
-    help = "Run trials on a Ray cluster: by default, a local one."
-    function = click.option(
-        "--ray", metavar="[ADDRESS]", is_flag=False, flag_value="local", help=help
-    )(function)
-    return server_option(function)
+_LIMITS = ("budget", "max_trials", "trial_timeout", "jobs", "ray")
 
 
 def conclude(invocation: Invocation, result: "SweepResult") -> int:
@@ -50,78 +37,18 @@ def _follow(invocation: Invocation, client: "Client", document: dict[str, Any]) 
 @command()
 @click.argument("model", required=False)
 @click.option(
-    "--routes",
-    metavar="EXPR",
-    help='Such as "fusion×precision". By default, all that suits the model.',
-)
-@click.option("--routes-file", metavar="FILE", help="Read the expression from a file.")
-@click.option(
     "--config", metavar="FILE", help="A TOML sweep file, or a preset's name. Flags override it."
 )
-@backend_option
-@device_option
-@click.option(
-    "--search", metavar="NAME", help="auto (default), full, fast, mixed, mixed-fast or tpe."
-)
-@click.option("--shapes", metavar="SHAPES", multiple=True, help="Such as x:8x3x224x224,mask:8x128.")
-@click.option(
-    "--min-shapes", metavar="SHAPES", multiple=True, help="The smallest that the engine must take."
-)
-@click.option(
-    "--opt-shapes", metavar="SHAPES", multiple=True, help="Those to time. The same as --shapes."
-)
-@click.option(
-    "--max-shapes", metavar="SHAPES", multiple=True, help="The largest that the engine must take."
-)
-@click.option("--dim", metavar="NAME=SIZES", multiple=True, help="Such as batch=1,8,32 or seq=128.")
-@click.option("--profile", metavar="SPEC", multiple=True, help='One of a mix: "batch=8 weight=3".')
-@click.option("--prompt-tokens", metavar="N", help="For a decoder (default 64).")
-@click.option("--new-tokens", metavar="N", help="For a decoder (default 64).")
-@click.option("--plugin", metavar="LIBRARY", multiple=True, help="Custom operators to load.")
-@click.option(
-    "--inputs",
-    metavar="SOURCE",
-    multiple=True,
-    help="An .npz, .npy, .bin or .json; a folder; name:file,…; or module:function.",
-)
-@click.option("--reference", metavar="SOURCE", multiple=True, help="The expected outputs.")
-@click.option("--calibration", metavar="SOURCE", multiple=True, help="Samples for int8 and fp8.")
-@click.option(
-    "--metric",
-    metavar="[OUTPUT=]NAME",
-    multiple=True,
-    help="rel (default), l0, l1, l2, lInf, cos, top1, topk, kl or module:function.",
-)
-@click.option(
-    "--threshold",
-    metavar="[OUTPUT=]T",
-    multiple=True,
-    help="A loss must be under this (default 0.01).",
-)
-@click.option(
-    "--mismatch-rate",
-    metavar="[OUTPUT=]R",
-    multiple=True,
-    help="The share of integers that may differ (default 0).",
-)
-@click.option("--top-k", metavar="K", help="For the topk metric (default 5).")
-@click.option("--class-axis", metavar="N", help="For top1, topk and kl (default: the last).")
-@click.option("--atol", metavar="T", help="For the l0 metric (default 1e-5).")
-@click.option("--rtol", metavar="T", help="For the l0 metric (default 1e-5).")
-@click.option("--objective", metavar="NAME", help="latency (default), p99 or throughput.")
-@click.option("--max-latency", metavar="TIME", help="A bound on p99, such as 5ms.")
-@click.option("--max-memory", metavar="SIZE", help="A bound on device memory, such as 2GiB.")
-@_limits
-@click.option("--seed", metavar="N", help="For generated inputs and the search (default 0).")
-@click.option("--keep-engines", is_flag=True, default=None, help="Keep the losers' engines too.")
+@flags(*(name for name in OPTIONS if name != "model"))
+@server_option
 @click.option("--dry-run", is_flag=True, help="List the routes, and build nothing.")
-def sweep(invocation: Invocation, config: str | None, dry_run: bool, **given: Any) -> int:
+def sweep(invocation: Invocation, config: str | None, dry_run: bool, **options: Any) -> int:
     """Find the fastest engine that passes the gate."""
     from routetune.configs.settings import make_settings
     from routetune.storage.folder import WorkFolder
     from routetune.verbs import planning, sweeping
 
-    settings = make_settings(config, {key: value for key, value in given.items() if value != ()})
+    settings = make_settings(config, options)
     if dry_run:
         invocation.report(planning.dry_run(settings), "plan")
         return 0
@@ -133,7 +60,8 @@ def sweep(invocation: Invocation, config: str | None, dry_run: bool, **given: An
 
 @command()
 @sweep_argument
-@_limits
+@flags(*_LIMITS)
+@server_option
 def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
     """Carry on a sweep that was interrupted or stopped."""
     from routetune.verbs import sweeping
@@ -193,8 +121,7 @@ def profile(invocation: Invocation, sweep: str | None) -> None:
 
 
 @command()
-@backend_option
-@device_option
+@flags("backend", "device")
 def demo(invocation: Invocation, **options: Any) -> int:
     """Tune a small generated ResNet-18."""
     from routetune.evaluators.model.demo import write_demo_model

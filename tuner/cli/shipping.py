@@ -10,11 +10,11 @@ import click
 from routetune.cli.command import (
     Invocation,
     command,
-    device_option,
     needing,
     server_option,
     sweep_argument,
 )
+from routetune.cli.flags import flags
 from routetune.configs import values
 from routetune.configs.errors import ConfigError
 
@@ -43,7 +43,7 @@ def export(invocation: Invocation, sweep: str | None, output: str, format: str) 
 @command()
 @click.argument("bundle")
 @click.option("--model", metavar="FILE", help="Also check that it was made from this model.")
-@device_option
+@flags("device")
 @click.option("--plugin", "plugins", metavar="LIBRARY", multiple=True, help="Those of its sweep.")
 @click.option("--metric", metavar="MODULE:FUNCTION", help="If one of your own gated it.")
 @click.option(

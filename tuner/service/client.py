@@ -12,7 +12,8 @@ from urllib.parse import quote
 import httpx
 
 from routetune.configs.errors import ConfigError, MachineError
-from routetune.configs.flags import flags
+from routetune.configs.flags import changed_options
+from routetune.configs.option import Sent
 from routetune.configs.settings import Settings
 from routetune.evaluators.model import files
 from routetune.evaluators.model.fingerprint import sample_files
@@ -38,12 +39,13 @@ class Client:
         self._headers = {"Authorization": f"Bearer {token}"}
 
     def submit(self, settings: Settings) -> Document:
-        settings, text = hub.fetched(settings), dict[str, list[str]]()
-        for name, value in flags(settings):
-            if (field := name.replace("-", "_")) not in (*fields.TEXT, *fields.SAMPLES):
-                raise ConfigError(f"--{name} cannot be sent to a server. Leave it out.")
-            if field in fields.TEXT:
-                text.setdefault(field, []).append(str(value))
+        settings = hub.fetched(settings)
+        text: dict[str, list[str]] = {}
+        for option, value in changed_options(settings):
+            if option.sent is Sent.NEVER:
+                raise ConfigError(f"{option.flag} cannot be sent to a server. Leave it out.")
+            if option.sent is Sent.AS_TEXT:
+                text.setdefault(option.name, []).append(value)
         with ExitStack() as stack:
             parts = [(f, (n, stack.enter_context(p.open("rb")))) for f, n, p in _uploads(settings)]
             with self._request("POST", "", data=text, files=parts) as response:
@@ -133,7 +135,10 @@ def _uploads(settings: Settings) -> Iterator[tuple[str, str, Path]]:
     weights = files.weight_files(files.load(model))
     yield "model", model.name, model
     yield from (("weights", name, model.parent / name) for name in weights)
-    for field in fields.SAMPLES:
+    for field in fields.SINGLE_FILES:
+        if file := getattr(settings, field):
+            yield field, Path(file).name, Path(file)
+    for field in fields.FOLDERS:
         if not (sources := getattr(settings, field)):
             continue
         if len(sources) > 1 or not sources[0].path:

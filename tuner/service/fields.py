@@ -1,13 +1,15 @@
-"""What a request may hold. Whatever names a path, a plugin or a function is left out."""
+"""What a request may hold, from the table of options."""
 
-SAMPLES = ("inputs", "reference", "calibration")
-FILES = ("model", "weights", *SAMPLES)
-REPEATED = (
-    *("shapes", "min_shapes", "opt_shapes", "max_shapes", "dim", "profile"),
-    *("metric", "threshold", "mismatch_rate"),
-)
-TEXT = (
-    *("routes", "backend", "device", "search", "budget", "max_trials", "trial_timeout", "seed"),
-    *("objective", "max_latency", "max_memory", "prompt_tokens", "new_tokens"),
-    *("atol", "rtol", "top_k", "class_axis", *REPEATED),
-)
+from routetune.configs.option import Sent
+from routetune.configs.options import OPTIONS
+
+
+def _sent(how: Sent) -> tuple[str, ...]:
+    return tuple(name for name, option in OPTIONS.items() if option.sent is how)
+
+
+TEXT = _sent(Sent.AS_TEXT)
+REPEATED = tuple(name for name in TEXT if OPTIONS[name].kind.is_repeated)
+FOLDERS = _sent(Sent.AS_FOLDER)
+SINGLE_FILES = _sent(Sent.AS_FILE)
+FILES = ("model", "weights", *FOLDERS, *SINGLE_FILES)

@@ -9,9 +9,10 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from routetune.configs.errors import InputError, suggest
+from routetune.configs.options import OPTIONS
 from routetune.configs.settings import Settings, make_settings
 from routetune.routes.expression import MOST_BYTES
-from routetune.service.fields import FILES, REPEATED, SAMPLES, TEXT
+from routetune.service.fields import FILES, FOLDERS, REPEATED, SINGLE_FILES, TEXT
 from routetune.storage.errors import writing
 
 _MOST_PARTS = 2000
@@ -71,11 +72,16 @@ class Upload:
         if len(self._files.get("model", ())) != 1:
             raise UploadError("Send exactly one ONNX file as `model`.")
         options: dict[str, object] = {"model": self._files["model"][0]}
-        options |= {name: self.folder / name for name in SAMPLES if name in self._files}
-        for name, given in self._text.items():
-            if written := [
-                text for each in given if (text := each.decode(errors="replace").strip())
-            ]:
+        for name, paths in self._files.items():
+            if name in FOLDERS:
+                options[name] = self.folder / name
+            elif name in SINGLE_FILES:
+                if len(paths) > 1:
+                    raise UploadError(f"Send only one file as `{name}`.")
+                options[name] = paths[0]
+        for name, parts in self._text.items():
+            texts = [part.decode(errors="replace").strip() for part in parts]
+            if written := [text for text in texts if text]:
                 options[name] = _option(name, written)
         return make_settings(None, options)
 
@@ -115,7 +121,7 @@ class Upload:
         is_plain = all(p not in ("/", "..") and len(p.encode()) <= _LONGEST_NAME for p in parts)
         if not (parts and is_plain) or "\0" in filename or len(parts) > 8:
             raise UploadError(f"'{filename[:200]}' is not a plain, relative file name. Rename it.")
-        path = self.folder.joinpath(field if field in SAMPLES else "model", *parts)
+        path = self.folder.joinpath("model" if field == "weights" else field, *parts)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._sink = path.open("xb")
@@ -136,8 +142,9 @@ class Upload:
 
 
 def _option(name: str, written: list[str]) -> object:
-    if name == "metric" and any(":" in each.rpartition("=")[2] for each in written):
-        raise UploadError("A request can name no Python function. Choose a built-in metric.")
+    names_code = any(":" in each.rpartition("=")[2] for each in written)
+    if OPTIONS[name].kind.may_name_code and names_code:
+        raise UploadError(f"A request can name no Python function. Choose a built-in {name}.")
     if name not in REPEATED and len(written) > 1:
         raise UploadError(f"'{name}' is given twice. Keep one.")
     return written if name in REPEATED else written[0]
