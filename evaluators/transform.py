@@ -1,11 +1,11 @@
 """Turns the user's model into a route's: graph rewrites first, then precision."""
 
-import fcntl
 import hashlib
 import json
 from pathlib import Path
 
 import onnx_ir as ir
+import portalocker
 from onnx_ir.passes import common
 
 from routetune.evaluators import rewrites
@@ -71,8 +71,8 @@ def _calibrate(model: ir.Model, recipe: Recipe, workload: Workload) -> ranges.Ra
         raise RouteFailure("the model has no fp32 Conv, Gemm or MatMul with weights to quantize")
     key = hashlib.sha256(repr((recipe.rewrites, [v.name for v in values])).encode()).hexdigest()
     path = workload.folder / f"ranges.{key[:16]}.json"
-    with path.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # int8 and fp8 start together, and one can do for both.
+    # int8 and fp8 start together, and one can measure for both.
+    with portalocker.Lock(path.with_suffix(".lock"), flags=portalocker.LOCK_EX):
         if not path.exists():
             if not (samples := workload.calibration()):
                 raise RouteFailure("there are no samples to calibrate on; give --calibration")

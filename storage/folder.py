@@ -1,6 +1,5 @@
 """The layout of a work folder."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
@@ -92,12 +91,19 @@ class WorkFolder:
     @contextmanager
     def _lock(self, name: str, busy: str | None = None) -> Iterator[None]:
         """Wait for it or, given what to say when it is `busy`, refuse at once."""
-        with writing(self.root):
-            (self.root / "locks").mkdir(parents=True, exist_ok=True)
-            file = (self.root / "locks" / name).open("a")
-        with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-            except BlockingIOError:
-                raise StorageError(busy) from None
+        import portalocker  # It is slow to import, and most commands lock nothing.
+
+        flags = portalocker.LOCK_EX
+        if busy:
+            flags |= portalocker.LOCK_NB
+        lock = portalocker.Lock(self.root / "locks" / name, flags=flags, fail_when_locked=True)
+        try:
+            with writing(self.root):
+                (self.root / "locks").mkdir(parents=True, exist_ok=True)
+                lock.acquire()
+        except portalocker.AlreadyLocked:
+            raise StorageError(busy) from None
+        try:
             yield
+        finally:
+            lock.release()

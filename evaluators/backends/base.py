@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.recipe import WEIGHT_BITS
 from routetune.evaluators.results import Layer, Timing
 from routetune.routes.knobs import Catalog, Knob, Stage
@@ -54,6 +54,23 @@ class Fusion:
 
     rewrites: tuple[str, ...] = ()
     options: Options = field(default_factory=dict)
+    """For `Backend.build`."""
+    run_options: Options = field(default_factory=dict)
+    """For `Backend.open`."""
+
+
+@dataclass(frozen=True)
+class TritonServing:
+    """How Triton Inference Server runs a back end's engine."""
+
+    platform: str
+    has_profiles: bool
+    """Whether the engine holds optimisation profiles, and knows which inputs are shapes."""
+    optimization: Mapping[str, object]
+    """The `optimization` message of its config."""
+    parameters: Options = field(default_factory=dict)
+    caveats: Sequence[str] = ()
+    """Where Triton will not run it as it was measured."""
 
 
 class Runner(Protocol):
@@ -75,7 +92,11 @@ class Runner(Protocol):
 
 
 class Backend(Protocol):
-    """Small and picklable. `knobs` and `fusion` run anywhere, the rest only in a worker."""
+    """A runtime that builds and runs engines. It is small and picklable.
+
+    `describe`, `probe`, `build`, `open` and `layers` load the runtime, so only workers call them.
+    The rest are its traits, which other code asks in place of testing its name.
+    """
 
     @property
     def name(self) -> str: ...
@@ -89,10 +110,34 @@ class Backend(Protocol):
     @property
     def oldest_opset(self) -> int: ...
 
+    @property
+    def engine_suffix(self) -> str:
+        """How an engine's file name ends, without the dot."""
+
+    @property
+    def advice_if_nothing_builds(self) -> Sequence[str]:
+        """What the user can do when it built no route at all."""
+
+    def refusal(self, model: ModelInfo) -> str | None:
+        """Why it cannot take this model, and the fix. None if it can."""
+
+    def install_warnings(self) -> list[str]:
+        """What is amiss in how the runtime is installed."""
+
+    def engine_needs(self, engine: Path, options: Options) -> list[str]:
+        """What a program that opens this engine itself must do, or have, to get what was measured.
+
+        The runtime's version, the hardware and the run knobs are stated apart from these.
+        """
+
+    def triton_serving(self, options: Options) -> TritonServing:
+        """How Triton runs an engine with these run options."""
+
     def knobs(self, machine: Machine) -> Catalog:
         """`fusion`, `precision`, and the build and run knobs that can act here."""
 
-    def fusion(self, level: str, machine: Machine) -> Fusion: ...
+    def fusion(self, level: str, machine: Machine) -> Fusion:
+        """What this value of the `fusion` knob comes to."""
 
     def describe(self) -> Machine:
         """What is installed, and on which device."""
@@ -124,21 +169,22 @@ class Backend(Protocol):
 
 
 def precision_knob(native: Sequence[str], on_request: Sequence[str] = ()) -> Knob:
+    """The `precision` knob of a back end that computes in these types."""
     repaired = {"fp16": "mixed", "int8": "mixed-int8", "fp8": "mixed-fp8"}
-    twins = [repaired[value] for value in (*native, *on_request) if value in repaired]
+    with_repair = [repaired[value] for value in (*native, *on_request) if value in repaired]
     return Knob(
         "precision",
         Stage.REWRITE,
         "fp32",
         tuple(native),
         "The type to compute in. `mixed` leaves out the nodes that break the gate",
-        on_request=(*on_request, *twins, *WEIGHT_BITS),
+        on_request=(*on_request, *with_repair, *WEIGHT_BITS),
         leading=True,
     )
 
 
 def gpu_precisions(machine: Machine) -> list[str]:
-    """By the compute capability that brought tensor cores for each. All, if there is no GPU."""
+    """The types that the GPU has tensor cores for. All, if there is no GPU."""
     since = {"fp32": 0, "fp16": 0, "bf16": 80, "int8": 75, "fp8": 89}
     capability = machine.compute_capability
     return [name for name, first in since.items() if capability is None or capability >= first]

@@ -1,6 +1,5 @@
-"""Keeps timings honest: takes turns on a GPU, and notices what would disturb them."""
+"""Keeps timings honest: locks a GPU while it is timed, and notices what would disturb them."""
 
-import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
@@ -22,22 +21,27 @@ _BUSY_CPU_PERCENT = 30
 
 @contextmanager
 def gpu_lock(gpu_uuid: str | None, *, exclusive: bool) -> Iterator[None]:
-    """Share the GPU with this user's other sweeps, or hold it `alone` in order to time."""
+    """Share the GPU with this user's other sweeps, or hold it exclusively in order to time."""
     if gpu_uuid is None:
         yield
         return
+    import portalocker  # It is slow to import, and most commands lock nothing.
+
     path = Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock")
-    handle = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+    flags = portalocker.LOCK_EX if exclusive else portalocker.LOCK_SH
+    with portalocker.Lock(path, "r", flags=flags, opener=_create_unless_link):
         yield
-    finally:
-        os.close(handle)
+
+
+def _create_unless_link(path: str, flags: int) -> int:
+    """Other users can write in the temporary folder."""
+    return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 
 def gpu_disturbances(machine: Machine, own_workers: int) -> list[str]:
-    """NVML does not start CUDA, so the coordinator may call this.
+    """Notes on throttling, and on other users of the GPU.
 
+    NVML does not start CUDA, so the coordinator may call this.
     Processes are counted, not matched: in a container NVML gives the host's process ids.
     """
     if machine.gpu_uuid is None:
@@ -63,7 +67,7 @@ def gpu_disturbances(machine: Machine, own_workers: int) -> list[str]:
 
 
 def cpu_disturbances(machine: Machine) -> list[str]:
-    """Call this while no worker is running."""
+    """A note if other programs keep the CPU busy. Call this while no worker is running."""
     if machine.device != "cpu":
         return []
     import psutil
@@ -74,7 +78,7 @@ def cpu_disturbances(machine: Machine) -> list[str]:
 
 
 def used_memory_bytes(device: str) -> int:
-    """On a GPU, by all processes. On the CPU, by this one. Only workers call this."""
+    """The memory in use: on a GPU by all processes, and on the CPU by this one."""
     if device == "cpu":
         import psutil
 

@@ -9,6 +9,9 @@ from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.rewrites import fold_constants, normalize, static_shapes, symbols
 from routetune.evaluators.rewrites.base import Pattern, Preparation, Rewrite
 
+# Patterns rely on these two, so `apply` also runs them unasked: first and last of their kind.
+_NEEDED_BY_PATTERNS = (static_shapes.REWRITE, fold_constants.REWRITE)
+
 
 def matching(
     model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite], *, steps: bool
@@ -45,6 +48,9 @@ def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.
     needs_sizes = any(p.needs_sizes for p in patterns) and _has_open_sizes(model)
     if static_shapes.REWRITE in rewrites or needs_sizes:
         static_shapes.REWRITE.run(model, profile)
+    for rewrite in rewrites:
+        if isinstance(rewrite, Preparation) and rewrite not in _NEEDED_BY_PATTERNS:
+            rewrite.run(model, profile)
     if fold_constants.REWRITE in rewrites or patterns:
         fold_constants.REWRITE.run(model, profile)
     for pattern in patterns:

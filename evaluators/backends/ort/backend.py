@@ -14,10 +14,12 @@ from routetune.evaluators.backends.base import (
     Machine,
     Options,
     Runner,
+    TritonServing,
     gpu_precisions,
     precision_knob,
 )
-from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.plugins import is_for_onnxruntime
 from routetune.evaluators.results import Layer
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 
@@ -30,15 +32,59 @@ _CUDA_KNOBS = (
     switch("tf32", Stage.RUN, "on", "Allow TF32 for fp32 products", automatic=False),
     switch("prefer_nhwc", Stage.RUN, "off", "Run convolutions with channels last"),
 )
+_TRITON_CUDA_PARAMETERS = {
+    "tf32": {"key": "use_tf32", "value": "0"},
+    "prefer_nhwc": {"key": "prefer_nhwc", "value": "1"},
+}
+
+
+def create(name: str, device: str, plugins: tuple[str, ...]) -> "OnnxRuntime":
+    """The back end, as the registry asks for it."""
+    return OnnxRuntime(device, plugins)
 
 
 @dataclass(frozen=True)
 class OnnxRuntime:
+    """ONNX Runtime on one device."""
+
     device: str
     plugins: tuple[str, ...] = ()
     name = "onnxruntime"
     oldest_opset = 7  # That it has all the kernels for.
     builds_in_parallel = True
+    engine_suffix = "onnx"
+    advice_if_nothing_builds = ()
+
+    def refusal(self, model: ModelInfo) -> str | None:
+        for library in model.plugins:
+            if not is_for_onnxruntime(library):
+                return f"{library} has no operators for ONNX Runtime. Use a TensorRT back end"
+        return None
+
+    def install_warnings(self) -> list[str]:
+        clash = wheel_clash()
+        return [clash] if clash else []
+
+    def engine_needs(self, engine: Path, options: Options) -> list[str]:
+        return ["Open it with graph optimisation off: it is optimised already."]
+
+    def triton_serving(self, options: Options) -> TritonServing:
+        optimization: dict[str, object] = {}
+        parameters, caveats = {}, []
+        if self.device != "cpu":
+            optimization["cuda"] = {"graphs": "cuda_graph" not in options}
+            if "cuda_graph" not in options:
+                caveats.append(
+                    "Triton replays CUDA graphs only for TensorRT plans, so this may be slower."
+                )
+        optimization["graph"] = {"level": 2}  # Off: the engine is optimised already.
+        changed = [pair for knob, pair in _TRITON_CUDA_PARAMETERS.items() if knob in options]
+        if changed:
+            accelerator = {"name": "cuda", "parameters": changed}
+            optimization["execution_accelerators"] = {"gpu_execution_accelerator": accelerator}
+        if "threads" in options:
+            parameters["intra_op_thread_count"] = options["threads"]
+        return TritonServing("onnxruntime_onnx", False, optimization, parameters, caveats)
 
     def knobs(self, machine: Machine) -> Catalog:
         refusals = dict.fromkeys(_TENSORRT_ONLY, "it belongs to TensorRT")

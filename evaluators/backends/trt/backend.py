@@ -13,10 +13,12 @@ from routetune.evaluators.backends.base import (
     Machine,
     Options,
     Runner,
+    TritonServing,
     gpu_precisions,
     precision_knob,
 )
-from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.errors import some
+from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.results import Layer
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 from routetune.routes.native import native_groups, native_knobs
@@ -72,17 +74,51 @@ _BUILDER_KNOBS = (
 _INERT_ON_RTX = ("opt_level", "tiling")
 
 
+def create(name: str, device: str, plugins: tuple[str, ...]) -> "TensorRT":
+    """The back end, as the registry asks for it."""
+    return TensorRT(name, device, plugins)
+
+
 @dataclass(frozen=True)
 class TensorRT:
+    """TensorRT or TensorRT-RTX, by its name, on one GPU."""
+
     name: str
     device: str
     plugins: tuple[str, ...] = ()
     oldest_opset = 9
+    engine_suffix = "plan"
+    advice_if_nothing_builds = (
+        "TensorRT built none. Give the operators that it lacks with --plugin, or use "
+        "--backend onnxruntime.",
+    )
 
     @property
     def builds_in_parallel(self) -> bool:
         """Full TensorRT times kernels on the GPU as it builds. RTX builds on the CPU."""
         return self.name == "tensorrt-rtx"
+
+    def refusal(self, model: ModelInfo) -> str | None:
+        if not model.unfit_for_tensorrt:
+            return None
+        return (
+            "TensorRT refuses the asymmetric or unsigned quantization of "
+            f"{some(model.unfit_for_tensorrt)}. Use --backend onnxruntime, or give the model as it "
+            "was before it was quantized"
+        )
+
+    def install_warnings(self) -> list[str]:
+        return []
+
+    def engine_needs(self, engine: Path, options: Options) -> list[str]:
+        return ["A plan loads only in the runtime version, and on the kind of GPU, that built it."]
+
+    def triton_serving(self, options: Options) -> TritonServing:
+        optimization = {"cuda": {"graphs": "cuda_graph" not in options}}
+        caveats = []
+        if self.name == "tensorrt-rtx":
+            caveats.append("Triton's stock TensorRT back end cannot load a TensorRT-RTX plan.")
+        return TritonServing("tensorrt_plan", True, optimization, caveats=caveats)
 
     def knobs(self, machine: Machine) -> Catalog:
         native = native_knobs(machine.native_knobs)
