@@ -22,7 +22,18 @@ def show_shape(dims: Sequence[object] | None) -> str:
 
 
 @dataclass(frozen=True)
+class Default:
+    """The value that an optional input has in a call that leaves it out."""
+
+    shape: tuple[int, ...]
+    data: str = field(repr=False)
+    """Its bytes, compressed and in base64: JSON has no infinity, and a state may be large."""
+
+
+@dataclass(frozen=True)
 class TensorSpec:
+    """One input or output, as the model declares it."""
+
     name: str
     dtype: str
     """As NumPy names it."""
@@ -30,6 +41,8 @@ class TensorSpec:
     """An open dimension is its symbol, or None. An unknown rank is None."""
     decides_shape: bool = False
     """Whether it is an input whose values set a dimension."""
+    default: Default | None = None
+    """Set for an optional input. `model.defaults` turns it into an array."""
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.dims is None:
@@ -44,7 +57,13 @@ class TensorSpec:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, "dims": None if stored["dims"] is None else tuple(stored["dims"])})
+        """Rebuild one from what `dataclasses.asdict` gave."""
+        fields = dict(stored)
+        if stored["dims"] is not None:
+            fields["dims"] = tuple(stored["dims"])
+        if default := stored.get("default"):
+            fields["default"] = Default(tuple(default["shape"]), default["data"])
+        return cls(**fields)
 
 
 def with_wildcards(given: Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
@@ -146,6 +165,8 @@ class ModelInfo:
     """Of the samples that the user's functions gave."""
     notes: tuple[str, ...]
     random_nodes: tuple[str, ...] = ()
+    needs_clean_copy: bool = False
+    """Whether even the default route starts from a copy, for sparse weights or stale shapes."""
 
     @property
     def profile(self) -> Profile:
