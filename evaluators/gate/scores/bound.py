@@ -1,0 +1,141 @@
+"""What the gate asks of a score. This loads no runtime."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from routetune.configs.settings import Settings
+from routetune.configs.sources import is_function
+from routetune.evaluators.gate.scores.result import ScoreResult, relative_drop
+
+DEFAULT_MAX_DROP = 0.01
+# A drop of exactly the bound passes, however its last digits were rounded.
+_ROUNDING = 1e-9
+# On another machine an engine rounds differently, so its bundle gets this much room.
+_REPLAY_FACTOR, _REPLAY_FLOOR = 2, 0.01
+
+
+@dataclass(frozen=True)
+class ScoreCheck:
+    """A score and its bound, of which exactly one is set."""
+
+    name: str
+    """A built-in score, or `module:function`."""
+    max_drop: float | None = DEFAULT_MAX_DROP
+    min_score: float | None = None
+    """The worst score allowed: a ceiling, where lower is better."""
+    sample_bounds: Mapping[str, float] | None = None
+    """Set in a bundle, which has one sample and no labels: the loss allowed on each output."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self | None:
+        """None without --score."""
+        if settings.score is None:
+            return None
+        _, name = split_output(settings.score)
+        if settings.min_score is not None:
+            return cls(name, None, settings.min_score)
+        return cls(name, DEFAULT_MAX_DROP if settings.max_drop is None else settings.max_drop)
+
+    @property
+    def label(self) -> str:
+        """Its name, without a function's module."""
+        return self.name.rpartition(":")[2]
+
+    def allowed_drop(self, reference: float, lower_is_better: bool) -> float:
+        """The bound as a relative drop from this score of the reference."""
+        if self.min_score is not None:
+            return relative_drop(self.min_score, reference, lower_is_better)
+        return self.max_drop or 0.0
+
+    def reason(self, result: ScoreResult | None) -> str | None:
+        """Why the result does not pass, or None if it does."""
+        if self.sample_bounds is not None:
+            return None  # A replay that misses its bounds has a fault.
+        if result is None:
+            return f"its {self.label} was not computed"
+        if self.needs_scoring_again(result):
+            return (
+                f"scoring stopped after {result.rows:,} rows, under a stricter bound. Sweep again "
+                "with this one"
+            )
+        if result.stopped_above is not None:
+            return f"{self._shortfall(result)}, so scoring stopped after {result.rows:,} rows"
+        if result.drop > self._allowed(result) + _ROUNDING:
+            return self._shortfall(result)
+        if result.unseen and (reason := self.reason(result.unseen)):
+            return f"on the samples that it was not calibrated on, {reason}"
+        return None
+
+    def needs_scoring_again(self, result: ScoreResult) -> bool:
+        """Whether it was dropped early under a bound so much stricter that this one might pass."""
+        return result.stopped_above is not None and result.stopped_above < self._allowed(result)
+
+    def describe(self, result: ScoreResult) -> str:
+        """The score, its drop and that drop's interval, in one line."""
+        drop = f"a drop of {_percent(result.drop)}"
+        if result.interval:
+            low, high = map(_percent, result.interval)
+            drop += f" (95% interval {low} to {high})"
+        return (
+            f"{self.label} {result.value:.4g} against the reference's {result.reference:.4g}, "
+            f"{drop} over {result.rows:,} rows"
+        )
+
+    def doubt(self, result: ScoreResult) -> str | None:
+        """A warning if the samples are too few to tell on which side of the bound the drop is."""
+        allowed = self._allowed(result)
+        low, high = result.interval or (-math.inf, math.inf)
+        if result.stopped_above is not None or not low <= allowed < high - _ROUNDING:
+            return None
+        advice = "Give more samples."
+        if result.interval and result.drop < allowed:
+            # The interval narrows with the square root of the number of rows, or faster.
+            needed = result.rows * ((high - result.drop) / (allowed - result.drop)) ** 2
+            advice = f"Give more samples: {float(f'{needed:.1g}'):,.0f} rows or fewer may tell."
+        return (
+            f"There are too few samples to tell whether {self.label} stays within its bound "
+            f"beyond these {result.rows:,} rows. {advice}"
+        )
+
+    def tightened(self) -> Self:
+        """With half the drop. A repair that tunes to this leaves room for the held-out samples."""
+        return replace(self, max_drop=self.max_drop / 2) if self.max_drop else self
+
+    def for_bundle(self, result: ScoreResult) -> Self:
+        """What `tune verify` checks: that the engine is about as near the reference as it was.
+
+        A function is only named, since a bundle must not choose code to run.
+        """
+        bounds = {
+            output: max(_REPLAY_FACTOR * loss, _REPLAY_FLOOR)
+            for output, loss in result.sample_losses.items()
+        }
+        return replace(self, name=self.label, sample_bounds=bounds)
+
+    def to_json(self) -> dict[str, object]:
+        """The score's name and its bound."""
+        return {"score": self.label, "max_drop": self.max_drop, "min_score": self.min_score}
+
+    def _allowed(self, result: ScoreResult) -> float:
+        return self.allowed_drop(result.reference, result.lower_is_better)
+
+    def _shortfall(self, result: ScoreResult) -> str:
+        if self.min_score is not None:
+            side = "above" if result.lower_is_better else "below"
+            return f"{self.label} {result.value:.6g} is {side} {self.min_score:g}"
+        return (
+            f"{self.label} {result.value:.4g} is {_percent(result.drop)} worse than the "
+            f"reference's {result.reference:.4g}, more than {_percent(self._allowed(result))}"
+        )
+
+
+def split_output(score: str) -> tuple[str, str]:
+    """Split `OUTPUT=NAME`. The output is empty where none is named."""
+    output, _, name = ("", "", score) if is_function(score) else score.rpartition("=")
+    return output, name
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share + 0.0:.3g}%"
