@@ -2,20 +2,10 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Accuracy:
-    losses: Mapping[str, float]
-    """Each check's worst loss over the samples."""
-    fault: str | None = None
-    """Why no threshold could pass it."""
-
-    @property
-    def loss(self) -> float | None:
-        return None if self.fault or not self.losses else max(self.losses.values())
+from routetune.evaluators.gate.accuracy import Accuracy as Accuracy
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Self
 from routetune.configs.errors import suggest
 from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.metrics import Metric
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.results import Accuracy
 
 DEFAULT_METRIC = "rel"
 DEFAULT_THRESHOLD = 0.01

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Check, Criteria
 from routetune.evaluators.model.specs import TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.results import Accuracy
 from routetune.evaluators.samples.workload import Sample, Workload
 
 Run = Callable[[Tensors, int], Tensors]

@@ -6,10 +6,10 @@ import pytest
 from routetune.configs.settings import make_settings
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate import verdict
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.metrics import Metric
 from routetune.evaluators.model.specs import TensorSpec
-from routetune.evaluators.results import Accuracy
 from support import models
 
 NAN, INF = np.nan, np.inf
