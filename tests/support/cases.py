@@ -171,3 +171,48 @@ def decoder(vocabulary=96, width=64):
     )
     model.graph.input[1].type.tensor_type.shape.dim[1].dim_param = "past_sequence_length + 1"
     return renamed(model, past="past_key_values.0.key", now="present.0.key")
+
+
+def cpu_layout():
+    """Convolutions wide enough for ONNX Runtime to block their channels."""
+    return build(
+        "(float[1,3,8,8] x) => (float[1,16,8,8] y)",
+        "a = Conv<pads=[1,1,1,1]>(x, w) b = Relu(a) y = Conv<pads=[1,1,1,1]>(b, v)",
+        w=normal(16, 3, 3, 3) / 5,
+        v=normal(16, 16, 3, 3) / 12,
+    )
+
+
+def optional_input():
+    """`gain` scales a layer, so every fold would like to take it for a constant."""
+    return build(
+        "(float gain, float[4,32] x) => (float[4,8] y)",
+        "a = MatMul(x, w) g = Mul(a, gain) b = Relu(g) y = MatMul(b, v)",
+        w=normal(32, 32) / 6,
+        v=normal(32, 8) / 6,
+        gain=0.5,
+    )
+
+
+def stale_shapes():
+    """Exported at batch 1, and made dynamic by editing its input alone."""
+    model = build(
+        "(float[1,4,8] x) => (float[1,32] y)",
+        """a = Relu(x) s = Shape(a) n = Gather(s, zero) to = Concat<axis=0>(n, rest)
+        y = Reshape(a, to)""",
+        zero=[0],
+        rest=[-1],
+    )
+    model = onnx.shape_inference.infer_shapes(model)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    return model
+
+
+def branches_share_a_value():
+    return build(
+        "(float[4,8] x, bool c) => (float[4,8] y)",
+        """a = MatMul(x, w) y = If(c) <
+            then_branch = yes () => (float[4,8] t) { t = MatMul(a, w) },
+            else_branch = no () => (float[4,8] e) { e = Add(a, x) }>""",
+        w=normal(8, 8) / 3,
+    )

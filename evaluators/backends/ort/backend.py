@@ -18,6 +18,7 @@ from routetune.evaluators.backends.base import (
     gpu_precisions,
     precision_knob,
 )
+from routetune.evaluators.backends.ort import portability
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.plugins import is_for_onnxruntime
 from routetune.evaluators.results import Layer
@@ -32,6 +33,9 @@ _CUDA_KNOBS = (
     switch("tf32", Stage.RUN, "on", "Allow TF32 for fp32 products", automatic=False),
     switch("prefer_nhwc", Stage.RUN, "off", "Run convolutions with channels last"),
 )
+# Triton has its own numbers for the graph optimisation levels.
+_TRITON_OPTIMISE_ALL = 0
+_TRITON_OPTIMISE_NONE = 2
 _TRITON_CUDA_PARAMETERS = {
     "tf32": {"key": "use_tf32", "value": "0"},
     "prefer_nhwc": {"key": "prefer_nhwc", "value": "1"},
@@ -66,18 +70,31 @@ class OnnxRuntime:
         return [clash] if clash else []
 
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
-        return ["Open it with graph optimisation off: it is optimised already."]
+        if options.get("layout") == "on":
+            needs = [
+                "Open it with graph optimisation at ORT_ENABLE_ALL, the default: that lays it out "
+                "for the CPU that loads it."
+            ]
+        else:
+            needs = ["Open it with graph optimisation off: it is optimised already."]
+        if self.device == "cpu":
+            return needs + portability.caveats(engine)
+        return [*needs, "Its operators were chosen for CUDAExecutionProvider: list that one first."]
 
     def triton_serving(self, options: Options) -> TritonServing:
         optimization: dict[str, object] = {}
-        parameters, caveats = {}, []
+        parameters = {}
+        caveats = []
         if self.device != "cpu":
             optimization["cuda"] = {"graphs": "cuda_graph" not in options}
             if "cuda_graph" not in options:
                 caveats.append(
                     "Triton replays CUDA graphs only for TensorRT plans, so this may be slower."
                 )
-        optimization["graph"] = {"level": 2}  # Off: the engine is optimised already.
+        lays_out = options.get("layout") == "on"
+        optimization["graph"] = {
+            "level": _TRITON_OPTIMISE_ALL if lays_out else _TRITON_OPTIMISE_NONE
+        }
         changed = [pair for knob, pair in _TRITON_CUDA_PARAMETERS.items() if knob in options]
         if changed:
             accelerator = {"name": "cuda", "parameters": changed}
@@ -101,6 +118,9 @@ class OnnxRuntime:
         return Catalog({knob.name: knob for knob in (fusion, *own, STREAMS)}, {}, refusals)
 
     def fusion(self, level: str, machine: Machine) -> Fusion:
+        if self.device == "cpu" and level == "all":
+            # What `all` adds is a layout for one vector width, which must not be saved.
+            return Fusion(options={"fusion": "extended"}, run_options={"layout": "on"})
         return Fusion(options={} if level == "all" else {"fusion": level})
 
     def probe(self) -> Machine:
@@ -124,9 +144,9 @@ class OnnxRuntime:
     def build(
         self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
     ) -> None:
-        from routetune.evaluators.backends.ort import sessions
+        from routetune.evaluators.backends.ort import building
 
-        sessions.optimize(model, self.device, options.get("fusion", "all"), self.plugins, engine)
+        building.build(model, self.device, options.get("fusion", "all"), self.plugins, engine)
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         if self.device == "cpu":
@@ -153,10 +173,13 @@ class OnnxRuntime:
 
 
 def wheel_clash() -> str | None:
-    """Each onnxruntime wheel installs the same files, so two of them leave a mixture."""
+    """Return the fix if several onnxruntime wheels are installed.
+
+    Each installs the same files, so two of them leave a mixture.
+    """
     names = {str(each.name).lower().replace("_", "-") for each in metadata.distributions()}
     flavours = ("", "-gpu", "-directml", "-openvino", "-rocm", "-training")
-    wheels = [name for flavour in flavours if (name := "onnxruntime" + flavour) in names]
+    wheels = [f"onnxruntime{flavour}" for flavour in flavours if f"onnxruntime{flavour}" in names]
     if len(wheels) < 2:
         return None
     return (

@@ -14,6 +14,8 @@ from routetune.evaluators.results import Timing
 
 
 class CpuRunner:
+    """An open CPU engine: one session, with a binding for each stream."""
+
     def __init__(self, engine: Path, options: Options, plugins: Sequence[str]) -> None:
         self.notes: list[str] = []
         settings = sessions.session_options(options, plugins)
@@ -39,13 +41,14 @@ class CpuRunner:
             spans = self._call(self._bindings[0], each)
         else:
             with ThreadPoolExecutor(len(self._bindings)) as pool:
-                lanes = pool.map(lambda binding: self._call(binding, each), self._bindings)
-                spans = [span for lane in lanes for span in lane]
+                streams = pool.map(lambda binding: self._call(binding, each), self._bindings)
+                spans = [span for stream in streams for span in stream]
         elapsed_s = max(end for _, end in spans) - min(start for start, _ in spans)
         return Timing([1000 * (end - start) for start, end in spans], 1000 * elapsed_s)
 
     def close(self) -> None:
-        self._bindings, self._session = [], None
+        self._bindings = []
+        self._session = None
 
     def _take(self, inputs: Tensors) -> None:
         self._inputs = inputs  # A binding only points at them.
@@ -55,7 +58,9 @@ class CpuRunner:
                     binding.bind_cpu_input(name, value)
 
     def _call(self, binding: Any, calls: int) -> list[tuple[float, float]]:
-        self._has_run, spans = True, []
+        """Return when each call began and ended."""
+        self._has_run = True
+        spans = []
         with sessions.failures("run it"):
             for _ in range(calls):
                 # A reused output is held to the shape that the model declares, often wrongly.

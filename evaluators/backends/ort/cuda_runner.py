@@ -17,15 +17,16 @@ from routetune.evaluators.results import Timing
 _NO_GRAPH = "-1"
 
 
-class _Lane:
-    """A session has one compute stream, so each stream has its own session."""
+class _StreamSession:
+    """A session with its own CUDA stream and buffers. A session can have only one stream."""
 
     def __init__(
         self, engine: Path, device: str, options: Options, plugins: Sequence[str], *, graph: bool
     ) -> None:
         self.stream = gpu.Stream()
         self.index = int(device.partition(":")[2])
-        self.graph, self.graphs_made = graph, 0
+        self.graph = graph
+        self.graphs_made = 0
         cuda_options = sessions.provider_options(options) | {
             "user_compute_stream": str(int(self.stream.handle)),
             "enable_cuda_graph": str(int(graph)),
@@ -56,7 +57,14 @@ class _Lane:
     def free(self) -> None:
         for buffer in (*self.inputs.values(), *self.outputs.values()):
             buffer.free()
-        self.inputs, self.outputs = {}, {}
+        self.inputs = {}
+        self.outputs = {}
+
+    def close(self) -> None:
+        self.binding = None
+        self.session = None
+        self.free()
+        self.stream.close()
 
     def _bind_buffers(self, inputs: Tensors) -> None:
         """A graph needs fixed addresses, and only a plain run can tell the outputs' shapes."""
@@ -79,31 +87,42 @@ class _Lane:
 
 
 class CudaRunner:
-    """ONNX Runtime refuses a graph where a node runs on the CPU, or waits for a result.
+    """An open CUDA engine.
 
-    The engine is then opened again without one, and any other cause of the failure recurs.
+    ONNX Runtime refuses a CUDA graph where a node runs on the CPU, or waits for a result. The
+    engine is then opened again without one, and any other cause of the failure recurs.
     """
 
     def __init__(self, engine: Path, device: str, options: Options, plugins: Sequence[str]) -> None:
         gpu.use(device)
         self.notes: list[str] = []
-        self._source = engine, device, options, plugins
-        self._streams = range(int(options.get("streams", 1)))
+        self._engine = engine
+        self._device = device
+        self._options = options
+        self._plugins = plugins
         self._graph = options.get("cuda_graph") != "off"
-        self._lanes: list[_Lane] = []
+        self._sessions: list[_StreamSession] = []
         try:
-            self._lanes = [_Lane(*self._source, graph=self._graph) for _ in self._streams]
+            self._open()
         except RouteFailure as failure:
             self._do_without_graph(failure)
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
-        gpu.use(self._source[1])
+        gpu.use(self._device)
         try:
-            for lane in self._lanes:
-                lane.bind(inputs)
+            for session in self._sessions:
+                session.bind(inputs)
         except RouteFailure as failure:
             self._do_without_graph(failure)
             self.bind(inputs)
+
+    def _open(self) -> None:
+        self._sessions = [
+            _StreamSession(
+                self._engine, self._device, self._options, self._plugins, graph=self._graph
+            )
+            for _ in range(int(self._options.get("streams", 1)))
+        ]
 
     def _do_without_graph(self, failure: RouteFailure) -> None:
         if not self._graph:
@@ -111,28 +130,28 @@ class CudaRunner:
         with contextlib.suppress(RouteFailure):  # A capture that broke off may hold on to memory.
             self.close()
         self._graph = False
-        self._lanes = [_Lane(*self._source, graph=False) for _ in self._streams]
+        self._open()
         self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
 
     def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
         self.bind(inputs)
-        lane = self._lanes[0]
-        for buffer in lane.outputs.values():
-            buffer.poison(lane.stream)
-        lane.enqueue()
-        lane.stream.wait()
-        return {name: buffer.download() for name, buffer in lane.outputs.items()}
+        session = self._sessions[0]
+        for buffer in session.outputs.values():
+            buffer.poison(session.stream)
+        session.enqueue()
+        session.stream.wait()
+        return {name: buffer.download() for name, buffer in session.outputs.items()}
 
     def time(self, calls: int) -> Timing:
-        return gpu.time_calls([(lane.stream, lane.enqueue) for lane in self._lanes], calls)
+        return gpu.time_calls(
+            [(session.stream, session.enqueue) for session in self._sessions], calls
+        )
 
     def close(self) -> None:
-        gpu.use(self._source[1])
-        for lane in self._lanes:
-            lane.binding = lane.session = None
-            lane.free()
-            lane.stream.close()
-        self._lanes = []
+        gpu.use(self._device)
+        for session in self._sessions:
+            session.close()
+        self._sessions = []
 
 
 def _run_options(graph_id: str) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from routetune.evaluators.backends.base import Options
-from routetune.evaluators.backends.ort import sessions
+from routetune.evaluators.backends.ort import building, sessions
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Layer
 
@@ -23,7 +23,12 @@ def measure(
     plugins: tuple[str, ...],
     inputs: Tensors,
 ) -> list[Layer]:
-    settings = sessions.session_options(options, plugins)
+    """Return the median time of each node that runs when the engine is opened with `options`."""
+    if options.get("layout") == "on":  # The nodes that this makes must be in a file to be traced.
+        laid_out = engine.with_name("laid-out")
+        building.optimise(engine, device, "all", plugins, laid_out)
+        engine = laid_out
+    settings = sessions.session_options({**options, "layout": "off"}, plugins)
     settings.enable_profiling = True
     settings.profile_file_prefix = str(engine.with_name("profile"))
     session = sessions.create(engine, device, settings, sessions.provider_options(options))
@@ -39,9 +44,10 @@ def measure(
 
 
 def _origins(source: ir.Graph, optimised: ir.Graph) -> dict[str, tuple[str, ...]]:
-    """A fused node is named after a node or value that it replaced, or keeps such a value.
+    """Map each optimised node to the source's nodes that it computes.
 
-    From there it is taken to cover all that lies upstream and belongs to no earlier node.
+    A fused node is named after a node or value that it replaced, or keeps such a value. From there
+    it is taken to cover all that lies upstream and belongs to no earlier node.
     """
     by_name = {name: node for node in source for name in _names(node)}
     claimed: set[ir.Node] = set()
@@ -51,7 +57,8 @@ def _origins(source: ir.Graph, optimised: ir.Graph) -> dict[str, tuple[str, ...]
         waiting = [by_name[name] for name in names if name in by_name]
         covered = []
         while waiting:
-            if (found := waiting.pop()) not in claimed and found.op_type != "Constant":
+            found = waiting.pop()
+            if found not in claimed and found.op_type != "Constant":
                 claimed.add(found)
                 covered.append(found.name or found.op_type)
                 waiting += found.predecessors()

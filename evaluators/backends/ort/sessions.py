@@ -1,9 +1,6 @@
 """Makes ONNX Runtime sessions that are on the device asked for, or fail."""
 
-import errno
-import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -15,10 +12,8 @@ import onnxruntime as ort
 from routetune.evaluators import plugins
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.errors import RouteFailure, first_line
-from routetune.evaluators.model import files
-from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES, WEIGHTS_PREFIX
 
-_LEVELS = {
+LEVELS = {
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
@@ -29,7 +24,10 @@ _NO_KERNEL = re.compile(r"implementation for (?:the node [^\n]*:)?(\w+)\(\d+\)")
 
 @contextmanager
 def failures(action: str) -> Iterator[None]:
-    """Put around calls into ONNX Runtime only: its errors share no base class."""
+    """Turn an error into a RouteFailure that says what ONNX Runtime could not do.
+
+    Put it around calls into ONNX Runtime only: its errors share no base class.
+    """
     try:
         yield
     except Exception as error:
@@ -38,31 +36,14 @@ def failures(action: str) -> Iterator[None]:
         raise RouteFailure(f"ONNX Runtime could not {action}: {cause}", operators) from error
 
 
-def optimize(model: Path, device: str, level: str, libraries: Sequence[str], engine: Path) -> None:
-    options = session_options({}, libraries)
-    options.graph_optimization_level = _LEVELS[level]
-    options.optimized_model_filepath = str(engine)
-    options.add_session_config_entry("session.disable_prepacking", "1")  # Opening does that.
-    sources = [model, *model.parent.glob(f"{WEIGHTS_PREFIX}*")]
-    size_bytes = sum(path.stat().st_size for path in sources)
-    if size_bytes > LARGEST_SINGLE_FILE_BYTES:
-        key = "session.optimized_model_external_initializers_file_name"
-        options.add_session_config_entry(key, files.DRAFT_WEIGHTS)
-    try:
-        create(model, device, options, {})
-    except RouteFailure:
-        # It reports a full disk as a fault of the model.
-        if shutil.disk_usage(engine.parent).free < size_bytes:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(engine)) from None
-        raise
-    if engine.with_name(files.DRAFT_WEIGHTS).exists():
-        files.name_weights(engine)
-
-
 def session_options(options: Options, libraries: Sequence[str]) -> Any:
-    """An engine is optimised already, and is run just as it is."""
+    """Return the session options for an engine's run settings.
+
+    An engine is optimised already, and is run just as it is. With `layout`, ONNX Runtime also
+    lays it out for the processor that opens it.
+    """
     settings = ort.SessionOptions()
-    settings.graph_optimization_level = _LEVELS["none"]
+    settings.graph_optimization_level = LEVELS["all" if options.get("layout") == "on" else "none"]
     settings.intra_op_num_threads = int(options.get("threads", 0))
     # Threads that spin on after a call would slow whichever engine is timed next.
     settings.add_session_config_entry("session.force_spinning_stop", "1")
@@ -71,6 +52,7 @@ def session_options(options: Options, libraries: Sequence[str]) -> Any:
 
 
 def provider_options(options: Options) -> dict[str, str]:
+    """Return the CUDA provider's options for an engine's run settings."""
     return {
         "use_tf32": "0" if options.get("tf32") == "off" else "1",
         "prefer_nhwc": "1" if options.get("prefer_nhwc") == "on" else "0",
@@ -78,6 +60,7 @@ def provider_options(options: Options) -> dict[str, str]:
 
 
 def create(model: Path, device: str, settings: Any, cuda_options: Options) -> Any:
+    """Return an `InferenceSession` of the model on that device, or raise RouteFailure."""
     providers: list[Any] = ["CPUExecutionProvider"]
     if device != "cpu":
         _load_cuda_libraries()

@@ -11,7 +11,7 @@ import pytest
 
 import routetune
 from routetune.configs.settings import make_settings
-from routetune.evaluators.backends.ort import sessions
+from routetune.evaluators.backends.ort import building
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.model import files
@@ -103,7 +103,7 @@ def test_a_model_that_draws_noise_is_refused_unless_its_inputs_turn_that_off():
 
 
 def test_a_large_engine_is_stored_and_exported_with_its_weights(mlp, monkeypatch):
-    for module in (files, sessions):
+    for module in (files, building):
         monkeypatch.setattr(module, "LARGEST_SINGLE_FILE_BYTES", 1000)
     for name in ("route", "draft", "engines"):
         Path(name).mkdir()

@@ -1,0 +1,88 @@
+"""Corrects the model that ONNX Runtime saved, and writes into it what it was built with."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from routetune.evaluators.backends.ort import portability
+from routetune.evaluators.model import protos
+
+_PREFIX = "routetune."
+# For each operator that multiplies uint8 by int8 on a CPU, the input that holds its weights.
+_INTEGER_WEIGHT_SLOTS = {
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), 3),
+    **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"), 1),
+    **dict.fromkeys(("QAttention", "DynamicQuantizeLSTM"), 1),
+}
+# Without VNNI, a CPU adds pairs of such products in 16 bits: 2 × 255 × 64 still fits.
+_LARGEST_SAFE_WEIGHT = 64
+
+
+def finish(engine: Path, device: str) -> None:
+    """Make the engine valid ONNX, and add its metadata.
+
+    The metadata holds no route or run setting, so that equal engines keep equal bytes.
+    """
+    provider = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider"
+    facts = {f"{_PREFIX}runtime": f"onnxruntime {ort.__version__}", f"{_PREFIX}provider": provider}
+    model = onnx.load(engine, format="protobuf", load_external_data=False)
+    _rename_shadowing_values(model.graph, set())
+    if device == "cpu" and _can_saturate(model, engine.parent):
+        facts[portability.FULL_RANGE_KEY] = "true"
+    for index in reversed(range(len(model.metadata_props))):
+        if model.metadata_props[index].key.startswith(_PREFIX):  # An export, tuned again
+            del model.metadata_props[index]
+    for key, value in facts.items():
+        model.metadata_props.add(key=key, value=value)
+    engine.write_bytes(model.SerializeToString(deterministic=True))
+
+
+def _rename_shadowing_values(graph: onnx.GraphProto, outer: set[str]) -> None:
+    """Give a new name to each value that a subgraph makes under the name of an outer one.
+
+    Where the CPU has no fp16 kernel, ONNX Runtime inserts casts and names each after its input.
+    It does so in each graph apart, and then refuses to load the names that collide.
+    """
+    made = [name for node in graph.node for name in node.output if name]
+    visible = outer | set(made)
+    new_names = {}
+    for name in made:
+        if name in outer:
+            new_name = name
+            while new_name in visible:
+                new_name += "_inner"
+            new_names[name] = new_name
+            visible.add(new_name)
+    for subgraph in protos.subgraphs(graph):
+        _rename_shadowing_values(subgraph, visible)
+    if new_names:
+        _rename(graph, new_names)
+
+
+def _rename(top: onnx.GraphProto, new_names: dict[str, str]) -> None:
+    for graph in protos.graphs(top):
+        for node in graph.node:
+            node.input[:] = [new_names.get(name, name) for name in node.input]
+            node.output[:] = [new_names.get(name, name) for name in node.output]
+        for value in (*graph.value_info, *graph.output):
+            value.name = new_names.get(value.name, value.name)
+
+
+def _can_saturate(model: onnx.ModelProto, folder: Path) -> bool:
+    """Only a model that came quantized can: routetune's own int8 weights are small enough."""
+    graphs = list(protos.graphs(model.graph))
+    names = {
+        node.input[_INTEGER_WEIGHT_SLOTS[node.op_type]]
+        for graph in graphs
+        for node in graph.node
+        if node.op_type in _INTEGER_WEIGHT_SLOTS
+    }
+    for graph in graphs:
+        for tensor in graph.initializer:
+            if tensor.name in names and tensor.data_type == onnx.TensorProto.INT8:
+                weights = protos.to_array(tensor, folder)
+                if np.any((weights > _LARGEST_SAFE_WEIGHT) | (weights < -_LARGEST_SAFE_WEIGHT)):
+                    return True
+    return False
