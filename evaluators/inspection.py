@@ -2,19 +2,21 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
 from routetune.evaluators import plugins, rewrites
-from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import decoder, files, shapes
-from routetune.evaluators.model.specs import ModelInfo, TensorSpec, envelope
+from routetune.evaluators.errors import ModelError, RouteFailure, some
+from routetune.evaluators.model import decoder, files, optional_inputs, shapes, signature
+from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.rewrites import graph, normalize
+from routetune.evaluators.rewrites import graph, normalize, symbols
 from routetune.evaluators.samples import reading, roles
 
+_NO_OPSET = 1 << 10  # For a model with no standard operator, which is never too old.
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm")
 _RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
@@ -23,57 +25,118 @@ _RANDOM = (
 
 
 def inspect(settings: Settings) -> ModelInfo:
+    """Describe the model and settle its shapes, or raise ModelError with the fix."""
     assert settings.model is not None
     model = files.load(settings.model)
     for library in settings.plugins:
         plugins.is_for_onnxruntime(library)  # It checks that the file is there.
     normalize.inline_functions(model)
-    top = model.graph
-    if any(value.type is None for value in top.outputs):  # As graph surgery often leaves them.
+    if any(value.type is None for value in model.graph.outputs):  # As graph surgery leaves them.
         normalize.infer_shapes(model)
-    inputs = tuple(_spec(v, "input") for v in top.inputs if v.name not in top.initializers)
-    outputs = tuple(_spec(value, "output") for value in dict.fromkeys(top.outputs))
+    inputs = _inputs(model)
+    outputs = signature.outputs(model)
     found = decoder.recognise(inputs, outputs, settings)
     stored = reading.read(settings.inputs, inputs, "input")
     if found and any(not found.cache.keys().isdisjoint(each.tensors) for each in stored):
         found = None  # The user brings caches of their own.
     samples = reading.checked_inputs(stored, inputs, found, settings)
-    if found:
-        profiles = decoder.profiles(found, inputs, settings, [s[decoder.IDS] for s in samples])
-        batch, length = profiles[0].opt[decoder.IDS]
-        notes = [
-            f"This decoder is tuned for {found.new_tokens} new tokens after a prompt of {length}, "
-            f"at batch {batch}. --new-tokens, --prompt-tokens and --dim set them."
-        ]
-    elif settings.prompt_tokens or settings.new_tokens:
-        raise ModelError(
-            "--prompt-tokens and --new-tokens need a decoder with input_ids, logits and a cache, "
-            "whose shapes are not otherwise given. Leave them out."
-        )
-    else:
-        profiles, notes = shapes.resolve(inputs, settings, samples)
-        notes += _left_out(inputs, samples, settings)
-    facts = {
-        "weight_files": tuple(files.weight_files(model)),
-        "size_bytes": files.weight_bytes(model),
-        "opset": model.opset_imports.get("", 1 << 10),
-        "fixed_precision": _fixed_precision(model),
-        "unfit_for_tensorrt": tuple(map(_named, filter(_is_unfit, top.all_nodes()))),
-        "random_nodes": tuple(map(_named, filter(_is_random, top.all_nodes()))),
-    }
-    steps = found is not None and all(each.max[decoder.IDS][0] == 1 for each in profiles)
-    offered = rewrites.matching(model, envelope(profiles), steps=steps)
-    return ModelInfo(
+    profiles, notes = _profiles(inputs, found, samples, settings)
+    notes += _notes_on_defaults(model, inputs, settings)
+    nodes = list(model.graph.all_nodes())
+    info = ModelInfo(
         inputs,
         outputs,
         profiles,
         found,
+        weight_files=tuple(files.weight_files(model)),
         plugins=settings.plugins,
-        rewrites={rewrite.name: rewrite.help for rewrite in offered},
-        approximate=tuple(rewrite.name for rewrite in offered if not rewrite.exact),
+        size_bytes=files.weight_bytes(model),
+        opset=model.opset_imports.get("", _NO_OPSET),
+        fixed_precision=_fixed_precision(model),
+        unfit_for_tensorrt=tuple(_named(node) for node in nodes if _is_unfit(node)),
+        rewrites={},
+        approximate=(),
         yielded_sha256=_yielded(settings.inputs, samples),
         notes=tuple(notes),
-        **facts,  # type: ignore[arg-type]
+        random_nodes=tuple(_named(node) for node in nodes if _is_random(node)),
+        needs_clean_copy=files.had_sparse_weights(model),
+    )
+    # These two come last, since they change the model.
+    info = _with_true_shapes(info, model)
+    return _with_rewrites(info, model)
+
+
+def _inputs(model: ir.Model) -> tuple[TensorSpec, ...]:
+    """Describe the inputs. From here on, the model's optional ones are no constants."""
+    specs = signature.inputs(model)
+    optional_inputs.detach_defaults(model, specs)
+    values = {value.name: value for value in model.graph.inputs}
+    return tuple(
+        replace(spec, decides_shape=roles.decides_shape(values[spec.name])) for spec in specs
+    )
+
+
+def _profiles(
+    inputs: Sequence[TensorSpec],
+    found: Decoder | None,
+    samples: Sequence[Tensors],
+    settings: Settings,
+) -> tuple[tuple[Profile, ...], list[str]]:
+    """Return the profiles, and a note for each assumption made."""
+    if found:
+        profiles = decoder.profiles(found, inputs, settings, [s[decoder.IDS] for s in samples])
+        batch, length = profiles[0].opt[decoder.IDS]
+        return profiles, [
+            f"This decoder is tuned for {found.new_tokens} new tokens after a prompt of {length}, "
+            f"at batch {batch}. --new-tokens, --prompt-tokens and --dim set them."
+        ]
+    if settings.prompt_tokens or settings.new_tokens:
+        raise ModelError(
+            "--prompt-tokens and --new-tokens need a decoder with input_ids, logits and a cache, "
+            "whose shapes are not otherwise given. Leave them out."
+        )
+    profiles, notes = shapes.resolve(inputs, settings, samples)
+    signature.refuse_empty_timing(inputs, profiles)
+    return profiles, notes + _left_out(inputs, samples, settings)
+
+
+def _notes_on_defaults(
+    model: ir.Model, inputs: Sequence[TensorSpec], settings: Settings
+) -> list[str]:
+    notes = []
+    optional = [f"'{spec.name}'" for spec in inputs if spec.default]
+    if optional and not settings.inputs:
+        notes.append(
+            f"Optional inputs are gated at their defaults: {some(optional)}. Give the values "
+            "that you use with --inputs."
+        )
+    if weights := [f"'{name}'" for name in optional_inputs.listed_weights(model)]:
+        notes.append(
+            f"Weights are listed among the inputs: {some(weights, 3)}. They are tuned as "
+            "constants, so an export may not let you override them."
+        )
+    return notes
+
+
+def _with_true_shapes(info: ModelInfo, model: ir.Model) -> ModelInfo:
+    """Correct for declared shapes that the open inputs contradict. Runtimes would trust them."""
+    try:
+        normalize.standardize(model)
+    except RouteFailure:
+        return info
+    if not symbols.forget_stale_shapes(model):
+        return info
+    normalize.infer_shapes(model)
+    return replace(info, outputs=signature.outputs(model), needs_clean_copy=True)
+
+
+def _with_rewrites(info: ModelInfo, model: ir.Model) -> ModelInfo:
+    steps = info.decoder is not None and all(p.max[decoder.IDS][0] == 1 for p in info.profiles)
+    offered = rewrites.matching(model, info.profile, steps=steps)
+    return replace(
+        info,
+        rewrites={rewrite.name: rewrite.help for rewrite in offered},
+        approximate=tuple(rewrite.name for rewrite in offered if not rewrite.exact),
     )
 
 
@@ -91,8 +154,11 @@ def _left_out(
 
 
 def _yielded(sources: Sequence[Source], samples: Sequence[Tensors]) -> str:
+    """Hash the samples if a function of the user's gave them: no file then stands for them."""
     digest = hashlib.sha256()
-    for sample in samples if any(source.function for source in sources) else ():
+    if not any(source.function for source in sources):
+        return digest.hexdigest()
+    for sample in samples:
         for value in sample.values():
             digest.update(repr(value.shape).encode() + value.tobytes())
     return digest.hexdigest()
@@ -119,32 +185,11 @@ def _is_unfit(node: ir.Node) -> bool:
 
 
 def _is_random(node: ir.Node) -> bool:
-    if node.op_type == "Dropout" and (training := graph.operand(node, 2)) is not None:
+    training = graph.operand(node, 2)
+    if node.op_type == "Dropout" and training is not None:
         return graph.scalar(training) != 0
     return graph.is_op(node, *_RANDOM)
 
 
 def _named(node: ir.Node) -> str:
     return f"{node.op_type} '{node.name or node.outputs[0].name}'"
-
-
-def _spec(value: ir.Value, role: str) -> TensorSpec:
-    dtype = value.dtype if isinstance(value.type, ir.TensorType) else None
-    if dtype is None or dtype == ir.DataType.UNDEFINED or not _is_plain(dtype):
-        raise ModelError(
-            f"The {role} '{value.name}' has the type {value.type}. routetune takes tensors of "
-            "float16, float32, float64, whole-byte integers and bool. Export the model with those."
-        )
-    dims = None if value.shape is None else tuple(map(_dimension, value.shape))
-    decides_shape = role == "input" and roles.decides_shape(value)
-    return TensorSpec(str(value.name), dtype.numpy().name, dims, decides_shape)
-
-
-def _is_plain(dtype: ir.DataType) -> bool:
-    return dtype.numpy().kind in "fiub" and dtype.numpy().isbuiltin == 1
-
-
-def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
-    if isinstance(dim, int):
-        return dim if dim >= 0 else None
-    return dim.value or None

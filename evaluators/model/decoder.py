@@ -9,7 +9,7 @@ import numpy as np
 from routetune.configs.profiles import ProfileRequest
 from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import dimensions
+from routetune.evaluators.model import defaults, dimensions
 from routetune.evaluators.model.shapes import Resolver
 from routetune.evaluators.model.specs import BOUNDS, Decoder, Profile, TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -36,7 +36,7 @@ def recognise(
         and not isinstance(ids[1], int)
         and bool(cache)
         and all(present in results and _length_axis(specs[p]) for p, present in cache.items())
-        and set(specs) <= {IDS, *_OTHERS, *cache}
+        and all(spec.default or spec.name in (IDS, *_OTHERS, *cache) for spec in inputs)
     )
     lengths = {(specs[past].dims or ())[_length_axis(specs[past])] for past in cache if is_one}
     shaped = (settings.shapes, settings.min_shapes, settings.opt_shapes, settings.max_shapes)
@@ -85,6 +85,7 @@ def step(
     before = past_length(decoder, inputs, {name: value.shape for name, value in cache.items()})
     positions = np.arange(before, before + length)
     values = {
+        **defaults.of(inputs),
         IDS: ids,
         "attention_mask": np.ones((batch, before + length)),
         "position_ids": np.tile(positions, (batch, 1)),
@@ -122,6 +123,7 @@ def _shapes(
 ) -> dict[str, tuple[int, ...]]:
     """By role: exporters name the mask's length wrongly, as `past_sequence_length + 1`."""
     shapes: dict[str, tuple[int, ...]] = {
+        **{spec.name: spec.default.shape for spec in inputs if spec.default},
         IDS: (batch, length),
         "attention_mask": (batch, before + length),
         "position_ids": (batch, length),

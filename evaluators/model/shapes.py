@@ -9,7 +9,7 @@ from routetune.configs.profiles import ProfileRequest
 from routetune.configs.settings import Settings
 from routetune.configs.values import Shapes
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import dimensions
+from routetune.evaluators.model import defaults, dimensions
 from routetune.evaluators.model.specs import (
     BOUNDS,
     Profile,
@@ -89,6 +89,10 @@ class Resolver:
             {s.name: self._extreme(s, bound, opt[s.name]) for s in self.inputs}
             for bound in ("min", "max")
         )
+        for spec in self.inputs:  # A call may leave an optional input out, whatever its range.
+            if spec.default is not None and len(spec.default.shape) == len(opt[spec.name]):
+                low[spec.name] = _over([low[spec.name], spec.default.shape], "min")
+                high[spec.name] = _over([high[spec.name], spec.default.shape], "max")
         values = {spec.name: self._values(spec) for spec in self.inputs if spec.decides_shape}
         profile = Profile(low, opt, high, values, self.request.name, self.request.weight)
         for name, shape in opt.items():
@@ -153,7 +157,9 @@ class Resolver:
         return tuple(b if a is None else a for a, b in zip(known, seen, strict=True))
 
     def _sampled(self, spec: TensorSpec) -> list[Array]:
-        return [sample[spec.name] for sample in self.samples if spec.name in sample]
+        """The input's values in the samples or, failing that, its default."""
+        found = [sample[spec.name] for sample in self.samples if spec.name in sample]
+        return found or list(defaults.of([spec]).values())
 
     def _seen(self, spec: TensorSpec, bound: str) -> Shape | None:
         shapes = [value.shape for value in self._sampled(spec)]
