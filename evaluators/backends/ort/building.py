@@ -34,11 +34,14 @@ def optimise(model: Path, device: str, level: str, libraries: Sequence[str], eng
         key = "session.optimized_model_external_initializers_file_name"
         options.add_session_config_entry(key, files.DRAFT_WEIGHTS)
     weights = engine.with_name(files.DRAFT_WEIGHTS)
+    engine.unlink(missing_ok=True)
     try:
-        sessions.create(model, device, options, {})
+        session = sessions.load(model, device, options, {})
     except RouteFailure:
         _raise_if_a_write_failed(engine, weights)
         raise
+    sessions.require_device(session, device)
+    del session  # It holds a copy of the weights.
     if weights.exists():
         if weights.stat().st_size < files.draft_weights_bytes(engine):
             raise _write_error(weights) or _unexplained(weights)

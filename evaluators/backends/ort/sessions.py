@@ -61,18 +61,28 @@ def provider_options(options: Options) -> dict[str, str]:
 
 def create(model: Path, device: str, settings: Any, cuda_options: Options) -> Any:
     """Return an `InferenceSession` of the model on that device, or raise RouteFailure."""
+    session = load(model, device, settings, cuda_options)
+    require_device(session, device)
+    return session
+
+
+def load(model: Path, device: str, settings: Any, cuda_options: Options) -> Any:
+    """Return an `InferenceSession`, which is on the CPU if CUDA did not start."""
     providers: list[Any] = ["CPUExecutionProvider"]
     if device != "cpu":
         _load_cuda_libraries()
         index = device.partition(":")[2]
         providers.insert(0, ("CUDAExecutionProvider", {"device_id": index, **cuda_options}))
     with failures("load it"):
-        session = ort.InferenceSession(str(model), settings, providers=providers, enable_fallback=0)
+        return ort.InferenceSession(str(model), settings, providers=providers, enable_fallback=0)
+
+
+def require_device(session: Any, device: str) -> None:
+    """Raise RouteFailure if the session fell back to the CPU, which ONNX Runtime only logs."""
     if device != "cpu" and "CUDAExecutionProvider" not in session.get_providers():
         raise RouteFailure(
             "its CUDA provider did not load; pip install '.[cuda]' adds the libraries it needs"
         )
-    return session
 
 
 @cache
