@@ -11,7 +11,7 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import defaults, dimensions
 from routetune.evaluators.model.shapes import Resolver
-from routetune.evaluators.model.specs import BOUNDS, Decoder, Profile, TensorSpec
+from routetune.evaluators.model.specs import Decoder, Profile, TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
 
 IDS = "input_ids"
@@ -24,23 +24,29 @@ _OTHERS = ("attention_mask", "position_ids", "cache_position", "use_cache_branch
 def recognise(
     inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], settings: Settings
 ) -> Decoder | None:
-    """None for any other model, and where the user chooses the cache's shapes themselves."""
-    specs, results = {s.name: s for s in inputs}, {s.name: s for s in outputs}
+    """Return the model as a decoder.
+
+    Return None for any other model, and where the user chooses the cache's shapes themselves.
+    """
+    specs = {spec.name: spec for spec in inputs}
+    results = {spec.name: spec for spec in outputs}
     presents = {name: re.sub(r"^past(_key_values)?", "present", name) for name in specs}
     cache = {past: present for past, present in presents.items() if past != present}
-    ids, logits = (
-        spec.dims or () if spec else () for spec in (specs.get(IDS), results.get("logits"))
-    )
-    is_one = (
-        (len(ids), len(logits)) == (2, 3)
+    if not cache or IDS not in specs or "logits" not in results:
+        return None
+    ids = specs[IDS].dims or ()
+    is_decoder = (
+        len(ids) == 2
         and not isinstance(ids[1], int)
-        and bool(cache)
+        and len(results["logits"].dims or ()) == 3
         and all(present in results and _length_axis(specs[p]) for p, present in cache.items())
         and all(spec.default or spec.name in (IDS, *_OTHERS, *cache) for spec in inputs)
     )
-    lengths = {(specs[past].dims or ())[_length_axis(specs[past])] for past in cache if is_one}
+    if not is_decoder:
+        return None
+    lengths = {(specs[past].dims or ())[_length_axis(specs[past])] for past in cache}
     shaped = (settings.shapes, settings.min_shapes, settings.opt_shapes, settings.max_shapes)
-    if not is_one or settings.profiles or any(shaped) or lengths & set(settings.dims):
+    if settings.profiles or any(shaped) or lengths & set(settings.dims):
         return None
     return Decoder("logits", cache, settings.new_tokens or _TOKENS)
 
@@ -48,7 +54,10 @@ def recognise(
 def profiles(
     decoder: Decoder, inputs: Sequence[TensorSpec], settings: Settings, prompts: Sequence[Array]
 ) -> tuple[Profile, ...]:
-    """Prefill takes any prompt up to the longest. Decode is timed half-way through the answer."""
+    """Return the prefill and decode profiles.
+
+    Prefill takes any prompt up to the longest. Decode is timed half-way through the answer.
+    """
     ids = next(spec for spec in inputs if spec.name == IDS)
     dims = dict(settings.dims)
     if settings.prompt_tokens:
@@ -58,17 +67,21 @@ def profiles(
     Resolver(inputs, ProfileRequest(dim=dims))  # It checks the names.
     own = {name: sizes for name, sizes in dims.items() if name in dimensions.names([ids])}
     asked = Resolver([ids], ProfileRequest(dim=own), [{IDS: each} for each in prompts]).profile()
-    (fewest, _), (batch, length), (most, longest) = (getattr(asked, b)[IDS] for b in BOUNDS)
+    fewest, _ = asked.min[IDS]
+    batch, length = asked.opt[IDS]
+    most, longest = asked.max[IDS]
     if any(not fewest <= len(each) <= most or each.shape[1] > longest for each in prompts):
         raise ModelError("A prompt is outside the sizes asked for. Widen --dim or --prompt-tokens.")
-    known, new = {name: sizes[-1] for name, sizes in dims.items()}, decoder.new_tokens
+    known = {name: sizes[-1] for name, sizes in dims.items()}
+    new = decoder.new_tokens
 
     def profile(name: str, *corners: tuple[int, int, int]) -> Profile:
         low, opt, high = (_shapes(decoder, inputs, known, *corner) for corner in corners)
         return Profile(low, opt, high, {_KEPT: [[1]] * 3} if _KEPT in opt else {}, name)
 
     prefill = profile("prefill", (fewest, 1, 0), (batch, length, 0), (most, longest, 0))
-    middle, last = length + (new - 1) // 2, longest + new - 2
+    middle = length + (new - 1) // 2
+    last = longest + new - 2
     decode = profile("decode", (fewest, 1, 1), (batch, 1, middle), (most, 1, last))
     return replace(prefill, bounded=False), replace(decode, weight=new - 1)
 
@@ -77,7 +90,8 @@ def step(
     decoder: Decoder, inputs: Sequence[TensorSpec], prefill: Profile, ids: Array, last: Tensors
 ) -> Tensors:
     """The inputs for these tokens, after the step whose outputs are `last`, if there is one."""
-    specs, (batch, length) = {spec.name: spec for spec in inputs}, ids.shape
+    specs = {spec.name: spec for spec in inputs}
+    batch, length = ids.shape
     cache = {
         past: last[present] if last else np.zeros((batch, *prefill.opt[past][1:]))
         for past, present in decoder.cache.items()
@@ -100,12 +114,13 @@ def step(
 def past_length(
     decoder: Decoder, inputs: Sequence[TensorSpec], shapes: Mapping[str, tuple[int, ...]]
 ) -> int:
+    """Return how many tokens a cache of these shapes holds."""
     spec = next(spec for spec in inputs if spec.name in decoder.cache)
     return shapes[spec.name][_length_axis(spec)]
 
 
 def _length_axis(past: TensorSpec) -> int:
-    """Zero if it has none."""
+    """Return the axis along which a cache grows, or zero if it has none."""
     open_axes = [
         axis for axis, dim in enumerate(past.dims or ()) if axis and not isinstance(dim, int)
     ]
@@ -121,7 +136,10 @@ def _shapes(
     length: int,
     before: int,
 ) -> dict[str, tuple[int, ...]]:
-    """By role: exporters name the mask's length wrongly, as `past_sequence_length + 1`."""
+    """Return the inputs' shapes for one step.
+
+    They go by role, since exporters name the mask's length wrongly, as `past_sequence_length + 1`.
+    """
     shapes: dict[str, tuple[int, ...]] = {
         **{spec.name: spec.default.shape for spec in inputs if spec.default},
         IDS: (batch, length),

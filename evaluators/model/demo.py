@@ -14,6 +14,8 @@ _CLASSES = 100
 
 
 class _ResNet:
+    """Collects the nodes and weights of the model, layer by layer."""
+
     def __init__(self) -> None:
         self.random = np.random.default_rng(0)
         self.nodes: list[onnx.NodeProto] = []
@@ -58,4 +60,5 @@ class _ResNet:
 
 
 def write_demo_model(path: Path) -> None:
+    """Write the model that `tune demo` sweeps."""
     path.write_bytes(_ResNet().model().SerializeToString())

@@ -24,12 +24,15 @@ def names(specs: Sequence[TensorSpec]) -> list[str]:
 
 
 def size(dim: int | str | None, known: Mapping[str, int]) -> int | None:
-    if not isinstance(dim, str) or dim in known:
-        return known[dim] if isinstance(dim, str) else dim
+    """Return a dimension's size from the sizes of the names in it, or None if it has none."""
+    if not isinstance(dim, str):
+        return dim
+    if dim in known:
+        return known[dim]
+    if len(dim) >= _LONGEST:
+        return None
     try:
-        found = (
-            _value(ast.parse(dim.strip(), mode="eval").body, known) if len(dim) < _LONGEST else -1
-        )
+        found = _value(ast.parse(dim.strip(), mode="eval").body, known)
     except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
         return None
     return found if found >= 0 else None

@@ -12,6 +12,8 @@ OLDEST_OPSET = 7  # The first that ONNX Runtime has all the kernels for.
 
 
 class Reference:
+    """An ONNX Runtime session that runs a model exactly as it is written."""
+
     def __init__(
         self, model: Path | bytes, libraries: Sequence[str] = (), *, in_order: bool = False
     ) -> None:
@@ -29,5 +31,6 @@ class Reference:
         self._session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
     def run(self, inputs: Tensors) -> Tensors:
+        """Return the outputs by name."""
         names = [output.name for output in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, inputs), strict=True))

@@ -1,27 +1,23 @@
 """Settles the optimisation profiles from the model, the user's shapes and their samples."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from routetune.configs.errors import suggest
 from routetune.configs.profiles import ProfileRequest
 from routetune.configs.settings import Settings
 from routetune.configs.values import Shapes
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import defaults, dimensions
+from routetune.evaluators.model import defaults, dimensions, shape_checks
 from routetune.evaluators.model.specs import (
     BOUNDS,
     Profile,
     TensorSpec,
-    describe,
     show_shape,
     with_wildcards,
 )
 from routetune.evaluators.model.tensors import Array, Tensors
 
 Shape = tuple[int, ...]
-_FLAGS = {"min": "--min-shapes", "opt": "--shapes", "max": "--max-shapes"}
 
 
 def resolve(
@@ -32,20 +28,15 @@ def resolve(
     profiles = tuple(resolver.profile() for resolver in resolvers)
     for sample in samples:
         if not any(profile.takes(sample) for profile in profiles):
-            first = profiles[0]
-            name = next(name for name, value in sample.items() if not first.takes({name: value}))
-            low, _, high = first.values.get(name) or (first.min[name], (), first.max[name])
-            seen = sample[name].ravel().tolist() if name in first.values else sample[name].shape
-            raise ModelError(
-                f"A sample gives '{name}' {show_shape(seen)}, outside the range from "
-                f"{show_shape(low)} to {show_shape(high)}. Widen --dim, or --min-shapes and "
-                "--max-shapes."
-            )
+            raise shape_checks.out_of_range(sample, profiles[0])
     return profiles, list(dict.fromkeys(note for each in resolvers for note in each.notes))
 
 
 def requests(settings: Settings) -> list[ProfileRequest]:
-    """One size in a profile picks the point to time within the sweep's own range, if it has one."""
+    """Return what is asked of each profile, with the sweep's own shapes filled in.
+
+    One size in a profile picks the point to time within the sweep's own range, if it has one.
+    """
     merged = []
     for request in settings.profiles or [ProfileRequest()]:
         dims = {**settings.dims, **request.dim}
@@ -69,26 +60,30 @@ def requests(settings: Settings) -> list[ProfileRequest]:
 
 
 class Resolver:
-    """A size comes from the input's own shape, else its dimension's name, else the samples."""
+    """Works out one profile.
+
+    A size comes from the input's own shape, else its dimension's name, else the samples.
+    """
 
     def __init__(
         self, inputs: Sequence[TensorSpec], request: ProfileRequest, samples: Sequence[Tensors] = ()
     ) -> None:
-        self.inputs, self.request, self.samples = inputs, request, samples
+        self.inputs = inputs
+        self.request = request
+        self.samples = samples
         self.notes: list[str] = []
-        given = {"min": request.min_shapes, "opt": request.shapes, "max": request.max_shapes}
+        written = {"min": request.min_shapes, "opt": request.shapes, "max": request.max_shapes}
         names = [spec.name for spec in inputs]
-        self.given = {bound: with_wildcards(shapes, names) for bound, shapes in given.items()}
-        self._check_names()
+        self.requested = {bound: with_wildcards(shapes, names) for bound, shapes in written.items()}
+        shape_checks.check_request(inputs, request, self.requested)
         self.symbols = {bound: self._symbols(bound) for bound in BOUNDS}
         self.symbols = {b: self.symbols["opt"] | self.symbols[b] for b in BOUNDS}
 
     def profile(self) -> Profile:
+        """Return the profile, or raise ModelError if a size is missing or out of order."""
         opt = {spec.name: self._opt(spec) for spec in self.inputs}
-        low, high = (
-            {s.name: self._extreme(s, bound, opt[s.name]) for s in self.inputs}
-            for bound in ("min", "max")
-        )
+        low = {spec.name: self._extreme(spec, "min", opt[spec.name]) for spec in self.inputs}
+        high = {spec.name: self._extreme(spec, "max", opt[spec.name]) for spec in self.inputs}
         for spec in self.inputs:  # A call may leave an optional input out, whatever its range.
             if spec.default is not None and len(spec.default.shape) == len(opt[spec.name]):
                 low[spec.name] = _over([low[spec.name], spec.default.shape], "min")
@@ -108,9 +103,9 @@ class Resolver:
         return profile
 
     def known(self, spec: TensorSpec, bound: str = "opt") -> tuple[int | None, ...] | None:
-        """As far as the user's flags settle the shape."""
-        if spec.name in self.given[bound] and not spec.decides_shape:
-            return self.given[bound][spec.name]
+        """Return an input's shape as far as the user's flags settle it."""
+        if spec.name in self.requested[bound] and not spec.decides_shape:
+            return self.requested[bound][spec.name]
         sizes = tuple(dimensions.size(dim, self.symbols[bound]) for dim in spec.dims or ())
         return None if spec.dims is None else sizes
 
@@ -118,19 +113,19 @@ class Resolver:
         sizes = self._filled(self.known(spec), self._seen(spec, "opt"))
         if sizes is None or None in sizes[1:]:
             example = "x".join(str(size or "N") for size in sizes) if sizes else "NxN"
-            unset = self._unset()
-            by_name = " ".join(f"--dim {dim}=N" for dim in unset) + " or " * bool(unset)
+            by_name = " ".join(f"--dim {dim}=N" for dim in self._unset())
+            by_shape = f"--shapes {spec.name}:{example}"
+            flags = f"{by_name} or {by_shape}" if by_name else by_shape
             raise ModelError(
                 f"The input '{spec.name}' has open dimensions ({show_shape(spec.dims)}). Give "
-                f"their sizes with {by_name}--shapes {spec.name}:{example}, or give samples with "
-                "--inputs."
+                f"their sizes with {flags}, or give samples with --inputs."
             )
         if None in sizes:  # Only a first dimension, the batch, may be left unsaid.
             self.notes.append(f"The batch size of '{spec.name}' is taken as 1. --shapes sets it.")
         return tuple(1 if size is None else size for size in sizes)
 
     def _unset(self) -> list[str]:
-        """Those of every input, so that one message asks for all that is needed."""
+        """Name the unsized dimensions of every input, so that one message asks for all."""
         unsampled = (spec for spec in self.inputs if not self._sampled(spec))
         names = dict.fromkeys(
             d for spec in unsampled for d in spec.dims or () if isinstance(d, str)
@@ -139,7 +134,7 @@ class Resolver:
 
     def _extreme(self, spec: TensorSpec, bound: str, opt: Shape) -> Shape:
         """A shape given as opt has a range only where the user gives one."""
-        if spec.name in self.given["opt"] and spec.name not in self.given[bound]:
+        if spec.name in self.requested["opt"] and spec.name not in self.requested[bound]:
             ranged = self._symbols(bound)
             sizes = None if spec.dims is None else tuple(ranged.get(str(d)) for d in spec.dims)
         else:
@@ -168,32 +163,23 @@ class Resolver:
     def _values(self, spec: TensorSpec) -> list[list[float]]:
         """For such an input, as in trtexec, a "shape" that the user gives is its values."""
         seen = [tuple(value.ravel().tolist()) for value in self._sampled(spec)]
-        opt = self.given["opt"].get(spec.name)
+        opt = self.requested["opt"].get(spec.name)
         if opt is None and not seen:
+            example = "x".join("N" * shape_checks.value_count(spec))
             raise ModelError(
                 f"The values of '{spec.name}' decide a shape, so they cannot be random. Give them "
-                f"as --shapes {spec.name}:{'x'.join('N' * _count(spec))}, or with --inputs."
+                f"as --shapes {spec.name}:{example}, or with --inputs."
             )
-        return [list(self.given[b].get(spec.name) or opt or _over(seen, b)) for b in BOUNDS]
-
-    def _check_names(self) -> None:
-        specs, open_names = {s.name: s for s in self.inputs}, dimensions.names(self.inputs)
-        for name in self.request.dim:
-            if name not in open_names:
-                raise ModelError(
-                    f"--dim names '{name}', which is not an open dimension."
-                    f"{suggest(name, open_names)} The inputs are {describe(self.inputs)}."
-                )
-        for bound, shapes in self.given.items():
-            for name, shape in shapes.items():
-                _check_shape(_FLAGS[bound], name, shape, specs)
+        return [list(self.requested[b].get(spec.name) or opt or _over(seen, b)) for b in BOUNDS]
 
     def _symbols(self, bound: str) -> dict[str, int]:
         """The sizes of named dimensions, which all inputs share."""
         index = BOUNDS.index(bound)
-        sizes = {name: given[index % len(given)] for name, given in self.request.dim.items()}
-        shapes: Shapes = self.given[bound]
-        for spec in (spec for spec in self.inputs if not spec.decides_shape):
+        sizes = {name: each[index % len(each)] for name, each in self.request.dim.items()}
+        shapes: Shapes = self.requested[bound]
+        for spec in self.inputs:
+            if spec.decides_shape:
+                continue
             for dim, size in zip(spec.dims or (), shapes.get(spec.name, ()), strict=False):
                 if (
                     isinstance(dim, str)
@@ -207,27 +193,7 @@ class Resolver:
         return sizes
 
 
-def _check_shape(flag: str, name: str, shape: Shape, specs: dict[str, TensorSpec]) -> None:
-    if (spec := specs.get(name)) is None:
-        raise ModelError(
-            f"{flag} names '{name}', which is not an input.{suggest(name, specs)} "
-            f"The inputs are {describe(list(specs.values()))}."
-        )
-    if spec.decides_shape and len(shape) != _count(spec):
-        raise ModelError(
-            f"'{name}' decides a shape, so {flag} gives its values, and it takes {_count(spec)}."
-        )
-    if not spec.decides_shape and not spec.fits(shape):
-        raise ModelError(
-            f"{flag} gives '{name}' the shape {show_shape(shape)}, but the model takes "
-            f"{show_shape(spec.dims)}. Only its open dimensions can be chosen."
-        )
-
-
 def _over(seen: Sequence[Shape], bound: str) -> Shape:
+    """Return the least or greatest size of each dimension or, for opt, the first shape."""
     pick = min if bound == "min" else max
     return seen[0] if bound == "opt" else tuple(map(pick, zip(*seen, strict=False)))
-
-
-def _count(spec: TensorSpec) -> int:
-    return math.prod(dim for dim in spec.dims or () if isinstance(dim, int))

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 
 def show_shape(dims: Sequence[object] | None) -> str:
+    """Write a shape as messages show it: `1x3x224x224`, or `batch x 8`."""
     if dims is None:
         return "any shape"
     times = " x " if any(isinstance(dim, str) for dim in dims) else "x"
@@ -45,6 +46,7 @@ class TensorSpec:
     """Set for an optional input. `model.defaults` turns it into an array."""
 
     def fits(self, shape: tuple[int, ...]) -> bool:
+        """Whether a tensor of this shape has the declared rank and fixed sizes."""
         if self.dims is None:
             return True
         return len(shape) == len(self.dims) and all(
@@ -53,6 +55,7 @@ class TensorSpec:
 
     @property
     def is_static(self) -> bool:
+        """Whether every dimension is fixed."""
         return self.dims is not None and all(isinstance(dim, int) for dim in self.dims)
 
     @classmethod
@@ -66,17 +69,18 @@ class TensorSpec:
         return cls(**fields)
 
 
-def with_wildcards(given: Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
-    """As in trtexec, a name with one `*` stands for all that it matches."""
+def with_wildcards(by_pattern: Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
+    """Expand each key with a `*` to all the names that it matches, as trtexec does."""
     expanded: dict[str, T] = {}
-    for written, value in given.items():
+    for written, value in by_pattern.items():
         pattern = re.escape(written).replace(r"\*", ".*", 1)
         matched = [] if written in names else [n for n in names if re.fullmatch(pattern, n)]
-        expanded |= {name: given.get(name, value) for name in matched or [written]}
+        expanded |= {name: by_pattern.get(name, value) for name in matched or [written]}
     return expanded
 
 
 def describe(specs: Sequence[TensorSpec]) -> str:
+    """List tensors for a message, each with its type and shape."""
     return ", ".join(f"'{spec.name}' ({spec.dtype}, {show_shape(spec.dims)})" for spec in specs)
 
 
@@ -96,6 +100,7 @@ class Profile:
 
     @property
     def is_one_point(self) -> bool:
+        """Whether it allows just one shape for each input."""
         return self.min == self.max
 
     @property
@@ -113,12 +118,13 @@ class Profile:
         return range(max(low, 1), high + 1) if timed else range(0)
 
     def holds(self, name: str, shape: Sequence[int], elements: Sequence[float] = ()) -> bool:
-        """`elements` count for an input that decides a shape."""
+        """Whether one input lies in the range. `elements` count if it decides a shape."""
         low, _, high = self.values.get(name, ((), (), ()))
         shape_fits = _between(self.min[name], shape, self.max[name])
         return shape_fits and (name not in self.values or _between(low, elements, high))
 
     def takes(self, inputs: Mapping[str, Any]) -> bool:
+        """Whether all these arrays, by input name, lie in the range."""
         return all(
             self.holds(name, value.shape, value.ravel().tolist() if name in self.values else ())
             for name, value in inputs.items()
@@ -126,6 +132,7 @@ class Profile:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild one from what `dataclasses.asdict` gave."""
         return cls(**{**stored, **{bound: shapes(stored[bound]) for bound in BOUNDS}})
 
 
@@ -146,6 +153,8 @@ class Decoder:
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """What a sweep needs to know of a model, without loading it again."""
+
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]
@@ -170,14 +179,17 @@ class ModelInfo:
 
     @property
     def profile(self) -> Profile:
+        """One range that holds the shapes of all the profiles."""
         return envelope(self.profiles)
 
     @property
     def is_large(self) -> bool:
+        """Whether its weights need a file of their own."""
         return self.size_bytes > LARGEST_SINGLE_FILE_BYTES
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild one from what `dataclasses.asdict` gave."""
         fields: dict[str, Any] = {
             key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()
         }

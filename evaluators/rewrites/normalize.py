@@ -17,7 +17,10 @@ _ONE_AXIS_SOFTMAX = 13  # Before this opset, it spans every axis from the one na
 
 
 def standardize(model: ir.Model) -> None:
-    """No local functions, no weights listed as inputs, and a unique name for every node."""
+    """Inline local functions, sort the nodes, name each uniquely, and unlist weights as inputs.
+
+    Any input that still has an initializer counts as a weight, so detach defaults first.
+    """
     inline_functions(model)
     try:
         model.graph.sort()
@@ -31,11 +34,13 @@ def standardize(model: ir.Model) -> None:
 
 
 def inline_functions(model: ir.Model) -> None:
+    """Replace each call of a local function by the function's nodes."""
     if model.functions:
         common.InlinePass()(model)
 
 
 def remove_unused(model: ir.Model) -> None:
+    """Remove the nodes and weights that no output depends on."""
     common.RemoveUnusedNodesPass()(model)
 
 
@@ -71,9 +76,9 @@ def upgrade_opset(model: ir.Model, opset: int) -> ir.Model:
 
 
 def _mark_last_axes(model: ir.Model) -> None:
-    """Unless it sees that a Softmax is over the last axis, the converter flattens around it.
+    """Write `axis=-1` on each Softmax that is over the last axis.
 
-    No runtime then knows it for attention.
+    Otherwise the converter flattens around it, and no runtime then knows it for attention.
     """
     nodes = [n for n in model.graph.all_nodes() if is_op(n, "Softmax", "LogSoftmax")]
     if nodes:
@@ -86,7 +91,9 @@ def _mark_last_axes(model: ir.Model) -> None:
 def _without_weights(
     model: ir.Model, convert: Callable[[onnx.ModelProto], onnx.ModelProto]
 ) -> ir.Model:
-    graph, weights = model.graph, {}
+    """Convert the model with its large weights standing aside as inputs, then put them back."""
+    graph = model.graph
+    weights = {}
     for name, value in list(graph.initializers.items()):
         tensor = value.const_value
         if tensor is not None and tensor.nbytes > _SMALL_TENSOR_BYTES:
