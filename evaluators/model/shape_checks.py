@@ -58,7 +58,8 @@ def _check_shape(
         )
     if spec.decides_shape and len(shape) != value_count(spec):
         raise ModelError(
-            f"'{name}' decides a shape, so {flag} gives its values, and it takes {value_count(spec)}."
+            f"'{name}' decides a shape, so {flag} gives its values, and it takes "
+            f"{value_count(spec)}."
         )
     if not spec.decides_shape and not spec.fits(shape):
         raise ModelError(

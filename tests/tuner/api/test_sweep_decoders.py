@@ -1,0 +1,128 @@
+"""Language model decoders with a cache."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+import routetune
+from routetune.evaluators.backends.trt.backend import TensorRT
+from routetune.evaluators.model import files
+from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.transform import transform
+from support import cases, models
+from support.case_files import OPTIONS, prepared, written
+from support.cli import ON_CPU, tune
+from support.models import build, run, save
+
+pytestmark = pytest.mark.usefixtures("short_finals")
+
+CPU = {"backend": "onnxruntime", "device": "cpu"}
+RTX = TensorRT("tensorrt-rtx", "cuda:0")
+
+
+@pytest.fixture
+def decoder(tmp_path):
+    path = save(cases.decoder(), tmp_path / "m.onnx")
+    return path, models.workload(path, prompt_tokens=12, new_tokens=8)
+
+
+def test_a_decoder_is_gated_on_its_own_cache(decoder):
+    model, made = cases.decoder(), decoder[1]
+
+    def spoilt(inputs):
+        outputs = run(model, inputs)
+        return outputs | {"present.0.key": -outputs["present.0.key"]}
+
+    assert models.gated(lambda inputs: run(model, inputs), made)[1].losses == {"top1": 0, "kl": 0}
+    passes, accuracy = models.gated(spoilt, made)
+    assert not passes
+    assert min(accuracy.losses.values()) > 0.01
+
+
+def test_a_decoder_that_keeps_only_its_last_logits(tmp_path):
+    model = cases.decoder()
+    tail = build(
+        "(int64 num_logits_to_keep) => (float[?,?,?] logits)",
+        "back = Neg(num_logits_to_keep) from = Reshape(back, single) "
+        "logits = Slice(every, from, end, single)",
+        single=[1],
+        end=[1 << 20],
+    ).graph
+    model.graph.node[-1].output[0] = model.graph.node[-1].name = "every"
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "kept"
+    for part in ("input", "node", "initializer"):
+        getattr(model.graph, part).extend(getattr(tail, part))
+    made = models.workload(save(model, tmp_path / "m.onnx"), prompt_tokens=12, new_tokens=8)
+    assert made.reference(0)["logits"].shape == (1, 1, 96)
+    assert models.gated(lambda inputs: run(model, inputs), made)[0]
+    pytest.importorskip("tensorrt_rtx")
+    TensorRT("tensorrt-rtx", "cuda:0").build(Path("m.onnx"), {}, made.info.profiles, Path("plan"))
+
+
+@pytest.mark.parametrize(("bits", "low", "high"), [(8, 1e-4, 0.02), (4, 0.02, 0.3)])
+@pytest.mark.parametrize("cpu", [True, False])
+def test_weight_only_precisions(decoder, bits, low, high, cpu):
+    path, made = decoder
+    model = transform(path, Recipe(precision=f"int{bits}-weights", cpu=cpu), made)
+    assert f"INT{bits}" in {value.dtype.name for value in model.graph.initializers.values()}
+    logits = run(ir.to_proto(model), made.inputs(0))["logits"]
+    assert low < models.rel(logits, made.reference(0)["logits"]) < high
+    if not cpu:
+        pytest.importorskip("tensorrt_rtx")
+        recipe = Recipe(precision=f"int{bits}-weights", float_base="fp16")
+        files.save(transform(path, recipe, made), Path("q.onnx"))
+        TensorRT("tensorrt-rtx", "cuda:0").build(
+            Path("q.onnx"), {}, made.info.profiles, Path("plan")
+        )
+
+
+def test_a_decoder_is_reported_in_tokens(decoder):
+    np.savez("prompt.npz", input_ids=[[5, 6, 7, 8]])
+    given = ("--inputs", "prompt.npz", "--new-tokens", 8, "--routes", "precision=int4-weights")
+    shown = tune("sweep", decoder[0], *given, *ON_CPU).stdout
+    for part in ("prompt of 4", "top1 < 0.01, kl < 0.01", "decode (weight 7)", "tokens/s"):
+        assert part in shown
+
+
+def test_batch_is_searched_under_a_bound_for_each_token(sweep, mlp):
+    save(cases.decoder(), mlp)
+    routes = "batch=2 micros=9000 + batch=4 second=2 + batch=8 second=3"
+    options = {"dim": "batch_size=1,1,8", "prompt_tokens": 4, "new_tokens": 8}
+    document = sweep(routes, objective="throughput", max_latency="2.5ms", **options).to_json()
+    winner = document["trials"][document["winner"]]
+    assert (winner["first_token_ms"], winner["tokens_per_s"]) == (1, pytest.approx(2000))
+    assert "over --max-latency" in document["trials"][3]["reason"]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8-weights"])
+def test_tensorrt_builds_both_profiles_of_a_decoder_with_matvec(precision):
+    pytest.importorskip("tensorrt_rtx")
+    path, made = prepared("decoder")
+    recipe = Recipe(("matvec",), precision, float_base="fp16")
+    files.save(transform(path, recipe, made), Path("m.onnx"))
+    assert "ReduceSum" in models.operators(onnx.load("m.onnx"))
+    RTX.build(Path("m.onnx"), {}, made.info.profiles, plan := Path("m.plan"))
+    assert plan.read_bytes()
+
+
+@pytest.mark.parametrize("where", [CPU, pytest.param({"device": "cuda"}, marks=pytest.mark.gpu)])
+def test_a_decoder_with_matvec_passes_the_gate(where):
+    path, options = written("decoder")
+    result = routetune.sweep(path, "matvec=on", **where, **options)
+    assert [trial.status for trial in result.trials] == ["eligible"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"dim": "batch_size=1,1,3", **OPTIONS["decoder"]}, "a batch of 1"),
+        ({"dim": "batch_size=2", **OPTIONS["decoder"]}, "a batch of 1"),
+        ({"dim": "batch_size=1 sequence_length=1 past_sequence_length=0,4,8"}, "not on offer"),
+    ],
+)
+def test_matvec_is_offered_only_where_each_profile_has_one_form(options, cause):
+    with pytest.raises(routetune.InputError, match=cause):
+        routetune.sweep(written("decoder")[0], "matvec=on", **CPU, **options)
