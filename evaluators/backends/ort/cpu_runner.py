@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import onnxruntime as ort
+
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.ort import sessions
 from routetune.evaluators.model.tensors import Tensors
@@ -21,6 +24,7 @@ class CpuRunner:
         settings = sessions.session_options(options, plugins)
         self._session = sessions.create(engine, "cpu", settings, {})
         self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
+        self._optional = {each.name for each in self._session.get_overridable_initializers()}
         self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
         self._inputs: Tensors = {}
         self._has_run = False
@@ -51,11 +55,15 @@ class CpuRunner:
         self._session = None
 
     def _take(self, inputs: Tensors) -> None:
-        self._inputs = inputs  # A binding only points at them.
+        # A binding only points at the arrays, so they are kept.
+        self._inputs = {name: np.asarray(value, order="C") for name, value in inputs.items()}
         with sessions.failures("take the inputs"):
             for binding in self._bindings:
-                for name, value in inputs.items():
-                    binding.bind_cpu_input(name, value)
+                for name, value in self._inputs.items():
+                    if name in self._optional:  # `bind_cpu_input` knows only the required ones.
+                        binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(value))
+                    else:
+                        binding.bind_cpu_input(name, value)
 
     def _call(self, binding: Any, calls: int) -> list[tuple[float, float]]:
         """Return when each call began and ended."""

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import routetune
-from support import cases, models
+from support import models
 from support.models import build, normal, run, save
 
 pytestmark = pytest.mark.usefixtures("short_finals")
