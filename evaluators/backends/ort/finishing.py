@@ -28,22 +28,32 @@ def finish(engine: Path, device: str) -> None:
     provider = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider"
     facts = {f"{_PREFIX}runtime": f"onnxruntime {ort.__version__}", f"{_PREFIX}provider": provider}
     model = onnx.load(engine, format="protobuf", load_external_data=False)
-    _rename_shadowing_values(model.graph, set())
     if device == "cpu" and _can_saturate(model, engine.parent):
         facts[portability.FULL_RANGE_KEY] = "true"
-    for index in reversed(range(len(model.metadata_props))):
-        if model.metadata_props[index].key.startswith(_PREFIX):  # An export, tuned again
-            del model.metadata_props[index]
-    for key, value in facts.items():
-        model.metadata_props.add(key=key, value=value)
-    engine.write_bytes(model.SerializeToString(deterministic=True))
+    was_renamed = _rename_shadowing_values(model.graph, set())
+    had_facts = _drop_earlier_facts(model)
+    if was_renamed or had_facts:
+        engine.write_bytes(model.SerializeToString(deterministic=True))
+    metadata = onnx.ModelProto()
+    onnx.helper.set_model_props(metadata, facts)
+    with engine.open("ab") as file:  # Protobuf merges what follows, so no weight is written again.
+        file.write(metadata.SerializeToString())
 
 
-def _rename_shadowing_values(graph: onnx.GraphProto, outer: set[str]) -> None:
+def _drop_earlier_facts(model: onnx.ModelProto) -> bool:
+    """An export that is tuned again has them already. Return whether this one did."""
+    earlier = [entry for entry in model.metadata_props if entry.key.startswith(_PREFIX)]
+    for entry in earlier:
+        model.metadata_props.remove(entry)
+    return bool(earlier)
+
+
+def _rename_shadowing_values(graph: onnx.GraphProto, outer: set[str]) -> bool:
     """Give a new name to each value that a subgraph makes under the name of an outer one.
 
     Where the CPU has no fp16 kernel, ONNX Runtime inserts casts and names each after its input.
     It does so in each graph apart, and then refuses to load the names that collide.
+    Returns whether there were any.
     """
     made = [name for node in graph.node for name in node.output if name]
     visible = outer | set(made)
@@ -55,10 +65,10 @@ def _rename_shadowing_values(graph: onnx.GraphProto, outer: set[str]) -> None:
                 new_name += "_inner"
             new_names[name] = new_name
             visible.add(new_name)
-    for subgraph in protos.subgraphs(graph):
-        _rename_shadowing_values(subgraph, visible)
+    within = [_rename_shadowing_values(each, visible) for each in protos.subgraphs(graph)]
     if new_names:
         _rename(graph, new_names)
+    return bool(new_names) or any(within)
 
 
 def _rename(top: onnx.GraphProto, new_names: dict[str, str]) -> None:

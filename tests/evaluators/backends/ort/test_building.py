@@ -28,12 +28,16 @@ ALL = CPU.fusion("all", Machine(CPU.name, "cpu"))
 IMAGE = {"x": normal(1, 3, 8, 8)}
 HAS_AVX512 = Path("/proc/cpuinfo").exists() and "avx512f" in Path("/proc/cpuinfo").read_text()
 
+# Nearly all its time goes on translating code that runs once, so it is told not to optimise that.
+VALGRIND = ["valgrind", "-q", "--tool=none", "--vex-iropt-level=0", "--smc-check=none"]
 # Prints each file's largest error, on ONNX Runtime as a user opens it.
 OTHER_CPU = """
 import sys, numpy, onnxruntime
 sample = numpy.load("sample.npz")
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1
 for path in sys.argv[1:]:
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     print(abs(session.run(None, {"x": sample["x"]})[0] - sample["y"]).max())
 """
 
@@ -90,11 +94,12 @@ def test_an_engine_that_holds_a_layout_still_opens_and_says_so():
 
 
 @pytest.mark.skipif(not (HAS_AVX512 and shutil.which("valgrind")), reason="no second CPU to be had")
-def test_an_engine_is_right_on_a_cpu_with_another_vector_width():
+def test_an_engine_is_right_on_a_cpu_with_another_vector_width(monkeypatch):
     """Valgrind hides AVX-512. The laid-out copy shows that it does."""
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     engine = built(cases.cpu_layout())
     np.savez("sample.npz", **IMAGE, **run(cases.cpu_layout(), IMAGE))
-    command = ["valgrind", "-q", "--tool=none", sys.executable, "-c", OTHER_CPU]
+    command = [*VALGRIND, sys.executable, "-c", OTHER_CPU]
     ran = subprocess.run(
         [*command, engine, laid_out("model.onnx")], capture_output=True, check=True
     )
@@ -132,6 +137,14 @@ def test_fp16_loads_where_both_branches_read_an_outer_value(options):
     for condition in (True, False):
         inputs = {"x": normal(4, 8), "c": np.array(condition)}
         assert models.rel(runner.run(inputs)["y"], run(model, inputs)["y"]) < 0.01
+
+
+def test_an_optional_input_is_bound_anew_for_each_call():
+    model = cases.optional_input()
+    runner = CPU.open(built(model), ALL.run_options, Path("cache"))
+    for gain in (2, 3):
+        inputs = {"x": normal(32, 4).T, "gain": np.array(gain, np.float32)}
+        assert models.rel(runner.run(inputs)["y"], run(model, inputs)["y"]) < 1e-5
 
 
 @contextmanager
