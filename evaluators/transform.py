@@ -10,15 +10,16 @@ from onnx_ir.passes import common
 
 from routetune.evaluators import rewrites
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.model import files
+from routetune.evaluators.model import files, optional_inputs
 from routetune.evaluators.precision import floats, quantize, ranges, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import WEIGHT_BITS, Recipe
 from routetune.evaluators.rewrites import normalize
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.samples.workload import Part, Workload
 
 # Before this opset, Conv and the pooling operators have no bf16 form.
 _BF16_OPSET = 22
+_SUSPECT_SAMPLES = 64
 _OPSETS = {
     "bf16": _BF16_OPSET,
     **dict.fromkeys(("int8", "fp8"), quantize.OPSET),
@@ -27,7 +28,8 @@ _OPSETS = {
 
 
 def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
-    if recipe.changes_nothing:
+    """Return the model that the recipe describes."""
+    if recipe.changes_nothing and not workload.info.needs_clean_copy:
         return files.load(source)
     model = _rewritten(source, recipe, workload)
     narrow, keep = recipe.precision, set(recipe.keep)
@@ -42,6 +44,7 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
         keep.update(str(n.name) for n in model.graph.all_nodes() if n.op_type in recipe.refused)
         floats.narrow(model, narrow, keep)
     common.NameFixPass()(model)
+    optional_inputs.attach_defaults(model, workload.info.inputs)
     return model
 
 
@@ -51,7 +54,7 @@ def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Susp
     normalize.infer_shapes(model)
     if recipe.is_8_bit:
         return suspects.for_8_bits(model, _calibrate(model, recipe, workload))
-    samples = [workload.inputs(index) for index, _ in workload.gated()]
+    samples = [workload.inputs(index) for index in workload.spread(_SUSPECT_SAMPLES, Part.TUNING)]
     return suspects.for_fp16(model, samples, workload.info.plugins)
 
 
@@ -59,6 +62,7 @@ def _rewritten(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     model, names = files.load(source), set(recipe.rewrites)
     if recipe.quantizes:  # Weights must be constants, and final, before they are rounded.
         names |= {"fold_constants", "fold_batchnorm"}
+    optional_inputs.detach_defaults(model, workload.info.inputs)
     normalize.standardize(model)
     opset = max(recipe.opset, _OPSETS.get(recipe.precision, 0))
     return rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)

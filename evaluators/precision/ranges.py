@@ -1,7 +1,7 @@
 """The range of values that each fp32 tensor takes on some samples."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +20,12 @@ def measure(
     model: ir.Model, values: Iterable[ir.Value], samples: Sequence[Tensors], plugins: Sequence[str]
 ) -> Ranges:
     """Values inside subgraphs cannot be observed, and are left out. The model ends unchanged."""
-    graph, observed = model.graph, [v for v in dict.fromkeys(values) if v.graph is model.graph]
-    outputs, probes = list(graph.outputs), []
+    graph = model.graph
+    observed = [value for value in dict.fromkeys(values) if value.graph is graph]
+    if not observed:
+        return {}
+    outputs = list(graph.outputs)
+    probes = []
     for index, value in enumerate(observed):
         for kind in ("ReduceMin", "ReduceMax"):
             result = ir.val(f"routetune/{kind}_{index}", ir.DataType.FLOAT)
@@ -34,19 +38,18 @@ def measure(
             else:
                 graph.insert_before(graph[0], probes[-1])
     graph.outputs[:] = [probe.outputs[0] for probe in probes]
+    lows, highs = np.full(len(observed), np.inf), np.full(len(observed), -np.inf)
     try:
-        runs = _run(model, samples, plugins) if probes else []
+        for run in _runs(model, samples, plugins):
+            extremes = np.array(list(run.values())).reshape(len(observed), 2)
+            lows, highs = np.minimum(lows, extremes[:, 0]), np.maximum(highs, extremes[:, 1])
     finally:
         graph.outputs[:] = outputs
         graph.remove(probes, safe=True)
-    extremes = np.array([list(run.values()) for run in runs]).reshape(len(runs), len(observed), 2)
-    return {
-        str(value.name): (float(extremes[:, i, 0].min()), float(extremes[:, i, 1].max()))
-        for i, value in enumerate(observed)
-    }
+    return {str(v.name): (float(lows[i]), float(highs[i])) for i, v in enumerate(observed)}
 
 
-def _run(model: ir.Model, samples: Sequence[Tensors], plugins: Sequence[str]) -> list[Tensors]:
+def _runs(model: ir.Model, samples: Sequence[Tensors], plugins: Sequence[str]) -> Iterator[Tensors]:
     with tempfile.TemporaryDirectory() as folder:
         source: Path | bytes = Path(folder, "model.onnx")
         if files.weight_bytes(model) > LARGEST_SINGLE_FILE_BYTES:
@@ -55,7 +58,7 @@ def _run(model: ir.Model, samples: Sequence[Tensors], plugins: Sequence[str]) ->
             source = files.serialize(model)
         try:
             reference = Reference(source, plugins, in_order=True)
-            return [reference.run(sample) for sample in samples]
+            yield from map(reference.run, samples)
         except Exception as error:  # ONNX Runtime's errors share no base class.
             cause = first_line(error)
             raise RouteFailure(

@@ -10,32 +10,45 @@ from routetune.evaluators.rewrites.graph import Value
 
 Dims = list[int | str | None]
 _KEY = "routetune.dims"
+_STALE = "routetune.had_stale_shapes"
 
 
 def annotate(model: ir.Model) -> None:
+    """Work out the dimensions that `dims` and `sizes` give."""
     values = _computed(model)
-    if not all(map(_is_static, values)) and (twin := _inferred(model, trust_sizes=True)):
-        for value, inferred in zip(values, _computed(twin), strict=True):
+    if all(map(_is_static, values)):
+        return
+    if copy := _inferred(model, trust_sizes=True):
+        for value, inferred in zip(values, _computed(copy), strict=True):
             value.meta[_KEY] = _dims(inferred)
 
 
-def forget_stale_shapes(model: ir.Model) -> None:
+def forget_stale_shapes(model: ir.Model) -> bool:
     """Drop the declared shapes if one has a number where an input's open dimension arrives.
 
-    That is what is left when a model is made dynamic by editing its inputs alone.
+    That is what is left when a model is made dynamic by editing its inputs alone. Return whether
+    it was so. A model is examined only once.
     """
+    if _STALE not in model.meta:
+        model.meta[_STALE] = _has_stale_shapes(model)
+        if model.meta[_STALE]:
+            for value in _computed(model):
+                value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
+    return bool(model.meta[_STALE])
+
+
+def _has_stale_shapes(model: ir.Model) -> bool:
     if all(map(_is_static, model.graph.inputs)):
-        return
-    if (twin := _inferred(model, trust_sizes=False)) is None:
-        return
-    names = {dim for value in twin.graph.inputs for dim in _dims(value) if isinstance(dim, str)}
-    if any(
+        return False
+    copy = _inferred(model, trust_sizes=False)
+    if copy is None:
+        return False
+    names = {dim for value in copy.graph.inputs for dim in _dims(value) if isinstance(dim, str)}
+    return any(
         isinstance(declared, int) and real in names
-        for value, inferred in zip(_computed(model), _computed(twin), strict=True)
+        for value, inferred in zip(_computed(model), _computed(copy), strict=True)
         for declared, real in zip(_dims(value), _dims(inferred), strict=False)
-    ):
-        for value in _computed(model):
-            value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
+    )
 
 
 def dims(value: Value) -> Dims:
@@ -49,6 +62,7 @@ def dims(value: Value) -> Dims:
 
 
 def sizes(value: Value) -> list[int | None]:
+    """Each dimension as a number, or None where it is open."""
     return [dim if isinstance(dim, int) else None for dim in dims(value)]
 
 
@@ -62,14 +76,14 @@ def _inferred(model: ir.Model, *, trust_sizes: bool) -> ir.Model | None:
     try:
         from onnx_shape_inference import infer_symbolic_shapes
 
-        twin = model.clone()
-        for value in _computed(twin):
+        copy = model.clone()
+        for value in _computed(copy):
             if not (trust_sizes and _is_static(value)):
                 value.shape = None  # What is there already would be kept.
-        infer_symbolic_shapes(twin, warn_on_missing=False, adopt_declared_symbols=False)
+        infer_symbolic_shapes(copy, warn_on_missing=False, adopt_declared_symbols=False)
     except Exception:  # It gives up in many ways on unusual graphs. ONNX's shapes then stand.
         return None
-    return twin
+    return copy
 
 
 def _is_static(value: ir.Value) -> bool:

@@ -1,6 +1,6 @@
 """Builds a TensorRT plan from an ONNX file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ def build(
     *,
     detailed: bool = False,
 ) -> memoryview:
+    """Return the plan. A `detailed` one can tell which ONNX nodes each layer computes."""
     trt = library.trt
     library.errors.clear()
     try:
@@ -27,19 +28,40 @@ def build(
     except TypeError:
         builder = None
     builder = library.need(builder, "start a builder")
-    # TensorRT 10 must be asked for strong typing. In 11 and RTX it is the only mode.
-    strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
-    network = builder.create_network(0 if strongly_typed is None else 1 << int(strongly_typed))
-    parser = trt.OnnxParser(network, library.logger)
-    if not parser.parse_from_file(str(model)):
-        raise _refusal([parser.get_error(index) for index in range(parser.num_errors)])
+    network, parser = _parse(library, builder, model)
+    parsed = {network.get_input(index).name for index in range(network.num_inputs)}
+    if profiles and (optional := set(profiles[0].opt) - parsed):
+        # The parser takes an input that has a default for a constant.
+        network, parser = _parse(library, builder, model, required=optional)
     config = builder.create_builder_config()
     configure(trt, config, options)
     if detailed:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     for profile in profiles:
         _add_profile(builder, network, config, profile)
-    return memoryview(library.need(builder.build_serialized_network(network, config), "build it"))
+    plan = library.need(builder.build_serialized_network(network, config), "build it")
+    del parser  # It owns the network's weights, so it had to last until here.
+    return memoryview(plan)
+
+
+def _parse(
+    library: Library, builder: Any, model: Path, required: Collection[str] = ()
+) -> tuple[Any, Any]:
+    """Return the network and its parser. The inputs named in `required` lose their defaults."""
+    trt = library.trt
+    # TensorRT 10 must be asked for strong typing. In 11 and RTX it is the only mode.
+    strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
+    network = builder.create_network(0 if strongly_typed is None else 1 << int(strongly_typed))
+    parser = trt.OnnxParser(network, library.logger)
+    if required:
+        from routetune.evaluators.model.optional_inputs import without_defaults
+
+        is_parsed = parser.parse(without_defaults(model, required), str(model))
+    else:
+        is_parsed = parser.parse_from_file(str(model))
+    if not is_parsed:
+        raise _refusal([parser.get_error(index) for index in range(parser.num_errors)])
+    return network, parser
 
 
 def configure(trt: Any, config: Any, options: Options) -> None:
