@@ -84,6 +84,7 @@ def _profiles(
 ) -> tuple[tuple[Profile, ...], list[str]]:
     """Return the profiles, and a note for each assumption made."""
     if found:
+        decoder.refuse_optional_inputs(inputs, samples)
         profiles = decoder.profiles(found, inputs, settings, [s[decoder.IDS] for s in samples])
         batch, length = profiles[0].opt[decoder.IDS]
         return profiles, [

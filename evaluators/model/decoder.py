@@ -86,6 +86,17 @@ def profiles(
     return replace(prefill, bounded=False), replace(decode, weight=new - 1)
 
 
+def refuse_optional_inputs(inputs: Sequence[TensorSpec], prompts: Sequence[Tensors]) -> None:
+    """Raise ModelError if a prompt sets an optional input: every step takes its default."""
+    for name, default in defaults.of(inputs).items():
+        is_changed = any(not np.array_equal(each.get(name, default), default) for each in prompts)
+        if is_changed and name not in (IDS, *_OTHERS):
+            raise ModelError(
+                f"A prompt gives '{name}', but a decoder is run with that input at its "
+                "default. Leave it out, or give whole samples with their caches."
+            )
+
+
 def step(
     decoder: Decoder, inputs: Sequence[TensorSpec], prefill: Profile, ids: Array, last: Tensors
 ) -> Tensors:

@@ -52,7 +52,7 @@ def holds_a_map(kind: onnx.TypeProto) -> bool:
     for container in ("sequence_type", "optional_type"):
         if kind.WhichOneof("value") == container:
             return holds_a_map(getattr(kind, container).elem_type)
-    return kind.HasField("map_type")
+    return bool(kind.HasField("map_type"))
 
 
 def forget_map_types(model: onnx.ModelProto) -> None:
@@ -92,7 +92,7 @@ def make_dense(model: onnx.ModelProto, folder: Path) -> bool:
 
 
 def _is_sparse(attribute: onnx.AttributeProto) -> bool:
-    return attribute.HasField("sparse_tensor")
+    return attribute.type == onnx.AttributeProto.SPARSE_TENSOR
 
 
 def _dense(sparse: onnx.SparseTensorProto, folder: Path) -> onnx.TensorProto:
