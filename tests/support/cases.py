@@ -183,14 +183,14 @@ def cpu_layout():
     )
 
 
-def optional_input():
+def optional_input(gain=0.5):
     """`gain` scales a layer, so every fold would like to take it for a constant."""
     return build(
         "(float gain, float[4,32] x) => (float[4,8] y)",
         "a = MatMul(x, w) g = Mul(a, gain) b = Relu(g) y = MatMul(b, v)",
         w=normal(32, 32) / 6,
         v=normal(32, 8) / 6,
-        gain=0.5,
+        gain=gain,
     )
 
 

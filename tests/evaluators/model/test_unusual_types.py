@@ -8,6 +8,7 @@ import onnx_ir as ir
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import files
 from routetune.evaluators.recipe import Recipe
@@ -69,6 +70,17 @@ def test_every_route_applies_to_a_sparse_weight(precision):
     model = ir.to_proto(transform(path, Recipe(precision=precision, cpu=True), made))
     assert made.info.needs_clean_copy
     assert models.rel(run(model, X)["y"], X["x"] @ DENSE) < 0.05
+
+
+def test_tensorrt_builds_the_default_route_of_a_sparse_weight():
+    pytest.importorskip("tensorrt_rtx")
+    path = written(as_initializer(sparse()))
+    made = models.workload(path)
+    files.save(transform(path, Recipe(), made), Path("copy.onnx"))
+    TensorRT("tensorrt-rtx", "cuda:0").build(
+        Path("copy.onnx"), {}, made.info.profiles, Path("plan")
+    )
+    assert Path("plan").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,14 @@ def test_fp16_loads_where_both_branches_read_an_outer_value(options):
         assert models.rel(runner.run(inputs)["y"], run(model, inputs)["y"]) < 0.01
 
 
+@pytest.mark.parametrize("batch_name", ["N", ""])
+def test_stale_declared_shapes_are_not_folded_into_the_default_engine(batch_name):
+    model = cases.stale_shapes()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch_name
+    runner = CPU.open(built(with_precision(model, "fp32")), ALL.run_options, Path("cache"))
+    assert runner.run({"x": normal(3, 4, 8)})["y"].shape == (3, 32)
+
+
 def test_an_optional_input_is_bound_anew_for_each_call():
     model = cases.optional_input()
     runner = CPU.open(built(model), ALL.run_options, Path("cache"))
