@@ -139,10 +139,12 @@ def test_fp16_loads_where_both_branches_read_an_outer_value(options):
         assert models.rel(runner.run(inputs)["y"], run(model, inputs)["y"]) < 0.01
 
 
-@pytest.mark.parametrize("batch_name", ["N", ""])
-def test_stale_declared_shapes_are_not_folded_into_the_default_engine(batch_name):
+@pytest.mark.parametrize("batch", [{"dim_param": "N"}, {}])
+def test_stale_declared_shapes_are_not_folded_into_the_default_engine(batch):
     model = cases.stale_shapes()
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch_name
+    model.graph.input[0].type.tensor_type.shape.dim[0].CopyFrom(
+        onnx.TensorShapeProto.Dimension(**batch)
+    )
     runner = CPU.open(built(with_precision(model, "fp32")), ALL.run_options, Path("cache"))
     assert runner.run({"x": normal(3, 4, 8)})["y"].shape == (3, 32)
 
