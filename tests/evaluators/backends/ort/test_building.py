@@ -85,6 +85,17 @@ def test_it_is_laid_out_on_opening_only_where_its_run_options_say_so(options, le
     assert ("ORT_ENABLE_ALL" in CPU.engine_needs(engine, options)[0]) == bool(options)
 
 
+@pytest.mark.parametrize("has_weights_file", [False, True])
+def test_layers_are_timed_as_laid_out_and_traced_to_the_model(monkeypatch, has_weights_file):
+    if has_weights_file:
+        monkeypatch.setattr(building, "LARGEST_SINGLE_FILE_BYTES", 1000)
+    source = save(cases.cpu_layout(), Path("model.onnx"))
+    Path("scratch").mkdir()
+    layers = CPU.layers(source, {**ALL.options, **ALL.run_options}, [], IMAGE, 0, Path("scratch"))
+    assert len(layers) == operators(laid_out(source)).total()
+    assert [layer.nodes for layer in layers if layer.nodes] == [("a", "b"), ("y",)]
+
+
 @pytest.mark.skipif(not HAS_AVX512, reason="it needs a CPU for which channels are blocked")
 def test_an_engine_that_holds_a_layout_still_opens_and_says_so():
     engine = laid_out(save(cases.cpu_layout(), Path("model.onnx")))
