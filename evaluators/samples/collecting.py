@@ -1,149 +1,224 @@
 """Gathers the user's samples, and generates those that are lacking."""
 
 import contextlib
-from dataclasses import dataclass, replace
-from functools import cached_property
+import itertools
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import files
-from routetune.evaluators.model.specs import BOUNDS, ModelInfo, Profile, TensorSpec
-from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.rewrites.normalize import infer_shapes, inline_functions
-from routetune.evaluators.samples import reading, roles
-from routetune.evaluators.samples.expected import Oracle, SampleError
-from routetune.evaluators.samples.generate import Generator
-from routetune.evaluators.samples.workload import Sample
+from routetune.evaluators.model.specs import BOUNDS, Profile, TensorSpec
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.samples import roles
+from routetune.evaluators.samples.draft import Draft
+from routetune.evaluators.samples.expected import SampleError
+from routetune.evaluators.samples.reading import RawSample
+from routetune.evaluators.samples.workload import Sample, Workload
 
-_MOST_HELD_OUT = 32
-
-
-@dataclass
-class Entry:
-    sample: Sample
-    inputs: Tensors
-    reference: Tensors | None = None
+_MOST_SWITCHES = 16
+_FEWEST_ROWS_TO_SPLIT = 16
 
 
-class Supply:
-    def __init__(self, settings: Settings, info: ModelInfo) -> None:
-        self.settings, self.info, self.oracle = settings, info, Oracle(settings, info)
+class Collector:
+    """Fills the workload of a model that is not a decoder."""
 
-    def read(self, sources: tuple[Source, ...]) -> list[tuple[str, Tensors]]:
-        stored = reading.read(sources, self.info.inputs, "input")
-        samples = reading.checked_inputs(stored, self.info.inputs, self.info.decoder, self.settings)
-        labels = (Path(each.origin).name for each in stored)
-        return list(zip(labels, samples, strict=True))
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._settings = draft.settings
+        self._info = draft.info
+        self._corners: dict[tuple[int, str], int] = {}
+        """For each profile's number and bound, the first sample that has those shapes."""
 
-    @cached_property
-    def generator(self) -> Generator:
-        assert self.settings.model is not None
-        model = files.load(self.settings.model)
-        inline_functions(model)
-        infer_shapes(model)
-        return Generator(model, self.info.inputs, self.settings.seed)
-
-
-class Samples(Supply):
-    def read(self, sources: tuple[Source, ...]) -> list[tuple[str, Tensors]]:
-        return [(label, self.completed(sample)) for label, sample in super().read(sources)]
-
-    def completed(self, sample: Tensors) -> Tensors:
-        """With generated values for the inputs that it leaves out."""
-        if len(sample) == len(self.info.inputs):
-            return sample
-        profiles = self.info.profiles
-        profile = next((each for each in profiles if each.takes(sample)), profiles[0])
-        return self.generator.sample(profile) | sample
-
-    def entries(self) -> list[Entry]:
-        entries = self.given() or self.generated()
-        count, at_corners = len(entries) if self.settings.inputs else 0, []
-        for number, profile in enumerate(self.info.profiles):
-            for bound in ("opt", "min", "max"):
-                entry = next((e for e in entries if _is_at(e.inputs, profile, bound)), None)
-                if entry is None:
-                    label = f"a generated sample at the {bound} shapes"
-                    entries.append(
-                        entry := self.entry(label, self.generator.sample(profile, bound))
-                    )
-                if bound == "opt":
-                    entry.sample = replace(entry.sample, times=(*entry.sample.times, number))
-                at_corners.append(entry)
-        spare = [e for e in entries[:count] if all(e is not corner for corner in at_corners)]
-        return entries + self.calibration(spare[::2][: min(_MOST_HELD_OUT, count // 2)])
-
-    def entry(self, label: str, inputs: Tensors) -> Entry:
-        """A sample is gated in every profile that takes it."""
-        numbers = tuple(n for n, profile in enumerate(self.info.profiles) if profile.takes(inputs))
-        return Entry(Sample(label, numbers), inputs)
-
-    def given(self) -> list[Entry]:
-        entries = [self.entry(*sample) for sample in self.read(self.settings.inputs)]
-        if all(source.function for source in self.settings.reference):
-            return entries
-        references = reading.read(self.settings.reference, self.info.outputs, "output")
-        if len(references) != len(entries):
-            raise ModelError(
-                f"--inputs has {len(entries)} samples and --reference has {len(references)}. "
-                "Give one reference for each; they are paired in order of file name."
-            )
-        for entry, outputs in zip(entries, references, strict=True):
-
-            def shape(spec: TensorSpec, entry: Entry = entry) -> tuple[int, ...] | None:
-                with contextlib.suppress(ModelError):
-                    return self.oracle.run(entry.inputs, entry.sample.label)[spec.name].shape
-                return None
-
-            entry.reference = outputs.checked(self.info.outputs, "output", shape)
-            if len(entry.reference) < len(self.info.outputs):  # The gate takes every output.
-                computed = self.oracle.run(entry.inputs, entry.sample.label)
-                entry.reference = computed | entry.reference
-        return entries
-
-    def generated(self) -> list[Entry]:
-        """Where normal floats give no finite answer, narrower ranges are tried."""
-        profile, generator, tried = self.info.profiles[0], self.generator, []
-        for generator.domain in (None, roles.UNIT, roles.ABOVE_ONE):
-            entry = self.entry("generated sample 1", generator.sample(profile))
-            entry.reference = self.oracle.run(entry.inputs, entry.sample.label)
-            tried.append(entry)
-            if not any(_is_lost(value) for value in entry.reference.values()):
-                break
+    def collect(self) -> None:
+        """Store the samples that gate, time and calibrate engines."""
+        if self._settings.inputs:
+            self._add_given()
+            read = len(self._draft.samples)
         else:
-            generator.domain, entry = None, tried[0]
-        padded = self.entry("generated sample 2", generator.sample(profile, padded=True))
-        try:
-            padded.reference = self.oracle.run(padded.inputs, padded.sample.label)
-        except SampleError:  # An integer that is no mask, and may not be zero.
-            padded = self.entry(padded.sample.label, generator.sample(profile))
-        return [entry, padded]
+            self._add_generated()
+            read = 0
+        self._add_corners()
+        self._add_calibration(read)
+        if not read:
+            self._add_switches()
+            self._add_reserved()
 
-    def calibration(self, held_out: list[Entry]) -> list[Entry]:
-        """Set part of the user's samples aside, or return others to calibrate on."""
-        only = Sample("calibration", (), calibrates=True)
-        if self.settings.calibration:
-            return [Entry(only, tensors) for _, tensors in self.read(self.settings.calibration)]
-        for entry in held_out:
-            entry.sample = replace(entry.sample, calibrates=True)
-        return [
-            Entry(replace(only, label="generated"), self.generator.sample(profile, padded=padded))
-            for profile in (() if held_out else self.info.profiles)
-            for padded in (False, True)
+    def _add(self, sample: Sample, inputs: Tensors, reference: Tensors | None = None) -> None:
+        """A sample is gated in every profile that takes it."""
+        profiles = self._info.profiles
+        numbers = tuple(n for n, profile in enumerate(profiles) if profile.takes(inputs))
+        index = self._draft.add(replace(sample, profiles=numbers), inputs, reference)
+        for number, bound in itertools.product(numbers, BOUNDS):
+            if _is_at(inputs, profiles[number], bound):
+                self._corners.setdefault((number, bound), index)
+
+    def _read(self, sources: tuple[Source, ...]) -> Iterator[tuple[str, Tensors]]:
+        """Each sample's label and inputs, with generated values for those that it leaves out."""
+        profiles = self._info.profiles
+        for label, inputs in self._draft.reader.samples(sources):
+            if len(inputs) < len(self._info.inputs):
+                profile = next((each for each in profiles if each.takes(inputs)), profiles[0])
+                inputs = self._draft.generator.sample(profile) | inputs
+            yield label, inputs
+
+    def _add_given(self) -> None:
+        reader = self._draft.reader
+        files = [source for source in self._settings.reference if not source.function]
+        references = reader.stored(files, reader.outputs)
+        samples = self._read(self._settings.inputs)
+        for paired, (given, stored) in enumerate(itertools.zip_longest(samples, references)):
+            if given is None or (files and stored is None):
+                input_count = paired + (given is not None) + sum(1 for _ in samples)
+                reference_count = paired + (stored is not None) + sum(1 for _ in references)
+                raise ModelError(
+                    f"--inputs has {input_count} samples and --reference has {reference_count}. "
+                    "Give one reference for each; they are paired in order of file name."
+                )
+            label, inputs = given
+            reference = self._given_reference(stored, label, inputs) if stored else None
+            self._add(Sample(label, (), generated=False, scored=True), inputs, reference)
+
+    def _given_reference(self, stored: RawSample, label: str, inputs: Tensors) -> Tensors:
+        def shape(spec: TensorSpec) -> tuple[int, ...] | None:
+            with contextlib.suppress(ModelError):
+                return self._draft.reference.run(inputs, label)[spec.name].shape
+            return None
+
+        outputs = self._draft.reader.checked(stored, self._draft.reader.outputs, shape)
+        if len(outputs) < len(self._info.outputs):  # The gate takes every output.
+            return self._draft.reference.run(inputs, label) | outputs
+        return outputs
+
+    def _add_generated(self) -> None:
+        generator = self._draft.generator
+        first = _generated("generated sample 1")
+        try:
+            inputs, reference = self._first_finite(first.label)
+        except SampleError:  # The constant that it tests for may be one that it refuses.
+            generator.uses_constants = False
+            inputs, reference = self._first_finite(first.label)
+        self._add(first, inputs, reference)
+        self._add_padded(_generated("generated sample 2"))
+
+    def _first_finite(self, label: str) -> tuple[Tensors, Tensors]:
+        """A sample and its reference. Where normal floats give NaN, narrower ranges are tried."""
+        generator = self._draft.generator
+        tried = []
+        for domain in (None, roles.UNIT, roles.ABOVE_ONE):
+            generator.domain = domain
+            inputs = generator.sample(self._info.profiles[0])
+            reference = self._draft.reference.run(inputs, label)
+            if not _has_nan(reference):
+                return inputs, reference
+            tried.append((inputs, reference))
+        generator.domain = None
+        return tried[0]
+
+    def _add_padded(self, sample: Sample) -> None:
+        profile = self._info.profiles[0]
+        try:
+            self._add(sample, self._draft.generator.sample(profile, padded=True))
+        except SampleError:  # An integer that is no mask, and may not be zero.
+            self._add(sample, self._draft.generator.sample(profile))
+
+    def _add_corners(self) -> None:
+        """Every profile is gated at its min, opt and max shapes, and timed at opt."""
+        for number, profile in enumerate(self._info.profiles):
+            for bound in ("opt", "min", "max"):
+                if (number, bound) not in self._corners:
+                    sample = Sample(f"a generated sample at the {bound} shapes", (), generated=True)
+                    self._add(sample, self._draft.generator.sample(profile, bound))
+                    self._corners.setdefault((number, bound), len(self._draft.samples) - 1)
+            timed = self._corners[number, "opt"]
+            self._draft.change(timed, times=(*self._draft.samples[timed].times, number))
+
+    def _add_switches(self) -> None:
+        """A sample on each side of the graph's tests, where the model takes that value."""
+        generator = self._draft.generator
+        profile = self._info.profiles[0]
+        first = self._draft.workload.inputs(0)
+        for name, value in itertools.islice(generator.switches(profile), _MOST_SWITCHES):
+            if np.array_equal(first[name], value):
+                continue
+            sample = _generated(f"a generated sample with {name} = {value.item()}")
+            inputs = generator.sample(profile) | {name: value}
+            with contextlib.suppress(SampleError):  # A branch that stays unreached is named later.
+                reference = self._draft.reference.run(inputs, sample.label)
+                if not _has_nan(reference):
+                    self._add(sample, inputs, reference)
+
+    def _add_reserved(self) -> None:
+        """Fresh samples to judge a repair by, so that it may tune on all the others."""
+        sample = replace(_generated("a generated sample that was held out"), reserved=True)
+        with contextlib.suppress(SampleError):
+            self._add(sample, self._draft.generator.sample(self._info.profiles[0]))
+            self._add_padded(sample)
+
+    def _add_calibration(self, read: int) -> None:
+        draft = self._draft
+        if self._settings.calibration:
+            for _, inputs in self._read(self._settings.calibration):
+                draft.add_calibration(inputs, generated=False)
+            return
+        at_corners = set(self._corners.values())
+        if draft.set_aside([index for index in range(read) if index not in at_corners], read):
+            return
+        if read and (half := self._half_of_the_rows(draft.workload.inputs(0))):
+            draft.add_calibration(half, generated=False)
+            return
+        for profile, padded in itertools.product(self._info.profiles, (False, True)):
+            draft.add_calibration(draft.generator.sample(profile, padded=padded), generated=True)
+
+    def _half_of_the_rows(self, inputs: Tensors) -> Tensors | None:
+        """A large batch with every second row replaced by the one before, so that half is unseen."""
+        rows = max((len(value) for value in inputs.values() if value.ndim > 1), default=0)
+        if rows < _FEWEST_ROWS_TO_SPLIT:
+            return None
+        even = np.arange(rows) // 2 * 2
+        batched = [
+            spec.name
+            for spec in self._info.inputs
+            if inputs[spec.name].shape[:1] == (rows,) and not spec.decides_shape
         ]
+        return inputs | {name: inputs[name][even] for name in batched}
+
+
+def _generated(label: str) -> Sample:
+    return Sample(label, (), generated=True, scored=True)
 
 
 def _is_at(inputs: Tensors, profile: Profile, bound: str) -> bool:
-    values = ((inputs[n], bounds[BOUNDS.index(bound)]) for n, bounds in profile.values.items())
-    same_values = all(
-        np.array_equal(given.ravel(), np.array(v, given.dtype)) for given, v in values
-    )
-    return same_values and reading.shapes_of(inputs) == getattr(profile, bound)
+    for name, bounds in profile.values.items():
+        wanted = np.array(bounds[BOUNDS.index(bound)], inputs[name].dtype)
+        if not np.array_equal(inputs[name].ravel(), wanted):
+            return False
+    return bool({name: value.shape for name, value in inputs.items()} == getattr(profile, bound))
 
 
-def _is_lost(value: Array) -> bool:
-    return value.dtype.kind == "f" and bool(np.isnan(value).any())
+def _has_nan(outputs: Tensors) -> bool:
+    return any(value.dtype.kind == "f" and np.isnan(value).any() for value in outputs.values())
+
+
+class Samples:
+    """Yields a filled workload's samples, for a caller that stores them itself."""
+
+    def __init__(self, settings: Any, info: Any) -> None:
+        self.settings, self.info = settings, info
+        self.oracle: Any = None
+
+    def entries(self) -> Iterator[Any]:
+        """Each sample with its inputs and reference."""
+        from routetune.evaluators.samples.filling import fill
+
+        with tempfile.TemporaryDirectory() as folder:
+            made = Workload(Path(folder), self.info)
+            fill(self.settings, made)
+            for index, sample in enumerate(made.samples):
+                reference = made.reference(index) if sample.gates else None
+                yield SimpleNamespace(sample=sample, inputs=made.inputs(index), reference=reference)

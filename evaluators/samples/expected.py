@@ -18,6 +18,7 @@ from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.recipe import UPGRADED_OPSET
 from routetune.evaluators.rewrites import normalize
 from routetune.evaluators.samples import formats
+from routetune.evaluators.samples.layout import Wanted
 from routetune.evaluators.samples.reading import RawSample
 
 # The fix for each kind of failure to load. The first that matches counts.
@@ -35,20 +36,22 @@ _ADVICE = {
 }
 
 
-class Oracle:
-    """The user's function, or else the untouched model on ONNX Runtime."""
+class ReferenceRunner:
+    """Computes reference outputs: by the user's function, or the model on ONNX Runtime."""
 
     def __init__(self, settings: Settings, info: ModelInfo) -> None:
         assert settings.model is not None
-        self._model, self._info = settings.model, info
+        self._model = settings.model
+        self._info = info
         self._function = next((each.function for each in settings.reference), "")
 
     def run(self, inputs: Tensors, label: str) -> Tensors:
+        """The outputs for one sample. `label` names it in a message."""
         if self._function:
-            names = [spec.name for spec in self._info.outputs]
+            only_name = Wanted(self._info.outputs, "output").only_name
             with usercode.blamed(self._function):
                 result = usercode.load(self._function)({n: v.copy() for n, v in inputs.items()})
-                outputs = formats.as_tensors(result, names, self._function)
+                outputs = formats.as_tensors(result, only_name, self._function)
             return RawSample(self._function, outputs).checked(
                 self._info.outputs, "output", _no_hint
             )
@@ -103,6 +106,9 @@ class Oracle:
             return outputs
 
         return run
+
+
+Oracle = ReferenceRunner
 
 
 class SampleError(ModelError):

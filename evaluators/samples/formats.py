@@ -2,9 +2,7 @@
 
 import base64
 import io
-import itertools
 import json
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,85 +13,79 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from routetune.configs.sources import Source
 from routetune.evaluators import usercode
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.model.fingerprint import RAW_SUFFIXES, sample_files
+from routetune.evaluators.model.fingerprint import RAW_SUFFIXES
 from routetune.evaluators.model.tensors import Array, Stored
+from routetune.evaluators.samples.layout import Group
 
-_MOST_YIELDED = 1000
+_MOST_YIELDED = 50_000
 _UNREADABLE = (OSError, ValueError, TypeError, LookupError, EOFError, RecursionError)
 _DAMAGED = (zipfile.BadZipFile, zlib.error, DecodeError, onnx.checker.ValidationError)
 
 
-def read(source: Source, names: Sequence[str], role: str) -> Iterator[tuple[str, Stored]]:
-    """Yield each sample, with where it came from. `role` is "input" or "output"."""
-    if source.function:
-        yield from _yielded(source.function, names)
-    elif source.files:
-        files = {name: Path(file) for name, file in source.files.items()}
-        yield ", ".join(source.files.values()), {n: _tensor(file) for n, file in files.items()}
-    else:
-        for _, files_together in itertools.groupby(
-            sample_files(Path(source.path)), lambda f: f.parent
-        ):
-            yield from _folder(list(files_together), names, role)
+def read_group(group: Group, names: Sequence[str]) -> Iterator[tuple[str, Stored]]:
+    """Yield each sample in a group of files, with where it came from."""
+    by_name = group.by_name | {_name_by_position(file, names): file for file in group.by_position}
+    if by_name:
+        yield str(group.origin), {name: read_tensor(file) for name, file in by_name.items()}
+        return
+    samples = _samples_in(group.origin)
+    for number, sample in enumerate(samples, 1):
+        place = f"sample {number} of " if len(samples) > 1 else ""
+        yield f"{place}{group.origin}", sample
 
 
-def as_tensors(sample: object, names: Sequence[str], function: str) -> Stored:
-    """What a user's function gave: a mapping by name or, for one tensor, that tensor."""
-    if not isinstance(sample, Mapping) and (len(names) > 1 or not hasattr(sample, "__array__")):
-        raise ModelError(
-            f"{function} gave a {type(sample).__name__}. Give a dict of NumPy arrays by name."
-        )
-    named = sample if isinstance(sample, Mapping) else {names[0]: sample}
-    return {str(name): np.asarray(value).copy() for name, value in named.items()}
-
-
-def _yielded(function: str, names: Sequence[str]) -> list[tuple[str, Stored]]:
+def read_yielded(function: str, only_name: str | None) -> Iterator[tuple[str, Stored]]:
+    """Yield each sample that the user's function gives, with where it came from."""
+    count = 0
     with usercode.blamed(function):
         result = usercode.load(function)()
         is_one = isinstance(result, Mapping) or hasattr(result, "__array__")
-        given = itertools.islice([result] if is_one else result, _MOST_YIELDED + 1)
-        samples = [as_tensors(sample, names, function) for sample in given]
-    if not 0 < len(samples) <= _MOST_YIELDED:
-        raise ModelError(f"{function} must give from 1 to {_MOST_YIELDED} samples.")
-    return [(f"sample {number} of {function}", each) for number, each in enumerate(samples, 1)]
+        for count, sample in enumerate([result] if is_one else result, 1):
+            if count > _MOST_YIELDED:
+                break
+            yield f"sample {count} of {function}", as_tensors(sample, only_name, function)
+    if not 0 < count <= _MOST_YIELDED:
+        raise ModelError(f"{function} must give from 1 to {_MOST_YIELDED:,} samples.")
 
 
-def _folder(files: list[Path], names: Sequence[str], role: str) -> Iterator[tuple[str, Stored]]:
-    whole = [file for file in files if file.suffix.lower() == ".npz"]
-    whole = whole or [f for f in files if f.suffix.lower() == ".json" and _is_alone(f, files)]
-    for file in whole:
-        samples = _samples_in(file)
-        for number, sample in enumerate(samples, 1):
-            yield (f"sample {number} of {file}" if len(samples) > 1 else str(file)), sample
-    files = [] if whole else [file for file in files if file.suffix.lower() != ".json"]
-    numbered = [file for file in files if re.fullmatch(r"(input|output)_\d+\.pb", file.name)]
-    by_name = {name: file for file in files if (name := _name_of(file, names))}
-    if numbered:  # ONNX's test_data_set_N
-        own = [file for file in numbered if file.name.startswith(role)]
-        by_name = {_pb_name(file, names): file for file in own}
-    elif len(names) == 1 and not by_name:
-        yield from ((str(file), {names[0]: _tensor(file)}) for file in files)
-        return
-    if files:
-        where = files[0].parent if len(files) > 1 else files[0]
-        yield str(where), {name: _tensor(file) for name, file in by_name.items()}
+def as_tensors(sample: object, only_name: str | None, function: str) -> Stored:
+    """What a user's function gave: a mapping by name or, for one tensor, that tensor."""
+    if only_name is not None and hasattr(sample, "__array__") and not isinstance(sample, Mapping):
+        sample = {only_name: sample}
+    if not isinstance(sample, Mapping):
+        raise ModelError(
+            f"{function} gave a {type(sample).__name__}. Give a dict of NumPy arrays by name."
+        )
+    return {str(name): np.asarray(value).copy() for name, value in sample.items()}
 
 
-def _is_alone(file: Path, files: list[Path]) -> bool:
-    """Beside tensors' own files, JSON is only a description of them."""
-    return all(other.suffix.lower() == file.suffix.lower() for other in files)
+def read_tensor(file: Path) -> Array | bytes:
+    """The one tensor in a file, or the bytes of a raw file."""
+    suffix = file.suffix.lower()
+    try:
+        content = file.read_bytes()
+        if suffix == ".pb":
+            tensor = onnx.load_tensor_from_string(content)
+            return onnx.numpy_helper.to_array(tensor, str(file.parent))
+        if suffix == ".npy" or content.startswith(b"\x93NUMPY"):
+            stream = io.BytesIO(content)
+            array = np.lib.format.read_array(stream)
+            if stream.read(1):
+                raise ValueError("more follows its first array")
+            return array
+        if suffix not in RAW_SUFFIXES and suffix:
+            raise ValueError(f"{suffix} is not a known form")
+        return content
+    except (*_UNREADABLE, *_DAMAGED) as error:
+        raise ModelError(
+            f"{file} is not a readable tensor of plain numbers ({first_line(error)}). Give an "
+            ".npz, .npy, .pb, Polygraphy .json or raw .bin file."
+        ) from None
 
 
-def _name_of(file: Path, names: Sequence[str]) -> str | None:
-    """A name that a file system cannot hold is written with underscores."""
-    alike = [name for name in names if re.sub(r"\W", "_", name) == re.sub(r"\W", "_", file.stem)]
-    return file.stem if file.stem in names else alike[0] if len(alike) == 1 else None
-
-
-def _pb_name(file: Path, names: Sequence[str]) -> str:
+def _name_by_position(file: Path, names: Sequence[str]) -> str:
     index = int(file.stem.partition("_")[2])
     try:
         stored = str(onnx.load_tensor(file, "protobuf").name)
@@ -134,23 +126,3 @@ def _polygraphy(document: Any) -> list[Stored]:
 
     feeds = [document] if isinstance(document, dict) else document
     return [{name: array(entry) for name, entry in feed.items()} for feed in feeds]
-
-
-def _tensor(file: Path) -> Array | bytes:
-    suffix = file.suffix.lower()
-    try:
-        content = file.read_bytes()
-        if suffix == ".pb":
-            return onnx.numpy_helper.to_array(
-                onnx.load_tensor_from_string(content), str(file.parent)
-            )
-        if suffix == ".npy" or content.startswith(b"\x93NUMPY"):
-            return np.lib.format.read_array(io.BytesIO(content))
-        if suffix not in RAW_SUFFIXES and suffix:
-            raise ValueError(f"{suffix} is not a known form")
-        return content
-    except (*_UNREADABLE, *_DAMAGED) as error:
-        raise ModelError(
-            f"{file} is not a readable tensor of plain numbers ({first_line(error)}). Give an "
-            ".npz, .npy, .pb, Polygraphy .json or raw .bin file."
-        ) from None

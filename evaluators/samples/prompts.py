@@ -1,6 +1,6 @@
 """The samples of a decoder."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,59 +8,98 @@ from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import decoder
 from routetune.evaluators.model.specs import BOUNDS, Decoder
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.samples.collecting import Entry, Supply
+from routetune.evaluators.samples.collecting import Samples
+from routetune.evaluators.samples.draft import Draft
 from routetune.evaluators.samples.workload import Sample
 
 _FED_BACK_STEPS = 4
+Steps = Samples
 
 
-class Steps(Supply):
-    """A decoder's prompts, each followed by steps on the reference's own greedy tokens."""
+class PromptCollector:
+    """Fills a decoder's workload: prompts, each followed by the reference's own greedy steps.
 
-    def entries(self) -> Iterator[Entry]:
-        if self.settings.reference and not self.settings.reference[0].function:
+    A score feeds each prompt's own tokens instead, so under one most prompts are stored alone.
+    """
+
+    def __init__(self, draft: Draft, found: Decoder) -> None:
+        self._draft = draft
+        self._settings = draft.settings
+        self._info = draft.info
+        self._decoder = found
+        self._prefill = draft.info.profiles[decoder.PREFILL]
+        self._corners: dict[tuple[int, ...], int] = {}
+        """The first prompt of each of the min, opt and max shapes."""
+
+    def collect(self) -> None:
+        """Store the samples that gate, time and calibrate engines."""
+        settings = self._settings
+        if settings.reference and not settings.reference[0].function:
             raise ModelError("A decoder's reference is computed step by step. Drop --reference.")
-        prefill, decode = self.info.profiles
-        prompts = [(label, each[decoder.IDS]) for label, each in self.read(self.settings.inputs)]
+        read = [
+            self._add_prompt(Sample(label, (), generated=False, scored=True), each[decoder.IDS])
+            for label, each in self._draft.reader.prompts(settings.inputs)
+        ]
         for bound in ("opt", "min", "max"):
-            shape = getattr(prefill, bound)[decoder.IDS]
-            if all(ids.shape != shape for _, ids in prompts):
-                prompts.append((f"a generated prompt at the {bound} shapes", self.tokens(shape)))
-        timed = next(ids for _, ids in prompts if ids.shape == prefill.opt[decoder.IDS])
-        for label, ids in prompts:
-            first = Sample(label, (decoder.PREFILL,), (decoder.PREFILL,) if ids is timed else ())
-            is_filler = ids is not timed and label.startswith("a generated")
-            yield from self.chain(first, ids, 0 if is_filler else _FED_BACK_STEPS)
+            shape = self._shape(bound)
+            if shape not in self._corners:
+                label = f"a generated prompt at the {bound} shapes"
+                sample = Sample(label, (), generated=True, scored=not read and bound == "opt")
+                self._add_prompt(sample, self._tokens(shape), with_steps=bound == "opt")
+        self._draft.change(self._corners[self._shape("opt")], times=(decoder.PREFILL,))
         for bound in BOUNDS:
-            shapes = getattr(decode, bound)
-            before = decoder.past_length(self.decoder, self.info.inputs, shapes)
-            ids = self.tokens((shapes[decoder.IDS][0], before + 1))
-            label = f"a generated step after {before} tokens (see --new-tokens)"
-            cache = self.oracle.run(self.step(ids[:, :-1], {}), label)
-            sample = Sample(label, (decoder.DECODE,), (decoder.DECODE,) if bound == "opt" else ())
-            yield Entry(sample, self.step(ids[:, -1:], cache))
-        chosen = [each[decoder.IDS] for _, each in self.read(self.settings.calibration)]
-        only = Sample("calibration" if chosen else "generated", (), calibrates=True)
-        for ids in chosen or [self.tokens(timed.shape)]:
-            yield Entry(only, self.step(ids, {}))
+            self._add_decode_step(bound)
+        self._add_calibration(read)
+        if not read:
+            label = "a generated prompt that was held out"
+            sample = Sample(label, (), generated=True, scored=True, reserved=True)
+            self._add_prompt(sample, self._tokens(self._shape("opt")))
 
-    def chain(self, sample: Sample, ids: Array, steps: int) -> Iterator[Entry]:
+    def _add_prompt(self, sample: Sample, ids: Array, *, with_steps: bool = True) -> int:
+        first = len(self._draft.samples)
+        if ids.shape in map(self._shape, BOUNDS):
+            self._corners.setdefault(ids.shape, first)
+        if self._settings.score and self._corners.get(ids.shape) != first:
+            return self._draft.add(sample, self._step(ids, {}))
+        steps = 0
+        if with_steps and not self._settings.score:
+            steps = min(_FED_BACK_STEPS, self._decoder.new_tokens - 1)
+        sample = replace(sample, profiles=(decoder.PREFILL,))
         outputs: Tensors = {}
-        for _ in range(1 + min(steps, self.decoder.new_tokens - 1)):
-            inputs = self.step(ids, outputs)
-            outputs = self.oracle.run(inputs, sample.label)
-            yield Entry(sample, inputs, outputs)
-            ids = outputs[self.decoder.logits][:, -1:].argmax(-1)
-            sample = Sample(sample.label, (decoder.DECODE,), follows=True)
+        for _ in range(1 + steps):
+            inputs = self._step(ids, outputs)
+            outputs = self._draft.reference.run(inputs, sample.label)
+            self._draft.add(sample, inputs, outputs)
+            ids = outputs[self._decoder.logits][:, -1:].argmax(-1)
+            sample = replace(sample, profiles=(decoder.DECODE,), follows=True, scored=False)
+        return first
 
-    @property
-    def decoder(self) -> Decoder:
-        assert self.info.decoder is not None
-        return self.info.decoder
+    def _add_decode_step(self, bound: str) -> None:
+        shapes = getattr(self._info.profiles[decoder.DECODE], bound)
+        before = decoder.past_length(self._decoder, self._info.inputs, shapes)
+        ids = self._tokens((shapes[decoder.IDS][0], before + 1))
+        label = f"a generated step after {before} tokens (see --new-tokens)"
+        cache = self._draft.reference.run(self._step(ids[:, :-1], {}), label)
+        times = (decoder.DECODE,) if bound == "opt" else ()
+        sample = Sample(label, (decoder.DECODE,), times, generated=True)
+        self._draft.add(sample, self._step(ids[:, -1:], cache))
 
-    def step(self, ids: Array, last: Tensors) -> Tensors:
-        return decoder.step(self.decoder, self.info.inputs, self.info.profiles[0], ids, last)
+    def _add_calibration(self, read: list[int]) -> None:
+        draft = self._draft
+        spare = [index for index in read if index not in self._corners.values()]
+        if self._settings.calibration:
+            for _, each in draft.reader.prompts(self._settings.calibration):
+                draft.add_calibration(self._step(each[decoder.IDS], {}), generated=False)
+        elif not draft.set_aside(spare, len(read)):
+            ids = self._tokens(self._shape("opt"))
+            draft.add_calibration(self._step(ids, {}), generated=True)
 
-    def tokens(self, shape: tuple[int, ...]) -> Array:
-        spec = next(spec for spec in self.info.inputs if spec.name == decoder.IDS)
-        return np.asarray(self.generator.tensor(spec, {spec.name: shape}), spec.dtype)
+    def _shape(self, bound: str) -> tuple[int, ...]:
+        return tuple(getattr(self._prefill, bound)[decoder.IDS])
+
+    def _step(self, ids: Array, last: Tensors) -> Tensors:
+        return decoder.step(self._decoder, self._info.inputs, self._prefill, ids, last)
+
+    def _tokens(self, shape: tuple[int, ...]) -> Array:
+        spec = next(spec for spec in self._info.inputs if spec.name == decoder.IDS)
+        return np.asarray(self._draft.generator.tensor(spec, {spec.name: shape}), spec.dtype)

@@ -1,7 +1,7 @@
 """Checks the user's samples against the model."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from routetune.configs.errors import suggest
 from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import decoder, shapes
+from routetune.evaluators.model import decoder, defaults, shapes
 from routetune.evaluators.model.specs import (
     Decoder,
     TensorSpec,
@@ -26,14 +26,22 @@ Hint = Callable[[TensorSpec], tuple[int | None, ...] | None]
 
 @dataclass(frozen=True)
 class RawSample:
+    """One sample as the user gave it, before the model says what its tensors must be."""
+
     origin: str
     tensors: Stored
     partial: bool = False
     """Whether it may leave tensors out, as trtexec's `name:file` lists may."""
 
-    def checked(self, specs: Sequence[TensorSpec], role: str, hint: Hint) -> Tensors:
-        names = [spec.name for spec in specs]
+    def raw_names(self, names: Sequence[str]) -> list[str]:
+        """Those of its tensors that are only bytes."""
         tensors = with_wildcards(self.tensors, names)
+        return [name for name, value in tensors.items() if isinstance(value, bytes)]
+
+    def checked(self, specs: Sequence[TensorSpec], role: str, hint: Hint) -> Tensors:
+        """Its tensors in the model's types and order, with defaults for optional inputs."""
+        names = [spec.name for spec in specs]
+        tensors: Stored = {**defaults.of(specs), **with_wildcards(self.tensors, names)}
         for name in tensors:
             if name not in names:
                 raise ModelError(
@@ -74,13 +82,17 @@ class RawSample:
                 f"({show_shape(spec.dims)}). Give their sizes with --shapes or --dim."
             )
         size = math.prod(dim for dim in dims if dim is not None) * np.dtype(spec.dtype).itemsize
-        if len(content) != size and (
-            None not in dims or not size or len(content) % size or not content
-        ):
+        if None in dims:
+            fits = size > 0 and len(content) > 0 and len(content) % size == 0
+            takes = f"a multiple of {size:,}"
+        else:
+            fits = len(content) == size
+            takes = f"{size:,}"
+        if not fits:
             raise ModelError(
                 f"{self.origin} has {len(content):,} bytes for '{spec.name}', but {spec.dtype} "
-                f"{show_shape(dims)} takes {'a multiple of ' * (None in dims)}{size:,}. Write it "
-                f"with .astype('{spec.dtype}').tofile(), in that shape."
+                f"{show_shape(dims)} takes {takes}. Write it with .astype('{spec.dtype}').tofile(), "
+                "in that shape."
             )
         return np.frombuffer(content, spec.dtype).reshape([-1 if d is None else d for d in dims])
 
@@ -90,7 +102,8 @@ class RawSample:
         kinds = {value.dtype.kind, wanted.kind}
         with np.errstate(all="ignore"):
             if kinds <= set("iub"):
-                if np.array_equal(converted := value.astype(wanted, order="C"), value):
+                converted = value.astype(wanted, order="C")
+                if np.array_equal(converted, value):
                     return converted
             elif kinds == {"f"}:
                 converted = value.astype(wanted, order="C")
@@ -104,16 +117,11 @@ class RawSample:
 
 
 def read(sources: Sequence[Source], specs: Sequence[TensorSpec], role: str) -> list[RawSample]:
-    from routetune.evaluators.samples import (
-        formats,
-    )  # It loads onnx, which `RawSample` does without.
+    """Every stored sample at once."""
+    from routetune.evaluators.samples.reader import Reader
 
-    names = [spec.name for spec in specs]
-    return [
-        RawSample(*sample, partial=bool(source.files))
-        for source in sources
-        for sample in formats.read(source, names, role)
-    ]
+    reader = Reader(Settings(), specs, ())
+    return list(reader.stored(sources, reader.inputs))
 
 
 def checked_inputs(
@@ -133,7 +141,3 @@ def checked_inputs(
         if "attention_mask" in prompts[-1] and not prompts[-1]["attention_mask"].all():
             raise ModelError(f"{each.origin} is padded. Save each prompt without its padding.")
     return prompts
-
-
-def shapes_of(tensors: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
-    return {name: value.shape for name, value in tensors.items()}

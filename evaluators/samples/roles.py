@@ -29,6 +29,10 @@ _SHAPE_SLOTS = {
     "MelWeightMatrix": (0, 1),
 }
 _LARGEST_SHAPE_TENSOR = 64
+_LARGEST_CONSTANT = 8
+_RESHAPERS = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_PIXELS = (0.0, 255.0)
+_RAW_RANGES = {255.0: _PIXELS, 127.5: _PIXELS, 32768.0: (-32768.0, 32767.0)}
 _MOST_INDEX_STEPS = 3
 _LENGTH_SLOTS = (("LSTM", 4), ("GRU", 4), ("RNN", 4), ("ReverseSequence", 1))
 _ORDERINGS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
@@ -54,14 +58,24 @@ class Table:
 
 @dataclass(frozen=True)
 class Role:
+    """What the graph does with an input."""
+
     tables: tuple[Table, ...]
     domain: tuple[float, float] | None
+    """The range in which the operators that take it are defined."""
     is_mask: bool
     is_length: bool
     """Whether it says how much of each row of another input is filled."""
+    raw_range: tuple[float, float] | None
+    """That of pixels or of 16-bit audio, where the graph itself scales them down."""
+    equals: tuple[float, ...]
+    """The constants that it is tested to be equal to."""
+    thresholds: tuple[float, ...]
+    """The constants that it is tested to be above or below."""
 
 
 def role(value: ir.Value) -> Role:
+    """Follow an input to its uses."""
     uses = list(_final_uses(value))
     domains = [found for node, slot in uses if (found := _domain(node, slot))]
     inverted = any(
@@ -75,10 +89,14 @@ def role(value: ir.Value) -> Role:
         min(domains, key=lambda domain: domain == POSITIVE, default=None),
         (inverted and len(uses) == 1) or selects or "mask" in str(value.name).lower(),
         graph.rank(value) == 1 and (counts or is_named is not None),
+        _raw_range(value),
+        _compared_with(uses, "Equal"),
+        _compared_with(uses, *_ORDERINGS),
     )
 
 
 def decides_shape(value: ir.Value) -> bool:
+    """Whether an input's values set the shape of some tensor."""
     sizes = graph.sizes(value)
     if value.shape is None or len(sizes) > 1 or None in sizes:
         return False
@@ -99,6 +117,44 @@ def _final_uses(start: ir.Value, through: tuple[str, ...] = ()) -> Iterator[tupl
                 seen.update(node.outputs)
             else:
                 yield node, slot
+
+
+def _other_constant(node: ir.Node, slot: int) -> list[float]:
+    """The elements of a binary operator's other operand, if that is a small constant."""
+    other = node.inputs[1 - slot]
+    while source := graph.producer(other, *_RESHAPERS):
+        other = source.inputs[0]
+    constant = graph.constant(other)
+    if constant is None or constant.size > _LARGEST_CONSTANT or constant.dtype.kind not in "iuf":
+        return []
+    return [number for number in constant.ravel().tolist() if math.isfinite(number)]
+
+
+def _compared_with(uses: list[tuple[ir.Node, int]], *op_types: str) -> tuple[float, ...]:
+    found = []
+    for node, slot in uses:
+        if graph.is_op(node, *op_types):
+            found += _other_constant(node, slot)
+    return tuple(dict.fromkeys(found))
+
+
+def _raw_range(value: ir.Value) -> tuple[float, float] | None:
+    """Pixels are divided by 255 or half of it, or lose a mean near 115. Audio is divided by 2¹⁵."""
+    for node, slot in _final_uses(value, ("Resize", "Pad")):
+        if not (graph.is_op(node, "Mul") or (graph.is_op(node, "Div", "Sub") and slot == 0)):
+            continue
+        numbers = _other_constant(node, slot)
+        if node.op_type == "Sub":
+            if len(numbers) == 3 and all(90 < mean < 135 for mean in numbers):
+                return _PIXELS
+            if numbers in ([127.5], [128]):
+                return _PIXELS
+        elif numbers and numbers[0] > 0:
+            divisor = numbers[0] if node.op_type == "Div" else 1 / numbers[0]
+            for usual, bounds in _RAW_RANGES.items():
+                if math.isclose(divisor, usual, rel_tol=1e-3):
+                    return bounds
+    return None
 
 
 def _domain(node: ir.Node, slot: int) -> tuple[float, float] | None:
