@@ -176,7 +176,7 @@ class Collector:
             draft.add_calibration(draft.generator.sample(profile, padded=padded), generated=True)
 
     def _half_of_the_rows(self, inputs: Tensors) -> Tensors | None:
-        """A large batch with every second row replaced by the one before, so that half is unseen."""
+        """A large batch with each odd row replaced by the one before, which leaves it unseen."""
         rows = max((len(value) for value in inputs.values() if value.ndim > 1), default=0)
         if rows < _FEWEST_ROWS_TO_SPLIT:
             return None

@@ -91,8 +91,8 @@ class RawSample:
         if not fits:
             raise ModelError(
                 f"{self.origin} has {len(content):,} bytes for '{spec.name}', but {spec.dtype} "
-                f"{show_shape(dims)} takes {takes}. Write it with .astype('{spec.dtype}').tofile(), "
-                "in that shape."
+                f"{show_shape(dims)} takes {takes}. Write it with "
+                f".astype('{spec.dtype}').tofile(), in that shape."
             )
         return np.frombuffer(content, spec.dtype).reshape([-1 if d is None else d for d in dims])
 

@@ -172,8 +172,19 @@ def test_generated_operands_are_in_their_domain(tmp_path, text):
 
 def test_weights_that_are_listed_as_inputs_get_no_values(tmp_path):
     model = models.mlp()
-    model.graph.input.append(onnx.helper.make_tensor_value_info("bias", 1, [64]))
+    for weight in model.graph.initializer:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(weight.name, 1, weight.dims))
     assert list(workload(save(model, tmp_path / "m.onnx")).inputs(0)) == ["x"]
+
+
+def test_an_optional_input_keeps_its_default_unless_a_sample_gives_it(tmp_path):
+    model = build("(float[3] x, float gain) => (float[3] y)", "y = Mul(x, gain)", gain=0.5)
+    assert workload(save(model, tmp_path / "generated.onnx")).inputs(1)["gain"] == 0.5
+    Path("in").mkdir()
+    np.save("in/a.npy", normal(3))
+    np.savez("in/b.npz", x=normal(3), gain=np.float32(2))
+    made = workload(save(model, tmp_path / "given.onnx"), inputs="in")
+    assert [made.inputs(index)["gain"] for index in (0, 1)] == [0.5, 2]
 
 
 @pytest.mark.parametrize(
