@@ -1,20 +1,19 @@
 """Learns what a sweep needs to know of a model."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from routetune.configs.settings import Settings
-from routetune.configs.sources import Source
 from routetune.evaluators import plugins, rewrites
 from routetune.evaluators.errors import ModelError, RouteFailure, some
 from routetune.evaluators.model import decoder, files, optional_inputs, shapes, signature
 from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.rewrites import graph, normalize, symbols
-from routetune.evaluators.samples import reading, roles
+from routetune.evaluators.samples import roles
+from routetune.evaluators.samples.survey import survey
 
 _NO_OPSET = 1 << 10  # For a model with no standard operator, which is never too old.
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm")
@@ -35,19 +34,15 @@ def inspect(settings: Settings) -> ModelInfo:
         normalize.infer_shapes(model)
     inputs = _inputs(model)
     outputs = signature.outputs(model)
-    found = decoder.recognise(inputs, outputs, settings)
-    stored = reading.read(settings.inputs, inputs, "input")
-    if found and any(not found.cache.keys().isdisjoint(each.tensors) for each in stored):
-        found = None  # The user brings caches of their own.
-    samples = reading.checked_inputs(stored, inputs, found, settings)
-    profiles, notes = _profiles(inputs, found, samples, settings)
+    seen = survey(settings, inputs, outputs, decoder.recognise(inputs, outputs, settings))
+    profiles, notes = _profiles(inputs, seen.decoder, seen.outlines, settings)
     notes += _notes_on_defaults(model, inputs, settings)
     nodes = list(model.graph.all_nodes())
     info = ModelInfo(
         inputs,
         outputs,
         profiles,
-        found,
+        seen.decoder,
         weight_files=tuple(files.weight_files(model)),
         plugins=settings.plugins,
         size_bytes=files.weight_bytes(model),
@@ -56,7 +51,7 @@ def inspect(settings: Settings) -> ModelInfo:
         unfit_for_tensorrt=tuple(_named(node) for node in nodes if _is_unfit(node)),
         rewrites={},
         approximate=(),
-        yielded_sha256=_yielded(settings.inputs, samples),
+        yielded_sha256=seen.yielded_sha256,
         notes=tuple(notes),
         random_nodes=tuple(_named(node) for node in nodes if _is_random(node)),
         needs_clean_copy=files.had_sparse_weights(model),
@@ -82,7 +77,7 @@ def _profiles(
     samples: Sequence[Tensors],
     settings: Settings,
 ) -> tuple[tuple[Profile, ...], list[str]]:
-    """Return the profiles, and a note for each assumption made."""
+    """Return the profiles, and a note for each assumption made. `samples` may be outlines."""
     if found:
         decoder.refuse_optional_inputs(inputs, samples)
         profiles = decoder.profiles(found, inputs, settings, [s[decoder.IDS] for s in samples])
@@ -152,17 +147,6 @@ def _left_out(
             "Add its file, or leave the reference out."
         )
     return [f"No file is given for '{name}', so its values are generated." for name in names]
-
-
-def _yielded(sources: Sequence[Source], samples: Sequence[Tensors]) -> str:
-    """Hash the samples if a function of the user's gave them: no file then stands for them."""
-    digest = hashlib.sha256()
-    if not any(source.function for source in sources):
-        return digest.hexdigest()
-    for sample in samples:
-        for value in sample.values():
-            digest.update(repr(value.shape).encode() + value.tobytes())
-    return digest.hexdigest()
 
 
 def _fixed_precision(model: ir.Model) -> str | None:

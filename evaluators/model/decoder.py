@@ -88,11 +88,11 @@ def profiles(
 
 def refuse_optional_inputs(inputs: Sequence[TensorSpec], prompts: Sequence[Tensors]) -> None:
     """Raise ModelError if a prompt sets an optional input: every step takes its default."""
-    for name, default in defaults.of(inputs).items():
-        is_changed = any(not np.array_equal(each.get(name, default), default) for each in prompts)
-        if is_changed and name not in (IDS, *_OTHERS):
+    for spec in inputs:
+        is_set = any(spec.name in prompt for prompt in prompts)
+        if spec.default and is_set and spec.name not in (IDS, *_OTHERS):
             raise ModelError(
-                f"A prompt gives '{name}', but a decoder is run with that input at its "
+                f"A prompt gives '{spec.name}', but a decoder is run with that input at its "
                 "default. Leave it out, or give whole samples with their caches."
             )
 
