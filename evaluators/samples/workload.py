@@ -103,7 +103,7 @@ class Workload:
         return [
             self.folder / _MANIFEST,
             *self.folder.glob("*.npy"),
-            *self.folder.glob("score.json"),
+            *self.folder.glob("score.*"),
         ]
 
     @property

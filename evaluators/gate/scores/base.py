@@ -1,0 +1,146 @@
+"""What every score provides, and the two ways in which scores are compared."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.gate.scores import statistics
+from routetune.evaluators.gate.scores.result import ScoreResult, relative_drop
+from routetune.evaluators.gate.scores.rows import Rows, by_row
+from routetune.evaluators.model.specs import show_shape
+from routetune.evaluators.model.tensors import Array, Tensors
+
+_GROUPS = 10
+_FEWEST_IN_A_GROUP = 2
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One sample, with the answers that an engine or the reference gave to it."""
+
+    inputs: Tensors
+    outputs: Tensors
+    rows: int
+
+    def output(self, name: str) -> Array:
+        """An output with a first axis of rows."""
+        value = self.outputs[name]
+        if self.rows > 1 and value.shape[:1] != (self.rows,):
+            raise ModelError(
+                f"The output '{name}' has the shape {show_shape(value.shape)} for a batch of "
+                f"{self.rows}, so its rows cannot be told apart. Give samples of one row each."
+            )
+        return by_row(value, self.rows)
+
+    def unpadded(self, shape: tuple[int, ...]) -> Array:
+        """Which positions of this shape count, by the input that is named as a mask."""
+        for name, value in self.inputs.items():
+            if "mask" in name.lower() and value.shape == shape:
+                # PyTorch's key_padding_mask marks the padding, where others mark the tokens.
+                return np.asarray(value == 0 if "padding" in name.lower() else value != 0)
+        return np.ones(shape, bool)
+
+
+class Score(msgspec.Struct, frozen=True, tag=True):
+    """A score, with all that was settled about how this model's outputs are read.
+
+    Samples go by one at a time. Each leaves a record, and the score follows from the records.
+    """
+
+    counts_may_differ: ClassVar[bool] = False
+    """Whether an engine may return another number of boxes or tokens than the reference."""
+
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether it measures error."""
+        return False
+
+    def truth(self, reference: Batch, labels: Array | None) -> Array:
+        """The right answer for each row: from its label, or else from the reference."""
+        raise NotImplementedError
+
+    def record(self, batch: Batch, truth: Array) -> list[Array]:
+        """What must be kept of these answers, as arrays with a first axis of rows."""
+        raise NotImplementedError
+
+    def value(self, rows: Rows, reference: Rows) -> float:
+        """The score over these rows together."""
+        raise NotImplementedError
+
+    def compare(self, engine: Rows, reference: Rows) -> ScoreResult:
+        """Both scores on the same rows. The interval comes from disjoint groups of them."""
+        value, expected = self.value(engine, reference), self.value(reference, reference)
+        drop = relative_drop(value, expected, self.lower_is_better)
+        margin = self._margin(engine, reference, abs(expected) or 1.0)
+        interval = None if margin is None else (drop - margin, drop + margin)
+        return ScoreResult(value, expected, self.lower_is_better, len(engine), interval)
+
+    def _margin(self, engine: Rows, reference: Rows, scale: float) -> float | None:
+        groups = min(_GROUPS, len(engine) // _FEWEST_IN_A_GROUP)
+        differences = []
+        for number in range(groups):
+            own, expected = engine.group(number, groups), reference.group(number, groups)
+            try:
+                differences.append(self.value(own, expected) - self.value(expected, expected))
+            except ModelError:  # The user's function need not take so few rows.
+                return None
+        drops = [each / scale for each in differences if math.isfinite(each)]
+        return statistics.group_margin(drops, len(engine)) if len(drops) > 1 else None
+
+
+class MeanScore(Score, frozen=True):
+    """A score that follows from a mean cost, such as errors for each word.
+
+    Its record has two columns: each row's cost, which is never negative, and its weight.
+    """
+
+    step: ClassVar[float] = 1.0
+    """The cost of one changed answer, or 0 where costs vary smoothly."""
+    is_sample_by_sample: ClassVar[bool] = True
+    """Whether a row's cost is known without the other rows."""
+
+    def of_cost(self, cost: float) -> float:
+        """The score at this mean cost."""
+        return 1 - cost
+
+    def cost_of(self, value: float) -> float:
+        """The mean cost at this score."""
+        return 1 - value
+
+    def costs(self, rows: Rows, reference: Rows) -> Array:
+        """Each row's cost and weight."""
+        return np.concatenate(list(rows.records()))
+
+    def value(self, rows: Rows, reference: Rows) -> float:
+        """The score over these rows together."""
+        return self.of_cost(_mean(self.costs(rows, reference)))
+
+    def compare(self, engine: Rows, reference: Rows) -> ScoreResult:
+        """Both scores on the same rows, with an interval from each row's difference."""
+        own, expected = self.costs(engine, reference), self.costs(reference, reference)
+        cost, baseline = _mean(own), self.of_cost(_mean(expected))
+        interval = None
+        if np.count_nonzero(own[:, 1]) > 1:
+            margin = statistics.ratio_margin(own[:, 0] - expected[:, 0], own[:, 1], self.step)
+            low, high = (
+                relative_drop(self.of_cost(each), baseline, self.lower_is_better)
+                for each in (max(cost - margin, 0), cost + margin)
+            )
+            interval = (low, high)
+        return ScoreResult(self.of_cost(cost), baseline, self.lower_is_better, len(own), interval)
+
+
+def cost_record(costs: Array, counted: Array) -> list[Array]:
+    """A mean score's record, from the cost at each position and whether that position counts."""
+    axes = tuple(range(1, costs.ndim))
+    columns = [np.where(counted, costs, 0).sum(axes, np.float64), counted.sum(axes, np.float64)]
+    return [np.stack(columns, axis=1)]
+
+
+def _mean(costs: Array) -> float:
+    cost, weight = costs.sum(axis=0)
+    return float(cost / weight) if weight else math.nan

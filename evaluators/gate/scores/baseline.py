@@ -1,0 +1,167 @@
+"""Fits a score to a model, and stores the labels and the reference's score with the workload."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from routetune.configs.errors import suggest
+from routetune.configs.settings import Settings
+from routetune.configs.sources import is_function
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.gate.scores import decoding, labels
+from routetune.evaluators.gate.scores.average_precision import MeanAveragePrecision
+from routetune.evaluators.gate.scores.base import Batch
+from routetune.evaluators.gate.scores.bound import split_output
+from routetune.evaluators.gate.scores.classes import CLASS_OUTPUT, ClassAccuracy
+from routetune.evaluators.gate.scores.embeddings import Cosine, Recall
+from routetune.evaluators.gate.scores.evidence import Evidence
+from routetune.evaluators.gate.scores.function import UserScore
+from routetune.evaluators.gate.scores.perplexity import Perplexity
+from routetune.evaluators.gate.scores.rows import Rows, Spool, count_rows
+from routetune.evaluators.gate.scores.speech import WordErrorRate
+from routetune.evaluators.gate.scores.stored import BASELINE
+from routetune.evaluators.model.decoder import IDS
+from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.samples.expected import ReferenceRunner
+from routetune.evaluators.samples.workload import Part, Sample, Workload, in_part
+
+AnyScore = (
+    ClassAccuracy | Cosine | Recall | MeanAveragePrecision | Perplexity | WordErrorRate | UserScore
+)
+_FITS: dict[str, Callable[[Evidence], AnyScore]] = {
+    "accuracy": ClassAccuracy.fit,
+    "cosine": Cosine.fit,
+    "map": MeanAveragePrecision.fit,
+    "perplexity": Perplexity.fit,
+    "wer": WordErrorRate.fit,
+}
+_TRUTH, _RECORDS = "score.truth", "score.records"
+_EXAMPLES = 16
+_SUSPICIOUSLY_LOW = 0.1
+
+
+class Baseline(msgspec.Struct):
+    """All that engines are scored by. Its mappings go by a sample's index in the workload."""
+
+    score: AnyScore
+    reference: float
+    sizes: dict[int, int]
+    truth_offsets: dict[int, int]
+    record_offsets: dict[int, int]
+
+    @classmethod
+    def load(cls, workload: Workload) -> Self:
+        """Read what `store` wrote."""
+        return msgspec.json.decode((workload.folder / BASELINE).read_bytes(), type=cls)
+
+    def rows(self, workload: Workload, indices: list[int]) -> Rows:
+        """The reference's records for every row of these samples."""
+        truth = Spool(workload.folder / _TRUTH, self.truth_offsets)
+        recorded = Spool(workload.folder / _RECORDS, self.record_offsets)
+        chosen = {index: range(self.sizes[index]) for index in indices if self.sizes[index]}
+        return Rows(workload, self.sizes, chosen, truth, recorded)
+
+
+def store(settings: Settings, workload: Workload, reference: ReferenceRunner) -> None:
+    """Score the reference on a workload that has just been filled."""
+    assert settings.score is not None
+    output, name = split_output(settings.score)
+    _require_fit(workload, output, name)
+    scored = {index: sample for index, sample in enumerate(workload.samples) if sample.scored}
+    sizes = {index: _size(workload, index, name) for index in scored}
+    starts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
+    given = None
+    if settings.labels:
+        names = [scored[index].label for index, size in sizes.items() for _ in range(size)]
+        given = labels.read(Path(settings.labels), name, names)
+
+    def own_labels(index: int) -> Array | None:
+        return None if given is None else given[starts[index] : starts[index] + sizes[index]]
+
+    def batch(index: int) -> Batch:
+        return _answered(workload, index, scored[index], sizes[index], reference)
+
+    filled = [index for index in scored if sizes[index]]
+    if not filled:
+        raise ModelError("The samples have no rows to score. Give some with --inputs.")
+    # A decoder's examples are computed, and large.
+    spaced = filled[:: math.ceil(len(filled) / (1 if workload.info.decoder else _EXAMPLES))]
+    example_labels = None if given is None else [np.asarray(own_labels(i)) for i in spaced]
+    total = sum(sizes.values())
+    evidence = Evidence(settings, name, output, list(map(batch, spaced)), example_labels, given, total)
+    baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {})
+    counted = [index for index, _ in in_part(list(scored.items()), Part.ALL)]
+    rows = baseline.rows(workload, counted)
+    for index in filled:
+        answered = batch(index)
+        truth = baseline.score.truth(answered, own_labels(index))
+        rows.truth.add(index, [truth])
+        rows.recorded.add(index, baseline.score.record(answered, truth))
+    baseline.reference = baseline.score.value(rows, rows)
+    workload.add_notes(evidence.notes + _remarks(settings, name, baseline))
+    (workload.folder / BASELINE).write_bytes(msgspec.json.encode(baseline))
+
+
+def _require_fit(workload: Workload, output: str, name: str) -> None:
+    outputs = [spec.name for spec in workload.info.outputs]
+    if output and output not in outputs:
+        raise ModelError(
+            f"--score names '{output}', which is not an output.{suggest(output, outputs)} The "
+            f"outputs are {', '.join(outputs)}."
+        )
+    if workload.info.decoder and name in ("cosine", "map", "wer"):
+        raise ModelError(f"A decoder has no {name}. Use --score perplexity, or accuracy.")
+
+
+def _size(workload: Workload, index: int, name: str) -> int:
+    inputs = workload.inputs(index)
+    if workload.info.decoder:
+        return len(inputs[IDS])
+    if name == "map" and (image := max(inputs.values(), key=np.size)).ndim > 2:
+        return len(image) if image.ndim == 4 else 1  # The count of boxes may be any number.
+    return count_rows(inputs, workload.reference(index))
+
+
+def _answered(
+    workload: Workload, index: int, sample: Sample, rows: int, reference: ReferenceRunner
+) -> Batch:
+    inputs = workload.inputs(index)
+    if not workload.info.decoder:
+        return Batch(inputs, workload.reference(index), rows)
+    outputs = decoding.logits_of(
+        lambda step, _: reference.run(step, sample.label), workload.info, inputs[IDS]
+    )
+    return Batch(inputs, outputs, rows)
+
+
+def _fit(evidence: Evidence) -> AnyScore:
+    if is_function(evidence.name):
+        return UserScore.fit(evidence)
+    if evidence.name in _FITS:
+        return _FITS[evidence.name](evidence)
+    k = int(evidence.name.removeprefix("recall@"))
+    names = [evidence.named_output] if evidence.named_output else evidence.examples[0].outputs
+    if all(re.search(CLASS_OUTPUT, name.lower()) for name in names):
+        return ClassAccuracy.fit(evidence, k)
+    return Recall.fit(evidence, k)
+
+
+def _remarks(settings: Settings, name: str, baseline: Baseline) -> list[str]:
+    """Refuse a reference score that no drop can be measured from, and warn of a strange one."""
+    value = baseline.reference
+    is_own = is_function(name)
+    if not math.isfinite(value):
+        cause = "it must return a finite number" if is_own else "the samples hold nothing to score"
+        raise ModelError(f"The reference's {name} is {value}: {cause}. Check --inputs and --labels.")
+    if not settings.labels or is_own or baseline.score.lower_is_better or value >= _SUSPICIOUSLY_LOW:
+        return []
+    advice = "Check that the labels are in the samples' order, and numbered as the model's classes."
+    if value <= 0:
+        raise ModelError(f"The reference's {name} is {value:.3g}, so any engine would do. {advice}")
+    return [f"The reference's {name} is only {value:.3g}. {advice}"]

@@ -1,0 +1,75 @@
+"""Reads the annotations of a detection data set in COCO's JSON."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from routetune.evaluators.model.tensors import Array
+
+
+class _Image(msgspec.Struct):
+    id: int | str
+    width: float = 0
+    height: float = 0
+    file_name: str = ""
+
+
+class _Annotation(msgspec.Struct):
+    image_id: int | str
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    iscrowd: int | bool = 0
+
+
+class _Category(msgspec.Struct):
+    id: int
+
+
+class _Document(msgspec.Struct):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category] = []
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """One image's objects."""
+
+    size: tuple[float, float]
+    """Its width and height, or zeros."""
+    objects: Array
+    """A row for each: left, top, right, bottom, its category's id, and whether it is a crowd."""
+    categories: Sequence[int]
+    """The ids of all the data set's categories, in order."""
+
+
+def read(text: str, names: Sequence[str]) -> Array:
+    """An `Annotated` for each row: by name where the samples are named after the images, else in order."""
+    document = msgspec.json.decode(text, type=_Document, strict=False)
+    objects = defaultdict(list)
+    for each in document.annotations:
+        left, top, width, height = each.bbox
+        corners = (left, top, left + width, top + height)
+        objects[each.image_id].append((*corners, each.category_id, each.iscrowd))
+    images = document.images
+    by_stem = {Path(image.file_name).stem: image for image in images}
+    stems = [Path(name).stem for name in names]
+    if len(set(stems)) == len(stems) and by_stem.keys() >= set(stems):
+        images = [by_stem[stem] for stem in stems]
+    used = {each.category_id for each in document.annotations}
+    categories = sorted(used | {each.id for each in document.categories})
+    return np.array(
+        [
+            Annotated(
+                (image.width, image.height),
+                np.array(objects[image.id], np.float64).reshape(-1, 6),
+                categories,
+            )
+            for image in images
+        ],
+        object,
+    )
