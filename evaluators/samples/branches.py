@@ -59,7 +59,7 @@ class _Counter:
     def add_to(self, body: ir.Graph, branch: tuple[ir.Node, str] | None = None) -> ir.Value:
         """Add the counts to a graph, which may itself be one of the branches."""
         nodes = list(body)
-        total = self._constant(body, np.float32([each == branch for each in self.branches]))
+        total = self._constant(body, np.array([each == branch for each in self.branches], "f"))
         for node in nodes:
             if graph.is_op(node, "If"):
                 for side in _SIDES:

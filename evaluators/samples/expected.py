@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from routetune.configs.settings import Settings
 from routetune.evaluators import usercode
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.model import files
+from routetune.evaluators.model import files, optional_inputs
 from routetune.evaluators.model.reference import OLDEST_OPSET, Reference
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
@@ -90,6 +90,7 @@ class ReferenceRunner:
 
         try:
             model = files.load(self._model)
+            optional_inputs.detach_defaults(model, self._info.inputs)
             normalize.standardize(model)
             copy = Reference(files.serialize(normalize.upgrade_opset(model, UPGRADED_OPSET)))
             original = ReferenceEvaluator(onnx.load(self._model, format="protobuf"))

@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from routetune.configs.errors import suggest
-from routetune.configs.settings import Settings
-from routetune.configs.sources import Source
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import decoder, defaults, shapes
+from routetune.evaluators.model import defaults
 from routetune.evaluators.model.specs import (
-    Decoder,
     TensorSpec,
     describe,
     show_shape,
@@ -114,30 +111,3 @@ class RawSample:
             f"{self.origin} holds '{spec.name}' as {value.dtype}, but the model's type is "
             f"{wanted}, and converting could change its meaning. Save it with .astype('{wanted}')."
         )
-
-
-def read(sources: Sequence[Source], specs: Sequence[TensorSpec], role: str) -> list[RawSample]:
-    """Every stored sample at once."""
-    from routetune.evaluators.samples.reader import Reader
-
-    reader = Reader(Settings(), specs, ())
-    return list(reader.stored(sources, reader.inputs))
-
-
-def checked_inputs(
-    stored: Sequence[RawSample],
-    inputs: Sequence[TensorSpec],
-    found: Decoder | None,
-    settings: Settings,
-) -> list[Tensors]:
-    """A decoder's samples are prompts: token ids alone."""
-    if found is None:
-        hint = shapes.Resolver(inputs, shapes.requests(settings)[0]).known
-        return [each.checked(inputs, "input", hint) for each in stored]
-    prompts = []
-    for each in stored:
-        specs = [spec for spec in inputs if spec.name in (decoder.IDS, *each.tensors)]
-        prompts.append(replace(each, partial=False).checked(specs, "input", lambda _: (1, None)))
-        if "attention_mask" in prompts[-1] and not prompts[-1]["attention_mask"].all():
-            raise ModelError(f"{each.origin} is padded. Save each prompt without its padding.")
-    return prompts

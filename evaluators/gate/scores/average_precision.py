@@ -37,7 +37,7 @@ class MeanAveragePrecision(Score, frozen=True):
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        """No file says how images were resized. The way that the reference does best in is taken."""
+        """No file says how images were resized. The way that suits the reference best is taken."""
         detector = Detector.fit(evidence)
         evidence.notes.append(detector.describe())
         if evidence.example_labels is None:
@@ -47,14 +47,15 @@ class MeanAveragePrecision(Score, frozen=True):
         def reference_score(score: Self) -> float:
             truths = [score.truth(batch, labels) for batch, labels in examples]
             records = [score.record(b, t) for (b, _), t in zip(examples, truths, strict=True)]
-            return float(np.nan_to_num(_precision(*zip(*records, strict=True), truths)))
+            found, outcomes = zip(*records, strict=True)
+            return float(np.nan_to_num(_precision(found, outcomes, truths)))
 
         ways = itertools.product(_FRAMINGS, (False, True))
         best = max((cls(detector, *way) for way in ways), key=reference_score)
         classes = "count the categories from 0" if best.numbers_categories else "are category ids"
         evidence.notes.append(
-            f"The reference agrees best with the labels if the images are {_FRAMINGS[best.framing]} "
-            f"and its classes {classes}, so that is assumed."
+            f"The reference agrees best with the labels if the images are "
+            f"{_FRAMINGS[best.framing]} and its classes {classes}, so that is assumed."
         )
         return best
 

@@ -94,7 +94,9 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     spaced = filled[:: math.ceil(len(filled) / (1 if workload.info.decoder else _EXAMPLES))]
     example_labels = None if given is None else [np.asarray(own_labels(i)) for i in spaced]
     total = sum(sizes.values())
-    evidence = Evidence(settings, name, output, list(map(batch, spaced)), example_labels, given, total)
+    evidence = Evidence(
+        settings, name, output, list(map(batch, spaced)), example_labels, given, total
+    )
     baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {})
     counted = [index for index, _ in in_part(list(scored.items()), Part.ALL)]
     rows = baseline.rows(workload, counted)
@@ -158,8 +160,15 @@ def _remarks(settings: Settings, name: str, baseline: Baseline) -> list[str]:
     is_own = is_function(name)
     if not math.isfinite(value):
         cause = "it must return a finite number" if is_own else "the samples hold nothing to score"
-        raise ModelError(f"The reference's {name} is {value}: {cause}. Check --inputs and --labels.")
-    if not settings.labels or is_own or baseline.score.lower_is_better or value >= _SUSPICIOUSLY_LOW:
+        raise ModelError(
+            f"The reference's {name} is {value}: {cause}. Check --inputs and --labels."
+        )
+    if (
+        not settings.labels
+        or is_own
+        or baseline.score.lower_is_better
+        or value >= _SUSPICIOUSLY_LOW
+    ):
         return []
     advice = "Check that the labels are in the samples' order, and numbered as the model's classes."
     if value <= 0:

@@ -30,7 +30,7 @@ def overlaps(boxes: Array, others: Array, is_crowd: Array | bool = False) -> Arr
 
 def suppressed(detections: Array) -> Array:
     """Non-maximum suppression within each class, of rows that come best first."""
-    kept = []
+    kept: list[Array] = []
     while len(detections) and len(kept) < MOST_DETECTIONS:
         best, rest = detections[:1], detections[1:]
         kept.append(best[0])

@@ -43,7 +43,7 @@ class ClassAccuracy(MeanScore, frozen=True):
         if axis is None or values[0].shape[axis] == 1:
             if top > 1:
                 raise ModelError(f"'{name}' has one score for each row. Use --score accuracy.")
-            cut = 0.5 if all(0 <= each.min() and each.max() <= 1 for each in values) else 0.0
+            cut = 0.5 if all(each.min() >= 0 and each.max() <= 1 for each in values) else 0.0
             evidence.notes.append(f"'{name}' is taken for yes (1) above {cut:g}, else no (0).")
             return cls(name, axis, cut)
         classes = values[0].shape[axis]

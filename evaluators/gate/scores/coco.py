@@ -48,7 +48,7 @@ class Annotated:
 
 
 def read(text: str, names: Sequence[str]) -> Array:
-    """An `Annotated` for each row: by name where the samples are named after the images, else in order."""
+    """An `Annotated` for each row, in order, or by name if samples are named after images."""
     document = msgspec.json.decode(text, type=_Document, strict=False)
     objects = defaultdict(list)
     for each in document.annotations:

@@ -23,10 +23,12 @@ def logits_of(run: Callable[[Tensors, int], Tensors], info: ModelInfo, ids: Arra
     )
     length = ids.shape[1]
     prefilled = 1 if keeps_only_last else max(1, length - _DECODED_TOKENS)
-    pieces = []
+    pieces: list[Array] = []
     outputs: Tensors = {}
     for tokens in np.split(ids, range(prefilled, length), axis=1):
-        inputs = decoder.step(info.decoder, info.inputs, prefill, np.ascontiguousarray(tokens), outputs)
+        inputs = decoder.step(
+            info.decoder, info.inputs, prefill, np.ascontiguousarray(tokens), outputs
+        )
         outputs = run(inputs, decoder.DECODE if pieces else decoder.PREFILL)
         pieces.append(outputs[info.decoder.logits].copy())
     return {info.decoder.logits: np.concatenate(pieces, axis=1)}

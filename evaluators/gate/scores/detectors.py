@@ -40,13 +40,17 @@ class Detector(msgspec.Struct, frozen=True):
     def fit(cls, evidence: Evidence) -> Self:
         """Recognise the outputs by their shapes, and then by the reference's values."""
         found = cls._by_shape(evidence)
-        tables = [found._table(batch, row) for batch in evidence.examples for row in range(batch.rows)[:4]]
+        tables = [
+            found._table(batch, row) for batch in evidence.examples for row in range(batch.rows)[:4]
+        ]
         table = np.concatenate(tables)
         if not len(table):
             raise ModelError(_NOTHING_FOUND)
         rest = table[:, 4:]
         columns, activation = "classes", ""
-        if found.classes or (not found.scores and rest.shape[1] == 2 and not (rest[:, 1] % 1).any()):
+        if found.classes or (
+            not found.scores and rest.shape[1] == 2 and not (rest[:, 1] % 1).any()
+        ):
             columns = "score and class"
         elif rest.min() < 0 or rest.max() > 1:
             has_no_object = rest.shape[1] > 1 and np.mean(rest.argmax(1) == rest.shape[1] - 1) > 0.5
@@ -75,7 +79,11 @@ class Detector(msgspec.Struct, frozen=True):
         separate = [name for name in separate if "box" in name.lower()] or separate
         if len(separate) == 1 and not evidence.named_output:
             shape = outputs[separate[0]].shape[:-1]
-            beside = [n for n in outputs if n not in (*separate, *counts) and outputs[n].shape[: len(shape)] == shape]
+            beside = [
+                n
+                for n in outputs
+                if n not in (*separate, *counts) and outputs[n].shape[: len(shape)] == shape
+            ]
             classes = [
                 name
                 for name in beside
@@ -94,7 +102,9 @@ class Detector(msgspec.Struct, frozen=True):
                 "in --score OUTPUT=map, or write your own score."
             )
         height, width = outputs[whole[0]].shape[-2:]
-        return cls(whole[0], count=count, is_transposed=4 < height < width and width > _COCO_CLASSES + 5)
+        return cls(
+            whole[0], count=count, is_transposed=4 < height < width and width > _COCO_CLASSES + 5
+        )
 
     def describe(self) -> str:
         """How the outputs are read, for the user to check."""
@@ -102,7 +112,7 @@ class Detector(msgspec.Struct, frozen=True):
         unit = "fractions of the image" if self.is_fractional else "pixels"
         source = f"'{self.scores}'" if self.scores else "its other columns"
         meaning = {
-            "classes": f"class {'logits under a ' + self.activation if self.activation else 'scores'}",
+            "classes": f"logits for a {self.activation}" if self.activation else "class scores",
             "objectness": "objectness and class scores",
             "score and class": "scores" if self.classes else "a score and a class",
         }[self.columns]

@@ -58,8 +58,8 @@ class Cosine(MeanScore, frozen=True):
         if labels.shape != vectors.shape or labels.dtype.kind not in "fiu":
             raise ModelError(
                 f"For cosine, a label is a vector of {vectors.shape[1]} numbers, and not "
-                f"{labels.dtype} {show_shape(labels.shape[1:])}. Leave --labels out to compare with "
-                "the reference, or use --score recall@1 for classes."
+                f"{labels.dtype} {show_shape(labels.shape[1:])}. Leave --labels out to compare "
+                "with the reference, or use --score recall@1 for classes."
             )
         return _unit(labels.astype(np.float64))
 
@@ -125,8 +125,8 @@ class Recall(MeanScore, frozen=True):
 
 def _nearest(vectors: Array, queries: Array, k: int) -> Array:
     """The k other rows that are nearest to each of these, in no order."""
-    best = np.empty((len(queries), 0), np.float32)
-    places = np.empty((len(queries), 0), np.int64)
+    best: Array = np.empty((len(queries), 0), np.float32)
+    places: Array = np.empty((len(queries), 0), np.int64)
     for start in range(0, len(vectors), _GALLERY_BLOCK):
         gallery = np.arange(start, min(start + _GALLERY_BLOCK, len(vectors)))
         cosines = vectors[queries] @ vectors[start : start + _GALLERY_BLOCK].T

@@ -28,7 +28,7 @@ class Evidence:
     """What was assumed, for the user to check."""
 
     def output(self, fits: Callable[[Array], bool], kind: str, *usual_names: str) -> str:
-        """The only output that fits, or the only one of those to match the first pattern that any does."""
+        """The one output that fits. Among several, the first pattern that matches any decides."""
         first = self.examples[0]
         names = [self.named_output] if self.named_output else list(first.outputs)
         has_rows = [

@@ -53,8 +53,8 @@ class UserScore(Score, frozen=True):
         is_error = bool(getattr(function, "lower_is_better", False))
         if not hasattr(function, "lower_is_better"):
             evidence.notes.append(
-                f"A higher {evidence.name.rpartition(':')[2]} is taken to be better. If it measures "
-                "error, set lower_is_better = True on the function."
+                f"A higher {evidence.name.rpartition(':')[2]} is taken to be better. If it "
+                "measures error, set lower_is_better = True on the function."
             )
         names = tuple(evidence.examples[0].outputs)
         return cls(evidence.name, tuple(arguments), names, evidence.labels is not None, is_error)

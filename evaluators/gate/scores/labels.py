@@ -15,7 +15,13 @@ from routetune.evaluators.model.tensors import Array
 def read(path: Path, score: str, names: Sequence[str]) -> Array:
     """One label for each row. `names` has the name of the sample that each row is in."""
     suffix = path.suffix.lower()
-    if (score == "map") != (suffix == ".json") or suffix not in (".npy", ".txt", ".csv", ".tsv", ".json"):
+    if (score == "map") != (suffix == ".json") or suffix not in (
+        ".npy",
+        ".txt",
+        ".csv",
+        ".tsv",
+        ".json",
+    ):
         form = "COCO JSON" if score == "map" else "an .npy, .txt or .csv file"
         raise ModelError(f"--score {score} cannot take its labels from {path}. Give {form}.")
     try:
@@ -48,8 +54,8 @@ def read(path: Path, score: str, names: Sequence[str]) -> Array:
 def _require_count(path: Path, count: int, names: Sequence[str]) -> None:
     if count != len(names):
         raise ModelError(
-            f"{path} has {count:,} labels, and the samples have {len(names):,} rows. Give one label "
-            "for each row, in the samples' order, under at most a heading such as 'label'."
+            f"{path} has {count:,} labels, and the samples have {len(names):,} rows. Give one "
+            "label for each row, in the samples' order, under at most a heading such as 'label'."
         )
 
 

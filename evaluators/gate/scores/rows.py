@@ -88,8 +88,8 @@ class Rows:
 
 
 def joined(blocks: Iterable[Array]) -> Array | list[Array]:
-    """The blocks' rows as one array that is mapped from disk, or as a list if they differ in shape."""
-    shapes = []
+    """The blocks' rows, mapped from disk: one array, or a list if they differ in shape."""
+    shapes: list[tuple[int, ...]] = []
     with tempfile.TemporaryFile() as file:
         for block in blocks:
             if not shapes:

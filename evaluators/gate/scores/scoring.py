@@ -123,7 +123,9 @@ class _Scorer:
         inputs = self._workload.inputs(index)
         sample = self._samples[index]
         if not self._workload.info.decoder:
-            profile = 0 if index == self._timed else sample.profiles[position % len(sample.profiles)]
+            profile = (
+                0 if index == self._timed else sample.profiles[position % len(sample.profiles)]
+            )
             return Batch(inputs, self._checked(index, profile), self._baseline.sizes[index])
 
         def step(tensors: Tensors, profile: int) -> Tensors:

@@ -57,7 +57,9 @@ def _typed(outputs: Tensors, spec: TensorSpec) -> Array:
     if spec.name not in outputs:
         raise Fault(f"output '{spec.name}' is missing")
     if outputs[spec.name].dtype != spec.dtype:
-        raise Fault(f"output '{spec.name}' has the type {outputs[spec.name].dtype}, not {spec.dtype}")
+        raise Fault(
+            f"output '{spec.name}' has the type {outputs[spec.name].dtype}, not {spec.dtype}"
+        )
     return outputs[spec.name]
 
 

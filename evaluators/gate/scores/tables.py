@@ -56,7 +56,9 @@ def in_order(body: Table, names: Sequence[str]) -> Table:
     """The rows in the samples' order, if a column gives each sample's file name."""
     stems = [Path(name).stem for name in names]
     for column in zip(*body, strict=True):
-        places = {Path(cell).stem: place for place, cell in enumerate(column) if number(cell) is None}
+        places = {
+            Path(cell).stem: place for place, cell in enumerate(column) if number(cell) is None
+        }
         if len(places) == len(stems) and places.keys() == set(stems):
             return [body[places[stem]] for stem in stems]
     return body
@@ -70,7 +72,9 @@ def _cells(lines: list[str], *, splits_on_spaces: bool) -> Table:
             break
     else:
         spaced = [line.split() for line in lines]
-        if splits_on_spaces and 2 * sum(len(row) > 1 and number(row[-1]) is not None for row in spaced) > len(filled):
+        if splits_on_spaces and 2 * sum(
+            len(row) > 1 and number(row[-1]) is not None for row in spaced
+        ) > len(filled):
             return spaced
         separator = ","
     rows = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True)
