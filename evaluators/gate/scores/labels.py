@@ -1,6 +1,7 @@
 """Reads the labels of the samples' rows."""
 
 import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,17 +12,14 @@ from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.gate.scores import coco, tables
 from routetune.evaluators.model.tensors import Array
 
+_SUFFIXES = (".npy", ".txt", ".csv", ".tsv", ".json")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
 
 def read(path: Path, score: str, names: Sequence[str]) -> Array:
     """One label for each row. `names` has the name of the sample that each row is in."""
     suffix = path.suffix.lower()
-    if (score == "map") != (suffix == ".json") or suffix not in (
-        ".npy",
-        ".txt",
-        ".csv",
-        ".tsv",
-        ".json",
-    ):
+    if (score == "map") != (suffix == ".json") or suffix not in _SUFFIXES:
         form = "COCO JSON" if score == "map" else "an .npy, .txt or .csv file"
         raise ModelError(f"--score {score} cannot take its labels from {path}. Give {form}.")
     try:
@@ -73,6 +71,12 @@ def _typed(path: Path, table: tables.Table) -> Array:
         if {cell.casefold() for cell in cells} <= truths.keys():
             return np.array([truths[cell.casefold()] for cell in cells])
         return np.array(cells)
+    marked = [cell for cell in cells if re.search("[.,]", cell)]
+    if 0 < len(marked) < len(cells) and all(map(_THOUSANDS.fullmatch, marked)):
+        raise ModelError(
+            f"Label {cells.index(marked[0]) + 1} in {path} is '{marked[0]}', where the mark could "
+            "be a decimal one or part thousands. Write it without a mark, or with four decimals."
+        )
     labels = np.array(numbers, np.float64)
     if (labels % 1 == 0).all():
         labels = labels.astype(np.int64)

@@ -65,7 +65,7 @@ def in_order(body: Table, names: Sequence[str]) -> Table:
 
 
 def _cells(lines: list[str], *, splits_on_spaces: bool) -> Table:
-    lines = [line for line in lines if not re.match(r"sep=.$|#", line)]
+    lines = [line for line in lines if not re.match(r"sep=.$|#|```", line)]
     filled = [re.sub(r'"[^"]*"', '""', line) for line in lines if line.strip()]
     for separator in _SEPARATORS:
         if 2 * sum(separator in line for line in filled) > len(filled):
@@ -110,7 +110,9 @@ def _split_header(table: Table, rows: int, are_sentences: bool) -> tuple[list[st
 def _label_columns(path: Path, header: list[str], body: Table, are_sentences: bool) -> list[int]:
     width = len(body[0])
     headed = [column for column, cell in enumerate(header[:width]) if _is_heading(cell)]
-    columns = headed or [column for column in range(width) if not _is_index(body, column)] or [0]
+    columns = headed or list(range(width))
+    for is_key in (_names_files, _is_index):
+        columns = [column for column in columns if not is_key(body, column)] or columns
     numeric = [c for c in columns if all(number(row[c]) is not None for row in body)]
     if are_sentences:
         columns = [c for c in columns if any(" " in row[c] for row in body)] or columns
@@ -125,6 +127,10 @@ def _label_columns(path: Path, header: list[str], body: Table, are_sentences: bo
             "remove the others."
         )
     return columns
+
+
+def _names_files(body: Table, column: int) -> bool:
+    return all(re.search(r"\S\.[A-Za-z]\w{1,3}$", row[column]) for row in body)
 
 
 def _is_index(body: Table, column: int) -> bool:
