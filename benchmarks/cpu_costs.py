@@ -14,7 +14,7 @@ from common import print_table, tune
 from routetune.evaluators.model.demo import write_demo_model
 from routetune.routes.route import Route
 from routetune.storage.folder import WorkFolder
-from routetune.storage.records import Status
+from routetune.storage.states import TrialState
 
 
 def route_cost(model, folder):
@@ -68,11 +68,11 @@ def ledger_scale(model, folder):
         with work.ledger() as ledger:
             record = ledger.sweep(None)
             (default,) = ledger.trials(record.id)
-            slow = replace(default, status=Status.ELIGIBLE, cost=9 * default.cost)
+            slow = replace(default, state=TrialState.ELIGIBLE, cost=9 * default.cost)
             pairs = ((t, s) for t in range(1, count // 10 + 1) for s in range(1, 11))
             named = ({"threads": str(t)} | ({"streams": str(s)} if s > 1 else {}) for t, s in pairs)
             trials = [replace(slow, id=id, route=Route(route)) for id, route in enumerate(named, 1)]
-            unlimited = {**record.settings, "max_trials": None}
+            unlimited = replace(record.settings, max_trials=None)
             ledger.save(replace(record, settings=unlimited, finals=None), trials)
         where = ("--workdir", work.root)
         finishing = cost_of("resume", *where)

@@ -15,7 +15,7 @@ from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.precision.repair import repair
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.transform import find_suspects, transform
-from routetune.verbs.hub import fetched
+from routetune.session.hub import fetched
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support import models

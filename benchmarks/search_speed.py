@@ -24,9 +24,10 @@ from routetune.evaluators.backends import watch
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.gate import verdict
 from routetune.routes.route import Route
-from routetune.search.rig import workload_of
+from routetune.search.recipes import Recipes
+from routetune.session.records import recorded_plan
+from routetune.session.workload import workload_of
 from routetune.storage.folder import WorkFolder
-from routetune.verbs.reopening import recorded_setup
 from routetune.workers.jobs import Rewrite
 
 ROUTES = {
@@ -35,41 +36,40 @@ ROUTES = {
 }
 
 
-def one_route(setup, workload, route):
+def one_route(plan, workload, route):
     """Return the engine's hash, its mean latency or None if it is not eligible, and its wait."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        model = Rewrite(setup.model, setup.recipe(route), workload, folder / "m/model.onnx").run()
-        setup.backend.build(
-            model.path, setup.build_options(route), setup.info.profiles, folder / "e"
-        )
-        key = hashlib.sha256((folder / "e").read_bytes()).hexdigest(), str(setup.run_options(route))
-        runner = setup.backend.open(folder / "e", setup.run_options(route), folder / "kernels")
+        recipe = Recipes(plan.backend, plan.machine, plan.model, plan.catalog).for_route(route)
+        model = Rewrite(plan.model_path, recipe, workload, folder / "m/model.onnx").run()
+        plan.backend.build(model.path, recipe.build_options, plan.model.profiles, folder / "e")
+        key = hashlib.sha256((folder / "e").read_bytes()).hexdigest(), str(recipe.run_options)
+        runner = plan.backend.open(folder / "e", recipe.run_options, folder / "kernels")
         asked = time.perf_counter()
-        with watch.gpu_lock(setup.machine.gpu_uuid, exclusive=True):
+        with watch.gpu_lock(plan.machine.gpu_uuid, exclusive=True):
             waited_s = time.perf_counter() - asked
             outputs = runner.run(workload.inputs(0))
             accuracy = verdict.compare(
-                outputs, workload.reference(0), setup.info.outputs, setup.criteria
+                outputs, workload.reference(0), plan.model.outputs, plan.criteria
             )
             for seconds in (0.2, 3.0):
                 latencies, end = [], time.perf_counter() + seconds
                 while time.perf_counter() < end:
                     latencies += runner.time(20).latencies_ms
         runner.close()
-    return key, statistics.fmean(latencies) if setup.criteria.passes(accuracy) else None, waited_s
+    return key, statistics.fmean(latencies) if plan.criteria.passes(accuracy) else None, waited_s
 
 
 def plain_loop(workdir):
     """It borrows the sweep's samples and reference, which trtexec's user also brings."""
     work = WorkFolder.at(workdir)
     with work.ledger() as ledger:
-        setup = recorded_setup(ledger.sweep(None))
-    workload, means, seconds = workload_of(setup, work), {}, {}
-    for route in setup.space:
+        plan = recorded_plan(ledger.sweep(None))
+    workload, means, seconds = workload_of(plan, work), {}, {}
+    for route in plan.space:
         start = time.perf_counter()
         try:
-            key, means[route], waited_s = fresh(one_route, setup, workload, route)
+            key, means[route], waited_s = fresh(one_route, plan, workload, route)
         except RouteFailure:
             key, waited_s = route, 0
         seconds.setdefault(key, []).append(time.perf_counter() - start - waited_s)

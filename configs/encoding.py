@@ -1,5 +1,6 @@
 """Typed records to JSON and back, through msgspec."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +29,12 @@ def encode(record: object) -> str:
 def decode(text: str, kind: type[T]) -> T:
     """The record that this JSON text stands for. A wrong one raises DecodeError."""
     return msgspec.json.decode(text, type=kind, dec_hook=_construct)
+
+
+def digest(*parts: object) -> str:
+    """A hash of records, which does not depend on the order of their keys."""
+    text = msgspec.json.encode(parts, enc_hook=_plain, order="sorted")
+    return hashlib.sha256(text).hexdigest()
 
 
 def _plain(value: object) -> object:

@@ -1,4 +1,4 @@
-"""The two kinds of expected error. Each package derives its own from them."""
+"""The kinds of expected error. Each package derives its own from them."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class MachineError(RuntimeError):
     """The machine let us down, for example with a full disk."""
+
+
+class NoWinnerError(Exception):
+    """There is no eligible engine."""
 
 
 class ConfigError(InputError):

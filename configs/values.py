@@ -10,6 +10,7 @@ from typing import TypeVar
 from routetune.configs.errors import suggest
 
 T = TypeVar("T")
+PathLike = str | os.PathLike[str]
 Shapes = Mapping[str, tuple[int, ...]]
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"

@@ -1,3 +1,5 @@
+"""What can be wrong with a model, a back end or a route, and how to say it briefly."""
+
 import re
 from collections.abc import Sequence
 

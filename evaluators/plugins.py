@@ -10,7 +10,7 @@ from routetune.evaluators.errors import ModelError, first_line
 
 
 def is_for_onnxruntime(library: str) -> bool:
-    """Told by its entry point's name, so that nothing is loaded."""
+    """Whether the library has ONNX Runtime's entry point. It is not loaded."""
     try:
         with Path(library).open("rb") as file:
             content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
@@ -21,6 +21,7 @@ def is_for_onnxruntime(library: str) -> bool:
 
 
 def add_to_onnxruntime(session_options: Any, libraries: Sequence[str]) -> None:
+    """Register those of the libraries that are for ONNX Runtime."""
     for library in filter(is_for_onnxruntime, libraries):
         try:
             session_options.register_custom_ops_library(library)
@@ -29,7 +30,7 @@ def add_to_onnxruntime(session_options: Any, libraries: Sequence[str]) -> None:
 
 
 def add_to_tensorrt(trt: Any, logger: Any, libraries: Sequence[str]) -> None:
-    """A library registers its plugins as it loads, or lists them for the registry."""
+    """Load TensorRT's libraries. Each registers its plugins as it loads, or lists them."""
     if hasattr(trt, "init_libnvinfer_plugins"):
         trt.init_libnvinfer_plugins(logger, "")
     for library in (each for each in libraries if not is_for_onnxruntime(each)):

@@ -1,14 +1,19 @@
-"""The rewrite stage of a route, as plain data."""
+"""Exactly what is done to the model and the builder for one route, as plain data."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 # What a model that is too old for its back end is brought to.
 UPGRADED_OPSET = 13
 WEIGHT_BITS = {"int8-weights": 8, "int4-weights": 4}
+# Raise this when a field changes its meaning. Version 1 does not say whether it had `float_sums`.
+VERSION = 2
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """It is stored with its trial, so that what a route means today cannot change an old one."""
+
     rewrites: tuple[str, ...] = ()
     precision: str = "fp32"
     """fp32, fp16, bf16, int8, fp8, or one of `WEIGHT_BITS`."""
@@ -22,7 +27,10 @@ class Recipe:
     opset: int = 0
     """The oldest that will do."""
     float_sums: bool = False
-    """For 8 bits on a CPU: biases and residual sums stay floats, as in some stored trials."""
+    """For 8 bits on a CPU: whether biases and residual sums stay floats."""
+    build_options: Mapping[str, str] = field(default_factory=dict, hash=False)
+    run_options: Mapping[str, str] = field(default_factory=dict, hash=False)
+    version: int = VERSION
 
     @property
     def quantizes(self) -> bool:
@@ -34,7 +42,14 @@ class Recipe:
 
     @property
     def changes_nothing(self) -> bool:
+        """Whether it leaves the model as it is."""
         return not self.rewrites and not self.opset and self.precision == "fp32"
 
+    @property
+    def for_the_graph(self) -> "Recipe":
+        """The part that decides the rewritten model."""
+        return replace(self, build_options={}, run_options={})
+
     def keeping(self, nodes: frozenset[str] | tuple[str, ...]) -> "Recipe":
+        """The same, with these nodes left in the wider type."""
         return replace(self, keep=tuple(sorted(nodes)))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from routetune.evaluators.gate.accuracy import Accuracy as Accuracy
 
+LEAST_GAIN = 1.01
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -66,11 +68,33 @@ class Mix(Timing):
 
 
 def parts_of(timing: Timing) -> Sequence[Timing]:
+    """The timing of each shape."""
     return timing.parts if isinstance(timing, Mix) else [timing]
 
 
 @dataclass(frozen=True)
+class Speedup:
+    """How many times as fast one engine is as another, with an interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is beyond noise, and large enough to matter."""
+        return self.low > 1 and self.estimate >= LEAST_GAIN
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether more rounds could well make it real: it is within a quarter margin of that."""
+        return not self.is_real and self.estimate * (self.high / self.estimate) ** 0.25 > LEAST_GAIN
+
+
+@dataclass(frozen=True)
 class Layer:
+    """One layer of an engine, with its median time."""
+
     name: str
     time_ms: float
     nodes: tuple[str, ...]

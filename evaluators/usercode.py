@@ -14,20 +14,21 @@ from routetune.evaluators.errors import ModelError, first_line
 
 @contextmanager
 def blamed(name: str) -> Iterator[None]:
-    """What goes wrong in the user's code is bad input, not a fault of ours."""
+    """Put around the user's code: what goes wrong there is bad input, not a fault of ours."""
     try:
         yield
     except (ModelError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
         raise ModelError(
-            f"{name} raised {type(error).__name__}: {first_line(error)}. Mend the function, or "
+            f"{name} raised {type(error).__name__}: {first_line(error)}. Fix the function, or "
             "check its name."
         ) from None
 
 
 @cache
 def load(name: str) -> Callable[..., Any]:
+    """Import the function that `module:name` or `file.py:name` stands for."""
     source, _, attribute = name.rpartition(":")
     with blamed(name):
         module = _from_file(Path(source)) if source.endswith(".py") else None

@@ -1,3 +1,5 @@
+"""What can be wrong with routes."""
+
 from routetune.configs.errors import InputError
 
 

@@ -22,6 +22,7 @@ _SHOWN_AROUND_ERROR = 35
 
 
 def parse(text: str, catalog: Catalog) -> Space:
+    """Parse an expression, or raise RouteError with the column of the mistake."""
     check_limits(text)
     return Space(tuple(_Parser(text, catalog).whole()))
 
@@ -60,6 +61,8 @@ def _fail(text: str, position: int, problem: str) -> NoReturn:
 
 
 class _Parser:
+    """A recursive descent parser. Each rule gives the products that its text stands for."""
+
     def __init__(self, text: str, catalog: Catalog) -> None:
         self.text = text
         self.catalog = catalog
@@ -201,7 +204,8 @@ class _Parser:
 
     def skip(self, character: str) -> bool:
         found = self.peek() == character
-        self.position += found
+        if found:
+            self.position += 1
         return found
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:

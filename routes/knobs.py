@@ -9,7 +9,7 @@ from routetune.routes.route import Route
 
 
 class Stage(StrEnum):
-    """Trials share the work of every stage that they agree on."""
+    """When a knob acts. Trials share the work of every stage that they agree on."""
 
     REWRITE = "rewrite"
     BUILD = "build"
@@ -18,6 +18,8 @@ class Stage(StrEnum):
 
 @dataclass(frozen=True)
 class Knob:
+    """One setting, with a default and a set of values."""
+
     name: str
     stage: Stage
     default: str
@@ -52,12 +54,15 @@ class Knob:
 
 
 def switch(name: str, stage: Stage, default: str, help: str, *, automatic: bool = True) -> Knob:
+    """A knob that is on or off."""
     values = ("on", "off") if default == "on" else ("off", "on")
     return Knob(name, stage, default, values, help, automatic=automatic)
 
 
 @dataclass(frozen=True)
 class Catalog:
+    """The knobs on offer for one model and machine."""
+
     knobs: Mapping[str, Knob]
     groups: Mapping[str, str] = field(default_factory=dict)
     """What each `@name` stands for, as an expression. It may be empty."""

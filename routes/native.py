@@ -25,6 +25,7 @@ _ON_REQUEST_ONLY = frozenset(
 
 
 def native_knobs(document: str) -> list[Knob]:
+    """The knobs that the document lists. An empty one lists none."""
     if not document.strip():
         return []
     try:

@@ -1,3 +1,5 @@
+"""A route: what a trial tries."""
+
 from collections.abc import Iterable, Iterator, Mapping
 
 
@@ -32,3 +34,6 @@ class Route(Mapping[str, str]):
 
     def without(self, *knobs: str) -> "Route":
         return Route((knob, value) for knob, value in self.items() if knob not in knobs)
+
+
+DEFAULT_ROUTE = Route()

@@ -45,6 +45,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Product:
+    """Every combination of the values of some knobs."""
+
     axes: tuple[Axis, ...] = ()
 
     @property
@@ -102,6 +104,7 @@ class Space:
 
 
 def unique(routes: Iterator[Route]) -> Iterator[Route]:
+    """The routes, with each after its first time left out."""
     seen: set[Route] = set()
     for route in routes:
         if route not in seen:

@@ -28,6 +28,7 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, 
 
 
 def write(target: Path, manifest: Mapping[str, Any], members: Mapping[str, Path]) -> None:
+    """Write a bundle of these files, and check that it reads back."""
     listed = {
         name: {"sha256": file_sha256(path), "bytes": path.stat().st_size}
         for name, path in members.items()
@@ -65,6 +66,7 @@ def unpack(path: Path, folder: Path | None) -> dict[str, Any]:
 
 
 def damaged(path: Path, faults: list[str]) -> BundleError:
+    """The error for a bundle with these faults."""
     return BundleError(f"{path} is damaged", faults, "Copy or export it again.")
 
 

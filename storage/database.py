@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlalchemy import Connection, StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from routetune.configs.encoding import DecodeError
 from routetune.configs.errors import MachineError
 from routetune.storage.errors import DiskFullError, StorageError
 from routetune.storage.schema import REVISION
@@ -17,6 +18,8 @@ _BUSY_TIMEOUT_S = 30
 
 
 class Database:
+    """One connection to a ledger's file, which it brings to the current format."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._engine = create_engine("sqlite://", creator=self._connect, poolclass=StaticPool)
@@ -37,7 +40,7 @@ class Database:
                 yield connection
         except DBAPIError as error:
             raise self._explain(error.orig) from None
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        except (json.JSONDecodeError, UnicodeDecodeError, DecodeError) as error:
             raise self.damaged(error) from None
 
     def _connect(self) -> sqlite3.Connection:
@@ -63,8 +66,11 @@ class Database:
                 f"{self.path} was written by a newer routetune (format {revision}; this one reads "
                 f"up to {REVISION}). Upgrade routetune, or use another --workdir."
             )
-        with self.transaction(write=True) as connection:
-            migrations.upgrade(connection)
+        try:
+            with self.transaction(write=True) as connection:
+                migrations.upgrade(connection)
+        except (KeyError, TypeError) as error:
+            raise self.damaged(f"a row lacks what format {revision} holds ({error})") from None
 
     def _revision(self, connection: Connection) -> str | None:
         query = "SELECT name FROM sqlite_master WHERE type = 'table'"

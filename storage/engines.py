@@ -17,6 +17,8 @@ _ENGINE = "engine"
 
 @dataclass(frozen=True)
 class EngineStore:
+    """A folder of engines, each under the hash of its bytes."""
+
     folder: Path
 
     def path(self, sha256: str) -> Path:
@@ -85,15 +87,17 @@ class EngineStore:
 
 
 def with_weights(path: Path) -> list[Path]:
+    """An engine or a model, then any weights file beside it."""
     return [path, *sorted(path.parent.glob(f"{WEIGHTS_PREFIX}*"))]
 
 
 def hash_of(files: Sequence[Path]) -> str:
+    """The hash that an engine or a model is known by."""
     return file_sha256(files[0]) if len(files) == 1 else fingerprint(files)
 
 
 class _Differs(Exception):
-    pass
+    """A copy does not have the hash that it should."""
 
 
 def copy_checked(files: Sequence[Path], sha256: str, target: Path) -> bool:

@@ -1,3 +1,5 @@
+"""What can go wrong with a work folder or a bundle."""
+
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +24,8 @@ class BundleError(InputError):
 
 
 class DiskFullError(MachineError):
+    """A write failed for want of room."""
+
     @classmethod
     def at(cls, path: object) -> "DiskFullError":
         return cls(
@@ -31,6 +35,7 @@ class DiskFullError(MachineError):
 
 
 def is_disk_full(error: OSError) -> bool:
+    """Whether the error is a full disk, a spent quota or a limit on a file's size."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

@@ -12,11 +12,13 @@ from routetune.storage.engines import EngineStore
 from routetune.storage.errors import StorageError, writing
 from routetune.storage.ledger import Ledger, no_sweeps
 
-_OWN_FOLDERS = ("engines", "workloads", "logs", "scratch", "locks", "uploads")
+_OWN_FOLDERS = ("engines", "models", "workloads", "logs", "scratch", "locks", "uploads")
 
 
 @dataclass(frozen=True)
 class WorkFolder:
+    """The paths within a work folder, and its locks."""
+
     root: Path
 
     @classmethod
@@ -26,6 +28,11 @@ class WorkFolder:
     @property
     def engines(self) -> EngineStore:
         return EngineStore(self.root / "engines")
+
+    @property
+    def models(self) -> EngineStore:
+        """The rewritten models that winners were built from. They are stored as engines are."""
+        return EngineStore(self.root / "models")
 
     @property
     def uploads(self) -> Path:
@@ -44,7 +51,7 @@ class WorkFolder:
             raise no_sweeps(self.root)
         if not create:
             return Ledger(self.root / "ledger.db")
-        with self.alone():
+        with self.exclusive():
             return Ledger(self.root / "ledger.db")
 
     def owns(self, path: Path) -> bool:
@@ -53,17 +60,20 @@ class WorkFolder:
         first = path.relative_to(root).parts[:1] if path.is_relative_to(root) else ()
         return any(name in _OWN_FOLDERS or name.startswith("ledger.db") for name in first)
 
-    def workload(self, identity: str) -> Path:
-        return self.root / "workloads" / identity
+    def workload(self, name: str) -> Path:
+        return self.root / "workloads" / name
 
-    def log(self, sweep: str, name: int | str) -> Path:
-        return self.root / "logs" / sweep / f"{name}.log"
+    def logs(self, sweep: str) -> Path:
+        return self.root / "logs" / sweep
+
+    def log(self, sweep: str, trial: int) -> Path:
+        return self.logs(sweep) / f"{trial}.log"
 
     def scratch(self, sweep: str) -> Path:
         return self.root / "scratch" / sweep
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """Wait for other commands, around a short step that concerns every sweep."""
         with self._lock("folder"):
             yield
@@ -78,7 +88,8 @@ class WorkFolder:
         with self._lock(sweep, busy):
             shutil.rmtree(self.scratch(sweep), ignore_errors=True)
             with writing(self.root):
-                for folder in (self.engines.folder, self.scratch(sweep), self.log(sweep, 0).parent):
+                stores = (self.engines.folder, self.models.folder)
+                for folder in (*stores, self.scratch(sweep), self.logs(sweep)):
                     folder.mkdir(parents=True, exist_ok=True)
             try:
                 yield

@@ -1,24 +1,39 @@
 """The record of sweeps. Each method is one transaction."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import Connection, Table, delete, func, select
+from sqlalchemy import Connection, Select, Table, delete, func, select
 from sqlalchemy.dialects.sqlite import insert
 
-from routetune.routes.route import Route
+from routetune.configs import encoding
 from routetune.storage import queue, schema
 from routetune.storage.database import Database
 from routetune.storage.errors import StorageError
 from routetune.storage.queue import Ticket
-from routetune.storage.records import Build, Status, Sweep, Trial
+from routetune.storage.states import UNFINISHED
+from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.trial_record import TrialRecord
 
-_TRIAL_FIELDS = [field.name for field in fields(Trial)]
+_MOST_MATCHES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Build:
+    """An engine that was built, which other trials and sweeps can use again."""
+
+    engine_sha256: str
+    model_sha256: str
+    """Of the rewritten model that it was built from."""
+    refused: tuple[str, ...] = ()
+    """Operators that had to stay in fp32."""
 
 
 class Ledger:
+    """An open ledger. An older one is migrated as it opens."""
+
     def __init__(self, path: Path) -> None:
         self._database = Database(path)
 
@@ -28,71 +43,80 @@ class Ledger:
     def __exit__(self, *exception: object) -> None:
         self._database.close()
 
-    def sweeps(self) -> list[Sweep]:
-        """The one most recently run comes first."""
-        query = select(schema.sweeps).order_by(schema.sweeps.c.touched.desc())
+    def sweeps(self) -> list[SweepRecord]:
+        """Every sweep. The one most recently run comes first."""
         with self._database.transaction() as connection:
-            return [Sweep(**row) for row in connection.execute(query).mappings()]
+            return _sweeps(connection, _latest_first())
 
-    def sweep(self, prefix: str | None) -> Sweep:
+    def sweep(self, prefix: str | None) -> SweepRecord:
         """The sweep whose id starts so, or the latest."""
-        table, start = schema.sweeps, (prefix or "").lower()
-        query = select(table).where(table.c.id.startswith(start, autoescape=True))
+        query = _latest_first().limit(1)
+        if prefix:
+            starts_so = schema.sweeps.c.id.startswith(prefix.lower(), autoescape=True)
+            query = query.where(starts_so).limit(_MOST_MATCHES_SHOWN)
         with self._database.transaction() as connection:
-            rows = connection.execute(
-                query.order_by(table.c.touched.desc()).limit(5 if start else 1)
-            )
-            found = [Sweep(**row) for row in rows.mappings()]
+            found = _sweeps(connection, query)
         if not found and not self.sweeps():
             raise no_sweeps(self._database.path.parent)
         if not found:
             raise StorageError(f"No sweep's id starts with '{prefix}'. `tune list` shows them.")
-        if prefix and len(found) > 1:
+        if len(found) > 1:
             ids = ", ".join(sweep.id for sweep in found)
             raise StorageError(f"'{prefix}' could mean {ids}. Give more of the id.")
         return found[0]
 
-    def trials(self, sweep: str) -> list[Trial]:
+    def trials(self, sweep: str) -> list[TrialRecord]:
+        """A sweep's trials, in the order of their ids."""
         table = schema.trials
-        columns = (table.c[name] for name in _TRIAL_FIELDS)
-        query = select(*columns).where(table.c.sweep == sweep).order_by(table.c.id)
+        query = select(table.c.id, table.c.route, table.c.status, table.c.record)
         with self._database.transaction() as connection:
-            rows = connection.execute(query).all()
-        try:
-            return [Trial(id, Route(route), Status(s), *rest) for id, route, s, *rest in rows]
-        except (ValueError, TypeError) as error:
-            raise self._database.damaged(error) from None
+            rows = connection.execute(query.where(table.c.sweep == sweep).order_by(table.c.id))
+            documents = [
+                {**encoding.decode(record, dict), "id": id, "route": route, "state": state}
+                for id, route, state, record in rows
+            ]
+            return encoding.from_json(documents, list[TrialRecord])
 
     def trial_counts(self) -> dict[str, int]:
+        """How many finished trials each sweep has."""
         table = schema.trials
-        query = select(table.c.sweep, func.count()).where(table.c.status != Status.PENDING)
+        query = select(table.c.sweep, func.count()).where(table.c.status.not_in(UNFINISHED))
         with self._database.transaction() as connection:
             return {row[0]: row[1] for row in connection.execute(query.group_by(table.c.sweep))}
 
-    def save(self, sweep: Sweep, trials: Iterable[Trial] = ()) -> None:
+    def save(self, sweep: SweepRecord, trials: Iterable[TrialRecord] = ()) -> None:
         with self._database.transaction(write=True) as connection:
-            _upsert(connection, schema.sweeps, [asdict(sweep)])
-            _upsert(connection, schema.trials, [_row(sweep.id, trial) for trial in trials])
+            _upsert(connection, schema.sweeps, [_sweep_row(sweep)])
+            _upsert(connection, schema.trials, [_trial_row(sweep.id, each) for each in trials])
 
-    def save_trials(self, sweep: str, trials: Iterable[Trial]) -> None:
+    def add_notes(self, sweep: str, notes: Iterable[str]) -> list[str]:
+        """Add those of the notes that the sweep lacks, and return them."""
         with self._database.transaction(write=True) as connection:
-            _upsert(connection, schema.trials, [_row(sweep, trial) for trial in trials])
+            (record,) = _sweeps(connection, _latest_first().where(schema.sweeps.c.id == sweep))
+            new = [note for note in dict.fromkeys(notes) if note not in record.notes]
+            record = replace(record, notes=(*record.notes, *new))
+            _upsert(connection, schema.sweeps, [_sweep_row(record)])
+        return new
 
-    def drop_pending(self, sweep: str) -> None:
+    def save_trials(self, sweep: str, trials: Iterable[TrialRecord]) -> None:
+        with self._database.transaction(write=True) as connection:
+            _upsert(connection, schema.trials, [_trial_row(sweep, each) for each in trials])
+
+    def drop_unfinished(self, sweep: str) -> None:
         table = schema.trials
         with self._database.transaction(write=True) as connection:
             connection.execute(
-                delete(table).where(table.c.sweep == sweep, table.c.status == Status.PENDING)
+                delete(table).where(table.c.sweep == sweep, table.c.status.in_(UNFINISHED))
             )
 
     def tickets(self) -> list[Ticket]:
         with self._database.transaction() as connection:
             return queue.tickets(connection)
 
-    def enqueue(self, sweep: Sweep, device: str) -> None:
+    def enqueue(self, sweep: SweepRecord, device: str) -> None:
         """Put it last in line, and in the ledger if it is new."""
         with self._database.transaction(write=True) as connection:
-            connection.execute(insert(schema.sweeps).on_conflict_do_nothing(), asdict(sweep))
+            connection.execute(insert(schema.sweeps).on_conflict_do_nothing(), _sweep_row(sweep))
             ticket = Ticket(sweep.id, device, queue.last_place(connection) + 1)
             _upsert(connection, schema.queue, [asdict(ticket)])
 
@@ -101,10 +125,13 @@ class Ledger:
             _upsert(connection, schema.queue, [asdict(ticket)])
 
     def build(self, key: str) -> Build | None:
-        columns = (schema.builds.c[field.name] for field in fields(Build))
+        query = select(*(schema.builds.c[field.name] for field in fields(Build)))
         with self._database.transaction() as connection:
-            row = connection.execute(select(*columns).where(schema.builds.c.key == key)).first()
-        return None if row is None else Build(*row)
+            row = connection.execute(query.where(schema.builds.c.key == key)).first()
+        if row is None:
+            return None
+        engine_sha256, model_sha256, refused = row
+        return Build(engine_sha256, model_sha256, tuple(refused))
 
     def save_build(self, keys: Collection[str], build: Build) -> None:
         with self._database.transaction(write=True) as connection:
@@ -112,12 +139,29 @@ class Ledger:
 
 
 def no_sweeps(folder: Path) -> StorageError:
+    """The error for a work folder in which nothing has been swept."""
     return StorageError(f"{folder} holds no sweeps. Run `tune sweep`, or give another --workdir.")
 
 
-def _row(sweep: str, trial: Trial) -> dict[str, Any]:
-    row = {name: getattr(trial, name) for name in _TRIAL_FIELDS}
-    return row | {"sweep": sweep, "route": dict(trial.route)}
+def _latest_first() -> Select[Any]:
+    return select(schema.sweeps.c.record).order_by(schema.sweeps.c.touched.desc())
+
+
+def _sweeps(connection: Connection, query: Select[Any]) -> list[SweepRecord]:
+    return [encoding.decode(text, SweepRecord) for text in connection.scalars(query)]
+
+
+def _sweep_row(sweep: SweepRecord) -> dict[str, Any]:
+    record = encoding.encode(sweep)
+    return {"id": sweep.id, "created": sweep.created, "touched": sweep.touched, "record": record}
+
+
+def _trial_row(sweep: str, trial: TrialRecord) -> dict[str, Any]:
+    """The id, route and state are columns, and the record holds the rest."""
+    document = encoding.to_json(trial)
+    id, route, state = document.pop("id"), document.pop("route"), document.pop("state")
+    record = encoding.encode({key: value for key, value in document.items() if value is not None})
+    return {"sweep": sweep, "id": id, "route": route, "status": state, "record": record}
 
 
 def _upsert(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:

@@ -9,6 +9,8 @@ from routetune.storage import schema
 
 
 class Phase(StrEnum):
+    """Where a sweep stands in the queue."""
+
     QUEUED = "queued"
     RUNNING = "running"
     DONE = "done"
@@ -21,6 +23,8 @@ ACTIVE = (Phase.QUEUED, Phase.RUNNING)
 
 @dataclass(frozen=True)
 class Ticket:
+    """A sweep's place in the queue for one device."""
+
     sweep: str
     device: str
     place: int
@@ -29,9 +33,11 @@ class Ticket:
 
 
 def tickets(connection: Connection) -> list[Ticket]:
+    """Every ticket, in the order of their places."""
     rows = connection.execute(select(schema.queue).order_by(schema.queue.c.place)).mappings()
     return [Ticket(**{**row, "phase": Phase(row["phase"])}) for row in rows]
 
 
 def last_place(connection: Connection) -> int:
+    """The highest place that has been given out."""
     return int(connection.scalar(select(func.max(schema.queue.c.place))) or 0)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Column, Float, ForeignKey, Integer, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -12,12 +12,7 @@ sweeps = Table(
     Column("id", Text, primary_key=True),
     Column("created", Float, nullable=False),
     Column("touched", Float, nullable=False),
-    Column("identity", JSON, nullable=False),
-    Column("request", Text, nullable=False),
-    Column("settings", JSON, nullable=False),
-    Column("setup", JSON, nullable=False),
-    Column("notes", JSON, nullable=False),
-    Column("finals", JSON(none_as_null=True)),
+    Column("record", Text, nullable=False),  # A SweepRecord, as JSON
 )
 
 trials = Table(
@@ -27,17 +22,7 @@ trials = Table(
     Column("id", Integer, primary_key=True),
     Column("route", JSON, nullable=False),
     Column("status", Text, nullable=False),
-    Column("reason", Text),
-    Column("attempts", Integer, nullable=False),
-    Column("loss", Float),
-    Column("losses", JSON, nullable=False),
-    Column("median_ms", Float),
-    Column("p99_ms", Float),
-    Column("throughput_qps", Float),
-    Column("cost", Float),
-    Column("engine_sha256", Text),
-    Column("duplicate_of", Integer),
-    Column("detail", JSON, nullable=False),
+    Column("record", Text, nullable=False),  # The rest of a TrialRecord, as JSON
 )
 
 builds = Table(

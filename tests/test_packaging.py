@@ -46,3 +46,10 @@ def test_it_installs_from_a_git_url(source, mlp):
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
         subprocess.run([*git, *arguments], check=True)
     install_and_sweep(f"git+{source.as_uri()}")
+
+
+def test_it_installs_from_an_sdist(source, mlp):
+    build = [sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", ".", source]
+    subprocess.run(build, check=True, capture_output=True)
+    (archive,) = Path().glob("*.tar.gz")
+    install_and_sweep(archive)

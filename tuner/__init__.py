@@ -4,47 +4,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from routetune.api.compare import compare as compare
+    from routetune.api.export import export as export
+    from routetune.api.profile import profile as profile
+    from routetune.api.recheck import recheck as recheck
+    from routetune.api.result import SweepResult as SweepResult
+    from routetune.api.resume import resume as resume
+    from routetune.api.select import select as select
+    from routetune.api.show import show as show
+    from routetune.api.sweep import sweep as sweep
+    from routetune.api.verify import verify as verify
     from routetune.configs.errors import InputError as InputError
     from routetune.configs.errors import MachineError as MachineError
+    from routetune.configs.errors import NoWinnerError as NoWinnerError
     from routetune.report.forms import write_report as write_report
-    from routetune.search.progress import Progress as Progress
+    from routetune.runtime.engine import load as load
+    from routetune.search.listening import Progress as Progress
+    from routetune.search.snapshot import Trial as Trial
     from routetune.storage.errors import BundleError as BundleError
-    from routetune.storage.records import Trial as Trial
-    from routetune.verbs.comparing import compare as compare
-    from routetune.verbs.errors import NoWinnerError as NoWinnerError
-    from routetune.verbs.exporting import export as export
-    from routetune.verbs.loading import load as load
-    from routetune.verbs.profiling import profile as profile
-    from routetune.verbs.reading import show as show
-    from routetune.verbs.rechecking import recheck as recheck
-    from routetune.verbs.results import SweepResult as SweepResult
-    from routetune.verbs.selecting import select as select
-    from routetune.verbs.sweeping import resume as resume
-    from routetune.verbs.sweeping import sweep as sweep
-    from routetune.verbs.verifying import verify as verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that importing a lower package, or asking for help, stays cheap.
 _HOMES = {
-    "sweep": "verbs.sweeping",
-    "resume": "verbs.sweeping",
-    "show": "verbs.reading",
-    "compare": "verbs.comparing",
-    "select": "verbs.selecting",
-    "profile": "verbs.profiling",
-    "export": "verbs.exporting",
-    "load": "verbs.loading",
-    "verify": "verbs.verifying",
-    "recheck": "verbs.rechecking",
+    "sweep": "api.sweep",
+    "resume": "api.resume",
+    "show": "api.show",
+    "compare": "api.compare",
+    "select": "api.select",
+    "profile": "api.profile",
+    "export": "api.export",
+    "load": "runtime.engine",
+    "verify": "api.verify",
+    "recheck": "api.recheck",
     "write_report": "report.forms",
     "BundleError": "storage.errors",
-    "SweepResult": "verbs.results",
-    "Trial": "storage.records",
-    "Progress": "search.progress",
+    "SweepResult": "api.result",
+    "Trial": "search.snapshot",
+    "Progress": "search.listening",
     "InputError": "configs.errors",
     "MachineError": "configs.errors",
-    "NoWinnerError": "verbs.errors",
+    "NoWinnerError": "configs.errors",
 }
 __all__ = list(_HOMES)
 

@@ -17,3 +17,8 @@ def candidates(
                 module = import_module(f"{__name__}.{entry.module}")
                 found.append(module.create(each_name, each_device, plugins))
     return found
+
+
+def named(name: str) -> Backend:
+    """The back end of this name, on any device, for the sake of its traits."""
+    return candidates(name)[0]

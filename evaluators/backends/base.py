@@ -72,6 +72,11 @@ class TritonServing:
     caveats: Sequence[str] = ()
     """Where Triton will not run it as it was measured."""
 
+    @property
+    def has_defaults(self) -> bool:
+        """Whether a request may leave out an input that has a default. A plan holds none."""
+        return not self.has_profiles
+
 
 class Runner(Protocol):
     """An open engine."""

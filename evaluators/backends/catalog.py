@@ -21,6 +21,7 @@ _FLOAT_BASE = Knob(
 
 
 def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catalog:
+    """The knobs on offer for this model, or for none, on this back end."""
     own = backend.knobs(machine)
     knobs, refusals = dict(own.knobs), dict(own.refusals)
     why = f"{backend.name} cannot run it on this device"
@@ -58,7 +59,7 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
 
 
 def default_routes(offered: Catalog, objective: str) -> str:
-    """All that suits the model and the machine."""
+    """The expression for all that suits the model and the machine."""
     also = ("streams", "batch") if objective == "throughput" else ()
     knobs = [knob for knob in offered.knobs.values() if knob.automatic or knob.name in also]
     return " × ".join(knob.name for knob in sorted(knobs, key=lambda knob: not knob.leading))

@@ -15,11 +15,12 @@ from routetune.evaluators.model.specs import Profile
 
 
 def usable_cores() -> int:
+    """How many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def has_driver() -> bool:
-    """Loading the library does not start CUDA."""
+    """Whether NVIDIA's driver is installed. Loading its library does not start CUDA."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -28,6 +29,7 @@ def has_driver() -> bool:
 
 
 def describe_device(machine: Machine) -> Machine:
+    """Fill in the hardware and the driver, or the problem that there is none."""
     machine = replace(machine, cores=usable_cores())
     if machine.device == "cpu":
         return replace(machine, hardware=f"{_processor()}, {usable_cores()} cores")
@@ -41,7 +43,7 @@ def describe_device(machine: Machine) -> Machine:
 
 
 def try_out(backend: Backend, machine: Machine) -> Machine:
-    """A runtime can import, list the GPU, and still refuse it."""
+    """Run a tiny model, since a runtime can import, list the GPU, and still refuse it."""
     if machine.problem:
         return machine
     import numpy as np

@@ -17,19 +17,19 @@ _END_TO_END_CALLS = 5
 
 @dataclass(frozen=True)
 class Window:
-    """One short stay on the device."""
+    """How long to warm an engine up, and then to time it."""
 
     warm_up_ms: float
     timed_ms: float
     least_calls: int = 3
 
 
-def measure(runner: "Runner", visit: Window) -> Timing:
+def measure(runner: "Runner", window: Window) -> Timing:
     """Time the inputs that the runner holds."""
     warm_up = runner.time(1)
-    if (calls := _calls(visit.warm_up_ms - warm_up.elapsed_ms, warm_up)) > 0:
+    if (calls := _calls(window.warm_up_ms - warm_up.elapsed_ms, warm_up)) > 0:
         warm_up = runner.time(calls)
-    return runner.time(max(visit.least_calls, _calls(visit.timed_ms, warm_up)))
+    return runner.time(max(window.least_calls, _calls(window.timed_ms, warm_up)))
 
 
 def end_to_end_ms(runner: "Runner", inputs: "Tensors", profile: int) -> float:

@@ -1,12 +1,12 @@
 """What a strategy is.
 
-A strategy is a generator: it yields a batch of routes, is sent their outcomes in the same order,
-and returns when it has no more to ask. It may ask for a route again, which costs nothing. It must
-be a function of its space, seed and outcomes alone: a resumed sweep rebuilds its state by running
-it against the ledger.
+A strategy's search is a generator: it yields a batch of routes, is sent their outcomes in the same
+order, and returns when it has no more to ask. It may ask for a route again, which costs nothing. It
+must be a function of its space, seed and outcomes alone: a resumed sweep rebuilds its state by
+running it against the ledger.
 """
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias, TypeVar
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a strategy is told of a route that it asked for."""
+
     cost: float | None = None
     """Lower is better. None if the route was not timed."""
     eligible: bool = False
@@ -33,15 +35,40 @@ class Outcome:
 
 Step: TypeAlias = Generator[list[Route], list[Outcome], T]
 Search: TypeAlias = Step[None]
-Strategy: TypeAlias = Callable[[Space, int], Search]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The routes of a search that does not depend on their outcomes."""
+
+    routes: Callable[[Space], Iterator[Route]]
+    count: Callable[[Space], int]
+    """An upper bound on their number, found without listing them."""
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A way to choose which routes of a space to try."""
+
+    search: Callable[[Space, int], Search]
+    """Takes the space and a seed."""
+    schedule: Schedule | None = None
+    hand_over: Callable[[Space], str | None] = lambda space: None
+    """Names another strategy that is to search this space, or raises RouteError to refuse it."""
+
+
+def in_order(routes: Iterable[Route]) -> Search:
+    """The search that tries just these routes."""
+    yield from try_all(routes)
 
 
 def try_all(routes: Iterable[Route]) -> Step[dict[Route, Outcome]]:
-    heard: dict[Route, Outcome] = {}
+    """Ask for the routes, a batch at a time, and return their outcomes."""
+    outcomes: dict[Route, Outcome] = {}
     remaining = iter(routes)
     while batch := list(islice(remaining, _BATCH)):
-        heard.update(zip(batch, (yield batch), strict=True))
-    return heard
+        outcomes.update(zip(batch, (yield batch), strict=True))
+    return outcomes
 
 
 def drive(search: Search, answer: Callable[[list[Route]], list[Outcome] | None]) -> bool:

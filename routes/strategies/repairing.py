@@ -1,4 +1,4 @@
-"""Follows a route that failed the gate with its self-repairing twin."""
+"""Follows a route that failed the gate with the same route in a precision that repairs itself."""
 
 import math
 from dataclasses import replace
@@ -7,50 +7,64 @@ from routetune.routes.route import Route
 from routetune.routes.strategies.base import Outcome, Search, Step
 
 REPAIRED = {"fp16": "mixed", "int8": "mixed-int8", "fp8": "mixed-fp8"}
-# A twin that gains less can still win, but the search goes on from the route that needs no repair.
+# A repair that gains less can still win, but the search goes on from the route that needs none.
 _CLEAR_GAIN = 1.1
 
 
 def with_repairs(search: Search) -> Search:
-    """Wrap a search. It hears the twin's outcome in place of the failed route's."""
+    """Wrap a search. It hears the repaired route's outcome in place of the failed route's."""
     repairs = _Repairs()
     try:
         batch = next(search)
         while True:
-            batch = search.send((yield from repairs.answer(batch)))
+            outcomes = yield from repairs.answer(batch)
+            batch = search.send(outcomes)
     except StopIteration:
         return
 
 
 class _Repairs:
+    """Decides which failed routes are worth a repair, and remembers what came of each."""
+
     def __init__(self) -> None:
-        self.best = self.plain_best = math.inf
+        self.best = math.inf
+        self.best_unrepaired = math.inf
         self.slowdown: dict[str, float] = {}
         """What the latest repair of each precision cost."""
-        self.mended: dict[Route, Outcome] = {}
+        self.repaired: dict[Route, Outcome] = {}
 
     def answer(self, batch: list[Route]) -> Step[list[Outcome]]:
-        heard = dict(zip(batch, (yield batch), strict=True))
-        self.plain_best = min([self.plain_best, *(outcome.rank for outcome in heard.values())])
-        self.best = min(self.best, self.plain_best)
-        broken = [r for r in heard if heard[r].inaccurate and r.get("precision") in REPAIRED]
-        expected = {route: self.expected(route, heard[route]) for route in broken}
-        if wanted := [r for r in broken if r not in self.mended and self.is_worth(r, expected[r])]:
-            twins = [Route({**r, "precision": REPAIRED[r["precision"]]}) for r in wanted]
-            for route, outcome in zip(wanted, (yield twins), strict=True):
-                is_clear = outcome.eligible and outcome.rank * _CLEAR_GAIN < self.plain_best
-                self.mended[route] = outcome if is_clear else heard[route]
-                self.best = min(self.best, outcome.rank)
-                if outcome.eligible and (before := heard[route].cost):
-                    self.slowdown[route["precision"]] = max(1.0, outcome.rank / before)
-        return [self.mended.get(route) or expected.get(route) or heard[route] for route in batch]
+        outcomes = dict(zip(batch, (yield batch), strict=True))
+        ranks = [outcome.rank for outcome in outcomes.values()]
+        self.best_unrepaired = min([self.best_unrepaired, *ranks])
+        self.best = min(self.best, self.best_unrepaired)
+        expected = {
+            route: self.expected(route, outcome)
+            for route, outcome in outcomes.items()
+            if outcome.inaccurate and route.get("precision") in REPAIRED
+        }
+        wanted = [route for route in expected if self.is_worth(route, expected[route])]
+        if wanted:
+            repairs = yield [Route({**r, "precision": REPAIRED[r["precision"]]}) for r in wanted]
+            for route, after in zip(wanted, repairs, strict=True):
+                self.learn(route, outcomes[route], after)
+        return [self.repaired.get(r) or expected.get(r) or outcomes[r] for r in batch]
+
+    def learn(self, route: Route, before: Outcome, after: Outcome) -> None:
+        is_clear = after.rank * _CLEAR_GAIN < self.best_unrepaired
+        self.repaired[route] = after if is_clear else before
+        self.best = min(self.best, after.rank)
+        if after.eligible and before.cost:
+            self.slowdown[route["precision"]] = max(1.0, after.rank / before.cost)
 
     def expected(self, route: Route, outcome: Outcome) -> Outcome:
-        """With the cost that it would likely have once repaired."""
+        """The outcome with the cost that it would likely have once repaired."""
         slowdown = self.slowdown.get(route["precision"], 1.0)
         return replace(outcome, cost=outcome.cost and outcome.cost * slowdown)
 
     def is_worth(self, route: Route, expected: Outcome) -> bool:
-        if expected.cost is None:  # An overflow leaves fp16 untimed, and is what a repair mends.
+        if route in self.repaired:
+            return False
+        if expected.cost is None:  # An overflow leaves fp16 untimed, and is what a repair is for.
             return route["precision"] == "fp16"
         return expected.cost < self.best

@@ -7,7 +7,7 @@ import optuna
 
 from routetune.routes.route import Route
 from routetune.routes.space import Space
-from routetune.routes.strategies.base import Outcome, Search
+from routetune.routes.strategies.base import Outcome, Search, Strategy
 
 # Fixed, so that the search does not depend on --jobs.
 _BATCH = 4
@@ -15,40 +15,42 @@ _REPEATS_BEFORE_RANDOM = 8
 _ROUTES_WITHOUT_GAIN = 60
 
 
-def search(space: Space, seed: int) -> Search:
+def _search(space: Space, seed: int) -> Search:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed % 2**32))
     generator = random.Random(seed)
-    heard: dict[Route, Outcome] = {}
+    outcomes: dict[Route, Outcome] = {}
     best, improved_at = math.inf, 0
-    while len(heard) < space.count and len(heard) - improved_at < _ROUTES_WITHOUT_GAIN:
+    while len(outcomes) < space.count and len(outcomes) - improved_at < _ROUTES_WITHOUT_GAIN:
         asked: dict[Route, optuna.Trial | None] = {}
-        while len(asked) < min(_BATCH, space.count - len(heard)):
-            route, trial = _ask_new(study, space, heard, asked)
-            if route is None and (route := _unseen(space, generator, {*heard, *asked})) is None:
+        while len(asked) < min(_BATCH, space.count - len(outcomes)):
+            route, trial = _ask_new(study, space, outcomes, asked)
+            if route is None:
+                route = _unseen(space, generator, {*outcomes, *asked})
+            if route is None:
                 break
             asked[route] = trial
         if not asked:
             return
         for (route, trial), outcome in zip(asked.items(), (yield list(asked)), strict=True):
-            heard[route] = outcome
+            outcomes[route] = outcome
             if trial is not None:
                 _tell(study, trial, outcome)
             if outcome.rank < best:
-                best, improved_at = outcome.rank, len(heard)
+                best, improved_at = outcome.rank, len(outcomes)
 
 
 def _ask_new(
     study: optuna.Study,
     space: Space,
-    heard: dict[Route, Outcome],
+    outcomes: dict[Route, Outcome],
     asked: dict[Route, optuna.Trial | None],
 ) -> tuple[Route, optuna.Trial] | tuple[None, None]:
     """TPE repeats itself on a discrete space, so ask until it names a new route."""
     for _ in range(_REPEATS_BEFORE_RANDOM):
         trial = study.ask()
         route = _suggest(trial, space)
-        if route not in heard and route not in asked:
+        if route not in outcomes and route not in asked:
             return route, trial
         study.tell(trial, state=optuna.trial.TrialState.FAIL)
     return None, None
@@ -78,3 +80,6 @@ def _unseen(space: Space, generator: random.Random, seen: set[Route]) -> Route |
         if (route := product[generator.randrange(product.count)]) not in seen:
             return route
     return next((route for route in space if route not in seen), None)
+
+
+STRATEGY = Strategy(_search)

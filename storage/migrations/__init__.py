@@ -15,11 +15,12 @@ def _config() -> Config:
 
 
 def revisions() -> list[str]:
-    """Newest first."""
+    """The formats that this version knows, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 
 def upgrade(connection: Connection) -> None:
+    """Bring the ledger to the newest format, within the connection's transaction."""
     config = _config()
     config.attributes["connection"] = connection
     command.upgrade(config, "head")

@@ -7,17 +7,31 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from routetune.configs.settings import Settings
+from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.results import Accuracy
 from routetune.routes.route import Route
 from routetune.storage import migrations, schema
 from routetune.storage.database import Database
 from routetune.storage.errors import DiskFullError, StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
-from routetune.storage.records import Status, Sweep, Trial
+from routetune.storage.states import TrialState
+from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.trial_record import TrialRecord
 
 PATH = Path("ledger.db")
-SWEEP = Sweep("3f9c2a1b", 1.0, 1.0, {"the model": "00"}, "request", {}, {}, [])
-TRIAL = Trial(0, Route({"k": "'; DROP TABLE trials; --"}), Status.ELIGIBLE, losses={"y": 0.5})
+SWEEP = SweepRecord(
+    "3f9c2a1b", 1.0, 1.0, Settings(), Machine("any", "cpu", features=[]), "precision", "full"
+)
+TRIAL = TrialRecord(
+    0,
+    Route({"k": "'; DROP TABLE trials; --"}),
+    TrialState.ELIGIBLE,
+    recipe=Recipe(("gelu",), run_options={"streams": "2"}),
+    accuracy=Accuracy({"y": 0.5}),
+)
 
 
 @pytest.fixture(autouse=True)
@@ -61,6 +75,7 @@ def execute(statement):
         (lambda: execute("DROP TABLE trials"), "is damaged"),
         (lambda: execute("UPDATE trials SET route = '{'"), "is damaged"),
         (lambda: execute("UPDATE trials SET status = 'odd'"), "is damaged"),
+        (lambda: execute('UPDATE trials SET record = \'{"cost": "low"}\''), "is damaged"),
         (lambda: execute("UPDATE alembic_version SET version_num = '9999'"), "newer routetune"),
     ],
 )

@@ -32,7 +32,7 @@ def start_and_reach(worker, task):
     if task.job.doing == "building":
         reach("building")
     elif task.job.doing == "being timed":
-        reach("finals" if isinstance(task.seat, int) else "timing")
+        reach("finals" if isinstance(task.affinity, int) else "timing")
 
 
 @event.listens_for(Engine, "after_cursor_execute")

@@ -1,6 +1,7 @@
 """What every command shares: its common flags, its output, and its exit codes."""
 
 import functools
+import io
 import json
 import os
 import shlex
@@ -13,12 +14,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from routetune.configs.errors import InputError, MachineError
+from routetune.configs.errors import InputError, MachineError, NoWinnerError
 from routetune.report.text import printable
-from routetune.verbs.errors import NoWinnerError
 
 if TYPE_CHECKING:
-    from routetune.search.progress import Progress
+    from routetune.search.listening import Progress
     from routetune.service.client import Client
 
 Document = dict[str, Any]
@@ -29,7 +29,7 @@ sweep_argument = click.argument("sweep", required=False)
 
 
 def server_option(function: F) -> F:
-    """`command` takes it, and puts it in the Invocation."""
+    """Add `--server` to a command. Its value goes into the Invocation."""
     return click.option("--server", metavar="URL", help="A `tune serve` to use.")(function)
 
 
@@ -50,6 +50,8 @@ class _Terminated(KeyboardInterrupt):
 
 @dataclass
 class Invocation:
+    """One run of a command: where it works, and how it reports."""
+
     workdir: str
     as_json: bool
     server: str | None = None
@@ -88,20 +90,26 @@ class Invocation:
 
     def command_line(self, *words: str) -> str:
         """A command that the user can paste."""
-        where = () if self.workdir == _DEFAULT_WORKDIR else ("--workdir", self.workdir)
-        return shlex.join(("tune", *words, *(("--server", self.server) if self.server else where)))
+        where = []
+        if self.server:
+            where = ["--server", self.server]
+        elif self.workdir != _DEFAULT_WORKDIR:
+            where = ["--workdir", self.workdir]
+        return shlex.join(["tune", *words, *where])
 
 
 def command(
     name: str | None = None, **settings: Any
 ) -> Callable[[Callable[..., int | None]], click.Command]:
-    """The function takes an Invocation first, and may return an exit code."""
+    """Make a command of a function that takes an Invocation first, and may return an exit code."""
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def guarded(workdir: str, as_json: bool, **arguments: Any) -> None:
             invocation = Invocation(workdir, as_json, arguments.pop("server", None))
             signal.signal(signal.SIGTERM, _terminate)
+            if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
+                sys.stdout.reconfigure(errors="backslashreplace")
             try:
                 try:
                     code = function(invocation, **arguments)

@@ -16,21 +16,22 @@ from routetune.configs.errors import ConfigError, suggest
 @flags("backend")
 def trtexec(invocation: Invocation, flags: tuple[str, ...], backend: str | None) -> int:
     """Run a trtexec tuning command line."""
+    from routetune.api.dry_run import dry_run
+    from routetune.api.knobs import knobs
+    from routetune.api.trtexec import trtexec
     from routetune.configs.settings import make_settings
-    from routetune.configs.trtexec import parse
-    from routetune.verbs import planning
-    from routetune.verbs import trtexec as verb
+    from routetune.formats.trtexec_flags import parse
 
     line = parse(flags)
     if "helpBuildRoute" in line.flags:
-        document = planning.knobs(make_settings(None, {"backend": backend}))
+        document = knobs(make_settings(None, {"backend": backend}))
         invocation.report(_only(document, line.flags["helpBuildRoute"]), "knobs")
     elif "dryRun" in line.flags:
         settings = make_settings(None, line.options | {"backend": backend})
-        invocation.report(planning.dry_run(settings), "plan")
+        invocation.report(dry_run(settings), "plan")
     else:
         workdir = Path(invocation.workdir).expanduser().absolute()
-        return conclude(invocation, verb.run(line, backend, workdir, invocation.on_progress))
+        return conclude(invocation, trtexec(line, backend, workdir, invocation.on_progress))
     return 0
 
 
@@ -48,9 +49,9 @@ def _only(document: dict[str, Any], name: str) -> dict[str, Any]:
 @flags("backend", "device")
 def import_cache(invocation: Invocation, cache: str, **options: Any) -> None:
     """Read a trtexec tuning cache, as history to measure again."""
-    from routetune.verbs import importing
+    from routetune.api.import_cache import import_cache
 
-    result = importing.import_cache(cache, workdir=invocation.workdir, **options)
+    result = import_cache(cache, workdir=invocation.workdir, **options)
     invocation.report(result.to_json(), "sweep")
 
 

@@ -11,17 +11,20 @@ from rich.table import Table
 from rich.text import Text
 
 from routetune.report import text
-from routetune.search.progress import Progress
-from routetune.storage.records import Status
+from routetune.search.listening import Progress
+from routetune.search.snapshot import Status
 
 _STYLES = {Status.ELIGIBLE: "", Status.DUPLICATE: "dim", Status.INACCURATE: "yellow"}
 
 
 def display() -> "PlainDisplay":
+    """The display that suits stderr."""
     return LiveDisplay() if sys.stderr.isatty() else PlainDisplay()
 
 
 class PlainDisplay:
+    """Writes a line for each note and each finished trial."""
+
     def update(self, progress: Progress) -> None:
         if progress.note:
             self.write(progress.note, "dim")
@@ -42,6 +45,8 @@ class PlainDisplay:
 
 
 class LiveDisplay(PlainDisplay):
+    """Also keeps a bar, the time left and the best route on the screen."""
+
     def __init__(self) -> None:
         self._progress, self._heard = Progress(""), time.monotonic()
         self._started, self._spinner = self._heard, Spinner("dots", style="cyan")
@@ -87,9 +92,7 @@ def _best(progress: Progress) -> Text:
     best, default = progress.best, progress.default
     if best is None:
         return Text("No eligible engine yet", "dim")
-    gain = (
-        f", {default.cost / best.cost:.2f}× the default"
-        if default and default.cost and best.cost and best.id
-        else ""
-    )
+    gain = ""
+    if default and default.cost and best.cost and best.id != default.id:
+        gain = f", {default.cost / best.cost:.2f}× the default"
     return Text(f"Best so far: {best.route}, {text.figure(best.median_ms)} ms{gain}", "bold green")

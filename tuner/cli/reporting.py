@@ -21,21 +21,19 @@ _REPLAYED = tuple(name for name in SEARCHES if name != "full")
 @server_option
 def show(invocation: Invocation, sweep: str | None) -> None:
     """Show a sweep: by default, the latest."""
-    from routetune.verbs import reading
+    from routetune.api.show import show
 
     client = invocation.client()
-    document = (
-        client.show(sweep) if client else reading.show(sweep, workdir=invocation.workdir).to_json()
-    )
+    document = client.show(sweep) if client else show(sweep, workdir=invocation.workdir).to_json()
     invocation.report(document, "sweep")
 
 
 @command("list")
 def list_sweeps(invocation: Invocation) -> None:
     """List the sweeps in the work folder."""
-    from routetune.verbs import reading
+    from routetune.api.list_sweeps import list_sweeps
 
-    invocation.report(reading.list_sweeps(workdir=invocation.workdir), "sweeps")
+    invocation.report(list_sweeps(workdir=invocation.workdir), "sweeps")
 
 
 @command()
@@ -50,9 +48,9 @@ def list_sweeps(invocation: Invocation) -> None:
 @click.option("--seed", type=click.IntRange(0), default=0)
 def replay(invocation: Invocation, sweep: str | None, searches: tuple[str, ...], seed: int) -> None:
     """Compare search strategies on a recorded sweep."""
-    from routetune.verbs import replaying
+    from routetune.api.replay import replay
 
-    document = replaying.replay(sweep, searches or _REPLAYED, seed=seed, workdir=invocation.workdir)
+    document = replay(sweep, searches or _REPLAYED, seed=seed, workdir=invocation.workdir)
     invocation.report(document, "replayed")
 
 
@@ -61,18 +59,18 @@ def replay(invocation: Invocation, sweep: str | None, searches: tuple[str, ...],
 @flags("backend", "device", "shapes", "dim", "inputs")
 def knobs(invocation: Invocation, **options: Any) -> None:
     """List the knobs on offer here and, given a MODEL, its rewrites."""
+    from routetune.api.knobs import knobs
     from routetune.configs.settings import make_settings
-    from routetune.verbs import planning
 
-    invocation.report(planning.knobs(make_settings(None, options)), "knobs")
+    invocation.report(knobs(make_settings(None, options)), "knobs")
 
 
 @command()
 def doctor(invocation: Invocation) -> int:
     """Say which back ends work here, and what the others lack."""
-    from routetune.verbs import planning
+    from routetune.api.doctor import doctor
 
-    document = planning.doctor()
+    document = doctor()
     invocation.report(document, "diagnosis")
     return 0 if document["auto"] else 1
 

@@ -16,21 +16,23 @@ from routetune.configs.errors import ConfigError
 from routetune.configs.options import OPTIONS
 
 if TYPE_CHECKING:
+    from routetune.api.result import SweepResult
     from routetune.service.client import Client
-    from routetune.verbs.results import SweepResult
 
 
 _LIMITS = ("budget", "max_trials", "trial_timeout", "jobs", "ray")
 
 
 def conclude(invocation: Invocation, result: "SweepResult") -> int:
+    """Print a sweep, and return the exit code that it calls for."""
     invocation.report(result.to_json(), "sweep")
     return 0 if result.winner else 3
 
 
 def _follow(invocation: Invocation, client: "Client", document: dict[str, Any]) -> int:
     invocation.sweep = document["sweep"]
-    invocation.report(document := client.follow(document, invocation.on_progress), "sweep")
+    document = client.follow(document, invocation.on_progress)
+    invocation.report(document, "sweep")
     return 3 if document["winner"] is None else 0
 
 
@@ -44,18 +46,19 @@ def _follow(invocation: Invocation, client: "Client", document: dict[str, Any]) 
 @click.option("--dry-run", is_flag=True, help="List the routes, and build nothing.")
 def sweep(invocation: Invocation, config: str | None, dry_run: bool, **options: Any) -> int:
     """Find the fastest engine that passes the gate."""
+    from routetune.api.dry_run import dry_run as list_routes
+    from routetune.api.sweep import start
     from routetune.configs.settings import make_settings
     from routetune.storage.folder import WorkFolder
-    from routetune.verbs import planning, sweeping
 
     settings = make_settings(config, options)
     if dry_run:
-        invocation.report(planning.dry_run(settings), "plan")
+        invocation.report(list_routes(settings), "plan")
         return 0
     if client := invocation.client():
         return _follow(invocation, client, client.submit(settings))
     folder = WorkFolder.at(invocation.workdir)
-    return conclude(invocation, sweeping.start(settings, folder, invocation.on_progress))
+    return conclude(invocation, start(settings, folder, invocation.on_progress))
 
 
 @command()
@@ -64,15 +67,13 @@ def sweep(invocation: Invocation, config: str | None, dry_run: bool, **options: 
 @server_option
 def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
     """Carry on a sweep that was interrupted or stopped."""
-    from routetune.verbs import sweeping
+    from routetune.api.resume import resume
 
     if client := invocation.client():
         if any(limits.values()):
             raise ConfigError("A server resumes a sweep with its own limits. Give only --server.")
         return _follow(invocation, client, client.resume(sweep))
-    result = sweeping.resume(
-        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **limits
-    )
+    result = resume(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **limits)
     return conclude(invocation, result)
 
 
@@ -87,9 +88,9 @@ def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
 )
 def select(invocation: Invocation, sweep: str | None, threshold: tuple[str, ...]) -> int:
     """Choose the winner again, under another threshold."""
-    from routetune.verbs import selecting
+    from routetune.api.select import select
 
-    result = selecting.select(
+    result = select(
         sweep, threshold=threshold, workdir=invocation.workdir, on_progress=invocation.on_progress
     )
     return conclude(invocation, result)
@@ -100,9 +101,9 @@ def select(invocation: Invocation, sweep: str | None, threshold: tuple[str, ...]
 @click.option("--against", metavar="ROUTE", default="default", help="Such as precision=fp16.")
 def compare(invocation: Invocation, sweep: str | None, against: str) -> None:
     """Time the winner again, beside the default route or another."""
-    from routetune.verbs import comparing
+    from routetune.api.compare import compare
 
-    result = comparing.compare(
+    result = compare(
         sweep, against=against, workdir=invocation.workdir, on_progress=invocation.on_progress
     )
     invocation.report(result.to_json(), "comparison")
@@ -112,11 +113,9 @@ def compare(invocation: Invocation, sweep: str | None, against: str) -> None:
 @sweep_argument
 def profile(invocation: Invocation, sweep: str | None) -> None:
     """Time each layer of the winner and of the default route."""
-    from routetune.verbs import profiling
+    from routetune.api.profile import profile
 
-    result = profiling.profile(
-        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress
-    )
+    result = profile(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress)
     invocation.report(result.to_json(), "breakdown")
 
 
@@ -124,16 +123,14 @@ def profile(invocation: Invocation, sweep: str | None) -> None:
 @flags("backend", "device")
 def demo(invocation: Invocation, **options: Any) -> int:
     """Tune a small generated ResNet-18."""
+    from routetune.api.sweep import sweep
     from routetune.evaluators.model.demo import write_demo_model
     from routetune.storage.engines import replacing
-    from routetune.verbs import sweeping
 
     model = Path(invocation.workdir, "demo-resnet18.onnx").expanduser()
     with replacing(model) as draft:
         write_demo_model(draft)
-    result = sweeping.sweep(
-        model, workdir=invocation.workdir, on_progress=invocation.on_progress, **options
-    )
+    result = sweep(model, workdir=invocation.workdir, on_progress=invocation.on_progress, **options)
     return conclude(invocation, result)
 
 

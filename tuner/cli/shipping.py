@@ -16,7 +16,7 @@ from routetune.cli.command import (
 )
 from routetune.cli.flags import flags
 from routetune.configs import values
-from routetune.configs.errors import ConfigError
+from routetune.configs.errors import ConfigError, NoWinnerError
 
 
 @command()
@@ -28,16 +28,18 @@ from routetune.configs.errors import ConfigError
 @server_option
 def export(invocation: Invocation, sweep: str | None, output: str, format: str) -> None:
     """Write the winner out."""
-    from routetune.verbs import exporting, reading
+    from routetune.api.export import describe, export
+    from routetune.api.show import show
+    from routetune.session.targets import file_target
 
     if client := invocation.client():
-        client.download(sweep, format, path := exporting.file_target(output))
-        return invocation.report({"path": str(path)}, "written")
-    result = reading.show(sweep, workdir=invocation.workdir)
-    path = exporting.export(result, output=output, format=format, workdir=invocation.workdir)
-    return invocation.report(
-        exporting.describe(result, path, format, invocation.workdir), "exported"
-    )
+        path = file_target(output)
+        client.download(sweep, format, path)
+        invocation.report({"path": str(path)}, "written")
+    else:
+        result = show(sweep, workdir=invocation.workdir)
+        path = export(result, output=output, format=format, workdir=invocation.workdir)
+        invocation.report(describe(result, path, format, invocation.workdir), "exported")
 
 
 @command()
@@ -51,12 +53,11 @@ def export(invocation: Invocation, sweep: str | None, output: str, format: str) 
 )
 def verify(invocation: Invocation, bundle: str, **options: Any) -> None:
     """Check a bundle on this machine. Exit 3 if it fails."""
+    from routetune.api.verify import verify
     from routetune.storage.errors import BundleError
-    from routetune.verbs import verifying
-    from routetune.verbs.errors import NoWinnerError
 
     try:
-        invocation.report(verifying.verify(bundle, **options), "verified")
+        invocation.report(verify(bundle, **options), "verified")
     except BundleError as error:
         if invocation.as_json:
             invocation.report({"schema": 1, "verified": False, "faults": error.faults}, "")
@@ -67,11 +68,9 @@ def verify(invocation: Invocation, bundle: str, **options: Any) -> None:
 @sweep_argument
 def recheck(invocation: Invocation, sweep: str | None) -> int:
     """After an upgrade, see whether the winner still wins. Exit 3 if not."""
-    from routetune.verbs import rechecking
+    from routetune.api.recheck import recheck
 
-    result = rechecking.recheck(
-        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress
-    )
+    result = recheck(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress)
     invocation.report(result.to_json(), "rechecked")
     return 0 if result.still_wins else 3
 
@@ -110,13 +109,13 @@ def serve(invocation: Invocation, host: str, port: int, max_upload: str, max_que
         max_upload_bytes = values.size_bytes(max_upload)
     except ValueError as error:
         raise ConfigError(f"--max-upload cannot be '{max_upload}': {error}") from None
-    given = os.environ.pop("ROUTETUNE_TOKEN", "").strip()  # Workers have no need of it.
-    if not (given.isascii() and given.isprintable()):
+    preset = os.environ.pop("ROUTETUNE_TOKEN", "").strip()  # Workers have no need of it.
+    if not (preset.isascii() and preset.isprintable()):
         raise ConfigError("ROUTETUNE_TOKEN must fit in a header. Use printable ASCII only.")
-    token = given or secrets.token_urlsafe(24)
+    token = preset or secrets.token_urlsafe(24)
 
     def announce(url: str) -> None:
-        invocation.report({"url": url, "token": None if given else token}, "serving")
+        invocation.report({"url": url, "token": None if preset else token}, "serving")
         sys.stdout.flush()
 
     folder = WorkFolder.at(invocation.workdir)

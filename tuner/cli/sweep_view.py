@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from routetune.cli.terminal import Row, line, table
+from routetune.evaluators import backends
 from routetune.evaluators.errors import some
 from routetune.report import reasons, text
 
@@ -19,6 +20,7 @@ _STYLES = {"eligible": "", "inaccurate": "yellow", "duplicate": "dim", "pending"
 
 
 def sweep(document: Document, command_line: CommandLine) -> None:
+    """Print a sweep's trials, its verdict and what to do next."""
     machine, gate = document["machine"], document["gate"]
     trials = {trial["id"]: trial for trial in document["trials"]}
     winner = trials.get(document["winner"])
@@ -39,7 +41,7 @@ def sweep(document: Document, command_line: CommandLine) -> None:
     if any(trial["status"] in ("failed", "crashed", "timed_out") for trial in trials.values()):
         line(f"Logs: {Path(trials[0]['log']).parent}", "dim")
     if winner:
-        name = "best.onnx" if document["backend"] == "onnxruntime" else "best.plan"
+        name = f"best.{backends.named(document['backend']).engine_suffix}"
         line(f"Export it with: {command_line('export', document['sweep'], '-o', name)}")
     elif document["state"] == "incomplete":
         line(f"If it is not running, carry on with: {command_line('resume', document['sweep'])}")
@@ -104,8 +106,8 @@ def _evidence(document: Document, winner: Document, trials: dict[int, Document])
         )
         line(f"Earned by: {', '.join(parts)}")
     repaired = [t for t in trials.values() if t.get("repair", {}).get("nodes") and t["cost"]]
-    for trial in [winner] if winner in repaired else repaired[:1]:
-        _repair(trial, trials)
+    if repaired:
+        _repair(winner if winner in repaired else repaired[0], trials)
     if len(document["frontier"]) > 1:
         points = (trials[id] for id in document["frontier"])
         parts = (

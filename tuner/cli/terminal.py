@@ -10,20 +10,21 @@ Row = tuple[Sequence[str], str]
 
 
 def line(text: str = "", style: str = "") -> None:
+    """Print one line."""
     if not sys.stdout.isatty():
-        sys.stdout.write(_encodable(printable(text)) + "\n")
+        sys.stdout.write(printable(text) + "\n")
         return
     from rich.console import Console
     from rich.text import Text
 
-    Console().print(Text(_encodable(printable(text)), style))
+    Console().print(Text(printable(text), style))
 
 
 def table(headings: Sequence[str], rows: Iterable[Row]) -> None:
-    """A heading that starts with > is aligned to the right."""
+    """Print a table. A heading that starts with > is aligned to the right."""
     titles = [heading.lstrip(">") for heading in headings]
     right = [heading.startswith(">") for heading in headings]
-    rows = [([_encodable(printable(cell)) for cell in cells], style) for cells, style in rows]
+    rows = [([printable(cell) for cell in cells], style) for cells, style in rows]
     if not sys.stdout.isatty():
         lines = [titles, *(cells for cells, _ in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -44,10 +45,3 @@ def table(headings: Sequence[str], rows: Iterable[Row]) -> None:
     for cells, style in rows:
         made.add_row(*map(Text, cells), style=style)
     Console().print(made)
-
-
-def _encodable(text: str) -> str:
-    encoding = sys.stdout.encoding or "utf-8"
-    if not encoding.lower().startswith("utf"):
-        text = text.replace("×", "x")
-    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -15,14 +15,13 @@ _NODES_SHOWN = 3
 
 
 def plan(document: Document, command_line: CommandLine) -> None:
+    """Print the routes of a dry run."""
     for route in document["routes"]:
         line(text.route(route))
     routes = text.count(document["count"], "route")
-    listed = (
-        ""
-        if len(document["routes"]) == document["count"]
-        else f" ({len(document['routes']):,} listed)"
-    )
+    listed = ""
+    if len(document["routes"]) != document["count"]:
+        listed = f" ({len(document['routes']):,} listed)"
     how = "choose among them as it goes" if document["adaptive"] else "try them in this order"
     line(
         f"{routes}{listed}. Search `{document['search']}` would {how}, beside the default route.",
@@ -33,6 +32,7 @@ def plan(document: Document, command_line: CommandLine) -> None:
 
 
 def sweeps(document: Document, command_line: CommandLine) -> None:
+    """Print a row for each sweep."""
     if not document["sweeps"]:
         line(f"No sweeps yet. Start one with: {command_line('sweep', 'model.onnx')}")
         return
@@ -56,6 +56,8 @@ def sweeps(document: Document, command_line: CommandLine) -> None:
 
 
 def comparison(document: Document, command_line: CommandLine) -> None:
+    """Print two engines side by side, and which is faster."""
+
     def row(side: Document) -> Row:
         figures = (*side["latency_ms"].values(), side["end_to_end_ms"], side["throughput_qps"])
         return [text.route(side["route"]), *map(text.figure, figures), text.loss(side["loss"])], ""
@@ -83,13 +85,14 @@ def comparison(document: Document, command_line: CommandLine) -> None:
 
 
 def breakdown(document: Document, command_line: CommandLine) -> None:
-    is_default = not document["winner"]["route"]
-    for title in ("winner",) if is_default or not document["default"] else ("winner", "default"):
+    """Print the slowest layers of the winner and the default route."""
+    titles = ["winner"]
+    if document["winner"]["route"] and document["default"]:
+        titles.append("default")
+    for title in titles:
         side = document[title]
-        layers, total = (
-            sorted(side["layers"], key=lambda layer: -layer["time_ms"]),
-            side["total_ms"],
-        )
+        layers = sorted(side["layers"], key=lambda layer: -layer["time_ms"])
+        total = side["total_ms"]
         line(
             f"{title.capitalize()} ({text.route(side['route'])}): "
             f"{text.count(len(layers), 'layer')}, "
@@ -101,6 +104,8 @@ def breakdown(document: Document, command_line: CommandLine) -> None:
             (_layer(each, total) for each in layers[:_LAYERS_SHOWN]),
         )
         line()
+    for note in document["notes"]:
+        line(f"Note: {note}", "yellow")
     line(f"The slowest {_LAYERS_SHOWN} at most are shown. --json has every layer, in order.", "dim")
 
 
@@ -115,6 +120,7 @@ def _layer(layer: Document, total_ms: float) -> Row:
 
 
 def exported(document: Document, command_line: CommandLine) -> None:
+    """Print what was written, and what running it needs."""
     line(f"Wrote {document['path']} ({text.route(document['route'])})", "bold")
     line(f"sha256 {document['sha256']}", "dim")
     for caveat in document["caveats"]:
@@ -123,22 +129,25 @@ def exported(document: Document, command_line: CommandLine) -> None:
         line(f"Check it where it is to run: {shlex.join(['tune', 'verify', document['path']])}")
     if document["format"] == "onnx" and document["build_settings"]:
         line(f"It was built with: {text.route(document['build_settings'])}")
-    as_is = (
-        ", and graph optimisation off"
-        if (document["backend"], document["format"]) == ("onnxruntime", "engine")
-        else ""
+    driver = f", driver {document['driver']}" if document["driver"] else ""
+    line(
+        f"It was measured with {document['backend']} {document['version']} on "
+        f"{document['hardware']}{driver}, and with: {text.route(document['run_settings'])}"
     )
-    line(f"It was measured with: {text.route(document['run_settings'])}{as_is}")
+    for need in document["needs"]:
+        line(need)
     for name, low in document["shapes"]["min"].items():
         bounds = dict.fromkeys(map(show_shape, (low, document["shapes"]["max"][name])))
         line(f"It was gated with '{name}' at {' to '.join(bounds)}")
 
 
 def written(document: Document, command_line: CommandLine) -> None:
+    """Print the path of a new file."""
     line(f"Wrote {document['path']}", "bold")
 
 
 def verified(document: Document, command_line: CommandLine) -> None:
+    """Print what a bundle did on this machine."""
     now, then = document["latency_ms"], document["recorded_latency_ms"]
     line(f"Verified {document['bundle']} on {document['hardware']}", "bold green")
     line(f"{document['model']['name']}, {text.route(document['route'])}")
@@ -149,6 +158,7 @@ def verified(document: Document, command_line: CommandLine) -> None:
 
 
 def rechecked(document: Document, command_line: CommandLine) -> None:
+    """Print the new sweep, and whether the old winner still wins."""
     sweep(document, command_line)
     before, wins = document["before"], document["still_wins"]
     was = f" at {before['speedup']['estimate']:.2f}×" if before["speedup"] else ""
@@ -162,6 +172,7 @@ def rechecked(document: Document, command_line: CommandLine) -> None:
 
 
 def serving(document: Document, command_line: CommandLine) -> None:
+    """Print where the service listens, and its token."""
     line(f"Serving at {document['url']}", "bold")
     line(
         f"ROUTETUNE_TOKEN={document['token']}"
@@ -171,6 +182,8 @@ def serving(document: Document, command_line: CommandLine) -> None:
 
 
 def replayed(document: Document, command_line: CommandLine) -> None:
+    """Print how each strategy would have done."""
+
     def row(each: Document) -> Row:
         if each["route"] is None:
             return [
@@ -200,12 +213,15 @@ def replayed(document: Document, command_line: CommandLine) -> None:
 
 
 def knobs(document: Document, command_line: CommandLine) -> None:
+    """Print the knobs on offer."""
+
     def row(knob: Document) -> Row:
-        extra = [
-            *knob["on_request"],
-            *(["..".join(map(str, knob["integers"]))] if knob["integers"] else ()),
-        ]
-        values = " ".join([*knob["values"], *([f"({' '.join(extra)})"] if extra else ())])
+        extra = list(knob["on_request"])
+        if knob["integers"]:
+            extra.append("..".join(map(str, knob["integers"])))
+        values = " ".join(knob["values"])
+        if extra:
+            values = f"{values} ({' '.join(extra)})".lstrip()
         return [knob["name"], knob["stage"], knob["default"], values, knob["help"]], ""
 
     line(
@@ -219,11 +235,12 @@ def knobs(document: Document, command_line: CommandLine) -> None:
 
 
 def diagnosis(document: Document, command_line: CommandLine) -> None:
+    """Print which back ends work."""
+
     def row(each: Document) -> Row:
         state = f"{each['problem']}." if each["problem"] else f"works on {each['hardware']}"
-        return [each["backend"], each["device"], each["version"] or "-", state], "yellow" if each[
-            "problem"
-        ] else "green"
+        cells = [each["backend"], each["device"], each["version"] or "-", state]
+        return cells, "yellow" if each["problem"] else "green"
 
     table(["Back end", "Device", "Version", "State"], map(row, document["backends"]))
     for warning in document["warnings"]:

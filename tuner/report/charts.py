@@ -17,7 +17,7 @@ _LEAST_LOSS = 1e-8
 
 @dataclass(frozen=True)
 class Scale:
-    """Logarithmic, from values to pixels."""
+    """A logarithmic scale, from values to pixels."""
 
     low: float
     high: float
@@ -55,6 +55,7 @@ def _rounded(low: float, high: float, digits: Sequence[int]) -> list[float]:
 
 
 def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
+    """A point for each timed trial, and a line for each threshold."""
     sweep = evidence.sweep
     timed = [t for t in sweep["trials"] if t["latency_ms"] and t["loss"] is not None]
     if not timed:
@@ -63,20 +64,19 @@ def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
     losses = [max(trial["loss"], _LEAST_LOSS) for trial in timed]
     across = Scale.over([trial["latency_ms"]["median"] for trial in timed], LEFT, RIGHT)
     up = Scale.over([*losses, *gates, *(2 * gate for gate in gates)], 272, 15)
-    points = [
-        {
-            "x": across(trial["latency_ms"]["median"]),
-            "y": up(loss),
-            "kind": "winner" if trial["id"] == sweep["winner"] else trial["status"],
-            "label": "winner"
-            if trial["id"] == sweep["winner"]
-            else ""
-            if trial["id"]
-            else "default",
-            "title": f"#{trial['id']} {text.route(trial['route'])}",
-        }
-        for trial, loss in zip(timed, losses, strict=True)
-    ]
+    points = []
+    for trial, loss in zip(timed, losses, strict=True):
+        is_winner = trial["id"] == sweep["winner"]
+        label = "default" if trial["id"] == sweep["baseline"] else ""
+        points.append(
+            {
+                "x": across(trial["latency_ms"]["median"]),
+                "y": up(loss),
+                "kind": "winner" if is_winner else trial["status"],
+                "label": "winner" if is_winner else label,
+                "title": f"#{trial['id']} {text.route(trial['route'])}",
+            }
+        )
     return {
         "across": across.ticks,
         "up": up.ticks,
@@ -86,7 +86,7 @@ def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
 
 
 def distributions(evidence: Evidence) -> dict[str, Any] | None:
-    """The slowest 1% of each finalist's calls lies off the scale."""
+    """A histogram of each finalist's calls. The slowest 1% lies off the scale."""
     shown = {id: sorted(ms)[: math.ceil(0.99 * len(ms))] for id, ms in evidence.samples.items()}
     if not shown:
         return None

@@ -4,19 +4,19 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
+from routetune.api.result import SweepRef, read
 from routetune.configs.flags import command_line
-from routetune.configs.settings import Settings
+from routetune.configs.values import PathLike
 from routetune.report import reasons, text
 from routetune.report.reasons import Document
 from routetune.storage.folder import WorkFolder
-from routetune.verbs.reading import PathLike, SweepRef, read
 
 HEADINGS = ("#", "Route", "ms", "p99 ms", "Calls/s", "Loss", "Result")
 
 
 @dataclass(frozen=True)
 class Effect:
-    """Over all pairs of timed routes that differ in this change alone."""
+    """What one change is worth, over all pairs of timed routes that differ in it alone."""
 
     change: str
     speedup: float
@@ -25,6 +25,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class Evidence:
+    """A sweep's JSON, with what only a report shows."""
+
     sweep: Document
     command: str
     samples: dict[int, list[float]]
@@ -63,8 +65,9 @@ class Evidence:
         }
         ratios = defaultdict(list)
         for route, cost in costs.items():
-            for change in route if cost else ():
-                if without := costs.get(route - {change}):
+            for change in route:
+                without = costs.get(route - {change})
+                if cost and without:
                     ratios["=".join(change)].append(without / cost)
         found = (
             Effect(c, statistics.geometric_mean(each), len(each)) for c, each in ratios.items()
@@ -73,12 +76,14 @@ class Evidence:
 
 
 def gather(sweep: SweepRef, workdir: PathLike) -> Evidence:
+    """Read a sweep's evidence from its work folder."""
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger:
         document = read(folder, ledger, sweep).to_json()
         record = ledger.sweep(document["sweep"])
+    finalists = record.finals.finalists if record.finals else ()
     samples = {
-        finalist["id"]: [ms for each in finalist["rounds"] for ms in each["latencies_ms"]]
-        for finalist in (record.finals or {}).get("finalists", ())
+        finalist.id: [ms for each in finalist.rounds for ms in each.latencies_ms]
+        for finalist in finalists
     }
-    return Evidence(document, command_line(Settings.from_json(record.settings)), samples)
+    return Evidence(document, command_line(record.settings), samples)

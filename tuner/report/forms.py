@@ -10,18 +10,20 @@ from pathlib import Path
 
 import jinja2
 
+from routetune.api.result import WORKDIR, SweepRef, find
 from routetune.configs.errors import ConfigError
+from routetune.configs.values import PathLike
 from routetune.report import charts, reasons, text
 from routetune.report.evidence import HEADINGS, Evidence, gather
+from routetune.session.targets import checked_target
 from routetune.storage.engines import replacing
 from routetune.storage.folder import WorkFolder
-from routetune.verbs.exporting import checked_target
-from routetune.verbs.reading import WORKDIR, PathLike, SweepRef, id_of
 
 _MOST_ROWS = 1000
 
 
 def html(evidence: Evidence) -> str:
+    """The report as one page that loads nothing."""
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -49,6 +51,8 @@ def html(evidence: Evidence) -> str:
 
 
 def markdown(evidence: Evidence) -> str:
+    """The report as Markdown."""
+
     def plain(value: object) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=/)|(?<=www)\.", r"\\\g<0>", text.printable(value))
 
@@ -105,6 +109,7 @@ FORMS: dict[str, Callable[[Evidence], str]] = {"html": html, "md": markdown, "cs
 
 
 def render(sweep: SweepRef, form: str, workdir: PathLike) -> str:
+    """A sweep's report in the named form."""
     form = {"markdown": "md", "htm": "html"}.get(form.lower(), form.lower())
     if form not in FORMS:
         raise ConfigError(f"A report cannot be '{form}'. Choose html, md or csv with --format.")
@@ -122,7 +127,7 @@ def write_report(
     folder = WorkFolder.at(workdir)
     content = render(sweep, format or Path(output).suffix[1:] or "html", workdir)
     with folder.ledger() as ledger:
-        target = checked_target(output, ledger.sweep(id_of(sweep)), folder)
+        target = checked_target(output, find(ledger, sweep), folder)
     with replacing(target) as draft:
         draft.write_text(content, "utf-8", newline="")
     return target

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from routetune.evaluators import backends
 from routetune.report import text
 
 Document = dict[str, Any]
@@ -10,10 +11,13 @@ _ORDER = ("eligible", "inaccurate", "failed", "crashed", "timed_out", "duplicate
 
 
 def winner_of(document: Document) -> Document | None:
+    """The winning trial, if there is one."""
     return next((t for t in document["trials"] if t["id"] == document["winner"]), None)
 
 
 def ranked(document: Document) -> list[Document]:
+    """The trials in the order in which they are shown: the winner, then the nearest to it."""
+
     def place(trial: Document) -> tuple[bool, int, float, int]:
         is_loser = trial["id"] != document["winner"]
         return is_loser, _ORDER.index(trial["status"]), trial["cost"] or float("inf"), trial["id"]
@@ -45,15 +49,13 @@ def _next_step(document: Document) -> list[str]:
     trials = document["trials"]
     if document["frontier"]:
         return ["If a larger loss will do, `tune select --threshold` chooses again."]
-    if document["backend"] != "onnxruntime" and not any(t["engine_sha256"] for t in trials):
-        return [
-            "TensorRT built none. Give the operators that it lacks with --plugin, or use "
-            "--backend onnxruntime."
-        ]
+    if not any(trial["engine_sha256"] for trial in trials):
+        return list(backends.named(document["backend"]).advice_if_nothing_builds)
     return []
 
 
 def result(trial: Document, winner: Document | None) -> str:
+    """Why a trial won or lost, in a few words."""
     notes = "".join(f"; {note}" for note in trial.get("notes", ()))
     if trial is winner:
         return f"winner{notes}"

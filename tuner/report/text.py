@@ -10,40 +10,43 @@ def printable(text: object) -> str:
 
 
 def route(values: Mapping[str, str]) -> str:
+    """A route as it is typed."""
     return " ".join(f"{knob}={value}" for knob, value in values.items()) or "default"
 
 
 def gate(document: Mapping[str, Any]) -> str:
+    """What the gate asks, as in `auto < 0.01`."""
     rules = (f"{check['metric']} < {check['threshold']:g}" for check in document["checks"])
     return ", ".join(dict.fromkeys(rules)) or ("exact" if document["metric"] else "to come")
 
 
 def figure(value: float | None) -> str:
+    """A time or a rate, to four digits."""
     if value is None:
         return "-"
     return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}".rstrip(".")
 
 
 def loss(value: float | None) -> str:
+    """A loss, to two digits."""
     return "-" if value is None else f"{value:.2g}"
 
 
 def duration(seconds: float) -> str:
+    """A time, as in `3m 05s`."""
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
-    return (
-        f"{hours}h {minutes:02}m"
-        if hours
-        else f"{minutes}m {seconds:02}s"
-        if minutes
-        else f"{seconds}s"
-    )
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
 
 
 def interval(speedup: Mapping[str, float]) -> str:
+    """A speed-up's interval."""
     return f"95% interval {speedup['low']:.3f} to {speedup['high']:.3f}"
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, as in `3 routes`."""
     amount = f"{number:,}" if number < 10**15 else f"about 2^{number.bit_length() - 1}"
     return f"{amount} {noun}{'' if number == 1 else 's'}"

@@ -1,1 +1,1 @@
-"""The sweep: its loop, its waves of trials, and the finals."""
+"""The search: its loop, the evaluation of trials, the race and the finals."""

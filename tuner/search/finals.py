@@ -1,11 +1,13 @@
 """Chooses the winner from fresh rounds, since the lowest of many screenings is biased low."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from routetune.search.interval import Speedup, speedup
-from routetune.storage.records import Status, Trial
+from routetune.evaluators.results import Speedup
+from routetune.search.interval import speedup
+from routetune.storage.sweep_record import Verdict
+from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
 
 # The rounds after which the finals may end, and each one's part of the 5% risk.
 LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
@@ -23,74 +25,82 @@ Costs = Mapping[int, Sequence[float]]
 
 @dataclass(frozen=True)
 class Decision:
-    verdict: str
+    """Who wins on the rounds played so far."""
+
+    verdict: Verdict
     winner: int | None
     speedups: Mapping[int, Speedup]
     """Of each finalist over the default route, if that could be timed."""
+    is_in_doubt: bool = False
+    """Whether more rounds could well change the winner."""
 
 
-def challengers(trials: Sequence[Trial]) -> list[Trial]:
-    """The fastest, and the simplest that is nearly as fast. The fastest comes first."""
-    eligible = sorted((t for t in trials if t.status == Status.ELIGIBLE), key=_cost)
+def challengers(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
+    """The trials that meet the default route in the finals.
+
+    They are the fastest, which comes first, and the simplest that is nearly as fast.
+    """
+    eligible = sorted((trial for trial in trials if trial.is_eligible), key=_cost)
     if not eligible:
         return []
-    bound = min(
-        [_FAR_FROM_BEST * _cost(eligible[0]), *(_HOPELESS * _cost(t) for t in eligible if not t.id)]
-    )
-    ranked = [trial for trial in eligible if trial.id and _cost(trial) <= bound]
-    near = [trial for trial in ranked if _cost(trial) <= _NEAR_BEST * _cost(eligible[0])]
+    lowest = _cost(eligible[0])
+    bounds = [_HOPELESS * _cost(trial) for trial in eligible if trial.is_default]
+    bound = min([_FAR_FROM_BEST * lowest, *bounds])
+    ranked = [trial for trial in eligible if not trial.is_default and _cost(trial) <= bound]
+    near = [trial for trial in ranked if _cost(trial) <= _NEAR_BEST * lowest]
     simplest = sorted(near, key=lambda trial: len(trial.route))[:1]
     chosen = {trial.id: trial for trial in (*ranked[:1], *simplest, *ranked[1:])}
     return list(chosen.values())[:_MOST_CHALLENGERS]
 
 
 def hold(
-    finalists: Sequence[Trial],
+    finalists: Sequence[TrialRecord],
     play_until: Callable[[int], Costs],
     has_time_for: Callable[[int], bool] = lambda rounds: True,
 ) -> Decision:
     """Play more rounds for as long as the result is in doubt."""
-    default = next((trial for trial in finalists if trial.id == 0), None)
-    others = [trial for trial in finalists if trial.id]
-    decision = Decision("none_eligible", None, {})
-    for rounds, risk in (
-        LOOKS.items() if any(t.status == Status.ELIGIBLE for t in finalists) else ()
-    ):
+    decision = Decision(Verdict.NONE_ELIGIBLE, None, {})
+    if not any(trial.is_eligible for trial in finalists):
+        return decision
+    others = [trial for trial in finalists if not trial.is_default]
+    for rounds, risk in LOOKS.items():
         if decision.winner is not None and not has_time_for(rounds):
             break
         # The risk is shared among the challengers too, so that their intervals hold together.
-        decision, in_doubt = _decide(
-            default, others, play_until(rounds), risk / max(1, len(others))
-        )
-        if not in_doubt or (decision.winner != 0 and rounds >= _MOST_ROUNDS_TO_ORDER):
+        decision = _decide(finalists, play_until(rounds), risk / max(1, len(others)))
+        is_only_the_order = decision.winner != DEFAULT_TRIAL and rounds >= _MOST_ROUNDS_TO_ORDER
+        if not decision.is_in_doubt or is_only_the_order:
             break
     return decision
 
 
-def _decide(
-    default: Trial | None, others: Sequence[Trial], costs: Costs, alpha: float
-) -> tuple[Decision, bool]:
+def _decide(finalists: Sequence[TrialRecord], costs: Costs, alpha: float) -> Decision:
     """A route displaces one nearer the default only by a gain that is real."""
-    over_default = {
-        t.id: speedup(costs[0], costs[t.id], alpha) for t in (default, *others) if default and t
-    }
-    stands = default is not None and default.status == Status.ELIGIBLE
-    leader, in_doubt = default if stands else None, False
-    for trial in sorted(
-        others, key=lambda t: (len(t.route), statistics.geometric_mean(costs[t.id]))
-    ):
-        tests = [over_default[trial.id]] if stands else []
+    default = next((trial for trial in finalists if trial.is_default), None)
+    over_default = {}
+    if default:
+        over_default = {t.id: speedup(costs[default.id], costs[t.id], alpha) for t in finalists}
+    default_can_win = default is not None and default.is_eligible
+    leader = default if default_can_win else None
+    is_in_doubt = False
+    others = [trial for trial in finalists if not trial.is_default]
+    others.sort(key=lambda trial: (len(trial.route), statistics.geometric_mean(costs[trial.id])))
+    for trial in others:
+        gains = [over_default[trial.id]] if default_can_win else []
         if leader is not None:
-            tests.append(speedup(costs[leader.id], costs[trial.id], alpha))
-        if all(test.is_real for test in tests):
+            gains.append(speedup(costs[leader.id], costs[trial.id], alpha))
+        if all(gain.is_real for gain in gains):
             leader = trial
-        elif all(test.is_real or test.is_in_doubt for test in tests):
-            in_doubt = True
+        elif all(gain.is_real or gain.is_in_doubt for gain in gains):
+            is_in_doubt = True
     assert leader is not None
-    verdict = "default_ineligible" if not stands else "faster" if leader.id else "default_stands"
-    return Decision(verdict, leader.id, over_default), in_doubt
+    if not default_can_win:
+        verdict = Verdict.DEFAULT_INELIGIBLE
+    else:
+        verdict = Verdict.DEFAULT_STANDS if leader.is_default else Verdict.FASTER
+    return Decision(verdict, leader.id, over_default, is_in_doubt)
 
 
-def _cost(trial: Trial) -> float:
+def _cost(trial: TrialRecord) -> float:
     assert trial.cost is not None
     return trial.cost

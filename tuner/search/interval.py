@@ -3,27 +3,11 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
-LEAST_GAIN = 1.01
+from routetune.evaluators.results import Speedup
+
 _TRIMMED = 0.15  # From each end
-
-
-@dataclass(frozen=True)
-class Speedup:
-    estimate: float
-    low: float
-    high: float
-
-    @property
-    def is_real(self) -> bool:
-        return self.low > 1 and self.estimate >= LEAST_GAIN
-
-    @property
-    def is_in_doubt(self) -> bool:
-        """Whether more rounds could well make it real: it is within a quarter margin of that."""
-        return not self.is_real and self.estimate * (self.high / self.estimate) ** 0.25 > LEAST_GAIN
 
 
 def speedup(before: Sequence[float], after: Sequence[float], alpha: float = 0.05) -> Speedup:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.results import Timing, parts_of
+from routetune.routes.route import Route
 
 # Fewer calls than this have no 99th percentile apart from their maximum.
 _CALLS_FOR_P99 = 100
@@ -11,10 +12,18 @@ _CALLS_FOR_P99 = 100
 
 @dataclass(frozen=True)
 class Objective:
+    """What a sweep minimises, and the bound on latency that it keeps to."""
+
     name: str = "latency"
     max_latency_ms: float | None = None
     exempt: tuple[int, ...] = ()
     """The profiles that the bound does not apply to."""
+    default_batch: int = 1
+    """The samples in one call of the default route."""
+
+    def batch_ratio(self, route: Route) -> float:
+        """How many times as many samples as the default route a call of this route takes."""
+        return int(route.get("batch", self.default_batch)) / self.default_batch
 
     def cost(self, timing: Timing, batch_ratio: float = 1.0) -> float:
         """In ms. For throughput, the time for as many samples as the default route's call takes."""
@@ -32,19 +41,19 @@ class Objective:
         return f"its p99 of {p99_ms:.3g} ms is over --max-latency {self.max_latency_ms:g} ms"
 
     @property
-    def glance(self) -> Window:
+    def first_window(self) -> Window:
         """Enough to tell a clear loser."""
         return Window(warm_up_ms=5, timed_ms=40 if self.name == "throughput" else 10)
 
     @property
-    def heat(self) -> Window:
+    def race_window(self) -> Window:
         return self._lengthened(Window(warm_up_ms=5, timed_ms=20))
 
     @property
-    def final(self) -> Window:
+    def final_window(self) -> Window:
         return self._lengthened(Window(warm_up_ms=20, timed_ms=60))
 
-    def _lengthened(self, visit: Window) -> Window:
+    def _lengthened(self, window: Window) -> Window:
         if self.name == "throughput":  # Sustained: long enough for clocks and queues to settle.
-            return replace(visit, warm_up_ms=4 * visit.warm_up_ms, timed_ms=5 * visit.timed_ms)
-        return replace(visit, least_calls=_CALLS_FOR_P99) if self.name == "p99" else visit
+            return replace(window, warm_up_ms=4 * window.warm_up_ms, timed_ms=5 * window.timed_ms)
+        return replace(window, least_calls=_CALLS_FOR_P99) if self.name == "p99" else window

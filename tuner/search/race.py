@@ -1,4 +1,4 @@
-"""Screening: time a wave's engines in turn, and stop timing each once its place is clear."""
+"""The race: time a batch's engines in rounds, and stop timing each once its place is clear."""
 
 import math
 import random
@@ -11,7 +11,7 @@ from routetune.evaluators.results import Timing
 from routetune.search.objective import Objective
 
 _MOST_ROUNDS = 20
-# After one glance there is no measure of noise, so only this far behind is a clear loss.
+# After one short timing there is no measure of noise, so only this far behind is a clear loss.
 _CLEAR_LOSS = math.log(1.3)
 # Costs closer than this need no ordering here.
 _RESOLUTION = 0.005
@@ -19,15 +19,18 @@ _RESOLUTION = 0.005
 
 @dataclass(eq=False)
 class Entrant:
+    """An engine in the race, with its timings so far."""
+
     id: int
     can_win: bool = True
     batch_ratio: float = 1.0
     timings: list[Timing] = field(default_factory=list)
-    logs: list[float] = field(default_factory=list)
+    log_costs: list[float] = field(default_factory=list)
 
     @property
     def level(self) -> float:
-        return statistics.median(self.logs)
+        """The logarithm of its median cost."""
+        return statistics.median(self.log_costs)
 
 
 Stopwatch = Callable[[int, Window], Timing | None]
@@ -40,49 +43,59 @@ def race(
     stopwatch: Stopwatch,
     objective: Objective,
     shuffler: random.Random,
-    hurry: Callable[[], bool] = lambda: False,
+    is_late: Callable[[], bool] = lambda: False,
 ) -> Mapping[int, float]:
     """Return the cost of each entrant that finished.
 
     The anchor is an earlier leader, with its recorded cost. It runs in every round, and costs are
     scaled by how it does now, so that a drift in the machine's speed favours no wave.
     """
-    everyone = [*entrants, *(anchor[:1] if anchor else ())]
+    everyone = [*entrants, anchor[0]] if anchor else list(entrants)
     running = list(everyone)
     for round_number in range(1, _MOST_ROUNDS + 1):
-        visit = objective.glance if round_number == 1 else objective.heat
+        window = objective.first_window if round_number == 1 else objective.race_window
         for entrant in shuffler.sample(running, len(running)):
-            if (timing := stopwatch(entrant.id, visit)) is None:
+            timing = stopwatch(entrant.id, window)
+            if timing is None:
                 running.remove(entrant)
                 everyone.remove(entrant)
                 continue
             entrant.timings.append(timing)
-            entrant.logs.append(math.log(objective.cost(timing, entrant.batch_ratio)))
+            entrant.log_costs.append(math.log(objective.cost(timing, entrant.batch_ratio)))
         if round_number == 1:
-            for entrant in _look_again(running, stopwatch, objective):
+            for entrant in _time_losers_again(running, stopwatch, objective):
                 running.remove(entrant)
                 everyone.remove(entrant)
         doubtful = _in_doubt(running, round_number, objective)
-        if hurry() or not any(entrant in entrants for entrant in doubtful):
+        if is_late() or not any(entrant in entrants for entrant in doubtful):
             break
         running = [e for e in running if e in doubtful or e not in entrants]
-    shift = math.log(anchor[1]) - anchor[0].level if anchor and anchor[0] in everyone else 0.0
+    shift = 0.0
+    if anchor and anchor[0] in everyone:
+        leader, recorded_cost = anchor
+        shift = math.log(recorded_cost) - leader.level
     return {e.id: math.exp(e.level + shift) for e in entrants if e in everyone}
 
 
-def _look_again(
+def _time_losers_again(
     running: list[Entrant], stopwatch: Stopwatch, objective: Objective
 ) -> list[Entrant]:
-    """One disturbed glance must not put an engine out, so each clear loser gets a second.
+    """One disturbed timing must not put an engine out, so each clear loser gets a second.
 
     Return those that failed in it.
     """
-    doubtful, failed = _in_doubt(running, 1, objective), []
-    for entrant in (each for each in running if each not in doubtful):
-        if (timing := stopwatch(entrant.id, objective.glance)) is None:
+    doubtful = _in_doubt(running, 1, objective)
+    losers = [entrant for entrant in running if entrant not in doubtful]
+    failed = []
+    for entrant in losers:
+        timing = stopwatch(entrant.id, objective.first_window)
+        if timing is None:
             failed.append(entrant)
-        elif (log := math.log(objective.cost(timing, entrant.batch_ratio))) < entrant.level:
-            entrant.timings, entrant.logs = [timing], [log]
+            continue
+        log_cost = math.log(objective.cost(timing, entrant.batch_ratio))
+        if log_cost < entrant.level:
+            entrant.timings = [timing]
+            entrant.log_costs = [log_cost]
     return failed
 
 
@@ -95,7 +108,7 @@ def _in_doubt(running: list[Entrant], rounds: int, objective: Objective) -> list
     lead = min(entrant.level for entrant in allowed)
     if rounds == 1:
         return [entrant for entrant in allowed if entrant.level - lead < _CLEAR_LOSS]
-    spread = math.sqrt(statistics.fmean(statistics.variance(e.logs) for e in allowed))
+    spread = math.sqrt(statistics.fmean(statistics.variance(e.log_costs) for e in allowed))
     error = spread * math.sqrt(2 / rounds)
     close = [entrant for entrant in allowed if entrant.level - lead < _RESOLUTION + 3 * error]
     return close if len(close) > 1 and (2 * error > _RESOLUTION or rounds < 3) else []

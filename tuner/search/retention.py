@@ -1,48 +1,102 @@
-"""Which engines stay on disk."""
+"""Which engines and rewritten models stay on disk."""
 
 import math
-from collections.abc import Collection, Iterable
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from routetune.search.finals import challengers
-from routetune.storage.engines import EngineStore
+from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
-from routetune.storage.records import Status, Sweep, Trial
+from routetune.storage.sweep_record import Finals, SweepRecord
+from routetune.storage.trial_record import TrialRecord
+
+# Until this many are stored, a loser's engine stays, in case a later route shares it.
+_SPARE_ENGINES = 32
 
 
-def frontier(trials: Iterable[Trial]) -> list[Trial]:
+def frontier(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     """The trials that no other beats in both speed and loss, fastest first."""
-    usable = [t for t in trials if t.cost and t.loss is not None and "violation" not in t.detail]
-    found, lowest = [], math.inf
-    for trial in sorted(usable, key=lambda trial: (trial.cost, trial.loss)):
-        if trial.loss is not None and trial.loss < lowest:
+    timed = [(t.cost, t.loss, t) for t in trials if t.cost and not t.violation]
+    usable = [(cost, loss, trial) for cost, loss, trial in timed if loss is not None]
+    found = []
+    lowest_loss = math.inf
+    for _, loss, trial in sorted(usable, key=lambda entry: entry[:2]):
+        if loss < lowest_loss:
             found.append(trial)
-            lowest = trial.loss
+            lowest_loss = loss
     return found
 
 
-def worth_keeping(trials: Collection[Trial]) -> set[str]:
-    """The engines of the default route, the finalists and the frontier."""
-    unsettled = (trial for trial in trials if trial.id == 0 or trial.status == Status.PENDING)
-    return _engines([*unsettled, *challengers(list(trials)), *frontier(trials)])
+def files_to_keep(trials: Sequence[TrialRecord], finals: Finals) -> tuple[str, ...]:
+    """The hashes of the engines that a complete sweep needs, and of its winner's model."""
+    kept = _worth_keeping(trials) | {finalist.engine_sha256 for finalist in finals.finalists}
+    kept |= {t.model_sha256 for t in trials if t.id == finals.winner and t.model_sha256}
+    return tuple(sorted(kept))
 
 
-def drop_engines(
-    ledger: Ledger, store: EngineStore, candidates: set[str], *, of: str | None
+def drop_unneeded(
+    folder: WorkFolder, ledger: Ledger, candidates: set[str], *, apart_from: str | None = None
 ) -> None:
-    """Delete those of the candidates that no sweep of the work folder needs, other than `of`."""
-    candidates = {sha256 for sha256 in candidates if store.has(sha256)}
-    for other in ledger.sweeps() if candidates else ():
-        if other.id != of:
-            candidates -= _needed_by(other, ledger)
-    for sha256 in candidates:
-        store.drop(sha256)
+    """Delete those of the engines and models that no sweep needs, `apart_from` one."""
+    stores = (folder.engines, folder.models)
+    unneeded = {sha256 for sha256 in candidates if any(store.has(sha256) for store in stores)}
+    if not unneeded:
+        return
+    for sweep in ledger.sweeps():
+        if sweep.id != apart_from:
+            unneeded -= _needed_by(sweep, ledger)
+    for store in stores:
+        for sha256 in unneeded:
+            store.drop(sha256)
 
 
-def _needed_by(sweep: Sweep, ledger: Ledger) -> set[str]:
-    if sweep.finals is None or sweep.settings["keep_engines"]:
-        return _engines(ledger.trials(sweep.id))
-    return set(sweep.finals["engines"])
+@dataclass(frozen=True)
+class Retention:
+    """Deletes the losers of a running sweep."""
+
+    sweep: str
+    folder: WorkFolder
+    ledger: Ledger
+    built: set[str]
+    """The engines that have been built since losers were last deleted. The builder adds to it."""
+    model_bytes: int
+    keeps_losers: bool
+
+    def make_room(self, trials: Sequence[TrialRecord]) -> None:
+        """Delete the losers so far, if there are many or the disk is nearly full."""
+        free_bytes = shutil.disk_usage(self.folder.root).free
+        is_tight = free_bytes < 4 * _SPARE_ENGINES * self.model_bytes
+        if is_tight or len(self.built) > _SPARE_ENGINES:
+            self._drop(_engines(trials), kept=_worth_keeping(trials))
+
+    def finish(self, trials: Sequence[TrialRecord], finals: Finals) -> None:
+        """Delete all that the complete sweep does not need."""
+        self._drop(_engines(trials) | _models(trials), kept=set(finals.kept_files))
+
+    def _drop(self, own: set[str], kept: set[str]) -> None:
+        if not self.keeps_losers:
+            spare = (own | self.built) - kept
+            drop_unneeded(self.folder, self.ledger, spare, apart_from=self.sweep)
+        self.built.clear()
 
 
-def _engines(trials: Iterable[Trial]) -> set[str]:
+def _worth_keeping(trials: Sequence[TrialRecord]) -> set[str]:
+    """The engines of the default route, the finalists and the frontier."""
+    default = [trial for trial in trials if trial.is_default]
+    return _engines([*default, *challengers(trials), *frontier(trials)])
+
+
+def _needed_by(sweep: SweepRecord, ledger: Ledger) -> set[str]:
+    if sweep.finals is None or sweep.settings.keep_engines:
+        trials = ledger.trials(sweep.id)
+        return _engines(trials) | _models(trials)
+    return set(sweep.finals.kept_files)
+
+
+def _engines(trials: Iterable[TrialRecord]) -> set[str]:
     return {trial.engine_sha256 for trial in trials if trial.engine_sha256}
+
+
+def _models(trials: Iterable[TrialRecord]) -> set[str]:
+    return {trial.model_sha256 for trial in trials if trial.model_sha256}

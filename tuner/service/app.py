@@ -16,13 +16,12 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from routetune import __version__
-from routetune.configs.errors import ConfigError, InputError, MachineError
+from routetune.configs.errors import ConfigError, InputError, MachineError, NoWinnerError
 from routetune.service.dispatch import Dispatcher
 from routetune.service.routes import Service, router
 from routetune.service.status import Status
 from routetune.storage.errors import DiskFullError, StorageError
 from routetune.storage.folder import WorkFolder
-from routetune.verbs.errors import NoWinnerError
 
 _CODES = {
     InputError: 400,
@@ -43,6 +42,8 @@ _PAGE_HEADERS = {
 
 
 def application(folder: WorkFolder, token: str, max_upload_bytes: int, max_queue: int) -> FastAPI:
+    """The web application for a work folder."""
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         status = Status(folder)
@@ -102,9 +103,9 @@ def serve(
 
 
 def _clear_leftovers(folder: WorkFolder) -> None:
-    """Of requests that were under way when a server was killed, and so were never accepted."""
+    """Delete the files of requests that were under way when a server was killed."""
     with folder.ledger(create=True) as ledger:
-        needed = {Path(sweep.settings["model"]).parent.parent.name for sweep in ledger.sweeps()}
+        needed = {Path(str(sweep.settings.model)).parent.parent.name for sweep in ledger.sweeps()}
     for path in (folder.downloads, *folder.uploads.glob("*")):
         if path == folder.downloads or path.name not in needed:
             shutil.rmtree(path, ignore_errors=True)

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,11 +19,11 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.model import files
 from routetune.evaluators.model.fingerprint import sample_files
 from routetune.routes.route import Route
-from routetune.search.progress import Listener, Progress
+from routetune.search.listening import Listener, Progress
+from routetune.search.snapshot import Status, Trial
 from routetune.service import fields
+from routetune.session import hub
 from routetune.storage.engines import replacing
-from routetune.storage.records import Status, Trial
-from routetune.verbs import hub
 
 Document = dict[str, Any]
 
@@ -31,6 +32,8 @@ _PATIENCE_S = 120
 
 
 class Client:
+    """The service's operations, for the commands that take `--server`."""
+
     def __init__(self, url: str) -> None:
         token = os.environ.get("ROUTETUNE_TOKEN", "").strip()
         if not (token and token.isascii() and token.isprintable()):
@@ -78,7 +81,8 @@ class Client:
                     for line in response.iter_lines():
                         heard = time.monotonic()
                         if line.startswith("data: "):
-                            _tell(document := json.loads(line[6:]), told, listener)
+                            document = json.loads(line.removeprefix("data: "))
+                            _tell(document, told, listener)
             except MachineError:
                 if time.monotonic() - heard > _PATIENCE_S:
                     raise
@@ -167,6 +171,9 @@ def _tell(document: Mapping[str, Any], told: set[int], listener: Listener) -> No
     eligible = (trial for trial in trials if trial.status == Status.ELIGIBLE)
     best = min(eligible, key=lambda trial: trial.cost or 0, default=None)
     default = next((trial for trial in trials if trial.id == 0), None)
-    for finished in [*(trial for trial in trials if trial.id not in told), None]:
-        told.update([finished.id] if finished else [])
-        listener(Progress(doing, document["sweep"], len(told), None, None, best, default, finished))
+    progress = Progress(doing, document["sweep"], best=best, default=default)
+    for trial in trials:
+        if trial.id not in told:
+            told.add(trial.id)
+            listener(replace(progress, done=len(told), finished=trial))
+    listener(replace(progress, done=len(told)))

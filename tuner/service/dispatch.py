@@ -11,13 +11,13 @@ from dataclasses import replace
 from routetune.configs.errors import InputError, MachineError
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine
+from routetune.session.executors import SURVEY_WORKERS
+from routetune.session.plan import make_plan
+from routetune.session.records import new_record
 from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import ACTIVE, Phase, Ticket
-from routetune.storage.records import Sweep
-from routetune.verbs.planning import set_up
-from routetune.verbs.surveying import SURVEY_WORKERS
-from routetune.verbs.sweeping import new_record
+from routetune.storage.sweep_record import SweepRecord
 from routetune.workers.pool import LocalPool
 
 _PATIENCE_S = 20
@@ -25,12 +25,12 @@ _RETRY_S = 5
 
 
 class Dispatcher:
-    """Each sweep is a `tune resume` in a process that dies with this one."""
+    """The queue's runner. Each sweep is a `tune resume` in a process that dies with this one."""
 
     def __init__(self, folder: WorkFolder) -> None:
         self._folder = folder
         self._changed = threading.Condition()
-        self._lanes: dict[str, threading.Thread] = {}
+        self._threads: dict[str, threading.Thread] = {}
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._is_closing = False
         self._intake, self._pool = ThreadPoolExecutor(1), LocalPool(SURVEY_WORKERS)
@@ -42,11 +42,11 @@ class Dispatcher:
         """Check the request in full. Once its id is known, the sweep is safely in the ledger."""
         return self._intake.submit(self._accept, settings)
 
-    def enqueue(self, record: Sweep) -> None:
+    def enqueue(self, record: SweepRecord) -> None:
         with self._changed, self._folder.ledger() as ledger:
             if not any(each.sweep == record.id for each in self._tickets()):
-                ledger.enqueue(record, record.setup["machine"]["device"])
-                self._wake(record.setup["machine"]["device"])
+                ledger.enqueue(record, record.machine.device)
+                self._wake(record.machine.device)
 
     def cancel(self, sweep: str) -> None:
         with self._changed:
@@ -68,19 +68,20 @@ class Dispatcher:
 
     def _accept(self, settings: Settings) -> str:
         try:
-            setup, _ = set_up(settings, self._pool, known=self._machines)
+            plan = make_plan(settings, self._pool, known=self._machines)
         finally:
             self._pool.reset()  # A worker that probed the GPU would go on holding it.
-        self.enqueue(record := new_record(setup, []))
+        record = new_record(plan, [])
+        self.enqueue(record)
         return record.id
 
     def _wake(self, device: str) -> None:
         with self._changed:
-            if device not in self._lanes:
-                self._lanes[device] = threading.Thread(
+            if device not in self._threads:
+                self._threads[device] = threading.Thread(
                     target=self._serve, args=[device], daemon=True
                 )
-                self._lanes[device].start()
+                self._threads[device].start()
             self._changed.notify_all()
 
     def _serve(self, device: str) -> None:
@@ -98,7 +99,8 @@ class Dispatcher:
             if ticket is None or self._is_closing:
                 self._changed.wait()
                 return
-            self._save(ticket := replace(ticket, phase=Phase.RUNNING))
+            ticket = replace(ticket, phase=Phase.RUNNING)
+            self._save(ticket)
             arguments = [str(os.getpid()), str(self._folder.root), ticket.sweep]
             process = self._running[ticket.sweep] = subprocess.Popen(
                 [sys.executable, "-P", "-m", "routetune.service.runner", *arguments],
@@ -124,9 +126,9 @@ class Dispatcher:
             ledger.save_ticket(ticket)
 
 
-def require_own(folder: WorkFolder, record: Sweep) -> None:
-    """A sweep from the command line may name plugins or functions, which no request may run."""
-    if not str(record.settings["model"]).startswith(f"{folder.uploads}{os.sep}"):
+def require_own(folder: WorkFolder, record: SweepRecord) -> None:
+    """Refuse a sweep from the command line: it may name plugins or functions."""
+    if not str(record.settings.model).startswith(f"{folder.uploads}{os.sep}"):
         raise StorageError(f"Sweep {record.id} was not uploaded. Resume it with `tune resume`.")
 
 

@@ -1,6 +1,7 @@
 """The service's operations on sweeps."""
 
 import asyncio
+import itertools
 import json
 import secrets
 import shutil
@@ -15,6 +16,8 @@ from fastapi.responses import FileResponse, StreamingResponse
 from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect
 
+from routetune.api.export import export
+from routetune.evaluators import backends
 from routetune.report import forms
 from routetune.service import fields
 from routetune.service.dispatch import Dispatcher, require_own
@@ -23,8 +26,7 @@ from routetune.service.uploads import Upload
 from routetune.storage.errors import StorageError, writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import ACTIVE
-from routetune.storage.records import Sweep
-from routetune.verbs import exporting
+from routetune.storage.sweep_record import SweepRecord
 
 _POLL_S = 0.3
 _QUIET_POLLS = 30
@@ -46,6 +48,8 @@ router = APIRouter(prefix="/v1/sweeps")
 
 @dataclass
 class Service:
+    """What the operations of one server share."""
+
     folder: WorkFolder
     status: Status
     dispatcher: Dispatcher
@@ -67,14 +71,14 @@ async def _service(request: Request) -> Service:
 Own = Annotated[Service, Depends(_service)]
 
 
-async def _record(id: str, service: Own) -> Sweep:
+async def _record(id: str, service: Own) -> SweepRecord:
     try:
         return await service.status.record(id)
     except StorageError as error:
         raise HTTPException(404, str(error)) from None
 
 
-Record = Annotated[Sweep, Depends(_record)]
+Record = Annotated[SweepRecord, Depends(_record)]
 
 
 @router.post(
@@ -93,7 +97,8 @@ async def submit(request: Request, response: Response, service: Own) -> dict[str
     service.arriving += 1
     try:
         async for piece in request.stream():
-            if (size := size + len(piece)) > service.max_upload_bytes:
+            size += len(piece)
+            if size > service.max_upload_bytes:
                 raise too_large
             await asyncio.to_thread(upload.feed, piece)
         sweep = await asyncio.wrap_future(service.dispatcher.accept(upload.settings()))
@@ -128,12 +133,12 @@ async def events(record: Record, service: Own) -> StreamingResponse:
     """Server-sent events: the sweep's JSON whenever it changes, until it leaves the queue."""
 
     async def changes() -> AsyncIterator[str]:
-        last, quiet = None, 0
-        while True:
+        last = None
+        for polls in itertools.count():
             document = await service.status.sweep(record.id)
             if document != last:
                 yield f"event: sweep\ndata: {json.dumps(document)}\n\n"
-            elif (quiet := quiet + 1) % _QUIET_POLLS == 0:
+            elif polls % _QUIET_POLLS == 0:
                 yield ": waiting\n\n"
             if (document["queue"] or {}).get("phase") not in ACTIVE:
                 return
@@ -162,7 +167,7 @@ async def resume(record: Record, service: Own) -> dict[str, Any]:
 @router.get("/{id}/engine")
 def engine(record: Record, service: Own) -> FileResponse:
     """The winner's measured bytes."""
-    suffix = "onnx" if record.setup["machine"]["backend"] == "onnxruntime" else "plan"
+    suffix = backends.named(record.machine.backend).engine_suffix if record.plan else ""
     return _download(record, service.folder, "engine", suffix)
 
 
@@ -178,14 +183,12 @@ def report(record: Record, service: Own, format: Literal["html", "md", "csv"] = 
     return Response(forms.render(record.id, format, service.folder.root), media_type=_MEDIA[format])
 
 
-def _download(record: Sweep, folder: WorkFolder, format: str, suffix: str) -> FileResponse:
+def _download(record: SweepRecord, folder: WorkFolder, format: str, suffix: str) -> FileResponse:
     with writing(folder.downloads):
         folder.downloads.mkdir(exist_ok=True)
         scratch = Path(tempfile.mkdtemp(dir=folder.downloads))
     try:
-        path = exporting.export(
-            record.id, output=scratch / "file", format=format, workdir=folder.root
-        )
+        path = export(record.id, output=scratch / "file", format=format, workdir=folder.root)
         if len(list(scratch.iterdir())) > 1:
             raise StorageError("This engine has a weights file beside it. Download the bundle.")
     except BaseException:

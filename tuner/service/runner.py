@@ -3,8 +3,8 @@
 import signal
 import sys
 
+from routetune.api.resume import resume
 from routetune.configs.errors import InputError, MachineError
-from routetune.verbs.sweeping import resume
 from routetune.workers.child import die_with
 
 if __name__ == "__main__":

@@ -5,15 +5,18 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from routetune.api import result
+from routetune.api.list_sweeps import sweeps_in
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import ACTIVE, Ticket
-from routetune.storage.records import Sweep
-from routetune.verbs import reading
+from routetune.storage.sweep_record import SweepRecord
 
 T = TypeVar("T")
 
 
 class Status:
+    """The service's reads of the ledger."""
+
     def __init__(self, folder: WorkFolder) -> None:
         self._folder, self._thread = folder, ThreadPoolExecutor(1)
         self._ledger = self._thread.submit(lambda: folder.ledger(create=True)).result()
@@ -22,7 +25,7 @@ class Status:
         self._thread.submit(self._ledger.__exit__)
         self._thread.shutdown()
 
-    async def record(self, sweep: str) -> Sweep:
+    async def record(self, sweep: str) -> SweepRecord:
         return await self._read(lambda: self._ledger.sweep(sweep))
 
     async def waiting(self) -> int:
@@ -33,14 +36,14 @@ class Status:
 
         def read() -> dict[str, Any]:
             tickets = self._ledger.tickets()  # First, so that a sweep said to be done is complete.
-            document = reading.read(self._folder, self._ledger, sweep).to_json()
+            document = result.read(self._folder, self._ledger, sweep).to_json()
             return document | {"queue": _standing(document["sweep"], tickets)}
 
         return await self._read(read)
 
     async def sweeps(self) -> dict[str, Any]:
         def read() -> dict[str, Any]:
-            tickets, document = self._ledger.tickets(), reading.summary(self._ledger)
+            tickets, document = self._ledger.tickets(), sweeps_in(self._ledger)
             rows = [row | {"queue": _standing(row["sweep"], tickets)} for row in document["sweeps"]]
             return document | {"sweeps": rows}
 

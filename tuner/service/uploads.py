@@ -24,7 +24,7 @@ class UploadError(InputError):
 
 
 class Upload:
-    """Feed it the body, piece by piece."""
+    """One request's files and fields. Feed it the body, piece by piece."""
 
     def __init__(self, folder: Path, content_type: str) -> None:
         kind, parameters = parse_options_header(content_type)

@@ -17,7 +17,7 @@ from typing import Any
 from routetune.configs.errors import InputError, MachineError
 from routetune.evaluators.errors import RouteFailure
 from routetune.storage.errors import DiskFullError, is_disk_full
-from routetune.storage.records import Status
+from routetune.storage.states import TrialState
 from routetune.workers.tasks import Job, TaskFailure, WorkerBugError
 
 _PR_SET_PDEATHSIG = 1
@@ -28,6 +28,7 @@ _FOR_MODELS = ("routetune.evaluators.rewrites.driver", "routetune.evaluators.ins
 
 
 def serve(connection: Connection) -> None:
+    """Run each job that arrives, until the coordinator hangs up."""
     while True:
         try:
             job, log = connection.recv()
@@ -47,9 +48,9 @@ def _attempt(job: Job[Any], log: Path) -> Any:
         return result
     except RouteFailure as failure:
         print(failure.__cause__ or failure, file=sys.stderr)  # noqa: T201
-        return TaskFailure(Status.FAILED, failure.reason, failure.refused_operators)
+        return TaskFailure(TrialState.FAILED, failure.reason, failure.refused_operators)
     except MemoryError:
-        return TaskFailure(Status.CRASHED, f"it ran out of memory while {job.doing}")
+        return TaskFailure(TrialState.CRASHED, f"it ran out of memory while {job.doing}")
     except (InputError, MachineError) as error:
         return error
     except Exception as error:
@@ -66,6 +67,8 @@ def _log_to(log: Path) -> None:
 
 
 def die_with(parent: int) -> None:
+    """Have this process killed when its parent ends."""
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -91,7 +94,8 @@ def _fork_on_request(control: Connection) -> None:
             control.send(os.waitstatus_to_exitcode(os.waitpid(request, 0)[1]))
             continue
         folder, reads_models = request
-        for module in _FOR_ALL + _FOR_MODELS * reads_models:
+        needed = (*_FOR_ALL, *_FOR_MODELS) if reads_models else _FOR_ALL
+        for module in needed:
             importlib.import_module(module)
         with Connection(reduction.recv_handle(control)) as connection:
             if pid := os.fork():

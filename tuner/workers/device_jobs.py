@@ -23,6 +23,7 @@ def _batch(options: Options) -> int | None:
 
 
 def engine_key(sha256: str, options: Options) -> Hashable:
+    """What tells one open engine from another."""
     return sha256, *sorted(options.items())
 
 
@@ -75,6 +76,8 @@ def close_all() -> None:
 
 @dataclass(frozen=True)
 class Open:
+    """Loads an engine, and compiles its kernels for every profile."""
+
     engine: Engine
     doing = "loading its engine"
 
@@ -87,6 +90,8 @@ class Open:
 
 @dataclass(frozen=True)
 class Close:
+    """Unloads an engine."""
+
     engine: Engine
     doing = "unloading its engine"
 
@@ -98,20 +103,20 @@ class Close:
 
 @dataclass(frozen=True)
 class Gate:
-    """Returns the accuracy, and the runner's notes."""
+    """Checks an engine against the reference. Returns its accuracy, and the runner's notes."""
 
     engine: Engine
     criteria: Criteria
     calibrated: bool
-    kin: str | None = None
+    kernels_from: str | None = None
     """An engine that has most of the same kernels, compiled already."""
     doing = "running the gate"
 
     def run(self) -> tuple[Accuracy, list[str]]:
         from routetune.evaluators.gate import verdict
 
-        if self.kin is not None:
-            self.engine.store.share_cache(self.kin, self.engine.sha256)
+        if self.kernels_from is not None:
+            self.engine.store.share_cache(self.kernels_from, self.engine.sha256)
         runner = self.engine.open()
         _bound.pop(self.engine.key, None)
 
@@ -128,18 +133,22 @@ class Gate:
 
 @dataclass(frozen=True)
 class Time:
+    """Times an engine at each profile."""
+
     engine: Engine
-    visit: timing.Window
+    window: timing.Window
     doing = "being timed"
 
     def run(self) -> Timing:
         weights = self.engine.weights
-        parts = [timing.measure(self.engine.runner(n), self.visit) for n in range(len(weights))]
+        parts = [timing.measure(self.engine.runner(n), self.window) for n in range(len(weights))]
         return Mix.of(parts, weights)
 
 
 @dataclass(frozen=True)
 class TimeEndToEnd:
+    """Returns the wall time of a call with its copies, over the profiles."""
+
     engine: Engine
     doing = "being timed"
 
@@ -168,6 +177,8 @@ class MeasureMemory:
 
 @dataclass(frozen=True)
 class TimeLayers:
+    """Builds a model with profiling on, and times its layers at the heaviest profile."""
+
     backend: Backend
     model: Path
     options: Options

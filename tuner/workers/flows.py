@@ -15,11 +15,12 @@ class OutOfTime(Exception):
 
 
 def step(task: Task[T]) -> Flow[T]:
+    """The flow of one task."""
     return cast(T, (yield task))
 
 
 def run_flows(
-    executor: Executor, flows: Iterable[Flow[T]], until: float | None = None
+    executor: Executor, flows: Iterable[Flow[T]], deadline: float | None = None
 ) -> Iterator[T]:
     """Yield each flow's result as it ends."""
     waiting: dict[Hashable, list[Flow[T]]] = {}
@@ -36,17 +37,17 @@ def run_flows(
             waiting.setdefault(key, []).append(flow)
         if not waiting:
             return
-        finished = executor.wait(until)
+        finished = executor.wait(deadline)
         if not finished:
             executor.reset()
             raise OutOfTime
-        ready = [
-            (f, result) for task, result in finished for f in waiting.pop(task.shared_as or task)
-        ]
+        ready = []
+        for task, result in finished:
+            ready += [(flow, result) for flow in waiting.pop(task.shared_as or task)]
 
 
 def gather(
-    executor: Executor, flows: Sequence[Flow[T]], until: float | None = None
+    executor: Executor, flows: Sequence[Flow[T]], deadline: float | None = None
 ) -> list[T | TaskFailure]:
     """Return each flow's result or failure, in order."""
 
@@ -56,11 +57,11 @@ def gather(
         except TaskFailure as failure:
             return index, failure
 
-    results = dict(run_flows(executor, (numbered(*pair) for pair in enumerate(flows)), until))
+    results = dict(run_flows(executor, (numbered(*pair) for pair in enumerate(flows)), deadline))
     return [results[index] for index in range(len(flows))]
 
 
-def complete(executor: Executor, flow: Flow[T], until: float | None = None) -> T:
+def complete(executor: Executor, flow: Flow[T], deadline: float | None = None) -> T:
     """Return one flow's result, or raise its failure."""
-    (result,) = run_flows(executor, [flow], until)
+    (result,) = run_flows(executor, [flow], deadline)
     return result

@@ -17,7 +17,10 @@ from routetune.configs.errors import MachineError
 
 
 class Forker:
-    """Use it from one thread: on Linux, its processes die with the thread that started them."""
+    """The process that workers are forked from.
+
+    Use it from one thread: on Linux, its processes die with the thread that started them.
+    """
 
     def __init__(self) -> None:
         self._connection, theirs = Pipe()

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Probe:
+    """Finds out whether a back end works, by running a tiny model on it."""
+
     backend: Backend
     doing = "trying the back end out"
 
@@ -32,6 +34,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Describe:
+    """Finds a back end's version and device, and runs nothing."""
+
     backend: Backend
     doing = "importing the back end"
 
@@ -41,6 +45,8 @@ class Describe:
 
 @dataclass(frozen=True)
 class Inspect:
+    """Reads the model and its samples, and describes them."""
+
     settings: Settings
     doing = "reading the model"
 
@@ -52,7 +58,7 @@ class Inspect:
 
 @dataclass(frozen=True)
 class Prepare:
-    """Returns warnings about the gate."""
+    """Stores the samples and their references. Returns warnings about the gate."""
 
     settings: Settings
     workload: Workload
@@ -70,6 +76,8 @@ class Prepare:
 
 @dataclass(frozen=True)
 class Rewritten:
+    """A rewritten model on disk."""
+
     files: list[Path]
     """The model, then any weights file."""
     sha256: str
@@ -81,6 +89,8 @@ class Rewritten:
 
 @dataclass(frozen=True)
 class Rewrite:
+    """Writes the model as a recipe changes it."""
+
     source: Path
     recipe: Recipe
     workload: Workload
@@ -88,7 +98,8 @@ class Rewrite:
     doing = "rewriting the model"
 
     def run(self) -> Rewritten:
-        if self.recipe.changes_nothing and not self.workload.info.weight_files:
+        info = self.workload.info
+        if self.recipe.changes_nothing and not info.weight_files and not info.needs_clean_copy:
             return Rewritten([self.source], hash_of([self.source]))
         from routetune.evaluators.model import files
         from routetune.evaluators.transform import transform
@@ -101,6 +112,8 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class FindSuspects:
+    """Ranks the nodes that a repair may keep in the wider type."""
+
     source: Path
     recipe: Recipe
     workload: Workload
@@ -114,7 +127,7 @@ class FindSuspects:
 
 @dataclass(frozen=True)
 class BuildEngine:
-    """Returns the engine's hash, once it is safely in the store."""
+    """Builds an engine. Returns its hash, once it is safely in the store."""
 
     backend: Backend
     model: Path

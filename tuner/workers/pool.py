@@ -6,7 +6,7 @@ from multiprocessing.connection import wait
 from typing import Any, Self
 
 from routetune.evaluators.backends.probing import has_driver
-from routetune.storage.records import Status
+from routetune.storage.states import TrialState
 from routetune.workers import jobs
 from routetune.workers.forker import Forker
 from routetune.workers.process import Worker
@@ -16,7 +16,10 @@ _LONGEST_WAIT_S = 3600.0
 
 
 class LocalPool:
-    """Use it from one thread: on Linux, a worker dies with the thread that started it."""
+    """Worker processes on this machine.
+
+    Use it from one thread: on Linux, a worker dies with the thread that started it.
+    """
 
     devices = 1
 
@@ -42,7 +45,7 @@ class LocalPool:
         return len(self._workers)
 
     def resize(self, size: int) -> None:
-        """Call this between tasks."""
+        """Set the number of workers. Call this between tasks."""
         self.size = size
         self._retire(self._workers[size:])
 
@@ -50,20 +53,20 @@ class LocalPool:
         self._queue.append(task)
         self._dispatch()
 
-    def wait(self, until: float | None = None) -> list[tuple[Task[Any], Any]]:
-        finished = self.collect(until)
+    def wait(self, deadline: float | None = None) -> list[tuple[Task[Any], Any]]:
+        finished = self.collect(deadline)
         for _, result in finished:
             if isinstance(result, Exception) and not isinstance(result, TaskFailure):
                 raise result
         return finished
 
-    def collect(self, until: float | None) -> list[tuple[Task[Any], Any]]:
+    def collect(self, deadline: float | None) -> list[tuple[Task[Any], Any]]:
         """As `wait`, but every error is returned."""
         while True:
             self._dispatch()
             busy = [worker for worker in self._workers if worker.task]
             assert busy, "nothing was submitted"
-            soonest = min(until or float("inf"), *(worker.deadline for worker in busy))
+            soonest = min(deadline or float("inf"), *(worker.deadline for worker in busy))
             pause_s = min(_LONGEST_WAIT_S, max(0.0, soonest - time.monotonic()))
             ready = wait([worker.connection for worker in busy], pause_s)
             now = time.monotonic()
@@ -72,15 +75,15 @@ class LocalPool:
                 for worker in busy
                 if worker.connection in ready or worker.deadline <= now
             ]
-            if finished or (until is not None and now >= until):
+            if finished or (deadline is not None and now >= deadline):
                 return finished
 
-    def vacate(self, seat: Hashable) -> None:
+    def release(self, affinity: Hashable) -> None:
         for worker in self._workers:
-            worker.seats.discard(seat)
+            worker.affinities.discard(affinity)
 
-    def is_seated(self, seat: Hashable) -> bool:
-        return any(seat in worker.seats for worker in self._workers)
+    def is_bound(self, affinity: Hashable) -> bool:
+        return any(affinity in worker.affinities for worker in self._workers)
 
     def reset(self) -> None:
         self._queue.clear()
@@ -90,11 +93,11 @@ class LocalPool:
         task = worker.task
         assert task is not None
         late = f"it was still {task.job.doing} after {task.timeout_s:g} s (--trial-timeout)"
-        result = worker.reply() if replied else TaskFailure(Status.TIMED_OUT, late)
+        result = worker.reply() if replied else TaskFailure(TrialState.TIMED_OUT, late)
         worker.task = None
         # A fault on the device can spoil the process for whatever runs there next.
         if isinstance(result, TaskFailure) and (
-            result.status != Status.FAILED or task.seat is not None
+            result.failure.state != TrialState.FAILED or task.affinity is not None
         ):
             self._retire([worker])
         return task, result
@@ -106,16 +109,16 @@ class LocalPool:
                 return
             if worker := self._worker_for(task):
                 self._queue.remove(task)
-                if task.seat is not None:
-                    worker.seats.add(task.seat)
+                if task.affinity is not None:
+                    worker.affinities.add(task.affinity)
                 worker.start(task)
 
     def _worker_for(self, task: Task[Any]) -> Worker | None:
         for worker in self._workers:
-            if task.seat in worker.seats:
+            if task.affinity in worker.affinities:
                 return None if worker.task else worker
-        idle = sorted((w for w in self._workers if not w.task), key=lambda w: len(w.seats))
-        wants_room = not idle or (task.seat is not None and idle[0].seats)
+        idle = sorted((w for w in self._workers if not w.task), key=lambda w: len(w.affinities))
+        wants_room = not idle or (task.affinity is not None and idle[0].affinities)
         if wants_room and len(self._workers) < self.size:
             if not (self._forker and self._forker.is_alive):
                 self._forker = Forker()

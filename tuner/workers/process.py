@@ -8,17 +8,19 @@ from collections.abc import Hashable
 from multiprocessing import Pipe
 from typing import Any
 
-from routetune.storage.records import Status
+from routetune.storage.states import TrialState
 from routetune.workers.forker import Forker
 from routetune.workers.tasks import Task, TaskFailure
 
 
 class Worker:
+    """A process that runs one task at a time."""
+
     def __init__(self, forker: Forker, *, reads_models: bool) -> None:
         self.connection, theirs = Pipe()
         self.task: Task[Any] | None = None
         self.deadline = 0.0
-        self.seats: set[Hashable] = set()
+        self.affinities: set[Hashable] = set()
         self._forker = forker
         self._exit_code: int | None = None
         with theirs:
@@ -37,11 +39,14 @@ class Worker:
         except (EOFError, OSError):
             self.kill()
             death = _describe_death(self.reap())
-            return TaskFailure(Status.CRASHED, f"its process {death} while {self.task.job.doing}")
+            return TaskFailure(
+                TrialState.CRASHED, f"its process {death} while {self.task.job.doing}"
+            )
 
     def kill(self) -> None:
-        """Once it is reaped, its process id may be another's."""
-        for send in (os.killpg, os.kill) if self._exit_code is None else ():
+        if self._exit_code is not None:  # Once it is reaped, its process id may be another's.
+            return
+        for send in (os.killpg, os.kill):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 send(self._pid, signal.SIGKILL)
 

@@ -17,7 +17,7 @@ _CONNECT_S = 10
 
 
 def connect(address: str) -> bool:
-    """Return whether this made the connection. A caller's own is used as it is."""
+    """Join the cluster. Return whether this made the connection: a caller's own is kept."""
     if ray.is_initialized():
         return False
     if listening := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d{1,5})", address):
@@ -44,7 +44,7 @@ def _no_cluster(address: str, error: Exception) -> ConfigError:
 
 
 def start_actors(device: str | None) -> tuple[list[Any], bool]:
-    """One for each GPU or, without any, for each node. Also return whether they have GPUs."""
+    """Start one for each GPU or, without any, each node. Also return whether they have GPUs."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
     gpus = {node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in nodes}
     on_gpus = device != "cpu" and any(gpus.values())

@@ -17,7 +17,7 @@ from routetune.workers.tasks import Task
 
 
 class Link:
-    """Any method raises a RayActorError once the node is lost."""
+    """The connection to one actor. Any method raises a RayActorError once its node is lost."""
 
     def __init__(self, actor: Any) -> None:
         self.actor = actor
@@ -91,6 +91,7 @@ def _needs(job: object) -> Iterable[Path]:
     if (engine := getattr(job, "engine", None)) and not isinstance(job, device_jobs.Close):
         yield from (*engine.store.files(engine.sha256), *engine.workload.files)
         caches = map(
-            engine.store.cache_path, filter(None, (engine.sha256, getattr(job, "kin", None)))
+            engine.store.cache_path,
+            filter(None, (engine.sha256, getattr(job, "kernels_from", None))),
         )
         yield from (cache for cache in caches if cache.exists())

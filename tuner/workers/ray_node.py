@@ -21,9 +21,11 @@ PIECE_BYTES = 32 << 20
 
 
 def pack(task: Task[Any]) -> bytes:
-    """Only the coordinator's own tasks are pickled, as they are for a local worker."""
+    """Pickle a task of the coordinator's own, with its paths marked for the node to map."""
 
     class Packer(pickle.Pickler):
+        """Leaves paths out of the pickle."""
+
         def persistent_id(self, value: object) -> str | None:
             return str(value) if isinstance(value, Path) else None
 
@@ -32,6 +34,8 @@ def pack(task: Task[Any]) -> bytes:
 
 
 class Node:
+    """Runs the jobs of one device, in a pool of its own."""
+
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="routetune-node-")
         self._pool = LocalPool(1)
@@ -61,6 +65,8 @@ class Node:
         local = self._local
 
         class Unpacker(pickle.Unpickler):
+            """Puts each path back, within the node's folder."""
+
             def persistent_load(self, path: str) -> Path:
                 return local(path)
 
@@ -72,17 +78,17 @@ class Node:
 
     def poll(self, patience_s: float) -> list[tuple[int, Any, bytes]]:
         """Return each task that has ended, with its result and its log."""
+        if not self._numbers:
+            return []
         ended = []
-        for task, result in (
-            self._pool.collect(time.monotonic() + patience_s) if self._numbers else ()
-        ):
+        for task, result in self._pool.collect(time.monotonic() + patience_s):
             log = task.log.read_bytes() if task.log.exists() else b""
             task.log.unlink(missing_ok=True)
             ended.append((self._numbers.pop(task), result, log))
         return ended
 
-    def vacate(self, seat: Any) -> None:
-        self._pool.vacate(seat)
+    def release(self, affinity: Any) -> None:
+        self._pool.release(affinity)
 
     def reset(self) -> None:
         self._numbers.clear()

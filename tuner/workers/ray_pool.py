@@ -19,7 +19,7 @@ from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.probing import usable_cores
 from routetune.evaluators.errors import first_line
 from routetune.storage.errors import writing
-from routetune.storage.records import Status
+from routetune.storage.states import TrialState
 from routetune.workers import jobs, ray_cluster
 from routetune.workers.pool import LocalPool
 from routetune.workers.ray_link import Link
@@ -33,11 +33,13 @@ _MOST_LOSSES = 3
 
 
 class RayPool:
+    """An executor with an actor on each device of a cluster."""
+
     def __init__(self, address: str, device: str | None) -> None:
         self._is_ours = ray_cluster.connect(address)
         self._home, self._at_home = LocalPool(usable_cores()), 0
         self._links: list[Link] = []
-        self._seats: dict[Hashable, Link] = {}
+        self._affinities: dict[Hashable, Link] = {}
         self._waiting: list[Task[Any]] = []
         self._losses: Counter[Task[Any]] = Counter()
         self._numbers, self._size = itertools.count(), 1
@@ -86,22 +88,22 @@ class RayPool:
         else:
             self._waiting.append(task)
 
-    def wait(self, until: float | None = None) -> list[tuple[Task[Any], Any]]:
+    def wait(self, deadline: float | None = None) -> list[tuple[Task[Any], Any]]:
         while True:
             finished = [*self._dispatch(), *self._collect()]
             if self._at_home:
                 at_home = self._home.wait(time.monotonic() + _POLL_S)
                 self._at_home -= len(at_home)
                 finished += at_home
-            if finished or (until is not None and time.monotonic() >= until):
+            if finished or (deadline is not None and time.monotonic() >= deadline):
                 return finished
 
-    def vacate(self, seat: Hashable) -> None:
-        if link := self._seats.pop(seat, None):
-            link.actor.vacate.remote(seat)
+    def release(self, affinity: Hashable) -> None:
+        if link := self._affinities.pop(affinity, None):
+            link.actor.release.remote(affinity)
 
-    def is_seated(self, seat: Hashable) -> bool:
-        return seat in self._seats
+    def is_bound(self, affinity: Hashable) -> bool:
+        return affinity in self._affinities
 
     def reset(self) -> None:
         self._home.reset()
@@ -109,18 +111,14 @@ class RayPool:
             link.tasks, link.polling = {}, None
             with self._guard(link):
                 link.call("reset")
-        self._at_home, self._waiting, self._seats = 0, [], {}
+        self._at_home, self._waiting, self._affinities = 0, [], {}
 
     def _dispatch(self) -> Iterator[tuple[Task[Any], Any]]:
         while self._waiting:
             task = self._waiting.pop(0)
             if self._losses[task] >= _MOST_LOSSES:
-                yield (
-                    task,
-                    TaskFailure(
-                        Status.CRASHED, f"three nodes were lost while it was {task.job.doing}"
-                    ),
-                )
+                reason = f"three nodes were lost while it was {task.job.doing}"
+                yield task, TaskFailure(TrialState.CRASHED, reason)
             elif isinstance(task.job, jobs.Probe):
                 yield task, self._probe(task)
             else:
@@ -137,12 +135,12 @@ class RayPool:
                 raise DeviceLostError
             link = self._finals_link = self._finals_link or self._links[0]
         else:
-            seated = Counter(self._seats.values())
-            link = self._seats.get(task.seat) or min(
-                self._links, key=lambda each: (len(each.tasks), seated[each])
+            bound = Counter(self._affinities.values())
+            link = self._affinities.get(task.affinity) or min(
+                self._links, key=lambda each: (len(each.tasks), bound[each])
             )
-        if task.seat is not None:
-            self._seats[task.seat] = link
+        if task.affinity is not None:
+            self._affinities[task.affinity] = link
         return link
 
     def _collect(self) -> Iterator[tuple[Task[Any], Any]]:
@@ -189,10 +187,13 @@ class RayPool:
             self._links.remove(link)
             self._losses.update(link.tasks.values())
             self._waiting += link.tasks.values()
-            self._seats = {seat: each for seat, each in self._seats.items() if each is not link}
+            self._affinities = {
+                affinity: each for affinity, each in self._affinities.items() if each is not link
+            }
 
 
 def alike(machines: list[Machine]) -> Machine:
+    """One description of a cluster's devices, which must all be of one kind."""
     if troubled := next((machine for machine in machines if machine.problem), None):
         return troubled
     kinds = sorted(

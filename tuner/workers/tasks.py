@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-from routetune.storage.records import Status
+from routetune.storage.states import Failure, TrialState
 
 T_co = TypeVar("T_co", covariant=True)
 
 
 class Job(Protocol[T_co]):
-    """Small and picklable."""
+    """A piece of work for a worker process. It is small and picklable."""
 
     @property
     def doing(self) -> str:
@@ -22,11 +22,13 @@ class Job(Protocol[T_co]):
 
 @dataclass(frozen=True, eq=False)
 class Task(Generic[T_co]):
+    """A job, with where and for how long it may run."""
+
     job: Job[T_co]
     log: Path
     timeout_s: float
-    seat: Hashable | None = None
-    """Tasks with one seat go to one worker, which may hold an open engine for them."""
+    affinity: Hashable | None = None
+    """Tasks with one affinity go to one worker, which may hold an open engine for them."""
     alone: bool = False
     """Whether nothing else may run meanwhile."""
     shared_as: Hashable | None = None
@@ -39,18 +41,14 @@ class TaskFailure(Exception):
     """A job failed, crashed or hung. For a trial this is a result."""
 
     def __init__(
-        self, status: Status, reason: str, refused_operators: tuple[str, ...] = ()
+        self, state: TrialState, reason: str, refused_operators: tuple[str, ...] = ()
     ) -> None:
-        super().__init__(status, reason, refused_operators)
-        self.status, self.reason, self.refused_operators = status, reason, refused_operators
+        super().__init__(state, reason, refused_operators)
+        self.failure = Failure(state, reason)
+        self.refused_operators = refused_operators
 
     def __str__(self) -> str:
-        return self.reason
-
-    @property
-    def out_of_memory(self) -> bool:
-        squeezed = "".join(filter(str.isalpha, self.reason.lower()))
-        return any(sign in squeezed for sign in ("outofmemory", "failedtoallocate", "badalloc"))
+        return self.failure.reason
 
 
 class WorkerBugError(Exception):
@@ -62,6 +60,8 @@ class DeviceLostError(Exception):
 
 
 class Executor(Protocol):
+    """Runs tasks in worker processes, on this machine or on a cluster."""
+
     @property
     def devices(self) -> int: ...
 
@@ -80,16 +80,18 @@ class Executor(Protocol):
 
     def submit(self, task: Task[Any]) -> None: ...
 
-    def wait(self, until: float | None = None) -> list[tuple[Task[Any], Any]]:
+    def wait(self, deadline: float | None = None) -> list[tuple[Task[Any], Any]]:
         """Return finished tasks, each with its value or its TaskFailure.
 
-        Return nothing only once `time.monotonic()` passes `until`. Raise any other error that a
+        Return nothing only once `time.monotonic()` passes `deadline`. Raise any other error that a
         job raised.
         """
 
-    def vacate(self, seat: Hashable) -> None: ...
+    def release(self, affinity: Hashable) -> None:
+        """Let any worker take the next task of this affinity."""
 
-    def is_seated(self, seat: Hashable) -> bool: ...
+    def is_bound(self, affinity: Hashable) -> bool:
+        """Whether one worker takes the tasks of this affinity."""
 
     def reset(self) -> None:
         """End all workers and forget their tasks, so that the next tasks get fresh processes."""

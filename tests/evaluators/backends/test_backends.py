@@ -110,7 +110,9 @@ def test_rtx_names_what_it_refuses(engine, tmp_path):
 
 def test_onnx_runtimes_fusion_levels_differ(engine):
     engines = {level: engine(CPU, options={"fusion": level}) for level in ("none", "basic", "all")}
-    assert len(set(engines.values())) == 3
+    assert engines["none"] != engines["basic"]
+    machine = CPU.describe()
+    assert CPU.fusion("all", machine).run_options != CPU.fusion("basic", machine).run_options
     assert "BatchNormalization" in models.operators(onnx.load_from_string(engines["none"]))
     assert "BatchNormalization" not in models.operators(onnx.load_from_string(engines["basic"]))
 

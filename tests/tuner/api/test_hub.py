@@ -7,7 +7,7 @@ import pytest
 
 import routetune
 from routetune.configs.settings import make_settings
-from routetune.verbs import hub
+from routetune.session import hub
 
 
 @pytest.mark.parametrize(

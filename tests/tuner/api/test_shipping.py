@@ -15,10 +15,10 @@ from google.protobuf import text_format
 
 import routetune
 from routetune.evaluators.backends.trt.backend import TensorRT
+from routetune.formats import protobuf_text, triton
 from routetune.routes.route import Route
+from routetune.session.records import recorded_plan
 from routetune.storage.folder import WorkFolder
-from routetune.verbs import triton
-from routetune.verbs.reopening import recorded_setup
 from support import cases, hostile, models, scripted
 from support.cli import tune, tune_json
 from support.models import normal, rel, run
@@ -178,13 +178,13 @@ def test_a_triton_repository(work):
 @pytest.mark.parametrize("graph", [{}, {"cuda_graph": "off"}])
 def test_tritons_config_carries_the_winners_run_settings(work, graph):
     with WorkFolder.at(work).ledger() as ledger:
-        setup = recorded_setup(ledger.sweep(None))
-    settings = replace(setup.settings, objective="throughput")
-    setup = replace(setup, settings=settings, backend=TensorRT("tensorrt", "cuda:0"))
+        plan = recorded_plan(ledger.sweep(None))
+    settings = replace(plan.settings, objective="throughput")
+    plan = replace(plan, settings=settings, backend=TensorRT("tensorrt", "cuda:0"))
     made = triton.config(
-        setup, Route({"batch": "8", "streams": "2", **graph}), {hostile.TENSOR: (4, 8)}
+        plan, Route({"batch": "8", "streams": "2", **graph}), {hostile.TENSOR: (4, 8)}
     )
-    config = parsed("\n".join(triton._lines(made)))
+    config = parsed("\n".join(protobuf_text.lines(made)))
     assert (config.platform, config.max_batch_size) == ("tensorrt_plan", 8)
     assert (config.instance_group[0].count, config.optimization.cuda.graphs) == (2, not graph)
 

@@ -5,8 +5,8 @@ import pytest
 
 import routetune
 from routetune.configs.errors import ConfigError
-from routetune.configs.trtexec import parse
-from routetune.storage import trtexec_cache
+from routetune.formats import trtexec_cache
+from routetune.formats.trtexec_flags import parse
 from support import models
 from support.cli import refusal, tune, tune_json
 

@@ -8,14 +8,17 @@ from routetune.search import finals
 from routetune.search.interval import speedup, t_critical
 from routetune.search.objective import Objective
 from routetune.search.race import Entrant, race
-from routetune.storage.records import Status, Trial
+from routetune.storage.states import TrialState
+from routetune.storage.trial_record import TrialRecord
 
 
-def decide(levels, noise=0.0, seed=0, default=Status.ELIGIBLE):
+def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE):
     """Trial n changes n knobs. The machine drifts by 1% a round."""
     generator, costs = random.Random(seed), {id: [] for id in range(len(levels))}
     trials = [
-        Trial(id, Route({str(k): "on" for k in range(id)}), Status.ELIGIBLE if id else default)
+        TrialRecord(
+            id, Route({str(k): "on" for k in range(id)}), TrialState.ELIGIBLE if id else default
+        )
         for id in costs
     ]
 
@@ -45,9 +48,9 @@ def test_a_gain_must_be_one_percent_and_a_tie_goes_to_the_simpler(levels, verdic
 
 
 def test_a_default_that_fails_the_gate_cannot_win():
-    decision = decide([1, 3], default=Status.INACCURATE)
+    decision = decide([1, 3], default=TrialState.INACCURATE)
     assert (decision.verdict, decision.winner) == ("default_ineligible", 1)
-    assert decide([1], default=Status.INACCURATE).verdict == "none_eligible"
+    assert decide([1], default=TrialState.INACCURATE).verdict == "none_eligible"
 
 
 def test_noise_is_seldom_crowned_and_a_true_gain_is_found():
@@ -70,7 +73,7 @@ def test_a_race_drops_clear_losers_and_corrects_for_drift():
     levels, gauss = {0: 2.0, 1: 1.0, 2: 1.001, 3: 5.0, 4: 1.1}, random.Random(0).gauss
     entrants = [Entrant(id) for id in (1, 2, 3, 4)]
 
-    def stopwatch(id, visit):
+    def stopwatch(id, window):
         return Timing([levels[id] * gauss(1, 0.005)], 1)
 
     costs = race(entrants, (Entrant(0), 4.0), stopwatch, Objective(), random.Random(0))
@@ -79,7 +82,7 @@ def test_a_race_drops_clear_losers_and_corrects_for_drift():
     assert costs[3] == pytest.approx(10, rel=0.02)
 
 
-def test_one_disturbed_glance_or_round_decides_nothing():
+def test_one_disturbed_timing_or_round_decides_nothing():
     times = {0: iter([1.0] * 99), 1: iter([5.0] + [0.5] * 99)}
     entrants = [Entrant(0), Entrant(1)]
     costs = race(
@@ -89,7 +92,7 @@ def test_one_disturbed_glance_or_round_decides_nothing():
     assert speedup([2] * 6, [1, 1, 1, 1, 1, 3]).low == pytest.approx(2)
 
 
-def test_an_engine_that_fails_at_its_second_glance_gets_no_cost():
+def test_an_engine_that_fails_at_its_second_timing_gets_no_cost():
     timings = {0: iter([Timing([1.0], 1)] * 99), 1: iter([Timing([5.0], 5), None])}
     entrants = [Entrant(0), Entrant(1)]
     costs = race(entrants, None, lambda id, _: next(timings[id]), Objective(), random.Random(0))

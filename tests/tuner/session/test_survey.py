@@ -3,7 +3,7 @@ import pytest
 from routetune.configs.settings import make_settings
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.errors import ModelError
-from routetune.verbs.surveying import run_all
+from routetune.session.survey import run_all
 from routetune.workers import jobs
 from routetune.workers.pool import LocalPool
 

@@ -1,0 +1,149 @@
+"""A sweep as the ledger holds it.
+
+A field may be added if its default fits the sweeps that are stored. Any other change needs a
+migration.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from routetune.configs.settings import Settings
+from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.results import Speedup
+from routetune.routes.route import Route
+from routetune.storage.trial_record import Speed
+
+
+class Verdict(StrEnum):
+    """How the finals ended."""
+
+    FASTER = "faster"
+    DEFAULT_STANDS = "default_stands"
+    DEFAULT_INELIGIBLE = "default_ineligible"
+    NONE_ELIGIBLE = "none_eligible"
+
+
+class Limit(StrEnum):
+    """What can stop a search before its strategy is done."""
+
+    BUDGET = "budget"
+    MAX_TRIALS = "max_trials"
+
+
+class OriginKind(StrEnum):
+    """The command, other than `sweep`, that made a sweep."""
+
+    IMPORT = "import"
+    SELECT = "select"
+    RECHECK = "recheck"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a sweep was made from."""
+
+    kind: OriginKind
+    source: str
+    """The earlier sweep's id, or the imported file's path."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What the measurements hold for. Files are given by their hashes."""
+
+    model: str
+    weight_files: str
+    plugins: str
+    inputs: str
+    reference: str
+    calibration: str
+    gate_code: str
+    seed: int
+    runtime: str
+    device: str
+    driver: str
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    """The parts of a plan that were found by looking at the model and the machine."""
+
+    identity: Identity
+    model: ModelInfo
+    criteria: Criteria
+    workload: str
+    """The name of the folder that holds its samples and references."""
+    listed: tuple[Route, ...] | None = None
+    """The routes to try, where there is to be no search."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """One finalist's calls in one round."""
+
+    latencies_ms: tuple[float, ...]
+    """An even selection of them, which shows their distribution."""
+    calls: int
+    median_ms: float
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """A trial's figures from the finals."""
+
+    id: int
+    engine_sha256: str
+    speed: Speed
+    end_to_end_ms: float
+    rounds: tuple[Round, ...]
+    speedup: Speedup | None = None
+    """Over the default route, if that could be timed."""
+
+
+@dataclass(frozen=True)
+class Finals:
+    """The result of a complete sweep."""
+
+    verdict: Verdict
+    winner: int | None
+    rounds: int
+    finalists: tuple[Finalist, ...]
+    stopped_by: Limit | None = None
+    kept_files: tuple[str, ...] = ()
+    """The hashes of the engines and the rewritten model that stay on disk for it."""
+
+    def finalist(self, trial: int | None) -> Finalist | None:
+        return next((each for each in self.finalists if each.id == trial), None)
+
+    @property
+    def speedup(self) -> Speedup | None:
+        """Of the winner over the default route."""
+        winner = self.finalist(self.winner)
+        return winner.speedup if winner else None
+
+
+@dataclass(frozen=True)
+class SweepRecord:
+    """All that is known of a sweep, apart from its trials."""
+
+    id: str
+    created: float
+    touched: float
+    settings: Settings
+    machine: Machine
+    routes: str
+    """The route expression, also where the user gave none."""
+    search: str
+    """The strategy that runs."""
+    plan: StoredPlan | None = None
+    """None for an imported sweep, whose model has not been read."""
+    origin: Origin | None = None
+    notes: tuple[str, ...] = ()
+    finals: Finals | None = None
+    """None until the sweep is complete."""
+
+    def source(self, kind: OriginKind) -> str | None:
+        """What it was made from, if that command made it."""
+        return self.origin.source if self.origin and self.origin.kind is kind else None

@@ -1,0 +1,105 @@
+"""A trial as the ledger holds it.
+
+A field may be added if its default fits the trials that are stored. Any other change needs a
+migration.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from routetune.evaluators.precision.repair import Repair
+from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.results import Accuracy, Timing, parts_of
+from routetune.routes.route import Route
+from routetune.storage.states import Failure, TrialState
+
+DEFAULT_TRIAL = 0
+
+
+@dataclass(frozen=True)
+class Speed:
+    """The figures of one engine's timed calls."""
+
+    median_ms: float
+    p99_ms: float
+    throughput_qps: float
+    profiles: tuple["Speed", ...] = ()
+    """Each profile's own figures, where there are several."""
+
+    @classmethod
+    def of(cls, timing: Timing) -> Self:
+        parts = parts_of(timing)
+        profiles = tuple(map(cls.of, parts)) if len(parts) > 1 else ()
+        return cls(timing.median_ms, timing.p99_ms, timing.throughput_qps, profiles)
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRecord:
+    """One route, and what has been learned of it. A finished one's state follows from the rest."""
+
+    id: int
+    route: Route
+    state: TrialState = TrialState.WAITING
+    reason: str | None = None
+    """Why it cannot win."""
+    attempts: int = 0
+    """How often it was started. One that was put back to wait does not count."""
+
+    repair: Repair | None = None
+    recipe: Recipe | None = None
+    model_sha256: str | None = None
+    """Of the rewritten model that the engine was built from."""
+    engine_sha256: str | None = None
+
+    accuracy: Accuracy | None = None
+    notes: tuple[str, ...] = ()
+    """Settings that could not take effect."""
+    speed: Speed | None = None
+    cost: float | None = None
+    """The objective in ms, corrected for drift since the first timing. Lower is better."""
+    memory_bytes: int | None = None
+    violation: str | None = None
+    """The bound on latency or memory that it broke."""
+
+    failure: Failure | None = None
+    duplicate_of: int | None = None
+    imported_row: Mapping[str, Any] | None = None
+    """The row of trtexec's cache, as it was written."""
+
+    @property
+    def is_default(self) -> bool:
+        return self.id == DEFAULT_TRIAL
+
+    @property
+    def is_eligible(self) -> bool:
+        return self.state is TrialState.ELIGIBLE
+
+    @property
+    def loss(self) -> float | None:
+        return self.accuracy.loss if self.accuracy else None
+
+    @property
+    def run_options(self) -> Mapping[str, str]:
+        return self.recipe.run_options if self.recipe else {}
+
+    def unmeasured(self) -> "TrialRecord":
+        """The trial as it would wait to be built again, in just the same way."""
+        return TrialRecord(
+            self.id,
+            self.route,
+            repair=self.repair,
+            recipe=self.recipe,
+            model_sha256=self.model_sha256,
+        )
+
+
+def by_route(trials: Iterable[TrialRecord]) -> dict[Route, TrialRecord]:
+    """Each finished route, with the trial that measured its engine."""
+    finished = {trial.id: trial for trial in trials if trial.state.is_finished}
+    measured = {}
+    for trial in finished.values():
+        original = trial.id if trial.duplicate_of is None else trial.duplicate_of
+        if original in finished:
+            measured[trial.route] = finished[original]
+    return measured

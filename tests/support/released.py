@@ -1,0 +1,51 @@
+"""Files that commit 9c0ce136 wrote. They are never regenerated: a new release adds its own."""
+
+import json
+import sqlite3
+import zipfile
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from routetune.evaluators import backends
+from routetune.evaluators.backends.ort.backend import OnnxRuntime
+
+DATA = Path(__file__).parent.parent / "data/released"
+SURFACE = json.loads((DATA / "surface.json").read_text())
+_WRITTEN_IN = "/srv/tuning"
+
+
+@dataclass(frozen=True)
+class AsRecorded(OnnxRuntime):
+    """The real runtime, under the processor's name and the version that a ledger has."""
+
+    hardware: str = ""
+    version: str = ""
+
+    def probe(self):
+        return replace(super().probe(), hardware=self.hardware, version=self.version)
+
+
+def unpack(name, monkeypatch):
+    """Put a project with its work folder here. Return what `tune show` said of its sweeps."""
+    here = str(Path.cwd().resolve())
+    with zipfile.ZipFile(DATA / name) as archive:
+        archive.extractall()
+    with closing(sqlite3.connect(".tune/ledger.db")) as connection, connection:
+        assert connection.execute("SELECT * FROM alembic_version").fetchall() == [("0001",)]
+        moved = "UPDATE sweeps SET settings = replace(settings, ?, ?)"
+        connection.execute(moved, (_WRITTEN_IN, here))
+    shown = json.loads(Path("shown.json").read_text().replace(_WRITTEN_IN, here))
+    machine = next(iter(shown.values()))["machine"]
+    backend = AsRecorded("cpu", (), machine["hardware"], machine["version"])
+    monkeypatch.setattr(backends, "candidates", lambda *request: [backend])
+    return shown
+
+
+def released_part(now, then):
+    """The document without the keys that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: released_part(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [released_part(*pair) for pair in zip(now, then, strict=True)]
+    return now

@@ -1,0 +1,43 @@
+"""What each of a winner's knobs is worth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from routetune.storage.trial_record import TrialRecord, by_route
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """One knob's speed-up, from the screening times of two trials that differ in it alone."""
+
+    knob: str
+    value: str
+    speedup: float | None = None
+    """None if there are no two such trials."""
+    trials: tuple[int, int] | None = None
+    """Without it, and with it."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "knob": self.knob,
+            "value": self.value,
+            "speedup": self.speedup,
+            "trials": list(self.trials) if self.trials else None,
+        }
+
+
+def contributions(winner: TrialRecord, trials: Sequence[TrialRecord]) -> list[Contribution]:
+    """One for each knob, from the pair of trials nearest to the winner. The largest comes first."""
+    timed = {route: trial for route, trial in by_route(trials).items() if trial.cost}
+    found = []
+    for knob, value in winner.route.items():
+        paired = [r for r in timed if r.get(knob) == value and r.without(knob) in timed]
+        if not paired:
+            found.append(Contribution(knob, value))
+            continue
+        nearest = min(paired, key=lambda route: len(route.items() ^ winner.route.items()))
+        before, after = timed[nearest.without(knob)], timed[nearest]
+        assert before.cost and after.cost
+        found.append(Contribution(knob, value, before.cost / after.cost, (before.id, after.id)))
+    return sorted(found, key=lambda contribution: -(contribution.speedup or 0))

@@ -1,0 +1,130 @@
+"""A sweep as JSON. Each key is written out, so that none follows from how records are stored."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from routetune.api.contributions import contributions
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.results import Speedup
+from routetune.search.retention import frontier
+from routetune.search.snapshot import figures, optional_keys, status_of
+from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
+
+SCHEMA = 1
+Document = dict[str, Any]
+
+
+def state_of(sweep: SweepRecord) -> str:
+    """`complete` or `incomplete`."""
+    return "incomplete" if sweep.finals is None else "complete"
+
+
+def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path) -> Document:
+    """What `sweep`, `resume` and `show` print with `--json`."""
+    finals, plan, machine = sweep.finals, sweep.plan, sweep.machine
+    profiles = plan.model.profiles if plan else ()
+    winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
+    no_gate: Document = {"metric": None, "threshold": None, "checks": []}
+    return {
+        "schema": SCHEMA,
+        "sweep": sweep.id,
+        "state": state_of(sweep),
+        "backend": machine.backend,
+        "verdict": str(finals.verdict) if finals else None,
+        "baseline": DEFAULT_TRIAL,
+        "winner": winner.id if winner else None,
+        "speedup": speedup_document(finals.speedup if finals else None),
+        "model": str(sweep.settings.model),
+        "machine": {
+            "device": machine.device,
+            "hardware": machine.hardware,
+            "driver": machine.driver,
+            "version": machine.version,
+        },
+        "routes": sweep.routes,
+        "search": sweep.search,
+        "objective": sweep.settings.objective,
+        "gate": plan.criteria.to_json() if plan else no_gate,
+        "inputs": "given" if sweep.settings.inputs else "generated",
+        "shapes": _shapes(profiles[0]) if profiles else None,
+        "profiles": [profile_document(profile) for profile in profiles],
+        "stopped_by": str(finals.stopped_by) if finals and finals.stopped_by else None,
+        "rounds": finals.rounds if finals else 0,
+        "earned": [each.to_json() for each in contributions(winner, trials)] if winner else [],
+        "frontier": [trial.id for trial in frontier(trials)],
+        "notes": list(sweep.notes),
+        "trials": [
+            {**trial_document(trial, sweep), "log": f"{logs}/{trial.id}.log"} for trial in trials
+        ],
+    }
+
+
+def trial_document(trial: TrialRecord, sweep: SweepRecord) -> Document:
+    """One of a sweep's `trials`. A finalist has its times from the finals."""
+    finalist = sweep.finals.finalist(trial.id) if sweep.finals else None
+    speed = finalist.speed if finalist else trial.speed
+    document = {
+        "id": trial.id,
+        "route": dict(trial.route),
+        "status": str(status_of(trial)),
+        "reason": trial.reason,
+        "loss": trial.loss,
+        "losses": dict(trial.accuracy.losses) if trial.accuracy else {},
+        "latency_ms": {"median": speed.median_ms, "p99": speed.p99_ms} if speed else None,
+        "throughput_qps": speed.throughput_qps if speed else None,
+        "cost": trial.cost,
+        "engine_sha256": trial.engine_sha256,
+        "duplicate_of": trial.duplicate_of,
+        "finals": None,
+        **optional_keys(trial),
+    }
+    if finalist:
+        document["finals"] = {
+            "speedup": speedup_document(finalist.speedup),
+            "end_to_end_ms": finalist.end_to_end_ms,
+        }
+    if speed and speed.profiles:
+        document |= _by_profile(trial, speed, sweep)
+    return document
+
+
+def speedup_document(speedup: Speedup | None) -> Document | None:
+    """A speed-up with its interval."""
+    if speedup is None:
+        return None
+    return {"estimate": speedup.estimate, "low": speedup.low, "high": speedup.high}
+
+
+def profile_document(profile: Profile) -> Document:
+    """A range of shapes, with its weight in the objective."""
+    return {
+        **_shapes(profile),
+        "values": {name: [list(at) for at in bounds] for name, bounds in profile.values.items()},
+        "name": profile.name,
+        "weight": profile.weight,
+        "bounded": profile.bounded,
+    }
+
+
+def _shapes(profile: Profile) -> Document:
+    bounds = {"min": profile.min, "opt": profile.opt, "max": profile.max}
+    return {
+        bound: {name: list(shape) for name, shape in shapes.items()}
+        for bound, shapes in bounds.items()
+    }
+
+
+def _by_profile(trial: TrialRecord, speed: Speed, sweep: SweepRecord) -> Document:
+    """Each shape's figures, and a decoder's in its own terms."""
+    assert sweep.plan is not None
+    model = sweep.plan.model
+    pairs = zip(model.profiles, speed.profiles, strict=True)
+    document: Document = {"profiles": [{"name": p.name, **figures(each)} for p, each in pairs]}
+    if model.decoder:
+        prefill, decode = speed.profiles
+        batch = int(trial.route.get("batch", model.profiles[1].opt["input_ids"][0]))
+        document["first_token_ms"] = prefill.median_ms
+        document["tokens_per_s"] = batch * decode.throughput_qps
+    return document

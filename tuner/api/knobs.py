@@ -1,0 +1,36 @@
+"""Lists the knobs on offer."""
+
+from routetune.api.documents import SCHEMA, Document
+from routetune.configs.settings import Settings
+from routetune.evaluators.backends.catalog import catalog
+from routetune.routes.knobs import Knob
+from routetune.session import hub
+from routetune.session.executors import SURVEY_WORKERS
+from routetune.session.survey import survey
+from routetune.workers.pool import LocalPool
+
+
+def knobs(settings: Settings) -> Document:
+    """The document of `tune knobs --json`. With a model, it has that model's rewrites too."""
+    with LocalPool(SURVEY_WORKERS) as pool:
+        found = survey(hub.fetched(settings), pool, must_run=False)
+    offered = catalog(found.backend, found.machine, found.model)
+    return {
+        "schema": SCHEMA,
+        "backend": found.backend.name,
+        "device": found.backend.device,
+        "knobs": [_knob(knob) for knob in offered.knobs.values()],
+        "groups": dict(offered.groups),
+    }
+
+
+def _knob(knob: Knob) -> Document:
+    return {
+        "name": knob.name,
+        "stage": str(knob.stage),
+        "default": knob.default,
+        "values": list(knob.values),
+        "on_request": list(knob.on_request),
+        "integers": [knob.integers[0], knob.integers[-1]] if knob.integers else None,
+        "help": knob.help,
+    }

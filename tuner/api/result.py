@@ -1,0 +1,112 @@
+"""A sweep as callers of the Python API see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from routetune.api.documents import state_of, sweep_document
+from routetune.configs.errors import NoWinnerError
+from routetune.evaluators.results import Speedup
+from routetune.search.snapshot import Trial, snapshot
+from routetune.storage.errors import StorageError
+from routetune.storage.folder import WorkFolder
+from routetune.storage.ledger import Ledger
+from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+
+WORKDIR = ".tune"
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """A sweep's trials and its verdict, as they stood when it was read."""
+
+    _sweep: SweepRecord
+    _trials: Sequence[TrialRecord]
+    _logs: Path
+
+    def __repr__(self) -> str:
+        winner = self.winner.route if self.winner else None
+        return f"<SweepResult {self.id}: {self.state}, {self.verdict}, winner {winner}>"
+
+    @property
+    def id(self) -> str:
+        return self._sweep.id
+
+    @property
+    def state(self) -> str:
+        return state_of(self._sweep)
+
+    @property
+    def verdict(self) -> str | None:
+        return str(self._sweep.finals.verdict) if self._sweep.finals else None
+
+    @property
+    def notes(self) -> Sequence[str]:
+        return list(self._sweep.notes)
+
+    @cached_property
+    def trials(self) -> Sequence[Trial]:
+        """Every trial. A finalist has its times from the finals."""
+        finalists = self._sweep.finals.finalists if self._sweep.finals else ()
+        final_speeds = {finalist.id: finalist.speed for finalist in finalists}
+        return [snapshot(trial, final_speeds.get(trial.id)) for trial in self._trials]
+
+    @property
+    def baseline(self) -> Trial | None:
+        """The default route's trial."""
+        return self._trial(DEFAULT_TRIAL)
+
+    @property
+    def winner(self) -> Trial | None:
+        return self._trial(self._sweep.finals.winner) if self._sweep.finals else None
+
+    @property
+    def speedup(self) -> Speedup | None:
+        """Of the winner over the default route, with its 95% interval."""
+        return self._sweep.finals.speedup if self._sweep.finals else None
+
+    def require_winner(self) -> Trial:
+        """The winner, or an error that says why there is none."""
+        winner = self._trial(winner_of(self._sweep, self._trials).id)
+        assert winner is not None
+        return winner
+
+    def to_json(self) -> dict[str, Any]:
+        """The document of `tune show --json`."""
+        return sweep_document(self._sweep, self._trials, self._logs)
+
+    def _trial(self, id: int | None) -> Trial | None:
+        return next((trial for trial in self.trials if trial.id == id), None)
+
+
+SweepRef: TypeAlias = str | SweepResult | None
+"""A sweep's id or the start of it, its result, or None for the latest."""
+
+
+def find(ledger: Ledger, sweep: SweepRef) -> SweepRecord:
+    """The record of the sweep that a caller means."""
+    return ledger.sweep(sweep.id if isinstance(sweep, SweepResult) else sweep)
+
+
+def read(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> SweepResult:
+    """The sweep that a caller means, with its trials."""
+    record = find(ledger, sweep)
+    return SweepResult(record, ledger.trials(record.id), folder.logs(record.id))
+
+
+def winner_of(record: SweepRecord, trials: Sequence[TrialRecord]) -> TrialRecord:
+    """The winner's record, or an error that says why there is none."""
+    if record.finals is None:
+        raise StorageError(
+            f"Sweep {record.id} has not finished, so it has no winner. "
+            f"Run `tune resume {record.id}`."
+        )
+    for trial in trials:
+        if trial.id == record.finals.winner:
+            return trial
+    raise NoWinnerError(
+        f"Sweep {record.id} has no eligible engine. `tune show {record.id}` says why each lost."
+    )

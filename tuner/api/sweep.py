@@ -1,0 +1,59 @@
+"""Starts a sweep: settings, then a plan, then open resources, then the search, then a result."""
+
+import time
+from collections.abc import Sequence
+
+from routetune.api.result import WORKDIR, SweepResult, read
+from routetune.configs.settings import Settings, make_settings
+from routetune.configs.values import PathLike
+from routetune.search.listening import Listener, Progress, ignore
+from routetune.session import records
+from routetune.session.executors import executor_for
+from routetune.session.plan import make_plan
+from routetune.session.session import Session
+from routetune.session.workload import prepare_sweep
+from routetune.storage.folder import WorkFolder
+
+
+def sweep(
+    model: PathLike | None = None,
+    routes: str | None = None,
+    *,
+    config: PathLike | None = None,
+    workdir: PathLike = WORKDIR,
+    on_progress: Listener = ignore,
+    **options: object,
+) -> SweepResult:
+    """Find the fastest engine that passes the gate.
+
+    `options` are the flags of `tune sweep`, as in `budget="10m"` or `shapes={"x": (8, 128)}`.
+    The same request on the same files and machine carries its earlier sweep on.
+    """
+    source = None if config is None else str(config)
+    settings = make_settings(source, {"model": model, "routes": routes, **options})
+    return start(settings, WorkFolder.at(workdir), on_progress)
+
+
+def start(
+    settings: Settings, folder: WorkFolder, listener: Listener, listed: Sequence[str] | None = None
+) -> SweepResult:
+    """Run the sweep that these settings ask for. `listed` routes take the place of a search."""
+    started = time.monotonic()
+    listener(Progress("Reading the model"))
+    with executor_for(settings) as executor:
+        plan = make_plan(settings, executor)
+        if listed is not None:
+            plan = plan.listing(listed)
+        why = plan.choice_of_backend
+        listener(Progress("Computing the reference", note=why))
+        with folder.ledger(create=True) as ledger:
+            record = records.same_request(plan, ledger)
+            if record:
+                plan = records.continuing(record, plan)
+            notes = prepare_sweep(plan, folder, executor)
+            record = record or records.register(plan, [why, *notes], folder, ledger)
+            for note in notes:
+                listener(Progress("Starting", record.id, note=note))
+            with folder.writer(record.id):
+                Session(record.id, plan, folder, ledger, executor).carry_on(started, listener)
+            return read(folder, ledger, record.id)

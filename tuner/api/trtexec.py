@@ -1,0 +1,114 @@
+"""Runs a trtexec tuning command line as a sweep, and writes the files that trtexec would."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from routetune.api.import_cache import import_cache
+from routetune.api.result import SweepResult
+from routetune.api.sweep import start
+from routetune.configs.errors import NoWinnerError
+from routetune.configs.settings import make_settings
+from routetune.formats import trtexec_cache, trtexec_history, trtexec_output
+from routetune.formats.trtexec_cache import Cache
+from routetune.formats.trtexec_flags import CommandLine, parse
+from routetune.search.listening import Listener, Progress
+from routetune.session.records import recorded_plan
+from routetune.session.targets import checked_target
+from routetune.storage.folder import WorkFolder
+from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.trial_record import TrialRecord
+
+# The cache is written whole, so a long sweep writes it again only as it grows by this share.
+_WRITES_PER_DOUBLING = 50
+
+
+def trtexec(
+    command: CommandLine, backend: str | None, workdir: Path, listener: Listener
+) -> SweepResult:
+    """Run the command or, with `--continue`, the one that its cache recorded."""
+    path = Path(command.cache).absolute()
+    earlier = None
+    began_in = Path()
+    options: dict[str, Any] = {"backend": backend}
+    if "continue" in command.flags:
+        earlier = trtexec_cache.read(path)
+        command, options = _continued(earlier, backend)
+        # Paths in a recorded command are relative to where it ran.
+        began_in = Path(earlier.header.get("routetune", {}).get("folder", "."))
+        if "routetune" not in earlier.header:
+            import_cache(path, workdir=workdir)  # Its rows are about to be replaced.
+    options["keep_engines"] = bool(command.flags.keys() & {"saveAllEngines", "setBuildRoute"})
+    with contextlib.chdir(began_in if began_in.is_dir() else "."):
+        settings = make_settings(None, command.options | options)
+        folder = WorkFolder.at(workdir)
+        writer = _CacheWriter(command, path, earlier, folder, listener)
+        result = start(settings, folder, writer.on_progress)
+        record, tried = writer.write(result.id)
+        for name, sha256 in _engines_to_save(command, result, tried).items():
+            if sha256:
+                folder.engines.export(sha256, checked_target(name, record, folder))
+    return result
+
+
+def _continued(cache: Cache, backend: str | None) -> tuple[CommandLine, dict[str, Any]]:
+    header = cache.header
+    argv = [word for word in header.get("argv", ()) if word.startswith("--")]
+    argv = [word for word in argv if not word.startswith(("--tuneBuildRoute", "--setBuildRoute"))]
+    command = parse([*argv, f"--tuneBuildRoutes={header['tuning_expr']}"])
+    if engine := header.get("files", {}).get("save_engine"):
+        command.flags["saveEngine"] = engine
+    backend = backend or header.get("routetune", {}).get("backend")
+    return command, trtexec_history.recorded_paths(cache) | {"backend": backend}
+
+
+def _engines_to_save(
+    command: CommandLine, result: SweepResult, tried: Sequence[TrialRecord]
+) -> dict[str, str | None]:
+    """The hash of the engine for each file that the command asks for."""
+    target = command.flags.get("saveEngine")
+    if target is None:
+        return {}
+    engines = {}
+    if "saveAllEngines" in command.flags:
+        engines = {f"{target}.iter{n}": trial.engine_sha256 for n, trial in enumerate(tried)}
+    if "setBuildRoute" in command.flags and tried:
+        asked = tried[0]
+        if not asked.is_eligible:
+            raise NoWinnerError(f"The route of --setBuildRoute is {asked.state}: {asked.reason}.")
+        engines[target] = asked.engine_sha256
+    elif result.winner:
+        engines[target] = result.winner.engine_sha256
+    return engines
+
+
+@dataclass
+class _CacheWriter:
+    """Keeps the tuning cache up to date as a sweep runs."""
+
+    command: CommandLine
+    path: Path
+    earlier: Cache | None
+    folder: WorkFolder
+    listener: Listener
+    has_written: bool = False
+
+    def on_progress(self, progress: Progress) -> None:
+        stride = max(1, progress.done // _WRITES_PER_DOUBLING)
+        is_due = progress.finished is not None and progress.done % stride == 0
+        if progress.sweep is not None and (is_due or not self.has_written):
+            self.write(progress.sweep)
+        self.listener(progress)
+
+    def write(self, sweep: str) -> tuple[SweepRecord, list[TrialRecord]]:
+        """Write the cache. Return the sweep, and the trial behind each of its rows."""
+        with self.folder.ledger() as ledger:
+            record = ledger.sweep(sweep)
+            plan = recorded_plan(record)
+            tried = trtexec_output.in_search_order(plan, ledger.trials(sweep))
+        cache = trtexec_output.cache_of(sweep, plan, self.command, tried, self.earlier)
+        trtexec_cache.write(checked_target(self.path, record, self.folder), cache)
+        self.has_written = True
+        return record, list(tried.values())

@@ -1,0 +1,90 @@
+"""Proves a bundle on this machine: its checksums, its fit, and then its sample."""
+
+import tempfile
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from routetune.api.documents import SCHEMA
+from routetune.configs import values
+from routetune.configs.settings import Settings
+from routetune.configs.values import PathLike
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.samples.workload import Sample, Workload
+from routetune.runtime.contents import Contents
+from routetune.session.survey import as_machines, run_all
+from routetune.storage import bundle
+from routetune.storage.errors import BundleError
+from routetune.workers.device_jobs import Replay
+from routetune.workers.jobs import Describe
+from routetune.workers.pool import LocalPool
+from routetune.workers.tasks import TaskFailure
+
+
+def verify(
+    path: PathLike,
+    *,
+    model: PathLike | None = None,
+    device: str | None = None,
+    plugins: Sequence[PathLike] = (),
+    metric: str | None = None,
+    allow: Collection[str] = (),
+) -> dict[str, Any]:
+    """Check a bundle, in a child process. Return what was measured, or raise BundleError."""
+    settings = Settings().updated({"metric": metric})
+    source = Path(path).expanduser()
+    with tempfile.TemporaryDirectory() as folder, LocalPool(1) as pool:
+        contents = Contents.unpack(source, Path(folder), device, [values.path(p) for p in plugins])
+        manifest, backend = contents.manifest, contents.backend
+        if model:
+            contents.require_model(Path(model))
+        (here,) = as_machines([backend], run_all(pool, [Describe(backend)], settings))
+        allowed = contents.require_fit(here, allow)
+        criteria = _with_own_metric(contents, settings.metric.get(""))
+        workload = Workload(contents.folder, manifest.info)
+        workload.finish([Sample("its sample", (0,), (0,))])
+        _require_sample(workload, source)
+        job = Replay(
+            backend, contents.engine, contents.kernels, manifest.run_settings, workload, criteria
+        )
+        (replayed,) = run_all(pool, [job], settings)
+    fault = str(replayed) if isinstance(replayed, TaskFailure) else criteria.reason(replayed[0])
+    if fault:
+        raise BundleError(f"{source} fails on its own sample", [fault], "Do not deploy it.")
+    accuracy, latency_ms = replayed
+    measured = manifest.measurements
+    recorded = measured["profiles"][0]["median_ms"] if "profiles" in measured else None
+    return {
+        "schema": SCHEMA,
+        "verified": True,
+        "bundle": str(source),
+        "route": dict(manifest.route),
+        "model": contents.manifest_json["model"],
+        "hardware": here.hardware,
+        "loss": accuracy.loss,
+        "latency_ms": latency_ms,
+        "recorded_latency_ms": recorded or measured["latency_ms"]["median"],
+        "differences": allowed,
+    }
+
+
+def _require_sample(workload: Workload, source: Path) -> None:
+    try:
+        workload.inputs(0)
+        workload.reference(0)
+    except (OSError, ValueError, EOFError) as error:
+        raise bundle.damaged(source, [f"its sample cannot be read ({error})"]) from None
+
+
+def _with_own_metric(contents: Contents, function: str | None) -> Criteria:
+    checks = []
+    for check in contents.manifest.checks:
+        if ":" in check.metric.name:
+            if function is None:
+                fault = f"it was gated by the function '{check.metric.label}'"
+                advice = "Give that with --metric module:function."
+                raise BundleError(f"{contents.path} cannot be checked", [fault], advice)
+            check = replace(check, metric=replace(check.metric, name=function))
+        checks.append(check)
+    return Criteria(tuple(checks))

@@ -1,0 +1,1 @@
+"""Other tools' files: Triton repositories, and trtexec's command lines and cache."""

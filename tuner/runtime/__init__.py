@@ -1,0 +1,1 @@
+"""A loaded bundle. This imports no search, SQL or rewrite code."""

@@ -1,0 +1,121 @@
+"""Builds engines, each distinct one once in a work folder."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import routetune
+from routetune.configs.encoding import digest
+from routetune.evaluators.backends.base import Backend
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.recipe import Recipe
+from routetune.search.rewriting import Rewriter
+from routetune.storage.engines import EngineStore
+from routetune.storage.ledger import Build, Ledger
+from routetune.storage.trial_record import TrialRecord
+from routetune.workers import jobs
+from routetune.workers.flows import Flow
+from routetune.workers.tasks import TaskFailure
+from routetune.workers.workers import Workers
+
+# A back end may name only one refused operator at a time.
+_MOST_REFUSALS = 24
+
+
+@dataclass(frozen=True)
+class BuildCache:
+    """The builds of all the sweeps that share a workload, and so a model and a machine."""
+
+    ledger: Ledger
+    engines: EngineStore
+    workload_name: str
+
+    def key(self, *made_from: object) -> str:
+        return digest(routetune.__version__, self.workload_name, made_from)
+
+    def find(self, key: str) -> Build | None:
+        """The build, if its engine is still on disk."""
+        build = self.ledger.build(key)
+        return build if build and self.engines.has(build.engine_sha256) else None
+
+    def add(self, build: Build, *keys: str) -> None:
+        self.ledger.save_build(keys, build)
+
+
+class Builder:
+    """Takes a trial with a recipe to one with an engine."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        rewriter: Rewriter,
+        backend: Backend,
+        profiles: tuple[Profile, ...],
+        cache: BuildCache,
+        scratch: Path,
+    ) -> None:
+        self._workers = workers
+        self._rewriter = rewriter
+        self._backend = backend
+        self._profiles = profiles
+        self._cache = cache
+        self._scratch = scratch
+        self._refused: dict[str, set[str]] = defaultdict(set)
+        """For each precision, the operators that the back end has been seen to lack in it."""
+        self.built: set[str] = set()
+        """Every engine handed out, those that a repair only tried included."""
+
+    def build(self, trial: TrialRecord) -> Flow[TrialRecord]:
+        """Return the trial with its engine. One that was built before gets the same model."""
+        assert trial.recipe is not None
+        if trial.model_sha256:
+            model = yield from self._rewriter.restore(trial)
+            build = yield from self._build_model(model, trial.recipe, trial.id)
+        else:
+            build = yield from self._build_recipe(trial.recipe, trial.id)
+        self.built.add(build.engine_sha256)
+        return replace(
+            trial,
+            recipe=replace(trial.recipe, refused=build.refused),
+            model_sha256=build.model_sha256,
+            engine_sha256=build.engine_sha256,
+        )
+
+    def _build_recipe(self, recipe: Recipe, trial: int) -> Flow[Build]:
+        """Operators that the back end refuses stay in fp32, and the build is tried again."""
+        key = self._cache.key(replace(recipe, run_options={}))
+        if build := self._cache.find(key):
+            return build
+        refused = self._refused[recipe.precision]
+        while True:
+            recipe = replace(recipe, refused=tuple(sorted(refused)))
+            try:
+                model = yield from self._rewriter.rewrite(recipe, trial)
+                return (yield from self._build_model(model, recipe, trial, key))
+            except TaskFailure as failure:
+                new = set(failure.refused_operators) - set(recipe.refused)
+                if recipe.precision == "fp32" or not new or len(refused) > _MOST_REFUSALS:
+                    raise
+                refused |= new
+
+    def _build_model(
+        self, model: jobs.Rewritten, recipe: Recipe, trial: int, *other_keys: str
+    ) -> Flow[Build]:
+        options = recipe.build_options
+        key = self._cache.key(model.sha256, options)  # Different recipes can give one model.
+        if known := self._cache.find(key):
+            engine_sha256 = known.engine_sha256
+        else:
+            job = jobs.BuildEngine(
+                self._backend,
+                model.path,
+                options,
+                self._profiles,
+                self._cache.engines,
+                self._scratch,
+            )
+            alone = not self._backend.builds_in_parallel
+            engine_sha256 = yield from self._workers.step(job, trial, shared_as=key, alone=alone)
+        build = Build(engine_sha256, model.sha256, recipe.refused)
+        self._cache.add(build, key, *other_keys)
+        return build

@@ -1,0 +1,119 @@
+"""Runs trials' engines on the device, through the workers that hold them open."""
+
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from routetune.evaluators.backends import watch
+from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.timing import Window
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.results import Accuracy, Timing
+from routetune.evaluators.samples.workload import Workload
+from routetune.search.duplicates import engine_of
+from routetune.storage.engines import EngineStore
+from routetune.storage.trial_record import TrialRecord
+from routetune.workers import device_jobs
+from routetune.workers.flows import Flow
+from routetune.workers.workers import Workers
+
+
+class Device:
+    """The device that a sweep measures on. Each engine stays open in one worker until it is closed.
+
+    In the finals, a `process` number puts all of a round's engines in one worker instead.
+    """
+
+    def __init__(
+        self,
+        workers: Workers,
+        backend: Backend,
+        machine: Machine,
+        engines: EngineStore,
+        workload: Workload,
+    ) -> None:
+        self._workers = workers
+        self._backend = backend
+        self._machine = machine
+        self._engines = engines
+        self._workload = workload
+        self._open: dict[Hashable, TrialRecord] = {}
+
+    def has_engine(self, trial: TrialRecord) -> bool:
+        return self._engines.has(trial.engine_sha256)
+
+    def gate(
+        self, trial: TrialRecord, criteria: Criteria, similar: TrialRecord | None
+    ) -> Flow[tuple[Accuracy, list[str]]]:
+        """Return the accuracy and the runner's notes. A `similar` engine lends its kernels."""
+        assert trial.recipe is not None
+        kernels_from = similar.engine_sha256 if similar else None
+        job = device_jobs.Gate(self._engine(trial), criteria, trial.recipe.is_8_bit, kernels_from)
+        return self._workers.step(job, trial.id, shared_as=engine_of(trial), **self._place(trial))
+
+    def open(self, trial: TrialRecord, process: int | None = None) -> Flow[None]:
+        job = device_jobs.Open(self._engine(trial))
+        return self._workers.step(job, trial.id, **self._place(trial, process))
+
+    def time(self, trial: TrialRecord, window: Window, process: int | None = None) -> Timing:
+        """Time an engine, or raise TaskFailure. Hold `exclusive` meanwhile."""
+        job = device_jobs.Time(self._engine(trial), window)
+        flow = self._workers.step(job, trial.id, **self._place(trial, process))
+        return self._workers.complete(flow)
+
+    def end_to_end_ms(self, trial: TrialRecord, process: int) -> float:
+        """The wall time of a call with its copies, or raise TaskFailure."""
+        job = device_jobs.TimeEndToEnd(self._engine(trial))
+        flow = self._workers.step(job, trial.id, **self._place(trial, process))
+        return self._workers.complete(flow)
+
+    def memory_bytes(self, trial: TrialRecord) -> int:
+        """What opening and running an engine takes in a fresh process, or raise TaskFailure."""
+        job = device_jobs.MeasureMemory(self._engine(trial))
+        self._workers.reset()
+        try:
+            with watch.gpu_lock(self._machine.gpu_uuid, exclusive=False):
+                return self._workers.complete(self._workers.step(job, trial.id))
+        finally:
+            self._workers.reset()
+
+    def close_engines(self, but: TrialRecord | None = None) -> None:
+        spared = engine_of(but) if but else None
+        closing = {key: self._open.pop(key) for key in list(self._open) if key != spared}
+        flows = [
+            self._workers.step(device_jobs.Close(self._engine(trial)), trial.id, affinity=key)
+            for key, trial in closing.items()
+            if self._workers.is_bound(key)
+        ]
+        self._workers.gather(flows)
+        for key in closing:
+            self._workers.release(key)
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """Keep this user's other sweeps off the GPU."""
+        return watch.gpu_lock(self._machine.gpu_uuid, exclusive=True)
+
+    def disturbances(self) -> list[str]:
+        """Notes on what else is using the device. A busy CPU shows only while we have no worker."""
+        on_the_cpu = [] if self._workers.live else watch.cpu_disturbances(self._machine)
+        return on_the_cpu + self.gpu_disturbances()
+
+    def gpu_disturbances(self) -> list[str]:
+        return watch.gpu_disturbances(self._machine, self._workers.live)
+
+    def _engine(self, trial: TrialRecord) -> device_jobs.Engine:
+        assert trial.engine_sha256 is not None
+        return device_jobs.Engine(
+            self._backend,
+            self._engines,
+            trial.engine_sha256,
+            trial.run_options,
+            self._workload,
+            self._machine.gpu_uuid,
+        )
+
+    def _place(self, trial: TrialRecord, process: int | None = None) -> dict[str, Any]:
+        if process is not None:
+            return {"affinity": process, "one_device": True}
+        self._open[engine_of(trial)] = trial
+        return {"affinity": engine_of(trial)}

@@ -1,0 +1,158 @@
+"""Rewrites, builds and gates routes: for a sweep, and for `compare`, `select` and `recheck`."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.results import Accuracy
+from routetune.search import duplicates
+from routetune.search.building import Builder
+from routetune.search.capacity import Capacity
+from routetune.search.device import Device
+from routetune.search.duplicates import engine_of
+from routetune.search.recipes import Recipes, asks_for_repair
+from routetune.search.repair import Repairer
+from routetune.search.rewriting import Rewriter
+from routetune.search.trials import fastest
+from routetune.storage.trial_record import TrialRecord
+from routetune.workers.flows import Flow, OutOfTime
+from routetune.workers.tasks import TaskFailure
+from routetune.workers.workers import Workers
+
+
+class Evaluator:
+    """Learns a trial's recipe, engine and accuracy, doing each distinct piece of work once."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        recipes: Recipes,
+        rewriter: Rewriter,
+        builder: Builder,
+        device: Device,
+        criteria: Criteria,
+        capacity: Capacity,
+        say: Callable[[str], None],
+    ) -> None:
+        self._workers = workers
+        self._recipes = recipes
+        self._rewriter = rewriter
+        self._builder = builder
+        self._device = device
+        self._criteria = criteria
+        self._capacity = capacity
+        self._say = say
+        self._repairer = Repairer(
+            workers, rewriter, self._passes, self.close_engines, capacity.repair_width, say
+        )
+        self._gated: dict[Hashable, tuple[Accuracy, list[str]]] = {}
+        self._first_to_open: dict[str | None, TrialRecord] = {}
+        self._ran_out_of_memory = False
+
+    def build_and_gate(
+        self,
+        batch: Sequence[TrialRecord],
+        earlier: Sequence[TrialRecord] = (),
+        deadline: float | None = None,
+    ) -> Iterator[TrialRecord]:
+        """Yield each trial as it is repaired, and as it fails, proves a duplicate or is gated.
+
+        A gated engine is left open, ready to be timed. The deadline ends the yields early.
+        """
+        best = fastest(earlier)
+        if best and not self._device.has_engine(best):
+            best = None
+        originals = duplicates.originals(earlier)
+        with contextlib.suppress(OutOfTime):
+            flows: list[Flow[TrialRecord | None]] = []
+            for trial in batch:
+                if asks_for_repair(trial.route) and not (trial.repair or trial.failure):
+                    trial = self._repaired(trial, earlier, deadline)
+                    earlier = [*earlier, trial]
+                    yield trial
+                elif trial.failure:
+                    yield trial
+                if trial.failure is None:
+                    flows.append(self._evaluate(self._with_recipe(trial), originals, best))
+            if flows:
+                self._say(f"Building {describe(batch, 'routes')}")
+            if best and self._capacity.keeps_best_open:
+                flows.append(self._open_for_timing(best))
+            yield from filter(None, self._workers.as_completed(flows, deadline))
+
+    def close_engines(self, but: TrialRecord | None = None) -> None:
+        """Close the open engines, and delete all but the latest rewritten models."""
+        self._device.close_engines(but if self._capacity.keeps_best_open else None)
+        self._first_to_open.clear()
+        self._rewriter.trim(self._capacity.rewritten_models, but.recipe if but else None)
+        if self._ran_out_of_memory:  # That trial may be tried again, and should have all there is.
+            self._workers.reset()
+            self._ran_out_of_memory = False
+
+    def _with_recipe(self, trial: TrialRecord) -> TrialRecord:
+        """A trial that was built before keeps its own."""
+        if trial.recipe is not None:
+            return trial
+        recipe = self._recipes.for_route(trial.route)
+        return replace(trial, recipe=recipe.keeping(trial.repair.keep) if trial.repair else recipe)
+
+    def _repaired(
+        self, trial: TrialRecord, earlier: Sequence[TrialRecord], deadline: float | None
+    ) -> TrialRecord:
+        unrepaired = self._with_recipe(trial)
+        try:
+            repair = self._repairer.repair(unrepaired, earlier, deadline)
+        except TaskFailure as failure:
+            return self._failed(unrepaired, failure)
+        return replace(trial, repair=repair, recipe=None)
+
+    def _evaluate(
+        self, trial: TrialRecord, originals: Mapping[Hashable, int], best: TrialRecord | None
+    ) -> Flow[TrialRecord]:
+        try:
+            trial = yield from self._builder.build(trial)
+            if engine_of(trial) in originals:
+                return replace(trial, duplicate_of=originals[engine_of(trial)])
+            accuracy, notes = yield from self._gate(trial, best)
+        except TaskFailure as failure:
+            return self._failed(trial, failure)
+        return replace(trial, accuracy=accuracy, notes=tuple(notes))
+
+    def _passes(self, candidate: TrialRecord) -> Flow[bool]:
+        candidate = yield from self._builder.build(candidate)
+        accuracy, _ = yield from self._gate(candidate, None)
+        return self._criteria.passes(accuracy)
+
+    def _gate(
+        self, trial: TrialRecord, best: TrialRecord | None
+    ) -> Flow[tuple[Accuracy, list[str]]]:
+        first = self._first_to_open.setdefault(trial.engine_sha256, trial)
+        if engine_of(first) != engine_of(trial):
+            # The first to open an engine compiles its kernels, and the others find them cached.
+            try:
+                yield from self._gate_once(first, best)
+            except TaskFailure:
+                self._first_to_open.pop(trial.engine_sha256, None)
+        return (yield from self._gate_once(trial, best))
+
+    def _gate_once(
+        self, trial: TrialRecord, best: TrialRecord | None
+    ) -> Flow[tuple[Accuracy, list[str]]]:
+        key = engine_of(trial)
+        if key not in self._gated:
+            self._gated[key] = yield from self._device.gate(trial, self._criteria, best)
+        return self._gated[key]
+
+    def _open_for_timing(self, best: TrialRecord) -> Flow[None]:
+        with contextlib.suppress(TaskFailure):
+            yield from self._device.open(best)
+
+    def _failed(self, trial: TrialRecord, failure: TaskFailure) -> TrialRecord:
+        self._ran_out_of_memory |= failure.failure.is_out_of_memory
+        return replace(trial, failure=failure.failure)
+
+
+def describe(trials: Sequence[TrialRecord], plural: str) -> str:
+    """One trial's route, or how many there are."""
+    return f"{len(trials)} {plural}" if len(trials) > 1 else str(trials[0].route)

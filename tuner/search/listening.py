@@ -1,0 +1,30 @@
+"""What a caller is told while a command runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from routetune.search.snapshot import Trial
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a command stands."""
+
+    doing: str
+    sweep: str | None = None
+    done: int = 0
+    total: int | None = None
+    """None while the search has yet to decide."""
+    remaining_s: float | None = None
+    best: Trial | None = None
+    default: Trial | None = None
+    finished: Trial | None = None
+    """Set once for each trial, when it is safely in the ledger."""
+    note: str | None = None
+
+
+Listener = Callable[[Progress], None]
+
+
+def ignore(progress: Progress) -> None:
+    """The listener for callers who give none."""

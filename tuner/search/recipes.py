@@ -1,0 +1,46 @@
+"""What a route means today: the recipe for its model, its builder and its runs."""
+
+from dataclasses import dataclass
+
+from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.recipe import UPGRADED_OPSET, WEIGHT_BITS, Recipe
+from routetune.routes.knobs import Catalog, Stage
+from routetune.routes.route import Route
+from routetune.routes.strategies.repairing import REPAIRED
+
+_UNREPAIRED = {repaired: plain for plain, repaired in REPAIRED.items()}
+
+
+def asks_for_repair(route: Route) -> bool:
+    """Whether its precision is one that leaves out the nodes which break the gate."""
+    return route.get("precision") in _UNREPAIRED
+
+
+@dataclass(frozen=True)
+class Recipes:
+    """Writes the recipes of one model's routes, on one back end."""
+
+    backend: Backend
+    machine: Machine
+    model: ModelInfo
+    catalog: Catalog
+
+    def for_route(self, route: Route) -> Recipe:
+        """The recipe before any repair, and before the back end has refused any operator."""
+        fusion = self.backend.fusion(self.catalog.value(route, "fusion"), self.machine)
+        rewrites = [n for n in self.model.rewrites if n in route or n in fusion.rewrites]
+        precision = self.catalog.value(route, "precision")
+        precision = _UNREPAIRED.get(precision, precision)
+        float_base = "fp32"
+        if precision in ("int8", "fp8", *WEIGHT_BITS) and "float_base" in self.catalog.knobs:
+            float_base = self.catalog.value(route, "float_base")
+        return Recipe(
+            tuple(rewrites),
+            precision,
+            float_base,
+            cpu=self.backend.device == "cpu",
+            opset=UPGRADED_OPSET if self.model.opset < self.backend.oldest_opset else 0,
+            build_options={**fusion.options, **self.catalog.options(route, Stage.BUILD)},
+            run_options={**fusion.run_options, **self.catalog.options(route, Stage.RUN)},
+        )

@@ -1,0 +1,70 @@
+"""Holds a sweep's finals on the device, and writes down their result."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from routetune.search import finals
+from routetune.search.rounds import DroppedOut, Rounds
+from routetune.search.trials import Trials
+from routetune.storage.engines import EngineStore
+from routetune.storage.sweep_record import Finals
+from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+
+
+@dataclass(frozen=True)
+class FinalsStage:
+    """The fresh, interleaved timing of the best trials against the default route."""
+
+    trials: Trials
+    engines: EngineStore
+    new_rounds: Callable[[Sequence[TrialRecord]], Rounds]
+    has_time: Callable[[float], bool]
+    """Whether the budget allows so many more seconds."""
+    note: Callable[[Sequence[str]], None]
+
+    def hold(self, try_again: Callable[[TrialRecord], None]) -> Finals:
+        """Choose the winner. A finalist that fails here cannot win, and the finals start over."""
+        self.trials.prefer_shortest_routes()
+        while True:
+            finalists = self._finalists(try_again)
+            rounds = self.new_rounds(finalists)
+            try:
+                decision = self._play(finalists, rounds)
+            except DroppedOut as dropped:
+                self.trials.record([replace(dropped.trial, failure=dropped.failure)])
+                continue
+            if decision.winner is not None and (violation := rounds.violation(decision.winner)):
+                self.trials.record([replace(self.trials[decision.winner], violation=violation)])
+                continue
+            self.note(rounds.notes)
+            timed = finalists if rounds.played else []
+            results = [rounds.result(trial, decision.speedups.get(trial.id)) for trial in timed]
+            return Finals(decision.verdict, decision.winner, rounds.played, tuple(results))
+
+    def _play(self, finalists: Sequence[TrialRecord], rounds: Rounds) -> finals.Decision:
+        started = time.monotonic()
+
+        def has_time_for(count: int) -> bool:
+            round_s = (time.monotonic() - started) / rounds.played
+            return self.has_time(round_s * (count - rounds.played))
+
+        return finals.hold(finalists, rounds.play_until, has_time_for)
+
+    def _finalists(self, try_again: Callable[[TrialRecord], None]) -> list[TrialRecord]:
+        """The default route and the best challenger are built again if their engines are gone."""
+        while True:
+            default = self.trials[DEFAULT_TRIAL]
+            challengers = finals.challengers(self.trials)
+            needed = challengers[:1]
+            if default.cost is not None or not default.state.is_finished:
+                needed.insert(0, default)
+            lost = next((trial for trial in needed if not self._is_intact(trial)), None)
+            if lost is None:
+                return needed + [trial for trial in challengers[1:] if self._is_intact(trial)]
+            if lost.engine_sha256:
+                self.engines.drop(lost.engine_sha256)
+            try_again(lost)
+
+    def _is_intact(self, trial: TrialRecord) -> bool:
+        return self.engines.is_intact(trial.engine_sha256)

@@ -1,0 +1,1 @@
+"""From settings to a plan, and from a plan to an open work folder, workload and executor."""

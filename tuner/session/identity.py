@@ -1,0 +1,62 @@
+"""What a sweep's measurements hold for, and the refusal when that has changed."""
+
+import hashlib
+import json
+from dataclasses import fields
+from pathlib import Path
+
+from routetune.configs.settings import Settings
+from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.model.fingerprint import (
+    fingerprint,
+    function_files,
+    sources_fingerprint,
+)
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.storage.errors import StorageError
+from routetune.storage.sweep_record import Identity
+
+_WORDS = {"calibration": "calibration samples", "gate_code": "metric's code"}
+# The others are hashes, which would tell a reader nothing.
+_READABLE = ("runtime", "device", "driver")
+
+
+def identity_of(settings: Settings, machine: Machine, model: ModelInfo) -> Identity:
+    """Hash the user's files as they are now."""
+    assert settings.model is not None
+    return Identity(
+        model=fingerprint([settings.model]),
+        weight_files=fingerprint([settings.model.parent / name for name in model.weight_files]),
+        plugins=fingerprint([Path(library) for library in settings.plugins]),
+        inputs=_inputs(settings, model),
+        reference=sources_fingerprint(settings.reference),
+        calibration=sources_fingerprint(settings.calibration),
+        gate_code=fingerprint(function_files(settings.metric.values())),
+        seed=settings.seed,
+        runtime=f"{machine.backend} {machine.version}",
+        device=machine.hardware,
+        driver=machine.driver,
+    )
+
+
+def require_unchanged(sweep: str, then: Identity, now: Identity) -> None:
+    """Refuse, naming each change, if the measurements no longer hold."""
+    changes = []
+    for name in (field.name for field in fields(Identity)):
+        old, new = getattr(then, name), getattr(now, name)
+        if old != new:
+            words = _WORDS.get(name, name.replace("_", " "))
+            changes.append(
+                f"the {words} (from {old} to {new})" if name in _READABLE else f"the {words}"
+            )
+    if changes:
+        raise StorageError(
+            f"Sweep {sweep} no longer holds, because of a change in {' and '.join(changes)}. "
+            "Undo the change, or start afresh with `tune sweep`."
+        )
+
+
+def _inputs(settings: Settings, model: ModelInfo) -> str:
+    """The files, and what the user's functions gave. Stored sweeps are compared by this hash."""
+    parts = [sources_fingerprint(settings.inputs), model.yielded_sha256]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()

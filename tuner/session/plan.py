@@ -1,0 +1,150 @@
+"""The plan: everything that is settled before the first trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from routetune.configs.encoding import digest
+from routetune.configs.errors import ConfigError
+from routetune.configs.settings import Settings
+from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.catalog import catalog, default_routes
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.routes import expression, strategies
+from routetune.routes.errors import RouteError
+from routetune.routes.knobs import Catalog
+from routetune.routes.route import DEFAULT_ROUTE, Route
+from routetune.routes.space import Space
+from routetune.routes.strategies.base import Search, in_order
+from routetune.search.objective import Objective
+from routetune.session import hub
+from routetune.session.identity import identity_of
+from routetune.session.survey import survey
+from routetune.storage.sweep_record import Identity
+from routetune.workers.tasks import Executor
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Settings, with what the model and the machine make of them. It holds nothing open."""
+
+    settings: Settings
+    backend: Backend
+    machine: Machine
+    model: ModelInfo
+    criteria: Criteria
+    identity: Identity
+    workload_name: str
+    routes: str
+    """The route expression, also where the user gave none."""
+    listed: tuple[Route, ...] | None = None
+    """The routes to try, where there is to be no search."""
+    choice_of_backend: str = ""
+    """Why this back end was taken, in a sentence."""
+
+    @property
+    def model_path(self) -> Path:
+        assert self.settings.model is not None
+        return self.settings.model
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return catalog(self.backend, self.machine, self.model)
+
+    @cached_property
+    def space(self) -> Space:
+        return expression.parse(self.routes, self.catalog)
+
+    @cached_property
+    def objective(self) -> Objective:
+        exempt = tuple(n for n, profile in enumerate(self.model.profiles) if not profile.bounded)
+        batch = self.catalog.knobs.get("batch")
+        return Objective(
+            self.settings.objective,
+            self.settings.max_latency_ms,
+            exempt,
+            int(batch.default) if batch else 1,
+        )
+
+    @property
+    def strategy(self) -> str:
+        """The name of the strategy that runs."""
+        if self.listed is not None:
+            return self.settings.search
+        return strategies.resolve(self.settings.search, self.space)
+
+    @property
+    def precisions(self) -> set[str]:
+        """The values of `precision` that the routes can have."""
+        if self.listed is not None:
+            return {route["precision"] for route in self.listed if "precision" in route}
+        axes = (axis for product in self.space.products for axis in product.axes)
+        return {value for axis in axes if axis.knob.name == "precision" for value in axis}
+
+    def search(self, strategy: str | None = None, seed: int | None = None) -> Search:
+        """Begin the search, or one of the same space by another strategy."""
+        if self.listed is not None and strategy is None:
+            return in_order(self.listed)
+        return strategies.start(
+            strategy or self.settings.search,
+            self.space,
+            self.settings.seed if seed is None else seed,
+            repair=self.settings.routes is None,
+        )
+
+    def listing(self, routes: Sequence[str]) -> "Plan":
+        """The same plan, to try just these routes."""
+        parsed = (expression.parse_route(route, self.catalog) for route in routes)
+        return replace(self, listed=tuple(parsed))
+
+    def planned_trials(self) -> int | None:
+        """How many trials there will be, where that is known before they run."""
+        if self.listed is not None:
+            planned: int | None = len({DEFAULT_ROUTE, *self.listed})
+        else:
+            planned = strategies.planned_count(self.settings.search, self.space)
+            if planned and all(product.start != DEFAULT_ROUTE for product in self.space.products):
+                planned += 1
+        return min(filter(None, [planned, self.settings.max_trials]), default=None)
+
+
+def make_plan(
+    settings: Settings,
+    executor: Executor,
+    *,
+    must_run: bool = True,
+    known: dict[Backend, Machine] | None = None,
+    criteria: Criteria | None = None,
+) -> Plan:
+    """Read the model, choose a back end, and check the whole request. Nothing is written.
+
+    `must_run` and `known` are those of `survey`. `criteria` is an earlier sweep's gate, to keep.
+    """
+    settings = hub.fetched(settings)
+    if settings.model is None:
+        raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
+    expression.check_limits(settings.routes or "")
+    found = survey(settings, executor, must_run=must_run, known=known)
+    assert found.model is not None
+    routes = settings.routes
+    if routes is None:
+        offered = catalog(found.backend, found.machine, found.model)
+        routes = default_routes(offered, settings.objective)
+    identity = identity_of(settings, found.machine, found.model)
+    plan = Plan(
+        settings,
+        found.backend,
+        found.machine,
+        found.model,
+        criteria or Criteria.of(settings, found.model),
+        identity,
+        digest(identity, found.model.profiles)[:16],
+        routes,
+        choice_of_backend=found.why,
+    )
+    strategies.resolve(settings.search, plan.space)  # It refuses a search that could never end.
+    if settings.objective != "throughput" and any(k.name == "batch" for k in plan.space.knobs):
+        raise RouteError("`batch` changes the work in a call. Add --objective throughput.")
+    return plan

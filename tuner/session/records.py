@@ -1,0 +1,100 @@
+"""A plan as the ledger stores it, and a stored sweep as a plan again."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from routetune.evaluators import backends
+from routetune.evaluators.backends.base import Machine
+from routetune.routes.errors import RouteError
+from routetune.session.identity import identity_of, require_unchanged
+from routetune.session.plan import Plan
+from routetune.storage.folder import WorkFolder
+from routetune.storage.ledger import Ledger
+from routetune.storage.sweep_record import Origin, OriginKind, StoredPlan, SweepRecord
+
+
+def new_id() -> str:
+    """An id for a new sweep."""
+    return secrets.token_hex(4)
+
+
+def new_record(plan: Plan, notes: Sequence[str], origin: Origin | None = None) -> SweepRecord:
+    """The record of a sweep that has yet to begin."""
+    now = time.time()
+    stored = StoredPlan(plan.identity, plan.model, plan.criteria, plan.workload_name, plan.listed)
+    return SweepRecord(
+        new_id(),
+        now,
+        now,
+        plan.settings,
+        plan.machine,
+        plan.routes,
+        plan.strategy,
+        stored,
+        origin,
+        tuple(dict.fromkeys(notes)),
+    )
+
+
+def recorded_plan(record: SweepRecord) -> Plan:
+    """The plan that a sweep began with. This reads none of the user's files."""
+    stored, machine = record.plan, record.machine
+    assert stored is not None, "an imported sweep has no plan"
+    (backend,) = backends.candidates(machine.backend, machine.device, stored.model.plugins)
+    return Plan(
+        record.settings,
+        backend,
+        machine,
+        stored.model,
+        stored.criteria,
+        stored.identity,
+        stored.workload,
+        record.routes,
+        stored.listed,
+    )
+
+
+def require_still_holds(sweep: str, plan: Plan, machine: Machine) -> None:
+    """Refuse if the user's files, or this machine, are not those of a recorded plan."""
+    require_unchanged(sweep, plan.identity, identity_of(plan.settings, machine, plan.model))
+
+
+def same_request(plan: Plan, ledger: Ledger) -> SweepRecord | None:
+    """The latest sweep that asked the same of the same files and machine."""
+    for record in ledger.sweeps():
+        if record.plan is None or record.plan.identity != plan.identity:
+            continue
+        if record.source(OriginKind.SELECT):  # A search under its gate could try other routes.
+            continue
+        try:
+            if _request(recorded_plan(record)) == _request(plan):
+                return record
+        except RouteError:  # One of its knobs is no longer on offer.
+            continue
+    return None
+
+
+def register(plan: Plan, notes: Sequence[str], folder: WorkFolder, ledger: Ledger) -> SweepRecord:
+    """Put a new sweep in the ledger, unless another command has just asked for the same."""
+    with folder.exclusive():
+        record = same_request(plan, ledger)
+        if record is None:
+            record = new_record(plan, notes)
+            ledger.save(record)
+    return record
+
+
+def continuing(record: SweepRecord, plan: Plan) -> Plan:
+    """An earlier sweep's plan, under the limits of a new request for the same."""
+    return replace(recorded_plan(record), settings=plan.settings, machine=plan.machine)
+
+
+def _request(plan: Plan) -> tuple[object, ...]:
+    """What is asked. Limits on time and resources are no part of it."""
+    settings = plan.settings
+    routes = [[(a.knob.name, a.choices) for a in product.axes] for product in plan.space.products]
+    search = (routes, settings.routes is None, settings.search, plan.listed)
+    aims = (plan.criteria, plan.objective, settings.max_memory_bytes)
+    return plan.model.profiles, search, aims

@@ -1,0 +1,189 @@
+"""Puts the parts of the search together, from a plan and open resources.
+
+This is the only place that sees both whole. Each part is handed just what it uses.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from routetune.evaluators.results import Layer
+from routetune.search import retention
+from routetune.search.budget import Budget, FinalsCost
+from routetune.search.building import BuildCache, Builder
+from routetune.search.capacity import Capacity
+from routetune.search.device import Device
+from routetune.search.evaluation import Evaluator
+from routetune.search.listening import Listener
+from routetune.search.loop import SweepLoop
+from routetune.search.progress import Reporter
+from routetune.search.proposals import Proposer
+from routetune.search.recipes import Recipes
+from routetune.search.rewriting import Rewriter
+from routetune.search.rounds import Rounds
+from routetune.search.screening import Screener
+from routetune.search.trials import Trials
+from routetune.search.winner import FinalsStage
+from routetune.session.executors import executor_for
+from routetune.session.plan import Plan
+from routetune.session.records import recorded_plan, require_still_holds
+from routetune.session.survey import probe
+from routetune.session.workload import prepare_workload, workload_of
+from routetune.storage.folder import WorkFolder
+from routetune.storage.ledger import Ledger
+from routetune.storage.sweep_record import Limit, SweepRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.workers.device_jobs import TimeLayers
+from routetune.workers.jobs import Rewritten
+from routetune.workers.tasks import Executor
+from routetune.workers.workers import Workers
+
+Say = Callable[[str], None]
+
+
+class Session:
+    """One sweep, open for work. Its maker must be the sweep's writer."""
+
+    def __init__(
+        self, sweep: str, plan: Plan, folder: WorkFolder, ledger: Ledger, executor: Executor
+    ) -> None:
+        self._sweep = sweep
+        self._plan = plan
+        self._folder = folder
+        self._ledger = ledger
+        self._devices = executor.devices
+        self._capacity = Capacity.of(plan.backend, plan.machine, plan.model, plan.settings.jobs)
+        executor.resize(self._capacity.jobs)
+
+        scratch = folder.scratch(sweep)
+        workload = workload_of(plan, folder)
+        cache = BuildCache(ledger, folder.engines, plan.workload_name)
+        workers = Workers(executor, partial(folder.log, sweep), plan.settings.trial_timeout_s)
+        self._workers = workers
+        self._device = Device(workers, plan.backend, plan.machine, folder.engines, workload)
+        self._rewriter = Rewriter(workers, plan.model_path, workload, scratch, folder.models)
+        self._builder = Builder(
+            workers, self._rewriter, plan.backend, plan.model.profiles, cache, scratch
+        )
+
+    def carry_on(self, started: float, listener: Listener) -> None:
+        """Run the sweep to its end, unless nothing is left to do. The budget began at `started`."""
+        before = self._ledger.sweep(self._sweep)
+        finals = before.finals if self._is_settled(before) else None
+        settings = self._plan.settings
+        self._ledger.save(replace(before, touched=time.time(), settings=settings, finals=finals))
+        if finals is None:
+            self._complete(self._loop(started, listener))
+
+    def evaluator(self, say: Say) -> Evaluator:
+        plan = self._plan
+        return Evaluator(
+            self._workers,
+            Recipes(plan.backend, plan.machine, plan.model, plan.catalog),
+            self._rewriter,
+            self._builder,
+            self._device,
+            plan.criteria,
+            self._capacity,
+            say,
+        )
+
+    def rounds(self, contenders: Sequence[TrialRecord], say: Say) -> Rounds:
+        objective, seed = self._plan.objective, self._plan.settings.seed
+        return Rounds(contenders, self._workers, self._device, objective, self._capacity, seed, say)
+
+    def model_of(self, trial: TrialRecord) -> Rewritten:
+        """The model that a trial was built from, as `Rewriter.restore` gives it."""
+        return self._workers.complete(self._rewriter.restore(trial))
+
+    def time_layers(self, trial: TrialRecord, model: Rewritten) -> list[Layer]:
+        """Build a trial's model with profiling on, and time each layer."""
+        assert trial.recipe is not None
+        job = TimeLayers(
+            self._plan.backend,
+            model.path,
+            {**trial.recipe.build_options, **trial.recipe.run_options},
+            workload_of(self._plan, self._folder),
+            self._folder.scratch(self._sweep) / f"profile-{trial.id}",
+        )
+        return self._workers.complete(self._workers.step(job, trial.id))
+
+    def drop_new_engines(self) -> None:
+        """Delete the engines that were built here, unless a sweep needs them."""
+        retention.drop_unneeded(self._folder, self._ledger, self._builder.built)
+
+    def _loop(self, started: float, listener: Listener) -> SweepLoop:
+        sweep, plan, folder, ledger = self._sweep, self._plan, self._folder, self._ledger
+        settings, size_bytes = plan.settings, plan.model.size_bytes
+        trials = Trials(ledger.trials(sweep), plan.criteria, partial(ledger.save_trials, sweep))
+        budget = Budget(
+            trials,
+            started,
+            settings.budget_s,
+            settings.max_trials,
+            self._capacity.batch_size * self._devices,
+            FinalsCost(plan.objective.final_window, size_bytes, self._capacity.jobs),
+        )
+        log_of, add_notes = partial(folder.log, sweep), partial(ledger.add_notes, sweep)
+        reporter = Reporter(
+            sweep, trials, budget, plan.planned_trials(), listener, log_of, add_notes
+        )
+        screener = Screener(
+            self._device,
+            plan.criteria,
+            plan.objective,
+            settings.max_memory_bytes,
+            settings.seed,
+            reporter.say,
+            reporter.note,
+        )
+        new_rounds = partial(self.rounds, say=reporter.say)
+        return SweepLoop(
+            Proposer(plan.search(), trials),
+            trials,
+            budget,
+            self.evaluator(reporter.say),
+            screener,
+            FinalsStage(trials, folder.engines, new_rounds, budget.allows, reporter.note),
+            retention.Retention(
+                sweep, folder, ledger, self._builder.built, size_bytes, settings.keep_engines
+            ),
+            reporter,
+        )
+
+    def _complete(self, loop: SweepLoop) -> None:
+        """Run the loop, and store its result with all that the winner needs."""
+        finals = loop.run()
+        trials = list(loop.trials)
+        if finals.winner is not None:
+            self._rewriter.store(loop.trials[finals.winner])
+        finals = replace(finals, kept_files=retention.files_to_keep(trials, finals))
+        self._ledger.drop_unfinished(self._sweep)
+        self._ledger.save(replace(self._ledger.sweep(self._sweep), finals=finals))
+        loop.retention.finish(trials, finals)
+
+    def _is_settled(self, record: SweepRecord) -> bool:
+        """Whether it is complete, its winner is still on disk, and its limits allow no more."""
+        finals = record.finals
+        if finals is None or finals.stopped_by is Limit.BUDGET:
+            return False
+        if finals.stopped_by is Limit.MAX_TRIALS:
+            most = self._plan.settings.max_trials
+            if most is None or most > (record.settings.max_trials or 0):
+                return False
+        needed = (each for each in finals.finalists if each.id in (DEFAULT_TRIAL, finals.winner))
+        return all(self._folder.engines.is_intact(each.engine_sha256) for each in needed)
+
+
+@contextmanager
+def reopened(record: SweepRecord, folder: WorkFolder) -> Iterator[tuple[Plan, Executor]]:
+    """Be a recorded sweep's writer, once its files and its machine are found to be the same."""
+    with folder.writer(record.id), executor_for(record.settings) as executor:
+        plan = recorded_plan(record)
+        plan = replace(plan, machine=probe(plan.backend, executor, plan.settings))
+        require_still_holds(record.id, plan, plan.machine)
+        if not workload_of(plan, folder).is_ready:
+            prepare_workload(plan, folder, executor)
+        yield plan, executor

@@ -1,0 +1,71 @@
+"""Makes a plan's samples and references ready in the work folder."""
+
+from routetune.configs.errors import MachineError
+from routetune.evaluators.backends import watch
+from routetune.evaluators.samples.workload import Workload
+from routetune.session.plan import Plan
+from routetune.session.survey import run_all
+from routetune.storage.errors import writing
+from routetune.storage.folder import WorkFolder
+from routetune.workers import jobs
+from routetune.workers.tasks import Executor, TaskFailure
+
+
+def workload_of(plan: Plan, folder: WorkFolder) -> Workload:
+    """The plan's workload, ready or not."""
+    return Workload(folder.workload(plan.workload_name), plan.model)
+
+
+def prepare_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> list[str]:
+    """Store the samples and references, if they are not there. Return warnings about the gate."""
+    workload = workload_of(plan, folder)
+    with writing(workload.folder):
+        workload.folder.parent.mkdir(parents=True, exist_ok=True)
+    job = jobs.Prepare(plan.settings, workload, plan.criteria)
+    (warnings,) = run_all(executor, [job], plan.settings)
+    if isinstance(warnings, TaskFailure):
+        raise MachineError(
+            f"The reference could not be computed: {warnings}. Use smaller shapes, or give the "
+            "expected outputs with --inputs and --reference."
+        )
+    return list(warnings)
+
+
+def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[str]:
+    """Make the workload ready, and return what the user should know of it and of the machine."""
+    return [
+        *prepare_workload(plan, folder, executor),
+        *plan.model.notes,
+        *_notes_on_the_runtime(plan),
+        *_notes_on_the_samples(plan, workload_of(plan, folder)),
+        *watch.gpu_disturbances(plan.machine, executor.live_workers),
+    ]
+
+
+def _notes_on_the_runtime(plan: Plan) -> list[str]:
+    notes = []
+    if plan.model.opset < plan.backend.oldest_opset:
+        notes.append(
+            f"Opset {plan.model.opset} is too old for {plan.backend.name}, so every route starts "
+            "from an upgraded copy. The gate holds it to the original's outputs."
+        )
+    if plan.settings.ray and plan.backend.device != "cpu":
+        notes.append("On a Ray cluster, throttling and other users of the GPUs are not watched.")
+    if plan.backend.device == "cpu" and plan.precisions & {"fp16", "mixed"}:
+        notes.append("A CPU computes fp16 in fp32, so this says nothing of overflow on a GPU.")
+    return notes
+
+
+def _notes_on_the_samples(plan: Plan, workload: Workload) -> list[str]:
+    notes = list(workload.notes)
+    if not plan.settings.inputs:
+        notes.append("Accuracy was checked on generated inputs. Give real ones with --inputs.")
+    elif any(sample.gates and sample.is_generated for sample in workload.samples):
+        notes.append(
+            "Generated inputs stand in at those of the min, opt and max shapes that no sample has."
+        )
+    if any(name.endswith("8") for name in plan.precisions) and workload.calibrates_on_generated:
+        notes.append(
+            "8-bit routes were calibrated on generated inputs. Give real ones with --calibration."
+        )
+    return notes

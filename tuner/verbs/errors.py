@@ -1,2 +1,0 @@
-class NoWinnerError(Exception):
-    """There is no eligible engine."""
