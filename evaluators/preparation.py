@@ -7,32 +7,32 @@ from dataclasses import replace
 from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.gate import verdict
+from routetune.evaluators.gate.auto.study import study
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.samples.collecting import Samples
-from routetune.evaluators.samples.expected import Oracle
-from routetune.evaluators.samples.prompts import Steps
+from routetune.evaluators.gate.metrics import AUTO
+from routetune.evaluators.gate.scores import baseline
+from routetune.evaluators.samples import filling
+from routetune.evaluators.samples.expected import ReferenceRunner
 from routetune.evaluators.samples.workload import Workload
 
 
 def prepare(settings: Settings, workload: Workload) -> None:
-    """Fill the workload's folder. It appears whole or not at all."""
-    if workload.is_ready:
-        return
+    """Fill the workload's folder, and add what the default metric needs if the gate uses it."""
+    assert settings.model is not None
+    if not workload.is_ready:
+        _fill(settings, workload)
+    if any(check.metric.name == AUTO for check in Criteria.of(settings, workload.info).checks):
+        study(settings.model, workload)
+
+
+def _fill(settings: Settings, workload: Workload) -> None:
+    """The folder appears whole or not at all."""
     draft = replace(workload, folder=workload.folder.with_suffix(f".{os.getpid()}"))
     draft.folder.mkdir(parents=True, exist_ok=True)
     try:
-        info = workload.info
-        source = Steps(settings, info) if info.decoder else Samples(settings, info)
-        samples = []
-        for index, entry in enumerate(source.entries()):
-            if entry.sample.gates and entry.reference is None:
-                draft.write(
-                    index, entry.inputs, source.oracle.run(entry.inputs, entry.sample.label)
-                )
-            else:
-                draft.write(index, entry.inputs, entry.reference)
-            samples.append(entry.sample)
-        draft.finish(samples)
+        reference = filling.fill(settings, draft)
+        if settings.score:
+            baseline.store(settings, draft, reference)
         if not workload.is_ready:  # Another sweep may have got there first.
             shutil.rmtree(workload.folder, ignore_errors=True)
             draft.folder.rename(workload.folder)
@@ -42,13 +42,14 @@ def prepare(settings: Settings, workload: Workload) -> None:
 
 def require_repeatable(settings: Settings, workload: Workload, criteria: Criteria) -> None:
     """Refuse a model whose own random numbers would fail every engine."""
-    if not (nodes := workload.info.random_nodes):
+    nodes = workload.info.random_nodes
+    if not nodes:
         return
-    oracle = Oracle(replace(settings, reference=()), workload.info)
+    model = ReferenceRunner(replace(settings, reference=()), workload.info)
     try:
-        oracle.run(workload.inputs(0), "a sample")  # A new session may begin with the same draws.
+        model.run(workload.inputs(0), "a sample")  # A new session may begin with the same draws.
         again = verdict.check(
-            lambda inputs, _: oracle.run(inputs, "a sample"), workload, criteria, calibrated=False
+            lambda inputs, _: model.run(inputs, "a sample"), workload, criteria, calibrated=False
         )
     except ModelError:  # Only the back end can run it, so the trials must tell.
         return

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from routetune.evaluators.gate.scores.result import ScoreResult
+
 
 @dataclass(frozen=True)
 class Accuracy:
@@ -14,6 +16,8 @@ class Accuracy:
     """Why no threshold could pass it."""
     places: Mapping[str, str] = field(default_factory=dict)
     """For each check whose metric tells: where its worst loss is, and the two values there."""
+    score: ScoreResult | None = None
+    """Set where a score decides."""
 
     @property
     def loss(self) -> float | None:

@@ -7,15 +7,21 @@ import numpy as np
 
 from routetune.evaluators import usercode
 from routetune.evaluators.gate import rankings
+from routetune.evaluators.gate.auto.loss import judge
 from routetune.evaluators.model.tensors import Array
 
+AUTO = "auto"
+_RANKINGS = ("top1", "topk", "kl", "greedy")
 # Sums are gathered a piece at a time, so that a large output needs no float64 copy.
 _PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
 class Metric:
+    """A way to turn an output and its reference into one loss, with its parameters."""
+
     name: str = "rel"
+    """A built-in metric, or `module:function`."""
     atol: float = 1e-5
     rtol: float = 1e-5
     top_k: int = 5
@@ -23,10 +29,16 @@ class Metric:
 
     @property
     def label(self) -> str:
+        """Its name as users see it."""
         return "top1" if self.name == "greedy" else self.name.rpartition(":")[2]
 
+    @property
+    def ignores_masks(self) -> bool:
+        """Whether it is all the same to it by which constant a class is ruled out."""
+        return self.name == AUTO or self.name in _RANKINGS
+
     def loss(self, actual: Array, reference: Array) -> float:
-        """Take arrays of one shape. The result may be infinite, but is never NaN."""
+        """The loss between arrays of one shape. It may be infinite, but is never NaN."""
         if not reference.size:
             return 0.0
         with np.errstate(all="ignore"):
@@ -35,7 +47,9 @@ class Metric:
                     loss = float(usercode.load(self.name)(actual.copy(), reference.copy()))
             elif self.name == "mismatch":
                 loss = np.count_nonzero(actual != reference) / reference.size
-            elif self.name in ("top1", "topk", "kl", "greedy"):
+            elif self.name == AUTO:
+                loss = judge(actual, reference).loss
+            elif self.name in _RANKINGS:
                 loss = rankings.loss(self.name, actual, reference, self.top_k, self.class_axis)
             else:
                 loss = self._distance(actual.reshape(-1), reference.reshape(-1))
@@ -43,7 +57,8 @@ class Metric:
 
     def _distance(self, actual: Array, reference: Array) -> float:
         """Over the elements that are finite in the reference."""
-        if not (finite := np.isfinite(reference)).all():
+        finite = np.isfinite(reference)
+        if not finite.all():
             actual, reference = actual[finite], reference[finite]
         if not reference.size:
             return 0.0

@@ -11,9 +11,11 @@ _PIECE = 1 << 20
 
 def loss(name: str, actual: Array, reference: Array, top_k: int, axis: int | None) -> float:
     """The mean over rows. By default the classes lie along the last axis that is longer than 1."""
-    longer = [index for index, size in enumerate(reference.shape) if size > 1]
-    axis = (longer[-1] if longer else None) if axis is None else axis
-    if axis is None or axis >= reference.ndim or reference.shape[axis] <= _k(name, top_k):
+    if _holds_decisions(reference.shape, axis):
+        return _decision_loss(name, actual, reference)
+    if axis is None:
+        axis = max(index for index, size in enumerate(reference.shape) if size > 1)
+    if axis >= reference.ndim or reference.shape[axis] <= _k(name, top_k):
         return float("inf")  # Any answer would pass.
     actual, reference = (
         np.moveaxis(each, axis, -1).reshape(-1, reference.shape[axis])
@@ -28,13 +30,39 @@ def loss(name: str, actual: Array, reference: Array, top_k: int, axis: int | Non
     return total / len(reference)
 
 
+def _holds_decisions(shape: tuple[int, ...], axis: int | None) -> bool:
+    """Whether each value is a yes or no of its own, as in [N, 1] or a mask of [N, 1, H, W]."""
+    if axis is not None:
+        return axis < len(shape) and shape[axis] == 1
+    if len(shape) == 1:
+        return shape == (1,)
+    is_mask = len(shape) == 4 and shape[1] == 1 and min(shape[2:]) > 1
+    return is_mask or all(size == 1 for size in shape[1:])
+
+
+def _decision_loss(name: str, actual: Array, reference: Array) -> float:
+    """Each value chooses between two classes: as a probability, or else as a logit."""
+    are_probabilities = all(
+        each.min() >= -0.01 and each.max() <= 1.01 for each in (actual, reference)
+    )
+
+    def two_classes(values: Array) -> Array:
+        yes = values.reshape(-1)
+        if are_probabilities:
+            yes = yes.clip(0, 1)
+        return np.stack([1 - yes if are_probabilities else np.zeros_like(yes), yes], axis=1)
+
+    return loss(name, two_classes(actual), two_classes(reference), top_k=1, axis=1)
+
+
 def _k(name: str, top_k: int) -> int:
     return top_k if name == "topk" else 1
 
 
 def _misses(name: str, actual: Array, reference: Array, top_k: int) -> Array:
     """A tie in the reference counts for the engine, and one in the engine counts against it."""
-    right = reference >= reference.max(-1, keepdims=True) - _TIED_LOGITS * (name == "greedy")
+    tie = _TIED_LOGITS if name == "greedy" else 0
+    right = reference >= reference.max(-1, keepdims=True) - tie
     best_right = np.where(right, actual, -np.inf).max(-1, keepdims=True)
     rivals: Array = (~right & ~(actual < best_right)).sum(-1)
     return rivals >= _k(name, top_k)
@@ -49,7 +77,8 @@ def _divergence(actual: Array, reference: Array, are_probabilities: bool) -> Arr
         # The floor keeps a probability that underflowed from counting as infinitely wrong.
         actual, reference = (np.log(np.maximum(each, 1e-30)) for each in (actual, reference))
     actual, reference = _log_softmax(actual), _log_softmax(reference)
-    terms = np.where(reference == -np.inf, 0, np.exp(reference) * (reference - actual))
+    chances = np.exp(reference)  # A masked class has none, whichever constant masks it.
+    terms = np.where(chances == 0, 0, chances * (reference - actual))
     rows: Array = np.maximum(terms.sum(-1), 0)
     return rows
 

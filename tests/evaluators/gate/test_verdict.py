@@ -3,12 +3,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from routetune.configs.errors import ConfigError
 from routetune.configs.settings import make_settings
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.metrics import Metric
+from routetune.evaluators.gate.thresholds import require_plausible
 from routetune.evaluators.model.specs import TensorSpec
 from support import models
 
@@ -29,8 +31,8 @@ def compare(outputs, reference, metric="rel"):
     return verdict.compare(outputs, reference, *rules(reference, metric=metric))
 
 
-def reason(outputs, reference, **options):
-    specs, criteria = rules(reference, **options)
+def reason(outputs, reference, metric="rel", **options):
+    specs, criteria = rules(reference, metric=metric, **options)
     return criteria.reason(verdict.compare(outputs, reference, specs, criteria))
 
 
@@ -52,11 +54,12 @@ def test_metrics(metric, loss, repeats):
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
-def test_rel_holds_at_the_ends_of_float64(scale):
-    assert Metric().loss(np.zeros(2), np.full(2, scale)) == pytest.approx(1)
+@pytest.mark.parametrize("metric", ["auto", "rel"])
+def test_relative_losses_hold_at_the_ends_of_float64(metric, scale):
+    assert Metric(metric).loss(np.zeros(2), np.full(2, scale)) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("metric", ["rel", "l0", "l1", "l2", "lInf", "cos"])
+@pytest.mark.parametrize("metric", ["auto", "rel", "l0", "l1", "l2", "lInf", "cos"])
 @pytest.mark.parametrize(
     ("actual", "reference", "cause"),
     [
@@ -86,9 +89,10 @@ def test_matching_non_finite_values_leave_the_rest_to_the_metric():
     assert compare({"y": floats(NAN, -INF, 3)}, {"y": floats(NAN, -INF, 2)}).loss == 0.5
 
 
-def test_only_zeros_match_an_all_zero_reference():
-    assert compare({"y": floats(0)}, {"y": floats(0)}).loss == 0
-    assert reason({"y": floats(1e-9)}, {"y": floats(0)}, threshold=1e300)
+@pytest.mark.parametrize("metric", ["auto", "rel"])
+def test_only_zeros_match_an_all_zero_reference(metric):
+    assert compare({"y": floats(0)}, {"y": floats(0)}, metric).loss == 0
+    assert reason({"y": floats(1e-9)}, {"y": floats(0)}, metric, threshold=1e300)
 
 
 def test_each_output_must_be_strictly_under_its_threshold():
@@ -127,6 +131,57 @@ def test_rankings(metric, actual, loss):
     assert found == pytest.approx(loss, abs=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(4, 1), (4, 1, 1), (1, 1, 2, 2)])
+@pytest.mark.parametrize(
+    ("actual", "reference"),
+    [([0.9, 0.6, 0.4, 0.1], [0.9, 0.4, 0.6, 0.1]), ([5, 1, -1, -5], [5, -1, 1, -5])],
+)
+def test_a_single_column_holds_one_decision_in_each_row(actual, reference, shape):
+    actual, reference = floats(*actual).reshape(shape), floats(*reference).reshape(shape)
+    assert Metric("top1").loss(actual, reference) == 0.5
+    assert Metric("topk").loss(actual, reference) == 0.5
+    assert Metric("kl").loss(actual, reference) > 0.04
+    for name in ("top1", "topk", "kl"):
+        assert Metric(name).loss(reference * np.float32(1.0001), reference) < 1e-6
+
+
+@pytest.mark.parametrize("metric", ["auto", "top1", "kl"])
+def test_any_mask_stands_for_another_unless_no_class_is_left(metric):
+    reference = {"y": np.float32([[-1e9, 1, 2], [-INF, 3, 1], [-1e9, -1e9, -1e9]])}
+    clamped = np.float32([[-INF, 1, 2], [-65504, 3, 1], [-65504, -65504, -65504]])
+    assert reason({"y": clamped}, reference, metric) is None
+    assert "NaN or infinity" in reason({"y": clamped}, reference, "rel")
+    clamped[2] = -INF
+    assert "[2, 0] is -inf where the reference has -1e+09" in reason(
+        {"y": clamped}, reference, metric
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (
+            {"metric": "cos", "threshold": 0.99},
+            "similarity of at least 0.99, type --threshold 0.01",
+        ),
+        ({"threshold": 5}, "loss of at most 5%, type --threshold 0.05"),
+        ({"metric": "rel", "threshold": 1}, "loss of at most 1%, type --threshold 0.01"),
+        ({"metric": "top1", "threshold": 99.5}, "at least 99.5%, type --threshold 0.005"),
+        ({"threshold": "b=0.98"}, "type --threshold b=0.02"),
+    ],
+)
+def test_a_similarity_or_a_percentage_is_no_threshold(options, advice):
+    criteria = rules({"a": floats(1), "b": floats(1)}, **options)[1]
+    with pytest.raises(ConfigError, match=advice):
+        require_plausible(criteria)
+
+
+def test_loose_losses_and_absolute_ones_are_allowed():
+    outputs = {"y": floats(1), "i": np.array([1])}
+    for options in ({"threshold": 0.5, "mismatch_rate": 0.9}, {"metric": "lInf", "threshold": 5}):
+        assert require_plausible(rules(outputs, **options)[1]) is None
+
+
 def test_kl_takes_probabilities_as_they_are():
     loss = Metric("kl").loss(floats(0.25, 0.75), floats(0.5, 0.5))
     assert loss == pytest.approx(0.5 * np.log(2) + 0.5 * np.log(2 / 3))
@@ -155,4 +210,4 @@ def test_the_worst_of_the_min_opt_and_max_shapes_counts(tmp_path, wrong_batch):
         y = models.run(model, inputs)["y"]
         return {"y": y * 2 if len(y) == wrong_batch else y}
 
-    assert models.gated(run, workload)[1].loss == pytest.approx(1)
+    assert models.gated(run, workload, metric="rel")[1].loss == pytest.approx(1)

@@ -1,0 +1,209 @@
+"""The pretrained models of the gate's benchmark, with their inputs. Needs PyTorch and espeak-ng.
+
+The photos are scikit-image's. The speech is espeak-ng reading the sentences below.
+"""
+
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import transformers as hf
+from PIL import Image
+from scipy.io import wavfile
+from scipy.signal import resample_poly
+from skimage import data
+
+SENTENCES = [
+    "The ferry leaves Oslo at six and reaches the island before dark.",
+    "Add the flour slowly, then knead the dough until it no longer sticks.",
+    "Nobody in Lisbon expected the old bridge to outlast the flood.",
+    "The Bank of England raised interest rates for the third time this year.",
+    "A dull film, though its last ten minutes are nearly worth the wait.",
+    "The boat to the island sails in the early evening.",
+    "Bread needs time, warmth and very little else.",
+    "Borrowing has become dearer, and house prices have begun to fall.",
+]
+PHOTOS = ["astronaut", "coffee", "chelsea", "rocket", "camera", "coins"]
+MASKED = -1e9
+# A choice counts as changed if the reference held it at least 10% likelier than the new one.
+CLEAR_LEAD = np.log(1.1)
+
+
+@dataclass
+class Subject:
+    """A model, a call that gives its outputs, and a test of whether the task's answer changed."""
+
+    model: torch.nn.Module
+    run: Callable
+    changed: Callable
+
+
+def choice_changed(actual, reference):
+    """Whether any row of logits picks another class."""
+    picked = np.take_along_axis(reference["y"], actual["y"].argmax(-1)[..., None], -1)
+    return bool((reference["y"].max(-1) - picked[..., 0] > CLEAR_LEAD).any())
+
+
+def likeliest_changed(actual, reference):
+    """Whether any row of probabilities picks another class."""
+    return choice_changed(actual, {"y": np.log(reference["y"] + 1e-30)})
+
+
+def neighbour_changed(actual, reference):
+    """Whether any row's nearest other row is another one, by more than 0.01 in cosine."""
+
+    def similarities(rows):
+        rows = rows.reshape(-1, rows.shape[-1])
+        rows = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30)
+        return rows @ rows.T - 3 * np.eye(len(rows))
+
+    before, after = similarities(reference["y"]), similarities(actual["y"])
+    return bool((before.max(1) - before[np.arange(len(before)), after.argmax(1)] > 0.01).any())
+
+
+def detections_changed(actual, reference):
+    """Whether a score clearly crosses 0.5, or a detection's box moves to an IoU under 0.75."""
+    before, after = reference["y"], actual["y"]
+    lost = (before[..., 4:] > 0.55) & (after[..., 4:] < 0.5)
+    gained = (before[..., 4:] < 0.45) & (after[..., 4:] > 0.5)
+    found = before[..., 4:].max(-1) > 0.55
+    old, new = before[found][:, :4], after[found][:, :4]
+    sides = np.minimum(old[:, 2:], new[:, 2:]) - np.maximum(old[:, :2], new[:, :2])
+    shared = sides.clip(0).prod(1)
+    areas = (old[:, 2:] - old[:, :2]).prod(1) + (new[:, 2:] - new[:, :2]).prod(1)
+    return bool(lost.any() or gained.any() or (shared < 0.75 * (areas - shared)).any())
+
+
+def photos(side, count=6, mean=(0.485, 0.456, 0.406), spread=(0.229, 0.224, 0.225)):
+    images = [Image.fromarray(getattr(data, name)()).convert("RGB") for name in PHOTOS[:count]]
+    pixels = np.stack([image.resize((side, side)) for image in images]) / 255
+    return torch.tensor((pixels - mean) / spread, dtype=torch.float32).permute(0, 3, 1, 2)
+
+
+def speech(sentence):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "speech.wav"
+        subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-w", path, sentence], check=True)
+        rate, samples = wavfile.read(path)
+    return resample_poly(samples / 32768, 16000, rate).astype(np.float32)
+
+
+def tokens(name):
+    return hf.AutoTokenizer.from_pretrained(name)(SENTENCES, padding=True, return_tensors="pt")
+
+
+def resnet(name):
+    model = timm.create_model(name, pretrained=True)
+    return Subject(model, partial(model, photos(224)), choice_changed)
+
+
+def vit():
+    model = hf.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    pixels = photos(224, 4, 0.5, 0.5)
+    return Subject(model, lambda: model(pixels).logits.softmax(-1), likeliest_changed)
+
+
+def text_classifier(kind, name):
+    model, inputs = kind.from_pretrained(name), tokens(name)
+    return Subject(model, lambda: model(**inputs).logits, choice_changed)
+
+
+def detr(side):
+    """Rows of four corners in pixels beside 91 scores, as YOLO's exports have them."""
+    model = hf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    pixels = photos(side, 2)
+
+    def run():
+        output = model(pixels)
+        centres, sizes = output.pred_boxes.split(2, -1)
+        corners = torch.cat([centres - sizes / 2, centres + sizes / 2], -1) * side
+        return torch.cat([corners, output.logits.softmax(-1)[..., :-1]], -1)
+
+    return Subject(model, run, detections_changed)
+
+
+def text_embedder(name, pooled):
+    model, inputs = hf.AutoModel.from_pretrained(name), tokens(name)
+    mask = inputs["attention_mask"][..., None]
+
+    def run():
+        states = model(**inputs).last_hidden_state
+        if not pooled:
+            return states
+        return torch.nn.functional.normalize((states * mask).sum(1) / mask.sum(1))
+
+    def pool(outputs):
+        return outputs if pooled else {"y": (outputs["y"] * mask.numpy()).sum(1)}
+
+    return Subject(model, run, lambda a, r: neighbour_changed(pool(a), pool(r)))
+
+
+def dinov2():
+    model, pixels = hf.AutoModel.from_pretrained("facebook/dinov2-small"), photos(224)
+    return Subject(model, lambda: model(pixels).pooler_output, neighbour_changed)
+
+
+def decoder(name):
+    model = hf.AutoModelForCausalLM.from_pretrained(name)
+    ids = hf.AutoTokenizer.from_pretrained(name)(" ".join(SENTENCES[:3]), return_tensors="pt")
+    return Subject(model, lambda: model(ids.input_ids, use_cache=False).logits, choice_changed)
+
+
+def whisper():
+    """The logits of each next token of a transcript, with the suppressed tokens masked."""
+    name = "openai/whisper-tiny"
+    model = hf.WhisperForConditionalGeneration.from_pretrained(name)
+    processor = hf.WhisperProcessor.from_pretrained(name)
+    features = processor(speech(SENTENCES[1]), sampling_rate=16000, return_tensors="pt")
+    processor.tokenizer.set_prefix_tokens("en", "transcribe")
+    ids = processor.tokenizer(" " + SENTENCES[1], return_tensors="pt").input_ids[:, :-1]
+    mask = torch.zeros(model.config.vocab_size)
+    mask[model.generation_config.suppress_tokens] = MASKED
+
+    def run():
+        return model(features.input_features, decoder_input_ids=ids, use_cache=False).logits + mask
+
+    return Subject(model, run, choice_changed)
+
+
+def wav2vec2():
+    model = hf.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    audio = torch.from_numpy(speech(SENTENCES[2]))[None]
+    audio = (audio - audio.mean()) / audio.std()
+
+    def letters(outputs):
+        picked = outputs["y"][0].argmax(-1)
+        return [letter for letter in picked[np.diff(picked, prepend=-1) != 0] if letter]
+
+    def changed(actual, reference):
+        return choice_changed(actual, reference) and letters(actual) != letters(reference)
+
+    return Subject(model, lambda: model(audio).logits, changed)
+
+
+SUBJECTS = {
+    "resnet18": partial(resnet, "resnet18.a1_in1k"),
+    "sst2": partial(
+        text_classifier,
+        hf.AutoModelForSequenceClassification,
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    ),
+    "detr": partial(detr, 384),
+    "minilm": partial(text_embedder, "sentence-transformers/all-MiniLM-L6-v2", pooled=True),
+    "distilgpt2": partial(decoder, "distilbert/distilgpt2"),
+    "whisper": whisper,
+    "resnet50": partial(resnet, "resnet50.a1_in1k"),
+    "vit": vit,
+    "ner": partial(text_classifier, hf.AutoModelForTokenClassification, "dslim/bert-base-NER"),
+    "detr_ranked": partial(detr, 448),
+    "e5": partial(text_embedder, "intfloat/e5-small-v2", pooled=False),
+    "dinov2": dinov2,
+    "gpt2": partial(decoder, "openai-community/gpt2"),
+    "wav2vec2": wav2vec2,
+}

@@ -1,0 +1,95 @@
+"""How often the default gate and `rel` are right about the pairs that gate_pairs.py wrote.
+
+    python benchmarks/gate_verdicts.py FOLDER [--only-design] [--pairs]
+
+Each pair goes through the sweep's own preparation and check. The model there is only a last step:
+an identity, or for `detr_ranked` the usual post-processing, which keeps the 100 best detections.
+"""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import onnx
+from common import print_table
+
+from routetune.configs.settings import make_settings
+from routetune.evaluators.gate import verdict
+from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.inspection import inspect
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.preparation import prepare
+from routetune.evaluators.samples.workload import Workload
+
+# The metric's constants were chosen with these in view. The other models were held out.
+DESIGN = ("resnet18", "sst2", "detr", "minilm", "distilgpt2", "whisper")
+METRICS = ("auto", "rel")
+KINDS = {"damaged": "passed", "harmless": "refused", "eight_bit": "refused"}
+POSTPROCESSING = """(float[2,100] scores, int64[2,100] labels, float[2,100,4] boxes)
+<int64[2] widths = {4, 91}, int64[2] flat = {2, -1}, int64[1] k = {100}, int64 classes = {91},
+ int64[1] last = {2}> {
+    corners, chances = Split<axis=2>(x, widths)
+    all = Reshape(chances, flat)
+    scores, picks = TopK(all, k)
+    labels = Mod(picks, classes)
+    queries = Div(picks, classes)
+    listed = Unsqueeze(queries, last)
+    boxes = GatherND<batch_dims=1>(corners, listed)
+}"""
+
+
+def last_step(name, shape):
+    tensor = f"float[{','.join(map(str, shape))}]"
+    rest = POSTPROCESSING if name == "detr_ranked" else f"({tensor} y) {{ y = Identity(x) }}"
+    header = '<ir_version: 10, opset_import: ["": 17]>'
+    return onnx.parser.parse_model(f"{header} step ({tensor} x) => {rest}")
+
+
+def judge_pairs(folder):
+    """Yield each candidate's name, and for each metric its accuracy and why it was refused."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path, reference = Path(scratch) / "step.onnx", folder / "reference.npy"
+        onnx.save(last_step(folder.name, np.load(reference).shape), path)
+        settings = make_settings(None, {"model": path, "inputs": str(reference)})
+        workload = Workload(Path(scratch) / "workload", inspect(settings))
+        prepare(settings, workload)
+        for file in sorted(folder.glob("*.*.npy")):
+            outputs = Reference(path).run({"x": np.load(file)})
+            yield file.stem, {metric: judge(outputs, workload, metric) for metric in METRICS}
+
+
+def judge(outputs, workload, metric):
+    criteria = Criteria.of(make_settings(None, {"metric": metric}), workload.info)
+    accuracy = verdict.check(lambda *_: outputs, workload, criteria, calibrated=False)
+    return accuracy, criteria.reason(accuracy)
+
+
+def main(arguments):
+    mistakes = defaultdict(lambda: defaultdict(list))
+    for folder in sorted(arguments.folder.iterdir()):
+        part = "design" if folder.name in DESIGN else "held out"
+        if arguments.only_design and part != "design":
+            continue
+        for name, verdicts in judge_pairs(folder):
+            kind = name.partition(".")[0]
+            for metric, (_, reason) in verdicts.items():
+                mistakes[kind, part][metric].append((reason is None) == (kind == "damaged"))
+            if arguments.pairs:
+                losses = (f"{m} {a.loss or 0:.4f}" for m, (a, _) in verdicts.items())
+                auto, _ = verdicts["auto"]
+                print(folder.name, name, *losses, auto.fault or [*auto.places.values()])
+    rows = [
+        [f"{kind}, {KINDS[kind]}", part, len(found["auto"]), *(sum(found[m]) for m in METRICS)]
+        for (kind, part), found in sorted(mistakes.items())
+    ]
+    print_table(["Pairs", "Models", "Count", *(f"`{metric}`" for metric in METRICS)], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only-design", action="store_true")
+    parser.add_argument("--pairs", action="store_true", help="Also print every pair's losses.")
+    main(parser.parse_args())

@@ -1,0 +1,66 @@
+"""What `auto` knows of a reference beyond its values, stored beside the workload's samples.
+
+Every file is optional, and is named as a sample's tensors are, so that a bundle carries those of
+its sample. What holds for all samples is stored with the timed one.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from routetune.evaluators.gate.auto.moments import Moments
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.samples.workload import Workload
+
+Kind = Literal["noise", "moments", "keys", "next"]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """Each field is by output, and holds only those that it applies to."""
+
+    noise: Tensors = field(default_factory=dict)
+    """How far a value may be off by the reference's own rounding."""
+    moments: Mapping[str, Moments] = field(default_factory=dict)
+    """Of the channels over many samples, where one sample has few rows."""
+    keys: Tensors = field(default_factory=dict)
+    """What the graph ranked the rows by, then the keys of the runners-up; the best is highest.
+
+    The rows lie along the last of the keys' axes. An earlier one that is no batch has length 1.
+    """
+    runners_up: Tensors = field(default_factory=dict)
+    """The rows that just missed the cut."""
+
+    @classmethod
+    def of(cls, workload: Workload) -> "Hints":
+        """Those that hold for every sample."""
+        timed = workload.timed_index()
+        moments = {name: Moments(*each) for name, each in _read(workload, timed, "moments").items()}
+        return cls(_read(workload, timed, "noise"), moments)
+
+    def at(self, workload: Workload, index: int) -> "Hints":
+        """These, and those of one sample."""
+        keys = _read(workload, index, "keys")
+        return replace(self, keys=keys, runners_up=_read(workload, index, "next") if keys else {})
+
+
+def write(workload: Workload, index: int, kind: Kind, arrays: Tensors) -> None:
+    """Store arrays by output. Another sweep may be reading, so each file appears whole."""
+    draft = workload.folder / f"hint.{os.getpid()}"
+    for number, spec in enumerate(workload.info.outputs):
+        if spec.name in arrays:
+            with draft.open("wb") as file:
+                np.save(file, arrays[spec.name])
+            draft.replace(workload.folder / f"{index}.{kind}.{number}.npy")
+
+
+def _read(workload: Workload, index: int, kind: Kind) -> Tensors:
+    arrays = {}
+    for number, spec in enumerate(workload.info.outputs):
+        path = workload.folder / f"{index}.{kind}.{number}.npy"
+        if path.exists():
+            arrays[spec.name] = np.load(path)
+    return arrays

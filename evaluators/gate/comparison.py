@@ -1,0 +1,117 @@
+"""Compares one sample's outputs with the reference's. Whatever it cannot compare does not pass."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from routetune.evaluators.gate import masks
+from routetune.evaluators.gate.accuracy import Accuracy
+from routetune.evaluators.gate.auto import matching
+from routetune.evaluators.gate.auto.hints import Hints
+from routetune.evaluators.gate.auto.loss import judge
+from routetune.evaluators.gate.criteria import Check, Criteria
+from routetune.evaluators.gate.metrics import AUTO
+from routetune.evaluators.gate.places import Finding, first_of, two_values
+from routetune.evaluators.model.specs import TensorSpec, show_shape
+from routetune.evaluators.model.tensors import Array, Tensors
+
+
+def compare(
+    outputs: Tensors,
+    reference: Tensors,
+    specs: Sequence[TensorSpec],
+    criteria: Criteria,
+    hints: Hints | None = None,
+) -> Accuracy:
+    """Each check's loss on one sample, or the fault that no threshold excuses."""
+    hints = hints or Hints()
+    matched = matching.match(outputs, reference, hints, _reorderable(specs, criteria))
+    reference = matched.reference
+    if problem := fault(outputs, reference, specs, criteria):
+        return Accuracy({}, problem)
+    losses: dict[str, float] = {}
+    places: dict[str, str] = {}
+    for spec in specs:
+        checks = criteria.checks_of(spec.name)
+        if not checks and not spec.dtype.startswith("float"):
+            losses[spec.name] = 0.0
+        for check in checks:
+            found = _finding(check, outputs[spec.name], reference[spec.name], hints)
+            disorder = matched.disorder.get(spec.name)
+            if disorder and check.metric.name == AUTO and disorder.loss > found.loss:
+                found = disorder
+            if not math.isfinite(found.loss):
+                return Accuracy({}, _no_finite_loss(check, found))
+            losses[check.name] = found.loss
+            if found.place:
+                places[check.name] = found.place
+    return Accuracy(losses, places=places)
+
+
+def fault(
+    outputs: Tensors, reference: Tensors, specs: Sequence[TensorSpec], criteria: Criteria
+) -> str | None:
+    """What is wrong at any threshold: a name, a shape, a type, a NaN or an exact value."""
+    if extra := sorted(outputs.keys() - reference.keys()):
+        return f"output '{extra[0]}' is not in the reference"
+    for spec in specs:
+        checks = criteria.checks_of(spec.name)
+        if problem := _mismatch(outputs.get(spec.name), reference[spec.name], spec, checks):
+            return f"output '{spec.name}' {problem}"
+    return None
+
+
+def _reorderable(specs: Sequence[TensorSpec], criteria: Criteria) -> set[str]:
+    """A named metric compares values in place, so it pins every output that is ranked with it."""
+    return {
+        spec.name
+        for spec in specs
+        if all(each.metric.name in (AUTO, "mismatch") for each in criteria.checks_of(spec.name))
+    }
+
+
+def _mismatch(
+    actual: Array | None, reference: Array, spec: TensorSpec, checks: Sequence[Check]
+) -> str | None:
+    if actual is None:
+        return "is missing"
+    if actual.shape != reference.shape:
+        return f"has the shape {show_shape(actual.shape)}, not {show_shape(reference.shape)}"
+    if actual.dtype != spec.dtype:
+        return f"has the type {actual.dtype}, not {spec.dtype}"
+    if actual.dtype.kind == "f":
+        return _non_finite(actual, reference, checks)
+    if checks or np.array_equal(actual, reference):
+        return None
+    wrong = np.asarray(actual != reference)
+    place = two_values(actual, reference, first_of(wrong))
+    return f"differs in {np.count_nonzero(wrong)} of {actual.size} exact values: {place}"
+
+
+def _non_finite(actual: Array, reference: Array, checks: Sequence[Check]) -> str | None:
+    if np.isfinite(actual).all() and np.isfinite(reference).all():
+        return None
+    agree = np.isfinite(actual) & np.isfinite(reference)
+    agree |= (actual == reference) | (np.isnan(actual) & np.isnan(reference))
+    if checks and all(each.metric.ignores_masks for each in checks):
+        both_masked = masks.agreeing(actual, reference)
+        if both_masked is not None:
+            agree |= both_masked
+    if agree.all():
+        return None
+    place = two_values(actual, reference, first_of(~agree))
+    return f"has NaN or infinity out of step with the reference: {place}"
+
+
+def _finding(check: Check, actual: Array, reference: Array, hints: Hints) -> Finding:
+    if check.metric.name != AUTO:
+        return Finding(check.metric.loss(actual, reference))
+    return judge(actual, reference, hints.noise.get(check.output), hints.moments.get(check.output))
+
+
+def _no_finite_loss(check: Check, found: Finding) -> str:
+    problem = f"output '{check.output}' has no finite {check.metric.label} loss"
+    if found.place:
+        return f"{problem}: {found.place}"
+    return f"{problem}, as against an all-zero reference or with too few classes"
