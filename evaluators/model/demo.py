@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from routetune.evaluators.model.tensors import Array
 
 _WIDTHS = (32, 64, 128, 256)
-_IMAGE = (4, 3, 128, 128)
+IMAGE = (4, 3, 128, 128)
 _CLASSES = 100
 
 
@@ -46,15 +46,15 @@ class _ResNet:
         return self.op("Relu", self.op("Add", y, shortcut))
 
     def model(self) -> onnx.ModelProto:
-        x = self.op("Relu", self.conv("image", _IMAGE[1], _WIDTHS[0], 7, 2))
+        x = self.op("Relu", self.conv("image", IMAGE[1], _WIDTHS[0], 7, 2))
         x = self.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
         for before, after in zip((_WIDTHS[0], *_WIDTHS), _WIDTHS, strict=False):
             x = self.block(self.block(x, before, after), after, after)
         head = self.random.normal(0, _WIDTHS[-1] ** -0.5, (_WIDTHS[-1], _CLASSES))
         self.op("Gemm", self.op("Flatten", self.op("GlobalAveragePool", x)), self.weight(head))
         self.nodes[-1].output[0] = "logits"
-        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, _IMAGE)
-        logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, (_IMAGE[0], _CLASSES))
+        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, IMAGE)
+        logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, (IMAGE[0], _CLASSES))
         graph = helper.make_graph(self.nodes, "resnet18", [image], [logits], self.weights)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 

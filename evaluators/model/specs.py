@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
-from routetune.configs.values import Shapes, shapes
+from routetune.configs.values import Shapes
 
 # Protobuf cannot write more than 2 GiB. This leaves room for the graph.
 LARGEST_SINGLE_FILE_BYTES = 2_000_000_000
@@ -58,16 +58,6 @@ class TensorSpec:
         """Whether every dimension is fixed."""
         return self.dims is not None and all(isinstance(dim, int) for dim in self.dims)
 
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Rebuild one from what `dataclasses.asdict` gave."""
-        fields = dict(stored)
-        if stored["dims"] is not None:
-            fields["dims"] = tuple(stored["dims"])
-        if default := stored.get("default"):
-            fields["default"] = Default(tuple(default["shape"]), default["data"])
-        return cls(**fields)
-
 
 def with_wildcards(by_pattern: Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
     """Expand each key with a `*` to all the names that it matches, as trtexec does."""
@@ -91,7 +81,7 @@ class Profile:
     min: Shapes
     opt: Shapes
     max: Shapes
-    values: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    values: Mapping[str, Sequence[Sequence[int | float]]] = field(default_factory=dict)
     """For each input that decides a shape: its elements at min, opt and max."""
     name: str = ""
     weight: float = 1.0
@@ -129,11 +119,6 @@ class Profile:
             self.holds(name, value.shape, value.ravel().tolist() if name in self.values else ())
             for name, value in inputs.items()
         )
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Rebuild one from what `dataclasses.asdict` gave."""
-        return cls(**{**stored, **{bound: shapes(stored[bound]) for bound in BOUNDS}})
 
 
 def _between(low: Sequence[float], middle: Sequence[float], high: Sequence[float]) -> bool:
@@ -186,19 +171,6 @@ class ModelInfo:
     def is_large(self) -> bool:
         """Whether its weights need a file of their own."""
         return self.size_bytes > LARGEST_SINGLE_FILE_BYTES
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Rebuild one from what `dataclasses.asdict` gave."""
-        fields: dict[str, Any] = {
-            key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()
-        }
-        fields |= {
-            key: tuple(map(TensorSpec.from_json, stored[key])) for key in ("inputs", "outputs")
-        }
-        fields["profiles"] = tuple(map(Profile.from_json, stored["profiles"]))
-        fields["decoder"] = stored["decoder"] and Decoder(**stored["decoder"])
-        return cls(**fields)
 
 
 def envelope(profiles: Sequence[Profile]) -> Profile:
