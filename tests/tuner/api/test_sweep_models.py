@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import routetune
-from support import models
+from support import cases, models
 from support.models import build, normal, run, save
 
 pytestmark = pytest.mark.usefixtures("short_finals")
@@ -98,3 +98,20 @@ def test_a_custom_operator_runs_from_its_plugin():
     ):
         with pytest.raises(routetune.InputError, match=cause):
             routetune.sweep(path, plugin=plugin, **CPU)
+
+
+def test_stale_declared_shapes_do_not_fix_the_batch_of_the_export():
+    routetune.sweep(save(cases.stale_shapes(), Path("m.onnx")), "fusion=all", **CPU)
+    exported = onnx.load(routetune.export(output="best.onnx"))
+    assert run(exported, {"x": normal(3, 4, 8)})["y"].shape == (3, 32)
+
+
+def test_the_default_cpu_export_holds_no_layout_and_each_form_lays_it_out_on_opening():
+    routetune.sweep(save(cases.cpu_layout(), Path("m.onnx")), "fusion=all", **CPU)
+    exported = onnx.load(routetune.export(output="best.onnx"))
+    assert not any("nchwc" in node.domain for node in exported.graph.node)
+    repository = routetune.export(output="repository", format="triton")
+    assert (repository / "m/1/model.onnx").read_bytes() == Path("best.onnx").read_bytes()
+    assert "level: 0" in (repository / "m/config.pbtxt").read_text()
+    with routetune.load(routetune.export(output="best.zip", format="bundle")) as engine:
+        assert engine.manifest["run_settings"] == {"layout": "on"}

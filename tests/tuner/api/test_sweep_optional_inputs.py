@@ -60,6 +60,8 @@ def test_every_export_takes_it_or_does_without():
         assert_takes_gain(lambda inputs, model=exported: run(model, inputs), 0.01)
     with routetune.load(routetune.export(output="best.zip", format="bundle")) as engine:
         assert_takes_gain(engine.run, 0.01)
+    config = (routetune.export(output="repository", format="triton") / "m/config.pbtxt").read_text()
+    assert config.count("optional: true") == 1
 
 
 def test_samples_may_give_it_or_leave_it_out():
