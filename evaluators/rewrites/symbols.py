@@ -77,6 +77,9 @@ def _inferred(model: ir.Model, *, trust_sizes: bool) -> ir.Model | None:
         from onnx_shape_inference import infer_symbolic_shapes
 
         copy = model.clone()
+        for value in copy.graph.inputs:
+            if value.shape is not None:  # Some exporters write an open dimension as -1, or as "".
+                value.shape = ir.Shape([None if dim in (-1, "") else dim for dim in _dims(value)])
         for value in _computed(copy):
             if not (trust_sizes and _is_static(value)):
                 value.shape = None  # What is there already would be kept.
@@ -87,7 +90,7 @@ def _inferred(model: ir.Model, *, trust_sizes: bool) -> ir.Model | None:
 
 
 def _is_static(value: ir.Value) -> bool:
-    return value.shape is not None and value.shape.is_static()
+    return value.shape is not None and all(isinstance(d, int) and d >= 0 for d in value.shape)
 
 
 def _computed(model: ir.Model) -> list[ir.Value]:
