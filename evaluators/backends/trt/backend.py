@@ -170,10 +170,7 @@ class TensorRT:
     def build(
         self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
     ) -> None:
-        from routetune.evaluators.backends.trt.building import build
-
-        self._select_device()
-        engine.write_bytes(build(self._library(), model, options, profiles))
+        engine.write_bytes(self._plan(model, options, profiles))
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
@@ -189,11 +186,9 @@ class TensorRT:
         number: int,
         scratch: Path,
     ) -> list[Layer]:
-        from routetune.evaluators.backends.trt.building import build
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
-        self._select_device()
-        plan = build(self._library(), model, options, profiles, detailed=True)
+        plan = self._plan(model, options, profiles, detailed=True)
         runner = TensorRTRunner(
             self._library(), self.device, plan, {"cuda_graph": "off"}, scratch / "cache"
         )
@@ -206,8 +201,15 @@ class TensorRT:
 
         return load(self.name, self.plugins)
 
-    def _select_device(self) -> None:
-        if probing.has_driver():
+    def _plan(
+        self, model: Path, options: Options, profiles: Sequence[Profile], *, detailed: bool = False
+    ) -> memoryview:
+        from routetune.evaluators.backends.trt.building import build
+
+        has_gpu = probing.has_driver()
+        if has_gpu:
             from routetune.evaluators.backends import gpu
 
             gpu.use(self.device)
+        library = self._library()
+        return build(library, model, options, profiles, detailed=detailed, for_this_gpu=has_gpu)

@@ -19,6 +19,7 @@ def build(
     profiles: Sequence[Profile],
     *,
     detailed: bool = False,
+    for_this_gpu: bool = False,
 ) -> memoryview:
     """Return the plan. A `detailed` one can tell which ONNX nodes each layer computes."""
     trt = library.trt
@@ -35,6 +36,8 @@ def build(
         network, parser = _parse(library, builder, model, required=optional)
     config = builder.create_builder_config()
     configure(trt, config, options)
+    if for_this_gpu:
+        _target_current_gpu(library, config)
     if detailed:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     for profile in profiles:
@@ -81,6 +84,18 @@ def configure(trt: Any, config: Any, options: Options) -> None:
         config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
     if native := [f"{name}={value}" for name, value in options.items() if name.startswith("-")]:
         config.build_route = " ".join(native)
+
+
+def _target_current_gpu(library: Library, config: Any) -> None:
+    """Full TensorRT always builds for the GPU at hand. RTX must be asked to.
+
+    Otherwise its plans hold ready-made kernels, such as GroupNorm's, for a fixed list of GPUs,
+    and do not open on any other.
+    """
+    if hasattr(config, "set_compute_capability"):
+        config.num_compute_capabilities = 1
+        current = library.trt.ComputeCapability.CURRENT
+        library.need(config.set_compute_capability(current, 0), "target this GPU")
 
 
 def _add_profile(builder: Any, network: Any, config: Any, profile: Profile) -> None:
