@@ -71,11 +71,13 @@ def _read_score(value: object, folder: Path) -> str:
     written = values.text(value).strip()
     if sources.is_function(written):
         return sources.function(written, folder)
-    if recall := re.fullmatch(r"recall\s*@\s*(.*)", written, re.IGNORECASE):
-        if not re.fullmatch(r"[1-9]\d{0,5}", recall[1]):
-            raise ValueError("give K as a whole number, as in recall@10.")
-        return f"recall@{recall[1]}"
-    return values.choice(SCORES)(written)
+    output, equals, name = (part.strip() for part in written.rpartition("="))
+    recall = re.fullmatch(r"recall\s*@\s*(.*)", name, re.IGNORECASE)
+    if recall is None:
+        return output + equals + values.choice(SCORES)(name)
+    if not re.fullmatch(r"[1-9]\d{0,5}", recall[1]):
+        raise ValueError("give K as a whole number, as in recall@10.")
+    return f"{output}{equals}recall@{recall[1]}"
 
 
 def _read_paths(value: object, folder: Path) -> tuple[str, ...]:
@@ -143,4 +145,4 @@ PROFILES = Kind(
 METRIC = Kind(
     "[OUTPUT=]NAME", _read_metrics, _write_by_output, is_repeated=True, may_name_code=True
 )
-SCORE = Kind("NAME", _read_score, may_name_code=True)
+SCORE = Kind("[OUTPUT=]NAME", _read_score, may_name_code=True)

@@ -10,6 +10,7 @@ from routetune.configs.errors import ConfigError, suggest
 from routetune.configs.files import read_config
 from routetune.configs.options import OPTIONS, Options
 from routetune.configs.registry import BACKENDS
+from routetune.configs.sources import is_function
 
 # Either of a pair says what the other would, so a later one replaces an earlier one of both.
 _ALTERNATIVES = (("routes", "routes_file"), ("max_drop", "min_score"))
@@ -49,7 +50,7 @@ class Settings(Options):
     @property
     def user_functions(self) -> list[str]:
         """The user's own functions that the gate calls, as `module:function`."""
-        return [name for name in (*self.metric.values(), self.score or "") if ":" in name]
+        return [name for name in (*self.metric.values(), self.score or "") if is_function(name)]
 
     def to_json(self) -> dict[str, Any]:
         return dict(encoding.to_json(self))

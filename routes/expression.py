@@ -115,7 +115,7 @@ class _Parser:
         start = self.position
         knob = self.knob()
         if self.skip("="):
-            return [Product((Axis(knob, self.choices(knob)),))]
+            return [Product((Axis(knob, self.choices(knob), is_written_out=True),))]
         if not knob.values:
             self.fail(
                 f"'{knob.name}' has an open range. Give its values, as in {knob.name}=[1..4].",

@@ -18,6 +18,8 @@ class Axis:
 
     knob: Knob
     choices: tuple[str, ...] | range
+    is_written_out: bool = False
+    """Whether the expression lists the values, and does not only name the knob."""
 
     def __len__(self) -> int:
         return len(self.choices)
@@ -98,6 +100,12 @@ class Space:
 
     def __iter__(self) -> Iterator[Route]:
         return unique(itertools.chain.from_iterable(self.products))
+
+    def values(self, knob: str, *, written_out: bool = False) -> list[str]:
+        """The values that a knob takes, or only those that the expression lists."""
+        axes = (axis for product in self.products for axis in product.axes)
+        own = (a for a in axes if a.knob.name == knob and (a.is_written_out or not written_out))
+        return list(dict.fromkeys(value for axis in own for value in axis))
 
     def spell_out(self, route: Route) -> dict[str, str]:
         return {knob.name: route.get(knob.name, knob.default) for knob in self.knobs}

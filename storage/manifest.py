@@ -6,6 +6,7 @@ from typing import Any
 
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.gate.criteria import Check
+from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.results import Speedup
 
@@ -39,3 +40,5 @@ class Manifest:
     machine: Machine
     info: ModelInfo
     checks: tuple[Check, ...]
+    score: ScoreCheck | None = None
+    """What takes the place of the checks, where a score decided."""

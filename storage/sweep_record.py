@@ -64,6 +64,8 @@ class Identity:
     runtime: str
     device: str
     driver: str
+    score: str = ""
+    """Of the score, its labels and any function of the user's."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class StoredPlan:
     """The name of the folder that holds its samples and references."""
     listed: tuple[Route, ...] | None = None
     """The routes to try, where there is to be no search."""
+    written_precisions: tuple[str, ...] | None = None
+    """Those that may win even if they are calibrated on generated samples. None allows any."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +145,9 @@ class SweepRecord:
     """None for an imported sweep, whose model has not been read."""
     origin: Origin | None = None
     notes: tuple[str, ...] = ()
+    samples: int | None = None
+    """How many were read from `--inputs`. None until the sweep has begun."""
+    reference_score: float | None = None
     finals: Finals | None = None
     """None until the sweep is complete."""
 

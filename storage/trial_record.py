@@ -8,9 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from routetune.evaluators.gate.accuracy import Accuracy
+from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.precision.repair import Repair
 from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.results import Accuracy, Timing, parts_of
+from routetune.evaluators.results import Timing, parts_of
 from routetune.routes.route import Route
 from routetune.storage.states import Failure, TrialState
 
@@ -47,12 +49,17 @@ class TrialRecord:
     """How often it was started. One that was put back to wait does not count."""
 
     repair: Repair | None = None
+    held_out: Accuracy | None = None
+    """The repaired engine's accuracy on the samples that its repair was not tuned on."""
     recipe: Recipe | None = None
     model_sha256: str | None = None
     """Of the rewritten model that the engine was built from."""
     engine_sha256: str | None = None
 
     accuracy: Accuracy | None = None
+    calibrated_on_generated: bool = False
+    is_unproven: bool = False
+    """Whether that keeps it from winning."""
     notes: tuple[str, ...] = ()
     """Settings that could not take effect."""
     speed: Speed | None = None
@@ -80,6 +87,10 @@ class TrialRecord:
         return self.accuracy.loss if self.accuracy else None
 
     @property
+    def score(self) -> ScoreResult | None:
+        return self.accuracy.score if self.accuracy else None
+
+    @property
     def run_options(self) -> Mapping[str, str]:
         return self.recipe.run_options if self.recipe else {}
 
@@ -89,6 +100,7 @@ class TrialRecord:
             self.id,
             self.route,
             repair=self.repair,
+            held_out=self.held_out,
             recipe=self.recipe,
             model_sha256=self.model_sha256,
         )

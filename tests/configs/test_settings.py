@@ -24,6 +24,7 @@ TOML = '# nightly\nroutes = "fusion × precision"\n\nbudget = "1h30m"\nthreshold
         ("max_latency", "500\N{MICRO SIGN}s", "max_latency_ms", 0.5),
         ("threshold", "y = 0.02", "threshold", {"y": 0.02}),
         ("score", "Recall@10", "score", "recall@10"),
+        ("score", "out:0 = Accuracy", "score", "out:0=accuracy"),
         ("score", "mAP", "score", "map"),
         ("max_memory", "2GiB", "max_memory_bytes", 2 << 30),
         ("max_memory", "2GB", "max_memory_bytes", 2 * 10**9),

@@ -9,8 +9,8 @@ from alembic.migration import MigrationContext
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.results import Accuracy
 from routetune.routes.route import Route
 from routetune.storage import migrations, schema
 from routetune.storage.database import Database

@@ -137,6 +137,7 @@ def _side(trial: Trial) -> Document:
         "status": str(trial.status),
         "reason": trial.reason,
         "loss": trial.loss,
+        "score": trial.score,
         "latency_ms": {"median": trial.median_ms, "p99": trial.p99_ms},
         "throughput_qps": trial.throughput_qps,
         "end_to_end_ms": trial.detail["end_to_end_ms"],

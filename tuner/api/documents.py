@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from routetune.api.contributions import contributions
+from routetune.evaluators.gate.scores.bound import ScoreCheck
+from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.results import Speedup
 from routetune.search.retention import frontier
@@ -26,7 +28,6 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
     finals, plan, machine = sweep.finals, sweep.plan, sweep.machine
     profiles = plan.model.profiles if plan else ()
     winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
-    no_gate: Document = {"metric": None, "threshold": None, "checks": []}
     return {
         "schema": SCHEMA,
         "sweep": sweep.id,
@@ -46,8 +47,10 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "routes": sweep.routes,
         "search": sweep.search,
         "objective": sweep.settings.objective,
-        "gate": plan.criteria.to_json() if plan else no_gate,
+        "gate": _gate(sweep, trials),
         "inputs": "given" if sweep.settings.inputs else "generated",
+        "samples": sweep.samples,
+        "reference_score": sweep.reference_score,
         "shapes": _shapes(profiles[0]) if profiles else None,
         "profiles": [profile_document(profile) for profile in profiles],
         "stopped_by": str(finals.stopped_by) if finals and finals.stopped_by else None,
@@ -72,6 +75,7 @@ def trial_document(trial: TrialRecord, sweep: SweepRecord) -> Document:
         "reason": trial.reason,
         "loss": trial.loss,
         "losses": dict(trial.accuracy.losses) if trial.accuracy else {},
+        "score": trial.score.value if trial.score else None,
         "latency_ms": {"median": speed.median_ms, "p99": speed.p99_ms} if speed else None,
         "throughput_qps": speed.throughput_qps if speed else None,
         "cost": trial.cost,
@@ -85,6 +89,11 @@ def trial_document(trial: TrialRecord, sweep: SweepRecord) -> Document:
             "speedup": speedup_document(finalist.speedup),
             "end_to_end_ms": finalist.end_to_end_ms,
         }
+    bound = sweep.plan.criteria.score if sweep.plan else None
+    if bound and trial.score:
+        document["score_detail"] = _score(bound, trial.score)
+    if bound and trial.held_out and trial.held_out.score:
+        document["held_out"]["score_detail"] = _score(bound, trial.held_out.score)
     if speed and speed.profiles:
         document |= _by_profile(trial, speed, sweep)
     return document
@@ -106,6 +115,21 @@ def profile_document(profile: Profile) -> Document:
         "weight": profile.weight,
         "bounded": profile.bounded,
     }
+
+
+def _gate(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> Document:
+    if sweep.plan is None:
+        return {"metric": None, "threshold": None, "checks": []}
+    document: Document = sweep.plan.criteria.to_json()
+    bound = sweep.plan.criteria.score
+    scored = next((trial.score for trial in trials if trial.score), None)
+    if bound and scored:  # A trial's loss is its drop, so --min-score is given as a drop too.
+        document["threshold"] = bound.allowed_drop(scored.reference, scored.lower_is_better)
+    return document
+
+
+def _score(bound: ScoreCheck, result: ScoreResult) -> Document:
+    return {**result.to_json(), "summary": bound.describe(result), "doubt": bound.doubt(result)}
 
 
 def _shapes(profile: Profile) -> Document:

@@ -64,6 +64,9 @@ def describe(sweep: SweepRef, path: Path, format: str, workdir: PathLike) -> Doc
     assert winner.recipe is not None
     plan = recorded_plan(record)
     run_knobs = (knob for knob in plan.catalog.knobs.values() if knob.stage is Stage.RUN)
+    caveats = triton.caveats(plan, winner.run_options) if format == "triton" else []
+    if winner.calibrated_on_generated:
+        caveats.append("It was calibrated on generated samples, and may be wrong on real ones.")
     needs = []
     if format != "onnx":
         engine = folder.engines.path(str(winner.engine_sha256))
@@ -74,7 +77,7 @@ def describe(sweep: SweepRef, path: Path, format: str, workdir: PathLike) -> Doc
         "path": str(path),
         "format": format,
         "sha256": winner.engine_sha256 if path.is_dir() else file_sha256(path),
-        "caveats": triton.caveats(plan, winner.run_options) if format == "triton" else [],
+        "caveats": caveats,
         "backend": plan.backend.name,
         "version": plan.machine.version,
         "hardware": plan.machine.hardware,

@@ -66,7 +66,7 @@ def recheck(
         with executor_for(old.settings) as executor:
             plan = _plan(old, winner.route, executor)
             route = _as_offered_now(winner, plan.catalog)
-            plan = replace(plan, listed=(route,))
+            plan = replace(plan, listed=(route,), written_precisions=None)
             on_progress(Progress("Computing the reference", note=plan.choice_of_backend))
             notes = [plan.choice_of_backend, *prepare_sweep(plan, folder, executor)]
             record = new_record(plan, notes, Origin(OriginKind.RECHECK, old.id))

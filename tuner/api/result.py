@@ -47,6 +47,15 @@ class SweepResult:
     def notes(self) -> Sequence[str]:
         return list(self._sweep.notes)
 
+    @property
+    def samples(self) -> int | None:
+        """How many were read from `inputs`."""
+        return self._sweep.samples
+
+    @property
+    def reference_score(self) -> float | None:
+        return self._sweep.reference_score
+
     @cached_property
     def trials(self) -> Sequence[Trial]:
         """Every trial. A finalist has its times from the finals."""

@@ -1,9 +1,11 @@
-"""Chooses a winner again, under another threshold, from the losses that a sweep stored."""
+"""Chooses a winner again, under another bound, from the losses and scores that a sweep stored."""
 
 import time
 from dataclasses import replace
 
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, read
+from routetune.configs.errors import ConfigError
+from routetune.configs.settings import require_consistent
 from routetune.configs.values import PathLike
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.search.listening import Listener, ignore
@@ -14,6 +16,7 @@ from routetune.session.workload import prepare_workload
 from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Origin, OriginKind
+from routetune.storage.trial_record import TrialRecord
 
 # How the warning begins that depends on the threshold.
 _GATE_WARNING = "An all-zero "
@@ -22,12 +25,17 @@ _GATE_WARNING = "An all-zero "
 def select(
     sweep: SweepRef = None,
     *,
-    threshold: object,
+    threshold: object = None,
+    max_drop: object = None,
+    min_score: object = None,
     workdir: PathLike = WORKDIR,
     on_progress: Listener = ignore,
 ) -> SweepResult:
     """Return a new sweep that has the old one's trials, judged again, and finals of its own."""
     started = time.monotonic()
+    bounds = {"threshold": threshold, "max_drop": max_drop, "min_score": min_score}
+    if all(bound is None for bound in bounds.values()):
+        raise ConfigError("Give the new bound: --threshold or, for a score, --max-drop.")
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger:
         source = find(ledger, sweep)
@@ -35,16 +43,26 @@ def select(
             raise StorageError(
                 f"Sweep {source.id} has not finished. Run `tune resume {source.id}`."
             )
-        settings = replace(source.settings.updated({"threshold": threshold}), budget_s=None)
+        settings = replace(source.settings.updated(bounds), budget_s=None, max_trials=None)
+        require_consistent(settings)
         with reopened(source, folder) as (plan, executor):
             criteria = Criteria.of(settings, plan.model)
-            plan = replace(plan, settings=settings, criteria=criteria, listed=())
+            trials = [_judged_again(trial, criteria) for trial in ledger.trials(source.id)]
+            unfinished = tuple(trial.route for trial in trials if not trial.state.is_finished)
+            plan = replace(plan, settings=settings, criteria=criteria, listed=unfinished)
             notes = [note for note in source.notes if not note.startswith(_GATE_WARNING)]
             notes += prepare_workload(plan, folder, executor)
             notes.append(f"Chosen again from the trials of sweep {source.id}.")
             record = new_record(plan, notes, Origin(OriginKind.SELECT, source.id))
-            trials = [judged(trial, criteria) for trial in ledger.trials(source.id)]
             with folder.writer(record.id):
                 ledger.save(replace(record, search=source.search), trials)
                 Session(record.id, plan, folder, ledger, executor).carry_on(started, on_progress)
         return read(folder, ledger, record.id)
+
+
+def _judged_again(trial: TrialRecord, criteria: Criteria) -> TrialRecord:
+    """A trial whose scoring stopped early, under a far stricter bound, must be tried again."""
+    bound = criteria.score
+    if bound and trial.score and bound.needs_scoring_again(trial.score):
+        return trial.unmeasured()
+    return judged(trial, criteria)

@@ -87,4 +87,4 @@ def _with_own_metric(contents: Contents, function: str | None) -> Criteria:
                 raise BundleError(f"{contents.path} cannot be checked", [fault], advice)
             check = replace(check, metric=replace(check.metric, name=function))
         checks.append(check)
-    return Criteria(tuple(checks))
+    return Criteria(tuple(checks), contents.manifest.score)

@@ -29,7 +29,10 @@ class PlainDisplay:
         if progress.note:
             self.write(progress.note, "dim")
         if trial := progress.finished:
-            passed = f"{text.figure(trial.median_ms)} ms, loss {text.loss(trial.loss)}"
+            accuracy = f"loss {text.loss(trial.loss)}"
+            if trial.score is not None:
+                accuracy = f"score {trial.score:.4g}"
+            passed = f"{text.figure(trial.median_ms)} ms, {accuracy}"
             outcome = (
                 passed if trial.status == Status.ELIGIBLE else f"{trial.status}, {trial.reason}"
             )

@@ -1,6 +1,5 @@
 """The commands that build and time engines."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -79,20 +78,12 @@ def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
 
 @command()
 @sweep_argument
-@click.option(
-    "--threshold",
-    metavar="[OUTPUT=]T",
-    multiple=True,
-    required=True,
-    help="A loss must be under this.",
-)
-def select(invocation: Invocation, sweep: str | None, threshold: tuple[str, ...]) -> int:
-    """Choose the winner again, under another threshold."""
+@flags("threshold", "max_drop", "min_score")
+def select(invocation: Invocation, sweep: str | None, **bounds: Any) -> int:
+    """Choose the winner again, under another threshold or bound on its score."""
     from routetune.api.select import select
 
-    result = select(
-        sweep, threshold=threshold, workdir=invocation.workdir, on_progress=invocation.on_progress
-    )
+    result = select(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **bounds)
     return conclude(invocation, result)
 
 
@@ -123,15 +114,9 @@ def profile(invocation: Invocation, sweep: str | None) -> None:
 @flags("backend", "device")
 def demo(invocation: Invocation, **options: Any) -> int:
     """Tune a small generated ResNet-18."""
-    from routetune.api.sweep import sweep
-    from routetune.evaluators.model.demo import write_demo_model
-    from routetune.storage.engines import replacing
+    from routetune.api.demo import demo
 
-    model = Path(invocation.workdir, "demo-resnet18.onnx").expanduser()
-    with replacing(model) as draft:
-        write_demo_model(draft)
-    result = sweep(model, workdir=invocation.workdir, on_progress=invocation.on_progress, **options)
-    return conclude(invocation, result)
+    return conclude(invocation, demo(invocation.workdir, invocation.on_progress, **options))
 
 
 COMMANDS = (sweep, resume, select, compare, profile, demo)

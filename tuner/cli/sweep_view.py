@@ -52,15 +52,15 @@ def _trials(document: Document, winner: Document | None) -> None:
     shown = [trial for index, trial in enumerate(ordered) if index < _MOST_ROWS or not trial["id"]]
     by_rate = document["objective"] == "throughput"
     headings = [">#", "Route", ">ms", ">Calls/s" if by_rate else ">p99 ms", ">Loss", "Result"]
+    has_score = bool(document["gate"].get("score"))
+    if has_score:
+        headings[-2:-1] = [">Score", ">Drop"]
 
     def row(trial: Document) -> Row:
         latency = trial["latency_ms"] or {}
         second = trial["throughput_qps"] if by_rate else latency.get("p99")
-        figures = (
-            text.figure(latency.get("median")),
-            text.figure(second),
-            text.loss(trial["loss"]),
-        )
+        figures = [text.figure(latency.get("median")), text.figure(second)]
+        figures += text.accuracy_cells(trial, has_score=has_score)
         cells = [
             str(trial["id"]),
             text.route(trial["route"]),
@@ -114,7 +114,8 @@ def _evidence(document: Document, winner: Document, trials: dict[int, Document])
             f"#{t['id']} {text.figure(t['latency_ms']['median'])} ms at {text.loss(t['loss'])}"
             for t in points
         )
-        line(f"Speed against loss: {', '.join(parts)}. `tune select --threshold` chooses again.")
+        select = text.select_command(document["gate"])
+        line(f"Speed against loss: {', '.join(parts)}. {select} chooses again.")
 
 
 def _profiles(document: Document, winner: Document, default: Document) -> None:

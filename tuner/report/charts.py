@@ -61,6 +61,8 @@ def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
     if not timed:
         return None
     gates = sorted({check["threshold"] for check in sweep["gate"]["checks"]})
+    if evidence.has_score:
+        gates = [max(sweep["gate"]["threshold"], _LEAST_LOSS)]
     losses = [max(trial["loss"], _LEAST_LOSS) for trial in timed]
     across = Scale.over([trial["latency_ms"]["median"] for trial in timed], LEFT, RIGHT)
     up = Scale.over([*losses, *gates, *(2 * gate for gate in gates)], 272, 15)

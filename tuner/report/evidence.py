@@ -11,8 +11,6 @@ from routetune.report import reasons, text
 from routetune.report.reasons import Document
 from routetune.storage.folder import WorkFolder
 
-HEADINGS = ("#", "Route", "ms", "p99 ms", "Calls/s", "Loss", "Result")
-
 
 @dataclass(frozen=True)
 class Effect:
@@ -33,6 +31,15 @@ class Evidence:
     """Each finalist's latencies in the finals."""
 
     @property
+    def has_score(self) -> bool:
+        return bool(self.sweep["gate"].get("score"))
+
+    @property
+    def headings(self) -> list[str]:
+        accuracy = ["Score", "Drop"] if self.has_score else ["Loss"]
+        return ["#", "Route", "ms", "p99 ms", "Calls/s", *accuracy, "Result"]
+
+    @property
     def facts(self) -> dict[str, str]:
         sweep, machine = self.sweep, self.sweep["machine"]
         facts = {
@@ -41,6 +48,7 @@ class Evidence:
             "Runtime": f"{sweep['backend']} {machine['version']}",
             "Driver": machine["driver"],
             "Gate": f"{text.gate(sweep['gate'])}, on {sweep['inputs']} inputs",
+            "Samples": f"{sweep['samples']:,}" if sweep["samples"] else "",
             "Objective": sweep["objective"],
             "Routes": f"{sweep['routes']} (search: {sweep['search']})",
         }
@@ -53,7 +61,8 @@ class Evidence:
             latency = trial["latency_ms"] or {}
             figures = latency.get("median"), latency.get("p99"), trial["throughput_qps"]
             cells = [str(trial["id"]), text.route(trial["route"]), *map(text.figure, figures)]
-            rows.append((trial, [*cells, text.loss(trial["loss"]), reasons.result(trial, winner)]))
+            cells += text.accuracy_cells(trial, has_score=self.has_score)
+            rows.append((trial, [*cells, reasons.result(trial, winner)]))
         return rows
 
     @property

@@ -14,7 +14,7 @@ from routetune.api.result import WORKDIR, SweepRef, find
 from routetune.configs.errors import ConfigError
 from routetune.configs.values import PathLike
 from routetune.report import charts, reasons, text
-from routetune.report.evidence import HEADINGS, Evidence, gather
+from routetune.report.evidence import Evidence, gather
 from routetune.session.targets import checked_target
 from routetune.storage.engines import replacing
 from routetune.storage.folder import WorkFolder
@@ -43,7 +43,7 @@ def html(evidence: Evidence) -> str:
         scatter=charts.speed_against_loss(evidence),
         spread=charts.distributions(evidence),
         effects=[(effect, 50 * math.log(effect.speedup) / widest) for effect in effects],
-        headings=HEADINGS,
+        headings=evidence.headings,
         most_rows=_MOST_ROWS,
         charts=charts,
         text=text,
@@ -71,7 +71,7 @@ def markdown(evidence: Evidence) -> str:
             ([e.change, f"{e.speedup:.2f}×", e.pairs] for e in effects),
         ),
         "## Every route",
-        table(HEADINGS, (cells for _, cells in evidence.rows)),
+        table(evidence.headings, (cells for _, cells in evidence.rows)),
         "## To repeat it",
         "    " + text.printable(evidence.command),
     ]
@@ -84,7 +84,7 @@ def table(evidence: Evidence) -> str:
     writer, winner = csv.writer(output), reasons.winner_of(sweep)
     figures = ("median_ms", "p99_ms", "throughput_qps", "loss")
     writer.writerow(
-        ["sweep", "model", "id", "route", "status", *figures, "engine_sha256", "result"]
+        ["sweep", "model", "id", "route", "status", *figures, "engine_sha256", "result", "score"]
     )
     for trial in sweep["trials"]:
         latency = trial["latency_ms"] or {}
@@ -95,7 +95,12 @@ def table(evidence: Evidence) -> str:
             latency.get("p99"),
             trial["throughput_qps"],
         ]
-        cells += [trial["loss"], trial["engine_sha256"], reasons.result(trial, winner)]
+        cells += [
+            trial["loss"],
+            trial["engine_sha256"],
+            reasons.result(trial, winner),
+            trial["score"],
+        ]
         writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
     return output.getvalue()
 

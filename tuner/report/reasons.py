@@ -7,6 +7,7 @@ from routetune.report import text
 
 Document = dict[str, Any]
 
+_WORTH_TELLING = 1.05
 _ORDER = ("eligible", "inaccurate", "failed", "crashed", "timed_out", "duplicate", "pending")
 
 
@@ -27,17 +28,21 @@ def ranked(document: Document) -> list[Document]:
 
 def verdict(document: Document) -> list[str]:
     """A headline, and what follows from it."""
-    winner, speedup = winner_of(document), document["speedup"]
+    winner = winner_of(document)
     if document["state"] == "incomplete":
         return ["This sweep has not finished, so there is no winner yet."]
     if winner is None:
-        return ["No engine is eligible.", *_next_step(document)]
+        return ["No engine is eligible.", *_next_step(document), *_unproven_gain(document, None)]
+    return [*_speed(document, winner), *_accuracy(winner), *_unproven_gain(document, winner)]
+
+
+def _speed(document: Document, winner: Document) -> list[str]:
     if document["verdict"] == "default_stands":
         return ["The default route stands: no route beat it by a real 1% or more."]
     lines = [f"Winner: {text.route(winner['route'])}"]
     if document["verdict"] == "default_ineligible":
         lines.append("The default route is not eligible, so this is the best route that is.")
-    if speedup:
+    if speedup := document["speedup"]:
         lines.append(
             f"{speedup['estimate']:.2f}× the default route's speed ({text.interval(speedup)}, "
             f"{document['rounds']} rounds)"
@@ -45,10 +50,55 @@ def verdict(document: Document) -> list[str]:
     return lines
 
 
+def _accuracy(winner: Document) -> list[str]:
+    """What the gate found of the winner, and what it could not show."""
+    lines = []
+    if score := winner.get("score_detail"):
+        lines.append(f"Its {score['summary']}")
+    if held_out := winner.get("held_out"):
+        on_its_own = held_out.get("score_detail")
+        figure = on_its_own["summary"] if on_its_own else f"loss {text.loss(held_out['loss'])}"
+        lines.append(f"On samples held out from its repair: {figure}")
+    elif winner.get("repair", {}).get("nodes"):
+        lines.append("No sample was held out from its repair. Give more with --inputs.")
+    if score and score["doubt"]:
+        lines.append(score["doubt"])
+    if "calibrated_on_generated" in winner:
+        lines.append(
+            "It was calibrated on generated samples, so it may be wrong on real ones. Give real "
+            "ones with --inputs."
+        )
+    return lines
+
+
+def _unproven_gain(document: Document, winner: Document | None) -> list[str]:
+    """What the fastest route that only real samples could let win would gain."""
+    unproven = [
+        trial
+        for trial in document["trials"]
+        if trial.get("calibrated_on_generated") == {"may_win": False} and trial["cost"]
+    ]
+    if not unproven:
+        return []
+    fastest = min(unproven, key=lambda trial: trial["cost"])
+    route = text.route(fastest["route"])
+    advice = (
+        "It cannot win when it is calibrated on generated samples. Give real ones with --inputs."
+    )
+    if winner is None:
+        return [f"{route} was built too. {advice}"]
+    gain = winner["cost"] / fastest["cost"]
+    if gain < _WORTH_TELLING:
+        return []
+    return [f"{route} could be about {gain:.1f}× as fast again, if it is accurate. {advice}"]
+
+
 def _next_step(document: Document) -> list[str]:
     trials = document["trials"]
     if document["frontier"]:
-        return ["If a larger loss will do, `tune select --threshold` chooses again."]
+        return [
+            f"If a larger loss will do, {text.select_command(document.get('gate', {}))} chooses again."
+        ]
     if not any(trial["engine_sha256"] for trial in trials):
         return list(backends.named(document["backend"]).advice_if_nothing_builds)
     return []

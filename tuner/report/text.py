@@ -16,6 +16,10 @@ def route(values: Mapping[str, str]) -> str:
 
 def gate(document: Mapping[str, Any]) -> str:
     """What the gate asks, as in `auto < 0.01`."""
+    if document.get("min_score") is not None:
+        return f"{document['score']} no worse than {document['min_score']:g}"
+    if document.get("score"):
+        return f"{document['score']} within {100 * document['max_drop']:g}% of the reference's"
     rules = (f"{check['metric']} < {check['threshold']:g}" for check in document["checks"])
     return ", ".join(dict.fromkeys(rules)) or ("exact" if document["metric"] else "to come")
 
@@ -30,6 +34,20 @@ def figure(value: float | None) -> str:
 def loss(value: float | None) -> str:
     """A loss, to two digits."""
     return "-" if value is None else f"{value:.2g}"
+
+
+def accuracy_cells(trial: Mapping[str, Any], *, has_score: bool) -> list[str]:
+    """A trial's loss or, where a score decides, its score and its drop."""
+    if not has_score:
+        return [loss(trial["loss"])]
+    if trial["score"] is None:
+        return ["-", "-"]
+    return [f"{trial['score']:.4g}", f"{trial['score_detail']['drop']:.2%}"]
+
+
+def select_command(gate: Mapping[str, Any]) -> str:
+    """The command that chooses again under another bound of this gate's kind."""
+    return "`tune select --max-drop`" if gate.get("score") else "`tune select --threshold`"
 
 
 def duration(seconds: float) -> str:

@@ -7,9 +7,11 @@ from typing import Any
 from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.timing import Window
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.results import Accuracy, Timing
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.gate.scores.stored import can_hold_out
+from routetune.evaluators.results import Timing
+from routetune.evaluators.samples.workload import Part, Workload
 from routetune.search.duplicates import engine_of
 from routetune.storage.engines import EngineStore
 from routetune.storage.trial_record import TrialRecord
@@ -42,14 +44,22 @@ class Device:
     def has_engine(self, trial: TrialRecord) -> bool:
         return self._engines.has(trial.engine_sha256)
 
+    def can_hold_out(self, calibrated: bool) -> bool:
+        """Whether the samples that judge such an engine can be split in two."""
+        return can_hold_out(self._workload, calibrated=calibrated)
+
     def gate(
-        self, trial: TrialRecord, criteria: Criteria, similar: TrialRecord | None
+        self, trial: TrialRecord, criteria: Criteria, part: Part, similar: TrialRecord | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
         """Return the accuracy and the runner's notes. A `similar` engine lends its kernels."""
         assert trial.recipe is not None
         kernels_from = similar.engine_sha256 if similar else None
-        job = device_jobs.Gate(self._engine(trial), criteria, trial.recipe.is_8_bit, kernels_from)
-        return self._workers.step(job, trial.id, shared_as=engine_of(trial), **self._place(trial))
+        job = device_jobs.Gate(
+            self._engine(trial), criteria, trial.recipe.is_8_bit, part, kernels_from
+        )
+        return self._workers.step(
+            job, trial.id, shared_as=(engine_of(trial), part), **self._place(trial)
+        )
 
     def open(self, trial: TrialRecord, process: int | None = None) -> Flow[None]:
         job = device_jobs.Open(self._engine(trial))

@@ -65,6 +65,7 @@ def _with_measurements(trial: TrialRecord, original: TrialRecord) -> TrialRecord
         id=trial.id,
         route=trial.route,
         repair=trial.repair,
+        held_out=trial.held_out,
         recipe=trial.recipe,
         model_sha256=trial.model_sha256,
     )

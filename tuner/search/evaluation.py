@@ -4,10 +4,12 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.results import Accuracy
+from routetune.evaluators.samples.workload import Part
 from routetune.search import duplicates
 from routetune.search.building import Builder
+from routetune.search.calibration import CalibrationRule
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
 from routetune.search.duplicates import engine_of
@@ -32,6 +34,7 @@ class Evaluator:
         builder: Builder,
         device: Device,
         criteria: Criteria,
+        calibration: CalibrationRule,
         capacity: Capacity,
         say: Callable[[str], None],
     ) -> None:
@@ -41,10 +44,18 @@ class Evaluator:
         self._builder = builder
         self._device = device
         self._criteria = criteria
+        self._calibration = calibration
         self._capacity = capacity
         self._say = say
         self._repairer = Repairer(
-            workers, rewriter, self._passes, self.close_engines, capacity.repair_width, say
+            workers,
+            rewriter,
+            criteria,
+            self._accuracy_of,
+            device.can_hold_out,
+            self.close_engines,
+            capacity.repair_width,
+            say,
         )
         self._gated: dict[Hashable, tuple[Accuracy, list[str]]] = {}
         self._first_to_open: dict[str | None, TrialRecord] = {}
@@ -102,10 +113,10 @@ class Evaluator:
     ) -> TrialRecord:
         unrepaired = self._with_recipe(trial)
         try:
-            repair = self._repairer.repair(unrepaired, earlier, deadline)
+            repair, held_out = self._repairer.repair(unrepaired, earlier, deadline)
         except TaskFailure as failure:
             return self._failed(unrepaired, failure)
-        return replace(trial, repair=repair, recipe=None)
+        return replace(trial, repair=repair, held_out=held_out, recipe=None)
 
     def _evaluate(
         self, trial: TrialRecord, originals: Mapping[Hashable, int], best: TrialRecord | None
@@ -114,34 +125,34 @@ class Evaluator:
             trial = yield from self._builder.build(trial)
             if engine_of(trial) in originals:
                 return replace(trial, duplicate_of=originals[engine_of(trial)])
-            accuracy, notes = yield from self._gate(trial, best)
+            accuracy, notes = yield from self._gate(trial, Part.ALL, best)
         except TaskFailure as failure:
             return self._failed(trial, failure)
-        return replace(trial, accuracy=accuracy, notes=tuple(notes))
+        return self._calibration.applied(replace(trial, accuracy=accuracy, notes=tuple(notes)))
 
-    def _passes(self, candidate: TrialRecord) -> Flow[bool]:
+    def _accuracy_of(self, candidate: TrialRecord, part: Part) -> Flow[Accuracy]:
         candidate = yield from self._builder.build(candidate)
-        accuracy, _ = yield from self._gate(candidate, None)
-        return self._criteria.passes(accuracy)
+        accuracy, _ = yield from self._gate(candidate, part, None)
+        return accuracy
 
     def _gate(
-        self, trial: TrialRecord, best: TrialRecord | None
+        self, trial: TrialRecord, part: Part, best: TrialRecord | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
         first = self._first_to_open.setdefault(trial.engine_sha256, trial)
         if engine_of(first) != engine_of(trial):
             # The first to open an engine compiles its kernels, and the others find them cached.
             try:
-                yield from self._gate_once(first, best)
+                yield from self._gate_once(first, part, best)
             except TaskFailure:
                 self._first_to_open.pop(trial.engine_sha256, None)
-        return (yield from self._gate_once(trial, best))
+        return (yield from self._gate_once(trial, part, best))
 
     def _gate_once(
-        self, trial: TrialRecord, best: TrialRecord | None
+        self, trial: TrialRecord, part: Part, best: TrialRecord | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
-        key = engine_of(trial)
+        key = engine_of(trial), part
         if key not in self._gated:
-            self._gated[key] = yield from self._device.gate(trial, self._criteria, best)
+            self._gated[key] = yield from self._device.gate(trial, self._criteria, part, best)
         return self._gated[key]
 
     def _open_for_timing(self, best: TrialRecord) -> Flow[None]:

@@ -9,7 +9,9 @@ from routetune.storage.trial_record import TrialRecord
 
 def outcome_of(trial: TrialRecord) -> Outcome:
     """What a strategy is told of a finished trial."""
-    return Outcome(trial.cost, trial.is_eligible, trial.state is TrialState.INACCURATE)
+    # No repair would let an unproven route win.
+    may_be_repaired = trial.state is TrialState.INACCURATE and not trial.is_unproven
+    return Outcome(trial.cost, trial.is_eligible, may_be_repaired)
 
 
 class Proposer:

@@ -17,7 +17,7 @@ _SPARE_ENGINES = 32
 
 def frontier(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     """The trials that no other beats in both speed and loss, fastest first."""
-    timed = [(t.cost, t.loss, t) for t in trials if t.cost and not t.violation]
+    timed = [(t.cost, t.loss, t) for t in trials if t.cost and not (t.violation or t.is_unproven)]
     usable = [(cost, loss, trial) for cost, loss, trial in timed if loss is not None]
     found = []
     lowest_loss = math.inf

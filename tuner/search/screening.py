@@ -13,6 +13,7 @@ from routetune.search.device import Device
 from routetune.search.evaluation import describe
 from routetune.search.objective import Objective
 from routetune.search.race import Entrant, race
+from routetune.search.trials import judged
 from routetune.storage.trial_record import Speed, TrialRecord
 from routetune.workers.tasks import TaskFailure
 
@@ -78,7 +79,7 @@ class Screener:
         return [by_id[trial.id] for trial in trials]
 
     def _entrant(self, trial: TrialRecord) -> Entrant:
-        can_win = trial.accuracy is not None and self.criteria.passes(trial.accuracy)
+        can_win = judged(trial, self.criteria).is_eligible
         return Entrant(trial.id, can_win, self.objective.batch_ratio(trial.route))
 
     def _with_memory(self, trial: TrialRecord) -> TrialRecord:

@@ -41,6 +41,8 @@ class Trial:
     duplicate_of: int | None = None
     detail: Mapping[str, Any] = field(default_factory=dict)
     """The keys of its JSON that only some trials have."""
+    score: float | None = None
+    """Its `--score`, over all the samples."""
 
     @property
     def kept_nodes(self) -> list[str]:
@@ -71,6 +73,7 @@ def snapshot(trial: TrialRecord, speed: Speed | None = None) -> Trial:
         trial.engine_sha256,
         trial.duplicate_of,
         optional_keys(trial),
+        trial.score.value if trial.score else None,
     )
 
 
@@ -92,6 +95,11 @@ def optional_keys(trial: TrialRecord) -> dict[str, Any]:
             "work_share": trial.repair.work_share,
             "builds": trial.repair.builds,
         }
+    if trial.held_out:
+        score = trial.held_out.score
+        keys["held_out"] = {"loss": trial.held_out.loss, "score": score.value if score else None}
+    if trial.calibrated_on_generated:
+        keys["calibrated_on_generated"] = {"may_win": not trial.is_unproven}
     if trial.notes:
         keys["notes"] = list(trial.notes)
     if trial.speed and trial.speed.profiles:

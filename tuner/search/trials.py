@@ -29,6 +29,12 @@ def judged(trial: TrialRecord, criteria: Criteria) -> TrialRecord:
         return trial
     if refusal := criteria.reason(trial.accuracy):
         return replace(trial, state=TrialState.INACCURATE, reason=refusal)
+    if trial.held_out and (refusal := criteria.reason(trial.held_out)):
+        reason = f"on the samples held out from its repair, {refusal}"
+        return replace(trial, state=TrialState.INACCURATE, reason=reason)
+    if trial.is_unproven:
+        reason = "it was calibrated on generated samples, which cannot show that it is right"
+        return replace(trial, state=TrialState.INACCURATE, reason=reason)
     if trial.violation:
         return replace(trial, state=TrialState.FAILED, reason=trial.violation)
     return replace(trial, state=TrialState.ELIGIBLE, reason=None)

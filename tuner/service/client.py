@@ -164,6 +164,7 @@ def _tell(document: Mapping[str, Any], told: set[int], listener: Listener) -> No
             loss=each["loss"],
             median_ms=(each["latency_ms"] or {}).get("median"),
             cost=each["cost"],
+            score=each.get("score"),
         )
         for each in document["trials"]
         if each["status"] != Status.PENDING

@@ -36,6 +36,7 @@ def write_bundle(
     workload = workload_of(plan, folder)
     for path in sorted(workload.folder.glob(f"{workload.timed_index()}.*.npy")):
         members["0." + path.name.partition(".")[2]] = path
+    bound = plan.criteria.score
     manifest = Manifest(
         routetune=routetune.__version__,
         sweep=record.id,
@@ -50,6 +51,7 @@ def write_bundle(
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
         info=replace(plan.model, plugins=()),
         checks=tuple(map(_without_code, plan.criteria.checks)),
+        score=bound.for_bundle(winner.score) if bound and winner.score else None,
     )
     bundle.write(target, encoding.to_json(manifest), members)
 

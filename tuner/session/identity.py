@@ -7,6 +7,7 @@ from pathlib import Path
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.gate.scores import stored
 from routetune.evaluators.model.fingerprint import (
     fingerprint,
     function_files,
@@ -16,7 +17,11 @@ from routetune.evaluators.model.specs import ModelInfo
 from routetune.storage.errors import StorageError
 from routetune.storage.sweep_record import Identity
 
-_WORDS = {"calibration": "calibration samples", "gate_code": "metric's code"}
+_WORDS = {
+    "calibration": "calibration samples",
+    "gate_code": "metric's code",
+    "score": "score or its labels",
+}
 # The others are hashes, which would tell a reader nothing.
 _READABLE = ("runtime", "device", "driver")
 
@@ -36,6 +41,7 @@ def identity_of(settings: Settings, machine: Machine, model: ModelInfo) -> Ident
         runtime=f"{machine.backend} {machine.version}",
         device=machine.hardware,
         driver=machine.driver,
+        score=stored.fingerprint(settings) if settings.score else "",
     )
 
 

@@ -41,6 +41,8 @@ class Plan:
     """The route expression, also where the user gave none."""
     listed: tuple[Route, ...] | None = None
     """The routes to try, where there is to be no search."""
+    written_precisions: tuple[str, ...] | None = None
+    """Those that may win even if they are calibrated on generated samples. None allows any."""
     choice_of_backend: str = ""
     """Why this back end was taken, in a sentence."""
 
@@ -80,8 +82,7 @@ class Plan:
         """The values of `precision` that the routes can have."""
         if self.listed is not None:
             return {route["precision"] for route in self.listed if "precision" in route}
-        axes = (axis for product in self.space.products for axis in product.axes)
-        return {value for axis in axes if axis.knob.name == "precision" for value in axis}
+        return set(self.space.values("precision"))
 
     def search(self, strategy: str | None = None, seed: int | None = None) -> Search:
         """Begin the search, or one of the same space by another strategy."""
@@ -97,7 +98,7 @@ class Plan:
     def listing(self, routes: Sequence[str]) -> "Plan":
         """The same plan, to try just these routes."""
         parsed = (expression.parse_route(route, self.catalog) for route in routes)
-        return replace(self, listed=tuple(parsed))
+        return replace(self, listed=tuple(parsed), written_precisions=None)
 
     def planned_trials(self) -> int | None:
         """How many trials there will be, where that is known before they run."""
@@ -128,12 +129,16 @@ def make_plan(
     expression.check_limits(settings.routes or "")
     found = survey(settings, executor, must_run=must_run, known=known)
     assert found.model is not None
+    offered = catalog(found.backend, found.machine, found.model)
     routes = settings.routes
     if routes is None:
-        offered = catalog(found.backend, found.machine, found.model)
         routes = default_routes(offered, settings.objective)
+    space = expression.parse(routes, offered)
+    strategies.resolve(settings.search, space)  # It refuses a search that could never end.
+    if settings.objective != "throughput" and any(knob.name == "batch" for knob in space.knobs):
+        raise RouteError("`batch` changes the work in a call. Add --objective throughput.")
     identity = identity_of(settings, found.machine, found.model)
-    plan = Plan(
+    return Plan(
         settings,
         found.backend,
         found.machine,
@@ -142,9 +147,6 @@ def make_plan(
         identity,
         digest(identity, found.model.profiles)[:16],
         routes,
+        written_precisions=tuple(space.values("precision", written_out=True)),
         choice_of_backend=found.why,
     )
-    strategies.resolve(settings.search, plan.space)  # It refuses a search that could never end.
-    if settings.objective != "throughput" and any(k.name == "batch" for k in plan.space.knobs):
-        raise RouteError("`batch` changes the work in a call. Add --objective throughput.")
-    return plan

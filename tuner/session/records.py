@@ -23,7 +23,14 @@ def new_id() -> str:
 def new_record(plan: Plan, notes: Sequence[str], origin: Origin | None = None) -> SweepRecord:
     """The record of a sweep that has yet to begin."""
     now = time.time()
-    stored = StoredPlan(plan.identity, plan.model, plan.criteria, plan.workload_name, plan.listed)
+    stored = StoredPlan(
+        plan.identity,
+        plan.model,
+        plan.criteria,
+        plan.workload_name,
+        plan.listed,
+        plan.written_precisions,
+    )
     return SweepRecord(
         new_id(),
         now,
@@ -53,6 +60,7 @@ def recorded_plan(record: SweepRecord) -> Plan:
         stored.workload,
         record.routes,
         stored.listed,
+        stored.written_precisions,
     )
 
 
@@ -67,6 +75,8 @@ def same_request(plan: Plan, ledger: Ledger) -> SweepRecord | None:
         if record.plan is None or record.plan.identity != plan.identity:
             continue
         if record.source(OriginKind.SELECT):  # A search under its gate could try other routes.
+            continue
+        if record.plan.written_precisions not in (None, plan.written_precisions):
             continue
         try:
             if _request(recorded_plan(record)) == _request(plan):

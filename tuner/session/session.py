@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from routetune.evaluators.gate.scores.stored import reference_score
 from routetune.evaluators.results import Layer
 from routetune.search import retention
 from routetune.search.budget import Budget, FinalsCost
 from routetune.search.building import BuildCache, Builder
+from routetune.search.calibration import CalibrationRule
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
 from routetune.search.evaluation import Evaluator
@@ -58,7 +60,7 @@ class Session:
         executor.resize(self._capacity.jobs)
 
         scratch = folder.scratch(sweep)
-        workload = workload_of(plan, folder)
+        self._workload = workload = workload_of(plan, folder)
         cache = BuildCache(ledger, folder.engines, plan.workload_name)
         workers = Workers(executor, partial(folder.log, sweep), plan.settings.trial_timeout_s)
         self._workers = workers
@@ -72,8 +74,15 @@ class Session:
         """Run the sweep to its end, unless nothing is left to do. The budget began at `started`."""
         before = self._ledger.sweep(self._sweep)
         finals = before.finals if self._is_settled(before) else None
-        settings = self._plan.settings
-        self._ledger.save(replace(before, touched=time.time(), settings=settings, finals=finals))
+        record = replace(
+            before,
+            touched=time.time(),
+            settings=self._plan.settings,
+            samples=self._workload.samples_read,
+            reference_score=reference_score(self._workload),
+            finals=finals,
+        )
+        self._ledger.save(record)
         if finals is None:
             self._complete(self._loop(started, listener))
 
@@ -86,6 +95,7 @@ class Session:
             self._builder,
             self._device,
             plan.criteria,
+            CalibrationRule(self._workload.calibrates_on_generated, plan.written_precisions),
             self._capacity,
             say,
         )
@@ -105,7 +115,7 @@ class Session:
             self._plan.backend,
             model.path,
             {**trial.recipe.build_options, **trial.recipe.run_options},
-            workload_of(self._plan, self._folder),
+            self._workload,
             self._folder.scratch(self._sweep) / f"profile-{trial.id}",
         )
         return self._workers.complete(self._workers.step(job, trial.id))

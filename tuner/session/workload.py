@@ -66,6 +66,7 @@ def _notes_on_the_samples(plan: Plan, workload: Workload) -> list[str]:
         )
     if any(name.endswith("8") for name in plan.precisions) and workload.calibrates_on_generated:
         notes.append(
-            "8-bit routes were calibrated on generated inputs. Give real ones with --calibration."
+            "8-bit routes were calibrated on generated inputs. Give real ones with --inputs or "
+            "--calibration."
         )
     return notes

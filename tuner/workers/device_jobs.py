@@ -7,10 +7,11 @@ from pathlib import Path
 
 from routetune.evaluators.backends import timing, watch
 from routetune.evaluators.backends.base import Backend, Options, Runner
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.results import Accuracy, Layer, Mix, Timing
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.results import Layer, Mix, Timing
+from routetune.evaluators.samples.workload import Part, Workload
 from routetune.storage.engines import EngineStore
 
 _runners: dict[Hashable, Runner] = {}
@@ -108,6 +109,7 @@ class Gate:
     engine: Engine
     criteria: Criteria
     calibrated: bool
+    part: Part = Part.ALL
     kernels_from: str | None = None
     """An engine that has most of the same kernels, compiled already."""
     doing = "running the gate"
@@ -125,7 +127,7 @@ class Gate:
                 return runner.run(inputs, profile)
 
         accuracy = verdict.check(
-            run, self.engine.workload, self.criteria, calibrated=self.calibrated
+            run, self.engine.workload, self.criteria, calibrated=self.calibrated, part=self.part
         )
         Open(self.engine).run()
         return accuracy, runner.notes

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Check, Criteria
 from routetune.evaluators.gate.metrics import Metric
-from routetune.evaluators.results import Accuracy
 from routetune.routes.route import Route
 from routetune.search.trials import Trials, judged
 from routetune.storage.states import Failure, TrialState

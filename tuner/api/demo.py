@@ -1,0 +1,30 @@
+"""A first sweep, of a model that needs no download."""
+
+from pathlib import Path
+
+import numpy as np
+
+from routetune.api.result import SweepResult
+from routetune.api.sweep import sweep
+from routetune.configs.values import PathLike
+from routetune.evaluators.model.demo import IMAGE, write_demo_model
+from routetune.search.listening import Listener
+from routetune.storage.engines import replacing
+
+_SAMPLES = 8
+
+
+def demo(workdir: PathLike, on_progress: Listener, **options: object) -> SweepResult:
+    """Write a small ResNet-18 and samples for it into the work folder, and sweep it."""
+    folder = Path(workdir).expanduser()
+    model, inputs = folder / "demo-resnet18.onnx", folder / "demo-inputs"
+    with replacing(model) as draft:
+        write_demo_model(draft)
+    # Its seeded weights are scaled for normal values, so these are the inputs that it is meant for.
+    random = np.random.default_rng(0)
+    for number in range(_SAMPLES):
+        with replacing(inputs / f"{number}.npy") as draft, draft.open("wb") as file:
+            np.save(file, random.standard_normal(IMAGE, np.float32))
+    return sweep(
+        model, config=None, workdir=workdir, on_progress=on_progress, inputs=inputs, **options
+    )
