@@ -89,6 +89,12 @@ class Ledger:
             _upsert(connection, schema.sweeps, [_sweep_row(sweep)])
             _upsert(connection, schema.trials, [_trial_row(sweep.id, each) for each in trials])
 
+    def start_over(self, sweep: SweepRecord) -> None:
+        """Replace a sweep's record, and delete its trials."""
+        with self._database.transaction(write=True) as connection:
+            connection.execute(delete(schema.trials).where(schema.trials.c.sweep == sweep.id))
+            _upsert(connection, schema.sweeps, [_sweep_row(sweep)])
+
     def add_notes(self, sweep: str, notes: Iterable[str]) -> list[str]:
         """Add those of the notes that the sweep lacks, and return them."""
         with self._database.transaction(write=True) as connection:

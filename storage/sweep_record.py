@@ -115,6 +115,8 @@ class Finals:
     rounds: int
     finalists: tuple[Finalist, ...]
     stopped_by: Limit | None = None
+    displaced: int | None = None
+    """A trial that was up to 2% faster than the winner, and clearly less accurate."""
     kept_files: tuple[str, ...] = ()
     """The hashes of the engines and the rewritten model that stay on disk for it."""
 

@@ -5,6 +5,7 @@ from importlib import import_module
 from routetune.routes.space import Space
 from routetune.routes.strategies.base import Search, Strategy
 from routetune.routes.strategies.repairing import with_repairs
+from routetune.routes.strategies.shared_failures import without_shared_failures
 
 
 def named(name: str) -> Strategy:
@@ -25,6 +26,6 @@ def planned_count(name: str, space: Space) -> int | None:
 
 
 def start(name: str, space: Space, seed: int, *, repair: bool = False) -> Search:
-    """Begin a search. With `repair`, a precision that fails the gate is also tried repaired."""
+    """Begin a search. With `repair`, it follows failures up, as when no routes are given."""
     search = named(resolve(name, space)).search(space, seed)
-    return with_repairs(search) if repair else search
+    return with_repairs(without_shared_failures(search)) if repair else search

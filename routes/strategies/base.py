@@ -26,6 +26,9 @@ class Outcome:
     """Lower is better. None if the route was not timed."""
     eligible: bool = False
     inaccurate: bool = False
+    """Whether it failed the gate, which a repair might change."""
+    failure: str | None = None
+    """What it failed of, in words that are equal for routes which fail alike."""
 
     @property
     def rank(self) -> float:
@@ -69,6 +72,17 @@ def try_all(routes: Iterable[Route]) -> Step[dict[Route, Outcome]]:
     while batch := list(islice(remaining, _BATCH)):
         outcomes.update(zip(batch, (yield batch), strict=True))
     return outcomes
+
+
+def answered_by(answer: Callable[[list[Route]], Step[list[Outcome]]], search: Search) -> Search:
+    """Wrap a search. Each of its batches goes to `answer`, which asks for what it sees fit."""
+    try:
+        batch = next(search)
+        while True:
+            outcomes = yield from answer(batch)
+            batch = search.send(outcomes)
+    except StopIteration:
+        return
 
 
 def drive(search: Search, answer: Callable[[list[Route]], list[Outcome] | None]) -> bool:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from routetune.routes.route import Route
-from routetune.routes.strategies.base import Outcome, Search, Step
+from routetune.routes.strategies.base import Outcome, Search, Step, answered_by
 
 REPAIRED = {"fp16": "mixed", "int8": "mixed-int8", "fp8": "mixed-fp8"}
 # A repair that gains less can still win, but the search goes on from the route that needs none.
@@ -12,15 +12,15 @@ _CLEAR_GAIN = 1.1
 
 
 def with_repairs(search: Search) -> Search:
-    """Wrap a search. It hears the repaired route's outcome in place of the failed route's."""
-    repairs = _Repairs()
-    try:
-        batch = next(search)
-        while True:
-            outcomes = yield from repairs.answer(batch)
-            batch = search.send(outcomes)
-    except StopIteration:
-        return
+    """Wrap a search. It hears the repaired route's outcome in place of the failed route's.
+
+    Once a repair has clearly gained, later routes of that precision are only tried repaired.
+    """
+    return answered_by(_Repairs().answer, search)
+
+
+def _repaired(route: Route) -> Route:
+    return Route({**route, "precision": REPAIRED[route["precision"]]})
 
 
 class _Repairs:
@@ -32,12 +32,14 @@ class _Repairs:
         self.slowdown: dict[str, float] = {}
         """What the latest repair of each precision cost."""
         self.repaired: dict[Route, Outcome] = {}
+        self.always_repaired: set[str] = set()
 
     def answer(self, batch: list[Route]) -> Step[list[Outcome]]:
-        outcomes = dict(zip(batch, (yield batch), strict=True))
-        ranks = [outcome.rank for outcome in outcomes.values()]
+        asked = [self.as_asked(route) for route in batch]
+        outcomes = dict(zip(asked, (yield asked), strict=True))
+        ranks = [outcomes[route].rank for route in batch if route in outcomes]
         self.best_unrepaired = min([self.best_unrepaired, *ranks])
-        self.best = min(self.best, self.best_unrepaired)
+        self.best = min([self.best, *(outcome.rank for outcome in outcomes.values())])
         expected = {
             route: self.expected(route, outcome)
             for route, outcome in outcomes.items()
@@ -45,14 +47,19 @@ class _Repairs:
         }
         wanted = [route for route in expected if self.is_worth(route, expected[route])]
         if wanted:
-            repairs = yield [Route({**r, "precision": REPAIRED[r["precision"]]}) for r in wanted]
+            repairs = yield [_repaired(route) for route in wanted]
             for route, after in zip(wanted, repairs, strict=True):
                 self.learn(route, outcomes[route], after)
-        return [self.repaired.get(r) or expected.get(r) or outcomes[r] for r in batch]
+        return [self.repaired.get(r) or expected.get(r) or outcomes[r] for r in asked]
+
+    def as_asked(self, route: Route) -> Route:
+        return _repaired(route) if route.get("precision") in self.always_repaired else route
 
     def learn(self, route: Route, before: Outcome, after: Outcome) -> None:
         is_clear = after.rank * _CLEAR_GAIN < self.best_unrepaired
         self.repaired[route] = after if is_clear else before
+        if is_clear:
+            self.always_repaired.add(route["precision"])
         self.best = min(self.best, after.rank)
         if after.eligible and before.cost:
             self.slowdown[route["precision"]] = max(1.0, after.rank / before.cost)

@@ -23,6 +23,7 @@ KNOBS = (
     Knob("inert", Stage.BUILD, "off", ("off", "on")),
     Knob("micros", Stage.RUN, "1000", (), "The time that a call reports", integers=range(1, 10**6)),
     Knob("second", Stage.RUN, "1", (), "A factor on later profiles' times", integers=range(1, 99)),
+    Knob("flip", Stage.RUN, "off", ("off", "on"), "Negates outputs"),
     Knob("error", Stage.RUN, "0", (), "Scales outputs, in thousandths", integers=range(1000)),
 )
 
@@ -65,6 +66,16 @@ class Scripted(OnnxRuntime):
         return _Runner(super().open(engine, options, cache), options)
 
 
+@dataclass(frozen=True)
+class BuildsNothing(Scripted):
+    """Stands in for a TensorRT that lacks one of the model's operators."""
+
+    name = "tensorrt-rtx"
+
+    def build(self, *arguments):
+        raise RouteFailure("it has no NonZero")
+
+
 class _Runner:
     def __init__(self, real, options):
         self.real, self.options, self.notes = real, options, []
@@ -77,6 +88,7 @@ class _Runner:
     def run(self, inputs, profile=0):
         suffer(self.options.get("gate_fault"))
         scale = np.float32(1 + int(self.options.get("error", 0)) / 1000)
+        scale *= -1 if "flip" in self.options else 1
         return {name: value * scale for name, value in self.real.run(inputs).items()}
 
     def time(self, calls):

@@ -54,6 +54,7 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "shapes": _shapes(profiles[0]) if profiles else None,
         "profiles": [profile_document(profile) for profile in profiles],
         "stopped_by": str(finals.stopped_by) if finals and finals.stopped_by else None,
+        "displaced": finals.displaced if finals else None,
         "rounds": finals.rounds if finals else 0,
         "earned": [each.to_json() for each in contributions(winner, trials)] if winner else [],
         "frontier": [trial.id for trial in frontier(trials)],

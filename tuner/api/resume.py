@@ -8,7 +8,8 @@ from routetune.api.sweep import start
 from routetune.configs.values import PathLike
 from routetune.formats.trtexec_history import routes_to_measure
 from routetune.search.listening import Listener, Progress, ignore
-from routetune.session.session import Session, reopened
+from routetune.session.fallback import run_with_fallback
+from routetune.session.session import reopened
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import OriginKind
@@ -45,5 +46,5 @@ def resume(
         with reopened(record, folder) as (plan, executor):
             if not record.notes:  # It was queued, and has not begun.
                 ledger.add_notes(record.id, prepare_sweep(plan, folder, executor))
-            Session(record.id, plan, folder, ledger, executor).carry_on(started, on_progress)
+            run_with_fallback(record.id, plan, folder, ledger, executor, started, on_progress)
         return read(folder, ledger, record.id)

@@ -9,8 +9,8 @@ from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session import records
 from routetune.session.executors import executor_for
+from routetune.session.fallback import run_with_fallback
 from routetune.session.plan import make_plan
-from routetune.session.session import Session
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 
@@ -55,5 +55,5 @@ def start(
             for note in notes:
                 listener(Progress("Starting", record.id, note=note))
             with folder.writer(record.id):
-                Session(record.id, plan, folder, ledger, executor).carry_on(started, listener)
+                run_with_fallback(record.id, plan, folder, ledger, executor, started, listener)
             return read(folder, ledger, record.id)

@@ -37,8 +37,16 @@ def verdict(document: Document) -> list[str]:
 
 
 def _speed(document: Document, winner: Document) -> list[str]:
+    displaced = next((t for t in document["trials"] if t["id"] == document["displaced"]), None)
+    by_accuracy = []
+    if displaced:
+        by_accuracy.append(
+            f"{text.route(displaced['route'])} is at most 2% faster, and less accurate: its loss "
+            f"is {text.loss(displaced['loss'])} against {text.loss(winner['loss'])}."
+        )
     if document["verdict"] == "default_stands":
-        return ["The default route stands: no route beat it by a real 1% or more."]
+        why = "" if displaced else ": no route beat it by a real 1% or more"
+        return [f"The default route stands{why}.", *by_accuracy]
     lines = [f"Winner: {text.route(winner['route'])}"]
     if document["verdict"] == "default_ineligible":
         lines.append("The default route is not eligible, so this is the best route that is.")
@@ -47,7 +55,7 @@ def _speed(document: Document, winner: Document) -> list[str]:
             f"{speedup['estimate']:.2f}× the default route's speed ({text.interval(speedup)}, "
             f"{document['rounds']} rounds)"
         )
-    return lines
+    return lines + by_accuracy
 
 
 def _accuracy(winner: Document) -> list[str]:
@@ -82,9 +90,7 @@ def _unproven_gain(document: Document, winner: Document | None) -> list[str]:
         return []
     fastest = min(unproven, key=lambda trial: trial["cost"])
     route = text.route(fastest["route"])
-    advice = (
-        "It cannot win when it is calibrated on generated samples. Give real ones with --inputs."
-    )
+    advice = "Calibrated on generated samples, it cannot win. Give real ones with --inputs."
     if winner is None:
         return [f"{route} was built too. {advice}"]
     gain = winner["cost"] / fastest["cost"]
@@ -96,9 +102,8 @@ def _unproven_gain(document: Document, winner: Document | None) -> list[str]:
 def _next_step(document: Document) -> list[str]:
     trials = document["trials"]
     if document["frontier"]:
-        return [
-            f"If a larger loss will do, {text.select_command(document.get('gate', {}))} chooses again."
-        ]
+        select = text.select_command(document.get("gate", {}))
+        return [f"If a larger loss will do, {select} chooses again."]
     if not any(trial["engine_sha256"] for trial in trials):
         return list(backends.named(document["backend"]).advice_if_nothing_builds)
     return []

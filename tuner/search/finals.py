@@ -15,6 +15,9 @@ LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
 _MOST_ROUNDS_TO_ORDER = 12
 _MOST_CHALLENGERS = 3
 _NEAR_BEST = 1.02
+# Losses must differ by this factor, and one be over the floor, to be more than luck and rounding.
+_CLEARLY_MORE_ACCURATE = 2
+_LOSS_FLOOR = 1e-4
 _FAR_FROM_BEST = 1.10
 # A route that screened this much slower than an eligible default route cannot beat it.
 _HOPELESS = 1.03
@@ -33,12 +36,15 @@ class Decision:
     """Of each finalist over the default route, if that could be timed."""
     is_in_doubt: bool = False
     """Whether more rounds could well change the winner."""
+    displaced: int | None = None
+    """A trial that was up to 2% faster than the winner, and clearly less accurate."""
 
 
 def challengers(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     """The trials that meet the default route in the finals.
 
-    They are the fastest, which comes first, and the simplest that is nearly as fast.
+    They are the fastest, which comes first, and the simplest and the most accurate of those that
+    are nearly as fast.
     """
     eligible = sorted((trial for trial in trials if trial.is_eligible), key=_cost)
     if not eligible:
@@ -49,7 +55,8 @@ def challengers(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     ranked = [trial for trial in eligible if not trial.is_default and _cost(trial) <= bound]
     near = [trial for trial in ranked if _cost(trial) <= _NEAR_BEST * lowest]
     simplest = sorted(near, key=lambda trial: len(trial.route))[:1]
-    chosen = {trial.id: trial for trial in (*ranked[:1], *simplest, *ranked[1:])}
+    accurate = _more_accurate(near, eligible[0])[:1]
+    chosen = {trial.id: trial for trial in (*ranked[:1], *simplest, *accurate, *ranked[1:])}
     return list(chosen.values())[:_MOST_CHALLENGERS]
 
 
@@ -94,11 +101,28 @@ def _decide(finalists: Sequence[TrialRecord], costs: Costs, alpha: float) -> Dec
         elif all(gain.is_real or gain.is_in_doubt for gain in gains):
             is_in_doubt = True
     assert leader is not None
+    close = [
+        trial
+        for trial in finalists
+        if speedup(costs[trial.id], costs[leader.id]).estimate <= _NEAR_BEST
+        and (trial.is_default or not default_can_win or over_default[trial.id].is_real)
+    ]
+    winner = next(iter(_more_accurate(close, leader)), leader)
     if not default_can_win:
         verdict = Verdict.DEFAULT_INELIGIBLE
     else:
-        verdict = Verdict.DEFAULT_STANDS if leader.is_default else Verdict.FASTER
-    return Decision(verdict, leader.id, over_default, is_in_doubt)
+        verdict = Verdict.DEFAULT_STANDS if winner.is_default else Verdict.FASTER
+    displaced = None if winner is leader else leader.id
+    return Decision(verdict, winner.id, over_default, is_in_doubt, displaced)
+
+
+def _more_accurate(trials: Iterable[TrialRecord], than: TrialRecord) -> list[TrialRecord]:
+    """The eligible trials that are clearly more accurate than another, the most so first."""
+    if than.loss is None or than.loss < _LOSS_FLOOR:
+        return []
+    bound = than.loss / _CLEARLY_MORE_ACCURATE
+    found = [t for t in trials if t.is_eligible and t.loss is not None and t.loss <= bound]
+    return sorted(found, key=lambda trial: trial.loss or 0)
 
 
 def _cost(trial: TrialRecord) -> float:

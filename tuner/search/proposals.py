@@ -9,9 +9,12 @@ from routetune.storage.trial_record import TrialRecord
 
 def outcome_of(trial: TrialRecord) -> Outcome:
     """What a strategy is told of a finished trial."""
+    is_inaccurate = trial.state is TrialState.INACCURATE
+    failure = "the gate" if is_inaccurate else None
+    if trial.failure:
+        failure = trial.failure.reason
     # No repair would let an unproven route win.
-    may_be_repaired = trial.state is TrialState.INACCURATE and not trial.is_unproven
-    return Outcome(trial.cost, trial.is_eligible, may_be_repaired)
+    return Outcome(trial.cost, trial.is_eligible, is_inaccurate and not trial.is_unproven, failure)
 
 
 class Proposer:

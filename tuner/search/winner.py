@@ -40,7 +40,13 @@ class FinalsStage:
             self.note(rounds.notes)
             timed = finalists if rounds.played else []
             results = [rounds.result(trial, decision.speedups.get(trial.id)) for trial in timed]
-            return Finals(decision.verdict, decision.winner, rounds.played, tuple(results))
+            return Finals(
+                decision.verdict,
+                decision.winner,
+                rounds.played,
+                tuple(results),
+                displaced=decision.displaced,
+            )
 
     def _play(self, finalists: Sequence[TrialRecord], rounds: Rounds) -> finals.Decision:
         started = time.monotonic()

@@ -11,6 +11,7 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.catalog import catalog, default_routes
 from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.gate.thresholds import require_plausible
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.routes import expression, strategies
 from routetune.routes.errors import RouteError
@@ -111,23 +112,31 @@ class Plan:
         return min(filter(None, [planned, self.settings.max_trials]), default=None)
 
 
+def new_criteria(settings: Settings, model: ModelInfo) -> Criteria:
+    """The gate for a new sweep. A stored one keeps its own, even if it would be refused here."""
+    criteria = Criteria.of(settings, model)
+    require_plausible(criteria)
+    return criteria
+
+
 def make_plan(
     settings: Settings,
     executor: Executor,
     *,
     must_run: bool = True,
     known: dict[Backend, Machine] | None = None,
+    after: Backend | None = None,
     criteria: Criteria | None = None,
 ) -> Plan:
     """Read the model, choose a back end, and check the whole request. Nothing is written.
 
-    `must_run` and `known` are those of `survey`. `criteria` is an earlier sweep's gate, to keep.
+    `criteria` is an earlier sweep's gate, to keep. The other keywords are those of `survey`.
     """
     settings = hub.fetched(settings)
     if settings.model is None:
         raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
     expression.check_limits(settings.routes or "")
-    found = survey(settings, executor, must_run=must_run, known=known)
+    found = survey(settings, executor, must_run=must_run, known=known, after=after)
     assert found.model is not None
     offered = catalog(found.backend, found.machine, found.model)
     routes = settings.routes
@@ -143,7 +152,7 @@ def make_plan(
         found.backend,
         found.machine,
         found.model,
-        criteria or Criteria.of(settings, found.model),
+        criteria or new_criteria(settings, found.model),
         identity,
         digest(identity, found.model.profiles)[:16],
         routes,

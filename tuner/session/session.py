@@ -170,6 +170,8 @@ class Session:
         if finals.winner is not None:
             self._rewriter.store(loop.trials[finals.winner])
         finals = replace(finals, kept_files=retention.files_to_keep(trials, finals))
+        if finals.stopped_by is None:
+            loop.reporter.note(_routes_left_out(self._plan, loop.trials))
         self._ledger.drop_unfinished(self._sweep)
         self._ledger.save(replace(self._ledger.sweep(self._sweep), finals=finals))
         loop.retention.finish(trials, finals)
@@ -185,6 +187,15 @@ class Session:
                 return False
         needed = (each for each in finals.finalists if each.id in (DEFAULT_TRIAL, finals.winner))
         return all(self._folder.engines.is_intact(each.engine_sha256) for each in needed)
+
+
+def _routes_left_out(plan: Plan, trials: Trials) -> list[str]:
+    """A note, if a search that lists every route was spared some."""
+    if plan.settings.routes is not None or plan.listed is not None or plan.strategy != "full":
+        return []
+    if not (untried := trials.untried(plan.space)):
+        return []
+    return [f"{len(untried)} routes were left out, since their precision had failed in others."]
 
 
 @contextmanager

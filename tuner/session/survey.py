@@ -36,15 +36,19 @@ def survey(
     *,
     must_run: bool = True,
     known: dict[Backend, Machine] | None = None,
+    after: Backend | None = None,
 ) -> Survey:
     """Take the best back end that works. Unless it `must_run`, a named one need only import.
 
-    `known` remembers probes from one call to the next.
+    `known` remembers probes from one call to the next. Only those that rank `after` one are taken.
     """
     options = backends.candidates(settings.backend, settings.device, settings.plugins)
+    if after:
+        options = options[options.index(after) + 1 :]
     passed_over = []
-    if len(options) > 1 and options[-1].device == "cpu" and not executor.has_gpu:
-        options = [backend for backend in options if backend.device == "cpu"]
+    on_the_cpu = [backend for backend in options if backend.device == "cpu"]
+    if on_the_cpu and on_the_cpu != options and not executor.has_gpu:
+        options = on_the_cpu
         passed_over.append("no NVIDIA GPU driver was found")
     is_only_choice = len(options) == 1
     model, machines = _look(settings, options, executor, {} if known is None else known)

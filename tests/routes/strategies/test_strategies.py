@@ -114,7 +114,7 @@ def test_fp16_that_fails_the_gate_is_followed_by_its_repair():
     assert {"precision": "mixed"} not in asked("auto", space, answer)
 
 
-@pytest.mark.parametrize(("repaired_cost", "base"), [(0.97, None), (0.6, "int8")])
+@pytest.mark.parametrize(("repaired_cost", "base"), [(0.97, None), (0.6, "mixed-int8")])
 def test_the_search_builds_on_a_repair_only_if_it_clearly_gains(repaired_cost, base):
     outcomes = {None: Outcome(1, True), "int8": Outcome(0.5, False, True)}
     outcomes["mixed-int8"] = Outcome(repaired_cost, True)
@@ -127,3 +127,33 @@ def test_replay_starts_at_the_default_and_stops_at_its_limit():
     tried = replay(strategies.start("full", SMALL, 0), device, most=5)
     assert len(tried) == 5
     assert next(iter(tried)) == Route()
+
+
+@pytest.mark.parametrize("knobs", ["@native", "opt_level tf32"])
+def test_an_error_that_every_route_shares_is_learned_once(knobs):
+    space = parse(f"precision=[fp32|fp16] {knobs}", CATALOG)
+    routes = asked("auto", space, lambda route: Outcome(failure="no such operator"), repair=True)
+    assert len(set(routes)) <= 4
+
+
+def test_a_change_that_gets_past_the_error_is_still_found():
+    def answer(route):
+        return Outcome(1, True) if "tf32" in route else Outcome(failure="no such kernel")
+
+    space = parse("precision=[fp32|fp16] opt_level tf32 sparsity", CATALOG)
+    assert best(asked("auto", space, answer, repair=True), answer) == {"tf32": "off"}
+
+
+def test_after_a_repair_has_passed_its_variants_are_tried_and_not_the_failed_precisions():
+    def answer(route):
+        if route.get("precision") == "fp16":
+            return Outcome(0.4, False, True, "the gate")
+        return Outcome((0.5 if "precision" in route else 1) - 0.1 * ("tf32" in route), True)
+
+    routes = asked(
+        "auto", parse("precision=[fp32|fp16] opt_level tf32", CATALOG), answer, repair=True
+    )
+    assert {route for route in routes if route.get("precision") == "fp16"} == {
+        Route({"precision": "fp16"})
+    }
+    assert best(routes, answer) == {"precision": "mixed", "tf32": "off"}

@@ -1,7 +1,9 @@
 import random
+from dataclasses import replace
 
 import pytest
 
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.results import Timing
 from routetune.routes.route import Route
 from routetune.search import finals
@@ -12,7 +14,7 @@ from routetune.storage.states import TrialState
 from routetune.storage.trial_record import TrialRecord
 
 
-def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE):
+def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=()):
     """Trial n changes n knobs. The machine drifts by 1% a round."""
     generator, costs = random.Random(seed), {id: [] for id in range(len(levels))}
     trials = [
@@ -21,6 +23,8 @@ def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE):
         )
         for id in costs
     ]
+    for id, loss in enumerate(losses):
+        trials[id] = replace(trials[id], accuracy=Accuracy({"y": loss}))
 
     def play_until(rounds):
         for id, seen in costs.items():
@@ -45,6 +49,21 @@ def test_a_gain_must_be_one_percent_and_a_tie_goes_to_the_simpler(levels, verdic
     decision = decide(levels)
     assert (decision.verdict, decision.winner) == (verdict, winner)
     assert decision.speedups[winner].estimate == pytest.approx(1 / levels[winner])
+
+
+@pytest.mark.parametrize(
+    ("levels", "losses", "winner", "displaced"),
+    [
+        ([1, 0.5, 0.507], [0, 0.008, 0.001], 2, 1),
+        ([1, 0.5, 0.515], [0, 0.008, 0.001], 1, None),
+        ([1, 0.5, 0.507], [0, 0.008, 0.006], 1, None),
+        ([1, 0.985], [0, 0.008], 0, 1),
+        ([1, 0.985], [0, 1e-7], 1, None),
+    ],
+)
+def test_within_two_percent_the_more_accurate_engine_wins(levels, losses, winner, displaced):
+    decision = decide(levels, losses=losses)
+    assert (decision.winner, decision.displaced) == (winner, displaced)
 
 
 def test_a_default_that_fails_the_gate_cannot_win():

@@ -1,0 +1,64 @@
+"""With `--backend auto`, a sweep whose back end could run no route goes on to the next."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from routetune.evaluators import backends
+from routetune.evaluators.errors import BackendError
+from routetune.routes.errors import RouteError
+from routetune.search.listening import Listener, Progress
+from routetune.session.plan import Plan, make_plan
+from routetune.session.records import new_record
+from routetune.session.session import Session
+from routetune.session.workload import prepare_sweep
+from routetune.storage.folder import WorkFolder
+from routetune.storage.ledger import Ledger
+from routetune.storage.trial_record import TrialRecord
+from routetune.workers.tasks import Executor
+
+
+def run_with_fallback(
+    sweep: str,
+    plan: Plan,
+    folder: WorkFolder,
+    ledger: Ledger,
+    executor: Executor,
+    started: float,
+    listener: Listener,
+) -> None:
+    """Carry a sweep on as its writer. On another back end it keeps its id, and starts afresh."""
+    passed_over = []
+    while True:
+        Session(sweep, plan, folder, ledger, executor).carry_on(started, listener)
+        record = ledger.sweep(sweep)
+        if (record.finals and record.finals.winner is not None) or not _has_next_backend(plan):
+            return
+        cause = _shared_cause(ledger.trials(sweep))
+        if cause is None:
+            return
+        passed_over.append(f"{plan.backend.name} could run no route ({cause})")
+        try:
+            plan = make_plan(plan.settings, executor, after=plan.backend)
+        except (BackendError, RouteError) as error:
+            ledger.add_notes(sweep, [f"The next back end cannot take over. {error}"])
+            return
+        now = f"{plan.backend.name} on {plan.machine.hardware}"
+        note = f"{'; '.join(passed_over)}, so the sweep went on to {now}."
+        listener(Progress("Computing the reference", sweep, note=note))
+        notes = [note, *prepare_sweep(plan, folder, executor)]
+        ledger.start_over(replace(new_record(plan, notes), id=sweep, created=record.created))
+
+
+def _has_next_backend(plan: Plan) -> bool:
+    settings = plan.settings
+    if settings.backend != "auto" or plan.listed is not None:
+        return False
+    return plan.backend != backends.candidates("auto", settings.device, settings.plugins)[-1]
+
+
+def _shared_cause(trials: Sequence[TrialRecord]) -> str | None:
+    """Why the default route failed, if no engine got as far as the gate's verdict."""
+    default = trials[0]
+    if default.failure is None or any(trial.accuracy for trial in trials):
+        return None
+    return default.failure.reason
