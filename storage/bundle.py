@@ -20,9 +20,7 @@ from routetune.storage.errors import BundleError, StorageError, writing
 FORMAT = 1
 ENGINE, KERNELS = "engine", "kernels"
 _MANIFEST, _SEAL = "manifest.json", "manifest.sha256"
-_MEMBER = re.compile(
-    rf"{ENGINE}|{KERNELS}|{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.(in|out)\.\d+\.npy"
-)
+_MEMBER = re.compile(rf"{ENGINE}|{KERNELS}|{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy")
 _LARGEST_MANIFEST = 64 << 20
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 

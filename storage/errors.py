@@ -27,11 +27,13 @@ class DiskFullError(MachineError):
     """A write failed for want of room."""
 
     @classmethod
-    def at(cls, path: object) -> "DiskFullError":
-        return cls(
-            f"There is no room on the disk for {path}. Finished trials are safe. Free some space, "
-            "then run the command again."
-        )
+    def at(cls, path: object, code: int | None = errno.ENOSPC) -> "DiskFullError":
+        cause = f"There is no room on the disk for {path}"
+        fix = "Free some space"
+        if code == errno.EFBIG:
+            cause = f"Writing {path} went over the limit on a file's size"
+            fix = "Raise `ulimit -f`"
+        return cls(f"{cause}. Finished trials are safe. {fix}, then run the command again.")
 
 
 def is_disk_full(error: OSError) -> bool:
@@ -46,5 +48,5 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         if is_disk_full(error):
-            raise DiskFullError.at(path) from None
+            raise DiskFullError.at(path, error.errno) from None
         raise StorageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None

@@ -1,6 +1,7 @@
 """A first sweep, of a model that needs no download."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from routetune.storage.engines import replacing
 _SAMPLES = 8
 
 
-def demo(workdir: PathLike, on_progress: Listener, **options: object) -> SweepResult:
+def demo(workdir: PathLike, on_progress: Listener, **options: Any) -> SweepResult:
     """Write a small ResNet-18 and samples for it into the work folder, and sweep it."""
     folder = Path(workdir).expanduser()
     model, inputs = folder / "demo-resnet18.onnx", folder / "demo-inputs"
@@ -25,6 +26,4 @@ def demo(workdir: PathLike, on_progress: Listener, **options: object) -> SweepRe
     for number in range(_SAMPLES):
         with replacing(inputs / f"{number}.npy") as draft, draft.open("wb") as file:
             np.save(file, random.standard_normal(IMAGE, np.float32))
-    return sweep(
-        model, config=None, workdir=workdir, on_progress=on_progress, inputs=inputs, **options
-    )
+    return sweep(model, workdir=workdir, on_progress=on_progress, inputs=inputs, **options)

@@ -85,7 +85,7 @@ def describe(sweep: SweepRef, path: Path, format: str, workdir: PathLike) -> Doc
         "needs": needs,
         "route": dict(winner.route),
         "build_settings": dict(winner.recipe.build_options),
-        "run_settings": {**{knob.name: knob.default for knob in run_knobs}, **winner.run_options},
+        "run_settings": {k.name: winner.run_options.get(k.name, k.default) for k in run_knobs},
         "shapes": profile_document(plan.model.profile),
     }
 

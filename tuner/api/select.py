@@ -10,6 +10,7 @@ from routetune.configs.values import PathLike
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.search.listening import Listener, ignore
 from routetune.search.trials import judged
+from routetune.session.plan import new_criteria
 from routetune.session.records import new_record
 from routetune.session.session import Session, reopened
 from routetune.session.workload import prepare_workload
@@ -46,7 +47,7 @@ def select(
         settings = replace(source.settings.updated(bounds), budget_s=None, max_trials=None)
         require_consistent(settings)
         with reopened(source, folder) as (plan, executor):
-            criteria = Criteria.of(settings, plan.model)
+            criteria = new_criteria(settings, plan.model)
             trials = [_judged_again(trial, criteria) for trial in ledger.trials(source.id)]
             unfinished = tuple(trial.route for trial in trials if not trial.state.is_finished)
             plan = replace(plan, settings=settings, criteria=criteria, listed=unfinished)

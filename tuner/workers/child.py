@@ -55,7 +55,7 @@ def _attempt(job: Job[Any], log: Path) -> Any:
         return error
     except Exception as error:
         if isinstance(error, OSError) and is_disk_full(error):
-            return DiskFullError.at(error.filename or "the work folder")
+            return DiskFullError.at(error.filename or "the work folder", error.errno)
         return WorkerBugError(f"A worker failed while {job.doing}:\n{traceback.format_exc()}")
 
 

@@ -66,7 +66,7 @@ class Prepare:
     doing = "computing the reference"
 
     def run(self) -> list[str]:
-        from routetune.evaluators.gate.verdict import weak_spots
+        from routetune.evaluators.gate.warnings import weak_spots
         from routetune.evaluators.preparation import prepare, require_repeatable
 
         prepare(self.settings, self.workload)

@@ -1,0 +1,112 @@
+"""Sweeps that a score decides, and the rules for repairs and for generated samples."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import routetune
+from routetune.report import reasons
+from support import models
+from support.cli import refusal, tune
+from support.models import build, normal, run, save
+
+ROWS, BATCHES = 8, 50
+
+
+@pytest.fixture
+def labelled(mlp):
+    """A classifier that is right on 92% of its labels."""
+    save(model := models.mlp(ROWS), mlp)
+    Path("samples").mkdir()
+    answers = []
+    for number in range(BATCHES):
+        np.save(f"samples/{number}.npy", x := normal(ROWS, 32, seed=number))
+        answers += run(model, {"x": x})["y"].argmax(1).tolist()
+    labels = [(answer + (row % 25 < 2)) % 8 for row, answer in enumerate(answers)]
+    Path("labels.txt").write_text("\n".join(map(str, labels)))
+    return {"inputs": "samples", "labels": "labels.txt", "score": "accuracy"}
+
+
+def verdict_of(result):
+    return "\n".join(reasons.verdict(result.to_json()))
+
+
+def test_the_score_decides_and_is_shown_everywhere(sweep, labelled):
+    result = sweep("micros=500 error=500", **labelled)  # Scaled logits choose the same classes.
+    assert (result.samples, result.reference_score) == (BATCHES, 0.92)
+    assert (result.winner.id, result.winner.score, result.winner.loss) == (1, 0.92, 0)
+    document = result.to_json()
+    assert (document["samples"], document["reference_score"]) == (BATCHES, 0.92)
+    assert document["trials"][1]["score"] == 0.92
+    assert "accuracy 0.92 against the reference's 0.92, a drop of 0%" in tune("show").stdout
+    for name in ("r.html", "r.md"):
+        assert "accuracy within 1% of the" in routetune.write_report(output=name).read_text()
+    assert routetune.write_report(output="r.csv").read_text().splitlines()[1].endswith(",0.92")
+
+
+def test_select_takes_another_bound_and_scores_an_early_loser_again(sweep, labelled):
+    strict = sweep("micros=500 flip=on", **labelled)
+    assert (strict.winner.id, strict.trials[1].status) == (0, "inaccurate")
+    assert strict.to_json()["trials"][1]["score_detail"]["stopped_early"]
+    loose = routetune.select(min_score=0)
+    assert loose.winner.id == 1
+    assert loose.to_json()["trials"][1]["score_detail"]["rows"] == ROWS * BATCHES
+    assert routetune.select(strict, min_score=0.95).winner is None
+    assert "--threshold would do nothing" in refusal("select", "--threshold", "0.1")
+
+
+def test_other_labels_are_another_sweep(sweep, labelled):
+    sweep("micros=500", max_trials=1, **labelled)
+    Path("labels.txt").write_text("0\n" * ROWS * BATCHES)
+    with pytest.raises(routetune.InputError, match="a change in the score or its labels"):
+        routetune.resume()
+
+
+def test_a_scored_bundle_verifies(mlp, labelled, short_finals):
+    routetune.sweep(mlp, "fusion=none", device="cpu", **labelled)
+    assert routetune.verify(routetune.export(output="a.bundle", format="bundle"))["verified"]
+
+
+def test_a_threshold_that_is_a_similarity_is_refused(mlp):
+    assert "0.01" in refusal("sweep", mlp, "--metric", "cos", "--threshold", "0.99")
+
+
+def test_int8_from_generated_samples_wins_only_if_it_is_written_out(sweep):
+    unasked = sweep("precision micros=1000 + precision micros=500", threshold=0.3)
+    int8 = unasked.trials[3]
+    assert (int8.route["precision"], int8.status) == ("int8", "inaccurate")
+    assert "calibrated on generated samples" in int8.reason
+    assert "precision" not in unasked.winner.route
+    assert routetune.select(threshold=0.4).trials[3].status == "inaccurate"
+
+    asked = sweep("precision=int8 micros=500", threshold=0.3)
+    assert asked.winner.route["precision"] == "int8"
+    assert "calibrated on generated samples, so it may be wrong" in verdict_of(asked)
+
+    np.save("x.npy", normal(4, 32))
+    real = sweep("precision micros=500", threshold=0.3, calibration="x.npy")
+    assert {trial.status for trial in real.trials} == {"eligible"}
+
+
+def test_the_verdict_says_what_real_samples_could_gain(sweep):
+    document = sweep("precision", threshold=0.3).to_json()
+    assert "could be" not in "".join(reasons.verdict(document))
+    document["trials"][1]["cost"] /= 2
+    assert "precision=int8 could be about 2.0× as fast again" in reasons.verdict(document)[-1]
+
+
+def test_a_repair_is_judged_on_samples_that_it_was_not_tuned_on(sweep, mlp):
+    """The second sample is the only one that the first layer's 8-bit range cannot hold."""
+    text = "a = MatMul(x, w) b = Tanh(a) y = MatMul(b, v)"
+    weights = {"w": normal(32, 32) / 6, "v": normal(32, 8) / 6}
+    save(build("(float[4,32] x) => (float[4,8] y)", text, **weights), mlp)
+    Path("samples").mkdir()
+    np.save("calibration.npy", 1.5 * normal(4, 32, seed=9))
+    for number in range(4):
+        np.save(f"samples/{number}.npy", normal(4, 32, seed=number) * (8 if number == 1 else 1))
+    samples = {"inputs": "samples", "calibration": "calibration.npy"}
+    result = sweep("precision=mixed-int8 micros=500", metric="rel", threshold=0.1, **samples)
+    assert (result.winner.id, result.winner.kept_nodes) == (1, ["a"])
+    assert 0 < result.winner.detail["held_out"]["loss"] < 0.1
+    assert "On samples held out from its repair: loss" in verdict_of(result)
