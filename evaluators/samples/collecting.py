@@ -2,12 +2,8 @@
 
 import contextlib
 import itertools
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +15,7 @@ from routetune.evaluators.samples import roles
 from routetune.evaluators.samples.draft import Draft
 from routetune.evaluators.samples.expected import SampleError
 from routetune.evaluators.samples.reading import RawSample
-from routetune.evaluators.samples.workload import Sample, Workload
+from routetune.evaluators.samples.workload import Sample
 
 _MOST_SWITCHES = 16
 _FEWEST_ROWS_TO_SPLIT = 16
@@ -203,22 +199,3 @@ def _is_at(inputs: Tensors, profile: Profile, bound: str) -> bool:
 
 def _has_nan(outputs: Tensors) -> bool:
     return any(value.dtype.kind == "f" and np.isnan(value).any() for value in outputs.values())
-
-
-class Samples:
-    """Yields a filled workload's samples, for a caller that stores them itself."""
-
-    def __init__(self, settings: Any, info: Any) -> None:
-        self.settings, self.info = settings, info
-        self.oracle: Any = None
-
-    def entries(self) -> Iterator[Any]:
-        """Each sample with its inputs and reference."""
-        from routetune.evaluators.samples.filling import fill
-
-        with tempfile.TemporaryDirectory() as folder:
-            made = Workload(Path(folder), self.info)
-            fill(self.settings, made)
-            for index, sample in enumerate(made.samples):
-                reference = made.reference(index) if sample.gates else None
-                yield SimpleNamespace(sample=sample, inputs=made.inputs(index), reference=reference)

@@ -109,9 +109,6 @@ class ReferenceRunner:
         return run
 
 
-Oracle = ReferenceRunner
-
-
 class SampleError(ModelError):
     """The model loads, but does not run on one sample."""
 

@@ -8,12 +8,10 @@ from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import decoder
 from routetune.evaluators.model.specs import BOUNDS, Decoder
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.samples.collecting import Samples
 from routetune.evaluators.samples.draft import Draft
 from routetune.evaluators.samples.workload import Sample
 
 _FED_BACK_STEPS = 4
-Steps = Samples
 
 
 class PromptCollector:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores import decoding, structure
 from routetune.evaluators.gate.scores.base import Batch
 from routetune.evaluators.gate.scores.baseline import Baseline
@@ -19,7 +20,6 @@ from routetune.evaluators.gate.scores.stopping import CLEAR_MARGIN, Stopper, onl
 from routetune.evaluators.gate.scores.structure import Fault
 from routetune.evaluators.model.decoder import IDS
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.results import Accuracy
 from routetune.evaluators.samples.workload import Part, Workload, in_part, is_held_out
 
 Run = Callable[[Tensors, int], Tensors]

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from routetune.evaluators.gate.metrics import Metric
+from routetune.evaluators.gate import masks
+from routetune.evaluators.gate.metrics import AUTO, Metric
 from routetune.evaluators.model.specs import ModelInfo, TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Array, Tensors
 
@@ -23,6 +24,8 @@ def require_alike(
         actual, expected = _typed(outputs, spec), reference[spec.name]
         if actual.shape == expected.shape:
             odd = ~(np.isfinite(actual) & np.isfinite(expected))
+            if odd.any() and (masked := masks.agreeing(actual, expected)) is not None:
+                odd &= ~masked
             is_in_step = np.array_equal(actual[odd], expected[odd], equal_nan=True)
         elif counts_may_differ and _only_counts_differ(actual, expected, spec, info):
             is_in_step = bool(np.isfinite(actual).all())
@@ -44,9 +47,9 @@ def require_usable(outputs: Tensors, info: ModelInfo) -> None:
 
 
 def distances(outputs: Tensors, reference: Tensors) -> dict[str, float]:
-    """Each comparable output's relative error or, for integers, the share that differs."""
+    """Each comparable output's default loss or, for integers, the share that differs."""
     losses = {
-        name: Metric("rel" if value.dtype.kind == "f" else "mismatch").loss(value, reference[name])
+        name: Metric(AUTO if value.dtype.kind == "f" else "mismatch").loss(value, reference[name])
         for name, value in outputs.items()
         if value.shape == reference[name].shape
     }
