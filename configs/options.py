@@ -60,6 +60,12 @@ class Options:
     new_tokens: int | None = option(
         kinds.integer(2), None, "For a decoder (default 64).", sent=TEXT
     )
+    max_context: int | None = option(
+        kinds.integer(3),
+        None,
+        "The most tokens that a decoder takes, prompt and answer together.",
+        sent=TEXT,
+    )
 
     # Samples
     inputs: tuple[Source, ...] = option(

@@ -28,6 +28,8 @@ class Recipe:
     """The oldest that will do."""
     float_sums: bool = False
     """For 8 bits on a CPU: whether biases and residual sums stay floats."""
+    barriers: tuple[str, ...] = ()
+    """Nodes whose results are written out in full before anything reads them."""
     build_options: Mapping[str, str] = field(default_factory=dict, hash=False)
     run_options: Mapping[str, str] = field(default_factory=dict, hash=False)
     version: int = VERSION
@@ -43,7 +45,7 @@ class Recipe:
     @property
     def changes_nothing(self) -> bool:
         """Whether it leaves the model as it is."""
-        return not self.rewrites and not self.opset and self.precision == "fp32"
+        return not (self.rewrites or self.barriers or self.opset) and self.precision == "fp32"
 
     @property
     def for_the_graph(self) -> "Recipe":

@@ -68,6 +68,8 @@ class Catalog:
     """What each `@name` stands for, as an expression. It may be empty."""
     refusals: Mapping[str, str] = field(default_factory=dict)
     """Why a `knob` or `knob=value` that exists elsewhere is not on offer. "-" is any native one."""
+    notes: tuple[str, ...] = ()
+    """What a sweep with no routes leaves out here, and why."""
 
     def route(self, values: Iterable[tuple[str, str]]) -> Route:
         return Route((name, value) for name, value in values if value != self.knobs[name].default)

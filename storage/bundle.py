@@ -18,9 +18,11 @@ from routetune.storage.engines import replacing
 from routetune.storage.errors import BundleError, StorageError, writing
 
 FORMAT = 1
-ENGINE, KERNELS = "engine", "kernels"
+ENGINE, KERNELS, TOKENIZER = "engine", "kernels", "tokenizer.json"
 _MANIFEST, _SEAL = "manifest.json", "manifest.sha256"
-_MEMBER = re.compile(rf"{ENGINE}|{KERNELS}|{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy")
+_MEMBER = re.compile(
+    rf"{ENGINE}|{KERNELS}|{re.escape(TOKENIZER)}|{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy"
+)
 _LARGEST_MANIFEST = 64 << 20
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 

@@ -55,7 +55,7 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
         "rewrites": " ".join(rewrites),
         "exact": " ".join(name for name in rewrites if name not in approximate),
     }
-    return Catalog(knobs, groups, refusals)
+    return Catalog(knobs, groups, refusals, own.notes)
 
 
 def default_routes(offered: Catalog, objective: str) -> str:

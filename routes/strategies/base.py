@@ -27,6 +27,8 @@ class Outcome:
     eligible: bool = False
     inaccurate: bool = False
     """Whether it failed the gate, which a repair might change."""
+    broke_in_running: bool = False
+    """Whether its engine was built, and then failed, crashed or hung."""
     failure: str | None = None
     """What it failed of, in words that are equal for routes which fail alike."""
 

@@ -19,6 +19,11 @@ def with_repairs(search: Search) -> Search:
     return answered_by(_Repairs().answer, search)
 
 
+def _may_be_repaired(route: Route, outcome: Outcome) -> bool:
+    """A fusion barrier can also get past a kernel that crashes or hangs, as some in fp16 do."""
+    return outcome.inaccurate or (outcome.broke_in_running and route["precision"] == "fp16")
+
+
 def _repaired(route: Route) -> Route:
     return Route({**route, "precision": REPAIRED[route["precision"]]})
 
@@ -43,7 +48,7 @@ class _Repairs:
         expected = {
             route: self.expected(route, outcome)
             for route, outcome in outcomes.items()
-            if outcome.inaccurate and route.get("precision") in REPAIRED
+            if route.get("precision") in REPAIRED and _may_be_repaired(route, outcome)
         }
         wanted = [route for route in expected if self.is_worth(route, expected[route])]
         if wanted:

@@ -13,8 +13,13 @@ def outcome_of(trial: TrialRecord) -> Outcome:
     failure = "the gate" if is_inaccurate else None
     if trial.failure:
         failure = trial.failure.reason
-    # No repair would let an unproven route win.
-    return Outcome(trial.cost, trial.is_eligible, is_inaccurate and not trial.is_unproven, failure)
+    return Outcome(
+        trial.cost,
+        trial.is_eligible,
+        inaccurate=is_inaccurate and not trial.is_unproven,  # No repair would let that win.
+        broke_in_running=trial.failure is not None and trial.engine_sha256 is not None,
+        failure=failure,
+    )
 
 
 class Proposer:

@@ -36,6 +36,8 @@ def write_bundle(
     workload = workload_of(plan, folder)
     for path in sorted(workload.folder.glob(f"{workload.timed_index()}.*.npy")):
         members["0." + path.name.partition(".")[2]] = path
+    if (workload.folder / bundle.TOKENIZER).exists():
+        members[bundle.TOKENIZER] = workload.folder / bundle.TOKENIZER
     bound = plan.criteria.score
     manifest = Manifest(
         routetune=routetune.__version__,

@@ -10,6 +10,7 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.errors import first_line
 
 _USUAL = ("model.onnx", "decoder_model_merged.onnx")
+_DESCRIPTIONS = ("config.json", "generation_config.json", "tokenizer.json")
 _PART = r"\w[\w.+-]*"
 
 
@@ -33,7 +34,8 @@ def fetched(settings: Settings) -> Settings:
     try:
         listed = hub.list_repo_files(repository)
         chosen = _choose(repository, wanted, listed)
-        for name in (each for each in listed if each.startswith(chosen)):  # With its weights
+        with_weights = [name for name in listed if name.startswith(chosen)]
+        for name in (*with_weights, *(name for name in _DESCRIPTIONS if name in listed)):
             hub.hf_hub_download(repository, name, local_dir=folder)
     except ConfigError:
         raise

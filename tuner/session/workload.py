@@ -43,7 +43,7 @@ def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[st
 
 
 def _notes_on_the_runtime(plan: Plan) -> list[str]:
-    notes = []
+    notes = list(plan.catalog.notes) if plan.settings.routes is None else []
     if plan.model.opset < plan.backend.oldest_opset:
         notes.append(
             f"Opset {plan.model.opset} is too old for {plan.backend.name}, so every route starts "

@@ -147,7 +147,7 @@ def test_a_change_that_gets_past_the_error_is_still_found():
 def test_after_a_repair_has_passed_its_variants_are_tried_and_not_the_failed_precisions():
     def answer(route):
         if route.get("precision") == "fp16":
-            return Outcome(0.4, False, True, "the gate")
+            return Outcome(0.4, False, True, failure="the gate")
         return Outcome((0.5 if "precision" in route else 1) - 0.1 * ("tf32" in route), True)
 
     routes = asked(
