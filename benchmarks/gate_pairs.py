@@ -2,10 +2,10 @@
 
     python benchmarks/gate_pairs.py FOLDER [NAME ...]
 
-Each model gets a folder with reference.npy and a KIND.VARIANT.npy for each candidate. A `damaged`
-one changes the task's answer, and is the mildest of its sort that does. A `harmless` one only
-rounds differently, and an `eight_bit` one has int8 weights: neither changes the answer. Any of
-those that does is stored as `damaged`. Folders that exist are kept.
+Each model gets a folder with model.onnx, inputs.npz and a KIND.VARIANT.npy for each candidate. A
+`damaged` one changes the task's answer, and is the mildest of its sort that does. A `harmless` one
+only rounds differently, and an `eight_bit` one is quantized: neither changes the answer. Any of
+those that does is stored as `damaged`. What a folder holds already is kept.
 """
 
 import contextlib
@@ -174,12 +174,36 @@ def write_pairs(subject, folder):
     np.save(folder / "reference.npy", reference)
 
 
+def export(subject, folder):
+    class Call(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = subject.model
+
+        def forward(self, *inputs):
+            return subject.forward(*inputs)
+
+    inputs = subject.inputs
+    names = {"input_names": list(inputs), "output_names": ["y"]}
+    torch.onnx.export(
+        Call().eval(),
+        tuple(inputs.values()),
+        folder / "model.onnx",
+        opset_version=17,
+        dynamo=False,
+        **names,
+    )
+    np.savez(folder / "inputs.npz", **{name: value.numpy() for name, value in inputs.items()})
+
+
 def main(root, names):
     warnings.simplefilter("ignore")
     torch.set_grad_enabled(False)
     for name in names:
         if not (root / name / "reference.npy").exists():
             write_pairs(SUBJECTS[name](), root / name)
+        if not (root / name / "inputs.npz").exists():
+            export(SUBJECTS[name](), root / name)
         print(name, *sorted(path.stem for path in (root / name).iterdir()), flush=True)
 
 

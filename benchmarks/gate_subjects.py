@@ -37,11 +37,16 @@ CLEAR_LEAD = np.log(1.1)
 
 @dataclass
 class Subject:
-    """A model, a call that gives its outputs, and a test of whether the task's answer changed."""
+    """A model with its inputs, and a test of whether the task's answer changed."""
 
     model: torch.nn.Module
-    run: Callable
+    inputs: dict[str, torch.Tensor]
+    forward: Callable
+    """Takes the inputs in order, and gives the one output."""
     changed: Callable
+
+    def run(self):
+        return self.forward(*self.inputs.values())
 
 
 def choice_changed(actual, reference):
@@ -95,64 +100,69 @@ def speech(sentence):
 
 
 def tokens(name):
-    return hf.AutoTokenizer.from_pretrained(name)(SENTENCES, padding=True, return_tensors="pt")
+    batch = hf.AutoTokenizer.from_pretrained(name)(SENTENCES, padding=True, return_tensors="pt")
+    return {"ids": batch.input_ids, "mask": batch.attention_mask}
 
 
 def resnet(name):
     model = timm.create_model(name, pretrained=True)
-    return Subject(model, partial(model, photos(224)), choice_changed)
+    return Subject(model, {"x": photos(224)}, model, choice_changed)
 
 
 def vit():
     model = hf.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    pixels = photos(224, 4, 0.5, 0.5)
-    return Subject(model, lambda: model(pixels).logits.softmax(-1), likeliest_changed)
+    inputs = {"x": photos(224, 4, 0.5, 0.5)}
+    return Subject(model, inputs, lambda x: model(x).logits.softmax(-1), likeliest_changed)
 
 
 def text_classifier(kind, name):
     model, inputs = kind.from_pretrained(name), tokens(name)
-    return Subject(model, lambda: model(**inputs).logits, choice_changed)
+    return Subject(model, inputs, lambda ids, mask: model(ids, mask).logits, choice_changed)
 
 
 def detr(side):
     """Rows of four corners in pixels beside 91 scores, as YOLO's exports have them."""
     model = hf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
-    pixels = photos(side, 2)
 
-    def run():
+    def run(pixels):
         output = model(pixels)
         centres, sizes = output.pred_boxes.split(2, -1)
         corners = torch.cat([centres - sizes / 2, centres + sizes / 2], -1) * side
         return torch.cat([corners, output.logits.softmax(-1)[..., :-1]], -1)
 
-    return Subject(model, run, detections_changed)
+    return Subject(model, {"x": photos(side, 2)}, run, detections_changed)
 
 
 def text_embedder(name, pooled):
     model, inputs = hf.AutoModel.from_pretrained(name), tokens(name)
-    mask = inputs["attention_mask"][..., None]
 
-    def run():
-        states = model(**inputs).last_hidden_state
+    def run(ids, mask):
+        states = model(ids, mask).last_hidden_state
         if not pooled:
             return states
-        return torch.nn.functional.normalize((states * mask).sum(1) / mask.sum(1))
+        return torch.nn.functional.normalize((states * mask[..., None]).sum(1) / mask.sum(1, True))
 
     def pool(outputs):
-        return outputs if pooled else {"y": (outputs["y"] * mask.numpy()).sum(1)}
+        mask = inputs["mask"].numpy()[..., None]
+        return outputs if pooled else {"y": (outputs["y"] * mask).sum(1)}
 
-    return Subject(model, run, lambda a, r: neighbour_changed(pool(a), pool(r)))
+    return Subject(model, inputs, run, lambda a, r: neighbour_changed(pool(a), pool(r)))
 
 
 def dinov2():
     model, pixels = hf.AutoModel.from_pretrained("facebook/dinov2-small"), photos(224)
-    return Subject(model, lambda: model(pixels).pooler_output, neighbour_changed)
+    return Subject(model, {"x": pixels}, lambda x: model(x).pooler_output, neighbour_changed)
 
 
 def decoder(name):
     model = hf.AutoModelForCausalLM.from_pretrained(name)
     ids = hf.AutoTokenizer.from_pretrained(name)(" ".join(SENTENCES[:3]), return_tensors="pt")
-    return Subject(model, lambda: model(ids.input_ids, use_cache=False).logits, choice_changed)
+    return Subject(
+        model,
+        {"ids": ids.input_ids},
+        lambda x: model(x, attention_mask=torch.ones_like(x), use_cache=False).logits,
+        choice_changed,
+    )
 
 
 def whisper():
@@ -166,10 +176,18 @@ def whisper():
     mask = torch.zeros(model.config.vocab_size)
     mask[model.generation_config.suppress_tokens] = MASKED
 
-    def run():
-        return model(features.input_features, decoder_input_ids=ids, use_cache=False).logits + mask
+    def run(x, ids):
+        return (
+            model(
+                x,
+                decoder_input_ids=ids,
+                decoder_attention_mask=torch.ones_like(ids),
+                use_cache=False,
+            ).logits
+            + mask
+        )
 
-    return Subject(model, run, choice_changed)
+    return Subject(model, {"x": features.input_features, "ids": ids}, run, choice_changed)
 
 
 def wav2vec2():
@@ -184,7 +202,7 @@ def wav2vec2():
     def changed(actual, reference):
         return choice_changed(actual, reference) and letters(actual) != letters(reference)
 
-    return Subject(model, lambda: model(audio).logits, changed)
+    return Subject(model, {"x": audio}, lambda x: model(x).logits, changed)
 
 
 SUBJECTS = {

@@ -1,9 +1,9 @@
 """How often the default gate and `rel` are right about the pairs that gate_pairs.py wrote.
 
-    python benchmarks/gate_verdicts.py FOLDER [--only-design] [--pairs]
+    python benchmarks/gate_verdicts.py FOLDER [NAME ...] [--pairs]
 
-Each pair goes through the sweep's own preparation and check. The model there is only a last step:
-an identity, or for `detr_ranked` the usual post-processing, which keeps the 100 best detections.
+Each model goes through the sweep's own preparation, and each candidate through its check.
+`detr_ranked` ends with the usual post-processing, which keeps the 100 best detections.
 """
 
 import argparse
@@ -27,10 +27,11 @@ from routetune.evaluators.samples.workload import Workload
 DESIGN = ("resnet18", "sst2", "detr", "minilm", "distilgpt2", "whisper")
 METRICS = ("auto", "rel")
 KINDS = {"damaged": "passed", "harmless": "refused", "eight_bit": "refused"}
-POSTPROCESSING = """(float[2,100] scores, int64[2,100] labels, float[2,100,4] boxes)
+POSTPROCESSING = """<ir_version: 8, opset_import: ["": 17]>
+best (float[2,100,95] rows) => (float[2,100] scores, int64[2,100] labels, float[2,100,4] boxes)
 <int64[2] widths = {4, 91}, int64[2] flat = {2, -1}, int64[1] k = {100}, int64 classes = {91},
  int64[1] last = {2}> {
-    corners, chances = Split<axis=2>(x, widths)
+    corners, chances = Split<axis=2>(rows, widths)
     all = Reshape(chances, flat)
     scores, picks = TopK(all, k)
     labels = Mod(picks, classes)
@@ -40,23 +41,21 @@ POSTPROCESSING = """(float[2,100] scores, int64[2,100] labels, float[2,100,4] bo
 }"""
 
 
-def last_step(name, shape):
-    tensor = f"float[{','.join(map(str, shape))}]"
-    rest = POSTPROCESSING if name == "detr_ranked" else f"({tensor} y) {{ y = Identity(x) }}"
-    header = '<ir_version: 10, opset_import: ["": 17]>'
-    return onnx.parser.parse_model(f"{header} step ({tensor} x) => {rest}")
-
-
 def judge_pairs(folder):
     """Yield each candidate's name, and for each metric its accuracy and why it was refused."""
     with tempfile.TemporaryDirectory() as scratch:
-        path, reference = Path(scratch) / "step.onnx", folder / "reference.npy"
-        onnx.save(last_step(folder.name, np.load(reference).shape), path)
-        settings = make_settings(None, {"model": path, "inputs": str(reference)})
+        path, last_step = folder / "model.onnx", None
+        if folder.name == "detr_ranked":
+            best = onnx.parser.parse_model(POSTPROCESSING)
+            whole = onnx.compose.merge_models(onnx.load(path), best, [("y", "rows")])
+            path, last_step = Path(scratch) / "model.onnx", Reference(best.SerializeToString())
+            onnx.save(whole, path)
+        settings = make_settings(None, {"model": path, "inputs": str(folder / "inputs.npz")})
         workload = Workload(Path(scratch) / "workload", inspect(settings))
         prepare(settings, workload)
         for file in sorted(folder.glob("*.*.npy")):
-            outputs = Reference(path).run({"x": np.load(file)})
+            values = np.load(file)
+            outputs = last_step.run({"rows": values}) if last_step else {"y": values}
             yield file.stem, {metric: judge(outputs, workload, metric) for metric in METRICS}
 
 
@@ -70,7 +69,7 @@ def main(arguments):
     mistakes = defaultdict(lambda: defaultdict(list))
     for folder in sorted(arguments.folder.iterdir()):
         part = "design" if folder.name in DESIGN else "held out"
-        if arguments.only_design and part != "design":
+        if arguments.names and folder.name not in arguments.names:
             continue
         for name, verdicts in judge_pairs(folder):
             kind = name.partition(".")[0]
@@ -90,6 +89,6 @@ def main(arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only-design", action="store_true")
+    parser.add_argument("names", nargs="*")
     parser.add_argument("--pairs", action="store_true", help="Also print every pair's losses.")
     main(parser.parse_args())

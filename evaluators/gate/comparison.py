@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,6 +29,7 @@ def compare(
     hints = hints or Hints()
     matched = matching.match(outputs, reference, hints, _reorderable(specs, criteria))
     reference = matched.reference
+    hints = replace(hints, gains=matched.gains)
     if problem := fault(outputs, reference, specs, criteria):
         return Accuracy({}, problem)
     losses: dict[str, float] = {}
@@ -107,7 +109,10 @@ def _non_finite(actual: Array, reference: Array, checks: Sequence[Check]) -> str
 def _finding(check: Check, actual: Array, reference: Array, hints: Hints) -> Finding:
     if check.metric.name != AUTO:
         return Finding(check.metric.loss(actual, reference))
-    return judge(actual, reference, hints.noise.get(check.output), hints.moments.get(check.output))
+    name = check.output
+    return judge(
+        actual, reference, hints.noise.get(name), hints.moments.get(name), hints.gains.get(name)
+    )
 
 
 def _no_finite_loss(check: Check, found: Finding) -> str:

@@ -15,7 +15,7 @@ from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.samples.workload import Workload
 
-Kind = Literal["noise", "moments", "keys", "next"]
+Kind = Literal["noise", "moments", "keys", "next", "gain"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Hints:
     """
     runners_up: Tensors = field(default_factory=dict)
     """The rows that just missed the cut."""
+    gains: Tensors = field(default_factory=dict)
+    """For each row, how many times more than others it magnifies rounding. Its error is divided."""
 
     @classmethod
     def of(cls, workload: Workload) -> "Hints":
@@ -44,7 +46,8 @@ class Hints:
     def at(self, workload: Workload, index: int) -> "Hints":
         """These, and those of one sample."""
         keys = _read(workload, index, "keys")
-        return replace(self, keys=keys, runners_up=_read(workload, index, "next") if keys else {})
+        runners_up = _read(workload, index, "next") if keys else {}
+        return replace(self, keys=keys, runners_up=runners_up, gains=_read(workload, index, "gain"))
 
 
 def write(workload: Workload, index: int, kind: Kind, arrays: Tensors) -> None:

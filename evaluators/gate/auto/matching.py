@@ -22,6 +22,8 @@ class Matched:
     """A reference whose rows are in the engine's order."""
 
     reference: Tensors
+    gains: Tensors
+    """`Hints.gains`, in that order too."""
     disorder: dict[str, Finding]
     """By output: the widest gap between two keys that the engine ranked the other way round."""
 
@@ -31,7 +33,7 @@ def match(outputs: Tensors, reference: Tensors, hints: Hints, eligible: Collecti
     groups: dict[bytes, list[str]] = {}
     for name, keys in hints.keys.items():
         groups.setdefault(keys.tobytes(), []).append(name)
-    matched = Matched(dict(reference), {})
+    matched = Matched(dict(reference), dict(hints.gains), {})
     for names in groups.values():
         if all(
             name in eligible and name in outputs and outputs[name].shape == reference[name].shape
@@ -56,8 +58,13 @@ def _match_group(names: list[str], outputs: Tensors, hints: Hints, matched: Matc
         orders.append(_assign(rows, pool, item_keys))
         findings.append(_disorder(orders[-1], item_keys))
     for name, pool in zip(names, pools, strict=True):
-        ordered = np.stack([rows[order] for rows, order in zip(pool, orders, strict=True)])
-        matched.reference[name] = ordered.swapaxes(1, 2).reshape(outputs[name].shape)
+        shape = outputs[name].shape
+        matched.reference[name] = _in_order(pool, orders, shape)
+        if name in hints.gains:
+            gains = np.ones(pool.shape, np.float32)
+            known = _as_lists(np.broadcast_to(hints.gains[name], shape), hints.keys[name])
+            gains[:, : known.shape[1]] = known
+            matched.gains[name] = _in_order(gains, orders, shape)
         matched.disorder[name] = max(findings, key=lambda finding: finding.loss)
 
 
@@ -66,6 +73,12 @@ def _as_lists(array: Array, keys: Array) -> Array:
     axis = keys.ndim - 1
     items, after = math.prod(keys.shape[:-1]), math.prod(array.shape[axis + 1 :])
     return array.reshape(items, -1, array.shape[axis], after).swapaxes(1, 2)
+
+
+def _in_order(lists: Array, orders: list[Array], shape: tuple[int, ...]) -> Array:
+    """The rows that each item's order names, as an output again."""
+    ordered = np.stack([rows[order] for rows, order in zip(lists, orders, strict=True)])
+    return ordered.swapaxes(1, 2).reshape(shape)
 
 
 def _features(found: list[Array], pools: list[Array]) -> tuple[Array, Array]:

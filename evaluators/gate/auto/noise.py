@@ -27,6 +27,7 @@ _MARGIN = 8
 # A value that is only noise stands for zero, and fp16 rounds 2**13 times as coarsely as fp32.
 _ZERO_MARGIN = 2**15
 _MOST_ALLOWED = 2e-3
+_FEWEST_PIXELS = 1024
 
 
 def measure(model: ir.Model, workload: Workload, indices: Sequence[int]) -> Tensors:
@@ -46,11 +47,11 @@ def measure(model: ir.Model, workload: Workload, indices: Sequence[int]) -> Tens
     for value in model.graph.initializers.values():
         if value.const_value is not None and len(value.const_value.shape) > 1:
             value.const_value = _nudged_tensor(value.const_value, random)
-    nudged = Reference(files.serialize(model), workload.info.plugins)
+    moved = Reference(files.serialize(model), workload.info.plugins)
     allowed: Tensors = {}
     for index, outputs in zip(indices, before, strict=True):
         inputs = workload.inputs(index)
-        after = nudged.run({name: _nudged(values, random) for name, values in inputs.items()})
+        after = moved.run({name: nudged(values, random) for name, values in inputs.items()})
         for name, values in outputs.items():
             if values.size and values.shape == after[name].shape:
                 found = _allowance(values, after[name], _operand_size(inputs))
@@ -80,19 +81,22 @@ def _is_faint(values: Array, operand_size: float) -> bool:
     return bool(least < _FAINT * max(operand_size, abs(moments.overall()[0])))
 
 
-def _nudged(values: Array, random: np.random.Generator) -> Array:
-    """Whole numbers stay, since they may be masks, sizes or indices."""
+def nudged(values: Array, random: np.random.Generator) -> Array:
+    """Floats moved by one unit in their last place. Masks and sizes stay as they are."""
     if values.dtype.kind != "f":
         return values
-    towards = np.where(random.integers(2, size=values.shape, dtype=bool), np.inf, -np.inf)
-    moved = np.nextafter(values, towards.astype(values.dtype))
-    return np.where(values == np.round(values), values, moved)
+    upwards = random.integers(2, size=values.shape, dtype=bool)
+    moved = np.nextafter(values, np.where(upwards, np.inf, -np.inf).astype(values.dtype))
+    stays = values == np.round(values)
+    if values.size >= _FEWEST_PIXELS and values.max() > 1:  # Whole pixels may grow a little.
+        stays &= ~upwards | (values <= 0)
+    return np.where(stays, values, moved)
 
 
 def _nudged_tensor(tensor: ir.TensorProtocol, random: np.random.Generator) -> ir.TensorProtocol:
     if tensor.dtype != ir.DataType.FLOAT:
         return tensor
-    return ir.tensor(_nudged(tensor.numpy(), random), name=tensor.name)
+    return ir.tensor(nudged(tensor.numpy(), random), name=tensor.name)
 
 
 def _allowance(values: Array, moved: Array, operand_size: float) -> Array:

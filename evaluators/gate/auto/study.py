@@ -7,7 +7,7 @@ import onnxruntime.capi.onnxruntime_pybind11_state as ort_errors
 
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.gate import masks
-from routetune.evaluators.gate.auto import hints, noise, rankers
+from routetune.evaluators.gate.auto import hints, noise, rankers, sensitivity
 from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.gate.auto.view import FEW_ROWS, usual_table
 from routetune.evaluators.model import files
@@ -45,6 +45,7 @@ def study(path: Path, workload: Workload) -> None:
         gated = [index for index, sample in enumerate(workload.samples) if sample.gates]
         try:
             rankers.store_rankings(model, workload, gated)
+            sensitivity.store_gains(model, path, workload, gated)
             measured = noise.measure(model, workload, workload.spread(_NOISE_SAMPLES))
             hints.write(workload, timed, "noise", measured)
         except _CANNOT_RUN as error:  # As when only the back end knows one of its operators.

@@ -1,6 +1,5 @@
 """Chooses how to look at a reference: which axis holds its channels, and which offsets are idle."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -64,16 +63,18 @@ class View:
         return view
 
     def errors(
-        self, actual: Array, reference: Array, noise: Array | None
+        self, actual: Array, reference: Array, noise: Array | None, gain: Array | None
     ) -> Iterator[tuple[Block, Array]]:
-        """Each block of the reference, with the errors there that are more than its noise."""
-        table = self.table
-        noises = itertools.repeat(None) if noise is None else self._noise_blocks(noise)
-        pairs = zip(table.blocks(actual), table.blocks(reference), noises, strict=False)
-        for found, expected, allowed in pairs:
+        """Each block of the reference, with the errors there that its own rounding leaves."""
+        blocks = self.table.blocks
+        noises, gains = self._spread_out(noise), self._spread_out(gain)
+        for found, expected in zip(blocks(actual), blocks(reference), strict=True):
             errors = found.values - expected.values
-            if allowed is not None:
-                errors -= np.clip(errors, -allowed.values, allowed.values)
+            if noise is not None:
+                allowed = next(noises).values
+                errors -= np.clip(errors, -allowed, allowed)
+            if gain is not None:
+                errors /= np.maximum(next(gains).values, 1)
             if self._shifts_are_idle:
                 # Rounding moves a row of offset logits as one, which softmax ignores. The rows may
                 # be something else, so a quarter of that shift still counts.
@@ -86,12 +87,15 @@ class View:
         is_offset = abs(self.scales.offset) > 10 * self.scales.whole
         return self.centres_rows or (is_offset and _may_be_logits(self.table))
 
-    def _noise_blocks(self, noise: Array) -> Iterator[Block]:
+    def _spread_out(self, hint: Array | None) -> Iterator[Block]:
+        """A hint's number for every value. One that was made for another shape is its largest."""
+        if hint is None:
+            return
         shape = self.table.shape
-        fits = noise.ndim == len(shape) and all(
-            size in (1, wanted) for size, wanted in zip(noise.shape, shape, strict=False)
+        fits = hint.ndim == len(shape) and all(
+            size in (1, wanted) for size, wanted in zip(hint.shape, shape, strict=False)
         )
-        return self.table.blocks(np.broadcast_to(noise if fits else noise.max(), shape))
+        yield from self.table.blocks(np.broadcast_to(hint if fits else hint.max(), shape))
 
     @classmethod
     def _with(cls, table: Table, moments: Moments, *, centres_rows: bool = False) -> "View":

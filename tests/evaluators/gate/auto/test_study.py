@@ -168,6 +168,31 @@ def test_rows_out_of_order_repeated_or_parted_from_their_labels_are_refused():
     assert not gated(taking(ranks ^ 1, ["labels"]), made)[0]
 
 
+def test_a_row_in_which_the_reference_magnifies_rounding_counts_for_less():
+    # Two large scores of row 5 nearly tie, so its attention hangs in the balance.
+    sharpness = np.where(np.arange(64) == 5, 200.0, 1.0)[:, None]
+    model = build(
+        "(float[64,16] x) => (float[64,32] y)",
+        "s = Mul(x, sharpness) p = Softmax(s) y = MatMul(p, w)",
+        sharpness=sharpness,
+        w=normal(16, 32),
+    )
+    x = normal(64, 16)
+    x[5, :2] = 3.1
+    np.save("x.npy", x)
+    made = prepared(model, inputs="x.npy")
+
+    def off_in(row, share):
+        y = run(model, {"x": x})["y"]
+        y[row] *= 1 + share
+        return lambda inputs: {"y": y}
+
+    assert gated(off_in(5, 0.1), made)[0]
+    assert gated(off_in(5, 0.1), as_bundled(made))[0]
+    assert not gated(off_in(5, 0.6), made)[0]
+    assert not gated(off_in(6, 0.1), made)[0]
+
+
 def test_an_output_that_hardly_moves_draws_a_warning():
     model = build(
         "(float[4,32] x) => (float[4,8] y)",

@@ -1,0 +1,117 @@
+"""Sums an output's errors over all values, by channel, by row and by value.
+
+The worst of many parts lies above their mean even when all round alike, so each part's error is
+divided by an allowance. An engine whose error is even then has about the loss that `rel` gives it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from routetune.evaluators.gate.auto.scales import own_scale
+from routetune.evaluators.gate.auto.table import Block
+from routetune.evaluators.gate.auto.view import View
+from routetune.evaluators.model.tensors import Array
+
+_VALUE_ALLOWANCE = 12
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The worst part of its kind so far, and its worst value."""
+
+    loss: float = 0.0
+    row: int = 0
+    channel: int = 0
+
+
+class Tally:
+    """Sums an output's errors block by block, and keeps its worst row and its worst value."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._squares, self._counts, self._channel_losses = np.zeros((3, view.table.channels))
+        self._largest = self._row = self._value = Worst()
+
+    def add(self, expected: Block, errors: Array) -> Array:
+        """Take in one block, and return the loss of each of its rows."""
+        self._counts += expected.counts(0)
+        if not errors.any():
+            return np.zeros(len(errors))
+        self._squares += np.einsum("ij,ij->j", errors, errors)
+        np.abs(errors, out=errors)
+        self._largest = _worse(self._largest, errors, expected.start)
+        scales = self._view.scales
+        if not scales.whole:
+            return np.zeros(len(errors))
+        counts = np.maximum(expected.counts(1), 1)
+        sizes = np.abs(expected.minus(scales.centres)) / scales.channels
+        # A value rounds in proportion to its channel, its row or itself: whichever is largest.
+        gains = np.maximum(sizes / 2, np.maximum(1, sizes.sum(1) / counts)[:, None])
+        sizes /= gains
+        errors /= gains * scales.channels
+        self._value = _worse(self._value, errors, expected.start, _VALUE_ALLOWANCE)
+        losses: Array = _root_mean_square(errors, counts) / _allowance(counts)
+        losses /= self._row_scales(expected, _root_mean_square(sizes, counts))
+        row = int(losses.argmax())
+        if losses[row] > self._row.loss:
+            self._row = Worst(float(losses[row]), expected.start + row, int(errors[row].argmax()))
+        return losses
+
+    def worst(self) -> tuple[str, Worst]:
+        """The part that has the highest loss."""
+        scales = self._view.scales
+        error = math.sqrt(self._squares.sum() / max(self._counts.sum(), 1))
+        if not math.isfinite(error) or (error and not scales.whole):
+            return "over all values", replace(self._largest, loss=math.inf)
+        if not error:
+            return "", Worst()
+        counts = np.maximum(self._counts, 1)
+        losses = np.sqrt(self._squares / counts) / scales.channels / _allowance(counts)
+        self._channel_losses = losses
+        parts = {
+            "over all values": replace(self._largest, loss=error / scales.whole),
+            "channel": Worst(float(losses.max()), channel=int(losses.argmax())),
+            "row": self._row,
+            "in one value": self._value,
+        }
+        part, worst = max(parts.items(), key=lambda part: part[1].loss)
+        channel = parts["channel"]
+        if channel.loss > max(worst.loss / 4, error / scales.whole):
+            # A ruined channel also spoils its rows, and is the more telling of the two.
+            return "channel", replace(channel, loss=worst.loss)
+        return part, worst
+
+    def others(self) -> str:
+        """Words for the channels that are nearly as wrong as the worst."""
+        alike = np.flatnonzero(self._channel_losses > self._channel_losses.max() / 10)
+        if not 1 < len(alike) < len(self._channel_losses):
+            return ""
+        return f" (worst of {len(alike)} from {alike[0]} to {alike[-1]})"
+
+    def _row_scales(self, expected: Block, sizes: Array) -> Array:
+        usual = self._view.usual_row
+        if self._view.scales.are_probabilities:
+            return np.maximum(sizes, usual)
+        values = expected.values
+        one_signed = (values.min(1) >= 0) | (values.max(1) <= 0)
+        nonzero = np.count_nonzero(values, axis=1)
+        return own_scale(sizes, usual, nonzero, one_signed, self._view.table.rows)
+
+
+def _allowance(count: Array) -> Array:
+    """For a channel or a row. The fewer its values, the more its error varies by chance."""
+    allowance: Array = 3 + 4 / np.sqrt(count)
+    return allowance
+
+
+def _root_mean_square(rows: Array, counts: Array) -> Array:
+    result: Array = np.sqrt(np.einsum("ij,ij->i", rows, rows) / counts)
+    return result
+
+
+def _worse(worst: Worst, errors: Array, start: int, allowance: float = 1) -> Worst:
+    row, channel = divmod(int(errors.argmax()), errors.shape[1])
+    loss = float(errors[row, channel]) / allowance
+    return Worst(loss, start + row, channel) if loss > worst.loss else worst
