@@ -22,3 +22,21 @@ def open_page():
         yield page
         browser.close()
     assert not troubles
+
+
+_MISPLACED = """() => {
+  const boxes = (selector) => [...document.querySelectorAll(selector)]
+    .map((node) => [node.textContent || node.outerHTML, node.getBoundingClientRect()])
+    .filter(([, box]) => box.width > 1);
+  const outside = boxes("body *").filter(([, box]) => box.left < 0 || box.right > innerWidth);
+  const labels = boxes("svg text");
+  const meet = (a, b) =>
+    a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  const covered = labels.filter(([, a], i) => labels.slice(0, i).some(([, b]) => meet(a, b)));
+  return [...outside, ...covered].map(([text]) => text.slice(0, 80));
+}"""
+
+
+def misplaced(page):
+    """What lies off the side of the screen, and the labels of charts that cover another."""
+    return page.evaluate(_MISPLACED)

@@ -1,10 +1,13 @@
 """A sweep as JSON. Each key is written out, so that none follows from how records are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from routetune.api.contributions import contributions
+from routetune.api.comparable import Comparable, comparable_figures
+from routetune.api.contributions import earned_document, steps_to
+from routetune.api.untried import untried_document
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model.specs import Profile
@@ -28,9 +31,11 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
     finals, plan, machine = sweep.finals, sweep.plan, sweep.machine
     profiles = plan.model.profiles if plan else ()
     winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
+    comparable = comparable_figures(sweep, trials)
     return {
         "schema": SCHEMA,
         "sweep": sweep.id,
+        "created": datetime.fromtimestamp(sweep.created, UTC).isoformat("T", "seconds"),
         "state": state_of(sweep),
         "backend": machine.backend,
         "verdict": str(finals.verdict) if finals else None,
@@ -54,13 +59,19 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "shapes": _shapes(profiles[0]) if profiles else None,
         "profiles": [profile_document(profile) for profile in profiles],
         "stopped_by": str(finals.stopped_by) if finals and finals.stopped_by else None,
+        "untried": untried_document(sweep, trials),
         "displaced": finals.displaced if finals else None,
         "rounds": finals.rounds if finals else 0,
-        "earned": [each.to_json() for each in contributions(winner, trials)] if winner else [],
+        "earned": _earned(winner, sweep, trials, comparable) if winner else [],
         "frontier": [trial.id for trial in frontier(trials)],
         "notes": list(sweep.notes),
         "trials": [
-            {**trial_document(trial, sweep), "log": f"{logs}/{trial.id}.log"} for trial in trials
+            {
+                **trial_document(trial, sweep),
+                "comparable": comparable[trial.id].to_json() if trial.id in comparable else None,
+                "log": f"{logs}/{trial.id}.log",
+            }
+            for trial in trials
         ],
     }
 
@@ -116,6 +127,18 @@ def profile_document(profile: Profile) -> Document:
         "weight": profile.weight,
         "bounded": profile.bounded,
     }
+
+
+def _earned(
+    winner: TrialRecord,
+    sweep: SweepRecord,
+    trials: Sequence[TrialRecord],
+    comparable: Mapping[int, Comparable],
+) -> list[Document]:
+    costs = {id: each.cost for id, each in comparable.items()}
+    if sweep.finals and sweep.finals.speedup:  # The steps multiply to just that figure.
+        costs[DEFAULT_TRIAL] = costs[winner.id] * sweep.finals.speedup.estimate
+    return earned_document(steps_to(winner, trials, costs))
 
 
 def _gate(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> Document:

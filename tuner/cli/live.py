@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Collection
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -15,44 +16,56 @@ from routetune.search.listening import Progress
 from routetune.search.snapshot import Status
 
 _STYLES = {Status.ELIGIBLE: "", Status.DUPLICATE: "dim", Status.INACCURATE: "yellow"}
+_NOTES_SHOWN = 6
 
 
-def display() -> "PlainDisplay":
-    """The display that suits stderr."""
-    return LiveDisplay() if sys.stderr.isatty() else PlainDisplay()
+def display(*, holds_notes: bool = False) -> "PlainDisplay":
+    """The display that suits stderr. It `holds_notes` where the result may show them too."""
+    return LiveDisplay(holds_notes) if sys.stderr.isatty() else PlainDisplay(holds_notes)
 
 
 class PlainDisplay:
-    """Writes a line for each note and each finished trial."""
+    """Writes a line for each finished trial, and each note that the result will not show."""
+
+    def __init__(self, holds_notes: bool) -> None:
+        self._holds_notes = holds_notes
+        self._held: list[str] = []
 
     def update(self, progress: Progress) -> None:
-        if progress.note:
+        if progress.note and self._holds_notes:
+            self._held.append(progress.note)
+        elif progress.note:
             self.write(progress.note, "dim")
         if trial := progress.finished:
             accuracy = f"loss {text.loss(trial.loss)}"
             if trial.score is not None:
                 accuracy = f"score {trial.score:.4g}"
-            passed = f"{text.figure(trial.median_ms)} ms, {accuracy}"
-            outcome = (
-                passed if trial.status == Status.ELIGIBLE else f"{trial.status}, {trial.reason}"
-            )
+            outcome = f"{trial.status}, {trial.reason}"
+            if trial.status == Status.ELIGIBLE:
+                outcome = f"{text.figure(trial.median_ms)} ms, {accuracy}"
             self.write(
-                f"[{_tally(progress)}] {trial.route}: {outcome}", _STYLES.get(trial.status, "red")
+                f"#{trial.id} {trial.route}: {outcome} ({_tally(progress)} done)",
+                _STYLES.get(trial.status, "red"),
             )
 
     def write(self, message: str, style: str) -> None:
         sys.stderr.write(text.printable(message) + "\n")
 
-    def close(self) -> None:
+    def close(self, notes_to_follow: Collection[str] = ()) -> None:
+        for note in self._held:
+            if note not in notes_to_follow:
+                self.write(note, "dim")
         sys.stderr.flush()
 
 
 class LiveDisplay(PlainDisplay):
-    """Also keeps a bar, the time left and the best route on the screen."""
+    """Also keeps the notes, a bar, the time left and the best route on the screen."""
 
-    def __init__(self) -> None:
-        self._progress, self._heard = Progress(""), time.monotonic()
-        self._started, self._spinner = self._heard, Spinner("dots", style="cyan")
+    def __init__(self, holds_notes: bool) -> None:
+        super().__init__(holds_notes)
+        self._progress = Progress("")
+        self._started = self._heard = time.monotonic()
+        self._spinner = Spinner("dots", style="cyan")
         console = Console(stderr=True)
         self._live = Live(
             console=console, get_renderable=self._render, transient=True, redirect_stdout=False
@@ -60,14 +73,16 @@ class LiveDisplay(PlainDisplay):
         self._live.start()
 
     def update(self, progress: Progress) -> None:
-        self._progress, self._heard = progress, time.monotonic()
+        self._progress = progress
+        self._heard = time.monotonic()
         super().update(progress)
 
     def write(self, message: str, style: str) -> None:
         self._live.console.print(Text(text.printable(message), style))
 
-    def close(self) -> None:
+    def close(self, notes_to_follow: Collection[str] = ()) -> None:
         self._live.stop()
+        super().close(notes_to_follow)
 
     def _render(self) -> RenderableType:
         progress, now = self._progress, time.monotonic()
@@ -84,11 +99,12 @@ class LiveDisplay(PlainDisplay):
             Text(f"{_tally(progress)} routes"),
             Text(timing, "dim"),
         )
-        return Group(Text(), bar, _best(progress), self._spinner)
+        notes = (Text(text.printable(note), "dim") for note in self._held[-_NOTES_SHOWN:])
+        return Group(Text(), *notes, bar, _best(progress), self._spinner)
 
 
 def _tally(progress: Progress) -> str:
-    return f"{progress.done}/{progress.total}" if progress.total else str(progress.done)
+    return f"{progress.done} of {progress.total}" if progress.total else str(progress.done)
 
 
 def _best(progress: Progress) -> Text:

@@ -1,23 +1,32 @@
-"""The geometry of the report's pictures. The template draws it."""
+"""The geometry of the report's charts: percentages across, and pixels down."""
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from routetune.report import text
+from routetune.report.effects import Effect
 from routetune.report.evidence import Evidence
+from routetune.report.reasons import Document
 
-WIDTH, LEFT, RIGHT = 880, 70, 860
-_BINS = 70
+_HEIGHT = 260
+_BINS = 80
+_MOST_TICKS = 8
 _LEAST_LOSS = 1e-8
+_LEAST_DROP = 1e-4
+_LEAST_FULL_BAR = math.log(1.5)
+_AXIS_TITLES = {
+    "latency": "median latency, ms",
+    "p99": "p99 latency, ms",
+    "throughput": "samples a second",
+}
 
 
 @dataclass(frozen=True)
 class Scale:
-    """A logarithmic scale, from values to pixels."""
+    """A logarithmic scale, from values to places."""
 
     low: float
     high: float
@@ -46,7 +55,10 @@ class Scale:
             values = _rounded(
                 self.low, self.high, (1,) if self.high > 1e3 * self.low else (1, 2, 5)
             )
-        return [(self(value), f"{value:.4g}") for value in values[:: len(values) // 11 + 1]]
+        shown = values[:: len(values) // (_MOST_TICKS + 1) + 1]
+        return [
+            (self(value), f"{value:,.0f}" if value >= 1000 else f"{value:.4g}") for value in shown
+        ]
 
 
 def _rounded(low: float, high: float, digits: Sequence[int]) -> list[float]:
@@ -54,37 +66,55 @@ def _rounded(low: float, high: float, digits: Sequence[int]) -> list[float]:
     return [v for power in powers for digit in digits if low <= (v := digit * 10.0**power) <= high]
 
 
-def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
+def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
     """A point for each timed trial, and a line for each threshold."""
-    sweep = evidence.sweep
-    timed = [t for t in sweep["trials"] if t["latency_ms"] and t["loss"] is not None]
+    timed = [t for t in sweep["trials"] if t["comparable"] and t["loss"] is not None]
     if not timed:
         return None
-    gates = sorted({check["threshold"] for check in sweep["gate"]["checks"]})
-    if evidence.has_score:
-        gates = [max(sweep["gate"]["threshold"], _LEAST_LOSS)]
-    losses = [max(trial["loss"], _LEAST_LOSS) for trial in timed]
-    across = Scale.over([trial["latency_ms"]["median"] for trial in timed], LEFT, RIGHT)
-    up = Scale.over([*losses, *gates, *(2 * gate for gate in gates)], 272, 15)
-    points = []
-    for trial, loss in zip(timed, losses, strict=True):
-        is_winner = trial["id"] == sweep["winner"]
-        label = "default" if trial["id"] == sweep["baseline"] else ""
-        points.append(
-            {
-                "x": across(trial["latency_ms"]["median"]),
-                "y": up(loss),
-                "kind": "winner" if is_winner else trial["status"],
-                "label": "winner" if is_winner else label,
-                "title": f"#{trial['id']} {text.route(trial['route'])}",
-            }
-        )
+    has_score = bool(sweep["gate"].get("score"))
+    floor = _LEAST_DROP if has_score else _LEAST_LOSS
+    thresholds = [sweep["gate"]] if has_score else sweep["gate"]["checks"]
+    gates = sorted({each["threshold"] for each in thresholds if each["threshold"] is not None})
+    heights = [max(gate, floor) for gate in gates]
+    losses = [max(trial["loss"], floor) for trial in timed]
+    speeds = [_speed(trial["comparable"], sweep["objective"]) for trial in timed]
+    across = Scale.over(speeds, 0, 100)
+    up = Scale.over([*losses, *heights, *(2 * each for each in heights)], _HEIGHT - 22, 24)
+    names = {sweep["baseline"]: "default", sweep["winner"]: "winner"}
+    points = [
+        {
+            "x": across(speed),
+            "y": up(loss),
+            "kind": "winner" if trial["id"] == sweep["winner"] else trial["status"],
+            "label": names.get(trial["id"], ""),
+            "title": f"#{trial['id']} {text.route(trial['route'])}",
+        }
+        for trial, speed, loss in zip(timed, speeds, losses, strict=True)
+    ]
+    _place_labels([point for point in points if point["label"]])
     return {
+        "height": _HEIGHT,
+        "title": _AXIS_TITLES[sweep["objective"]],
+        "faster": "Right" if sweep["objective"] == "throughput" else "Left",
+        "floor": f"{floor:g}" if floor in losses else None,
         "across": across.ticks,
         "up": up.ticks,
-        "gates": [(up(gate), f"{gate:g}") for gate in gates],
+        "gates": [(up(max(gate, floor)), f"{gate:.3g}") for gate in gates],
         "points": sorted(points, key=lambda point: bool(point["label"])),
     }
+
+
+def _speed(figures: Document, objective: str) -> float:
+    if objective == "throughput":
+        return float(figures["throughput_qps"] * figures["batch"])
+    return float(figures["cost"])
+
+
+def _place_labels(points: list[dict[str, Any]]) -> None:
+    """The higher point's label goes above it and the other's below, so the two never meet."""
+    for place, point in enumerate(sorted(points, key=lambda point: point["y"])):
+        point["label_y"] = point["y"] + (21 if place else -12)
+        point["anchor"] = "start" if point["x"] < 10 else "middle"
 
 
 def distributions(evidence: Evidence) -> dict[str, Any] | None:
@@ -92,18 +122,27 @@ def distributions(evidence: Evidence) -> dict[str, Any] | None:
     shown = {id: sorted(ms)[: math.ceil(0.99 * len(ms))] for id, ms in evidence.samples.items()}
     if not shown:
         return None
-    across = Scale.over([ms for each in shown.values() for ms in (each[0], each[-1])], LEFT, RIGHT)
-    routes, width = {t["id"]: t["route"] for t in evidence.sweep["trials"]}, (RIGHT - LEFT) / _BINS
+    trials = {trial["id"]: trial for trial in evidence.sweep["trials"]}
+    medians = {id: trials[id]["latency_ms"]["median"] for id in shown}
+    ends = [ms for each in shown.values() for ms in (each[0], each[-1])]
+    across = Scale.over([*ends, *medians.values()], 0, 100)
+    width = 100 / _BINS
     rows = []
     for id, latencies in shown.items():
-        counts = Counter(int((across(ms) - LEFT) / width) for ms in latencies)
+        counts = Counter(int(across(ms) / width) for ms in latencies)
         tallest = max(counts.values())
         rows.append(
             {
-                "label": f"#{id} {text.route(routes[id])}",
+                "label": f"#{id} {text.route(trials[id]['route'])}",
                 "kind": "winner" if id == evidence.sweep["winner"] else "eligible",
-                "median": across(statistics.median(evidence.samples[id])),
-                "bars": [(LEFT + b * width, max(1, 40 * n / tallest)) for b, n in counts.items()],
+                "median": across(medians[id]),
+                "bars": [(bin * width, math.ceil(40 * n / tallest)) for bin, n in counts.items()],
             }
         )
-    return {"across": across.ticks, "rows": rows, "bar": width - 1}
+    return {"across": across.ticks, "rows": rows, "bar": 0.9 * width}
+
+
+def effect_bars(effects: Sequence[Effect]) -> list[tuple[Effect, float]]:
+    """Each effect with its bar's length, from -50 to 50. A gain of a few percent stays short."""
+    widest = max([_LEAST_FULL_BAR, *(abs(math.log(effect.speedup)) for effect in effects)])
+    return [(effect, round(50 * math.log(effect.speedup) / widest, 1)) for effect in effects]

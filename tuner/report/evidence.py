@@ -1,24 +1,25 @@
-"""Gathers what a report shows, whatever its form."""
+"""Gathers what the report and the page show, beyond a sweep's JSON."""
 
-import statistics
-from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 from routetune.api.result import SweepRef, read
 from routetune.configs.flags import command_line
-from routetune.configs.values import PathLike
-from routetune.report import reasons, text
 from routetune.report.reasons import Document
+from routetune.routes.knobs import Stage
+from routetune.session.records import recorded_plan
 from routetune.storage.folder import WorkFolder
+from routetune.storage.ledger import Ledger
+from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.trial_record import TrialRecord
 
 
 @dataclass(frozen=True)
-class Effect:
-    """What one change is worth, over all pairs of timed routes that differ in it alone."""
+class Usage:
+    """What a program must do with the winner's engine to get the speed that was measured."""
 
-    change: str
-    speedup: float
-    pairs: int
+    run_settings: dict[str, str]
+    needs: list[str]
 
 
 @dataclass(frozen=True)
@@ -29,70 +30,35 @@ class Evidence:
     command: str
     samples: dict[int, list[float]]
     """Each finalist's latencies in the finals."""
+    usage: Usage | None
 
     @property
-    def has_score(self) -> bool:
-        return bool(self.sweep["gate"].get("score"))
-
-    @property
-    def headings(self) -> list[str]:
-        accuracy = ["Score", "Drop"] if self.has_score else ["Loss"]
-        return ["#", "Route", "ms", "p99 ms", "Calls/s", *accuracy, "Result"]
-
-    @property
-    def facts(self) -> dict[str, str]:
-        sweep, machine = self.sweep, self.sweep["machine"]
-        facts = {
-            "Model": sweep["model"],
-            "Device": machine["hardware"],
-            "Runtime": f"{sweep['backend']} {machine['version']}",
-            "Driver": machine["driver"],
-            "Gate": f"{text.gate(sweep['gate'])}, on {sweep['inputs']} inputs",
-            "Samples": f"{sweep['samples']:,}" if sweep["samples"] else "",
-            "Objective": sweep["objective"],
-            "Routes": f"{sweep['routes']} (search: {sweep['search']})",
-        }
-        return {name: value for name, value in facts.items() if value}
-
-    @property
-    def rows(self) -> list[tuple[Document, list[str]]]:
-        winner, rows = reasons.winner_of(self.sweep), []
-        for trial in reasons.ranked(self.sweep):
-            latency = trial["latency_ms"] or {}
-            figures = latency.get("median"), latency.get("p99"), trial["throughput_qps"]
-            cells = [str(trial["id"]), text.route(trial["route"]), *map(text.figure, figures)]
-            cells += text.accuracy_cells(trial, has_score=self.has_score)
-            rows.append((trial, [*cells, reasons.result(trial, winner)]))
-        return rows
-
-    @property
-    def effects(self) -> list[Effect]:
-        trials = {trial["id"]: trial for trial in self.sweep["trials"]}
-        costs = {
-            frozenset(trial["route"].items()): trials.get(trial["duplicate_of"], trial)["cost"]
-            for trial in trials.values()
-        }
-        ratios = defaultdict(list)
-        for route, cost in costs.items():
-            for change in route:
-                without = costs.get(route - {change})
-                if cost and without:
-                    ratios["=".join(change)].append(without / cost)
-        found = (
-            Effect(c, statistics.geometric_mean(each), len(each)) for c, each in ratios.items()
-        )
-        return sorted(found, key=lambda effect: (-effect.speedup, effect.change))
+    def name(self) -> str:
+        return Path(self.sweep["model"]).name
 
 
-def gather(sweep: SweepRef, workdir: PathLike) -> Evidence:
+def gather(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> Evidence:
     """Read a sweep's evidence from its work folder."""
-    folder = WorkFolder.at(workdir)
-    with folder.ledger() as ledger:
-        document = read(folder, ledger, sweep).to_json()
-        record = ledger.sweep(document["sweep"])
+    result = read(folder, ledger, sweep)
+    record = ledger.sweep(result.id)
     finalists = record.finals.finalists if record.finals else ()
     samples = {
         finalist.id: [ms for each in finalist.rounds for ms in each.latencies_ms]
         for finalist in finalists
     }
-    return Evidence(document, command_line(record.settings), samples)
+    usage = None
+    if result.winner:
+        winner = next(each for each in ledger.trials(record.id) if each.id == result.winner.id)
+        usage = _usage(record, winner, folder)
+    return Evidence(result.to_json(), command_line(record.settings), samples, usage)
+
+
+def _usage(record: SweepRecord, winner: TrialRecord, folder: WorkFolder) -> Usage:
+    plan = recorded_plan(record)
+    knobs = (knob for knob in plan.catalog.knobs.values() if knob.stage is Stage.RUN)
+    settings = {knob.name: knob.default for knob in knobs} | dict(winner.run_options)
+    sha256 = str(winner.engine_sha256)
+    if not folder.engines.has(sha256):
+        return Usage(settings, [f"Its engine is gone. `tune resume {record.id}` builds it again."])
+    needs = plan.backend.engine_needs(folder.engines.path(sha256), winner.run_options)
+    return Usage(settings, needs)

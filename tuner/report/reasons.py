@@ -1,29 +1,25 @@
-"""Who won, and why each other route lost, from a sweep's JSON."""
+"""A sweep's verdict in words, from its JSON: who won, and what that does not show."""
 
+import re
 from typing import Any
 
 from routetune.evaluators import backends
+from routetune.evaluators.errors import some
 from routetune.report import text
 
 Document = dict[str, Any]
 
 _WORTH_TELLING = 1.05
-_ORDER = ("eligible", "inaccurate", "failed", "crashed", "timed_out", "duplicate", "pending")
+_KNOBS_NAMED = 12
+_VALUES_NAMED = 4
+_MORE_TRIALS = 100
+# Notes are stored as text, so these are known by the words of evaluators/gate.
+_WEAK_GATE = re.compile(r"would pass|could pass|nothing was verified|gate only checks|is only \d")
 
 
 def winner_of(document: Document) -> Document | None:
     """The winning trial, if there is one."""
     return next((t for t in document["trials"] if t["id"] == document["winner"]), None)
-
-
-def ranked(document: Document) -> list[Document]:
-    """The trials in the order in which they are shown: the winner, then the nearest to it."""
-
-    def place(trial: Document) -> tuple[bool, int, float, int]:
-        is_loser = trial["id"] != document["winner"]
-        return is_loser, _ORDER.index(trial["status"]), trial["cost"] or float("inf"), trial["id"]
-
-    return sorted(document["trials"], key=place)
 
 
 def verdict(document: Document) -> list[str]:
@@ -32,8 +28,10 @@ def verdict(document: Document) -> list[str]:
     if document["state"] == "incomplete":
         return ["This sweep has not finished, so there is no winner yet."]
     if winner is None:
-        return ["No engine is eligible.", *_next_step(document), *_unproven_gain(document, None)]
-    return [*_speed(document, winner), *_accuracy(winner), *_unproven_gain(document, winner)]
+        lines = ["No engine is eligible.", *_not_tried(document), *_next_step(document)]
+    else:
+        lines = [*_speed(document, winner), *_not_tried(document), *_accuracy(winner)]
+    return lines + _unproven_gain(document, winner)
 
 
 def _speed(document: Document, winner: Document) -> list[str]:
@@ -45,9 +43,9 @@ def _speed(document: Document, winner: Document) -> list[str]:
             f"is {text.loss(displaced['loss'])} against {text.loss(winner['loss'])}."
         )
     if document["verdict"] == "default_stands":
-        why = "" if displaced else ": no route beat it by a real 1% or more"
-        return [f"The default route stands{why}.", *by_accuracy]
-    lines = [f"Winner: {text.route(winner['route'])}"]
+        return [_default_stands(document), *by_accuracy]
+    title = "Winner so far" if document["stopped_by"] else "Winner"
+    lines = [f"{title}: {text.route(winner['route'])}"]
     if document["verdict"] == "default_ineligible":
         lines.append("The default route is not eligible, so this is the best route that is.")
     if speedup := document["speedup"]:
@@ -55,7 +53,27 @@ def _speed(document: Document, winner: Document) -> list[str]:
             f"{speedup['estimate']:.2f}× the default route's speed ({text.interval(speedup)}, "
             f"{document['rounds']} rounds)"
         )
+        lines += _ratio_in_the_table(document, winner)
     return lines + by_accuracy
+
+
+def _default_stands(document: Document) -> str:
+    if document["stopped_by"] and len(document["trials"]) == 1:
+        return "The default route stands only because no other route was tried."
+    if document["stopped_by"]:
+        return "The default route stands so far, but the search is not finished."
+    if document["displaced"] is not None:
+        return "The default route stands."
+    return "The default route stands: no route beat it by a real 1% or more."
+
+
+def _ratio_in_the_table(document: Document, winner: Document) -> list[str]:
+    """On a noisy machine, the ratio of two medians is not the mean of the rounds' ratios."""
+    default = next(t for t in document["trials"] if t["id"] == document["baseline"])
+    ratio = default["comparable"]["cost"] / winner["comparable"]["cost"]
+    if abs(ratio / document["speedup"]["estimate"] - 1) < 0.01:
+        return []
+    return [f"That compares them round by round. Their overall times differ by {ratio:.2f}×."]
 
 
 def _accuracy(winner: Document) -> list[str]:
@@ -109,19 +127,46 @@ def _next_step(document: Document) -> list[str]:
     return []
 
 
-def result(trial: Document, winner: Document | None) -> str:
-    """Why a trial won or lost, in a few words."""
-    notes = "".join(f"; {note}" for note in trial.get("notes", ()))
-    if trial is winner:
-        return f"winner{notes}"
-    if trial["status"] != "eligible":
-        return ": ".join(filter(None, (trial["status"].replace("_", " "), trial["reason"]))) + notes
-    if winner is None:
-        return f"eligible{notes}"
-    mine, theirs = ((t["finals"] or {}).get("speedup") for t in (trial, winner))
-    ratio = (
-        theirs["estimate"] / mine["estimate"] if mine and theirs else trial["cost"] / winner["cost"]
-    )
-    if ratio >= 1.01:
-        return (f"{ratio:.2f}× slower" if ratio >= 1.5 else f"{ratio - 1:.0%} slower") + notes
-    return ("no real gain in the finals" if trial["finals"] else "no clear gain") + notes
+def _not_tried(document: Document) -> list[str]:
+    """What the search had not come to when a limit stopped it."""
+    if not document.get("stopped_by"):
+        return []
+    untried = document["untried"] or {"routes": None, "values": {}}
+    tried = text.count(len(document["trials"]), "route")
+    line = f"{_limit_flag(document)} stopped the search after {tried}"
+    if untried["routes"]:
+        line += f", with {untried['routes']:,} not tried"
+    changes = [f"{knob}={_alternatives(values)}" for knob, values in untried["values"].items()]
+    if not changes:
+        return [f"{line}. A faster combination may be among the rest."]
+    return [f"{line}. No route with these was tried: {some(changes, _KNOBS_NAMED)}."]
+
+
+def _alternatives(values: list[str]) -> str:
+    shown = values if len(values) <= _VALUES_NAMED else [*values[:_VALUES_NAMED], "…"]
+    return values[0] if len(values) == 1 else f"[{'|'.join(shown)}]"
+
+
+def _limit_flag(document: Document) -> str:
+    return "--" + str(document["stopped_by"]).replace("_", "-")
+
+
+def wider_limit(document: Document) -> tuple[str, str] | None:
+    """A flag and a value with which `tune resume` takes a stopped search further."""
+    if not document["stopped_by"]:
+        return None
+    if document["stopped_by"] == "budget":
+        return _limit_flag(document), "10m"
+    left = (document["untried"] or {}).get("routes") or _MORE_TRIALS
+    return _limit_flag(document), str(len(document["trials"]) + min(left, _MORE_TRIALS))
+
+
+def gate_warnings(document: Document) -> list[str]:
+    """The notes which say that passing the gate proves little."""
+    return [note for note in document["notes"] if _WEAK_GATE.search(note)]
+
+
+def is_doubtful(document: Document) -> bool:
+    """Whether there is reason to think twice before the winner is shipped."""
+    winner = winner_of(document) or {}
+    return bool(gate_warnings(document)) or "calibrated_on_generated" in winner

@@ -36,15 +36,6 @@ def loss(value: float | None) -> str:
     return "-" if value is None else f"{value:.2g}"
 
 
-def accuracy_cells(trial: Mapping[str, Any], *, has_score: bool) -> list[str]:
-    """A trial's loss or, where a score decides, its score and its drop."""
-    if not has_score:
-        return [loss(trial["loss"])]
-    if trial["score"] is None:
-        return ["-", "-"]
-    return [f"{trial['score']:.4g}", f"{trial['score_detail']['drop']:.2%}"]
-
-
 def select_command(gate: Mapping[str, Any]) -> str:
     """The command that chooses again under another bound of this gate's kind."""
     return "`tune select --max-drop`" if gate.get("score") else "`tune select --threshold`"

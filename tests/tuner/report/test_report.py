@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import routetune
 from routetune.report import reasons
 from support import hostile, models
-from support.browser import open_page
+from support.browser import misplaced, open_page
 from support.cli import tune
 
 
@@ -35,6 +36,19 @@ def test_the_page_shows_the_evidence_offline_in_light_and_dark(swept):
         assert part in shown
     assert "micros=500\t2.00×\t2" in shown
     assert "--routes=micros=[1000|500]" in shown
+
+
+def test_nothing_is_cut_or_overlaps_on_a_phone_when_the_gain_is_small(sweep):
+    sweep("micros=[1000|985] × error=[0|50]")
+    path = routetune.write_report(output="report.html")
+    with open_page() as page:
+        page.goto(path.as_uri())
+        for width in (390, 1100):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert misplaced(page) == []
+        shown = page.inner_text("body")
+    assert re.search(r"Sweep \w+, \d{4}-\d\d-\d\d \d\d:\d\d UTC", shown)
+    assert "Timed at\nx 4x32" in shown
 
 
 def test_hostile_names_stay_text_in_csv_markdown_and_the_terminal(swept):

@@ -1,0 +1,125 @@
+"""What a sweep was asked, and what it measured of its winner, as lines for people."""
+
+from datetime import datetime
+from itertools import groupby
+
+from routetune.evaluators.errors import some
+from routetune.evaluators.model.specs import show_shape
+from routetune.report import text
+from routetune.report.reasons import Document, winner_of
+
+_INPUTS_NAMED = 6
+_NODES_NAMED = 8
+
+
+def date(sweep: Document) -> str:
+    """When it was begun."""
+    return f"{datetime.fromisoformat(sweep['created']):%Y-%m-%d %H:%M} UTC"
+
+
+def request(sweep: Document) -> dict[str, str]:
+    """The question that the sweep answers, by topic."""
+    machine = sweep["machine"]
+    samples = "generated"
+    if sweep["inputs"] == "given":
+        samples = "given" if sweep["samples"] is None else f"{sweep['samples']:,} given"
+    facts = {
+        "Gate": text.gate(sweep["gate"]),
+        "Samples": samples,
+        "Timed at": "; ".join(map(_timed_at, sweep["profiles"])),
+        "Range": "; ".join(filter(None, map(_range, sweep["profiles"]))),
+        "Objective": sweep["objective"],
+        "Routes": f"{sweep['routes']} (search: {sweep['search']})",
+        "Device": machine["hardware"],
+        "Runtime": f"{sweep['backend']} {machine['version']}",
+        "Driver": machine["driver"],
+    }
+    return {topic: value for topic, value in facts.items() if value}
+
+
+def measurements(sweep: Document) -> list[str]:
+    """The winner's figures, and where its gain comes from."""
+    winner = winner_of(sweep)
+    if winner is None:
+        return []
+    trials = {trial["id"]: trial for trial in sweep["trials"]}
+    lines = [
+        f"On the device {text.figure(winner['latency_ms']['median'])} ms, with copies "
+        f"{text.figure(winner['finals']['end_to_end_ms'])} ms, back to back "
+        f"{text.figure(winner['throughput_qps'])} calls/s",
+        *_by_profile(sweep, winner, trials[sweep["baseline"]]),
+    ]
+    if sweep["objective"] == "throughput" and "tokens_per_s" not in winner:
+        first = next(iter(sweep["shapes"]["opt"].values()), None) or [1]
+        batch = int(winner["route"].get("batch", first[0]))
+        lines.append(f"{text.figure(winner['throughput_qps'] * batch)} samples/s at batch {batch}")
+    if len(steps := earning_steps(sweep)) > 1:
+        parts = (
+            f"{change} {gain:.2f}×" if gain else f"{change} (needed to run at all)"
+            for change, gain in steps
+        )
+        lines.append(f"Earned by: {', then '.join(parts)}")
+    repaired = [t for t in trials.values() if t.get("repair", {}).get("nodes") and t["comparable"]]
+    if repaired:
+        lines.append(_repair(winner if winner in repaired else repaired[0], sweep))
+    return lines
+
+
+def earning_steps(sweep: Document) -> list[tuple[str, float | None]]:
+    """The changes that lead to the winner, in order. Their gains multiply to its speed-up."""
+    entries = sorted(sweep["earned"], key=lambda entry: entry["step"])
+    steps = (list(step) for _, step in groupby(entries, lambda entry: entry["step"]))
+    return [
+        (text.route({each["knob"]: each["value"] for each in step}), step[0]["step_speedup"])
+        for step in steps
+    ]
+
+
+def _timed_at(profile: Document) -> str:
+    shapes = [f"{name} {show_shape(shape)}" for name, shape in profile["opt"].items()]
+    shapes += [f"{name} = {show_shape(at[1])}" for name, at in profile["values"].items()]
+    listed = some(shapes, _INPUTS_NAMED)
+    return f"{profile['name']}: {listed}" if profile["name"] else listed
+
+
+def _range(profile: Document) -> str:
+    bounds = {name: (low, profile["max"][name]) for name, low in profile["min"].items()}
+    bounds |= {name: (at[0], at[2]) for name, at in profile["values"].items()}
+    ranges = [
+        f"{name} {show_shape(low)} to {show_shape(high)}"
+        for name, (low, high) in bounds.items()
+        if low != high
+    ]
+    return some(ranges, _INPUTS_NAMED) if ranges else ""
+
+
+def _by_profile(sweep: Document, winner: Document, default: Document) -> list[str]:
+    before = default.get("profiles") or []
+    lines = []
+    for number, figures in enumerate(winner.get("profiles", ())):
+        was = f", default route {text.figure(before[number]['median_ms'])} ms" if before else ""
+        lines.append(
+            f"  {figures['name']} (weight {sweep['profiles'][number]['weight']:g}): "
+            f"{text.figure(figures['median_ms'])} ms{was}"
+        )
+    if "tokens_per_s" in winner:
+        was = f" (default route {text.figure(default['tokens_per_s'])})" if before else ""
+        lines.append(
+            f"First token in {text.figure(winner['first_token_ms'])} ms, then "
+            f"{text.figure(winner['tokens_per_s'])} tokens/s{was}"
+        )
+    return lines
+
+
+def _repair(trial: Document, sweep: Document) -> str:
+    nodes, precision = trial["repair"]["nodes"], trial["route"]["precision"]
+    plain = {**trial["route"], "precision": precision.partition("-")[2] or "fp16"}
+    unrepaired = next((t["comparable"] for t in sweep["trials"] if t["route"] == plain), None)
+    cost = f"{trial['repair']['work_share']:.1%} of the MatMul and Conv work"
+    if unrepaired:
+        cost += f", {trial['comparable']['cost'] / unrepaired['cost'] - 1:+.1%} time"
+    kept = "in fp32" if precision == "mixed" else "unquantized"
+    return (
+        f"#{trial['id']} keeps {text.count(len(nodes), 'node')} {kept} ({cost}): "
+        f"{some(nodes, _NODES_NAMED)}"
+    )
