@@ -10,6 +10,7 @@ from routetune.evaluators import plugins, rewrites
 from routetune.evaluators.errors import ModelError, RouteFailure, some
 from routetune.evaluators.model import decoder, files, optional_inputs, shapes, signature
 from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
+from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.rewrites import graph, normalize, symbols
 from routetune.evaluators.samples import roles
@@ -35,14 +36,18 @@ def inspect(settings: Settings) -> ModelInfo:
     inputs = _inputs(model)
     outputs = signature.outputs(model)
     seen = survey(settings, inputs, outputs, decoder.recognise(inputs, outputs, settings))
-    profiles, notes = _profiles(inputs, seen.decoder, seen.outlines, settings)
+    found = seen.decoder
+    if found:
+        prompts = [sample[decoder.IDS] for sample in seen.outlines]
+        found = decoder.with_limits(found, inputs, settings, prompts)
+    profiles, notes = _profiles(inputs, found, seen.outlines, settings)
     notes += _notes_on_defaults(model, inputs, settings)
     nodes = list(model.graph.all_nodes())
     info = ModelInfo(
         inputs,
         outputs,
         profiles,
-        seen.decoder,
+        found,
         weight_files=tuple(files.weight_files(model)),
         plugins=settings.plugins,
         size_bytes=files.weight_bytes(model),
@@ -81,15 +86,11 @@ def _profiles(
     if found:
         decoder.refuse_optional_inputs(inputs, samples)
         profiles = decoder.profiles(found, inputs, settings, [s[decoder.IDS] for s in samples])
-        batch, length = profiles[0].opt[decoder.IDS]
-        return profiles, [
-            f"This decoder is tuned for {found.new_tokens} new tokens after a prompt of {length}, "
-            f"at batch {batch}. --new-tokens, --prompt-tokens and --dim set them."
-        ]
-    if settings.prompt_tokens or settings.new_tokens:
+        return profiles, decoder.notes(Steps(found, inputs, profiles))
+    if settings.prompt_tokens or settings.new_tokens or settings.max_context:
         raise ModelError(
-            "--prompt-tokens and --new-tokens need a decoder with input_ids, logits and a cache, "
-            "whose shapes are not otherwise given. Leave them out."
+            "--max-context, --prompt-tokens and --new-tokens need a decoder with input_ids, logits "
+            "and a cache, whose shapes are not otherwise given. Leave them out."
         )
     profiles, notes = shapes.resolve(inputs, settings, samples)
     signature.refuse_empty_timing(inputs, profiles)

@@ -15,6 +15,9 @@ from routetune.evaluators.model.specs import ModelInfo
 
 DEFAULT_METRIC = AUTO
 DEFAULT_THRESHOLD = 0.01
+# For means over hundreds of positions. docs/decoders.md has the measurements behind them.
+TOP1_THRESHOLD = 0.1
+KL_THRESHOLD = 0.02
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,17 @@ class Criteria:
         _require_names("--metric", settings.metric, floats, "float outputs")
         _require_names("--mismatch-rate", settings.mismatch_rate, exact, "integer or bool outputs")
 
-        def check(name: str, output: str, metric: str) -> Check:
-            threshold = _for(name, settings.threshold) or DEFAULT_THRESHOLD
+        def check(name: str, output: str, metric: str, usual: float = DEFAULT_THRESHOLD) -> Check:
+            threshold = _for(name, settings.threshold) or usual
             parameters = settings.atol, settings.rtol, settings.top_k, settings.class_axis
             return Check(name, output, Metric(metric, *parameters), threshold)
 
         if info.decoder and "" not in settings.metric:
             logits = info.decoder.logits
-            checks = [check("top1", logits, "greedy"), check("kl", logits, "kl")]
+            checks = [
+                check("top1", logits, "greedy", TOP1_THRESHOLD),
+                check("kl", logits, "kl", KL_THRESHOLD),
+            ]
             checks += [check(name, name, metric) for name, metric in settings.metric.items()]
         else:
             checks = [check(n, n, settings.metric.get(n) or _overall(settings)) for n in floats]

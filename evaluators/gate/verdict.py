@@ -1,18 +1,24 @@
 """The accuracy check over a workload. It holds one sample at a time."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from routetune.evaluators.gate import tokens
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.auto.hints import Hints
 from routetune.evaluators.gate.comparison import compare, fault
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.scores import scoring
+from routetune.evaluators.gate.tokens import Judged
 from routetune.evaluators.gate.warnings import weak_spots
+from routetune.evaluators.generation.opening import host_loop
 from routetune.evaluators.model.specs import Decoder
 from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.samples import texts
 from routetune.evaluators.samples.workload import Numbered, Part, Workload
 
 __all__ = ["Run", "check", "compare", "weak_spots"]
@@ -22,25 +28,45 @@ Run = Callable[[Tensors, int], Tensors]
 
 
 def check(
-    run: Run, workload: Workload, criteria: Criteria, *, calibrated: bool, part: Part = Part.ALL
+    run: Run,
+    workload: Workload,
+    criteria: Criteria,
+    *,
+    calibrated: bool,
+    part: Part = Part.ALL,
+    generate: tokens.Generate | None = None,
 ) -> Accuracy:
-    """Score an engine, or else compare it on every sample and keep each check's worst loss."""
+    """Score an engine, or else compare it on every sample and keep each check's worst loss.
+
+    A decoder also answers the workload's texts, in `generate` or else in a loop over `run`.
+    """
     if criteria.score:
         return scoring.check(run, workload, criteria.score, calibrated=calibrated, part=part)
+    info = workload.info
     gate = _Gate(run, workload, criteria, Hints.of(workload))
+    judging = gate.judge_all(workload.gated(calibrated=calibrated, part=part))
+    if answered := texts.read(workload, part):
+        generate = generate or host_loop(run, info).finish
+        judging = itertools.chain(judging, tokens.judge_texts(generate, answered, info, criteria))
+    judged = []
+    for each in judging:
+        if each.accuracy.fault:
+            return Accuracy({}, f"{each.accuracy.fault}, on {each.label}")
+        judged.append(each)
+    if info.decoder and info.decoder.max_context:
+        return tokens.pooled(_worst(judged), judged, has_texts=bool(answered))
+    return _worst(judged)
+
+
+def _worst(judged: list[Judged]) -> Accuracy:
     losses: dict[str, float] = {}
     places: dict[str, str] = {}
-    for chain in _chains(workload.gated(calibrated=calibrated, part=part)):
-        _, sample = chain[0]
-        for profile in sample.profiles:
-            accuracy = gate.judge(chain, profile)
-            if accuracy.fault:
-                return Accuracy({}, f"{accuracy.fault}, on {sample.label}")
-            for name, loss in accuracy.losses.items():
-                if name not in losses or loss > losses[name]:
-                    losses[name] = loss
-                    if name in accuracy.places:
-                        places[name] = f"{accuracy.places[name]}, on {sample.label}"
+    for each in judged:
+        for name, loss in each.accuracy.losses.items():
+            if name not in losses or loss > losses[name]:
+                losses[name] = loss
+                if name in each.accuracy.places:
+                    places[name] = f"{each.accuracy.places[name]}, on {each.label}"
     return Accuracy(losses, None if losses else "no output was compared", places)
 
 
@@ -64,6 +90,17 @@ class _Gate:
     workload: Workload
     criteria: Criteria
     hints: Hints
+
+    def judge_all(self, samples: Numbered) -> Iterator[Judged]:
+        for chain in _chains(samples):
+            _, sample = chain[0]
+            positions = sum(self._positions(index) for index, _ in chain)
+            for profile in sample.profiles:
+                yield Judged(self.judge(chain, profile), sample.label, positions)
+
+    def _positions(self, index: int) -> int:
+        decoder = self.workload.info.decoder
+        return math.prod(self.workload.reference(index)[decoder.logits].shape[:2]) if decoder else 1
 
     def judge(self, chain: Numbered, profile: int) -> Accuracy:
         workload, (index, _) = self.workload, chain[0]

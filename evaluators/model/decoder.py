@@ -4,21 +4,28 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from routetune.configs.profiles import ProfileRequest
 from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import defaults, dimensions
+from routetune.evaluators.model import companions, dimensions
+from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.shapes import Resolver
 from routetune.evaluators.model.specs import Decoder, Profile, TensorSpec
+from routetune.evaluators.model.steps import (
+    BRANCH,
+    KEPT,
+    MASK,
+    OTHER_INPUTS,
+    POSITIONS,
+    Steps,
+    length_axis,
+)
+from routetune.evaluators.model.steps import DECODE as DECODE
+from routetune.evaluators.model.steps import IDS as IDS
+from routetune.evaluators.model.steps import PREFILL as PREFILL
 from routetune.evaluators.model.tensors import Array, Tensors
 
-IDS = "input_ids"
-PREFILL, DECODE = 0, 1
 _TOKENS = 64
-_KEPT = "num_logits_to_keep"  # Generation asks for the last position's alone.
-_OTHERS = ("attention_mask", "position_ids", "cache_position", "use_cache_branch", _KEPT)
 
 
 def recognise(
@@ -39,16 +46,34 @@ def recognise(
         len(ids) == 2
         and not isinstance(ids[1], int)
         and len(results["logits"].dims or ()) == 3
-        and all(present in results and _length_axis(specs[p]) for p, present in cache.items())
-        and all(spec.default or spec.name in (IDS, *_OTHERS, *cache) for spec in inputs)
+        and all(present in results and length_axis(specs[p]) for p, present in cache.items())
+        and all(spec.default or spec.name in (IDS, *OTHER_INPUTS, *cache) for spec in inputs)
     )
     if not is_decoder:
         return None
-    lengths = {(specs[past].dims or ())[_length_axis(specs[past])] for past in cache}
+    lengths = {(specs[past].dims or ())[length_axis(specs[past])] for past in cache}
     shaped = (settings.shapes, settings.min_shapes, settings.opt_shapes, settings.max_shapes)
     if settings.profiles or any(shaped) or lengths & set(settings.dims):
         return None
     return Decoder("logits", cache, settings.new_tokens or _TOKENS)
+
+
+def with_limits(
+    decoder: Decoder, inputs: Sequence[TensorSpec], settings: Settings, prompts: Sequence[Array]
+) -> Decoder:
+    """Return the decoder with what its own files say, and what running it shows."""
+    from routetune.evaluators.model import decoder_limits
+
+    assert settings.model is not None
+    stated = companions.configuration(settings.model)
+    tokenizer = companions.find(settings.model, companions.TOKENIZER)
+    decoder = replace(
+        decoder,
+        stop_tokens=stated.stop_tokens,
+        tokenizer_sha256=file_sha256(tokenizer) if tokenizer else "",
+    )
+    model = Steps(decoder, inputs, profiles(decoder, inputs, settings, prompts))
+    return decoder_limits.measure(model, settings, stated.max_context)
 
 
 def profiles(
@@ -56,7 +81,8 @@ def profiles(
 ) -> tuple[Profile, ...]:
     """Return the prefill and decode profiles.
 
-    Prefill takes any prompt up to the longest. Decode is timed half-way through the answer.
+    Both reach to the decoder's `max_context`, or without one to the end of the longest prompt's
+    answer. Decode's opt shapes are those half-way through the answer.
     """
     ids = next(spec for spec in inputs if spec.name == IDS)
     dims = dict(settings.dims)
@@ -77,20 +103,38 @@ def profiles(
 
     def profile(name: str, *corners: tuple[int, int, int]) -> Profile:
         low, opt, high = (_shapes(decoder, inputs, known, *corner) for corner in corners)
-        return Profile(low, opt, high, {_KEPT: [[1]] * 3} if _KEPT in opt else {}, name)
+        return Profile(low, opt, high, {KEPT: [[1]] * 3} if KEPT in opt else {}, name)
 
+    if decoder.max_context:
+        longest, last = decoder.max_context - 1, decoder.max_context - 2
+    else:
+        last = longest + new - 2
     prefill = profile("prefill", (fewest, 1, 0), (batch, length, 0), (most, longest, 0))
     middle = length + (new - 1) // 2
-    last = longest + new - 2
     decode = profile("decode", (fewest, 1, 1), (batch, 1, middle), (most, 1, last))
     return replace(prefill, bounded=False), replace(decode, weight=new - 1)
+
+
+def notes(model: Steps) -> list[str]:
+    """Return what the user should know of how the decoder is tuned."""
+    found = [
+        f"This decoder is tuned for {model.decoder.new_tokens} new tokens after a prompt of "
+        f"{model.tuned_prompt}, at batch {model.tuned_rows}, and takes {model.max_context} tokens "
+        "in all. --new-tokens, --prompt-tokens, --dim and --max-context set them."
+    ]
+    if not model.decoder.takes_padding:
+        found.append(
+            "Its logits change with padding, or it lacks attention_mask or position_ids. So "
+            "prompts are answered one after another, and a GPU's cache passes through the host."
+        )
+    return found
 
 
 def refuse_optional_inputs(inputs: Sequence[TensorSpec], prompts: Sequence[Tensors]) -> None:
     """Raise ModelError if a prompt sets an optional input: every step takes its default."""
     for spec in inputs:
         is_set = any(spec.name in prompt for prompt in prompts)
-        if spec.default and is_set and spec.name not in (IDS, *_OTHERS):
+        if spec.default and is_set and spec.name not in (IDS, *OTHER_INPUTS):
             raise ModelError(
                 f"A prompt gives '{spec.name}', but a decoder is run with that input at its "
                 "default. Leave it out, or give whole samples with their caches."
@@ -101,42 +145,8 @@ def step(
     decoder: Decoder, inputs: Sequence[TensorSpec], prefill: Profile, ids: Array, last: Tensors
 ) -> Tensors:
     """The inputs for these tokens, after the step whose outputs are `last`, if there is one."""
-    specs = {spec.name: spec for spec in inputs}
-    batch, length = ids.shape
-    cache = {
-        past: last[present] if last else np.zeros((batch, *prefill.opt[past][1:]))
-        for past, present in decoder.cache.items()
-    }
-    before = past_length(decoder, inputs, {name: value.shape for name, value in cache.items()})
-    positions = np.arange(before, before + length)
-    values = {
-        **defaults.of(inputs),
-        IDS: ids,
-        "attention_mask": np.ones((batch, before + length)),
-        "position_ids": np.tile(positions, (batch, 1)),
-        "cache_position": positions,
-        "use_cache_branch": [before > 0],
-        _KEPT: 1,
-        **cache,
-    }
-    return {name: np.asarray(values[name], spec.dtype) for name, spec in specs.items()}
-
-
-def past_length(
-    decoder: Decoder, inputs: Sequence[TensorSpec], shapes: Mapping[str, tuple[int, ...]]
-) -> int:
-    """Return how many tokens a cache of these shapes holds."""
-    spec = next(spec for spec in inputs if spec.name in decoder.cache)
-    return shapes[spec.name][_length_axis(spec)]
-
-
-def _length_axis(past: TensorSpec) -> int:
-    """Return the axis along which a cache grows, or zero if it has none."""
-    open_axes = [
-        axis for axis, dim in enumerate(past.dims or ()) if axis and not isinstance(dim, int)
-    ]
-    named = [axis for axis in open_axes if re.search("past|seq", str((past.dims or ())[axis]))]
-    return next(iter(named or open_axes), 0)
+    model = Steps(decoder, inputs, [prefill])
+    return model.inputs(ids, model.next_cache(last) if last else None)
 
 
 def _shapes(
@@ -154,15 +164,15 @@ def _shapes(
     shapes: dict[str, tuple[int, ...]] = {
         **{spec.name: spec.default.shape for spec in inputs if spec.default},
         IDS: (batch, length),
-        "attention_mask": (batch, before + length),
-        "position_ids": (batch, length),
+        MASK: (batch, before + length),
+        POSITIONS: (batch, length),
         "cache_position": (length,),
-        "use_cache_branch": (1,),
-        _KEPT: (),
+        BRANCH: (1,),
+        KEPT: (),
     }
     for spec in (spec for spec in inputs if spec.name in decoder.cache):
         sizes = [batch, *(dimensions.size(dim, known) for dim in (spec.dims or ())[1:])]
-        sizes[_length_axis(spec)] = before
+        sizes[length_axis(spec)] = before
         if None in sizes:
             dim = (spec.dims or ())[sizes.index(None)]
             raise ModelError(f"The cache '{spec.name}' has an open dimension. Add --dim {dim}=N.")

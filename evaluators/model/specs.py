@@ -134,6 +134,15 @@ class Decoder:
     cache: Mapping[str, str]
     """For each past input, the output that feeds it."""
     new_tokens: int
+    max_context: int = 0
+    """The most tokens of a prompt and its answer. Zero where single calls were timed."""
+    takes_padding: bool = False
+    """Whether it was seen to ignore masked slots of its cache, so that rows may share a batch."""
+    vocabulary: int = 0
+    logits_dtype: str = "float32"
+    last_logits_only: bool = False
+    stop_tokens: tuple[int, ...] = ()
+    tokenizer_sha256: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,22 @@
 """The samples of a decoder."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import decoder
+from routetune.evaluators.model import companions, decoder
 from routetune.evaluators.model.specs import BOUNDS, Decoder
+from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.samples import answers
 from routetune.evaluators.samples.draft import Draft
 from routetune.evaluators.samples.workload import Sample
 
 _FED_BACK_STEPS = 4
+# A longer cache repeats one of this length, which spares the reference a long prefill.
+_COMPUTED_CACHE_TOKENS = 128
 
 
 class PromptCollector:
@@ -26,6 +31,7 @@ class PromptCollector:
         self._info = draft.info
         self._decoder = found
         self._prefill = draft.info.profiles[decoder.PREFILL]
+        self._model = Steps.of(draft.info)
         self._corners: dict[tuple[int, ...], int] = {}
         """The first prompt of each of the min, opt and max shapes."""
 
@@ -48,6 +54,9 @@ class PromptCollector:
         for bound in BOUNDS:
             self._add_decode_step(bound)
         self._add_calibration(read)
+        if self._decoder.max_context and not settings.score:
+            self._add_answers(read)
+        self._add_tokenizer()
         if not read:
             label = "a generated prompt that was held out"
             sample = Sample(label, (), generated=True, scored=True, reserved=True)
@@ -74,13 +83,29 @@ class PromptCollector:
 
     def _add_decode_step(self, bound: str) -> None:
         shapes = getattr(self._info.profiles[decoder.DECODE], bound)
-        before = decoder.past_length(self._decoder, self._info.inputs, shapes)
-        ids = self._tokens((shapes[decoder.IDS][0], before + 1))
+        past, axis = next(iter(self._model.length_axes.items()))
+        before = shapes[past][axis]
+        ids = self._tokens((shapes[decoder.IDS][0], min(before, _COMPUTED_CACHE_TOKENS) + 1))
         label = f"a generated step after {before} tokens (see --new-tokens)"
-        cache = self._draft.reference.run(self._step(ids[:, :-1], {}), label)
+        outputs = self._draft.reference.run(self._step(ids[:, :-1], {}), label)
+        cache = {
+            name: value.take(range(before), self._model.length_axes[name], mode="wrap")
+            for name, value in self._model.next_cache(outputs).items()
+        }
         times = (decoder.DECODE,) if bound == "opt" else ()
         sample = Sample(label, (decoder.DECODE,), times, generated=True)
-        self._draft.add(sample, self._step(ids[:, -1:], cache))
+        self._draft.add(sample, self._model.inputs(ids[:, -1:], cache))
+
+    def _add_answers(self, read: list[int]) -> None:
+        spaced = read[:: max(1, len(read) // answers.USUAL_PROMPTS)][: answers.MOST_PROMPTS]
+        prompts = [self._draft.workload.inputs(index)[decoder.IDS][0].tolist() for index in spaced]
+        answers.store(self._draft, prompts, lambda length: self._tokens((1, length))[0].tolist())
+
+    def _add_tokenizer(self) -> None:
+        assert self._settings.model is not None
+        tokenizer = companions.find(self._settings.model, companions.TOKENIZER)
+        if tokenizer:
+            shutil.copyfile(tokenizer, self._draft.workload.folder / companions.TOKENIZER)
 
     def _add_calibration(self, read: list[int]) -> None:
         draft = self._draft
@@ -93,10 +118,13 @@ class PromptCollector:
             draft.add_calibration(self._step(ids, {}), generated=True)
 
     def _shape(self, bound: str) -> tuple[int, ...]:
+        """A prompt that fills the context has too many logits to store. An answer to one is."""
+        if bound == "max" and self._decoder.max_context:
+            return self._model.max_rows, self._model.tuned_prompt
         return tuple(getattr(self._prefill, bound)[decoder.IDS])
 
     def _step(self, ids: Array, last: Tensors) -> Tensors:
-        return decoder.step(self._decoder, self._info.inputs, self._prefill, ids, last)
+        return self._model.inputs(ids, self._model.next_cache(last) if last else None)
 
     def _tokens(self, shape: tuple[int, ...]) -> Array:
         spec = next(spec for spec in self._info.inputs if spec.name == decoder.IDS)

@@ -2,21 +2,33 @@
 
 import tempfile
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from typing import Any, Protocol, Self, runtime_checkable
 
 from routetune.configs import values
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
+from routetune.evaluators.backends import dlpack
 from routetune.evaluators.backends.base import Runner
 from routetune.evaluators.errors import ModelError, RouteFailure
-from routetune.evaluators.model.specs import show_shape
-from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.samples.reading import RawSample
+from routetune.evaluators.generation.device import DeviceTensor
+from routetune.evaluators.generation.opening import open_loop
+from routetune.evaluators.generation.sampling import Sampling
+from routetune.runtime import prompts
 from routetune.runtime.contents import Contents
+from routetune.runtime.generator import Generator
+from routetune.runtime.inputs import checked, profile_for
+from routetune.storage import bundle
+
+
+@runtime_checkable
+class _Serves(Protocol):
+    """A runner with a call for users, which skips what only the gate needs."""
+
+    def borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]: ...
+
+    def serve(self, inputs: Mapping[str, Any], profile: int) -> dict[str, Any]: ...
 
 
 class LoadedEngine:
@@ -27,12 +39,15 @@ class LoadedEngine:
         self._info = contents.manifest.info
         self._folder = folder
         self._lock = threading.Lock()
+        self._tokenizer = contents.folder / bundle.TOKENIZER
+        self._generator: Generator | None = None
         options = contents.manifest.run_settings
         try:
             runner = contents.backend.open(contents.engine, options, contents.kernels)
         except RouteFailure as failure:
             raise MachineError(f"{contents.path} did not open: {failure}.") from None
         self._runner: Runner | None = runner
+        self._server = runner if isinstance(runner, _Serves) else None
 
     def __enter__(self) -> Self:
         return self
@@ -40,39 +55,111 @@ class LoadedEngine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def run(self, inputs: Mapping[str, Any]) -> Tensors:
-        """Return the outputs by name. Shapes must lie in a range that the engine was gated over."""
-        sample = RawSample("The call", {name: np.asarray(value) for name, value in inputs.items()})
-        tensors = sample.checked(self._info.inputs, "input", lambda spec: None)
-        profile = self._profile(tensors)
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the outputs by name. Shapes must lie in a range that the engine was gated over.
+
+        With TensorRT, arrays on the GPU are taken through DLPack, and the outputs then stay there.
+        """
+        on_gpu = {name: value for name, value in inputs.items() if dlpack.is_on_gpu(value)}
+        on_host = {name: value for name, value in inputs.items() if name not in on_gpu}
         with self._lock:
-            if self._runner is None:
-                raise ModelError("This engine is closed. Load its bundle again.")
+            runner = self._open_runner()
+            borrowed = {name: self._borrow(name, value) for name, value in on_gpu.items()}
+            on_device = {name: tensor for name, (tensor, _) in borrowed.items()}
+            tensors = checked(self._info, on_host, on_device)
+            call = self._server.serve if self._server else runner.run
             try:
-                return self._runner.run(tensors, profile)
+                outputs: dict[str, Any] = call(tensors, profile_for(self._info, tensors))
             except RouteFailure as failure:
                 raise MachineError(f"The call failed: {failure}.") from None
+            return outputs
+
+    def generate(
+        self,
+        prompt: Any,
+        *,
+        max_new_tokens: int | None = None,
+        temperature: float = 0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: Any = None,
+    ) -> Any:
+        """Return a decoder's answer: new token ids for ids, text for text, and a list for a list.
+
+        It ends after `max_new_tokens`, by default when the context is full, or at a `stop`: token
+        ids or texts, beside the model's own end token, which `stop=[]` turns off. Ids include the
+        stop, and text does not.
+        """
+        given, is_list = prompts.split(prompt)
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        generator = self._open_generator()
+        whole = generator.whole(generator.answers(given, max_new_tokens, sampling, stop))
+        return whole if is_list else whole[0]
+
+    def stream(
+        self,
+        prompt: Any,
+        *,
+        max_new_tokens: int | None = None,
+        temperature: float = 0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: Any = None,
+    ) -> Iterator[Any]:
+        """Yield what `generate` returns, token by token. For a list, yield (place, token) pairs."""
+        given, is_list = prompts.split(prompt)
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        generator = self._open_generator()
+        pairs = generator.read(generator.answers(given, max_new_tokens, sampling, stop))
+        return pairs if is_list else (piece for _, piece in pairs)
 
     def close(self) -> None:
+        """Free the engine, and remove its unpacked files."""
         with self._lock:
+            if self._generator is not None:
+                self._generator.loop.close()
             if self._runner is not None:
                 self._runner.close()
+            self._generator = None
             self._runner = None
             self._folder.cleanup()
 
-    def _profile(self, tensors: Tensors) -> int:
-        """Of those that take the inputs, the one that was tuned for the nearest size."""
-        profiles, size = self._info.profiles, sum(value.size for value in tensors.values())
-        fitting = [number for number, profile in enumerate(profiles) if profile.takes(tensors)]
-        if not fitting:
-            name = next(n for n, value in tensors.items() if not profiles[0].takes({n: value}))
-            bounds = (p.values.get(name) or (p.min[name], p.max[name]) for p in profiles)
-            ranges = " or ".join(f"{list(each[0])} to {list(each[-1])}" for each in bounds)
+    def _borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]:
+        if self._server is None:
             raise ModelError(
-                f"'{name}' ({show_shape(tensors[name].shape)}) is outside what the engine was "
-                f"gated for: {ranges}. Sweep again with a wider --dim."
+                f"'{name}' is on a GPU, where only a TensorRT bundle takes it. Copy it to the host."
             )
-        return min(fitting, key=lambda n: abs(sum(map(np.prod, profiles[n].opt.values())) - size))
+        return self._server.borrow(name, array)
+
+    def _open_runner(self) -> Runner:
+        if self._runner is None:
+            raise ModelError("This engine is closed. Load its bundle again.")
+        return self._runner
+
+    def _open_generator(self) -> Generator:
+        if self._info.decoder is None:
+            raise ModelError(
+                "This bundle was not tuned as a decoder with a cache, so it cannot generate. "
+                "Call `run` instead."
+            )
+        if self._generator is not None:  # Without the lock, which is held during each step.
+            return self._generator
+        with self._lock:
+            if self._generator is None:
+                try:
+                    loop = open_loop(self._open_runner(), self._info)
+                except RouteFailure as failure:
+                    raise MachineError(f"Generation could not start: {failure}.") from None
+                self._generator = Generator(loop, self._advance, self._info, self._tokenizer)
+            return self._generator
+
+    def _advance(self) -> None:
+        with self._lock:
+            self._open_runner()
+            assert self._generator is not None
+            self._generator.loop.advance()
 
 
 def load(

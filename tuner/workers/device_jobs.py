@@ -5,10 +5,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from routetune.evaluators.backends import timing, watch
+from routetune.evaluators.backends import decoding, timing, watch
 from routetune.evaluators.backends.base import Backend, Options, Runner
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Layer, Mix, Timing
 from routetune.evaluators.samples.workload import Part, Workload
@@ -64,7 +65,8 @@ class Engine:
             if self.workload.info.is_large and self.backend.device == "cpu":
                 close_all()
             path, cache = self.store.path(self.sha256), self.store.cache_path(self.sha256)
-            _runners[self.key] = self.backend.open(path, self.options, cache)
+            runner = self.backend.open(path, self.options, cache)
+            _runners[self.key] = decoding.for_timing(runner, self.workload.info)
         return _runners[self.key]
 
 
@@ -126,8 +128,18 @@ class Gate:
             with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
                 return runner.run(inputs, profile)
 
+        def generate(requests: list[Request]) -> None:
+            assert isinstance(runner, decoding.GeneratingRunner)
+            with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
+                runner.loop.finish(requests)
+
         accuracy = verdict.check(
-            run, self.engine.workload, self.criteria, calibrated=self.calibrated, part=self.part
+            run,
+            self.engine.workload,
+            self.criteria,
+            calibrated=self.calibrated,
+            part=self.part,
+            generate=generate if isinstance(runner, decoding.GeneratingRunner) else None,
         )
         Open(self.engine).run()
         return accuracy, runner.notes
@@ -215,6 +227,7 @@ class Replay:
 
         runner = self.backend.open(self.engine_file, self.options, self.cache)
         accuracy = verdict.check(runner.run, self.workload, self.criteria, calibrated=False)
+        runner = decoding.for_timing(runner, self.workload.info)
         runner.bind(self.workload.timed_inputs(_batch(self.options)))
         return accuracy, timing.measure(
             runner, timing.Window(warm_up_ms=50, timed_ms=200)

@@ -39,6 +39,11 @@ class CpuRunner:
         self._call(self._bindings[0], 1)
         return dict(zip(self._outputs, self._bindings[0].copy_outputs_to_cpu(), strict=True))
 
+    def call(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        """Make one call that copies neither its inputs nor its outputs."""
+        with sessions.failures("run it"):
+            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+
     def time(self, calls: int) -> Timing:
         each = math.ceil(calls / len(self._bindings))
         if len(self._bindings) == 1:

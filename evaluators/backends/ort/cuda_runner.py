@@ -54,6 +54,12 @@ class _StreamSession:
         with sessions.failures("run it"):
             self.session.run_with_iobinding(self.binding, self.run_options)
 
+    def run_plainly(self, inputs: Tensors) -> Tensors:
+        names = [output.name for output in self.session.get_outputs()]
+        with sessions.failures("run it"):
+            values = self.session.run(names, inputs, _run_options(_NO_GRAPH))
+        return dict(zip(names, values, strict=True))
+
     def free(self) -> None:
         for buffer in (*self.inputs.values(), *self.outputs.values()):
             buffer.free()
@@ -68,10 +74,8 @@ class _StreamSession:
 
     def _bind_buffers(self, inputs: Tensors) -> None:
         """A graph needs fixed addresses, and only a plain run can tell the outputs' shapes."""
-        names = [output.name for output in self.session.get_outputs()]
-        with sessions.failures("run it"):
-            values = self.session.run(names, inputs, _run_options(_NO_GRAPH))
-        self.outputs = {n: gpu.Buffer(v.shape, v.dtype) for n, v in zip(names, values, strict=True)}
+        values = self.run_plainly(inputs)
+        self.outputs = {name: gpu.Buffer(v.shape, v.dtype) for name, v in values.items()}
         with sessions.failures("bind it"):
             for bind, buffers in (
                 (self.binding.bind_input, self.inputs),
@@ -141,6 +145,11 @@ class CudaRunner:
         session.enqueue()
         session.stream.wait()
         return {name: buffer.download() for name, buffer in session.outputs.items()}
+
+    def call(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        """Make one call without a CUDA graph, which would be recorded for this shape alone."""
+        gpu.use(self._device)
+        return self._sessions[0].run_plainly(inputs)
 
     def time(self, calls: int) -> Timing:
         return gpu.time_calls(

@@ -1,106 +1,175 @@
 """One TensorRT execution context, with its own stream and buffers."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import gpu
-from routetune.evaluators.backends.trt.library import Library
-from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.backends.trt.plan import Plan
+from routetune.evaluators.generation.device import DeviceTensor
+from routetune.evaluators.model.tensors import Array, Tensors
+
+Inputs = Mapping[str, Array | DeviceTensor]
 
 
-class Lane:
-    def __init__(self, library: Library, engine: Any, context: Any) -> None:
-        self.library, self.engine, self.context = library, engine, context
+class _ReusedBuffer(gpu.Buffer):
+    """A buffer that keeps its memory for any shape that fits."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        super().__init__(shape, dtype)
+        self._room_bytes = self.size_bytes
+
+    def resize(self, shape: tuple[int, ...]) -> None:
+        size_bytes = math.prod(shape) * self.dtype.itemsize
+        if size_bytes > self._room_bytes:
+            # With room to spare, a cache that grows by a token seldom has to move.
+            room_bytes = max(size_bytes, self._room_bytes * 3 // 2)
+            address = int(gpu.call(cu.cuMemAlloc, room_bytes))
+            self.free()
+            self.address = address
+            self._room_bytes = room_bytes
+        self.shape = shape
+        self.size_bytes = size_bytes
+
+
+class StreamContext:
+    """An execution context that holds one set of inputs, and the outputs of the last call."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.context = plan.new_context()
         self.stream = gpu.Stream()
         self.launch: Callable[[], None] = self.enqueue
-        self.inputs: dict[str, gpu.Buffer] = {}
-        self.outputs: dict[str, gpu.Buffer] = {}
-        self.on_host: Tensors = {}
-        """Tensors that decide a shape, or are one."""
+        self.has_graph = False
         self.late: dict[str, Any] = {}
         """Allocators for outputs whose shapes only the run can tell."""
-        self._profile, self._layout = 0, ""
-        names = map(engine.get_tensor_name, range(engine.num_io_tensors))
-        modes = {name: engine.get_tensor_mode(name) for name in names}
-        self._input_names = [n for n, m in modes.items() if m == library.trt.TensorIOMode.INPUT]
-        self._output_names = [name for name in modes if name not in self._input_names]
+        self._plan = plan
+        self._buffers: dict[str, _ReusedBuffer] = {}
+        self._on_host: Tensors = {}
+        self._profile = 0
+        self._layout: object = None
 
-    def bind(self, inputs: Tensors, profile: int) -> bool:
-        """Upload the inputs. Return whether their shapes are new."""
-        given = {name: inputs[name] for name in self._input_names}
-        layout = [v.tolist() if self._is_on_host(n) else v.shape for n, v in given.items()]
-        if is_new := repr((profile, layout)) != self._layout:
-            self.free()
+    def bind(self, inputs: Inputs, profile: int) -> bool:
+        """Copy the inputs in, from the host or the device. Return whether their shapes are new."""
+        plan = self._plan
+        given = {name: inputs[name] for name in plan.inputs}
+        layout = [
+            np.asarray(v).tolist() if n in plan.on_host else v.shape for n, v in given.items()
+        ]
+        is_new = (profile, layout) != self._layout
+        if is_new:
+            self._layout = None
+            self.launch = self.enqueue
+            self.has_graph = False
             self._select(profile)
-            self._allocate(given)
-            self._layout = repr((profile, layout))
-        for name, buffer in self.inputs.items():
-            buffer.upload(inputs[name], self.stream)
+            self._place_all(given)
+            self._layout = profile, layout
+        for name, value in given.items():
+            if isinstance(value, DeviceTensor):
+                self.copy(self._buffers[name].address, value)
+            elif name not in plan.on_host:
+                self._buffers[name].upload(value, self.stream)
         return is_new
 
     def enqueue(self) -> None:
-        self.library.need(self.context.execute_async_v3(int(self.stream.handle)), "run it")
+        """Queue one call, without a graph."""
+        self._plan.library.need(self.context.execute_async_v3(int(self.stream.handle)), "run it")
+
+    def capture(self) -> bool:
+        """Record a CUDA graph for `launch`, after a call at these shapes. False if none."""
+        replay = None if self.late else self.stream.capture(self.enqueue)
+        self.launch = replay or self.enqueue
+        self.has_graph = replay is not None
+        return self.has_graph
+
+    def poison(self) -> None:
+        """Fill the outputs with NaN, so that one which the engine does not write fails the gate."""
+        for name in self._plan.outputs:
+            if name in self._buffers and name not in self.late:
+                self._buffers[name].poison(self.stream)
+
+    def copy(self, target: int, source: DeviceTensor) -> None:
+        """Queue a copy within the device."""
+        if size_bytes := source.size_bytes:
+            gpu.call(cu.cuMemcpyDtoDAsync, target, source.address, size_bytes, self.stream.handle)
+
+    def output(self, name: str) -> Array | DeviceTensor:
+        """An output of the last call, where it lies until the next."""
+        if name in self._plan.on_host:
+            return self._on_host[name].copy()
+        if name in self.late:
+            address, shape = self.late[name].buffer.address, self.late[name].shape
+        else:
+            address, shape = self._buffers[name].address, self._buffers[name].shape
+        return DeviceTensor(address, shape, self._plan.dtypes[name])
 
     def download(self) -> Tensors:
-        outputs = {name: buffer.download() for name, buffer in self.outputs.items()}
-        outputs |= {name: allocator.download() for name, allocator in self.late.items()}
-        return {
-            n: outputs[n] if n in outputs else self.on_host[n].copy() for n in self._output_names
-        }
+        """Wait for the last call, and return its outputs."""
+        self.stream.wait()
+        return {name: _on_the_host(self.output(name)) for name in self._plan.outputs}
 
-    def free(self) -> None:
-        for buffer in (*self.inputs.values(), *self.outputs.values(), *self.late.values()):
+    def close(self) -> None:
+        """Free the buffers, the stream and the context."""
+        for buffer in (*self._buffers.values(), *(each.buffer for each in self.late.values())):
             buffer.free()
-        self.inputs, self.outputs, self.on_host, self.late = {}, {}, {}, {}
-        self.launch, self._layout = self.enqueue, ""
+        self.stream.close()
+        self.context = None
 
     def _select(self, profile: int) -> None:
-        if profile != self._profile and self.engine.num_optimization_profiles > 1:
+        if profile != self._profile and self._plan.engine.num_optimization_profiles > 1:
             chosen = self.context.set_optimization_profile_async(profile, int(self.stream.handle))
-            self.library.need(chosen, "change its profile")
+            self._plan.library.need(chosen, "change its profile")
             self.stream.wait()
             self._profile = profile
 
-    def _allocate(self, inputs: Tensors) -> None:
+    def _place_all(self, inputs: Inputs) -> None:
+        plan = self._plan
         for name, value in inputs.items():
-            if value.dtype != (wanted := self._dtype(name)):
-                raise RouteFailure(f"TensorRT takes '{name}' as {wanted}, not {value.dtype}")
-            self.library.need(self.context.set_input_shape(name, value.shape), "take a shape")
-            self._place(name, value.shape, self.inputs)
-            if name in self.on_host:
-                self.on_host[name][...] = value
-        for name in self._output_names:
-            if -1 in (shape := tuple(self.context.get_tensor_shape(name))):
-                self.late[name] = _allocator(self.library.trt, self._dtype(name))
+            plan.require_type(name, value.dtype)
+            plan.library.need(self.context.set_input_shape(name, value.shape), "take a shape")
+            self._place(name, value.shape)
+            if name in plan.on_host:
+                self._on_host[name][...] = value
+        for name in plan.outputs:
+            shape = tuple(self.context.get_tensor_shape(name))
+            if -1 in shape or name in self.late:
+                self.late[name] = self.late.get(name) or _allocator(plan.library.trt)
                 self.context.set_output_allocator(name, self.late[name])
             else:
-                self._place(name, shape, self.outputs)
+                self._place(name, shape)
 
-    def _place(self, name: str, shape: tuple[int, ...], buffers: dict[str, gpu.Buffer]) -> None:
-        if self._is_on_host(name):
-            self.on_host[name] = np.zeros(shape, self._dtype(name))
-            address = self.on_host[name].ctypes.data
+    def _place(self, name: str, shape: tuple[int, ...]) -> None:
+        dtype = self._plan.dtypes[name]
+        if name in self._plan.on_host:
+            self._on_host[name] = np.zeros(shape, dtype)
+            address = self._on_host[name].ctypes.data
         else:
-            buffers[name] = gpu.Buffer(shape, self._dtype(name))
-            address = buffers[name].address
-        self.library.need(self.context.set_tensor_address(name, address), "bind it")
-
-    def _is_on_host(self, name: str) -> bool:
-        return bool(self.engine.get_tensor_location(name) == self.library.trt.TensorLocation.HOST)
-
-    def _dtype(self, name: str) -> np.dtype[Any]:
-        kind: type[np.generic] = self.library.trt.nptype(self.engine.get_tensor_dtype(name))
-        return np.dtype(kind)
+            if name not in self._buffers:
+                self._buffers[name] = _ReusedBuffer(shape, dtype)
+            self._buffers[name].resize(shape)
+            address = self._buffers[name].address
+        self._plan.library.need(self.context.set_tensor_address(name, address), "bind it")
 
 
-def _allocator(trt: Any, dtype: np.dtype[Any]) -> Any:
+def _on_the_host(output: Array | DeviceTensor) -> Array:
+    if not isinstance(output, DeviceTensor):
+        return output
+    values = np.empty(output.shape, output.dtype)
+    if values.size:
+        gpu.call(cu.cuMemcpyDtoH, values.ctypes.data, output.address, values.nbytes)
+    return values
+
+
+def _allocator(trt: Any) -> Any:
     class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
+        """Gives TensorRT memory for an output, once it knows the size."""
+
         def __init__(self) -> None:
             super().__init__()
-            self.buffer, self.shape = gpu.Buffer((0,), np.uint8), (0,)
+            self.buffer = gpu.Buffer((0,), np.uint8)
+            self.shape = (0,)
 
         def reallocate_output_async(self, name: str, memory: int, size: int, *rest: int) -> int:
             if size > self.buffer.size_bytes:
@@ -110,11 +179,5 @@ def _allocator(trt: Any, dtype: np.dtype[Any]) -> Any:
 
         def notify_shape(self, name: str, shape: Any) -> None:
             self.shape = tuple(shape)
-
-        def download(self) -> Any:
-            return np.ndarray(self.shape, dtype, self.buffer.download().data)
-
-        def free(self) -> None:
-            self.buffer.free()
 
     return Allocator()

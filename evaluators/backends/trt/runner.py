@@ -1,17 +1,20 @@
 """Runs and times a TensorRT plan."""
 
 import json
-import os
 import re
 import statistics
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends import dlpack, gpu
 from routetune.evaluators.backends.base import Options
-from routetune.evaluators.backends.trt.context import Lane
+from routetune.evaluators.backends.trt.context import Inputs, StreamContext
+from routetune.evaluators.backends.trt.device_arrays import OutputPool
+from routetune.evaluators.backends.trt.executor import TensorRTExecutor
 from routetune.evaluators.backends.trt.library import Library
+from routetune.evaluators.backends.trt.plan import Plan
+from routetune.evaluators.generation.device import DeviceTensor
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Layer, Timing
 
@@ -19,106 +22,117 @@ _PROFILED_CALLS = 21
 
 
 class TensorRTRunner:
+    """An open plan, with an execution context for each stream."""
+
     def __init__(
         self, library: Library, device: str, plan: bytes | memoryview, options: Options, cache: Path
     ) -> None:
         gpu.use(device)
         library.errors.clear()
         self.notes: list[str] = []
-        self._library, self._device = library, device
+        self._library = library
+        self._device = device
         self._wants_graph = options.get("cuda_graph") != "off"
-        self._runtime = library.trt.Runtime(library.logger)
-        self._engine = library.need(self._runtime.deserialize_cuda_engine(plan), "load it")
-        self._cache_path, self._cache, self._cached = cache, None, b""
-        self._config = self._runtime_config()
-        streams = int(options.get("streams", 1))
-        self._lanes = [Lane(library, self._engine, self._context()) for _ in range(streams)]
+        self._plan = Plan(library, plan, cache)
+        self._contexts = [StreamContext(self._plan) for _ in range(int(options.get("streams", 1)))]
+        self._pool = OutputPool(device)
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
+        """Put the inputs on the device, with their kernels compiled and their graph recorded."""
         gpu.use(self._device)
-        for lane in self._lanes:
-            if lane.bind(inputs, profile):
+        for context in self._contexts:
+            is_new = context.bind(inputs, profile)
+            if is_new:
                 # The first call at a shape compiles and allocates, which a capture cannot hold.
-                lane.enqueue()
-                lane.stream.wait()
-                self._capture(lane)
-                self._save_cache()
+                context.enqueue()
+                context.stream.wait()
+                self._plan.save_kernels()
+            self._capture(context)
 
     def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        """Make one call just as `time` does, into outputs that are filled with NaN."""
         self.bind(inputs, profile)
-        lane = self._lanes[0]
-        for buffer in lane.outputs.values():
-            buffer.poison(lane.stream)
-        lane.launch()
-        lane.stream.wait()
-        return lane.download()
+        context = self._contexts[0]
+        context.poison()
+        context.launch()
+        return context.download()
+
+    def borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]:
+        """Return where another library's array lies, and what keeps it there."""
+        stream = int(self._contexts[0].stream.handle)
+        return dlpack.borrow(name, array, self._pool.device_id, stream)
+
+    def serve(self, inputs: Inputs, profile: int) -> dict[str, Any]:
+        """Make one call for a user. If any input is on the device, the outputs stay there.
+
+        Shapes may change at every call, so a graph is recorded only when they repeat.
+        """
+        gpu.use(self._device)
+        context = self._contexts[0]
+        if not context.bind(inputs, profile):
+            self._capture(context)
+        context.launch()
+        if not any(isinstance(value, DeviceTensor) for value in inputs.values()):
+            return context.download()
+        if context.late:
+            context.stream.wait()
+        outputs: dict[str, Any] = {name: context.output(name) for name in self._plan.outputs}
+        for name, output in outputs.items():
+            if isinstance(output, DeviceTensor):
+                address, outputs[name] = self._pool.take(output)
+                context.copy(address, output)
+        context.stream.wait()
+        return outputs
+
+    def executor(self) -> TensorRTExecutor:
+        """Return what runs this engine on tensors that stay on the device."""
+        on_failure = self._do_without_graph if self._wants_graph else None
+        return TensorRTExecutor(self._plan, self._device, on_failure)
 
     def time(self, calls: int) -> Timing:
-        return gpu.time_calls([(lane.stream, lane.launch) for lane in self._lanes], calls)
+        """Make at least this many calls back to back."""
+        return gpu.time_calls([(each.stream, each.launch) for each in self._contexts], calls)
 
     def layers(self, inputs: Tensors, profile: int) -> list[Layer]:
-        trt, times = self._library.trt, defaultdict(list)
+        """Time each layer."""
+        trt = self._library.trt
+        times = defaultdict(list)
 
         class Profiler(trt.IProfiler):  # type: ignore[misc,name-defined]
+            """Collects the times that TensorRT reports."""
+
             def report_layer_time(self, name: str, ms: float) -> None:
                 times[name].append(ms)
 
         self.bind(inputs, profile)
-        lane, profiler = self._lanes[0], Profiler()
-        lane.context.profiler = profiler
+        first = self._contexts[0]
+        profiler = Profiler()
+        first.context.profiler = profiler
         for _ in range(_PROFILED_CALLS):
-            lane.enqueue()
-            lane.stream.wait()
-        inspector = self._engine.create_engine_inspector()
-        inspector.execution_context = lane.context
+            first.enqueue()
+            first.stream.wait()
+        inspector = self._plan.engine.create_engine_inspector()
+        inspector.execution_context = first.context
         nodes = onnx_nodes(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
         return [Layer(n, statistics.median(ms), nodes.get(n, ())) for n, ms in times.items()]
 
     def close(self) -> None:
+        """Free the contexts, and then their engine."""
         gpu.use(self._device)
-        for lane in self._lanes:
-            lane.free()
-            lane.stream.close()
-            lane.context = lane.engine = None  # Contexts must go before their engine.
-        self._lanes, self._config, self._cache, self._engine = [], None, None, None
+        while self._contexts:
+            self._contexts.pop().close()
+        self._pool.close()
+        self._plan.close()
 
-    def _capture(self, lane: Lane) -> None:
-        if not self._wants_graph:
-            return
-        if replay := not lane.late and lane.stream.capture(lane.enqueue):
-            lane.launch = replay
-        else:
-            self._wants_graph = False
-            self._library.errors.clear()
+    def _capture(self, context: StreamContext) -> None:
+        if self._wants_graph and not context.has_graph and not context.capture():
+            self._do_without_graph()
+
+    def _do_without_graph(self) -> None:
+        self._library.errors.clear()
+        if self._wants_graph:
             self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
-
-    def _runtime_config(self) -> Any:
-        """TensorRT-RTX compiles kernels when it opens an engine, and can cache them."""
-        trt = self._library.trt
-        if not hasattr(trt, "IRuntimeCache"):
-            return None
-        config = self._engine.create_runtime_config()
-        # The default, LAZY, runs a fallback kernel while it compiles the real one.
-        eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-        config.dynamic_shapes_kernel_specialization_strategy = eager
-        self._cache = cache = config.create_runtime_cache()
-        if self._cache_path.exists():
-            self._cached = self._cache_path.read_bytes()
-            cache.deserialize(self._cached)
-        config.set_runtime_cache(cache)
-        return config
-
-    def _context(self) -> Any:
-        arguments = () if self._config is None else (self._config,)
-        return self._library.need(self._engine.create_execution_context(*arguments), "open it")
-
-    def _save_cache(self) -> None:
-        data = b"" if self._cache is None else bytes(self._cache.serialize())
-        if len(data) > len(self._cached):
-            draft = self._cache_path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(data)
-            draft.replace(self._cache_path)
-            self._cached = data
+        self._wants_graph = False
 
 
 def onnx_nodes(engine_information: str) -> dict[str, tuple[str, ...]]:

@@ -1,0 +1,122 @@
+"""A GPU's memory, behind one stream."""
+
+import ctypes
+from collections.abc import Callable
+from itertools import cycle
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from routetune.evaluators.backends import gpu, gpu_kernels
+from routetune.evaluators.generation.device import DeviceTensor, StridedCopy
+from routetune.evaluators.model.tensors import Array
+
+_TRANSFERS_AT_ONCE = 3
+
+
+class _Staging:
+    """Pinned host memory, through which a copy does not hold the host up."""
+
+    def __init__(self) -> None:
+        self.address = 0
+        self._bytes: Array = np.empty(0, np.uint8)
+        self._event = gpu.call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+    def reserve(
+        self, shape: tuple[int, ...], dtype: np.dtype[np.generic], size_bytes: int
+    ) -> Array:
+        """Return an array in it, once its last copy has ended."""
+        self.wait()
+        if size_bytes > len(self._bytes):
+            self._free()
+            size = 1 << size_bytes.bit_length()
+            self.address = int(gpu.call(cu.cuMemAllocHost, size))
+            self._bytes = np.frombuffer(
+                (ctypes.c_uint8 * size).from_address(self.address), np.uint8
+            )
+        return self._bytes[:size_bytes].view(dtype).reshape(shape)
+
+    def mark(self, stream: gpu.Stream) -> None:
+        gpu.call(cu.cuEventRecord, self._event, stream.handle)
+
+    def wait(self) -> None:
+        gpu.call(cu.cuEventSynchronize, self._event)
+
+    def close(self) -> None:
+        self._free()
+        gpu.call(cu.cuEventDestroy, self._event)
+
+    def _free(self) -> None:
+        if len(self._bytes):
+            self._bytes = np.empty(0, np.uint8)
+            gpu.call(cu.cuMemFreeHost, self.address)
+
+
+class GpuMemory:
+    """The `Memory` of a GPU. Any thread may use it, one at a time."""
+
+    def __init__(self, device: str) -> None:
+        gpu.use(device)
+        self._device = device
+        self._kernels = gpu_kernels.load(device)
+        self._stream = gpu.Stream()
+        self._stagings = [_Staging() for _ in range(2 * _TRANSFERS_AT_ONCE)]
+        self._for_writing = cycle(self._stagings[:_TRANSFERS_AT_ONCE])
+        self._for_reading = cycle(self._stagings[_TRANSFERS_AT_ONCE:])
+
+    def stream(self) -> gpu.Stream:
+        """Make the device current in this thread, and return its stream."""
+        gpu.use(self._device)
+        return self._stream
+
+    def allocate(self, size_bytes: int) -> int:
+        """Return the address of so many zero bytes."""
+        stream = self.stream()
+        address = int(gpu.call(cu.cuMemAlloc, size_bytes))
+        gpu.call(cu.cuMemsetD8Async, address, 0, size_bytes, stream.handle)
+        return address
+
+    def free(self, address: int) -> None:
+        """Give an allocation back, once the work before has ended."""
+        self.stream().wait()
+        gpu.call(cu.cuMemFree, address)
+
+    def write(self, address: int, values: Array) -> None:
+        """Queue a copy from the host."""
+        stream, staging = self.stream(), next(self._for_writing)
+        staging.reserve(values.shape, values.dtype, values.nbytes)[...] = values
+        gpu.call(cu.cuMemcpyHtoDAsync, address, staging.address, values.nbytes, stream.handle)
+        staging.mark(stream)
+
+    def read(self, tensor: DeviceTensor) -> Callable[[], Array]:
+        """Queue a copy to the host, and return what waits for it."""
+        stream, staging, size_bytes = self.stream(), next(self._for_reading), tensor.size_bytes
+        staged = staging.reserve(tensor.shape, tensor.dtype, size_bytes)
+        gpu.call(cu.cuMemcpyDtoHAsync, staging.address, tensor.address, size_bytes, stream.handle)
+        staging.mark(stream)
+
+        def wait() -> Array:
+            gpu.use(self._device)
+            staging.wait()
+            return staged.copy()
+
+        return wait
+
+    def zero(self, tensor: DeviceTensor) -> None:
+        """Queue filling with zeros."""
+        gpu.call(cu.cuMemsetD8Async, tensor.address, 0, tensor.size_bytes, self.stream().handle)
+
+    def copy(self, copy: StridedCopy) -> None:
+        """Queue a copy within the device."""
+        gpu_kernels.copy(self._kernels, self.stream(), copy)
+
+    def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
+        """Queue writing the place of each row's largest value."""
+        gpu_kernels.argmax(self._kernels, self.stream(), logits, ids)
+
+    def close(self) -> None:
+        """Free the stream and the pinned memory."""
+        self.stream().wait()
+        for staging in self._stagings:
+            staging.close()
+        self._stream.close()

@@ -1,0 +1,45 @@
+"""Memory for the outputs that a caller takes away on the GPU."""
+
+import contextlib
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends.dlpack import DeviceArray
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.generation.device import DeviceTensor
+
+
+class OutputPool:
+    """Uses a buffer again once the caller has dropped it, since allocating stalls the GPU."""
+
+    def __init__(self, device: str) -> None:
+        self.device_id = int(device.partition(":")[2])
+        self._device = device
+        self._spare: dict[int, list[gpu.Buffer]] = defaultdict(list)
+        self._is_closed = False
+
+    def take(self, like: DeviceTensor) -> tuple[int, DeviceArray]:
+        """Return the address of room for such a tensor, and the array that owns it."""
+        size_bytes = 1 << max(0, like.size_bytes - 1).bit_length()
+        spare = self._spare[size_bytes]
+        buffer = spare.pop() if spare else gpu.Buffer((size_bytes,), np.uint8)
+        tensor = replace(like, address=buffer.address)
+        return buffer.address, DeviceArray(tensor, self.device_id, lambda: self._release(buffer))
+
+    def close(self) -> None:
+        """Free the spare buffers. Arrays that the caller holds stay valid."""
+        self._is_closed = True
+        for spare in self._spare.values():
+            while spare:
+                spare.pop().free()
+
+    def _release(self, buffer: gpu.Buffer) -> None:
+        if not self._is_closed:
+            self._spare[buffer.size_bytes].append(buffer)
+            return
+        with contextlib.suppress(RouteFailure):  # At exit, CUDA may have shut down first.
+            gpu.use(self._device)
+            buffer.free()

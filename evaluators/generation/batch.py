@@ -1,0 +1,34 @@
+"""What the loop asks of whatever holds the cache."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from routetune.evaluators.generation.request import Request
+from routetune.evaluators.model.tensors import Array, Tensors
+
+
+class Batch(Protocol):
+    """The caches of the running requests, a row for each, and the engine that extends them.
+
+    Shorter rows are padded on the left and masked, so every row ends at its newest token.
+    """
+
+    max_rows: int
+
+    def prefill(self, request: Request) -> Array:
+        """Cache the request's first `cached` tokens, and return the last one's logits."""
+
+    def adopt(self, request: Request, cache: Tensors) -> None:
+        """Take this cache of one row as the request's, in place of a prefill."""
+
+    def start_step(self, requests: Sequence[Request]) -> Callable[[], list[int]]:
+        """Feed each request its next token. Return what waits for the tokens that follow.
+
+        The caches of all other requests are dropped.
+        """
+
+    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
+        """Whether their next step can start before the last one's tokens have been read."""
+
+    def close(self) -> None:
+        """Free the caches."""

@@ -1,0 +1,38 @@
+"""The few shapes that a device is given. Each costs a compilation, and a CUDA graph."""
+
+from collections.abc import Sequence
+
+from routetune.evaluators.generation.request import Request
+from routetune.evaluators.model.steps import Steps
+
+_SHORTEST = 16
+# A cache of up to this many tokens costs less to read than it does to move it and record again.
+_CHEAP_CACHE = 256
+
+
+def prompt_length(model: Steps, length: int) -> int:
+    """The length that a prompt is padded to, on the right, where no real token can see it."""
+    if model.decoder.last_logits_only:
+        return length
+    wanted = max(length, min(_SHORTEST, model.tuned_prompt))
+    return _rounded_up(wanted, model.tuned_prompt, model.longest_prefill)
+
+
+def rows(model: Steps, requests: Sequence[Request]) -> int:
+    """The batch size that holds these requests."""
+    return _rounded_up(max(len(requests), model.min_rows), model.tuned_rows, model.max_rows)
+
+
+def cache_length(model: Steps, requests: Sequence[Request]) -> int:
+    """The cache's capacity for their next step. With the new token, it makes a round number."""
+    now = max(each.cached for each in requests) + 1
+    at_last = max(each.length for each in requests) - 1
+    wanted = max(now, min(at_last, _CHEAP_CACHE), _SHORTEST)
+    tuned = model.tuned_prompt + model.decoder.new_tokens
+    return _rounded_up(wanted, tuned, model.max_context - 1) - 1
+
+
+def _rounded_up(size: int, tuned: int, most: int) -> int:
+    """The next power of two, or the size that the engine was tuned at if that comes first."""
+    power = 1 << (size - 1).bit_length()
+    return min(power, tuned if tuned >= size else power, most)

@@ -1,0 +1,78 @@
+"""A batch whose cache is in the host's memory, and just as long as its longest row."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from routetune.evaluators.generation.request import Request
+from routetune.evaluators.model import steps
+from routetune.evaluators.model.steps import DECODE, PREFILL, Steps
+from routetune.evaluators.model.tensors import Array, Tensors
+
+Call = Callable[[Tensors, int], Tensors]
+"""Runs an engine on inputs, in the profile of that number. The outputs are the caller's."""
+
+
+class HostBatch:
+    """Hands each step's outputs to the next as they are. Only a join or a leave copies them."""
+
+    def __init__(self, call: Call, model: Steps, max_rows: int) -> None:
+        self.max_rows = max_rows
+        self._call = call
+        self._model = model
+        self._rows: list[Request] = []
+        self._cache: Tensors = {}
+        self._joining: dict[Request, Tensors] = {}
+
+    def prefill(self, request: Request) -> Array:
+        """Cache the request's first `cached` tokens, and return the last one's logits."""
+        ids = np.array([request.tokens[: request.cached]] * self._model.min_rows)
+        outputs = self._call(self._model.inputs(ids), PREFILL)
+        logits: Array = outputs[self._model.decoder.logits][0, -1]
+        self.adopt(request, self._model.next_cache(outputs))
+        return logits
+
+    def adopt(self, request: Request, cache: Tensors) -> None:
+        """Take this cache of one row as the request's."""
+        self._joining = {each: own for each, own in self._joining.items() if not each.is_finished}
+        self._joining[request] = cache
+
+    def start_step(self, requests: Sequence[Request]) -> Callable[[], list[int]]:
+        """Make the whole step. What it returns only picks the tokens."""
+        if requests != self._rows:
+            self._arrange(requests)
+        rows = self._filled(requests)
+        ids = np.array([[each.tokens[each.cached]] for each in rows])
+        inputs = self._model.inputs(ids, self._cache, [each.cached for each in rows])
+        outputs = self._call(inputs, DECODE)
+        self._cache = self._model.next_cache(outputs)
+        logits = outputs[self._model.decoder.logits]
+        return lambda: [each.choose(logits[row, -1]) for row, each in enumerate(requests)]
+
+    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
+        """Never: a step is over when it returns."""
+        return False
+
+    def close(self) -> None:
+        """Free the caches."""
+        self._rows = []
+        self._cache = {}
+        self._joining = {}
+
+    def _filled(self, requests: Sequence[Request]) -> list[Request]:
+        """The first is repeated for an engine that needs more rows."""
+        return [*requests, *requests[:1] * (self._model.min_rows - len(requests))]
+
+    def _arrange(self, requests: Sequence[Request]) -> None:
+        rows = self._filled(requests)
+        longest = max(each.cached for each in rows)
+        cache = self._model.empty_cache(len(rows), longest)
+        for row, request in enumerate(rows):
+            source = self._joining.get(request, self._cache)
+            source_row = 0 if request in self._joining else self._rows.index(request)
+            for name, axis in self._model.length_axes.items():
+                newest = steps.newest(source[name], axis, request.cached)
+                steps.newest(cache[name], axis, request.cached)[row] = newest[source_row]
+        self._rows = list(requests)
+        self._cache = cache
+        self._joining = {}

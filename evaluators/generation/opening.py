@@ -1,0 +1,55 @@
+"""Gives an open engine the loop that suits its back end."""
+
+from typing import Protocol, runtime_checkable
+
+from routetune.evaluators.generation.device import Executor
+from routetune.evaluators.generation.device_batch import DeviceBatch
+from routetune.evaluators.generation.host_batch import Call, HostBatch
+from routetune.evaluators.generation.loop import Loop
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.model.steps import IDS, Steps
+from routetune.evaluators.model.tensors import Tensors
+
+# For an engine that takes any batch size, unless it was tuned for a larger one.
+_USUAL_ROWS = 16
+
+
+@runtime_checkable
+class TakesAnyShape(Protocol):
+    """A runner whose engine is not bound to its profiles."""
+
+    def call(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        """Make one call, at shapes that will not come again, with as few copies as it can."""
+
+
+@runtime_checkable
+class HasExecutor(Protocol):
+    """A runner whose engine can run on tensors that stay on the device."""
+
+    def executor(self) -> Executor:
+        """Return a new one, which must be closed before the runner."""
+
+
+class Runs(Protocol):
+    """Any runner."""
+
+    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        """Copy inputs in, make one call, and copy the outputs back."""
+
+
+def open_loop(runner: Runs, info: ModelInfo) -> Loop:
+    """Return the fastest loop that this decoder allows on this runner."""
+    model = Steps.of(info)
+    if isinstance(runner, HasExecutor) and model.decoder.takes_padding:
+        return Loop(DeviceBatch(runner.executor(), model), model)
+    if isinstance(runner, TakesAnyShape):
+        has_open_batch = not isinstance((model.specs[IDS].dims or ())[0], int)
+        return host_loop(runner.call, info, _USUAL_ROWS if has_open_batch else 1)
+    return host_loop(runner.run, info)
+
+
+def host_loop(call: Call, info: ModelInfo, least_rows: int = 1) -> Loop:
+    """Return a loop over any function that runs the decoder."""
+    model = Steps.of(info)
+    rows = max(model.max_rows, least_rows) if model.decoder.takes_padding else 1
+    return Loop(HostBatch(call, model, rows), model)

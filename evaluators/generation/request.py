@@ -1,0 +1,39 @@
+"""One prompt and its answer, while the loop works on it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from routetune.evaluators.model.tensors import Array
+
+Sampler = Callable[[Array], int]
+"""Picks the next token from one position's logits."""
+
+
+@dataclass(eq=False)
+class Request:
+    """A sequence of tokens that grows until it stops, or has reached its length."""
+
+    tokens: list[int]
+    """The prompt, and then the answer so far."""
+    length: int
+    """How many tokens it may come to."""
+    sampler: Sampler | None = None
+    """None takes the likeliest token."""
+    stop: Collection[int] = ()
+    cached: int = 0
+    """How many of its tokens the engine has been given."""
+    is_finished: bool = False
+    failure: BaseException | None = None
+    """What ended it early, if the engine failed."""
+
+    def choose(self, logits: Array) -> int:
+        """Return the token that follows the cached ones. Within the prompt, that is known."""
+        if self.cached < len(self.tokens):
+            return self.tokens[self.cached]
+        return self.sampler(logits) if self.sampler else int(logits.argmax())
+
+    def append(self, token: int) -> None:
+        """Add a token to the answer, which may end it."""
+        self.tokens.append(token)
+        if token in self.stop or len(self.tokens) >= self.length:
+            self.is_finished = True

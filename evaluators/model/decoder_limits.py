@@ -1,0 +1,131 @@
+"""Finds out, by running a decoder, how long a context it takes and whether it can be padded."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from routetune.configs.settings import Settings
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.model.specs import Decoder
+from routetune.evaluators.model.steps import IDS, MASK, POSITIONS, Steps
+from routetune.evaluators.model.tensors import Array, Tensors
+
+# The longest default context is the one whose prefill needs about this much memory.
+_DEFAULT_BYTES = 1 << 30
+# Of each pair of positions, for attention scores: a usual number of heads, in fp32.
+_PAIR_BYTES = 16 * 4
+_LONGEST_DEFAULT = 2048
+_PROBE_TOKENS = 3
+_PADDING = 2
+
+
+def measure(model: Steps, settings: Settings, stated: int | None) -> Decoder:
+    """Return the decoder with its limits filled in.
+
+    `model` has the profiles of the tuned lengths. `stated` is the limit in its configuration.
+    """
+    asked = settings.max_context
+    tuned = model.max_context
+    if asked and asked < tuned:
+        raise ModelError(
+            f"--max-context {asked} is less than the {tuned} tokens of the longest prompt and its "
+            "answer. Raise it, or lower --prompt-tokens or --new-tokens."
+        )
+    assert settings.model is not None
+    try:
+        reference = Reference(settings.model, settings.plugins)
+        outputs = reference.run(model.inputs(_tokens(model.min_rows, 2)))
+    except Exception:  # Computing the references will say why.
+        return replace(model.decoder, max_context=asked or tuned)
+    logits = outputs[model.decoder.logits]
+    decoder = replace(
+        model.decoder,
+        vocabulary=logits.shape[-1],
+        logits_dtype=logits.dtype.name,
+        last_logits_only=logits.shape[1] == 1,
+    )
+    wanted = asked or max(tuned, min(stated or _LONGEST_DEFAULT, _fitting(model, decoder)))
+    context = _longest_context(reference, model, wanted)
+    if asked and context < asked:
+        raise ModelError(
+            f"The model does not run with more than {context} tokens. Lower --max-context."
+        )
+    context = max(context, tuned)
+    takes_padding = _takes_padding(reference, model, decoder.vocabulary)
+    return replace(decoder, max_context=context, takes_padding=takes_padding)
+
+
+def _fitting(model: Steps, decoder: Decoder) -> int:
+    """The longest context, a power of two, at which the largest batch is not too large."""
+    cache_bytes = sum(each.nbytes for each in model.empty_cache(1, 1).values())
+    token_bytes = cache_bytes + 4 * decoder.vocabulary
+    context = _LONGEST_DEFAULT
+    while model.max_rows * context * (token_bytes + context * _PAIR_BYTES) > _DEFAULT_BYTES:
+        context //= 2
+    return context
+
+
+def _longest_context(reference: Reference, model: Steps, wanted: int) -> int:
+    """A table of positions, or a stored mask, makes the step fail that goes past its end."""
+
+    def runs(context: int) -> bool:
+        cache = model.empty_cache(model.min_rows, context - 1)
+        outputs = _try(reference, model.inputs(_tokens(model.min_rows, 1), cache))
+        return outputs is not None and outputs[model.decoder.logits].size > 0
+
+    if runs(wanted):
+        return wanted
+    good, bad = 1, wanted
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if runs(middle) else (good, middle)
+    return good
+
+
+def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
+    """Whether rows of different lengths, padded and masked, give each its own logits."""
+    if not {MASK, POSITIONS} <= model.specs.keys():
+        return False
+    fixed_rows = (model.specs[IDS].dims or ())[0]
+    rows = fixed_rows if isinstance(fixed_rows, int) else 2
+    generator = np.random.default_rng(0)
+    length = _PROBE_TOKENS + _PADDING
+    cache = model.empty_cache(rows, length)
+    for value in cache.values():
+        value[...] = 4 * generator.standard_normal(value.shape)
+    cached = [_PROBE_TOKENS - row % 2 for row in range(rows)]
+    ids = generator.integers(vocabulary, size=(rows, 1))
+    together = _try(reference, model.inputs(ids, cache, cached))
+    for row, count in enumerate(cached[:2]):
+        chosen = [row] * model.min_rows
+        own = {
+            name: cache[name][chosen].take(range(length - count, length), axis)
+            for name, axis in model.length_axes.items()
+        }
+        alone = _try(reference, model.inputs(ids[chosen], own))
+        if together is None or alone is None:
+            return False
+        if not _agree(together[model.decoder.logits][row], alone[model.decoder.logits][0]):
+            return False
+    return True
+
+
+def _agree(first: Array, second: Array) -> bool:
+    """Up to rounding. An offset, or a token that is masked out, hides no difference."""
+    tolerance = math.sqrt(np.finfo(first.dtype).eps)
+    likely = second > second.max() - 50
+    error = first[likely].astype(np.float64) - second[likely]
+    return bool(error.std() <= 3 * tolerance * second[likely].astype(np.float64).std())
+
+
+def _tokens(rows: int, length: int) -> Array:
+    return np.ones((rows, length), np.int64)
+
+
+def _try(reference: Reference, inputs: Tensors) -> Tensors | None:
+    try:
+        return reference.run(inputs)
+    except Exception:  # ONNX Runtime's errors share no base class.
+        return None

@@ -1,0 +1,133 @@
+"""The loop gives the reference's tokens, wherever the cache is and whoever shares the batch."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from routetune.configs.settings import make_settings
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.generation import capacities
+from routetune.evaluators.generation.device_batch import DeviceBatch
+from routetune.evaluators.generation.loop import Loop
+from routetune.evaluators.generation.opening import host_loop
+from routetune.evaluators.generation.request import Request
+from routetune.evaluators.inspection import inspect
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.model.steps import DECODE, Steps
+from support import decoders, models
+from support.decoders import HostExecutor, greedy
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return models.save(decoders.grouped_query(), tmp_path_factory.mktemp("loop") / "m.onnx")
+
+
+@pytest.fixture(scope="module")
+def reference(path):
+    return Reference(path)
+
+
+def inspected(path, dim):
+    options = {"model": path, "prompt_tokens": 6, "new_tokens": 6, "dim": dim}
+    return inspect(make_settings(None, options))
+
+
+@pytest.fixture(scope="module", params=["batch_size=1,1,3", "batch_size=2"])
+def info(request, path):
+    return inspected(path, request.param)
+
+
+def on_device(reference, info):
+    executor, model = HostExecutor(reference), Steps.of(info)
+    return Loop(DeviceBatch(executor, model), model), executor
+
+
+ARRIVALS = st.tuples(
+    st.lists(st.integers(0, 95), min_size=1, max_size=40),
+    st.integers(1, 40),
+    st.integers(0, 12),
+    st.sampled_from(["greedy", "stops", "on the host", "withdrawn"]),
+)
+
+
+@pytest.mark.parametrize("where", ["host", "device"])
+@settings(max_examples=12)
+@given(arrivals=st.lists(ARRIVALS, min_size=1, max_size=5))
+def test_requests_that_come_and_go_get_the_reference_s_tokens(reference, info, where, arrivals):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(capacities, "_CHEAP_CACHE", 16)
+        loop, _ = on_device(reference, info)
+        if where == "host":
+            loop = host_loop(lambda inputs, _: reference.run(inputs), info)
+        expected = {}
+        for prompt, count, pause, kind in arrivals:
+            answer = greedy(reference, prompt, count)
+            request = Request(list(prompt), len(prompt) + count)
+            if kind == "stops":
+                request.stop = [answer[count // 2]]
+                answer = answer[: answer.index(answer[count // 2]) + 1]
+            if kind == "on the host":
+                request.sampler = lambda logits: int(logits.argmax())
+            loop.submit(request)
+            for _ in range(pause):
+                loop.advance()
+            if kind == "withdrawn":
+                request.is_finished = True
+                answer = answer[: len(request.tokens) - len(prompt)]
+            expected[request] = prompt + answer
+        while not all(each.is_finished for each in expected):
+            loop.advance()
+    assert [each.tokens for each in expected] == list(expected.values())
+    loop.close()
+
+
+def test_a_step_keeps_its_shape_and_reads_back_only_tokens(reference, path):
+    loop, executor = on_device(reference, inspected(path, "batch_size=1"))
+    loop.finish([Request([1, 2, 3], 60)])
+    assert [shape for profile, shape in executor.bound if profile == DECODE] == [(1, 64)]
+    assert executor.reads == [(1, 96)] + [(1, 1)] * 56
+
+
+def test_a_request_joins_at_the_next_step(reference, path):
+    rows = []
+
+    def call(inputs, profile):
+        rows.append((profile, len(inputs["input_ids"])))
+        return reference.run(inputs)
+
+    loop = host_loop(call, inspected(path, "batch_size=1,1,3"))
+    loop.submit(long := Request([1, 2], 8))
+    loop.advance()
+    loop.advance()
+    loop.finish([Request([3], 4)])
+    while not long.is_finished:
+        loop.advance()
+    assert rows == [(0, 1), (1, 1), (0, 1), (1, 2), (1, 2), (1, 1), (1, 1)]
+
+
+def test_a_nan_does_not_reach_the_request_that_takes_over_its_row(reference, path):
+    loop, _ = on_device(reference, inspected(path, "batch_size=1"))
+    broken = Request([1] * 10, 12, cached=9)
+    cache = loop.model.empty_cache(1, 9)
+    loop.adopt(broken, {name: value + np.nan for name, value in cache.items()})
+    loop.finish([after := Request([5], 12)])
+    assert after.tokens[1:] == greedy(reference, [5], 11)
+
+
+def test_a_failure_ends_the_running_requests_and_not_the_loop(reference, info):
+    faults = [RouteFailure("no"), None]
+
+    def call(inputs, profile):
+        if faults and (fault := faults.pop()):
+            raise fault
+        return reference.run(inputs)
+
+    loop = host_loop(call, info)
+    first, second, third = (Request([token], 5) for token in (1, 2, 3))
+    with pytest.raises(RouteFailure):
+        loop.finish([first, second])
+    assert first.failure is second.failure is not None
+    loop.finish([third])
+    assert third.tokens[1:] == greedy(reference, [3], 4)

@@ -1,0 +1,151 @@
+"""A small decoder that honours its mask, and an executor whose device is the host."""
+
+import ctypes
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from support.cases import renamed
+from support.models import build, normal
+
+VOCABULARY, POSITIONS = 96, 80
+_LAYER = """
+    q# = MatMul(x#, wq#) qs# = Reshape(q#, grouped) qh# = Transpose<perm=[0,2,3,1,4]>(qs#)
+    k# = MatMul(x#, wk#) ks# = Reshape(k#, heads) kh# = Transpose<perm=[0,2,1,3]>(ks#)
+    v# = MatMul(x#, wv#) vs# = Reshape(v#, heads) vh# = Transpose<perm=[0,2,1,3]>(vs#)
+    keys# = Concat<axis=2>(past_keys#, kh#) values# = Concat<axis=2>(past_values#, vh#)
+    kg# = Unsqueeze(keys#, two) vg# = Unsqueeze(values#, two) kt# = Transpose<perm=[0,1,2,4,3]>(kg#)
+    s# = MatMul(qh#, kt#) z# = Where(seen, s#, low) a# = Softmax(z#) m# = MatMul(a#, vg#)
+    mt# = Transpose<perm=[0,3,1,2,4]>(m#) mr# = Reshape(mt#, flat) o# = MatMul(mr#, wo#)
+    x@ = Add(x#, o#)"""
+
+
+def grouped_query(layers=2):
+    """Four query heads share two cached ones. The mask is made from shapes, as exporters do."""
+    cache = "float[batch_size,2,past_sequence_length,16]"
+    present = "float[batch_size,2,total,16]"
+    parts = [(part, n) for n in range(layers) for part in ("key", "value")]
+    sizes = {"q": 64, "k": 32, "v": 32, "o": 64}
+    model = build(
+        "(int64[batch_size,sequence_length] input_ids, int64[batch_size,total] attention_mask, "
+        "int64[batch_size,sequence_length] position_ids, "
+        + ", ".join(f"{cache} past_{part}s{n}" for part, n in parts)
+        + f") => (float[batch_size,sequence_length,{VOCABULARY}] logits, "
+        + ", ".join(f"{present} {part}s{n}" for part, n in parts)
+        + ")",
+        """t = Gather(words, input_ids) p = Gather(places, position_ids) x0 = Add(t, p)
+        mask_shape = Shape(attention_mask) total = Gather(mask_shape, unit)
+        past_shape = Shape(past_keys0) before = Gather(past_shape, pair)
+        across = Range(zero, total, unit) own = Range(before, total, unit)
+        down = Unsqueeze(own, one)
+        causal = LessOrEqual(across, down) real = Cast<to=9>(attention_mask)
+        wide = Unsqueeze(real, middle) seen = And(causal, wide)"""
+        + "".join(_LAYER.replace("#", str(n)).replace("@", str(n + 1)) for n in range(layers))
+        + f" logits = MatMul(x{layers}, head)",
+        words=normal(VOCABULARY, 64) / 2,
+        places=normal(POSITIONS, 64) / 2,
+        head=normal(64, VOCABULARY) / 3,
+        **{
+            f"w{name}{n}": normal(64, size, seed=4 * n + seed) / 9
+            for n in range(layers)
+            for seed, (name, size) in enumerate(sizes.items())
+        },
+        grouped=[0, 0, 2, 2, 16],
+        heads=[0, 0, 2, 16],
+        flat=[0, 0, 64],
+        middle=[1, 2, 3],
+        one=[1],
+        two=[2],
+        zero=0,
+        unit=1,
+        pair=2,
+        low=-1e4,
+    )
+    names = {f"past_{part}s{n}": f"past_key_values.{n}.{part}" for part, n in parts}
+    return renamed(model, **names, **{f"{part}s{n}": f"present.{n}.{part}" for part, n in parts})
+
+
+def uncached_logits(reference, tokens):
+    """The last position's logits, from the whole sequence and an empty cache."""
+    inputs = {
+        "input_ids": np.array([tokens]),
+        "attention_mask": np.ones((1, len(tokens)), np.int64),
+        "position_ids": np.arange(len(tokens))[None],
+    }
+    for each in reference._session.get_inputs():
+        if each.name.startswith("past"):
+            inputs[each.name] = np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32)
+    return reference.run(inputs)["logits"][0, -1]
+
+
+def greedy(reference, prompt, count):
+    """The reference's own answer, with none of the loop's code."""
+    tokens = list(prompt)
+    for _ in range(count):
+        tokens.append(int(uncached_logits(reference, tokens).argmax()))
+    return tokens[len(prompt) :]
+
+
+class HostExecutor:
+    """Runs a reference on raw addresses. It refuses any access outside a live allocation."""
+
+    def __init__(self, reference):
+        self.memory, self.reference = self, reference
+        self.blocks, self.bound, self.reads = {}, [], []
+
+    def _bytes(self, address, size):
+        assert any(a <= address and address + size <= a + len(b) for a, b in self.blocks.items())
+        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+    def _array(self, tensor):
+        assert tensor.address % tensor.dtype.itemsize == 0
+        return np.ndarray(
+            tensor.shape, tensor.dtype, self._bytes(tensor.address, tensor.size_bytes)
+        )
+
+    def allocate(self, size_bytes):
+        block = np.zeros(size_bytes, np.uint8)
+        self.blocks[block.ctypes.data] = block
+        return block.ctypes.data
+
+    def free(self, address):
+        self.blocks.pop(address)[...] = 0xFF
+
+    def write(self, address, values):
+        self._bytes(address, values.nbytes)[...] = np.frombuffer(values.tobytes(), np.uint8)
+
+    def read(self, tensor):
+        self.reads.append(tensor.shape)
+        values = self._array(tensor).copy()
+        return lambda: values
+
+    def zero(self, tensor):
+        self._array(tensor)[...] = 0
+
+    def copy(self, copy):
+        def pieces(address, stride):
+            whole = self._bytes(address, (copy.count - 1) * stride + copy.size_bytes)
+            return as_strided(whole, (copy.count, copy.size_bytes), (stride, 1))
+
+        pieces(copy.target, copy.target_stride)[...] = pieces(copy.source, copy.source_stride)
+
+    def argmax(self, logits, ids):
+        self._array(ids)[...] = self._array(logits).argmax(-1)
+
+    def bind(self, tensors, values, profile, then=None):
+        names = [each.name for each in self.reference._session.get_inputs()]
+        self.bound.append((profile, tensors["attention_mask"].shape))
+
+        def call():
+            outputs = self.reference.run({name: self._array(tensors[name]) for name in names})
+            for name, value in outputs.items():
+                assert value.shape == tensors[name].shape
+                self._array(tensors[name])[...] = value
+
+        if then is None:
+            return call
+        call()
+        return lambda: (call(), then())
+
+    def close(self):
+        assert not self.blocks

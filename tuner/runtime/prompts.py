@@ -1,0 +1,75 @@
+"""Checks the arguments of `generate`, before any token is made."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.generation.sampling import require_integer
+
+Prompt = str | list[int]
+
+
+def split(given: Any) -> tuple[list[Prompt], bool]:
+    """Return the prompts, and whether they were given as a list of prompts."""
+    given = _plain(given)
+    if isinstance(given, list) and given and not isinstance(given[0], Integral | float):
+        return [_prompt(each) for each in given], True
+    return [_prompt(given)], False
+
+
+def stops(given: Any) -> tuple[list[int], list[str]]:
+    """Return the stop tokens and the stop texts."""
+    given = _plain(given)
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for each in listed:
+        if not (_is_token(each) or (isinstance(each, str) and each)):
+            raise ModelError(f"stop cannot hold {each!r}. Give token ids, or texts.")
+    texts = [each for each in listed if isinstance(each, str)]
+    return [int(each) for each in listed if not isinstance(each, str)], texts
+
+
+def require_known(tokens: Iterable[int], vocabulary: int) -> None:
+    """Raise ModelError for a token that the model does not have. Zero is a size not known."""
+    for token in tokens:
+        if token < 0 or 0 < vocabulary <= token:
+            known = f"from 0 to {vocabulary - 1}" if vocabulary else "of 0 or more"
+            raise ModelError(f"The model has no token {token}. Give ids {known}.")
+
+
+def final_length(prompt: int, max_new_tokens: int | None, max_context: int) -> int:
+    """Return how many tokens a prompt and its answer may come to."""
+    if not prompt:
+        raise ModelError("The prompt is empty. Give at least one token.")
+    if max_new_tokens is not None:
+        require_integer("max_new_tokens", max_new_tokens, least=0)
+    new = max(1, max_context - prompt) if max_new_tokens is None else int(max_new_tokens)
+    if prompt + new > max_context:
+        raise ModelError(
+            f"A prompt of {prompt} tokens and {new} new make {prompt + new}, and this bundle's "
+            f"context takes {max_context}. Ask for fewer, or sweep again with a larger "
+            "--max-context."
+        )
+    return prompt + new
+
+
+def _prompt(given: Any) -> Prompt:
+    given = _plain(given)
+    if isinstance(given, str):
+        return given
+    if not isinstance(given, list) or not all(map(_is_token, given)):
+        raise ModelError(
+            f"A prompt cannot be {given!r:.60}. Give text, a list of token ids, or a list of those."
+        )
+    return [int(token) for token in given]
+
+
+def _plain(given: Any) -> Any:
+    """Arrays, tensors and tuples become lists."""
+    if hasattr(given, "tolist"):
+        return given.tolist()
+    return list(given) if isinstance(given, tuple | range) else given
+
+
+def _is_token(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
