@@ -31,9 +31,8 @@ class _Staging:
             self._free()
             size = 1 << size_bytes.bit_length()
             self.address = int(gpu.call(cu.cuMemAllocHost, size))
-            self._bytes = np.frombuffer(
-                (ctypes.c_uint8 * size).from_address(self.address), np.uint8
-            )
+            pinned = (ctypes.c_uint8 * size).from_address(self.address)
+            self._bytes = np.ctypeslib.as_array(pinned)
         return self._bytes[:size_bytes].view(dtype).reshape(shape)
 
     def mark(self, stream: gpu.Stream) -> None:

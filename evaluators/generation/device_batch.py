@@ -7,6 +7,7 @@ that copy and the choice of the likeliest tokens are recorded once and replayed.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,9 @@ class DeviceBatch:
         ids = np.zeros((model.min_rows, length), np.int64)
         ids[:, : request.cached] = request.tokens[: request.cached]
         values = model.inputs(ids)
-        layout = {name: (value.shape, value.dtype) for name, value in values.items()}
+        layout: dict[str, Any] = {
+            name: (value.shape, value.dtype) for name, value in values.items()
+        }
         kept = 1 if decoder.last_logits_only else length
         layout[decoder.logits] = (len(ids), kept, decoder.vocabulary), decoder.logits_dtype
         tensors = self._arenas["prompt"].place(layout)

@@ -61,7 +61,7 @@ class HostBatch:
 
     def _filled(self, requests: Sequence[Request]) -> list[Request]:
         """The first is repeated for an engine that needs more rows."""
-        return [*requests, *requests[:1] * (self._model.min_rows - len(requests))]
+        return [*requests, *[requests[0]] * (self._model.min_rows - len(requests))]
 
     def _arrange(self, requests: Sequence[Request]) -> None:
         rows = self._filled(requests)
