@@ -29,7 +29,7 @@ def is_held_out(position: int) -> bool:
     return position.bit_count() % 2 == 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sample:
     """What one stored set of inputs is used for."""
 

@@ -63,7 +63,7 @@ class _Scorer:
         self._samples = workload.samples
         self._baseline = Baseline.load(workload)
         self._score = self._baseline.score
-        self._timed = workload.timed_index()
+        self._timed = next(i for i, sample in enumerate(self._samples) if 0 in sample.times)
         self._sample_losses: dict[str, float] = {}
 
     def result(self, calibrated: bool, part: Part) -> ScoreResult:
@@ -71,7 +71,8 @@ class _Scorer:
         reference = self._rows(calibrated, part)
         if not reference.chosen:
             raise Fault("no sample is left to score")
-        for index, sample in self._workload.gated(part=part):
+        gated = [(index, sample) for index, sample in enumerate(self._samples) if sample.gates]
+        for index, sample in in_part(gated, part):
             if self._workload.info.decoder or not sample.scored:
                 for profile in sample.profiles:
                     self._checked(index, profile)
