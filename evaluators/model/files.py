@@ -15,6 +15,7 @@ from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES, WEIGHTS_
 DRAFT_WEIGHTS = "weights.draft"
 _WEIGHT_FILES = "routetune.weight_files"
 _HAD_SPARSE_WEIGHTS = "routetune.had_sparse_weights"
+_PICKLES = (".pt", ".pth", ".ckpt", ".bin", ".pkl")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -45,6 +46,11 @@ def load(path: Path) -> ir.Model:
             raise ModelError(f"The weight file {weights} is cut off. Download or export it again.")
     _follow_links(model)
     return model
+
+
+def named_weight_files(path: Path) -> list[str]:
+    """Name the files that a model keeps its weights in, whether or not they are there."""
+    return sorted(set(protos.weight_locations(_read(path))))
 
 
 def had_sparse_weights(model: ir.Model) -> bool:
@@ -105,11 +111,21 @@ def serialize(model: ir.Model) -> bytes:
 
 
 def _read(path: Path) -> onnx.ModelProto:
+    if path.is_dir() or path.suffix.lower() in (".safetensors", ".pt2"):
+        raise ModelError(
+            f"{path} is not an ONNX file. Only `tune sweep` on your own machine takes a folder or "
+            "a checkpoint: give it the folder with config.json and model.safetensors."
+        )
     _check_file(path, "The model")
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
         proto = onnx.ModelProto()
+    if not proto.graph.output and path.suffix.lower() in _PICKLES:
+        raise ModelError(
+            f"{path} looks like a PyTorch pickle, which can run code and is not loaded. Save the "
+            "model with save_pretrained and name that folder, or export it to ONNX."
+        )
     if not proto.graph.output or not proto.opset_import:
         raise ModelError(
             f"{path} is cut off, or is not an ONNX model. Download or export it again."
