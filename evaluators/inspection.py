@@ -30,11 +30,7 @@ def inspect(settings: Settings) -> ModelInfo:
     model = files.load(settings.model)
     for library in settings.plugins:
         plugins.is_for_onnxruntime(library)  # It checks that the file is there.
-    normalize.inline_functions(model)
-    if any(value.type is None for value in model.graph.outputs):  # As graph surgery leaves them.
-        normalize.infer_shapes(model)
-    inputs = _inputs(model)
-    outputs = signature.outputs(model)
+    inputs, outputs = declared_tensors(model)
     seen = survey(settings, inputs, outputs, decoder.recognise(inputs, outputs, settings))
     found = seen.decoder
     if found:
@@ -64,6 +60,14 @@ def inspect(settings: Settings) -> ModelInfo:
     # These two come last, since they change the model.
     info = _with_true_shapes(info, model)
     return _with_rewrites(info, model)
+
+
+def declared_tensors(model: ir.Model) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
+    """Inline the model's functions, and describe its inputs and its outputs."""
+    normalize.inline_functions(model)
+    if any(value.type is None for value in model.graph.outputs):  # As graph surgery leaves them.
+        normalize.infer_shapes(model)
+    return _inputs(model), signature.outputs(model)
 
 
 def _inputs(model: ir.Model) -> tuple[TensorSpec, ...]:

@@ -111,13 +111,16 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
 
 
 def _require_fit(workload: Workload, output: str, name: str) -> None:
-    outputs = [spec.name for spec in workload.info.outputs]
+    info = workload.info
+    if not info.inputs:
+        raise ModelError("The model has no inputs, so there are no samples. Leave --score out.")
+    outputs = [info.decoder.logits] if info.decoder else [spec.name for spec in info.outputs]
     if output and output not in outputs:
         raise ModelError(
-            f"--score names '{output}', which is not an output.{suggest(output, outputs)} The "
-            f"outputs are {', '.join(outputs)}."
+            f"--score names '{output}', which cannot be scored.{suggest(output, outputs)} Choose "
+            f"from {', '.join(outputs)}."
         )
-    if workload.info.decoder and name in ("cosine", "map", "wer"):
+    if info.decoder and name in ("cosine", "map", "wer"):
         raise ModelError(f"A decoder has no {name}. Use --score perplexity, or accuracy.")
 
 

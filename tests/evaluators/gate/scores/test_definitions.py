@@ -195,3 +195,5 @@ def test_the_output_is_chosen_by_its_name_or_by_the_user():
     with pytest.raises(ModelError, match="could be taken of 'a' .*'b' .*--score a=accuracy"):
         passing_through({"a": LOGITS, "b": NOISY}, score="accuracy")
     assert scored("b=accuracy", {"a": LOGITS, "b": NOISY}, {"a": LOGITS, "b": -NOISY}).value == 0
+    with pytest.raises(ModelError, match="names 'c', which cannot be scored.*from a, b"):
+        passing_through({"a": LOGITS, "b": NOISY}, score="c=accuracy")
