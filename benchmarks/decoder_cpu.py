@@ -1,0 +1,80 @@
+"""On the CPU: real generation with an exported decoder, beside plain ONNX Runtime loops.
+
+optimum-cli export onnx -m distilbert/distilgpt2 --task text-generation-with-past FOLDER
+python benchmarks/decoder_cpu.py FOLDER/model.onnx
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from common import print_table
+from decoding import bundle_of, mixed_prompts, reported_seconds, seconds_of
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+import routetune
+
+TOKENS = 32
+PROMPT = list(range(100, 100 + TOKENS))
+
+
+def plain_loop(session):
+    pasts = [each for each in session.get_inputs() if each.name.startswith("past")]
+    cache = [np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32) for each in pasts]
+    tokens, cached = list(PROMPT), 0
+    for _ in range(TOKENS):
+        inputs = {
+            "input_ids": np.array([tokens[cached:]]),
+            "attention_mask": np.ones((1, len(tokens)), np.int64),
+            "position_ids": np.arange(cached, len(tokens))[None],
+            **{each.name: value for each, value in zip(pasts, cache, strict=True)},
+        }
+        logits, *cache = session.run(None, inputs)
+        cached = len(tokens)
+        tokens.append(int(logits[0, -1].argmax()))
+    return tokens[len(PROMPT) :]
+
+
+def quantized(model):
+    """By ONNX Runtime's own 8-bit quantizer, at its fast accuracy level."""
+    quantizer = MatMulNBitsQuantizer(
+        onnx.load(model), bits=8, block_size=32, is_symmetric=True, accuracy_level=4
+    )
+    quantizer.process()
+    return quantizer.model.model.SerializeToString()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--routes", default="precision=[int8-weights|int4-weights]")
+    arguments = parser.parse_args()
+    lengths = ("--prompt-tokens", TOKENS, "--new-tokens", TOKENS)
+    flags = ("--device", "cpu", "--routes", arguments.routes, *lengths)
+    bundle, winner = bundle_of(arguments.model, "cpu", *flags)
+    plain, in_8_bits = (
+        ort.InferenceSession(each, providers=["CPUExecutionProvider"])
+        for each in (arguments.model, quantized(arguments.model))
+    )
+    prompts, options = mixed_prompts(PROMPT), {"max_new_tokens": TOKENS, "stop": []}
+    with routetune.load(bundle) as engine:
+        same = np.equal(engine.generate(PROMPT, **options), plain_loop(plain)).cumprod().sum()
+        print(f"The first {same} of {TOKENS} tokens are the plain loop's too.")
+        seconds = seconds_of(
+            {
+                "generate": lambda: engine.generate(PROMPT, **options),
+                "plain loop": lambda: plain_loop(plain),
+                "plain loop, MatMulNBits": lambda: plain_loop(in_8_bits),
+                "16 prompts at once": lambda: engine.generate(prompts, **options),
+            }
+        )
+    seconds["16 prompts at once"] /= len(prompts)
+    seconds["as the sweep reports"] = reported_seconds(winner, TOKENS)
+    rows = [[name, f"{TOKENS / each:.1f}"] for name, each in seconds.items()]
+    print_table(["With the prefill", "Tokens a second"], rows)
+
+
+if __name__ == "__main__":
+    main()

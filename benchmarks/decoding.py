@@ -1,0 +1,40 @@
+"""What the decoder benchmarks share: bundles, and an outside clock."""
+
+import statistics
+import time
+
+from common import route_text, tune, winner_of
+
+ROUNDS = 5
+
+
+def bundle_of(model, name, *flags):
+    """Sweep and export. Return the bundle's path, and the winner as the sweep reports it."""
+    workdir, bundle = model.parent / f"work-{name}", model.parent / f"{name}.bundle"
+    result, seconds = tune("sweep", model, *flags, "--workdir", workdir)
+    tune("export", "--format", "bundle", "-o", bundle, "--workdir", workdir)
+    for trial in result["trials"]:
+        outcome = trial.get("reason") or trial.get("tokens_per_s") or trial["status"]
+        print(f"{name}, {seconds:.0f} s: {route_text(trial['route'])}: {outcome}", flush=True)
+    return bundle, winner_of(result)
+
+
+def seconds_of(calls):
+    """Each call's median wall time, over interleaved rounds after one to warm up."""
+    times = {name: [] for name in calls}
+    for _ in range(1 + ROUNDS):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each[1:]) for name, each in times.items()}
+
+
+def reported_seconds(winner, new_tokens):
+    """How long the sweep's figures say that one answer takes."""
+    return winner["first_token_ms"] / 1000 + (new_tokens - 1) / winner["tokens_per_s"]
+
+
+def mixed_prompts(prompt, count=16):
+    """Prompts from a sixteenth of this one's length up to all of it."""
+    return [prompt[: max(1, len(prompt) * (n + 1) // count)] for n in range(count)]
