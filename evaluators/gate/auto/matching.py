@@ -102,7 +102,7 @@ def _features(found: list[Array], pools: list[Array]) -> tuple[Array, Array]:
 
 def _assign(rows: Array, pool: Array, keys: Array) -> Array:
     """For each row, a row of the pool of its own. The closest pairs are made first."""
-    pairs: list[tuple[float, int, int]] = []
+    pairs: list[tuple[float, np.intp, np.intp]] = []
     lengths = (pool**2).sum(1)
     for start in range(0, len(rows), _REACH):
         ranks = np.arange(start, min(start + _REACH, len(rows)))
