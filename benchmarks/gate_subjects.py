@@ -115,12 +115,36 @@ def vit():
     return Subject(model, inputs, lambda x: model(x).logits.softmax(-1), likeliest_changed)
 
 
+def resnet50_v15():
+    model = hf.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    return Subject(
+        model, {"x": photos(224, 4)}, lambda x: model(x).logits.softmax(-1), likeliest_changed
+    )
+
+
+def reranker():
+    """One score for each passage, in a column. The answer is their order."""
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    model = hf.AutoModelForSequenceClassification.from_pretrained(name)
+    questions = ["When does the boat leave?"] * len(SENTENCES)
+    batch = hf.AutoTokenizer.from_pretrained(name)(
+        questions, SENTENCES, padding=True, return_tensors="pt"
+    )
+    inputs = {"ids": batch.input_ids, "mask": batch.attention_mask, "types": batch.token_type_ids}
+
+    def changed(actual, reference):
+        before, after = (each["y"] - each["y"].T for each in (reference, actual))
+        return bool(((before > CLEAR_LEAD) & (after <= 0)).any())
+
+    return Subject(model, inputs, lambda *tensors: model(*tensors).logits, changed)
+
+
 def text_classifier(kind, name):
     model, inputs = kind.from_pretrained(name), tokens(name)
     return Subject(model, inputs, lambda ids, mask: model(ids, mask).logits, choice_changed)
 
 
-def detr(side):
+def detr(side, first=0):
     """Rows of four corners in pixels beside 91 scores, as YOLO's exports have them."""
     model = hf.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
 
@@ -130,7 +154,7 @@ def detr(side):
         corners = torch.cat([centres - sizes / 2, centres + sizes / 2], -1) * side
         return torch.cat([corners, output.logits.softmax(-1)[..., :-1]], -1)
 
-    return Subject(model, {"x": photos(side, 2)}, run, detections_changed)
+    return Subject(model, {"x": photos(side, first + 2)[first:]}, run, detections_changed)
 
 
 def text_embedder(name, pooled):
@@ -155,7 +179,7 @@ def dinov2():
 
 
 def decoder(name):
-    model = hf.AutoModelForCausalLM.from_pretrained(name)
+    model = hf.AutoModelForCausalLM.from_pretrained(name).float()
     ids = hf.AutoTokenizer.from_pretrained(name)(" ".join(SENTENCES[:3]), return_tensors="pt")
     return Subject(
         model,
@@ -165,14 +189,13 @@ def decoder(name):
     )
 
 
-def whisper():
+def whisper(name, sentence):
     """The logits of each next token of a transcript, with the suppressed tokens masked."""
-    name = "openai/whisper-tiny"
     model = hf.WhisperForConditionalGeneration.from_pretrained(name)
     processor = hf.WhisperProcessor.from_pretrained(name)
-    features = processor(speech(SENTENCES[1]), sampling_rate=16000, return_tensors="pt")
+    features = processor(speech(sentence), sampling_rate=16000, return_tensors="pt")
     processor.tokenizer.set_prefix_tokens("en", "transcribe")
-    ids = processor.tokenizer(" " + SENTENCES[1], return_tensors="pt").input_ids[:, :-1]
+    ids = processor.tokenizer(" " + sentence, return_tensors="pt").input_ids[:, :-1]
     mask = torch.zeros(model.config.vocab_size)
     mask[model.generation_config.suppress_tokens] = MASKED
 
@@ -190,9 +213,9 @@ def whisper():
     return Subject(model, {"x": features.input_features, "ids": ids}, run, choice_changed)
 
 
-def wav2vec2():
+def wav2vec2(sentence):
     model = hf.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
-    audio = torch.from_numpy(speech(SENTENCES[2]))[None]
+    audio = torch.from_numpy(speech(sentence))[None]
     audio = (audio - audio.mean()) / audio.std()
 
     def letters(outputs):
@@ -215,7 +238,7 @@ SUBJECTS = {
     "detr": partial(detr, 384),
     "minilm": partial(text_embedder, "sentence-transformers/all-MiniLM-L6-v2", pooled=True),
     "distilgpt2": partial(decoder, "distilbert/distilgpt2"),
-    "whisper": whisper,
+    "whisper": partial(whisper, "openai/whisper-tiny", SENTENCES[1]),
     "resnet50": partial(resnet, "resnet50.a1_in1k"),
     "vit": vit,
     "ner": partial(text_classifier, hf.AutoModelForTokenClassification, "dslim/bert-base-NER"),
@@ -223,5 +246,13 @@ SUBJECTS = {
     "e5": partial(text_embedder, "intfloat/e5-small-v2", pooled=False),
     "dinov2": dinov2,
     "gpt2": partial(decoder, "openai-community/gpt2"),
-    "wav2vec2": wav2vec2,
+    "wav2vec2": partial(wav2vec2, SENTENCES[2]),
+    "resnet50_v15": resnet50_v15,
+    "reranker": reranker,
+    "detr_other": partial(detr, 416, first=2),
+    "detr_other_ranked": partial(detr, 352, first=4),
+    "mpnet": partial(text_embedder, "sentence-transformers/all-mpnet-base-v2", pooled=False),
+    "smollm2": partial(decoder, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "whisper_base": partial(whisper, "openai/whisper-base", SENTENCES[6]),
+    "wav2vec2_other": partial(wav2vec2, SENTENCES[7]),
 }

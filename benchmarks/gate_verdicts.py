@@ -3,7 +3,7 @@
     python benchmarks/gate_verdicts.py FOLDER [NAME ...] [--pairs]
 
 Each model goes through the sweep's own preparation, and each candidate through its check.
-`detr_ranked` ends with the usual post-processing, which keeps the 100 best detections.
+A ranked detector ends with the usual post-processing, which keeps the 100 best detections.
 """
 
 import argparse
@@ -23,8 +23,11 @@ from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.preparation import prepare
 from routetune.evaluators.samples.workload import Workload
 
-# The metric's constants were chosen with these in view. The other models were held out.
-DESIGN = ("resnet18", "sst2", "detr", "minilm", "distilgpt2", "whisper")
+# The metric's design and constants were chosen with every other model in view.
+HELD_OUT = (
+    *("resnet50_v15", "reranker", "detr_other", "detr_other_ranked"),
+    *("mpnet", "smollm2", "whisper_base", "wav2vec2_other"),
+)
 METRICS = ("auto", "rel")
 KINDS = {"damaged": "passed", "harmless": "refused", "eight_bit": "refused"}
 POSTPROCESSING = """<ir_version: 8, opset_import: ["": 17]>
@@ -45,7 +48,7 @@ def judge_pairs(folder):
     """Yield each candidate's name, and for each metric its accuracy and why it was refused."""
     with tempfile.TemporaryDirectory() as scratch:
         path, last_step = folder / "model.onnx", None
-        if folder.name == "detr_ranked":
+        if folder.name.endswith("_ranked"):
             best = onnx.parser.parse_model(POSTPROCESSING)
             whole = onnx.compose.merge_models(onnx.load(path), best, [("y", "rows")])
             path, last_step = Path(scratch) / "model.onnx", Reference(best.SerializeToString())
@@ -68,7 +71,7 @@ def judge(outputs, workload, metric):
 def main(arguments):
     mistakes = defaultdict(lambda: defaultdict(list))
     for folder in sorted(arguments.folder.iterdir()):
-        part = "design" if folder.name in DESIGN else "held out"
+        part = "held out" if folder.name in HELD_OUT else "design"
         if arguments.names and folder.name not in arguments.names:
             continue
         for name, verdicts in judge_pairs(folder):

@@ -109,10 +109,7 @@ def _non_finite(actual: Array, reference: Array, checks: Sequence[Check]) -> str
 def _finding(check: Check, actual: Array, reference: Array, hints: Hints) -> Finding:
     if check.metric.name != AUTO:
         return Finding(check.metric.loss(actual, reference))
-    name = check.output
-    return judge(
-        actual, reference, hints.noise.get(name), hints.moments.get(name), hints.gains.get(name)
-    )
+    return judge(actual, reference, hints.of_output(check.output))
 
 
 def _no_finite_loss(check: Check, found: Finding) -> str:

@@ -11,11 +11,12 @@ from typing import Literal
 
 import numpy as np
 
+from routetune.evaluators.gate.auto.loss import OutputHints
 from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.samples.workload import Workload
 
-Kind = Literal["noise", "moments", "keys", "next", "gain"]
+Kind = Literal["noise", "moments", "keys", "next", "gain", "tail"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Hints:
     """How far a value may be off by the reference's own rounding."""
     moments: Mapping[str, Moments] = field(default_factory=dict)
     """Of the channels over many samples, where one sample has few rows."""
+    tails: Tensors = field(default_factory=dict)
+    """How many times further than usual the worst row may lie from the others by rounding."""
     keys: Tensors = field(default_factory=dict)
     """What the graph ranked the rows by, then the keys of the runners-up; the best is highest.
 
@@ -41,13 +44,18 @@ class Hints:
         """Those that hold for every sample."""
         timed = workload.timed_index()
         moments = {name: Moments(*each) for name, each in _read(workload, timed, "moments").items()}
-        return cls(_read(workload, timed, "noise"), moments)
+        return cls(_read(workload, timed, "noise"), moments, _read(workload, timed, "tail"))
 
     def at(self, workload: Workload, index: int) -> "Hints":
         """These, and those of one sample."""
         keys = _read(workload, index, "keys")
         runners_up = _read(workload, index, "next") if keys else {}
         return replace(self, keys=keys, runners_up=runners_up, gains=_read(workload, index, "gain"))
+
+    def of_output(self, name: str) -> OutputHints:
+        """Those that the loss of one output takes."""
+        tail = float(self.tails.get(name, 1))
+        return OutputHints(self.noise.get(name), self.moments.get(name), self.gains.get(name), tail)
 
 
 def write(workload: Workload, index: int, kind: Kind, arrays: Tensors) -> None:

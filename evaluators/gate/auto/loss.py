@@ -1,5 +1,7 @@
 """The loss of `auto`: the worst relative error of the output, a channel, a row or a value."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from routetune.evaluators.gate import masks
@@ -11,26 +13,28 @@ from routetune.evaluators.gate.places import Finding, Index, first_of, show_inde
 from routetune.evaluators.model.tensors import Array
 
 
-def judge(
-    actual: Array,
-    reference: Array,
-    noise: Array | None = None,
-    pooled: Moments | None = None,
-    gain: Array | None = None,
-) -> Finding:
-    """Compare two arrays of one shape, wherever the reference is finite and not masked.
+@dataclass(frozen=True)
+class OutputHints:
+    """What `Hints` holds for one output."""
 
-    `noise`, `pooled` and `gain` are what `Hints` holds for this output.
-    """
+    noise: Array | None = None
+    moments: Moments | None = None
+    gain: Array | None = None
+    tail: float = 1.0
+
+
+def judge(actual: Array, reference: Array, hints: OutputHints | None = None) -> Finding:
+    """Compare two arrays of one shape, wherever the reference is finite and not masked."""
+    hints = hints or OutputHints()
     if not reference.size:
         return Finding(0.0)
     masked = masks.find(reference)
     if masked is not None and (lifted := masked & ~(actual < masks.CEILING)).any():
         return Finding(1.0, f"in a mask, {two_values(actual, reference, first_of(lifted))}")
     with np.errstate(all="ignore"):
-        view = View.of(reference, masked, pooled)
-        tally = Tally(view)
-        for expected, errors in view.errors(actual, reference, noise, gain):
+        view = View.of(reference, masked, hints.moments)
+        tally = Tally(view, hints.tail)
+        for expected, errors in view.errors(actual, reference, hints.noise, hints.gain):
             tally.add(expected, errors)
         part, worst = tally.worst()
     if not worst.loss:

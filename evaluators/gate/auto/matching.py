@@ -52,20 +52,30 @@ def _match_group(names: list[str], outputs: Tensors, hints: Hints, matched: Matc
             pool = np.concatenate([pool, hints.runners_up[name]], axis=keys.ndim - 1)
         found.append(_as_lists(outputs[name], keys))
         pools.append(_as_lists(pool, keys))
+    gains = _shared_gains(names, outputs, hints)
     orders, findings = [], []
     for item, item_keys in enumerate(keys.reshape(-1, keys.shape[-1])):
         rows, pool = _features([each[item] for each in found], [each[item] for each in pools])
         orders.append(_assign(rows, pool, item_keys))
-        findings.append(_disorder(orders[-1], item_keys))
+        findings.append(_disorder(orders[-1], item_keys, gains[item]))
     for name, pool in zip(names, pools, strict=True):
         shape = outputs[name].shape
         matched.reference[name] = _in_order(pool, orders, shape)
-        if name in hints.gains:
-            gains = np.ones(pool.shape, np.float32)
-            known = _as_lists(np.broadcast_to(hints.gains[name], shape), hints.keys[name])
-            gains[:, : known.shape[1]] = known
-            matched.gains[name] = _in_order(gains, orders, shape)
+        matched.gains[name] = _in_order(
+            np.broadcast_to(gains[..., None, None], pool.shape), orders, shape
+        )
         matched.disorder[name] = max(findings, key=lambda finding: finding.loss)
+
+
+def _shared_gains(names: list[str], outputs: Tensors, hints: Hints) -> Array:
+    """By batch item and rank. A row that is sensitive in one output is so in all."""
+    keys = hints.keys[names[0]]
+    gains = np.ones((math.prod(keys.shape[:-1]), keys.shape[-1]), np.float32)
+    for name in hints.gains.keys() & names:
+        spread_out = np.broadcast_to(hints.gains[name], outputs[name].shape)
+        own = _as_lists(spread_out, hints.keys[name]).min((2, 3))
+        gains[:, : own.shape[1]] = np.maximum(gains[:, : own.shape[1]], own)
+    return gains
 
 
 def _as_lists(array: Array, keys: Array) -> Array:
@@ -126,14 +136,16 @@ def _assign(rows: Array, pool: Array, keys: Array) -> Array:
     return min(in_place, order, key=lambda each: ((rows - pool[each]) ** 2).sum())
 
 
-def _disorder(order: Array, keys: Array) -> Finding:
+def _disorder(order: Array, keys: Array, gains: Array) -> Finding:
     """Either key of a pair may be off, so the loss is half the gap between them."""
     kept = keys[order]
     finding = Finding(0.0)
     if (np.diff(keys[: len(order)]) <= 0).all():  # Otherwise the graph promises no order.
-        gaps = kept - np.minimum.accumulate(kept)
+        lowest = np.minimum.accumulate(kept)
+        lowest_at = np.maximum.accumulate(np.where(kept == lowest, np.arange(len(kept)), 0))
+        gaps = (kept - lowest) / np.maximum(gains[order], gains[order[lowest_at]])
         late = int(gaps.argmax())
-        early = int(kept[: late + 1].argmin())
+        early = int(lowest_at[late])
         place = (
             f"the reference's rank {order[late]} comes at {late}, after its rank {order[early]} "
             f"at {early}, and they are no near-tie"
@@ -142,7 +154,7 @@ def _disorder(order: Array, keys: Array) -> Finding:
     dropped = np.setdiff1d(np.arange(len(order)), order)
     if dropped.size:
         lost = dropped[keys[dropped].argmax()]
-        loss = float(keys[lost] - kept.min()) / 2
+        loss = float((keys[lost] - kept.min()) / gains[lost]) / 2
         if loss > finding.loss:
             place = f"the reference's rank {lost} is missing, and its rank {order.max()} is kept"
             finding = Finding(loss, place)

@@ -19,7 +19,11 @@ from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.samples.workload import Workload
 
-_MAGNIFIERS = ("Softmax", "Attention", "MultiHeadAttention", "GridSample")
+_FUSED_ATTENTION = ("Attention", "MultiHeadAttention", "GroupQueryAttention", "GridSample")
+_BETWEEN = ("Cast", "Dropout", "Identity", "Mul", "Reshape", "Transpose", "Where")
+# Rounding's error after attention has a long tail over the rows, even where no row is sensitive
+# to the last place: under TF32, the worst frame of wav2vec2 is 65 times the median frame.
+_ATTENTION_TAIL = 3.0
 _FEWEST_CHANNELS = 4
 # A row may move this many times as far as the median row by chance.
 _BY_CHANCE = 3
@@ -28,13 +32,30 @@ _MOST_GAIN = 10
 _FIRST_SAMPLES = 4
 
 
-def store_gains(model: ir.Model, path: Path, workload: Workload, indices: Sequence[int]) -> None:
-    """Write the gains of those samples, if any of a few of them has a sensitive row."""
-    has_floats = any(spec.dtype.startswith("float") for spec in workload.info.inputs)
-    magnifies = any(
-        node.op_type in _MAGNIFIERS and node.outputs[0].uses() for node in model.graph.all_nodes()
+def has_attention(model: ir.Model) -> bool:
+    """Whether a softmax weights a product anywhere, or a node does the like."""
+    return any(
+        node.op_type in _FUSED_ATTENTION or (node.op_type == "Softmax" and _feeds_product(node))
+        for node in model.graph.all_nodes()
     )
-    if not (has_floats and magnifies):
+
+
+def _feeds_product(node: ir.Node, steps: int = 4) -> bool:
+    users = [use.node for use in node.outputs[0].uses()]
+    if any(user.op_type in ("MatMul", "Einsum") for user in users):
+        return True
+    return steps > 0 and any(_feeds_product(u, steps - 1) for u in users if u.op_type in _BETWEEN)
+
+
+def store_tails(workload: Workload) -> None:
+    """Write the hint that this model's rows round unevenly."""
+    tails = {spec.name: np.array(_ATTENTION_TAIL) for spec in workload.info.outputs}
+    hints.write(workload, workload.timed_index(), "tail", tails)
+
+
+def store_gains(path: Path, workload: Workload, indices: Sequence[int]) -> None:
+    """Write the gains of those samples, if any of a few of them has a sensitive row."""
+    if not any(spec.dtype.startswith("float") for spec in workload.info.inputs):
         return
     reference = Reference(path, workload.info.plugins)
     first = {i: _gains(reference, workload.inputs(i)) for i in workload.spread(_FIRST_SAMPLES)}

@@ -36,21 +36,29 @@ def study(path: Path, workload: Workload) -> None:
     """Add the hints to a ready workload, unless it has them. Without them `auto` is stricter."""
     if (workload.folder / _DONE).exists():
         return
-    timed = workload.timed_index()
-    hints.write(workload, timed, "moments", _pooled_moments(workload))
-    info = workload.info
-    if not (info.is_large or info.decoder or info.random_nodes):
-        model = files.load(path)
-        inline_functions(model)
-        gated = [index for index, sample in enumerate(workload.samples) if sample.gates]
+    hints.write(workload, workload.timed_index(), "moments", _pooled_moments(workload))
+    if not workload.info.decoder:
         try:
-            rankers.store_rankings(model, workload, gated)
-            sensitivity.store_gains(model, path, workload, gated)
-            measured = noise.measure(model, workload, workload.spread(_NOISE_SAMPLES))
-            hints.write(workload, timed, "noise", measured)
+            _study_model(path, workload)
         except _CANNOT_RUN as error:  # As when only the back end knows one of its operators.
             workload.add_notes([_UNSTUDIED.format(cause=first_line(error).rstrip(". "))])
     (workload.folder / _DONE).touch()
+
+
+def _study_model(path: Path, workload: Workload) -> None:
+    model = files.load(path)
+    inline_functions(model)
+    has_attention = sensitivity.has_attention(model)
+    if has_attention:
+        sensitivity.store_tails(workload)
+    if workload.info.is_large or workload.info.random_nodes:
+        return  # A second copy would not fit, or a second run would tell nothing.
+    gated = [index for index, sample in enumerate(workload.samples) if sample.gates]
+    rankers.store_rankings(model, workload, gated)
+    if has_attention:
+        sensitivity.store_gains(path, workload, gated)
+    measured = noise.measure(model, workload, workload.spread(_NOISE_SAMPLES))
+    hints.write(workload, workload.timed_index(), "noise", measured)
 
 
 def _pooled_moments(workload: Workload) -> Tensors:

@@ -29,7 +29,9 @@ class Worst:
 class Tally:
     """Sums an output's errors block by block, and keeps its worst row and its worst value."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, tail: float = 1.0) -> None:
+        """`tail` multiplies the allowances of a row and of a value."""
+        self._tail = tail
         self._view = view
         self._squares, self._counts, self._channel_losses = np.zeros((3, view.table.channels))
         self._largest = self._row = self._value = Worst()
@@ -48,11 +50,11 @@ class Tally:
         counts = np.maximum(expected.counts(1), 1)
         sizes = np.abs(expected.minus(scales.centres)) / scales.channels
         # A value rounds in proportion to its channel, its row or itself: whichever is largest.
-        gains = np.maximum(sizes / 2, np.maximum(1, sizes.sum(1) / counts)[:, None])
-        sizes /= gains
-        errors /= gains * scales.channels
-        self._value = _worse(self._value, errors, expected.start, _VALUE_ALLOWANCE)
-        losses: Array = _root_mean_square(errors, counts) / _allowance(counts)
+        units = np.maximum(sizes / 2, np.maximum(1, sizes.sum(1) / counts)[:, None])
+        sizes /= units
+        errors /= units * scales.channels
+        self._value = _worse(self._value, errors, expected.start, _VALUE_ALLOWANCE * self._tail)
+        losses: Array = _root_mean_square(errors, counts) / (_allowance(counts) * self._tail)
         losses /= self._row_scales(expected, _root_mean_square(sizes, counts))
         row = int(losses.argmax())
         if losses[row] > self._row.loss:

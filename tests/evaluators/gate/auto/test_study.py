@@ -187,10 +187,27 @@ def test_a_row_in_which_the_reference_magnifies_rounding_counts_for_less():
         y[row] *= 1 + share
         return lambda inputs: {"y": y}
 
-    assert gated(off_in(5, 0.1), made)[0]
-    assert gated(off_in(5, 0.1), as_bundled(made))[0]
-    assert not gated(off_in(5, 0.6), made)[0]
-    assert not gated(off_in(6, 0.1), made)[0]
+    assert gated(off_in(5, 0.2), made)[0]
+    assert gated(off_in(5, 0.2), as_bundled(made))[0]
+    assert not gated(off_in(5, 1), made)[0]
+    assert not gated(off_in(6, 0.2), made)[0]
+
+
+@pytest.mark.parametrize(("operator", "passes"), [("Softmax", True), ("Tanh", False)])
+def test_the_worst_row_has_more_room_after_attention(operator, passes):
+    model = build(
+        "(float[512,16] x) => (float[512,32] y)",
+        f"p = {operator}(x) y = MatMul(p, w)",
+        w=normal(16, 32),
+    )
+
+    def off_by(share):
+        scales = np.where(np.arange(512) == 9, 1 + share, 1).astype("f")[:, None]
+        return lambda inputs: {"y": run(model, inputs)["y"] * scales}
+
+    made = prepared(model)
+    assert gated(off_by(0.08), made)[0] == passes
+    assert not gated(off_by(0.35), made)[0]
 
 
 def test_an_output_that_hardly_moves_draws_a_warning():
