@@ -1,0 +1,94 @@
+"""The steps of the suite that run in one model's own process, which keeps what they open."""
+
+import random
+import shutil
+import traceback
+from types import SimpleNamespace
+
+import models
+from common import winner_of
+
+from routetune.evaluators import backends
+from routetune.evaluators.backends import timing
+from routetune.storage.folder import WorkFolder
+
+ROUNDS = 10
+WINDOW = timing.Window(warm_up_ms=10, timed_ms=30)
+
+held = SimpleNamespace(network=None, inputs=None, reference=None, runners={})
+
+
+def export(name, folder):
+    """Make the network, note its true fp32 output, and write its ONNX file if there is none."""
+    import networks
+    import torch
+
+    torch.set_num_threads(2)
+    held.network = network = networks.make(name)
+    held.inputs = {key: value.cpu().numpy() for key, value in network.inputs.items()}
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        held.reference = network(*network.inputs.values()).cpu().numpy()
+    if not (folder / f"{name}.onnx").exists():
+        models.write(network, folder / f"{name}.onnx", dynamo=name in models.THROUGH_DYNAMO)
+
+
+def compile_with_torch():
+    from torch_baseline import Compiled
+
+    try:
+        held.runners["torch.compile"] = Compiled(held.network)
+    except Exception:  # Its column stays empty.
+        traceback.print_exc()
+
+
+def write_plain_fp16(source, target):
+    import onnx_ir as ir
+
+    from routetune.evaluators.precision import floats
+    from routetune.evaluators.rewrites import normalize
+
+    model = ir.load(source)
+    normalize.standardize(model)
+    floats.narrow(model, "fp16")
+    ir.save(model, target)
+
+
+def open_engines(name, folder, result):
+    """Open the default route's engine, the winner's and, if it passed the gate, plain fp16's."""
+    (backend,) = backends.candidates(result["backend"], result["machine"]["device"])
+    store = WorkFolder.at(folder / f"suite-{name}").engines
+    trials = {"default": result["trials"][0]}
+    if result["winner"] is not None:
+        trials["winner"] = winner_of(result)
+    for kind, trial in trials.items():
+        sha256 = trial["engine_sha256"]
+        if store.has(sha256) and trial["latency_ms"]:
+            held.runners[kind] = backend.open(store.path(sha256), {}, store.cache_path(sha256))
+    passed = [trial["route"] for trial in result["trials"] if trial["status"] == "eligible"]
+    if {"precision": "fp16"} in passed:
+        model, engine, kernels = (folder / f"{name}.fp16.{e}" for e in ("onnx", "plan", "kernels"))
+        write_plain_fp16(folder / f"{name}.onnx", model)
+        backend.build(model, {}, (), engine)
+        compiled = store.cache_path(trials["winner"]["engine_sha256"])
+        if compiled.exists():  # Most of its kernels are the same.
+            shutil.copyfile(compiled, kernels)
+        held.runners["fp16"] = backend.open(engine, {}, kernels)
+    for runner in held.runners.values():
+        runner.bind(held.inputs)
+
+
+def measure():
+    """Return each contender's median in every round, and its loss."""
+    from routetune.evaluators.gate.metrics import Metric
+
+    runners = held.runners
+    losses = {
+        kind: Metric("rel").loss(runner.run(held.inputs)["output"], held.reference)
+        for kind, runner in runners.items()
+    }
+    medians = {kind: [] for kind in runners}
+    shuffler = random.Random(0)
+    for _ in range(ROUNDS):
+        for kind in shuffler.sample(list(runners), len(runners)):
+            medians[kind].append(timing.measure(runners[kind], WINDOW).median_ms)
+    return {"medians": medians, "losses": losses}

@@ -1,0 +1,58 @@
+"""`torch.compile` at its usual best, behind the part of a runner's interface that timing uses."""
+
+import torch
+
+from routetune.evaluators.results import Timing
+
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def channels_last(tensor):
+    layout = CHANNELS_LAST.get(tensor.dim(), torch.contiguous_format)
+    return tensor.contiguous(memory_format=layout)
+
+
+class Compiled:
+    """The network in half precision, channels last and frozen, replayed as one CUDA graph.
+
+    Like the engines, it takes and returns plain fp32 tensors. It uses the network up.
+    """
+
+    def __init__(self, network):
+        torch.backends.cudnn.benchmark = True
+        network.half()
+        for parameter in network.parameters():
+            parameter.data = channels_last(parameter.data)
+
+        def forward(*values):
+            halves = [channels_last(v.half()) if v.is_floating_point() else v for v in values]
+            return network(*halves).float().contiguous()
+
+        self.inputs = network.inputs
+        self.compiled = torch.compile(forward, options={"freezing": True})
+        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.no_grad(), torch.cuda.stream(self.stream):
+            for _ in range(3):
+                self.compiled(*self.inputs.values())
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.output = self.compiled(*self.inputs.values())
+
+    def bind(self, inputs):
+        for name, value in inputs.items():
+            self.inputs[name].copy_(torch.from_numpy(value))
+
+    def run(self, inputs):
+        self.bind(inputs)
+        self.graph.replay()
+        return {"output": self.output.cpu().numpy()}
+
+    def time(self, calls):
+        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+        for start, end in pairs:
+            start.record()
+            self.graph.replay()
+            end.record()
+        torch.cuda.synchronize()
+        latencies_ms = [start.elapsed_time(end) for start, end in pairs]
+        return Timing(latencies_ms, pairs[0][0].elapsed_time(pairs[-1][1]))
