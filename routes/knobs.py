@@ -34,6 +34,8 @@ class Knob:
     """Whether a sweep may try it unasked, through a group or without `--routes`."""
     leading: bool = False
     """Whether it changes what the other knobs are worth, so that a search settles it first."""
+    workaround: bool = False
+    """Whether switching it on may get a failing route past a wrongly compiled kernel."""
 
     def accept(self, written: str) -> str | None:
         """Return the value in its own spelling, or None if the knob does not take it."""

@@ -6,7 +6,7 @@ from routetune.configs.files import presets
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.recipe import WEIGHT_BITS
-from routetune.evaluators.rewrites import NAMES
+from routetune.evaluators.rewrites import FOR_GPU, NAMES, ON_REQUEST, WORKAROUNDS
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 
 _PRECISIONS = ("fp16", "bf16", "int8", "fp8", "mixed", "mixed-int8", "mixed-fp8", *WEIGHT_BITS)
@@ -39,7 +39,7 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
     approximate = info.approximate if info else ()
     for name, help in rewrites.items():
         label = f"{help} (approximate)" if name in approximate else help
-        knobs[name] = switch(name, Stage.REWRITE, "off", label)
+        knobs[name] = _rewrite_knob(name, label, backend.device)
     refusals |= {name: "its pattern is not in this model" for name in NAMES if name not in rewrites}
     if info and info.decoder and "matvec" in refusals:
         refusals["matvec"] = "it needs a batch of 1, and a cache that grows by Concat"
@@ -49,11 +49,12 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
         refusals["batch"] = (
             "the batch size has no range; give one with --dim, the same in each profile"
         )
+    automatic = [name for name in rewrites if knobs[name].automatic]
     groups = {
         **own.groups,
         **{name: table["routes"] for name, table in presets().items() if "routes" in table},
-        "rewrites": " ".join(rewrites),
-        "exact": " ".join(name for name in rewrites if name not in approximate),
+        "rewrites": " ".join(automatic),
+        "exact": " ".join(name for name in automatic if name not in approximate),
     }
     return Catalog(knobs, groups, refusals, own.notes)
 
@@ -63,6 +64,13 @@ def default_routes(offered: Catalog, objective: str) -> str:
     also = ("streams", "batch") if objective == "throughput" else ()
     knobs = [knob for knob in offered.knobs.values() if knob.automatic or knob.name in also]
     return " × ".join(knob.name for knob in sorted(knobs, key=lambda knob: not knob.leading))
+
+
+def _rewrite_knob(name: str, help: str, device: str) -> Knob:
+    on_cpu = device == "cpu"
+    automatic = name not in ON_REQUEST and not (on_cpu and name in FOR_GPU)
+    knob = switch(name, Stage.REWRITE, "off", help, automatic=automatic)
+    return replace(knob, workaround=name in WORKAROUNDS and not on_cpu)
 
 
 def _batches(profile: Profile) -> tuple[range, int]:

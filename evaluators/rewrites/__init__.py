@@ -16,27 +16,46 @@ NAMES = (
     "static_shapes",
     "fold_constants",
     "fold_batchnorm",
+    "fold_affine",
     "fold_scale",
     "layer_norm",
     "rms_norm",
     "tanh_gelu",
     "gelu",
+    "idle_masks",
     "softmax_guard",
+    "causal_mask",
     "grouped_query",
     "attention",
     "early_slice",
     "pack_qkv",
+    "late_resize",
+    "subpixel_conv",
+    "token_layout",
     "patch_matmul",
     "space_to_depth",
+    "long_kernel",
+    "pad_hidden",
+    "pointwise_matmul",
     "group_depthwise",
+    "pooled_mean",
     "channels_last_mean",
     "pad_channels",
     "flatten_matmul",
     "matvec",
+    "barrier_norms",
+    "barrier_depthwise",
 )
+# They have won on no model, so a sweep tries them only when they are written out.
+ON_REQUEST = ("group_depthwise", "barrier_norms", "barrier_depthwise")
+# They are made for a GPU's kernels, so a sweep on a CPU tries them only when they are written out.
+FOR_GPU = ("token_layout", "long_kernel", "pad_hidden", "pointwise_matmul", "pooled_mean")
+# They take away forms that TensorRT has compiled wrongly, so they are tried before any repair.
+WORKAROUNDS = ("idle_masks", "token_layout", "long_kernel", "pointwise_matmul")
 
 
 def named(name: str) -> "Rewrite":
+    """The rewrite that a name in `NAMES` stands for."""
     rewrite: Rewrite = import_module(f"{__name__}.{name}").REWRITE
     return rewrite
 

@@ -20,6 +20,8 @@ _MOST_MASKS = 2  # A bias for positions, and one for padding.
 
 @dataclass(frozen=True)
 class Match:
+    """Attention that is written out, by its last MatMul."""
+
     node: ir.Node
     query: Value
     transposed_key: Value
@@ -27,9 +29,11 @@ class Match:
     masks: list[Value]
     scale: float
     guarded: bool
+    causal: bool = False
 
 
 def match(node: ir.Node) -> Match | None:
+    """Read the attention that ends in this node, if one does."""
     if not graph.is_op(node, "MatMul"):
         return None
     guarded = guarded_softmax(sole_producer(node.inputs[0], "Where"))
@@ -78,6 +82,7 @@ def _mask_fits(mask: list[int | None], scores: list[int | None]) -> bool:
 
 
 def write(found: Match) -> None:
+    """Replace it by an Attention node."""
     writer = graph.Writer(found.node, "attention")
     key = writer.transpose(found.transposed_key, 0, 1, 3, 2)
     inputs = [found.query, key, found.value]
@@ -86,7 +91,8 @@ def write(found: Match) -> None:
         # Runtimes want a mask's last two axes in full.
         lengths = (writer.op("Shape", each, start=2, end=3) for each in (found.query, key))
         inputs.append(writer.op("Expand", mask, writer.op("Concat", *lengths, axis=0)))
-    result = writer.op("Attention", *inputs, scale=found.scale)
+    causal = {"is_causal": 1} if found.causal else {}
+    result = writer.op("Attention", *inputs, scale=found.scale, **causal)
     if found.guarded:  # A fully masked row gives zeros, as it did.
         dtype = (found.node.outputs[0].dtype or ir.DataType.FLOAT).numpy()
         result = writer.op("Where", writer.op("IsNaN", result), writer.constant(0, dtype), result)

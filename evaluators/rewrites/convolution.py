@@ -11,7 +11,7 @@ from routetune.evaluators.rewrites.graph import attribute
 
 @dataclass(frozen=True)
 class Convolution:
-    """One group, constant weights and known spatial sizes."""
+    """A Conv node with constant weights and known spatial sizes."""
 
     node: ir.Node
     weight: Array
@@ -27,12 +27,21 @@ class Convolution:
         return list(self.weight.shape[2:])
 
     @property
+    def groups(self) -> int:
+        return int(attribute(self.node, "group", 1))
+
+    @property
     def bias(self) -> graph.Value:
         return graph.operand(self.node, 2)
 
     @property
     def is_dilated(self) -> bool:
         return max(self.dilations) > 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel is made from the input pixel at its own place alone."""
+        return max(self.kernel + self.strides) == 1 and not any(self.pads_before + self.pads_after)
 
     @property
     def output_extent(self) -> list[int]:
@@ -50,9 +59,10 @@ class Convolution:
         ]
 
 
-def convolution(node: ir.Node) -> Convolution | None:
+def convolution(node: ir.Node, *, any_groups: bool = False) -> Convolution | None:
+    """Read the node, if it is such a convolution. It has one group, unless any will do."""
     weight = graph.weights(node.inputs[1]) if graph.is_op(node, "Conv") else None
-    if weight is None or attribute(node, "group", 1) != 1:
+    if weight is None or (attribute(node, "group", 1) != 1 and not any_groups):
         return None
     count, extent = weight.ndim - 2, [size for size in graph.sizes(node.inputs[0])[2:] if size]
     if len(extent) != count:

@@ -26,7 +26,17 @@ def _should_fold(node: ir.Node) -> bool:
     if "QuantizeLinear" in node.op_type or "DequantizeLinear" in node.op_type:
         return False
     size = math.prod(dim or 1 for dim in graph.sizes(node.outputs[0]))
-    return node.op_type not in _BROADCASTS or size <= _LARGEST_BROADCAST
+    if node.op_type not in _BROADCASTS or size <= _LARGEST_BROADCAST:
+        return True
+    return size <= _LARGEST_GROWTH and _feeds_only_constants(node.outputs[0])
+
+
+def _feeds_only_constants(value: ir.Value) -> bool:
+    """Whether all that reads it can be folded too, as a mask or a position code can."""
+    others = (each for user in value.consumers() for each in user.inputs if each is not value)
+    return not value.is_graph_output() and all(
+        each is None or ir.convenience.get_const_tensor(each) is not None for each in others
+    )
 
 
 def _computing_nodes(model: ir.Model) -> int:

@@ -1,6 +1,7 @@
 """Small tools for matching patterns and writing their replacements."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,20 @@ def sizes(value: Value) -> list[int | None]:
     return [dim if isinstance(dim, int) else None for dim in shape]
 
 
+def channels(value: Value) -> int | None:
+    """The size of an image's second axis, if it is known."""
+    shape = sizes(value)
+    return shape[1] if len(shape) > 1 else None
+
+
+def channel_parts(value: Value) -> list[Value]:
+    """The images that were joined along their channels to make this one, or else itself."""
+    concat = producer(value, "Concat")
+    if concat is None or attribute(concat, "axis") not in (1, 1 - (rank(value) or 0)):
+        return [value]
+    return list(concat.inputs)
+
+
 def reduced_axes(node: ir.Node) -> list[int] | None:
     """The axes of a reduction that keeps its dimensions, sorted and counted from the end."""
     given = constant(operand(node, 1))
@@ -136,6 +151,10 @@ class Writer:
 
     def slice(self, value: Value, axis: int, start: int, end: int) -> ir.Value:
         return self.op("Slice", value, *map(self.integers, (start, end, axis)))
+
+    def concat(self, values: Sequence[Value], axis: int) -> Value:
+        """A lone value is returned as it is."""
+        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Hand the old value's uses to one that this writer made, and drop what is left unused."""

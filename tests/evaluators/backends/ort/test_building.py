@@ -150,7 +150,7 @@ def test_fp16_loads_where_both_branches_read_an_outer_value(options):
         assert models.rel(runner.run(inputs)["y"], run(model, inputs)["y"]) < 0.01
 
 
-@pytest.mark.parametrize("batch", [{"dim_param": "N"}, {}])
+@pytest.mark.parametrize("batch", [{"dim_param": "N"}, {}, {"dim_value": -1}, {"dim_param": ""}])
 def test_stale_declared_shapes_are_not_folded_into_the_default_engine(batch):
     model = cases.stale_shapes()
     model.graph.input[0].type.tensor_type.shape.dim[0].CopyFrom(

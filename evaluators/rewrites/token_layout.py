@@ -1,0 +1,71 @@
+"""Moves between an image and its tokens with the Transpose on the image's side.
+
+Convolutions on tensor cores keep channels last, which is how tokens lie too, so going from one to
+the other need copy nothing. Exporters write it as a Transpose of [batch, channels, pixels], and
+the compiler then reorders the data twice. It sees through a Transpose of the image itself. Merging
+the pixel axes commutes with moving the channels past all of them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from routetune.evaluators.rewrites import graph
+from routetune.evaluators.rewrites.base import Pattern
+
+
+@dataclass(frozen=True)
+class Match:
+    """A Reshape and a Transpose, in either order."""
+
+    last: ir.Node
+    source: graph.Value
+    channels: int
+    extent: list[int]
+
+
+def _swaps_tokens(node: ir.Node | None) -> bool:
+    if node is None or not graph.is_op(node, "Transpose"):
+        return False
+    return list(graph.attribute(node, "perm", ())) == [0, 2, 1]
+
+
+def _match(node: ir.Node) -> Match | None:
+    first = graph.producer(graph.operand(node, 0), "Reshape", "Transpose")
+    if first is None:
+        return None
+    if _swaps_tokens(node) and first.op_type == "Reshape":
+        image, flat = first.inputs[0], first.outputs[0]
+    elif graph.is_op(node, "Reshape") and _swaps_tokens(first):
+        image, flat = node.outputs[0], first.outputs[0]
+    else:
+        return None
+    known = [size for size in graph.sizes(image)[1:] if size]
+    if len(known) < 3 or graph.rank(image) != len(known) + 1:
+        return None
+    channels, *extent = known
+    if graph.sizes(flat)[1:] != [channels, math.prod(extent)]:
+        return None
+    return Match(node, first.inputs[0], channels, extent)
+
+
+def _replace(match: Match) -> None:
+    writer = graph.Writer(match.last, "tokens")
+    last_axis = len(match.extent) + 1
+    if match.last.op_type == "Transpose":
+        pixels = writer.transpose(match.source, 0, *range(2, last_axis + 1), 1)
+        result = writer.reshape(pixels, -1, math.prod(match.extent), match.channels)
+    else:
+        pixels = writer.reshape(match.source, -1, *match.extent, match.channels)
+        result = writer.transpose(pixels, 0, last_axis, *range(1, last_axis))
+    writer.replace(match.last.outputs[0], result)
+
+
+REWRITE = Pattern(
+    name="token_layout",
+    help="Move between images and tokens with the channels last",
+    match=_match,
+    replace=_replace,
+    needs_sizes=True,
+)

@@ -1,0 +1,215 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.models import build, normal, operators, signature
+from support.rewriting import equivalent, offered
+
+batches = st.sampled_from([1, 3, "N"])
+
+
+def weight_shapes(model):
+    shapes = {each.name: tuple(each.dims) for each in model.graph.initializer}
+    layers = (node for node in model.graph.node if node.op_type in ("Conv", "Gemm", "MatMul"))
+    return [shapes[node.input[1]] for node in layers]
+
+
+def conv(shape, weight, attributes="group=1", bias=True):
+    body = f"y = Conv<{attributes}>(x, w{', b' if bias else ''})"
+    return build(signature(len(shape), x=shape), body, w=normal(*weight), b=normal(weight[0]))
+
+
+@given(batches, st.sampled_from([33, 40, 64, 300]), st.integers(1, 3), st.booleans(), st.data())
+def test_long_kernel(batch, kernel, groups, bias, data):
+    pads = [data.draw(st.integers(0, kernel)) for _ in range(2)]
+    shape = (batch, 2 * groups, kernel + data.draw(st.integers(0, 17)))
+    model = conv(shape, (3 * groups, 2, kernel), f"group={groups}, pads={pads}", bias)
+    assert weight_shapes(equivalent(model, "long_kernel"))[0][2] <= 32
+
+
+@pytest.mark.parametrize(("kernel", "strides"), [((35, 3), [1, 2]), ((3, 35), [2, 1])])
+def test_long_kernel_along_one_axis_of_an_image(kernel, strides):
+    model = conv((2, 2, 41, 39), (3, 2, *kernel), f"strides={strides}, pads=[1,2,3,0]")
+    assert max(weight_shapes(equivalent(model, "long_kernel"))[0][2:]) == 6
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight", "attributes"),
+    [
+        ((2, 1, 53), (4, 1, 10), "strides=[5]"),
+        ((2, 3, 4, 9, 10), (4, 3, 3, 7, 7), "strides=[1,2,2], pads=[1,3,3,1,3,3]"),
+    ],
+)
+def test_space_to_depth_of_sound_and_video(shape, weight, attributes):
+    rewritten = equivalent(conv(shape, weight, attributes), "space_to_depth")
+    assert weight_shapes(rewritten)[0][1] % 8 == 0
+
+
+@given(batches, st.lists(st.integers(1, 3), min_size=1, max_size=3), st.booleans())
+def test_pointwise_matmul(batch, extent, bias):
+    model = conv((batch, 3, *extent), (5, 3, *[1] * len(extent)), bias=bias)
+    assert "Conv" not in operators(equivalent(model, "pointwise_matmul"))
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "attributes"),
+    [
+        ("long_kernel", (4, 4, 32), "group=1"),
+        ("long_kernel", (4, 4, 40), "strides=[2]"),
+        ("long_kernel", (4, 4, 40), "dilations=[2]"),
+        ("long_kernel", (4, 1, 40), "group=4"),
+        ("pointwise_matmul", (4, 4, 1), "strides=[2]"),
+        ("pointwise_matmul", (4, 4, 1), "pads=[1,0]"),
+        ("pointwise_matmul", (4, 2, 1), "group=2"),
+    ],
+)
+def test_near_misses(name, weight, attributes):
+    assert name not in offered(conv((1, 4, 90), weight, attributes))
+
+
+def two_convolutions(middle, last="y = Conv(c, v)"):
+    weights = {"w": normal(5, 3, 1), "b": normal(5), "v": normal(4, 5, 1), "half": 0.5}
+    weights |= {"each": normal(5, 1), "d": normal(5, 1, 1)}
+    return build(signature(3, x=(2, 3, 5)), f"a = Conv(x, w, b) {middle} {last}", **weights)
+
+
+@pytest.mark.parametrize(
+    "middle", ["c = Relu(a)", "s = Sigmoid(a) c = Mul(a, s)", "s = Add(a, half) c = Div(s, half)"]
+)
+def test_pad_hidden_between_convolutions(middle):
+    rewritten = equivalent(two_convolutions(middle), "pad_hidden")
+    assert weight_shapes(rewritten) == [(8, 3, 1), (4, 8, 1)]
+    assert not {"Pad", "Slice"} & set(operators(rewritten))
+
+
+def test_pad_hidden_along_a_chain_of_products():
+    weights = {"u": normal(3, 9), "b": normal(9), "v": normal(5, 9), "w": normal(5, 2)}
+    body = "p = MatMul(x, u) a = Add(b, p) c = Tanh(a) d = Gemm<transB=1>(c, v) y = MatMul(d, w)"
+    rewritten = equivalent(build(signature(2, x=("N", 3)), body, **weights), "pad_hidden")
+    assert weight_shapes(rewritten) == [(3, 16), (8, 16), (8, 2)]
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        ("c = Softmax<axis=1>(a)",),
+        ("c = Div(half, a)",),
+        ("c = Mul(a, each)",),
+        ("c = Relu(a)", "y = Conv<group=5>(c, d)"),
+        ("c = Relu(a)", "y = MatMul(c, each)"),
+        ("y = Relu(a)", ""),
+    ],
+)
+def test_hidden_channels_that_anything_else_reads_are_not_padded(layers):
+    assert "pad_hidden" not in offered(two_convolutions(*layers))
+
+
+def frozen_norm(factor=(1, 4, 1, 1), shift=(4, 1, 1)):
+    weights = {"w": normal(4, 3, 1, 1), "f": normal(*factor), "s": normal(*shift, seed=1)}
+    body = "a = Conv(x, w) m = Mul(a, f) y = Add(s, m)"
+    return build(signature(4, x=(2, 3, 4, 4)), body, **weights)
+
+
+def test_fold_affine():
+    assert operators(equivalent(frozen_norm(), "fold_affine")) == ["Conv"]
+
+
+@pytest.mark.parametrize("change", [{"factor": (4,)}, {"shift": (1, 1, 4, 1)}])
+def test_a_factor_or_shift_along_the_pixels_is_not_folded(change):
+    assert "fold_affine" not in offered(frozen_norm(**change))
+
+
+@given(batches, st.sampled_from(["GlobalAveragePool", "ReduceMean<axes=[2,3]>"]))
+def test_pooled_mean(batch, mean):
+    model = build(signature(4, x=(batch, 3, 4, 5)), f"y = {mean}(x)")
+    assert operators(equivalent(model, "pooled_mean")) == ["AveragePool"]
+
+
+@pytest.mark.parametrize("mean", ["axes=[1,2]", "axes=[3]", "axes=[2,3], keepdims=0"])
+def test_other_means_are_not_pooled(mean):
+    model = build(signature(4, x=(2, 3, 4, 5)), f"y = ReduceMean<{mean}>(x)")
+    assert "pooled_mean" not in offered(model)
+
+
+TO_TOKENS = "f = Reshape(x, flat) y = Transpose<perm=[0,2,1]>(f)"
+
+
+@given(batches)
+def test_token_layout_both_ways(batch):
+    model = build(signature(3, x=(batch, 3, 4, 5)), TO_TOKENS, flat=[0, 3, 20])
+    assert operators(equivalent(model, "token_layout")) == ["Transpose", "Reshape"]
+    body = "t = Transpose<perm=[0,2,1]>(x) y = Reshape(t, image)"
+    model = build(signature(4, x=(batch, 20, 3)), body, image=[0, 3, 4, 5])
+    assert operators(equivalent(model, "token_layout")) == ["Reshape", "Transpose"]
+
+
+@pytest.mark.parametrize("flat", [[2, 12, 5], [1, 6, 20], [1, 3, 40]])
+def test_a_reshape_that_merges_more_than_pixels_is_not_tokens(flat):
+    assert "token_layout" not in offered(build(signature(3, x=(2, 3, 4, 5)), TO_TOKENS, flat=flat))
+
+
+def resized(attributes, target="scales", then="y = Conv(r, w, b)", kernel=(3, 1, 1), **changed):
+    weights = {"scales": [1.0, 1.0, 2.0, 2.0], "sizes": [2, 3, 6, 8], "b": normal(4)} | changed
+    geometry = ",, sizes" if target == "sizes" else ", scales"
+    body = f"r = Resize<{attributes}>(x, {geometry}) {then}"
+    inputs = signature(4, x=(2, 3, 3, 4), z=(2, 2, 6, 8))
+    return build(inputs, body, w=normal(4, *kernel), **weights)
+
+
+@pytest.mark.parametrize("target", ["scales", "sizes"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_late_resize(mode, target):
+    alone = resized(f'mode="{mode}"', target)
+    assert operators(equivalent(alone, "late_resize")) == ["Conv", "Resize"]
+    then = "c = Concat<axis=1>(z, r, z) y = Conv(c, w, b)"
+    joined = resized(f'mode="{mode}"', target, then, kernel=(7, 1, 1))
+    assert weight_shapes(equivalent(joined, "late_resize")) == [(4, 3, 1, 1), (4, 4, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"kernel": (3, 3, 3)},
+        {"scales": [1.0, 1.0, 0.5, 0.5]},
+        {"scales": [1.0, 2.0, 2.0, 2.0], "kernel": (6, 1, 1)},
+        {"then": "c = Concat<axis=2>(r, r) y = Conv(c, w)"},
+    ],
+)
+def test_late_resize_near_misses(change):
+    assert "late_resize" not in offered(resized('mode="nearest"', **change))
+
+
+SAME = {"then": "y = Conv<pads=[1,1,1,1]>(r, w, b)", "kernel": (3, 3, 3)}
+
+
+@pytest.mark.parametrize("target", ["scales", "sizes"])
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "pytorch_half_pixel"])
+def test_subpixel_conv_takes_just_the_roundings_that_repeat_pixels(coordinates, rounding, target):
+    attributes = f'coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}"'
+    model = resized(attributes, target, **SAME)
+    places = np.arange(6) / 2 - (0 if coordinates == "asymmetric" else 0.25)
+    rounded = {
+        "floor": np.floor(places),
+        "ceil": np.ceil(places),
+        "round_prefer_floor": np.ceil(places - 0.5),
+        "round_prefer_ceil": np.floor(places + 0.5),
+    }[rounding]
+    if rounded.clip(0, 2).tolist() == [0, 0, 1, 1, 2, 2]:
+        assert "Resize" not in operators(equivalent(model, "subpixel_conv"))
+    else:
+        assert "subpixel_conv" not in offered(model)
+
+
+@pytest.mark.parametrize(
+    ("mode", "change"),
+    [
+        ("linear", {}),
+        ("nearest", {"scales": [1.0, 1.0, 3.0, 3.0]}),
+        ("nearest", {"scales": [1.0, 1.0, 2.2, 2.2]}),
+        ("nearest", {"then": "y = Conv(r, w)"}),
+    ],
+)
+def test_subpixel_conv_near_misses(mode, change):
+    assert "subpixel_conv" not in offered(resized(f'mode="{mode}"', **SAME | change))
