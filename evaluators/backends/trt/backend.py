@@ -72,6 +72,12 @@ _BUILDER_KNOBS = (
 )
 # Measured on TensorRT-RTX 1.4 and 1.7: the plan's bytes are the same for every value.
 _INERT_ON_RTX = ("opt_level", "tiling")
+_HOPPER = 90
+_8_BIT = ("int8", "fp8")
+_NO_8_BIT = (
+    "int8 and fp8 are left out: TensorRT-RTX 1.4 does not support them on this GPU, where they "
+    "fail to build, are slower than fp16, or give NaN. To try one, write it out: precision=int8."
+)
 
 
 def create(name: str, device: str, plugins: tuple[str, ...]) -> "TensorRT":
@@ -142,8 +148,18 @@ class TensorRT:
             refusals |= dict.fromkeys(_INERT_ON_RTX, "TensorRT-RTX ignores it")
         builder = [knob for knob in _BUILDER_KNOBS if knob.name not in refusals]
         graph = replace(CUDA_GRAPH, automatic=False)  # It only ever saves launch time.
-        knobs = [fusion, precision_knob(gpu_precisions(machine)), *builder, graph, STREAMS, *native]
-        return Catalog({knob.name: knob for knob in knobs}, native_groups(native), refusals)
+        precision, notes = self._precision(machine)
+        knobs = [fusion, precision, *builder, graph, STREAMS, *native]
+        return Catalog({knob.name: knob for knob in knobs}, native_groups(native), refusals, notes)
+
+    def _precision(self, machine: Machine) -> tuple[Knob, tuple[str, ...]]:
+        """The knob, and a note on the values that it takes only when they are written out."""
+        types = gpu_precisions(machine)
+        is_rtx_1_4 = self.name == "tensorrt-rtx" and (machine.version or "").startswith("1.4.")
+        if not is_rtx_1_4 or machine.compute_capability != _HOPPER:
+            return precision_knob(types), ()
+        floats = [each for each in types if each not in _8_BIT]
+        return precision_knob(floats, on_request=_8_BIT), (_NO_8_BIT,)
 
     def fusion(self, level: str, machine: Machine) -> Fusion:
         if level in _GRAPH_FUSION:
