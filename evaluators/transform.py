@@ -14,7 +14,7 @@ from routetune.evaluators.model import files, optional_inputs
 from routetune.evaluators.precision import floats, quantize, ranges, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import WEIGHT_BITS, Recipe
-from routetune.evaluators.rewrites import normalize
+from routetune.evaluators.rewrites import barriers, normalize
 from routetune.evaluators.samples.workload import Part, Workload
 
 # Before this opset, Conv and the pooling operators have no bf16 form.
@@ -31,8 +31,9 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     """Return the model that the recipe describes."""
     if recipe.changes_nothing and not workload.info.needs_clean_copy:
         return files.load(source)
-    model = _rewritten(source, recipe, workload)
-    narrow, keep = recipe.precision, set(recipe.keep)
+    model = before_precision(source, recipe, workload)
+    narrow = recipe.precision
+    keep = {*recipe.keep, *map(barriers.name_after, recipe.keep)}
     if recipe.is_8_bit:
         measured = _calibrate(model, recipe, workload)
         quantize.quantize(model, recipe, measured)
@@ -49,23 +50,29 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
 
 
 def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Suspect]:
-    """The nodes that a repair of this recipe may keep wide, most likely first."""
-    model = _rewritten(source, recipe, workload)
+    """The nodes that a repair of this recipe may change, most likely first."""
+    model = before_precision(source, recipe, workload)
     normalize.infer_shapes(model)
     if recipe.is_8_bit:
         return suspects.for_8_bits(model, _calibrate(model, recipe, workload))
     samples = [workload.inputs(index) for index in workload.spread(_SUSPECT_SAMPLES, Part.TUNING)]
-    return suspects.for_fp16(model, samples, workload.info.plugins)
+    wide = suspects.for_fp16(model, samples, workload.info.plugins)
+    return wide if recipe.cpu else wide + suspects.for_barriers(model)
 
 
-def _rewritten(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
-    model, names = files.load(source), set(recipe.rewrites)
+def before_precision(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
+    """The recipe's model with its rewrites and barriers, in the types that it was given in."""
+    model = files.load(source)
+    names = set(recipe.rewrites)
     if recipe.quantizes:  # Weights must be constants, and final, before they are rounded.
         names |= {"fold_constants", "fold_batchnorm"}
     optional_inputs.detach_defaults(model, workload.info.inputs)
     normalize.standardize(model)
     opset = max(recipe.opset, _OPSETS.get(recipe.precision, 0))
-    return rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)
+    model = rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)
+    if recipe.barriers:
+        barriers.put_after_named(model, set(recipe.barriers))
+    return model
 
 
 def _calibrate(model: ir.Model, recipe: Recipe, workload: Workload) -> ranges.Ranges:

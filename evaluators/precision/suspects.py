@@ -9,7 +9,7 @@ from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.precision import floats, quantize
 from routetune.evaluators.precision.ranges import Ranges, measure
 from routetune.evaluators.precision.repair import Suspect
-from routetune.evaluators.rewrites import graph
+from routetune.evaluators.rewrites import barriers, graph
 
 # Half of fp16's largest value, since other samples may reach further than these.
 _TOO_LARGE = 32752.0
@@ -48,6 +48,17 @@ def for_8_bits(model: ir.Model, ranges: Ranges) -> list[Suspect]:
 
     nodes = sorted((layer.node for layer in quantize.layers(model)), key=width, reverse=True)
     return [Suspect(str(node.name), _work(node), False) for node in nodes]
+
+
+def for_barriers(model: ir.Model) -> list[Suspect]:
+    """The layers that a barrier could follow: norms, then products, then convolutions."""
+    nodes = [node for node in model.graph.all_nodes() if node.outputs and barriers.fits_after(node)]
+    return [
+        Suspect(str(node.name), 0.0, False, barrier_family=family)
+        for family in ("norms", "products", "convolutions")
+        for node in nodes
+        if barriers.family(node) == family
+    ]
 
 
 def _is_fp32(value: graph.Value) -> bool:

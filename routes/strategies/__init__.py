@@ -6,6 +6,7 @@ from routetune.routes.space import Space
 from routetune.routes.strategies.base import Search, Strategy
 from routetune.routes.strategies.repairing import with_repairs
 from routetune.routes.strategies.shared_failures import without_shared_failures
+from routetune.routes.strategies.workarounds import with_workarounds
 
 
 def named(name: str) -> Strategy:
@@ -28,4 +29,7 @@ def planned_count(name: str, space: Space) -> int | None:
 def start(name: str, space: Space, seed: int, *, repair: bool = False) -> Search:
     """Begin a search. With `repair`, it follows failures up, as when no routes are given."""
     search = named(resolve(name, space)).search(space, seed)
-    return with_repairs(without_shared_failures(search)) if repair else search
+    if not repair:
+        return search
+    switches = [knob.name for knob in space.knobs if knob.workaround]
+    return with_workarounds(with_repairs(without_shared_failures(search)), switches)

@@ -38,6 +38,7 @@ class _Repairs:
         """What the latest repair of each precision cost."""
         self.repaired: dict[Route, Outcome] = {}
         self.always_repaired: set[str] = set()
+        self.passed_unrepaired: set[str | None] = set()
 
     def answer(self, batch: list[Route]) -> Step[list[Outcome]]:
         asked = [self.as_asked(route) for route in batch]
@@ -45,6 +46,7 @@ class _Repairs:
         ranks = [outcomes[route].rank for route in batch if route in outcomes]
         self.best_unrepaired = min([self.best_unrepaired, *ranks])
         self.best = min([self.best, *(outcome.rank for outcome in outcomes.values())])
+        self.passed_unrepaired |= {r.get("precision") for r in outcomes if outcomes[r].eligible}
         expected = {
             route: self.expected(route, outcome)
             for route, outcome in outcomes.items()
@@ -77,6 +79,8 @@ class _Repairs:
     def is_worth(self, route: Route, expected: Outcome) -> bool:
         if route in self.repaired:
             return False
+        if route["precision"] in self.passed_unrepaired:  # Its other knobs are what broke it.
+            return expected.cost is not None and expected.cost * _CLEAR_GAIN < self.best
         if expected.cost is None:  # An overflow leaves fp16 untimed, and is what a repair is for.
             return route["precision"] == "fp16"
         return expected.cost < self.best

@@ -1,11 +1,13 @@
 """Rewrites, builds and gates routes: for a sweep, and for `compare`, `select` and `recheck`."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.precision.repair import changed
 from routetune.evaluators.samples.workload import Part
 from routetune.search import duplicates
 from routetune.search.building import Builder
@@ -13,6 +15,7 @@ from routetune.search.calibration import CalibrationRule
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
 from routetune.search.duplicates import engine_of
+from routetune.search.likeness import most_alike
 from routetune.search.recipes import Recipes, asks_for_repair
 from routetune.search.repair import Repairer
 from routetune.search.rewriting import Rewriter
@@ -21,6 +24,8 @@ from routetune.storage.trial_record import TrialRecord
 from routetune.workers.flows import Flow, OutOfTime
 from routetune.workers.tasks import TaskFailure
 from routetune.workers.workers import Workers
+
+_KERNEL_LENDERS = 64
 
 
 class Evaluator:
@@ -59,6 +64,8 @@ class Evaluator:
         )
         self._gated: dict[Hashable, tuple[Accuracy, list[str]]] = {}
         self._first_to_open: dict[str | None, TrialRecord] = {}
+        self._opened: deque[TrialRecord] = deque(maxlen=_KERNEL_LENDERS)
+        """The latest to be gated. Their kernels are compiled, whether they passed or not."""
         self._ran_out_of_memory = False
 
     def build_and_gate(
@@ -106,7 +113,9 @@ class Evaluator:
         if trial.recipe is not None:
             return trial
         recipe = self._recipes.for_route(trial.route)
-        return replace(trial, recipe=recipe.keeping(trial.repair.keep) if trial.repair else recipe)
+        if trial.repair:
+            recipe = changed(recipe, trial.repair.changes)
+        return replace(trial, recipe=recipe)
 
     def _repaired(
         self, trial: TrialRecord, earlier: Sequence[TrialRecord], deadline: float | None
@@ -152,7 +161,12 @@ class Evaluator:
     ) -> Flow[tuple[Accuracy, list[str]]]:
         key = engine_of(trial), part
         if key not in self._gated:
-            self._gated[key] = yield from self._device.gate(trial, self._criteria, part, best)
+            opened = [
+                each for each in (*self._opened, best) if each and self._device.has_engine(each)
+            ]
+            similar = most_alike(trial, opened)
+            self._gated[key] = yield from self._device.gate(trial, self._criteria, part, similar)
+            self._opened.append(trial)
         return self._gated[key]
 
     def _open_for_timing(self, best: TrialRecord) -> Flow[None]:

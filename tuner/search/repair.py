@@ -1,12 +1,13 @@
 """Gives the precision repair real engines to judge by, and holds samples out from it."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.precision.repair import Keep, Repair, Suspect, repair
+from routetune.evaluators.precision.repair import Changes, Repair, Suspect, changed, repair
 from routetune.evaluators.samples.workload import Part
 from routetune.search.rewriting import Rewriter
 from routetune.storage.states import TrialState
@@ -17,13 +18,15 @@ from routetune.workers.workers import Workers
 
 # The least repair that passes sits just under the threshold, and new samples then go over it.
 _SHARE_OF_THRESHOLD = 0.75
+# After this share of the time left, a repair that passes is made no smaller.
+_SHARE_OF_BUDGET = 1 / 3
 # If the held-out samples are the harder ones, the two parts change places.
 _SPLITS = ((Part.TUNING, Part.HELD_OUT), (Part.HELD_OUT, Part.TUNING))
 
 
 @dataclass(frozen=True)
 class Repairer:
-    """Finds the nodes that a trial must keep in the wider type."""
+    """Finds the nodes that a trial must keep in the wider type, or put barriers after."""
 
     workers: Workers
     rewriter: Rewriter
@@ -53,7 +56,7 @@ class Repairer:
         for tuning, judging in _SPLITS:
             found = self._tune(trial, suspects, hint, tuning, deadline)
             builds += found.builds
-            repaired = replace(trial, recipe=trial.recipe.keeping(found.keep))
+            repaired = replace(trial, recipe=changed(trial.recipe, found.changes))
             held_out = self.workers.complete(self.accuracy_of(repaired, judging), deadline)
             if self.criteria.passes(held_out):
                 break
@@ -64,7 +67,7 @@ class Repairer:
         self,
         trial: TrialRecord,
         suspects: Sequence[Suspect],
-        hint: Keep,
+        hint: Changes,
         part: Part,
         deadline: float | None,
     ) -> Repair:
@@ -72,23 +75,33 @@ class Repairer:
         assert recipe is not None
         failures: list[TaskFailure] = []
 
-        def evaluate(sets: Sequence[Keep], criteria: Criteria) -> list[bool]:
-            kept = f"{len(sets[0])} of {len(suspects)} nodes"
-            self.say(f"Repairing {trial.route}: trying {kept} kept wide")
-            candidates = [replace(trial, recipe=recipe.keeping(keep)) for keep in sets]
+        def evaluate(sets: Sequence[Changes], criteria: Criteria) -> list[bool]:
+            self.say(f"Repairing {trial.route}: trying {len(sets[0])} of {len(suspects)} changes")
+            candidates = [replace(trial, recipe=changed(recipe, each)) for each in sets]
             results = self.workers.gather([self.accuracy_of(c, part) for c in candidates], deadline)
             failures.extend(result for result in results if isinstance(result, TaskFailure))
             self.close_engines()
             return [isinstance(each, Accuracy) and criteria.passes(each) for each in results]
 
+        stop_at = _end_of_share(deadline)
+
+        def should_stop() -> bool:
+            return stop_at is not None and time.monotonic() >= stop_at
+
         # Where even the widest form has no margin to spare, the gate itself will do.
         for criteria in (_with_margin(self.criteria), self.criteria):
             judge = partial(evaluate, criteria=criteria)
-            if found := repair(suspects, judge, width=self.width, hint=hint):
+            found = repair(suspects, judge, width=self.width, hint=hint, should_stop=should_stop)
+            if found is not None:
                 return found
         if failures:
             raise failures[-1]
         raise TaskFailure(TrialState.INACCURATE, "it fails the gate even with every node kept wide")
+
+
+def _end_of_share(deadline: float | None) -> float | None:
+    now = time.monotonic()
+    return None if deadline is None else now + _SHARE_OF_BUDGET * (deadline - now)
 
 
 def _with_margin(criteria: Criteria) -> Criteria:
@@ -97,10 +110,10 @@ def _with_margin(criteria: Criteria) -> Criteria:
     return replace(criteria, checks=tuple(checks), score=score)
 
 
-def _hint(trial: TrialRecord, earlier: Sequence[TrialRecord]) -> Keep:
-    """What the latest repair in the same precision kept."""
+def _hint(trial: TrialRecord, earlier: Sequence[TrialRecord]) -> Changes:
+    """What the latest repair in the same precision changed."""
     for other in reversed(earlier):
         is_alike = other.route.get("precision") == trial.route["precision"]
-        if is_alike and other.repair and other.repair.keep:
-            return frozenset(other.repair.keep)
+        if is_alike and other.repair and other.repair.changes:
+            return other.repair.changes
     return frozenset()

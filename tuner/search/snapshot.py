@@ -92,6 +92,7 @@ def optional_keys(trial: TrialRecord) -> dict[str, Any]:
     if trial.repair:
         keys["repair"] = {
             "nodes": list(trial.repair.keep),
+            "barriers": list(trial.repair.barriers),
             "work_share": trial.repair.work_share,
             "builds": trial.repair.builds,
         }
