@@ -9,8 +9,8 @@ short carries on where it stopped.
 import argparse
 import json
 import statistics
+import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -45,8 +45,8 @@ def attempt(name, step):
     """One model's failure costs only its own row."""
     try:
         return step()
-    except (RuntimeError, BrokenProcessPool) as error:
-        print(f"{name} failed: {error}", flush=True)
+    except Exception:
+        print(f"{name} failed: {traceback.format_exc()}", flush=True)
         return {}
 
 
