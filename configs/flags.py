@@ -10,6 +10,7 @@ from routetune.configs.settings import Settings
 
 def command_line(settings: Settings) -> str:
     """The `tune sweep` command that asks for these settings."""
+    settings = settings.as_given()
     words = ["tune", "sweep", f"hf:{settings.hub}" if settings.hub else str(settings.model)]
     for option, value in changed_options(settings):
         words.append(f"{option.flag}={value}" if option.kind.metavar else option.flag)

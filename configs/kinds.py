@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Kind:
     is_repeated: bool = False
     may_name_code: bool = False
     """Whether it can be `module:function`, which a request to the service must not name."""
+    choices: tuple[str, ...] = ()
+    """The names that it can be, for a form to offer."""
 
 
 def plain(metavar: str, parse: Callable[[object], Any], unit: str = "") -> Kind:
@@ -49,7 +51,7 @@ def integer(minimum: int) -> Kind:
 
 def choice(names: Sequence[str]) -> Kind:
     """One of these names, in any letter case."""
-    return plain("NAME", values.choice(names))
+    return replace(plain("NAME", values.choice(names)), choices=tuple(names))
 
 
 def by_output(metavar: str, parse: Callable[[object], Any]) -> Kind:
@@ -143,6 +145,11 @@ PROFILES = Kind(
     is_repeated=True,
 )
 METRIC = Kind(
-    "[OUTPUT=]NAME", _read_metrics, _write_by_output, is_repeated=True, may_name_code=True
+    "[OUTPUT=]NAME",
+    _read_metrics,
+    _write_by_output,
+    is_repeated=True,
+    may_name_code=True,
+    choices=METRICS,
 )
-SCORE = Kind("[OUTPUT=]NAME", _read_score, may_name_code=True)
+SCORE = Kind("[OUTPUT=]NAME", _read_score, may_name_code=True, choices=SCORES)

@@ -14,6 +14,10 @@ from routetune.configs.sources import is_function
 
 # Either of a pair says what the other would, so a later one replaces an earlier one of both.
 _ALTERNATIVES = (("routes", "routes_file"), ("max_drop", "min_score"))
+_PREPARED = (
+    *("model", "inputs", "calibration", "labels"),
+    *("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,19 @@ class Settings(Options):
 
     model: Path | None = None
     hub: str | None = None
-    """OWNER/NAME[/FILE], for a model that is to come from the Hugging Face hub."""
+    """OWNER/NAME[@REVISION][/FILE], for a model that is to come from the Hugging Face hub."""
+    given: "Settings | None" = None
+    """What the user wrote, where an export or prepared samples have taken its place."""
+    processor_folder: Path | None = None
+    """Where the model's processor is kept, for its bundle."""
+    notes: tuple[str, ...] = ()
+    """What the user should know of the download, the export and the raw data."""
+
+    def as_given(self) -> "Settings":
+        """The same request, with the user's own checkpoint and raw data in it again."""
+        if self.given is None:
+            return self
+        return replace(self, given=None, **{name: getattr(self.given, name) for name in _PREPARED})
 
     def updated(self, options: Mapping[str, object], source: Path | None = None) -> Self:
         """Apply options, named and written as users do. None leaves a setting as it is.

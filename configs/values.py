@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from routetune.configs.errors import suggest
+from routetune.configs.errors import ConfigError, suggest
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -22,6 +22,14 @@ _BYTES = {"b": 1} | {
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in (("", 1024), ("ib", 1024), ("b", 1000))
 }
+
+
+def for_flag(flag: str, parse: Callable[[object], T], value: object) -> T:
+    """Read the value of a flag that is no setting of a sweep, or raise ConfigError."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise ConfigError(f"{flag} cannot be '{value}': {error}") from None
 
 
 def several(value: object) -> Sequence[object]:
@@ -140,6 +148,13 @@ def _quantity(value: object, units: Mapping[str, float], bare: str, example: str
 def duration_s(value: object) -> float:
     """Read a time such as `1h30m`. A bare number is in seconds."""
     return _quantity(value, _SECONDS, "s", "a time above zero, such as 90s, 10m or 1h30m")
+
+
+def age_s(value: object) -> float:
+    """Read a time such as `30d`. Text needs a unit: `30` would be meant as days."""
+    if isinstance(value, str) and not math.isnan(_number(value)):
+        raise ValueError(f"give a unit, as in {value.strip()}d or {value.strip()}h.")
+    return _quantity(value, _SECONDS, "s", "a time above zero, such as 30d or 12h")
 
 
 def latency_ms(value: object) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from routetune.routes.counting import Choices, count_union, holds
 from routetune.routes.knobs import Knob
 from routetune.routes.route import Route
 
@@ -85,18 +86,25 @@ class Space:
 
     products: tuple[Product, ...]
 
-    @property
+    @cached_property
     def knobs(self) -> list[Knob]:
         axes = (axis for product in self.products for axis in product.axes)
         return list({axis.knob.name: axis.knob for axis in axes}.values())
 
     @cached_property
     def count(self) -> int:
-        """Exact for a product. For a union past `MOST_LISTED_ROUTES`, an upper bound."""
+        """How many distinct routes there are. Past `count_union`'s limit, an upper bound."""
         total = sum(product.count for product in self.products)
-        if len(self.products) == 1 or total > MOST_LISTED_ROUTES:
+        if len(self.products) == 1:
             return total
-        return sum(1 for _ in self)
+        return count_union([self._choices(product) for product in self.products]) or total
+
+    def __contains__(self, route: Route) -> bool:
+        values = self.spell_out(route)
+        return route.keys() <= values.keys() and any(
+            all(holds(choices, values[name]) for name, choices in self._choices(product).items())
+            for product in self.products
+        )
 
     def __iter__(self) -> Iterator[Route]:
         return unique(itertools.chain.from_iterable(self.products))
@@ -109,6 +117,14 @@ class Space:
 
     def spell_out(self, route: Route) -> dict[str, str]:
         return {knob.name: route.get(knob.name, knob.default) for knob in self.knobs}
+
+    def _choices(self, product: Product) -> dict[str, Choices]:
+        """The values of every knob in a product. One that it does not name has its default."""
+        choices: dict[str, Choices] = {knob.name: (knob.default,) for knob in self.knobs}
+        for axis in product.axes:
+            is_range = isinstance(axis.choices, range)
+            choices[axis.knob.name] = axis.choices if is_range else frozenset(axis)
+        return choices
 
 
 def unique(routes: Iterator[Route]) -> Iterator[Route]:

@@ -1,9 +1,12 @@
 """Opens the SQLite file, and owns its transactions and its errors."""
 
 import json
+import os
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import Connection, StaticPool, create_engine
@@ -11,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 
 from routetune.configs.encoding import DecodeError
 from routetune.configs.errors import MachineError
-from routetune.storage.errors import DiskFullError, StorageError
+from routetune.storage.errors import DiskFullError, StorageError, writing
 from routetune.storage.schema import REVISION
 
 _BUSY_TIMEOUT_S = 30
@@ -22,18 +25,25 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._is_read_only = not os.access(path.parent, os.W_OK) and path.exists()
+        self._may_write = True
         self._engine = create_engine("sqlite://", creator=self._connect, poolclass=StaticPool)
         try:
             self._bring_up_to_date()
         except BaseException:
             self.close()
             raise
+        self._may_write = not self._is_read_only
 
     def close(self) -> None:
         self._engine.dispose()
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[Connection]:
+        if write and not self._may_write:
+            raise StorageError(
+                f"{self.path.parent} is read-only. Make it writable, or work on a copy of it."
+            )
         try:
             with self._engine.begin() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -44,6 +54,8 @@ class Database:
             raise self.damaged(error) from None
 
     def _connect(self) -> sqlite3.Connection:
+        if self._is_read_only:
+            return self._copy_in_memory()
         # Transactions are begun by hand, so that they cover changes of schema too.
         connection = sqlite3.connect(self.path, timeout=_BUSY_TIMEOUT_S, isolation_level=None)
         connection.execute("PRAGMA synchronous = FULL")
@@ -51,6 +63,17 @@ class Database:
         if connection.execute("PRAGMA page_count").fetchone() == (0,):
             connection.execute("PRAGMA journal_mode = WAL")
         return connection
+
+    def _copy_in_memory(self) -> sqlite3.Connection:
+        """Even to read a write-ahead log, SQLite writes beside it. A copy can be migrated, too."""
+        memory = sqlite3.connect(":memory:", isolation_level=None)
+        with tempfile.TemporaryDirectory() as folder, writing(Path(folder)):
+            for file in (self.path, self.path.with_name(f"{self.path.name}-wal")):
+                with suppress(FileNotFoundError):
+                    shutil.copyfile(file, Path(folder, file.name))
+            with closing(sqlite3.connect(Path(folder, self.path.name))) as copy:
+                copy.backup(memory)
+        return memory
 
     def _bring_up_to_date(self) -> None:
         with self.transaction() as connection:

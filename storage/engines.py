@@ -66,7 +66,7 @@ class EngineStore:
 
     def drop(self, sha256: str) -> None:
         if (entry := self.folder / sha256).is_dir():
-            shutil.rmtree(entry)
+            discard_folder(entry)
         entry.unlink(missing_ok=True)
         self.cache_path(sha256).unlink(missing_ok=True)
 
@@ -118,7 +118,7 @@ def copy_checked(files: Sequence[Path], sha256: str, target: Path) -> bool:
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Give a draft to write. The target becomes all of it, or stays as it was."""
-    draft = target.parent / f".routetune-{secrets.token_hex(6)}.partial"
+    draft = _draft_beside(target)
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -126,6 +126,28 @@ def replacing(target: Path) -> Iterator[Path]:
             _publish(draft, target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Give a draft folder to fill. The target becomes all of it, or is not made."""
+    draft = _draft_beside(target)
+    with writing(target):
+        try:
+            draft.mkdir(parents=True)
+            yield draft
+            _publish(draft, target)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def discard_folder(folder: Path) -> None:
+    """Delete a folder. A kill leaves all of it or nothing under its name."""
+    shutil.rmtree(folder.rename(folder.with_name(f".removed-{secrets.token_hex(6)}")))
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.parent / f".routetune-{secrets.token_hex(6)}.partial"
 
 
 def _publish(draft: Path, target: Path) -> None:

@@ -12,6 +12,10 @@ class StorageError(InputError):
     """The work folder cannot serve the request."""
 
 
+class BusyError(StorageError):
+    """Another process has the sweep, or the folder."""
+
+
 class BundleError(InputError):
     """A bundle is damaged, does not fit this machine, or fails on its own sample."""
 
@@ -38,7 +42,20 @@ class DiskFullError(MachineError):
 
 def is_disk_full(error: OSError) -> bool:
     """Whether the error is a full disk, a spent quota or a limit on a file's size."""
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    is_short_write = error.errno is None and " requested and " in str(error)  # NumPy gives no code.
+    return is_short_write or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def machine_fault(error: OSError, path: object) -> MachineError | None:
+    """The error as a message, if it is the machine's fault and may pass."""
+    if is_disk_full(error):
+        return DiskFullError.at(path, error.errno)
+    if error.errno in (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE):
+        return MachineError(
+            f"This machine failed at {path}: {error.strerror}. Finished trials are safe. Check the "
+            "disk and `ulimit -n`, then run the command again."
+        )
+    return None
 
 
 @contextmanager
@@ -47,6 +64,5 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if is_disk_full(error):
-            raise DiskFullError.at(path, error.errno) from None
-        raise StorageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+        refusal = StorageError(f"Cannot write {path}: {error.strerror}. Choose another path.")
+        raise machine_fault(error, path) or refusal from None

@@ -8,11 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from routetune.storage import activity
 from routetune.storage.engines import EngineStore
-from routetune.storage.errors import StorageError, writing
+from routetune.storage.errors import BusyError, writing
 from routetune.storage.ledger import Ledger, no_sweeps
 
-_OWN_FOLDERS = ("engines", "models", "workloads", "logs", "scratch", "locks", "uploads")
+_OWN_FOLDERS = (
+    "engines",
+    "models",
+    "workloads",
+    "logs",
+    "scratch",
+    "locks",
+    "uploads",
+    "peaks",
+    "prepared",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,20 @@ class WorkFolder:
     @property
     def uploads(self) -> Path:
         return self.root / "uploads"
+
+    @property
+    def peaks(self) -> Path:
+        """Each device's measured peak rates."""
+        return self.root / "peaks"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "locks"
+
+    @property
+    def prepared(self) -> Path:
+        """Samples that were made from text or images, and the processors that made them."""
+        return self.root / "prepared"
 
     @property
     def downloads(self) -> Path:
@@ -78,14 +103,22 @@ class WorkFolder:
         with self._lock("folder"):
             yield
 
-    @contextmanager
-    def writer(self, sweep: str) -> Iterator[None]:
-        """Be the one writer of a sweep. The lock ends with the process, however that ends."""
+    def active(self) -> AbstractContextManager[None]:
+        """Keep `tune clean` and `tune remove` off the files that this command takes up."""
+        return activity.active(self.locks)
+
+    def sweep_lock(self, sweep: str) -> AbstractContextManager[None]:
+        """Keep other writers off a sweep. The lock ends with the process, however that ends."""
         busy = (
             f"Sweep {sweep} is already running in another process. Wait for it or stop it; "
             f"`tune show {sweep}` works meanwhile."
         )
-        with self._lock(sweep, busy):
+        return self._lock(sweep, busy)
+
+    @contextmanager
+    def writer(self, sweep: str) -> Iterator[None]:
+        """Be the one writer of a sweep, with an empty scratch folder."""
+        with self.sweep_lock(sweep), self.active():
             shutil.rmtree(self.scratch(sweep), ignore_errors=True)
             with writing(self.root):
                 stores = (self.engines.folder, self.models.folder)
@@ -107,13 +140,13 @@ class WorkFolder:
         flags = portalocker.LOCK_EX
         if busy:
             flags |= portalocker.LOCK_NB
-        lock = portalocker.Lock(self.root / "locks" / name, flags=flags, fail_when_locked=True)
+        lock = portalocker.Lock(self.locks / name, flags=flags, fail_when_locked=True)
         try:
             with writing(self.root):
-                (self.root / "locks").mkdir(parents=True, exist_ok=True)
+                self.locks.mkdir(parents=True, exist_ok=True)
                 lock.acquire()
         except portalocker.AlreadyLocked:
-            raise StorageError(busy) from None
+            raise BusyError(busy) from None
         try:
             yield
         finally:

@@ -35,6 +35,7 @@ class Ledger:
     """An open ledger. An older one is migrated as it opens."""
 
     def __init__(self, path: Path) -> None:
+        self.folder = path.parent
         self._database = Database(path)
 
     def __enter__(self) -> Self:
@@ -57,7 +58,7 @@ class Ledger:
         with self._database.transaction() as connection:
             found = _sweeps(connection, query)
         if not found and not self.sweeps():
-            raise no_sweeps(self._database.path.parent)
+            raise no_sweeps(self.folder)
         if not found:
             raise StorageError(f"No sweep's id starts with '{prefix}'. `tune list` shows them.")
         if len(found) > 1:
@@ -83,6 +84,20 @@ class Ledger:
         query = select(table.c.sweep, func.count()).where(table.c.status.not_in(UNFINISHED))
         with self._database.transaction() as connection:
             return {row[0]: row[1] for row in connection.execute(query.group_by(table.c.sweep))}
+
+    def state_counts(self) -> dict[str, int]:
+        """How many trials of all sweeps are in each state."""
+        status = schema.trials.c.status
+        with self._database.transaction() as connection:
+            rows = connection.execute(select(status, func.count()).group_by(status))
+            return {row[0]: row[1] for row in rows}
+
+    def remove(self, sweeps: Collection[str]) -> None:
+        """Delete sweeps, with their trials and tickets."""
+        with self._database.transaction(write=True) as connection:
+            for table in (schema.trials, schema.queue):
+                connection.execute(delete(table).where(table.c.sweep.in_(sweeps)))
+            connection.execute(delete(schema.sweeps).where(schema.sweeps.c.id.in_(sweeps)))
 
     def save(self, sweep: SweepRecord, trials: Iterable[TrialRecord] = ()) -> None:
         with self._database.transaction(write=True) as connection:

@@ -11,6 +11,7 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.precision.repair import Repair
 from routetune.evaluators.results import Speedup
 from routetune.routes.route import Route
 from routetune.storage.trial_record import Speed
@@ -69,6 +70,16 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class Precedent:
+    """A route that won an earlier sweep of the same graph, or of a similar one."""
+
+    sweep: str
+    route: Route
+    repair: Repair | None = None
+    """What its repair kept in fp32, if the graph is the same."""
+
+
+@dataclass(frozen=True)
 class StoredPlan:
     """The parts of a plan that were found by looking at the model and the machine."""
 
@@ -81,6 +92,7 @@ class StoredPlan:
     """The routes to try, where there is to be no search."""
     written_precisions: tuple[str, ...] | None = None
     """Those that may win even if they are calibrated on generated samples. None allows any."""
+    precedents: tuple[Precedent, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 import routetune
 from routetune.api.doctor import doctor
 from routetune.api.dry_run import dry_run
-from routetune.api.export import describe
+from routetune.api.export import write_out
 from routetune.api.knobs import knobs
 from routetune.api.list_sweeps import list_sweeps
 from routetune.api.replay import replay
@@ -17,7 +17,11 @@ from support.released import SURFACE as RELEASED
 @pytest.mark.parametrize("kind", ["python", "flags", "http"])
 def test_every_released_name_is_still_there(kind):
     now = surface.current()[kind]
-    lost = {name: set(parts) - set(now[name]) for name, parts in RELEASED[kind].items()}
+
+    def unmarked(parts):  # An argument that was required may have become optional.
+        return {part.removesuffix("!") for part in parts}
+
+    lost = {name: unmarked(parts) - unmarked(now[name]) for name, parts in RELEASED[kind].items()}
     assert {name: parts for name, parts in lost.items() if parts} == {}
 
 
@@ -36,7 +40,7 @@ def test_every_released_key_is_still_in_each_commands_json(monkeypatch, short_fi
         manifest = engine.manifest
     documents = {
         "manifest": manifest,
-        "export": describe(sweep, model, "onnx", ".tune"),
+        "export": write_out(sweep, model, "onnx", None, ".tune"),
         "verify": routetune.verify(bundle, allow=elsewhere),
         "compare": routetune.compare(sweep).to_json(),
         "profile": routetune.profile(sweep).to_json(),

@@ -115,3 +115,8 @@ def test_any_text_is_a_space_or_a_route_error(parts):
         assert "column" in str(error)
     else:
         assert space.count == len(set(space))
+
+
+def test_an_overlapping_union_is_counted_exactly():
+    one, other = "workspace=[1..600000] tf32", "workspace=[400001..1000000] tf32=off"
+    assert parse(f"{one} + {other} + {one}", CATALOG).count == 2 * 600_000 + 400_000

@@ -1,106 +1,121 @@
-"""Times a sweep's winner again, beside another route."""
+"""Times a sweep's winner again, beside another of its routes or beside an earlier winner."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
-from routetune.api.documents import SCHEMA, Document, speedup_document
-from routetune.api.result import WORKDIR, SweepRef, find, winner_of
-from routetune.configs.errors import MachineError, NoWinnerError
+from routetune.api.comparison import Comparison, as_timed
+from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, winner_of
+from routetune.configs import values
+from routetune.configs.errors import ConfigError, MachineError, NoWinnerError
 from routetune.configs.values import PathLike
-from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.results import Speedup
+from routetune.evaluators.gate.scores.bound import DEFAULT_MAX_DROP
+from routetune.evaluators.gate.scores.result import relative_drop
 from routetune.routes.expression import parse_route
+from routetune.routes.route import Route
 from routetune.search.interval import speedup
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.rounds import DroppedOut
-from routetune.search.snapshot import Trial, figures, snapshot
+from routetune.search.snapshot import Status
 from routetune.search.trials import judged
+from routetune.session.baseline import Baseline
+from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan
 from routetune.session.session import Session, reopened
 from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
-from routetune.storage.sweep_record import Finalist
+from routetune.storage.ledger import Ledger
 from routetune.storage.trial_record import TrialRecord
+from routetune.workers.tasks import TaskFailure
 
 _ROUNDS = 12
-_OTHER = -1  # The other route is no trial of the sweep: it cannot become its winner.
+_DEFAULT_TOLERANCE = 0.05
+_OTHER = -1  # The other engine is no trial of the sweep: it cannot become its winner.
 
-
-@dataclass(frozen=True)
-class Comparison:
-    """A winner and another route, timed in the same rounds."""
-
-    sweep: str
-    winner: Trial
-    against: Trial
-    speedup: Speedup
-    """Of the winner over the other route, with its 95% interval."""
-    rounds: int
-    notes: list[str]
-
-    @property
-    def verdict(self) -> str:
-        """`faster`, `slower` or `no_difference`, said of the winner."""
-        if self.speedup.is_real:
-            return "faster"
-        slowdown = Speedup(1 / self.speedup.estimate, 1 / self.speedup.high, 1 / self.speedup.low)
-        return "slower" if slowdown.is_real else "no_difference"
-
-    def to_json(self) -> Document:
-        return {
-            "schema": SCHEMA,
-            "sweep": self.sweep,
-            "verdict": self.verdict,
-            "speedup": speedup_document(self.speedup),
-            "winner": _side(self.winner),
-            "against": _side(self.against),
-            "rounds": self.rounds,
-            "notes": self.notes,
-        }
+Say = Callable[[str], None]
 
 
 def compare(
     sweep: SweepRef = None,
     *,
     against: str = "default",
+    baseline: SweepResult | PathLike | None = None,
+    tolerance: str | float | None = None,
     workdir: PathLike = WORKDIR,
     on_progress: Listener = ignore,
 ) -> Comparison:
-    """Time the winner afresh beside the default route, or another. The sweep is not changed."""
+    """Time the winner afresh beside a route, or a `baseline` sweep or bundle. Nothing is changed.
+
+    Against a baseline, the result's `regressions` say how the winner is really worse.
+    """
+    allowed_slowdown = _allowed_slowdown(against, baseline, tolerance)
+
+    def say(doing: str) -> None:
+        on_progress(Progress(doing))
+
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger:
         record = find(ledger, sweep)
         trials = ledger.trials(record.id)
         winner = winner_of(record, trials)
         route = parse_route(against, recorded_plan(record).catalog)
-        known = next((t for t in trials if t.route == route), TrialRecord(_OTHER, route))
-        other = replace(known.unmeasured(), id=_OTHER)
         with reopened(record, folder) as (plan, executor):
             if not folder.engines.is_intact(winner.engine_sha256):
                 raise StorageError("The winner's engine is missing or damaged. Run `tune resume`.")
             session = Session(record.id, plan, folder, ledger, executor)
             try:
-                return _compare(record.id, session, plan.criteria, winner, other, on_progress)
+                if baseline is None:
+                    other = _built(session, plan, route, trials, say)
+                    return _timed(record.id, session, winner, other, say)
+                earlier = _baseline(baseline, record.id, plan, folder, ledger)
+                session.adopt_engine(earlier.engine_sha256)
+                earlier.require_same_work(plan)
+                comparison = _timed(record.id, session, winner, earlier.as_trial(_OTHER), say)
+                comparison = _with_scores(comparison, session, plan, winner, earlier)
+                return _with_speed(comparison, allowed_slowdown)
             finally:
                 session.drop_new_engines()
 
 
-def _compare(
-    sweep: str,
-    session: Session,
-    criteria: Criteria,
-    winner: TrialRecord,
-    other: TrialRecord,
-    listener: Listener,
-) -> Comparison:
-    def say(doing: str) -> None:
-        listener(Progress(doing))
+def _allowed_slowdown(against: str, baseline: object, tolerance: object) -> float:
+    if baseline is not None and against != "default":
+        raise ConfigError("Both --against and --baseline are given. Keep one.")
+    if tolerance is None:
+        return _DEFAULT_TOLERANCE
+    if baseline is None:
+        raise ConfigError("--tolerance is for a comparison with --baseline. Add that.")
+    return values.for_flag("--tolerance", values.drop, tolerance)
 
-    *_, other = session.evaluator(say).build_and_gate([other])
+
+def _built(
+    session: Session, plan: Plan, route: Route, trials: list[TrialRecord], say: Say
+) -> TrialRecord:
+    known = next((trial for trial in trials if trial.route == route), TrialRecord(_OTHER, route))
+    *_, other = session.evaluator(say).build_and_gate([replace(known.unmeasured(), id=_OTHER)])
     if other.failure:
         raise NoWinnerError(
-            f"There is no engine for {other.route} to compare with: {other.failure.reason}."
+            f"There is no engine for {route} to compare with: {other.failure.reason}."
         )
-    other = judged(other, criteria)
+    return judged(other, plan.criteria)
+
+
+def _baseline(
+    named: SweepResult | PathLike, sweep: str, plan: Plan, folder: WorkFolder, ledger: Ledger
+) -> Baseline:
+    """Text that could be a sweep's id is taken for one, unless there is such a file."""
+    if not isinstance(named, SweepResult):
+        path = values.for_flag("--baseline", values.path, named)
+        if path.is_file() or not str(named).isalnum():
+            return Baseline.of_bundle(path, plan, folder.scratch(sweep), folder.engines)
+        named = str(named)
+    earlier = find(ledger, named)
+    if earlier.id == sweep:
+        raise ConfigError(f"Sweep {sweep} is its own baseline. Name the other sweep first.")
+    return Baseline.of_sweep(earlier, winner_of(earlier, ledger.trials(earlier.id)), folder.engines)
+
+
+def _timed(
+    sweep: str, session: Session, winner: TrialRecord, other: TrialRecord, say: Say
+) -> Comparison:
     rounds = session.rounds([winner, other], say)
     try:
         costs = rounds.play_until(_ROUNDS)
@@ -108,38 +123,49 @@ def _compare(
         raise MachineError(f"The comparison broke off, at {dropped}.") from None
     return Comparison(
         sweep,
-        _as_timed(winner, rounds.result(winner)),
-        _as_timed(other, rounds.result(other)),
+        as_timed(winner, rounds.result(winner)),
+        as_timed(other, rounds.result(other)),
         speedup(costs[other.id], costs[winner.id]),
         _ROUNDS,
         list(dict.fromkeys(rounds.notes)),
     )
 
 
-def _as_timed(trial: TrialRecord, timed: Finalist) -> Trial:
-    """The trial with the figures of these rounds, and all that they gave as its detail."""
-    detail = {
-        "engine_sha256": timed.engine_sha256,
-        **figures(timed.speed),
-        "profiles": [figures(each) for each in timed.speed.profiles] or None,
-        "end_to_end_ms": timed.end_to_end_ms,
-        "rounds": [
-            {"latencies_ms": list(r.latencies_ms), "calls": r.calls, "median_ms": r.median_ms}
-            for r in timed.rounds
-        ],
-    }
-    return replace(snapshot(trial, timed.speed), detail=detail)
+def _with_speed(comparison: Comparison, allowed_slowdown: float) -> Comparison:
+    slowdown = comparison.slowdown
+    if slowdown.low <= 1 or slowdown.estimate <= 1 + allowed_slowdown:
+        return comparison
+    allowed = f"{100 * allowed_slowdown:.3g}%"
+    slower = f"it takes {slowdown.estimate:.2f}× as long, and {allowed} more is allowed"
+    return replace(comparison, regressions=(slower, *comparison.regressions))
 
 
-def _side(trial: Trial) -> Document:
-    return {
-        "route": dict(trial.route),
-        "status": str(trial.status),
-        "reason": trial.reason,
-        "loss": trial.loss,
-        "score": trial.score,
-        "latency_ms": {"median": trial.median_ms, "p99": trial.p99_ms},
-        "throughput_qps": trial.throughput_qps,
-        "end_to_end_ms": trial.detail["end_to_end_ms"],
-        "engine_sha256": trial.engine_sha256,
-    }
+def _with_scores(
+    comparison: Comparison, session: Session, plan: Plan, winner: TrialRecord, baseline: Baseline
+) -> Comparison:
+    """With labels, the baseline is scored on this sweep's samples. Without, its record counts."""
+    bound, ours = plan.criteria.score, winner.score
+    theirs = baseline.score if bound and baseline.score_name == bound.label else None
+    note = (
+        "Accuracy was not compared. That needs both sweeps to have a --score, or this one --labels."
+    )
+    if bound and plan.settings.labels:
+        try:
+            accuracy = session.gate(baseline.as_trial(_OTHER))
+        except TaskFailure as failure:
+            raise MachineError(f"{baseline.name} could not be scored: {failure}.") from None
+        theirs = accuracy.score.value if accuracy.score else None
+        note = f"Accuracy was not compared, since the baseline's {accuracy.fault}."
+    against = replace(comparison.against, status=Status.ELIGIBLE, score=theirs)
+    comparison = replace(comparison, against=against, baseline=baseline.name)
+    if bound is None or ours is None or theirs is None:
+        return replace(comparison, notes=[*comparison.notes, note])
+    allowed = DEFAULT_MAX_DROP if bound.max_drop is None else bound.max_drop
+    drop = relative_drop(ours.value, theirs, ours.lower_is_better)
+    if round(drop, 9) <= allowed:
+        return comparison
+    worse = (
+        f"its {bound.label} of {ours.value:.4g} is {100 * drop:.3g}% worse than {theirs:.4g}, and "
+        f"{100 * allowed:.3g}% is allowed"
+    )
+    return replace(comparison, regressions=(worse,))

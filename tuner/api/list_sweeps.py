@@ -1,10 +1,12 @@
 """Lists the sweeps of a work folder."""
 
 from datetime import UTC, datetime
+from functools import cache
 
 from routetune.api.documents import SCHEMA, Document, speedup_document, state_of
 from routetune.api.result import WORKDIR
 from routetune.configs.values import PathLike
+from routetune.session import tidying
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
@@ -22,12 +24,18 @@ def list_sweeps(*, workdir: PathLike = WORKDIR) -> Document:
 def sweeps_in(ledger: Ledger) -> Document:
     """The same, from a ledger that is open."""
     counts = ledger.trial_counts()
-    rows = [_row(sweep, counts.get(sweep.id, 0)) for sweep in ledger.sweeps()]
+    folder = WorkFolder(ledger.folder)
+    size_of = cache(lambda path: tidying.size_bytes([path]))  # Sweeps share files.
+    rows = []
+    for sweep in ledger.sweeps():
+        disk_bytes = sum(map(size_of, tidying.files_of(sweep, folder, ledger)))
+        rows.append(_row(sweep, counts.get(sweep.id, 0), disk_bytes))
     return {"schema": SCHEMA, "sweeps": rows}
 
 
-def _row(sweep: SweepRecord, trials: int) -> Document:
+def _row(sweep: SweepRecord, trials: int, disk_bytes: int) -> Document:
     finals = sweep.finals
+    winner = finals.finalist(finals.winner) if finals else None
     return {
         "sweep": sweep.id,
         "created": datetime.fromtimestamp(sweep.created, UTC).isoformat("T", "seconds"),
@@ -37,4 +45,7 @@ def _row(sweep: SweepRecord, trials: int) -> Document:
         "trials": trials,
         "verdict": str(finals.verdict) if finals else None,
         "speedup": speedup_document(finals.speedup if finals else None),
+        "stopped_by": str(finals.stopped_by) if finals and finals.stopped_by else None,
+        "latency_ms": winner.speed.median_ms if winner else None,
+        "disk_bytes": disk_bytes,
     }

@@ -58,9 +58,10 @@ def recheck(
     """Build, gate and time the winner's stored recipe and the default afresh, as a new sweep."""
     started = time.monotonic()
     folder = WorkFolder.at(workdir)
-    with folder.ledger() as ledger:
+    with folder.ledger() as ledger, folder.active():
         old = find(ledger, sweep)
-        old = ledger.sweep(old.source(OriginKind.RECHECK) or old.id)
+        if any(each.id == old.source(OriginKind.RECHECK) for each in ledger.sweeps()):
+            old = find(ledger, old.source(OriginKind.RECHECK))
         winner = winner_of(old, ledger.trials(old.id))
         on_progress(Progress("Reading the model"))
         with executor_for(old.settings) as executor:

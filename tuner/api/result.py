@@ -10,6 +10,7 @@ from routetune.api.documents import state_of, sweep_document
 from routetune.configs.errors import NoWinnerError
 from routetune.evaluators.results import Speedup
 from routetune.search.snapshot import Trial, snapshot
+from routetune.session.relocation import relocated
 from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
@@ -97,7 +98,8 @@ SweepRef: TypeAlias = str | SweepResult | None
 
 def find(ledger: Ledger, sweep: SweepRef) -> SweepRecord:
     """The record of the sweep that a caller means."""
-    return ledger.sweep(sweep.id if isinstance(sweep, SweepResult) else sweep)
+    record = ledger.sweep(sweep.id if isinstance(sweep, SweepResult) else sweep)
+    return relocated(record, ledger.folder)
 
 
 def read(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> SweepResult:

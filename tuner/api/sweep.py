@@ -11,6 +11,7 @@ from routetune.session import records
 from routetune.session.executors import executor_for
 from routetune.session.fallback import run_with_fallback
 from routetune.session.plan import make_plan
+from routetune.session.precedents import with_precedents
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 
@@ -46,10 +47,9 @@ def start(
             plan = plan.listing(listed)
         why = plan.choice_of_backend
         listener(Progress("Computing the reference", note=why))
-        with folder.ledger(create=True) as ledger:
+        with folder.ledger(create=True) as ledger, folder.active():
             record = records.same_request(plan, ledger)
-            if record:
-                plan = records.continuing(record, plan)
+            plan = records.continuing(record, plan) if record else with_precedents(plan, ledger)
             notes = prepare_sweep(plan, folder, executor)
             record = record or records.register(plan, [why, *notes], folder, ledger)
             for note in notes:

@@ -7,7 +7,7 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -16,6 +16,7 @@ import click
 
 from routetune.configs.errors import InputError, MachineError, NoWinnerError
 from routetune.report.text import printable
+from routetune.storage.errors import machine_fault
 
 if TYPE_CHECKING:
     from routetune.search.listening import Progress
@@ -70,17 +71,17 @@ class Invocation:
         from routetune.cli.live import display
 
         self.sweep = progress.sweep or self.sweep
-        self._display = self._display or display()
+        self._display = self._display or display(holds_notes=not self.as_json)
         self._display.update(progress)
 
-    def end_progress(self) -> None:
+    def end_progress(self, notes_to_follow: Sequence[str] = ()) -> None:
         if self._display:
-            self._display.close()
+            self._display.close(notes_to_follow)
             self._display = None
 
     def report(self, document: Document, view: str) -> None:
         """Print the document as JSON, or through the function of that name in `views`."""
-        self.end_progress()
+        self.end_progress(document.get("notes", ()))
         if self.as_json:
             click.echo(json.dumps(document, allow_nan=False))
         else:
@@ -108,6 +109,8 @@ def command(
         def guarded(workdir: str, as_json: bool, **arguments: Any) -> None:
             invocation = Invocation(workdir, as_json, arguments.pop("server", None))
             signal.signal(signal.SIGTERM, _terminate)
+            if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
             if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every name.
                 sys.stdout.reconfigure(errors="backslashreplace")
             try:
@@ -150,6 +153,8 @@ def _exit_for(error: BaseException, invocation: Invocation) -> NoReturn:
             safe = "It goes on at the server." if invocation.server else "Finished trials are safe."
             message = f"Interrupted. {safe} Carry on with: {resume}"
     else:
+        if isinstance(error, OSError):
+            error = machine_fault(error, error.filename or invocation.workdir) or error
         codes = ((InputError, 2), (NoWinnerError, 3), (MachineError, 1))
         code = next((code for kind, code in codes if isinstance(error, kind)), 0)
         if not code:

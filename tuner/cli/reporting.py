@@ -1,4 +1,4 @@
-"""The commands that read the ledger or the machine."""
+"""The commands that read or tidy the ledger, or read the machine."""
 
 from typing import Any
 
@@ -34,6 +34,25 @@ def list_sweeps(invocation: Invocation) -> None:
     from routetune.api.list_sweeps import list_sweeps
 
     invocation.report(list_sweeps(workdir=invocation.workdir), "sweeps")
+
+
+@command()
+@click.argument("sweeps", metavar="SWEEP...", nargs=-1)
+def remove(invocation: Invocation, sweeps: tuple[str, ...]) -> None:
+    """Remove sweeps, and the files that only they use."""
+    from routetune.api.remove import remove
+
+    invocation.report(remove(*sweeps, workdir=invocation.workdir), "removed")
+
+
+@command()
+@click.option("--older-than", metavar="TIME", help="Also remove sweeps last run so long ago: 30d.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
+def clean(invocation: Invocation, **options: Any) -> None:
+    """Delete the files that no sweep uses."""
+    from routetune.api.clean import clean
+
+    invocation.report(clean(workdir=invocation.workdir, **options), "removed")
 
 
 @command()
@@ -75,4 +94,4 @@ def doctor(invocation: Invocation) -> int:
     return 0 if document["auto"] else 1
 
 
-COMMANDS = (show, list_sweeps, replay, knobs, doctor)
+COMMANDS = (show, list_sweeps, remove, clean, replay, knobs, doctor)

@@ -90,14 +90,17 @@ def select(invocation: Invocation, sweep: str | None, **bounds: Any) -> int:
 @command()
 @sweep_argument
 @click.option("--against", metavar="ROUTE", default="default", help="Such as precision=fp16.")
-def compare(invocation: Invocation, sweep: str | None, against: str) -> None:
-    """Time the winner again, beside the default route or another."""
+@click.option("--baseline", metavar="SWEEP|BUNDLE", help="Exit 3 if the winner is worse than this.")
+@click.option("--tolerance", metavar="SHARE", help="How much slower it may be (default 5%).")
+def compare(invocation: Invocation, sweep: str | None, **options: Any) -> int:
+    """Time the winner again, beside another route or an earlier winner."""
     from routetune.api.compare import compare
 
     result = compare(
-        sweep, against=against, workdir=invocation.workdir, on_progress=invocation.on_progress
+        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **options
     )
     invocation.report(result.to_json(), "comparison")
+    return 3 if result.regressions else 0
 
 
 @command()

@@ -25,21 +25,23 @@ from routetune.configs.errors import ConfigError, NoWinnerError
 @click.option(
     "--format", metavar="NAME", default="engine", help="engine (default), onnx, bundle or triton."
 )
+@click.option("--trial", type=click.IntRange(0), help="One that passed, in place of the winner.")
 @server_option
-def export(invocation: Invocation, sweep: str | None, output: str, format: str) -> None:
+def export(
+    invocation: Invocation, sweep: str | None, output: str, format: str, trial: int | None
+) -> None:
     """Write the winner out."""
-    from routetune.api.export import describe, export
-    from routetune.api.show import show
+    from routetune.api.export import write_out
     from routetune.session.targets import file_target
 
     if client := invocation.client():
+        if trial is not None:
+            raise ConfigError("A server gives only the winner. Use --trial in its work folder.")
         path = file_target(output)
         client.download(sweep, format, path)
         invocation.report({"path": str(path)}, "written")
     else:
-        result = show(sweep, workdir=invocation.workdir)
-        path = export(result, output=output, format=format, workdir=invocation.workdir)
-        invocation.report(describe(result, path, format, invocation.workdir), "exported")
+        invocation.report(write_out(sweep, output, format, trial, invocation.workdir), "exported")
 
 
 @command()
@@ -105,10 +107,7 @@ def serve(invocation: Invocation, host: str, port: int, max_upload: str, max_que
     with needing("serve"):
         from routetune.service import app
 
-    try:
-        max_upload_bytes = values.size_bytes(max_upload)
-    except ValueError as error:
-        raise ConfigError(f"--max-upload cannot be '{max_upload}': {error}") from None
+    max_upload_bytes = values.for_flag("--max-upload", values.size_bytes, max_upload)
     preset = os.environ.pop("ROUTETUNE_TOKEN", "").strip()  # Workers have no need of it.
     if not (preset.isascii() and preset.isprintable()):
         raise ConfigError("ROUTETUNE_TOKEN must fit in a header. Use printable ASCII only.")

@@ -1,11 +1,13 @@
 """Each command's JSON document, for people."""
 
 import shlex
-from pathlib import Path
 
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
 from routetune.cli.terminal import Row, line, table
+from routetune.cli.upkeep_views import comparison as comparison
+from routetune.cli.upkeep_views import removed as removed
+from routetune.cli.upkeep_views import sweeps as sweeps
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
@@ -29,59 +31,6 @@ def plan(document: Document, command_line: CommandLine) -> None:
     )
     for note in document["notes"]:
         line(note, "dim")
-
-
-def sweeps(document: Document, command_line: CommandLine) -> None:
-    """Print a row for each sweep."""
-    if not document["sweeps"]:
-        line(f"No sweeps yet. Start one with: {command_line('sweep', 'model.onnx')}")
-        return
-
-    def row(each: Document) -> Row:
-        gain = f"{each['speedup']['estimate']:.2f}×" if each["speedup"] else "-"
-        started = each["created"][:16].replace("T", " ")
-        result = (each["verdict"] or each["state"]).replace("_", " ")
-        return [
-            each["sweep"],
-            started,
-            Path(each["model"]).name,
-            each["backend"],
-            str(each["trials"]),
-            gain,
-            result,
-        ], ""
-
-    headings = ["Sweep", "Started (UTC)", "Model", "Back end", ">Trials", ">Speed-up", "Result"]
-    table(headings, map(row, document["sweeps"]))
-
-
-def comparison(document: Document, command_line: CommandLine) -> None:
-    """Print two engines side by side, and which is faster."""
-
-    def row(side: Document) -> Row:
-        figures = (*side["latency_ms"].values(), side["end_to_end_ms"], side["throughput_qps"])
-        return [text.route(side["route"]), *map(text.figure, figures), text.loss(side["loss"])], ""
-
-    table(
-        ["Route", ">ms", ">p99 ms", ">With copies", ">Calls/s", ">Loss"],
-        map(row, (document["winner"], document["against"])),
-    )
-    speedup, other = document["speedup"], document["against"]
-    verdict = {
-        "faster": "is faster",
-        "slower": "is slower",
-        "no_difference": "shows no real difference",
-    }
-    line()
-    line(
-        f"The winner {verdict[document['verdict']]}: {speedup['estimate']:.2f}× the speed of "
-        f"{text.route(other['route'])} ({text.interval(speedup)}, {document['rounds']} rounds)",
-        "bold",
-    )
-    if other["reason"]:
-        line(f"{text.route(other['route'])} fails the gate: {other['reason']}", "yellow")
-    for note in document["notes"]:
-        line(f"Note: {note}", "dim")
 
 
 def breakdown(document: Document, command_line: CommandLine) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from routetune.formats import protobuf_text
 from routetune.formats.protobuf_text import Word
 from routetune.session.plan import Plan
 from routetune.session.workload import workload_of
-from routetune.storage.engines import replacing
+from routetune.storage.engines import new_folder, replacing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
 
@@ -22,7 +23,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 def write(plan: Plan, winner: TrialRecord, folder: WorkFolder, repository: Path) -> None:
-    """Write the engine, and then the config that makes Triton load it."""
+    """Write the model's folder. A new one appears whole, or not at all."""
     assert winner.recipe is not None and winner.engine_sha256 is not None
     home = repository / model_name(plan)
     config_path = home / "config.pbtxt"
@@ -39,9 +40,14 @@ def write(plan: Plan, winner: TrialRecord, folder: WorkFolder, repository: Path)
     message = config(plan, winner.run_options, timed_shapes, has_static_shapes=has_static_shapes)
     machine = plan.machine
     measured = f"# Measured with {machine.backend} {machine.version} on {machine.hardware}."
-    with replacing(config_path) as draft:
-        draft.write_text("\n".join([_MARK, measured, *protobuf_text.lines(message), ""]), "utf-8")
-    folder.engines.export(winner.engine_sha256, home / "1" / f"model.{plan.backend.engine_suffix}")
+    lines = [_MARK, measured, *protobuf_text.lines(message), ""]
+    with ExitStack() as stack:
+        if not home.exists():
+            home = stack.enter_context(new_folder(home))
+        engine_path = home / "1" / f"model.{plan.backend.engine_suffix}"
+        with replacing(home / config_path.name) as draft:  # It is published after the engine.
+            draft.write_text("\n".join(lines), "utf-8")
+            folder.engines.export(winner.engine_sha256, engine_path)
 
 
 def model_name(plan: Plan) -> str:

@@ -10,6 +10,7 @@ from routetune.evaluators.backends.base import Backend
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.recipe import Recipe
 from routetune.search.rewriting import Rewriter
+from routetune.storage.activity import take_up
 from routetune.storage.engines import EngineStore
 from routetune.storage.ledger import Build, Ledger
 from routetune.storage.trial_record import TrialRecord
@@ -36,7 +37,10 @@ class BuildCache:
     def find(self, key: str) -> Build | None:
         """The build, if its engine is still on disk."""
         build = self.ledger.build(key)
-        return build if build and self.engines.has(build.engine_sha256) else None
+        if build is None:
+            return None
+        take_up(self.engines.folder / build.engine_sha256)
+        return build if self.engines.has(build.engine_sha256) else None
 
     def add(self, build: Build, *keys: str) -> None:
         self.ledger.save_build(keys, build)

@@ -50,7 +50,7 @@ def handed_to_shortest(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
         shortest, *others = sorted(duplicates, key=_shortest_first)
         if original.is_eligible and len(shortest.route) < len(original.route):
             former = replace(original.unmeasured(), engine_sha256=original.engine_sha256)
-            changed.append(_with_measurements(shortest, original))
+            changed.append(with_measurements(shortest, original))
             changed += [replace(each, duplicate_of=shortest.id) for each in (former, *others)]
     return changed
 
@@ -59,7 +59,8 @@ def _shortest_first(trial: TrialRecord) -> tuple[int, int]:
     return len(trial.route), trial.id
 
 
-def _with_measurements(trial: TrialRecord, original: TrialRecord) -> TrialRecord:
+def with_measurements(trial: TrialRecord, original: TrialRecord) -> TrialRecord:
+    """A duplicate, with all that was measured of its original."""
     return replace(
         original,
         id=trial.id,

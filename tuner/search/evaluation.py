@@ -42,7 +42,10 @@ class Evaluator:
         calibration: CalibrationRule,
         capacity: Capacity,
         say: Callable[[str], None],
+        precedents: Sequence[TrialRecord] = (),
     ) -> None:
+        """`precedents` are other sweeps' winners, whose repairs are the first to be tried."""
+        self._precedents = precedents
         self._workers = workers
         self._recipes = recipes
         self._rewriter = rewriter
@@ -122,7 +125,8 @@ class Evaluator:
     ) -> TrialRecord:
         unrepaired = self._with_recipe(trial)
         try:
-            repair, held_out = self._repairer.repair(unrepaired, earlier, deadline)
+            hints = [*self._precedents, *earlier]
+            repair, held_out = self._repairer.repair(unrepaired, hints, deadline)
         except TaskFailure as failure:
             return self._failed(unrepaired, failure)
         return replace(trial, repair=repair, held_out=held_out, recipe=None)

@@ -1,5 +1,7 @@
 """Turns a strategy's search into a series of routes that have yet to be tried."""
 
+from collections.abc import Sequence
+
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.routes.strategies.base import Outcome, Search
 from routetune.search.trials import Trials
@@ -25,13 +27,16 @@ def outcome_of(trial: TrialRecord) -> Outcome:
 class Proposer:
     """Runs a search against a sweep's trials. What is finished already is answered at once."""
 
-    def __init__(self, search: Search, trials: Trials) -> None:
+    def __init__(self, search: Search, trials: Trials, first: Sequence[Route] = ()) -> None:
+        self._first = [DEFAULT_ROUTE, *first] if first else []
         self._search = search
         self._trials = trials
         self._asked = next(search, None)
 
     def propose(self) -> list[Route]:
         """The routes to try next, with the default route first. Empty once the search is done."""
+        if untried := self._trials.untried(self._first):
+            return untried
         while True:
             untried = self._trials.untried([DEFAULT_ROUTE, *(self._asked or ())])
             if untried or self._asked is None:

@@ -45,7 +45,7 @@ def drop_unneeded(
         return
     for sweep in ledger.sweeps():
         if sweep.id != apart_from:
-            unneeded -= _needed_by(sweep, ledger)
+            unneeded -= needed_by(sweep, ledger)
     for store in stores:
         for sha256 in unneeded:
             store.drop(sha256)
@@ -87,7 +87,8 @@ def _worth_keeping(trials: Sequence[TrialRecord]) -> set[str]:
     return _engines([*default, *challengers(trials), *frontier(trials)])
 
 
-def _needed_by(sweep: SweepRecord, ledger: Ledger) -> set[str]:
+def needed_by(sweep: SweepRecord, ledger: Ledger) -> set[str]:
+    """The hashes of the engines and models that a sweep keeps."""
     if sweep.finals is None or sweep.settings.keep_engines:
         trials = ledger.trials(sweep.id)
         return _engines(trials) | _models(trials)

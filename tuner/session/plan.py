@@ -23,7 +23,7 @@ from routetune.search.objective import Objective
 from routetune.session import hub
 from routetune.session.identity import identity_of
 from routetune.session.survey import survey
-from routetune.storage.sweep_record import Identity
+from routetune.storage.sweep_record import Identity, Precedent
 from routetune.workers.tasks import Executor
 
 
@@ -44,6 +44,8 @@ class Plan:
     """The routes to try, where there is to be no search."""
     written_precisions: tuple[str, ...] | None = None
     """Those that may win even if they are calibrated on generated samples. None allows any."""
+    precedents: tuple[Precedent, ...] = ()
+    """The routes to try before the search."""
     choice_of_backend: str = ""
     """Why this back end was taken, in a sentence."""
 

@@ -10,6 +10,7 @@ from routetune.evaluators.backends.base import Machine
 from routetune.routes.errors import RouteError
 from routetune.session.identity import identity_of, require_unchanged
 from routetune.session.plan import Plan
+from routetune.session.relocation import relocated
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import Origin, OriginKind, StoredPlan, SweepRecord
@@ -30,6 +31,7 @@ def new_record(plan: Plan, notes: Sequence[str], origin: Origin | None = None) -
         plan.workload_name,
         plan.listed,
         plan.written_precisions,
+        plan.precedents,
     )
     return SweepRecord(
         new_id(),
@@ -61,6 +63,7 @@ def recorded_plan(record: SweepRecord) -> Plan:
         record.routes,
         stored.listed,
         stored.written_precisions,
+        stored.precedents,
     )
 
 
@@ -78,6 +81,7 @@ def same_request(plan: Plan, ledger: Ledger) -> SweepRecord | None:
             continue
         if record.plan.written_precisions not in (None, plan.written_precisions):
             continue
+        record = relocated(record, ledger.folder)
         try:
             if _request(recorded_plan(record)) == _request(plan):
                 return record

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.stored import reference_score
 from routetune.evaluators.results import Layer
+from routetune.evaluators.samples.workload import Part
 from routetune.search import retention
 from routetune.search.budget import Budget, FinalsCost
 from routetune.search.building import BuildCache, Builder
@@ -31,6 +33,7 @@ from routetune.search.winner import FinalsStage
 from routetune.session.executors import executor_for
 from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan, require_still_holds
+from routetune.session.seal import is_whole
 from routetune.session.survey import probe
 from routetune.session.workload import prepare_workload, workload_of
 from routetune.storage.folder import WorkFolder
@@ -98,11 +101,22 @@ class Session:
             CalibrationRule(self._workload.calibrates_on_generated, plan.written_precisions),
             self._capacity,
             say,
+            [TrialRecord(-1, each.route, repair=each.repair) for each in plan.precedents],
         )
 
     def rounds(self, contenders: Sequence[TrialRecord], say: Say) -> Rounds:
         objective, seed = self._plan.objective, self._plan.settings.seed
         return Rounds(contenders, self._workers, self._device, objective, self._capacity, seed, say)
+
+    def gate(self, trial: TrialRecord) -> Accuracy:
+        """Judge an engine that is in the store, or raise TaskFailure."""
+        flow = self._device.gate(trial, self._plan.criteria, Part.ALL, None)
+        accuracy, _ = self._workers.complete(flow)
+        return accuracy
+
+    def adopt_engine(self, sha256: str) -> None:
+        """Have `drop_new_engines` take an engine that was put in the store from elsewhere."""
+        self._builder.built.add(sha256)
 
     def model_of(self, trial: TrialRecord) -> Rewritten:
         """The model that a trial was built from, as `Rewriter.restore` gives it."""
@@ -151,7 +165,7 @@ class Session:
         )
         new_rounds = partial(self.rounds, say=reporter.say)
         return SweepLoop(
-            Proposer(plan.search(), trials),
+            Proposer(plan.search(), trials, [each.route for each in plan.precedents]),
             trials,
             budget,
             self.evaluator(reporter.say),
@@ -205,6 +219,6 @@ def reopened(record: SweepRecord, folder: WorkFolder) -> Iterator[tuple[Plan, Ex
         plan = recorded_plan(record)
         plan = replace(plan, machine=probe(plan.backend, executor, plan.settings))
         require_still_holds(record.id, plan, plan.machine)
-        if not workload_of(plan, folder).is_ready:
+        if not is_whole(workload_of(plan, folder)):
             prepare_workload(plan, folder, executor)
         yield plan, executor

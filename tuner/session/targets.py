@@ -38,6 +38,8 @@ def _sources(record: SweepRecord) -> set[Path]:
     paths: list[Path | str | None] = [settings.model, settings.labels, *settings.plugins]
     if record.plan:
         paths += [settings.model.parent / name for name in record.plan.model.weight_files]
+    given = settings.as_given()
+    paths += [given.labels, *(source.path for source in (*given.inputs, *given.calibration))]
     for source in (*settings.inputs, *settings.reference, *settings.calibration):
         paths += [source.path, *source.files.values()]
     return {Path(path).resolve() for path in paths if path}

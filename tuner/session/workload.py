@@ -4,7 +4,10 @@ from routetune.configs.errors import MachineError
 from routetune.evaluators.backends import watch
 from routetune.evaluators.samples.workload import Workload
 from routetune.session.plan import Plan
+from routetune.session.seal import is_whole, seal
 from routetune.session.survey import run_all
+from routetune.storage.activity import take_up
+from routetune.storage.engines import discard_folder
 from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
 from routetune.workers import jobs
@@ -17,10 +20,13 @@ def workload_of(plan: Plan, folder: WorkFolder) -> Workload:
 
 
 def prepare_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> list[str]:
-    """Store the samples and references, if they are not there. Return warnings about the gate."""
+    """Store the samples and references, unless they are there whole. Return the gate's warnings."""
     workload = workload_of(plan, folder)
     with writing(workload.folder):
         workload.folder.parent.mkdir(parents=True, exist_ok=True)
+        take_up(workload.folder)
+        if workload.folder.exists() and not is_whole(workload):
+            discard_folder(workload.folder)
     job = jobs.Prepare(plan.settings, workload, plan.criteria)
     (warnings,) = run_all(executor, [job], plan.settings)
     if isinstance(warnings, TaskFailure):
@@ -28,6 +34,7 @@ def prepare_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> list
             f"The reference could not be computed: {warnings}. Use smaller shapes, or give the "
             "expected outputs with --inputs and --reference."
         )
+    seal(workload)
     return list(warnings)
 
 
@@ -35,6 +42,7 @@ def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[st
     """Make the workload ready, and return what the user should know of it and of the machine."""
     return [
         *prepare_workload(plan, folder, executor),
+        *plan.settings.notes,
         *plan.model.notes,
         *_notes_on_the_runtime(plan),
         *_notes_on_the_samples(plan, workload_of(plan, folder)),
@@ -44,6 +52,9 @@ def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[st
 
 def _notes_on_the_runtime(plan: Plan) -> list[str]:
     notes = list(plan.catalog.notes) if plan.settings.routes is None else []
+    notes += [
+        f"{each.route} is tried first, since it won sweep {each.sweep}." for each in plan.precedents
+    ]
     if plan.model.opset < plan.backend.oldest_opset:
         notes.append(
             f"Opset {plan.model.opset} is too old for {plan.backend.name}, so every route starts "

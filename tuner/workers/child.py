@@ -16,7 +16,7 @@ from typing import Any
 
 from routetune.configs.errors import InputError, MachineError
 from routetune.evaluators.errors import RouteFailure
-from routetune.storage.errors import DiskFullError, is_disk_full
+from routetune.storage.errors import machine_fault
 from routetune.storage.states import TrialState
 from routetune.workers.tasks import Job, TaskFailure, WorkerBugError
 
@@ -54,8 +54,10 @@ def _attempt(job: Job[Any], log: Path) -> Any:
     except (InputError, MachineError) as error:
         return error
     except Exception as error:
-        if isinstance(error, OSError) and is_disk_full(error):
-            return DiskFullError.at(error.filename or "the work folder", error.errno)
+        if isinstance(error, OSError):
+            fault = machine_fault(error, error.filename or "the work folder")
+            if fault:
+                return fault
         return WorkerBugError(f"A worker failed while {job.doing}:\n{traceback.format_exc()}")
 
 

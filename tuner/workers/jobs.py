@@ -21,6 +21,10 @@ if TYPE_CHECKING:
     from routetune.evaluators.precision.repair import Suspect
 
 
+class ReadsModels:
+    """The base of other modules' jobs that work on the user's model, and need no device."""
+
+
 @dataclass(frozen=True)
 class Probe:
     """Finds out whether a back end works, by running a tiny model on it."""
@@ -146,5 +150,5 @@ class BuildEngine:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-MODEL_READERS = (Inspect, Prepare, Rewrite, FindSuspects)
+MODEL_READERS = (Inspect, Prepare, Rewrite, FindSuspects, ReadsModels)
 """These work on the user's model, and need no device."""

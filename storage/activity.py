@@ -1,0 +1,59 @@
+"""Tells a cleaner which files a running command may be using before the ledger names them.
+
+Each command that writes holds a lock file of its own, whose time is when it began. It creates or
+touches every file that it takes up. So whatever is older than all the held locks is not in use.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from routetune.storage.errors import writing
+
+_PREFIX = "active-"
+# A lock file exists for an instant before it is held.
+_STALE_AFTER_S = 60
+
+
+@contextmanager
+def active(locks: Path) -> Iterator[None]:
+    """Mark this command as running. The mark ends with the process, however that ends."""
+    import portalocker  # It is slow to import, and most commands lock nothing.
+
+    path = locks / f"{_PREFIX}{secrets.token_hex(8)}"
+    lock = portalocker.Lock(path, flags=portalocker.LOCK_EX)
+    with writing(locks.parent):
+        locks.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            path.unlink()
+
+
+def take_up(path: Path) -> None:
+    """Say that this command uses a file or folder which it did not create."""
+    with writing(path), suppress(FileNotFoundError):
+        os.utime(path)
+
+
+def idle_before(locks: Path) -> float:
+    """The time before which a file was last touched, if no running command can be using it."""
+    import portalocker
+
+    earliest = time.time()
+    for path in locks.glob(f"{_PREFIX}*"):
+        with suppress(FileNotFoundError):
+            began = path.stat().st_mtime
+            try:
+                with portalocker.Lock(path, "r", fail_when_locked=True):
+                    if began < time.time() - _STALE_AFTER_S:
+                        path.unlink()
+            except portalocker.AlreadyLocked:
+                earliest = min(earliest, began)
+    return earliest
