@@ -26,7 +26,7 @@ class ScoreCheck:
     min_score: float | None = None
     """The worst score allowed: a ceiling, where lower is better."""
     sample_bounds: Mapping[str, float] | None = None
-    """Set in a bundle, which has one sample and no labels: the loss allowed on each output."""
+    """Set in a bundle, which has one sample and no labels: the most that each loss may be."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self | None:

@@ -47,8 +47,7 @@ def _replay(run: Run, workload: Workload, bounds: Mapping[str, float]) -> Accura
     for name, loss in losses.items():
         if loss > bounds[name]:
             raise Fault(
-                f"output '{name}' is {loss:.3g} from the reference, and was under "
-                f"{bounds[name]:.3g} when it was scored"
+                f"{name} is {loss:.3g}, and was under {bounds[name]:.3g} when it was scored"
             )
     return Accuracy(losses or {"structure": 0.0})
 

@@ -38,14 +38,14 @@ class Stopper:
     def stops_after(self, done: list[int]) -> bool:
         """Whether to stop, given the samples scored so far. It must be asked after each."""
         total = len(self._reference.chosen)
-        if not self._may_stop or len(done) == total:
-            return False
+        if not self._may_stop or 2 * len(done) > total:
+            return False  # Past half-way, the whole score is worth more than the time saved.
         if self._bet:
             own, expected = (
                 next(only(rows, done[-1:]).records()) for rows in (self._engine, self._reference)
             )
             return self._bet.is_won_after(float((own - expected)[:, 0].sum()))
-        if len(done) not in _LOOKS or 2 * len(done) > total:
+        if len(done) not in _LOOKS:
             return False
         try:
             result = self._score.compare(only(self._engine, done), only(self._reference, done))

@@ -47,13 +47,19 @@ def require_usable(outputs: Tensors, info: ModelInfo) -> None:
 
 
 def distances(outputs: Tensors, reference: Tensors) -> dict[str, float]:
-    """Each comparable output's default loss or, for integers, the share that differs."""
-    losses = {
-        name: Metric(AUTO if value.dtype.kind == "f" else "mismatch").loss(value, reference[name])
-        for name, value in outputs.items()
-        if value.shape == reference[name].shape
-    }
-    return {name: float(loss) for name, loss in losses.items() if math.isfinite(loss)}
+    """Each comparable output's losses, under keys such as `rel on 'logits'`.
+
+    Floats get two. `rel` is blind to small channels, and `auto` is large for any 8-bit engine.
+    """
+    losses = {}
+    for name, value in outputs.items():
+        if value.shape != reference[name].shape:
+            continue
+        for metric in ("rel", AUTO) if value.dtype.kind == "f" else ("mismatch",):
+            loss = float(Metric(metric).loss(value, reference[name]))
+            if math.isfinite(loss):
+                losses[f"{metric} on '{name}'"] = loss
+    return losses
 
 
 def _typed(outputs: Tensors, spec: TensorSpec) -> Array:

@@ -104,7 +104,7 @@ def test_a_clear_loser_is_dropped_after_a_few_samples_and_a_near_one_is_not():
     assert len(calls) < 10
     assert ScoreCheck("accuracy", 0.99).needs_scoring_again(accuracy.score)
     assert not models.criteria(made, score="accuracy", max_drop="99%").passes(accuracy)
-    near = judged(made, engine(made, with_wrong(slice(10))), "accuracy")[1].score
+    near = judged(made, engine(made, with_wrong(slice(16))), "accuracy")[1].score
     assert (near.rows, near.stopped_above) == (200, None)
 
 
@@ -159,4 +159,4 @@ def test_a_bundle_is_held_to_the_distance_that_it_had(made):
         return in_bundle.reason(verdict.check(run, made, in_bundle, calibrated=False))
 
     assert reason(1.11) is None
-    assert "from the reference, and was under" in reason(1.3)
+    assert reason(1.3) == "rel on 'y' is 0.3, and was under 0.2 when it was scored"
