@@ -1,16 +1,16 @@
 """Engines, stored under the hash of their bytes."""
 
-import os
-import secrets
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from routetune.evaluators.model.fingerprint import file_sha256, fingerprint
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
-from routetune.storage.errors import StorageError, writing
+from routetune.storage.atomic import discard_folder, publish, sync
+from routetune.storage.atomic import replacing as replacing
+from routetune.storage.errors import StorageError
 
 _ENGINE = "engine"
 
@@ -55,13 +55,13 @@ class EngineStore:
         files = with_weights(draft)
         sha256 = hash_of(files)
         if len(files) == 1:
-            _publish(draft, self.folder / sha256)
+            publish(draft, self.folder / sha256)
         elif not self.is_intact(sha256):
             for path in files:
-                _sync(path)
+                sync(path)
             self.drop(sha256)
             draft.rename(draft.with_name(_ENGINE))
-            _publish(draft.parent, self.folder / sha256)
+            publish(draft.parent, self.folder / sha256)
         return sha256
 
     def drop(self, sha256: str) -> None:
@@ -113,52 +113,3 @@ def copy_checked(files: Sequence[Path], sha256: str, target: Path) -> bool:
     except _Differs:
         return False
     return True
-
-
-@contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Give a draft to write. The target becomes all of it, or stays as it was."""
-    draft = _draft_beside(target)
-    with writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-            _publish(draft, target)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def new_folder(target: Path) -> Iterator[Path]:
-    """Give a draft folder to fill. The target becomes all of it, or is not made."""
-    draft = _draft_beside(target)
-    with writing(target):
-        try:
-            draft.mkdir(parents=True)
-            yield draft
-            _publish(draft, target)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-
-
-def discard_folder(folder: Path) -> None:
-    """Delete a folder. A kill leaves all of it or nothing under its name."""
-    shutil.rmtree(folder.rename(folder.with_name(f".removed-{secrets.token_hex(6)}")))
-
-
-def _draft_beside(target: Path) -> Path:
-    return target.parent / f".routetune-{secrets.token_hex(6)}.partial"
-
-
-def _publish(draft: Path, target: Path) -> None:
-    _sync(draft)
-    draft.replace(target)
-    _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)

@@ -40,7 +40,7 @@ def observed(model: ir.Model) -> list[ir.Value]:
 
 
 def quantize(model: ir.Model, recipe: Recipe, ranges: Ranges) -> None:
-    quantizer = _Quantizer(recipe, ranges)
+    quantizer = _Quantizer(recipe, ranges, model.graph)
     for layer in layers(model):
         if layer.node.name not in recipe.keep:
             quantizer.add(layer)
@@ -79,8 +79,11 @@ def _scale_of(rounded: graph.Value) -> Array:
 
 
 class _Quantizer:
-    def __init__(self, recipe: Recipe, ranges: Ranges) -> None:
-        self.ranges, self.cpu, precision = ranges, recipe.cpu, recipe.precision
+    def __init__(self, recipe: Recipe, ranges: Ranges, nodes: ir.Graph) -> None:
+        precision = recipe.precision
+        self.ranges = ranges
+        self.cpu = recipe.cpu
+        self.places = {node: place for place, node in enumerate(nodes)}
         self.rounds_sums = recipe.cpu and not recipe.float_sums
         self.dtype = np.dtype(ml_dtypes.float8_e4m3fn if precision == "fp8" else np.int8)
         self.largest = _FP8_LARGEST if precision == "fp8" else 127.0
@@ -104,18 +107,14 @@ class _Quantizer:
 
     def round_for_all(self, value: ir.Value) -> None:
         """A CPU runtime computes a value in 8 bits only if nothing reads it unrounded."""
-        users, uses = self.readers(value), list(value.uses())
-        if value in self.rounded or not users or value.is_graph_output():
+        uses = list(value.uses())
+        is_read_in_subgraph = any(user not in self.places for user, _ in uses)
+        if value in self.rounded or not uses or is_read_in_subgraph or value.is_graph_output():
             return
-        if (rounded := self.activation(value, graph.Writer(users[0], "requantize"))) is not None:
+        first = min((user for user, _ in uses), key=self.places.__getitem__)
+        if (rounded := self.activation(value, graph.Writer(first, "requantize"))) is not None:
             for user, slot in uses:
                 user.replace_input_with(slot, rounded)
-
-    def readers(self, value: ir.Value) -> list[ir.Node]:
-        """In the order in which they run. None, if one is in a subgraph."""
-        users = set(value.consumers())
-        ordered = [node for node in value.graph or () if node in users]
-        return ordered if len(ordered) == len(users) else []
 
     def activation(self, value: ir.Value, writer: graph.Writer) -> ir.Value | None:
         """None if its range is not finite."""

@@ -13,7 +13,7 @@ from routetune.formats import protobuf_text
 from routetune.formats.protobuf_text import Word
 from routetune.session.plan import Plan
 from routetune.session.workload import workload_of
-from routetune.storage.engines import new_folder, replacing
+from routetune.storage.atomic import new_folder, replacing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from routetune.evaluators.samples.workload import Workload
-from routetune.storage.engines import replacing
+from routetune.storage.atomic import replacing
 
 _SIZES = "sizes"
 _DRAFTS = (".", "hint.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from routetune.search.retention import needed_by
 from routetune.session.relocation import relocated
 from routetune.storage import activity
-from routetune.storage.engines import discard_folder
+from routetune.storage.atomic import discard_folder
 from routetune.storage.errors import BusyError, writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger

@@ -7,7 +7,7 @@ from routetune.session.plan import Plan
 from routetune.session.seal import is_whole, seal
 from routetune.session.survey import run_all
 from routetune.storage.activity import take_up
-from routetune.storage.engines import discard_folder
+from routetune.storage.atomic import discard_folder
 from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
 from routetune.workers import jobs
