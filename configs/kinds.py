@@ -86,6 +86,12 @@ def _read_paths(value: object, folder: Path) -> tuple[str, ...]:
     return tuple(str(values.path(entry, folder)) for entry in values.several(value))
 
 
+def _read_processor(value: object, folder: Path) -> str:
+    if isinstance(value, str) and value.startswith("hf:"):
+        return value
+    return str(values.path(value, folder))
+
+
 def _read_ray(value: object) -> str:
     return "local" if value is True else values.text(value)
 
@@ -133,6 +139,7 @@ SCORE_BOUND = plain("SCORE", values.number_or_percentage)
 DROP = Kind("SHARE", lambda value, _: values.drop(value), lambda share: [f"{100 * share:.12g}%"])
 MODEL = Kind("FILE", values.path)
 FILE = Kind("PATH", lambda value, folder: str(values.path(value, folder)))
+PROCESSOR = Kind("hf:ID|FOLDER", _read_processor)
 ROUTES_FILE = Kind("FILE", lambda value, folder: read_routes(values.path(value, folder)))
 LIBRARIES = Kind("LIBRARY", _read_paths, list, is_repeated=True)
 SOURCES = Kind("SOURCE", sources.sources, _write_sources, is_repeated=True)

@@ -71,12 +71,15 @@ class Options:
     inputs: tuple[Source, ...] = option(
         kinds.SOURCES,
         (),
-        "An .npz, .npy, .bin or .json; a folder; name:file,…; or module:function.",
+        "Text, images, .npz, .npy, .bin or .json; a folder; name:file,…; or module:function.",
         sent=FOLDER,
     )
     reference: tuple[Source, ...] = option(kinds.SOURCES, (), "The expected outputs.", sent=FOLDER)
     calibration: tuple[Source, ...] = option(
         kinds.SOURCES, (), "Samples for int8 and fp8.", sent=FOLDER
+    )
+    processor: str | None = option(
+        kinds.PROCESSOR, None, "Prepares text or images. By default, the model's own."
     )
 
     # The gate
@@ -173,6 +176,6 @@ class Options:
 DECLARED = [
     Option(**{"name": each.name, "setting": each.name, **each.metadata}) for each in fields(Options)
 ]
-MODEL = Option("model", "model", kinds.MODEL, "The ONNX file.")
+MODEL = Option("model", "model", kinds.MODEL, "An ONNX file, a checkpoint's folder, or hf:ID.")
 ROUTES_FILE = Option("routes_file", "routes", kinds.ROUTES_FILE, "Read --routes from a file.")
 OPTIONS = {each.name: each for each in (MODEL, ROUTES_FILE, *DECLARED)}

@@ -8,6 +8,7 @@ from routetune.routes import strategies
 from routetune.routes.space import MOST_LISTED_ROUTES
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.plan import make_plan
+from routetune.session.resolving import resolved_for_now
 from routetune.workers.pool import LocalPool
 
 _LISTED_WHEN_ADAPTIVE = 1000
@@ -15,8 +16,8 @@ _LISTED_WHEN_ADAPTIVE = 1000
 
 def dry_run(settings: Settings) -> Document:
     """The document of `tune sweep --dry-run --json`."""
-    with LocalPool(SURVEY_WORKERS) as pool:
-        plan = make_plan(settings, pool, must_run=False)
+    with resolved_for_now(settings) as resolved, LocalPool(SURVEY_WORKERS) as pool:
+        plan = make_plan(resolved, pool, must_run=False)
     space = plan.space
     schedule = strategies.named(plan.strategy).schedule
     if schedule is None:
@@ -32,5 +33,5 @@ def dry_run(settings: Settings) -> Document:
         "adaptive": schedule is None,
         "expression": plan.routes,
         "backend": plan.backend.name,
-        "notes": [plan.choice_of_backend, *plan.model.notes],
+        "notes": [plan.choice_of_backend, *plan.settings.notes, *plan.model.notes],
     }

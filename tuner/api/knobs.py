@@ -4,16 +4,16 @@ from routetune.api.documents import SCHEMA, Document
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.catalog import catalog
 from routetune.routes.knobs import Knob
-from routetune.session import hub
 from routetune.session.executors import SURVEY_WORKERS
+from routetune.session.resolving import resolved_for_now
 from routetune.session.survey import survey
 from routetune.workers.pool import LocalPool
 
 
 def knobs(settings: Settings) -> Document:
     """The document of `tune knobs --json`. With a model, it has that model's rewrites too."""
-    with LocalPool(SURVEY_WORKERS) as pool:
-        found = survey(hub.fetched(settings), pool, must_run=False)
+    with resolved_for_now(settings) as resolved, LocalPool(SURVEY_WORKERS) as pool:
+        found = survey(resolved, pool, must_run=False)
     offered = catalog(found.backend, found.machine, found.model)
     return {
         "schema": SCHEMA,

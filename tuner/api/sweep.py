@@ -12,6 +12,7 @@ from routetune.session.executors import executor_for
 from routetune.session.fallback import run_with_fallback
 from routetune.session.plan import make_plan
 from routetune.session.precedents import with_precedents
+from routetune.session.resolving import resolved
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 
@@ -40,8 +41,11 @@ def start(
 ) -> SweepResult:
     """Run the sweep that these settings ask for. `listed` routes take the place of a search."""
     started = time.monotonic()
-    listener(Progress("Reading the model"))
-    with executor_for(settings) as executor:
+    with (
+        executor_for(settings) as executor,
+        resolved(settings, folder, lambda doing: listener(Progress(doing))) as settings,
+    ):
+        listener(Progress("Reading the model"))
         plan = make_plan(settings, executor)
         if listed is not None:
             plan = plan.listing(listed)

@@ -1,59 +1,78 @@
-"""Takes a model from the Hugging Face hub."""
+"""Takes a model or a processor from the Hugging Face hub."""
 
-import os
+import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from routetune.configs.errors import ConfigError, suggest
 from routetune.configs.settings import Settings
-from routetune.evaluators.errors import first_line
+from routetune.evaluators.checkpoints import contents
+from routetune.session.repository import Repository
+from routetune.workers.source_jobs import ListWeightFiles, run_here
 
 _USUAL = ("model.onnx", "decoder_model_merged.onnx")
-_DESCRIPTIONS = ("config.json", "generation_config.json", "tokenizer.json")
+_DESCRIPTIONS = (
+    *("config.json", "generation_config.json", "preprocessor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json"),
+)
 _PART = r"\w[\w.+-]*"
+_ID = re.compile(rf"({_PART}/{_PART})(?:@(\w[\w.+%-]*))?(?:/((?:{_PART}/)*{_PART}))?")
 
 
-def fetched(settings: Settings) -> Settings:
-    """Return the settings with the model's path on this machine."""
+def fetched(settings: Settings, *, prefers_checkpoint: bool = False) -> Settings:
+    """Return the settings with the commit, and the path here of the ONNX file or the checkpoint."""
     if settings.hub is None or settings.model is not None:
         return settings
-    named = re.fullmatch(rf"({_PART}/{_PART})(?:/((?:{_PART}/)*{_PART}))?", settings.hub)
-    if named is None:
-        raise ConfigError(f"'hf:{settings.hub}' names no model. Write hf:OWNER/NAME[/file.onnx].")
-    try:
-        import huggingface_hub as hub
-    except ImportError:
-        raise ConfigError(
-            "The hub needs huggingface_hub. In routetune's folder, run pip install '.[hub]'."
-        ) from None
-    repository, wanted = named.groups()
-    # Plain files: runtimes refuse weights that are reached by links, as in the hub's own cache.
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "routetune/hub")
-    folder = cache / repository
-    try:
-        listed = hub.list_repo_files(repository)
-        chosen = _choose(repository, wanted, listed)
-        with_weights = [name for name in listed if name.startswith(chosen)]
-        for name in (*with_weights, *(name for name in _DESCRIPTIONS if name in listed)):
-            hub.hf_hub_download(repository, name, local_dir=folder)
-    except ConfigError:
-        raise
-    except Exception as error:  # Its errors come from whichever HTTP library it uses.
-        cause = first_line(error)
-        raise ConfigError(
-            f"{repository} could not be fetched from the hub: {cause} Check its name, the network "
-            f"and HF_TOKEN. Earlier downloads are in {cache}."
-        ) from None
-    return replace(settings, model=folder / chosen)
+    repository, wanted = _find(settings.hub)
+    chosen = choose(f"hf:{repository.name}", wanted, repository.files, prefers_checkpoint)
+    if chosen in contents.WEIGHTS:
+        repository.download(filter(contents.is_part, repository.files))
+        model = repository.folder
+    else:
+        repository.download([chosen, *_DESCRIPTIONS])
+        model = repository.folder / chosen
+        beside = posixpath.dirname(chosen)
+        weights = run_here(ListWeightFiles(model), settings)
+        repository.download(posixpath.normpath(posixpath.join(beside, name)) for name in weights)
+    note = f"The model is {chosen} of {repository.name}, at commit {repository.commit[:12]}."
+    return replace(
+        settings,
+        model=model,
+        hub=f"{repository.name}@{repository.commit}/{chosen}",
+        notes=(*settings.notes, *repository.notes, note),
+    )
 
 
-def _choose(repository: str, wanted: str | None, listed: list[str]) -> str:
+def fetched_processor(settings: Settings) -> tuple[Settings, Path]:
+    """Return the settings with the commit of their `hf:` processor, and its folder here."""
+    assert settings.processor is not None
+    repository, wanted = _find(settings.processor.removeprefix("hf:"))
+    if wanted:
+        raise ConfigError(f"--processor takes a whole repository. Write hf:{repository.name}.")
+    repository.download(_DESCRIPTIONS)
+    pinned = f"hf:{repository.name}@{repository.commit}"
+    notes = (*settings.notes, *repository.notes)
+    return replace(settings, processor=pinned, notes=notes), repository.folder
+
+
+def choose(where: str, wanted: str | None, listed: Sequence[str], prefers_checkpoint: bool) -> str:
+    """Of a repository's or a folder's files, the ONNX file or the checkpoint's weights to take."""
     models = [name for name in listed if name.endswith(".onnx")]
-    if not models:
-        raise ConfigError(f"{repository} has no ONNX file. Export one, for example with Optimum.")
-    names = [wanted] if wanted else _USUAL
-    for name in names:
+    weights = [name for name in contents.WEIGHTS if name in listed]
+    if weights and (wanted in weights if wanted else prefers_checkpoint or not models):
+        return weights[0]
+    if not models and not weights:
+        if pickles := [name for name in listed if name.endswith(contents.PICKLES)]:
+            raise contents.pickled(where, pickles)
+        raise ConfigError(
+            f"{where} holds no model. Name an ONNX file, or a checkpoint with config.json and "
+            "model.safetensors."
+        )
+    for name in [wanted] if wanted else _USUAL:
         if name in models:
             return name
         in_a_folder = [each for each in models if PurePosixPath(each).name == name]
@@ -61,7 +80,19 @@ def _choose(repository: str, wanted: str | None, listed: list[str]) -> str:
             return in_a_folder[0]
     if len(models) == 1 and not wanted:
         return models[0]
+    choices = [*models, *weights]
     raise ConfigError(
-        f"Name one of the ONNX files of {repository}, as in hf:{repository}/{models[0]}."
-        f"{suggest(wanted or '', models)} It has {', '.join(models[:20])}."
+        f"Name one of the models of {where}, as in {where}/{choices[0]}."
+        f"{suggest(wanted or '', choices)} It has {', '.join(choices[:20])}."
     )
+
+
+def _find(written: str) -> tuple[Repository, str | None]:
+    """The repository, and the file in it if one is named."""
+    named = _ID.fullmatch(written)
+    if named is None:
+        raise ConfigError(
+            f"'hf:{written}' names no model. Write hf:OWNER/NAME[@REVISION][/file.onnx]."
+        )
+    name, revision, wanted = named.groups()
+    return Repository.find(name, unquote(revision or "main")), wanted

@@ -20,7 +20,6 @@ from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.routes.space import Space
 from routetune.routes.strategies.base import Search, in_order
 from routetune.search.objective import Objective
-from routetune.session import hub
 from routetune.session.identity import identity_of
 from routetune.session.survey import survey
 from routetune.storage.sweep_record import Identity, Precedent
@@ -134,7 +133,6 @@ def make_plan(
 
     `criteria` is an earlier sweep's gate, to keep. The other keywords are those of `survey`.
     """
-    settings = hub.fetched(settings)
     if settings.model is None:
         raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
     expression.check_limits(settings.routes or "")

@@ -3,12 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
+from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
+from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 
 
 def relocated(record: SweepRecord, work_folder: Path) -> SweepRecord:
     """The record with today's paths. The files' hashes are still checked before they are used."""
+    record = replace(record, settings=_with_prepared_here(record.settings, work_folder))
     model = record.settings.model
     if model is None or model.exists() or (move := _move(model, work_folder)) is None:
         return record
@@ -48,6 +51,26 @@ def relocated(record: SweepRecord, work_folder: Path) -> SweepRecord:
         criteria=replace(record.plan.criteria, checks=checks),
     )
     return replace(record, settings=settings, plan=plan)
+
+
+def _with_prepared_here(settings: Settings, work_folder: Path) -> Settings:
+    """What was made from raw data moves with the work folder, wherever the model is."""
+    new = WorkFolder(work_folder).prepared
+    processor = settings.processor_folder
+    if processor is None or processor.parent.name != new.name or processor.parent == new:
+        return settings
+    old = processor.parent
+
+    def moved(path: str) -> str:
+        return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+
+    return replace(
+        settings,
+        inputs=tuple(replace(each, path=moved(each.path)) for each in settings.inputs),
+        calibration=tuple(replace(each, path=moved(each.path)) for each in settings.calibration),
+        labels=settings.labels and moved(settings.labels),
+        processor_folder=new / processor.name,
+    )
 
 
 def _move(model: Path, work_folder: Path) -> tuple[Path, Path] | None:

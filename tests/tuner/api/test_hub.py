@@ -1,39 +1,104 @@
 """Models named as `hf:owner/name`."""
 
+import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
+import onnx
 import pytest
 
 import routetune
+from routetune.configs.flags import command_line
 from routetune.configs.settings import make_settings
 from routetune.session import hub
+from support import models
+
+COMMITS = {"main": "a" * 40, "v1": "b" * 40}
+
+
+class Hub:
+    """Serves one folder, as huggingface_hub's client would a repository."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.asked = []
+        self.is_reachable = True
+
+    def model_info(self, name, revision):
+        if not self.is_reachable:
+            raise OSError("no route to host")
+        files = (path for path in self.folder.rglob("*") if path.is_file())
+        listed = [SimpleNamespace(rfilename=str(path.relative_to(self.folder))) for path in files]
+        return SimpleNamespace(sha=COMMITS[revision], siblings=listed)
+
+    def hf_hub_download(self, name, file, revision, local_dir):
+        assert self.is_reachable and revision in COMMITS.values()
+        self.asked.append(file)
+        (local_dir / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(self.folder / file, local_dir / file)
+
+
+@pytest.fixture
+def served(monkeypatch, tmp_path):
+    folder = tmp_path / "served"
+    (folder / "onnx").mkdir(parents=True)
+    outside = {"save_as_external_data": True, "location": "weights.dat", "size_threshold": 0}
+    onnx.save(models.mlp(), folder / "onnx/model.onnx", **outside)
+    models.save(models.mlp(), folder / "onnx/model_q4.onnx")
+    for name in ("README.md", "model.safetensors", "pytorch_model.bin", "modeling.py"):
+        (folder / name).touch()
+    monkeypatch.setitem(sys.modules, "huggingface_hub", client := Hub(folder))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return client
+
+
+def fetched(written, **keywords):
+    return hub.fetched(make_settings(None, {"model": written}), **keywords)
 
 
 @pytest.mark.parametrize(
-    ("written", "fetched"),
+    ("written", "files"),
     [
-        ("hf:owner/name", ["onnx/model.onnx", "onnx/model.onnx_data"]),
+        ("hf:owner/name", ["onnx/model.onnx", "onnx/weights.dat"]),
         ("hf:owner/name/model_q4.onnx", ["onnx/model_q4.onnx"]),
         ("hf:owner/name/model_q5.onnx", "Did you mean 'onnx/model_q4.onnx'"),
         ("hf:owner/../x", "names no model"),
+        ("hf:owner/name@v9", "owner/name@v9 could not be fetched"),
     ],
 )
-def test_the_hubs_files_are_chosen(monkeypatch, tmp_path, written, fetched):
-    listed, asked = (
-        ["README.md", "onnx/model.onnx", "onnx/model.onnx_data", "onnx/model_q4.onnx"],
-        [],
-    )
-    client = SimpleNamespace(
-        list_repo_files=lambda repository: listed,
-        hf_hub_download=lambda repository, name, local_dir: asked.append(name),
-    )
-    monkeypatch.setitem(sys.modules, "huggingface_hub", client)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    settings = make_settings(None, {"model": written})
-    if isinstance(fetched, str):
-        with pytest.raises(routetune.InputError, match=fetched):
-            hub.fetched(settings)
+def test_the_hubs_files_are_chosen(served, tmp_path, written, files):
+    if isinstance(files, str):
+        with pytest.raises(routetune.InputError, match=files):
+            fetched(written)
     else:
-        assert hub.fetched(settings).model == tmp_path / "routetune/hub/owner/name" / fetched[0]
-        assert asked == fetched
+        folder = tmp_path / "routetune/hub/owner/name@aaaaaaaaaaaa"
+        assert fetched(written).model == folder / files[0]
+        assert served.asked == files
+
+
+def test_a_checkpoint_is_fetched_without_its_code_or_pickles(served):
+    (served.folder / "config.json").touch()
+    settings = fetched("hf:owner/name", prefers_checkpoint=True)
+    assert {path.name for path in settings.model.iterdir()} == {"config.json", "model.safetensors"}
+    assert fetched("hf:owner/name/model.safetensors") == settings
+
+
+def test_a_repository_of_pickles_is_refused(served):
+    shutil.rmtree(served.folder / "onnx")
+    Path(served.folder / "model.safetensors").unlink()
+    with pytest.raises(routetune.InputError, match="as a pickle .*pytorch_model.bin"):
+        fetched("hf:owner/name")
+
+
+def test_the_commit_is_recorded_and_the_cache_serves_offline(served):
+    online = fetched("hf:owner/name@v1/model.safetensors")
+    repeat = command_line(online).removeprefix("tune sweep ")
+    assert repeat == f"hf:owner/name@{COMMITS['v1']}/model.safetensors"
+    served.is_reachable = False
+    assert fetched(repeat) == online
+    offline = fetched("hf:owner/name@v1/model.safetensors")
+    assert offline.model == online.model
+    assert "The hub did not answer" in offline.notes[0]
+    with pytest.raises(routetune.InputError, match="no route to host"):
+        fetched("hf:owner/name")

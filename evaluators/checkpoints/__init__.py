@@ -1,0 +1,1 @@
+"""Exports PyTorch checkpoints to ONNX. Only a worker imports the modules that need PyTorch."""

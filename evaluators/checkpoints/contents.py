@@ -1,0 +1,115 @@
+"""Recognises a checkpoint's folder, and refuses one that could run code. Loads no library."""
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Self
+
+from routetune.evaluators.errors import ModelError, some
+from routetune.evaluators.processing.configuration import document
+from routetune.evaluators.processing.store import folder_sha256
+
+MODEL, NOTES = "model.onnx", "notes.txt"
+WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+_DESCRIPTIONS = (".json", ".txt", ".model", ".jinja")
+_LFS_POINTER = b"version https://git-lfs"
+_REVISION = 1  # Raise it when exports change, so that cached ones are made again.
+
+
+def is_part(name: str) -> bool:
+    """Whether a file of a repository belongs to its checkpoint.
+
+    sentence-transformers keeps each later step of a model in a numbered folder.
+    """
+    path = PurePosixPath(name)
+    if len(path.parts) > 2 or (len(path.parts) == 2 and not name[0].isdigit()):
+        return False
+    is_weights = path.suffix == ".safetensors" and path.name.startswith("model")
+    return is_weights or (path.suffix in _DESCRIPTIONS and not path.name.startswith("."))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A folder that holds a model's weights as safetensors, and its configuration."""
+
+    folder: Path
+    library: str
+    """The one that loads it, as Python imports it."""
+
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        """Recognise the folder, or raise ModelError with the fix."""
+        _refuse_pointers(folder)
+        model = document(folder / "config.json")
+        if not isinstance(model, dict) or not model.keys() & {"model_type", "pretrained_cfg"}:
+            raise ModelError(
+                f"{folder} has weights, but no config.json that names the model. Save it with "
+                "save_pretrained, or timm's save_for_hf."
+            )
+        if (folder / "modules.json").is_file():
+            _require_standard_modules(folder)
+            return cls(folder, "sentence_transformers")
+        return cls(folder, "timm" if "architecture" in model else "transformers")
+
+    def key(self) -> str:
+        """A name for its export, from its content alone."""
+        found = (path for pattern in ("*", "[0-9]*/*") for path in self.folder.glob(pattern))
+        parts = (path for path in found if is_part(path.relative_to(self.folder).as_posix()))
+        files = sorted(path for path in parts if path.is_file())
+        return f"{folder_sha256(self.folder, files)[:16]}-{_REVISION}"
+
+
+def can_export(library: str = "transformers") -> bool:
+    """Whether PyTorch and this library are installed."""
+    return all(importlib.util.find_spec(name) for name in ("torch", library))
+
+
+def notes_of(export: Path) -> list[str]:
+    """What the user should know of the export in this folder."""
+    try:
+        return (export / NOTES).read_text("utf-8").splitlines()
+    except OSError as error:
+        raise ModelError(
+            f"The export in {export} is damaged: {error.strerror}. Remove that folder."
+        ) from None
+
+
+def _refuse_pointers(folder: Path) -> None:
+    for path in sorted(folder.glob("model*.safetensors")):
+        with path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise ModelError(f"{path} is a Git LFS pointer. Fetch it with `git lfs pull`.")
+
+
+def pickled(where: object, names: list[str]) -> ModelError:
+    """The error for weights that only unpickling could read."""
+    return ModelError(
+        f"{where} has its weights as a pickle ({some(names)}), which can run code and is not "
+        "loaded. If you trust it, load it yourself, and save it as safetensors."
+    )
+
+
+def _require_standard_modules(folder: Path) -> None:
+    """sentence-transformers imports whatever class or activation these files name."""
+    modules = document(folder / "modules.json")
+    if not isinstance(modules, list) or not all(isinstance(each, dict) for each in modules):
+        raise ModelError(f"{folder / 'modules.json'} lists no modules. Save the model again.")
+    for module in modules:
+        kind, part = str(module.get("type")), folder / str(module.get("path", ""))
+        stated = document(part / "config.json")
+        activation = str(stated.get("activation_function")) if part != folder else "None"
+        is_standard = activation == "None" or activation.startswith("torch.nn.modules.")
+        if not kind.startswith("sentence_transformers.") or not is_standard:
+            raise needs_own_code(folder)
+        has_safetensors = any((part / name).is_file() for name in WEIGHTS)
+        if (part / "pytorch_model.bin").is_file() and not has_safetensors:
+            raise pickled(part, ["pytorch_model.bin"])
+
+
+def needs_own_code(folder: Path) -> ModelError:
+    """The error for a model that no installed library defines."""
+    return ModelError(
+        f"The model in {folder} needs code of its own, which is never run. Export it to ONNX "
+        "yourself, and sweep that file."
+    )

@@ -1,0 +1,118 @@
+"""What is exported, and the check that the export computes the same."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from routetune.evaluators.errors import ModelError, first_line
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.model.specs import show_shape
+from routetune.evaluators.model.tensors import Tensors
+
+_OPSET = 18  # The exporter's own, which TensorRT 10 parses.
+# Two fp32 runtimes differ by about 1e-6 of an output's size, and by 1e-4 in deep decoders.
+_TOLERANCE = 2e-3
+
+
+@dataclass(frozen=True)
+class Case:
+    """Inputs, and what the model's own library answers."""
+
+    inputs: Tensors
+    outputs: Tensors
+
+
+@dataclass
+class Subject:
+    """A loaded model, with all that its export needs."""
+
+    model: torch.nn.Module
+    call: Callable[[dict[str, torch.Tensor]], Sequence[torch.Tensor]]
+    """Runs the model on inputs by name. Its results are in the order of a case's outputs."""
+    axes: Mapping[str, Mapping[int, str]]
+    """The name of each open dimension, by input."""
+    cases: list[Case]
+    """The first is traced. The others have other shapes."""
+    described: str
+    notes: list[str] = field(default_factory=list)
+
+
+class _Positional(torch.nn.Module):  # type: ignore[misc]
+    """A model that takes plain tensors in order and returns plain tensors."""
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self.model = subject.model
+        self._call = subject.call
+        self._names = list(subject.cases[0].inputs)
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self._call(dict(zip(self._names, tensors, strict=True))))
+
+
+def as_torch(inputs: Tensors) -> dict[str, torch.Tensor]:
+    """Copies, since the exporter takes two views of one array for one input."""
+    return {name: torch.tensor(value) for name, value in inputs.items()}
+
+
+def write(subject: Subject, target: Path) -> None:
+    """Export with PyTorch's own exporter."""
+    traced = subject.cases[0]
+    program = torch.onnx.export(
+        _Positional(subject).eval(),
+        tuple(as_torch(traced.inputs).values()),
+        input_names=list(traced.inputs),
+        output_names=list(traced.outputs),
+        dynamic_shapes=(tuple(dict(subject.axes[name]) for name in traced.inputs),),
+        opset_version=_OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    save(program, target)
+
+
+def save(program: "torch.onnx.ONNXProgram", target: Path) -> None:
+    """Write an export, without the exporter's stack traces, which hold this machine's paths."""
+    graph = program.model.graph
+    graph.metadata_props.clear()
+    for node in graph.all_nodes():
+        node.metadata_props.clear()
+    program.save(target, external_data=False)  # Over 2 GB, it writes a weights file anyway.
+
+
+def largest_difference(model: Path, cases: Sequence[Case], source: object) -> float:
+    """How far the export is from PyTorch, relative to each output's size. Too far is refused."""
+    advice = "Export it to ONNX another way, and sweep that file."
+    largest = 0.0
+    try:
+        reference = Reference(model)
+        answers = [reference.run(case.inputs) for case in cases]
+    except Exception as error:  # ONNX Runtime's errors share no base class.
+        raise ModelError(
+            f"The export of {source} does not run: {first_line(error)} {advice}"
+        ) from None
+    for case, answer in zip(cases, answers, strict=True):
+        for name, expected in case.outputs.items():
+            difference = _difference(answer[name], expected)
+            if not difference <= _TOLERANCE:
+                shape = show_shape(next(iter(case.inputs.values())).shape)
+                raise ModelError(
+                    f"The export of {source} is wrong: for an input of {shape}, '{name}' is off "
+                    f"from PyTorch's by {difference:.2g} of its size. {advice}"
+                )
+            largest = max(largest, difference)
+    return largest
+
+
+def _difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    if actual.shape != expected.shape:
+        return np.inf
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    actual, expected = (each[finite].astype(np.float64) for each in (actual, expected))
+    size = np.abs(expected).max(initial=0)
+    return float(np.abs(actual - expected).max(initial=0) / (size or 1))

@@ -1,0 +1,121 @@
+"""Stores the user's text or images as samples, and puts those in their place in the settings."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from routetune.configs.settings import Settings
+from routetune.configs.sources import Source
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import decoder, files, signature
+from routetune.evaluators.model.specs import TensorSpec
+from routetune.evaluators.processing import configuration, kinds, rows
+from routetune.evaluators.processing.batching import (
+    Batcher,
+    ImageBatcher,
+    PromptBatcher,
+    TextBatcher,
+)
+from routetune.evaluators.processing.classes import Classes, labels_of
+from routetune.evaluators.processing.processor import TOKENIZER, Processor
+from routetune.evaluators.processing.sizes import Shape
+from routetune.evaluators.processing.store import Draft
+
+_LABELS = "labels.npy"
+
+
+def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Settings:
+    """Prepare the raw data with the processor in the first of these folders that has one."""
+    assert settings.model is not None
+    has_inputs = _is_raw(settings.inputs, settings, "--inputs")
+    has_calibration = _is_raw(settings.calibration, settings, "--calibration")
+    model = files.load(settings.model)
+    inputs, outputs = signature.inputs(model), signature.outputs(model)
+    folder, processor = _find_processor(folders, settings)
+    batcher = _batcher(processor, folder, inputs, outputs, settings)
+    prepared = settings
+    notes = list(settings.notes)
+    if has_inputs:
+        found = rows.gather(settings.inputs, settings.labels, are_texts=bool(processor.text))
+        labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
+        with Draft(store) as draft:
+            seen = _write_batches(batcher, found.items, draft.folder)
+            prepared = replace(batcher.ranged(settings, seen), inputs=(Source(str(draft.keep())),))
+        if labels is not None:
+            with Draft(store) as draft:
+                np.save(draft.folder / _LABELS, labels[: sum(shape[0] for shape in seen)])
+                prepared = replace(prepared, labels=str(draft.keep() / _LABELS))
+        summary = " ".join([_summary(batcher, len(found.items), seen), *batcher.notes()])
+        notes += [summary, *found.notes, *label_notes]
+    if has_calibration:
+        found = rows.gather(settings.calibration, settings.labels, are_texts=bool(processor.text))
+        with Draft(store) as draft:
+            seen = _write_batches(batcher, found.items, draft.folder)
+            prepared = replace(prepared, calibration=(Source(str(draft.keep())),))
+        notes += [f"For calibration: {_summary(batcher, len(found.items), seen)}", *found.notes]
+    with Draft(store) as draft:
+        batcher.processor.save(draft.folder)
+        if processor.text:
+            shutil.copyfile(folder / TOKENIZER, draft.folder / TOKENIZER)
+        return replace(prepared, processor_folder=draft.keep(), notes=tuple(notes))
+
+
+def _is_raw(sources: Sequence[Source], settings: Settings, flag: str) -> bool:
+    are_raw = {kinds.is_raw(source, settings.labels) for source in sources}
+    if len(are_raw) > 1:
+        raise ModelError(f"{flag} names both raw data and tensors. Give one kind.")
+    return True in are_raw
+
+
+def _find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, Processor]:
+    for folder in folders:
+        if processor := configuration.read(folder):
+            return folder, processor
+    wanted = f"{TOKENIZER} or {configuration.IMAGE_CONFIGURATION}"
+    if settings.processor:
+        raise ModelError(f"{settings.processor} has no {wanted}. Name another --processor.")
+    raise ModelError(
+        f"Text and images need the model's processor, and there is no {wanted} beside "
+        f"{settings.model}. Name a folder or hf:OWNER/NAME with --processor, or give .npz files."
+    )
+
+
+def _batcher(
+    processor: Processor,
+    folder: Path,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    settings: Settings,
+) -> Batcher:
+    if processor.image:
+        return ImageBatcher(processor, inputs, settings)
+    if decoder.recognise(inputs, outputs, settings):
+        return PromptBatcher(processor, folder, settings)
+    return TextBatcher(processor, folder, inputs, settings)
+
+
+def _write_batches(batcher: Batcher, items: Sequence[str], folder: Path) -> list[Shape]:
+    """Return each batch's shape. A last one that is too small for the model is left out."""
+    fewest, size, _ = batcher.batch
+    if len(items) < fewest:
+        raise ModelError(
+            f"A batch has at least {fewest} {batcher.noun}s, and there are only {len(items)}. "
+            "Give more."
+        )
+    seen = []
+    for number, start in enumerate(range(0, len(items) - fewest + 1, size), 1):
+        tensors = batcher.tensors(items[start : start + size])
+        np.savez(folder / f"batch-{number}.npz", **tensors)  # type: ignore[arg-type]
+        seen.append(next(iter(tensors.values())).shape)
+    return seen
+
+
+def _summary(batcher: Batcher, count: int, seen: Sequence[Shape]) -> str:
+    used = sum(shape[0] for shape in seen)
+    counted = f"1 {batcher.noun} was" if used == 1 else f"{used:,} {batcher.noun}s were"
+    batched = f" in batches of {seen[0][0]}" if seen[0][0] > 1 else ""
+    left_out = f" The last {count - used} fill no batch, and were left out." if count > used else ""
+    return f"{counted} prepared{batched}.{left_out}"

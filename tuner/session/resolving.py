@@ -1,0 +1,126 @@
+"""Turns a hub id, a checkpoint and raw data into an ONNX file and samples, before the plan.
+
+The service never calls this, and so takes none of these forms.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from routetune.configs.errors import ConfigError
+from routetune.configs.settings import Settings
+from routetune.evaluators.checkpoints import contents
+from routetune.evaluators.checkpoints.contents import Checkpoint
+from routetune.evaluators.model.fingerprint import sample_files
+from routetune.evaluators.processing import kinds
+from routetune.evaluators.processing.processor import PROCESSOR
+from routetune.session import hub
+from routetune.session.repository import cache_folder
+from routetune.storage.errors import writing
+from routetune.storage.folder import WorkFolder
+from routetune.workers.source_jobs import ExportCheckpoint, PrepareRawData, run_here
+
+Say = Callable[[str], None]
+
+
+@contextmanager
+def resolved(settings: Settings, folder: WorkFolder, say: Say) -> Iterator[Settings]:
+    """Give settings that name only ONNX and tensors. Meanwhile `tune clean` spares the samples."""
+    if settings.given is not None or (settings.model is None and settings.hub is None):
+        yield settings
+        return
+    has_raw_data = _has_raw_data(settings)
+    # Its export has all of the model, such as the pooling that a published ONNX file lacks.
+    prefers_checkpoint = has_raw_data and contents.can_export()
+    if settings.model is None:
+        say("Fetching the model")
+    settings = hub.fetched(settings, prefers_checkpoint=prefers_checkpoint)
+    given, named_processor = _named_processor(settings)
+    settings = _as_onnx(given, prefers_checkpoint, say)
+    if not (has_raw_data or named_processor):
+        yield settings if settings == given else replace(settings, given=given)
+        return
+    say("Preparing the samples")
+    processors = (named_processor,) if named_processor else _beside(settings)
+    with folder.active():
+        settings = run_here(PrepareRawData(settings, processors, folder.prepared), settings)
+        yield replace(settings, given=given)
+
+
+@contextmanager
+def resolved_for_now(settings: Settings) -> Iterator[Settings]:
+    """The same, for a command that writes nothing into the work folder."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        resolved(settings, WorkFolder.at(scratch), lambda doing: None) as settings,
+    ):
+        yield settings
+
+
+def _has_raw_data(settings: Settings) -> bool:
+    """A mistyped path is refused now, and not after an export that takes minutes."""
+    sources = (*settings.inputs, *settings.calibration)
+    for source in sources:
+        if source.path and not Path(source.path).exists():
+            sample_files(Path(source.path))  # It says so.
+    return any(kinds.is_raw(source, settings.labels) for source in sources)
+
+
+def _named_processor(settings: Settings) -> tuple[Settings, Path | None]:
+    if settings.processor is None:
+        return settings, None
+    if settings.processor.startswith("hf:"):
+        return hub.fetched_processor(settings)
+    if not Path(settings.processor).is_dir():
+        raise ConfigError(
+            f"--processor {settings.processor} is not a folder. Name the one that holds "
+            "tokenizer.json or preprocessor_config.json, or write hf:OWNER/NAME."
+        )
+    return settings, Path(settings.processor)
+
+
+def _beside(settings: Settings) -> tuple[Path, ...]:
+    """Repositories keep their ONNX files in a folder of that name, and the processor above it."""
+    assert settings.model is not None
+    folder = settings.model.parent
+    return (folder, folder.parent) if folder.name == "onnx" else (folder,)
+
+
+def _as_onnx(settings: Settings, prefers_checkpoint: bool, say: Say) -> Settings:
+    model = settings.model
+    assert model is not None
+    if model.name in contents.WEIGHTS and model.is_file():
+        return _exported(settings, Checkpoint.at(model.parent), say)
+    if not model.is_dir():
+        return settings
+    paths = sorted([*model.glob("*"), *model.glob("onnx/*")])
+    listed = [path.relative_to(model).as_posix() for path in paths]
+    chosen = hub.choose(str(model), None, listed, prefers_checkpoint or bool(settings.hub))
+    if chosen in contents.WEIGHTS:
+        return _exported(settings, Checkpoint.at(model), say)
+    note = f"The model is {chosen} of {model}."
+    return replace(settings, model=model / chosen, notes=(*settings.notes, note))
+
+
+def _exported(settings: Settings, checkpoint: Checkpoint, say: Say) -> Settings:
+    exports = cache_folder() / "exports"
+    target = exports / checkpoint.key()
+    if not target.is_dir():
+        if not contents.can_export(checkpoint.library):
+            raise ConfigError(
+                f"{checkpoint.folder} is a checkpoint, and exporting it needs PyTorch and "
+                f"{checkpoint.library}. In routetune's folder, run pip install '.[torch]'."
+            )
+        say("Exporting the checkpoint to ONNX, which is done once")
+        with writing(exports):
+            exports.mkdir(parents=True, exist_ok=True)
+        run_here(ExportCheckpoint(checkpoint, target), settings)
+    notes = contents.notes_of(target)
+    return replace(
+        settings,
+        model=target / contents.MODEL,
+        processor_folder=target if (target / PROCESSOR).is_file() else None,
+        notes=(*settings.notes, *notes),
+    )
