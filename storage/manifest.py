@@ -33,7 +33,7 @@ class Manifest:
     verdict: str
     speedup: Speedup | None
     measurements: Mapping[str, Any]
-    """The winner, as the JSON of `tune show` gives it."""
+    """Its trial, as the JSON of `tune show` gives it."""
     model: SourceModel
     plugins: Mapping[str, str]
     """Each library's file name, by its hash."""

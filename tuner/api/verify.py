@@ -30,8 +30,13 @@ def verify(
     plugins: Sequence[PathLike] = (),
     metric: str | None = None,
     allow: Collection[str] = (),
+    tolerance: str | float | None = None,
 ) -> dict[str, Any]:
-    """Check a bundle, in a child process. Return what was measured, or raise BundleError."""
+    """Check a bundle, in a child process. Return what was measured, or raise BundleError.
+
+    With a `tolerance`, such as "5%", it also fails if it is that much slower than it was.
+    """
+    slack = None if tolerance is None else values.for_flag("--tolerance", values.drop, tolerance)
     settings = Settings().updated({"metric": metric})
     source = Path(path).expanduser()
     with tempfile.TemporaryDirectory() as folder, LocalPool(1) as pool:
@@ -54,7 +59,17 @@ def verify(
         raise BundleError(f"{source} fails on its own sample", [fault], "Do not deploy it.")
     accuracy, latency_ms = replayed
     measured = manifest.measurements
-    recorded = measured["profiles"][0]["median_ms"] if "profiles" in measured else None
+    if "profiles" in measured:
+        recorded_ms = measured["profiles"][0]["median_ms"]
+    else:
+        recorded_ms = measured["latency_ms"]["median"]
+    if slack is not None and latency_ms > recorded_ms * (1 + slack):
+        fault = (
+            f"a call takes {latency_ms:.4g} ms, which is more than {100 * slack:g}% above the "
+            f"{recorded_ms:.4g} ms of its sweep"
+        )
+        advice = "Stop other work on this machine and verify again, or run `tune recheck`."
+        raise BundleError(f"{source} is slower than it was", [fault], advice)
     return {
         "schema": SCHEMA,
         "verified": True,
@@ -64,7 +79,7 @@ def verify(
         "hardware": here.hardware,
         "loss": accuracy.loss,
         "latency_ms": latency_ms,
-        "recorded_latency_ms": recorded or measured["latency_ms"]["median"],
+        "recorded_latency_ms": recorded_ms,
         "differences": allowed,
     }
 

@@ -53,6 +53,7 @@ def export(
 @click.option(
     "--allow", metavar="KIND", multiple=True, help="Accept another runtime, device or driver."
 )
+@click.option("--tolerance", metavar="PERCENT", help="Also fail if it is this much slower, as 5%.")
 def verify(invocation: Invocation, bundle: str, **options: Any) -> None:
     """Check a bundle on this machine. Exit 3 if it fails."""
     from routetune.api.verify import verify

@@ -20,17 +20,17 @@ from routetune.storage.trial_record import TrialRecord
 
 def write_bundle(
     record: SweepRecord,
-    winner: TrialRecord,
+    trial: TrialRecord,
     measurements: Mapping[str, Any],
     folder: WorkFolder,
     target: Path,
 ) -> None:
-    """Write the winner's engine and kernels, one sample, and the evidence."""
-    assert record.finals is not None and winner.engine_sha256 is not None
+    """Write a trial's engine and kernels, one sample, and the evidence."""
+    assert record.finals is not None and trial.engine_sha256 is not None
     plan = recorded_plan(record)
-    engine, *weights = folder.engines.intact_files(winner.engine_sha256)
+    engine, *weights = folder.engines.intact_files(trial.engine_sha256)
     members = {bundle.ENGINE: engine, **{path.name: path for path in weights}}
-    kernels = folder.engines.cache_path(winner.engine_sha256)
+    kernels = folder.engines.cache_path(trial.engine_sha256)
     if kernels.exists():
         members[bundle.KERNELS] = kernels
     workload = workload_of(plan, folder)
@@ -38,22 +38,23 @@ def write_bundle(
         members["0." + path.name.partition(".")[2]] = path
     if (workload.folder / bundle.TOKENIZER).exists():
         members[bundle.TOKENIZER] = workload.folder / bundle.TOKENIZER
+    finalist = record.finals.finalist(trial.id)
     bound = plan.criteria.score
     manifest = Manifest(
         routetune=routetune.__version__,
         sweep=record.id,
-        route=winner.route,
-        run_settings=winner.run_options,
+        route=trial.route,
+        run_settings=trial.run_options,
         objective=plan.settings.objective,
         verdict=record.finals.verdict,
-        speedup=record.finals.speedup,
+        speedup=finalist.speedup if finalist else None,
         measurements=measurements,
         model=SourceModel(plan.model_path.name, plan.identity.model, plan.identity.weight_files),
         plugins={fingerprint([Path(each)]): Path(each).name for each in plan.model.plugins},
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
         info=replace(plan.model, plugins=()),
         checks=tuple(map(_without_code, plan.criteria.checks)),
-        score=bound.for_bundle(winner.score) if bound and winner.score else None,
+        score=bound.for_bundle(trial.score) if bound and trial.score else None,
     )
     bundle.write(target, encoding.to_json(manifest), members)
 

@@ -212,3 +212,18 @@ def test_a_bundle_on_the_gpu(tmp_path):
     with routetune.load(bundle) as engine, ThreadPoolExecutor(2) as pool:
         for inputs, outputs in zip(batches, pool.map(engine.run, batches), strict=True):
             assert rel(outputs["y"], run(model, inputs)["y"]) < 0.01
+
+
+def test_a_tolerance_fails_a_bundle_that_is_slower_than_it_was(bundle, tmp_path):
+    from routetune.storage import bundle as archive
+
+    manifest = archive.unpack(bundle, tmp_path)
+    members = {name: tmp_path / name for name in manifest.pop("files")}
+    for name, median_ms in (("fast", 1e-6), ("slow", 1e6)):
+        manifest["measurements"].pop("profiles", None)
+        manifest["measurements"]["latency_ms"]["median"] = median_ms
+        archive.write(tmp_path / name, manifest, members)
+    assert routetune.verify(tmp_path / "slow", tolerance="5%")["verified"]
+    assert "more than 5% above" in tune("verify", "fast", "--tolerance", "5%", code=3).stderr
+    with pytest.raises(routetune.InputError, match="--tolerance"):
+        routetune.verify(bundle, tolerance="soon")
