@@ -166,6 +166,8 @@ def _fixed_precision(model: ir.Model) -> str | None:
 
 def _is_unfit(node: ir.Node) -> bool:
     """TensorRT takes only QuantizeLinear and DequantizeLinear, symmetric and signed."""
+    if node.op_type == "MatMulNBits":  # The `standard_ops` rewrite unpacks it.
+        return False
     if node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
         return node.domain != "trt" and any(word in node.op_type for word in _QUANTIZED)
     zero = graph.constant(graph.operand(node, 2))

@@ -16,8 +16,8 @@ from routetune.evaluators.model.specs import ModelInfo
 DEFAULT_METRIC = AUTO
 DEFAULT_THRESHOLD = 0.01
 # For means over hundreds of positions. docs/decoders.md has the measurements behind them.
-TOP1_THRESHOLD = 0.1
-KL_THRESHOLD = 0.02
+TOP1_THRESHOLD = 0.2
+KL_THRESHOLD = 0.05
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ Generate = Callable[[list[Request]], None]
 """Runs requests to their end, in the engine's own loop."""
 
 # A fault at one shape shows in a few positions only, which the mean over all would hide.
-_WORST_SAMPLE_FACTOR = 25
+_WORST_SAMPLE_FACTOR = 10
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,11 @@ def recognise(
     if not cache or IDS not in specs or "logits" not in results:
         return None
     ids = specs[IDS].dims or ()
+    logits = results["logits"].dims
     is_decoder = (
         len(ids) == 2
         and not isinstance(ids[1], int)
-        and len(results["logits"].dims or ()) == 3
+        and (logits is None or len(logits) == 3)  # An If may leave even the rank unknown.
         and all(present in results and length_axis(specs[p]) for p, present in cache.items())
         and all(spec.default or spec.name in (IDS, *OTHER_INPUTS, *cache) for spec in inputs)
     )

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # In the order of application.
 NAMES = (
     "static_shapes",
+    "standard_ops",
+    "one_branch",
     "fold_constants",
     "fold_batchnorm",
     "fold_affine",

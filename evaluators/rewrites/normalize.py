@@ -13,6 +13,7 @@ from routetune.evaluators.rewrites.graph import attribute, is_op
 
 # ONNX's own passes need a whole message, but only the values of tensors this small.
 _SMALL_TENSOR_BYTES = 1024
+_ASIDE = "routetune.aside"
 _ONE_AXIS_SOFTMAX = 13  # Before this opset, it spans every axis from the one named.
 
 
@@ -56,6 +57,7 @@ def upgrade_opset(model: ir.Model, opset: int) -> ir.Model:
         return model
     if current < _ONE_AXIS_SOFTMAX <= opset:
         _mark_last_axes(model)
+    _move_schemaless(model, "", _ASIDE)
     try:
         upgraded = _without_weights(
             model, lambda p: onnx.version_converter.convert_version(p, opset)
@@ -69,10 +71,20 @@ def upgrade_opset(model: ir.Model, opset: int) -> ir.Model:
         raise RouteFailure(
             f"it needs opset {opset}, and opset {current} did not convert: {cause}"
         ) from error
+    _move_schemaless(upgraded, _ASIDE, "")
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     upgraded.ir_version = max(upgraded.ir_version, needed)
     standardize(upgraded)
     return upgraded
+
+
+def _move_schemaless(model: ir.Model, old_domain: str, new_domain: str) -> None:
+    """ONNX Runtime has an operator in the standard domain that the converter would stop at."""
+    model.opset_imports.pop(_ASIDE, None)
+    for node in model.graph.all_nodes():
+        if (node.domain, node.op_type) == (old_domain, "SimplifiedLayerNormalization"):
+            node.domain = new_domain
+            model.opset_imports.setdefault(new_domain, 1)
 
 
 def _mark_last_axes(model: ir.Model) -> None:

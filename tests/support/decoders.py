@@ -1,9 +1,11 @@
 """A small decoder that honours its mask, and an executor whose device is the host."""
 
+import copy
 import ctypes
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from onnx import TensorProto, helper
 
 from support.cases import renamed
 from support.models import build, normal
@@ -63,6 +65,61 @@ def grouped_query(layers=2):
     )
     names = {f"past_{part}s{n}": f"past_key_values.{n}.{part}" for part, n in parts}
     return renamed(model, **names, **{f"{part}s{n}": f"present.{n}.{part}" for part, n in parts})
+
+
+def merged():
+    """As Optimum merges them: one If over two graphs that share their weights."""
+    model = grouped_query()
+    graph, branches = model.graph, {}
+    for side in ("then", "else"):
+        nodes = [copy.deepcopy(node) for node in graph.node]
+        own = {name: f"{side}/{name}" for node in nodes for name in node.output}
+        for node in nodes:
+            if side == "else" and node.op_type == "Concat":
+                node.CopyFrom(helper.make_node("Identity", node.input[1:], node.output, node.name))
+            node.name = f"{side}/{node.name}"
+            node.input[:] = [own.get(name, name) for name in node.input]
+            node.output[:] = map(own.get, node.output)
+        outputs = [helper.make_tensor_value_info(own[each.name], 1, None) for each in graph.output]
+        branches[f"{side}_branch"] = helper.make_graph(nodes, side, [], outputs)
+    del graph.node[:]
+    names = [each.name for each in graph.output]
+    graph.node.append(helper.make_node("If", ["use_cache_branch"], names, "if", **branches))
+    graph.input.append(helper.make_tensor_value_info("use_cache_branch", TensorProto.BOOL, [1]))
+    graph.output[0].type.tensor_type.ClearField("shape")
+    return model
+
+
+def fused():
+    """As onnxruntime-genai writes them, with ONNX Runtime's own operators and no position_ids."""
+    cache = "float[batch_size,2,past_sequence_length,16]"
+    present = "float[batch_size,2,total,16]"
+    angles = np.arange(POSITIONS)[:, None] * 0.6 ** np.arange(8)
+    model = build(
+        "(int64[batch_size,sequence_length] input_ids, int64[batch_size,total] attention_mask, "
+        f"{cache} past_key, {cache} past_value) => (float[batch_size,sequence_length,{VOCABULARY}] "
+        f"logits, {present} present_key, {present} present_value)",
+        """x = Gather(words, input_ids) n = SimplifiedLayerNormalization<epsilon=1e-5>(x, gain)
+        counts = ReduceSum<keepdims=0>(attention_mask, one) ends = Sub(counts, one)
+        last = Cast<to=6>(ends) shape = Shape(attention_mask) width = Gather(shape, unit)
+        length = Cast<to=6>(width) qkv = MatMul(n, w)
+        a, present_key, present_value = custom.GroupQueryAttention
+            <num_heads=4, kv_num_heads=2, do_rotary=1>
+            (qkv, "", "", past_key, past_value, last, length, cos, sin)
+        r = custom.SkipSimplifiedLayerNormalization<epsilon=1e-5>(x, a, gain)
+        logits = MatMul(r, head)""",
+        words=normal(VOCABULARY, 64),
+        gain=1 + normal(64) / 9,
+        w=normal(64, 128) / 8,
+        head=normal(64, VOCABULARY) / 3,
+        cos=np.cos(angles),
+        sin=np.sin(angles),
+        one=[1],
+        unit=1,
+    )
+    for each in (*model.opset_import, *model.graph.node):
+        each.domain = each.domain.replace("custom", "com.microsoft")
+    return model
 
 
 def uncached_logits(reference, tokens):

@@ -162,10 +162,12 @@ class TensorRT:
         return precision_knob(floats, on_request=_8_BIT), (_NO_8_BIT,)
 
     def fusion(self, level: str, machine: Machine) -> Fusion:
+        """Every level lowers ONNX Runtime's own operators, which TensorRT refuses or misreads."""
         if level in _GRAPH_FUSION:
-            return _GRAPH_FUSION[level]
+            return Fusion(("standard_ops", *_GRAPH_FUSION[level].rewrites))
         known = {knob.name for knob in native_knobs(machine.native_knobs)}
-        return Fusion(options={k: v for k, v in _NATIVE_FUSION[level].items() if k in known})
+        options = {k: v for k, v in _NATIVE_FUSION[level].items() if k in known}
+        return Fusion(("standard_ops",), options)
 
     def probe(self) -> Machine:
         return probing.try_out(self, self.describe())

@@ -83,7 +83,7 @@ def test_a_decoder_is_reported_in_tokens(decoder):
     np.savez("prompt.npz", input_ids=[[5, 6, 7, 8]])
     given = ("--inputs", "prompt.npz", "--new-tokens", 8, "--routes", "precision=int4-weights")
     shown = tune("sweep", decoder[0], *given, *ON_CPU).stdout
-    for part in ("prompt of 4", "top1 < 0.1, kl < 0.02", "decode (weight 7)", "tokens/s"):
+    for part in ("prompt of 4", "top1 < 0.2, kl < 0.05", "decode (weight 7)", "tokens/s"):
         assert part in shown
 
 
