@@ -14,8 +14,15 @@ _SUFFIXES = (".npz", ".npy", ".pb", ".json", *RAW_SUFFIXES)
 
 def file_sha256(path: Path) -> str:
     """The hash of a file's bytes."""
+    require_regular(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_regular(path: Path) -> None:
+    """Refuse a device or a pipe, which may never end and cannot be read twice."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        raise ModelError(f"{path} is a device or a pipe, not a file. Save what it gives to a file.")
 
 
 def sample_files(path: Path) -> list[Path]:
@@ -23,11 +30,14 @@ def sample_files(path: Path) -> list[Path]:
     if not path.exists():
         raise ModelError(f"{path} does not exist. Give a file of samples, or a folder of them.")
     if not path.is_dir():
+        require_regular(path)
         return [path]
     found = [file for file in visible_files(path) if file.suffix.lower() in _SUFFIXES]
     if any(file.parent != path for file in found):
         # JSON above folders of samples describes the set, as data.json does in ONNX's test data.
         found = [file for file in found if file.parent != path or file.suffix.lower() != ".json"]
+    for file in found:
+        require_regular(file)
     if not found:
         raise ModelError(f"{path} holds no samples. Save each there as an .npz, with numpy.savez.")
     return sorted(found, key=by_number)

@@ -18,6 +18,14 @@ from routetune.evaluators.model.specs import (
 from routetune.evaluators.model.tensors import Array, Tensors
 
 Shape = tuple[int, ...]
+_STAND_IN_SIZE = 64
+
+
+class SizesNeededError(ModelError):
+    """The model leaves sizes open, and nothing gives them."""
+
+    stand_ins: Shapes
+    """Shapes that will do where nothing is run."""
 
 
 def resolve(
@@ -116,13 +124,33 @@ class Resolver:
             by_name = " ".join(f"--dim {dim}=N" for dim in self._unset())
             by_shape = f"--shapes {spec.name}:{example}"
             flags = f"{by_name} or {by_shape}" if by_name else by_shape
-            raise ModelError(
+            raise self._sizes_needed(
                 f"The input '{spec.name}' has open dimensions ({show_shape(spec.dims)}). Give "
                 f"their sizes with {flags}, or give samples with --inputs."
             )
         if None in sizes:  # Only a first dimension, the batch, may be left unsaid.
             self.notes.append(f"The batch size of '{spec.name}' is taken as 1. --shapes sets it.")
         return tuple(1 if size is None else size for size in sizes)
+
+    def _sizes_needed(self, message: str) -> SizesNeededError:
+        """The error, with made-up shapes: 1 for what is only ever a first dimension, else 64."""
+        later = {dim for spec in self.inputs for dim in (spec.dims or ())[1:] if dim is not None}
+        stand_ins = dict(self.requested["opt"])
+        for spec in self.inputs:
+            known = self.known(spec)
+            if spec.name in stand_ins or known is None or self._sampled(spec):
+                continue
+            if spec.decides_shape:
+                stand_ins[spec.name] = (1,) * shape_checks.value_count(spec)
+                continue
+            sizes = []
+            for axis, (size, dim) in enumerate(zip(known, spec.dims or (), strict=True)):
+                made_up = _STAND_IN_SIZE if axis or dim in later else 1
+                sizes.append(made_up if size is None else size)
+            stand_ins[spec.name] = tuple(sizes)
+        error = SizesNeededError(message)
+        error.stand_ins = stand_ins
+        return error
 
     def _unset(self) -> list[str]:
         """Name the unsized dimensions of every input, so that one message asks for all."""
@@ -166,7 +194,7 @@ class Resolver:
         opt = self.requested["opt"].get(spec.name)
         if opt is None and not seen:
             example = "x".join("N" * shape_checks.value_count(spec))
-            raise ModelError(
+            raise self._sizes_needed(
                 f"The values of '{spec.name}' decide a shape, so they cannot be random. Give them "
                 f"as --shapes {spec.name}:{example}, or with --inputs."
             )

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from routetune.evaluators import usercode
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.model.fingerprint import RAW_SUFFIXES
+from routetune.evaluators.model.fingerprint import RAW_SUFFIXES, require_regular
 from routetune.evaluators.model.tensors import Array, Stored
 from routetune.evaluators.samples.layout import Group
 
@@ -63,6 +63,7 @@ def as_tensors(sample: object, only_name: str | None, function: str) -> Stored:
 
 def read_tensor(file: Path) -> Array | bytes:
     """The one tensor in a file, or the bytes of a raw file."""
+    require_regular(file)
     suffix = file.suffix.lower()
     try:
         content = file.read_bytes()

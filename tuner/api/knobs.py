@@ -1,8 +1,11 @@
 """Lists the knobs on offer."""
 
+from dataclasses import replace
+
 from routetune.api.documents import SCHEMA, Document
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.catalog import catalog
+from routetune.evaluators.model.shapes import SizesNeededError
 from routetune.routes.knobs import Knob
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.resolving import resolved_for_now
@@ -13,7 +16,11 @@ from routetune.workers.pool import LocalPool
 def knobs(settings: Settings) -> Document:
     """The document of `tune knobs --json`. With a model, it has that model's rewrites too."""
     with resolved_for_now(settings) as resolved, LocalPool(SURVEY_WORKERS) as pool:
-        found = survey(resolved, pool, must_run=False)
+        try:
+            found = survey(resolved, pool, must_run=False)
+        except SizesNeededError as error:  # A list of knobs is no reason to ask for sizes.
+            sized = replace(resolved, shapes=error.stand_ins, opt_shapes={})
+            found = survey(sized, pool, must_run=False)
     offered = catalog(found.backend, found.machine, found.model)
     return {
         "schema": SCHEMA,

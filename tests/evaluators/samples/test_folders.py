@@ -1,6 +1,7 @@
 """No sample in a folder is dropped or misread."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,14 @@ def test_a_stray_file_among_several_inputs_is_ambiguous(tmp_path):
     model = build("(float[4,32] x, float[4,32] k) => (float[4,32] y)", "y = Add(x, k)")
     with pytest.raises(ModelError, match=r"holds x_1.npy, and it is not clear which sample"):
         workload(save(model, tmp_path / "m.onnx"), inputs=folder_of("x.npy", "k.npy", "x_1.npy"))
+
+
+@pytest.mark.parametrize("source", ["in/pipe.bin", "x:in/pipe.bin", "in"])
+def test_what_may_never_end_is_refused_unread(mlp, source):
+    folder_of("a.npy")
+    os.mkfifo("in/pipe.bin")
+    with pytest.raises(ModelError, match="a device or a pipe"):
+        workload(mlp, inputs=source)
 
 
 def test_arrays_saved_one_after_another_are_not_cut_to_the_first(mlp):
