@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from routetune.api.compare import compare as compare
+    from routetune.api.explain import explain as explain
     from routetune.api.export import export as export
     from routetune.api.profile import profile as profile
     from routetune.api.recheck import recheck as recheck
@@ -33,6 +34,7 @@ _HOMES = {
     "compare": "api.compare",
     "select": "api.select",
     "profile": "api.profile",
+    "explain": "api.explain",
     "export": "api.export",
     "load": "runtime.engine",
     "verify": "api.verify",

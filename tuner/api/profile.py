@@ -1,17 +1,24 @@
-"""Where the time goes, layer by layer, in the winner and in the default route."""
+"""Where the time goes, layer by layer, and how much of it the device makes unavoidable."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
 from routetune.api.documents import SCHEMA, Document
 from routetune.api.result import WORKDIR, SweepRef, find, winner_of
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
+from routetune.evaluators.diagnosis.floors import Floor, Peaks, Work
 from routetune.evaluators.results import Layer
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.snapshot import Trial, snapshot
+from routetune.session.profiling import Profiler
 from routetune.session.session import Session, reopened
+from routetune.storage.engines import replacing
 from routetune.storage.folder import WorkFolder
-from routetune.storage.trial_record import DEFAULT_TRIAL
+from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
 from routetune.workers.tasks import TaskFailure
 
 
@@ -22,16 +29,27 @@ class LayerTimes:
     trial: Trial
     layers: list[Layer]
     """In the order in which they run."""
+    work: Sequence[Work | None] = ()
+    """For each layer. None for one that covers no node, such as a change of layout."""
+    peaks: Peaks | None = None
+
+    @property
+    def floors(self) -> list[Floor | None]:
+        """For each layer, the least time that its work could take, where that is known."""
+        if self.peaks is None or not self.work:
+            return [None] * len(self.layers)
+        return [self.peaks.floor(work) if work else None for work in self.work]
 
     def to_json(self) -> Document:
+        """One side of `tune profile --json`."""
+        floors, work = self.floors, self.work or [None] * len(self.layers)
+        known = [floor.ms for floor in floors if floor]
         return {
             "route": dict(self.trial.route),
             "latency_ms": self.trial.median_ms,
             "total_ms": sum(layer.time_ms for layer in self.layers),
-            "layers": [
-                {"name": layer.name, "time_ms": layer.time_ms, "nodes": list(layer.nodes)}
-                for layer in self.layers
-            ],
+            "floor_ms": sum(known) if known else None,
+            "layers": [_layer(*each) for each in zip(self.layers, work, floors, strict=True)],
         }
 
 
@@ -46,11 +64,13 @@ class Breakdown:
     notes: tuple[str, ...] = ()
 
     def to_json(self) -> Document:
+        """The document of `tune profile --json`."""
         return {
             "schema": SCHEMA,
             "sweep": self.sweep,
             "winner": self.winner.to_json(),
             "default": self.default.to_json() if self.default else None,
+            "peaks": asdict(self.winner.peaks) if self.winner.peaks else None,
             "notes": list(self.notes),
         }
 
@@ -58,28 +78,74 @@ class Breakdown:
 def profile(
     sweep: SweepRef = None, *, workdir: PathLike = WORKDIR, on_progress: Listener = ignore
 ) -> Breakdown:
-    """Build the two routes again with profiling on, and time each layer."""
+    """Build the two routes again with profiling on, time each layer, and give it its floor.
+
+    The result is kept for the sweep's report.
+    """
+
+    def say(doing: str) -> None:
+        on_progress(Progress(doing))
+
     folder = WorkFolder.at(workdir)
-    times: dict[int, LayerTimes] = {}
-    notes = []
     with folder.ledger() as ledger:
         record = find(ledger, sweep)
         trials = ledger.trials(record.id)
         winner = winner_of(record, trials)
-        assert record.finals is not None
         with reopened(record, folder) as (plan, executor):
             session = Session(record.id, plan, folder, ledger, executor)
-            for trial in trials:
-                finalist = record.finals.finalist(trial.id)
-                if finalist is None or trial.id not in (DEFAULT_TRIAL, winner.id):
-                    continue
-                on_progress(Progress(f"Profiling {trial.route}"))
-                try:
-                    model = session.model_of(trial)
-                    layers = session.time_layers(trial, model)
-                except TaskFailure as failure:
-                    raise MachineError(f"{trial.route} could not be profiled: {failure}.") from None
-                times[trial.id] = LayerTimes(snapshot(trial, finalist.speed), layers)
-                if model.sha256 != trial.model_sha256:
-                    notes.append(f"Rewriting {trial.route} now gives another model, shown here.")
-    return Breakdown(record.id, times[winner.id], times.get(DEFAULT_TRIAL), tuple(notes))
+            profiler = Profiler(record.id, plan, folder, session, executor, say)
+            chosen = [trial for trial in trials if trial.id in (DEFAULT_TRIAL, winner.id)]
+            times = _measure(record, chosen, profiler)
+            notes = tuple(profiler.notes)
+            breakdown = Breakdown(record.id, times[winner.id], times.get(DEFAULT_TRIAL), notes)
+            with replacing(_kept_at(folder, record)) as draft:
+                draft.write_text(json.dumps(breakdown.to_json()))
+    return breakdown
+
+
+def last_profile(folder: WorkFolder, record: SweepRecord) -> Document | None:
+    """The document of the last `tune profile` of this sweep's present winner, if there was one."""
+    try:
+        document: Document = json.loads(_kept_at(folder, record).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return document
+
+
+def _kept_at(folder: WorkFolder, record: SweepRecord) -> Path:
+    winner = record.finals.winner if record.finals else None
+    return folder.logs(record.id) / f"profile-{winner}.json"
+
+
+def _measure(
+    record: SweepRecord, trials: Sequence[TrialRecord], profiler: Profiler
+) -> dict[int, LayerTimes]:
+    """The layers of those trials that ran in the finals."""
+    assert record.finals is not None
+    measured = []
+    precisions: set[str] = set()
+    for trial in trials:
+        finalist = record.finals.finalist(trial.id)
+        if finalist is None:
+            continue
+        try:
+            layers, work = profiler.layers(trial)
+        except TaskFailure as failure:
+            raise MachineError(f"{trial.route} could not be profiled: {failure}.") from None
+        measured.append((snapshot(trial, finalist.speed), layers, work))
+        precisions.update(precision for each in work if each for precision in each.operations)
+    peaks = profiler.peaks(precisions, trials[-1].id)
+    return {trial.id: LayerTimes(trial, layers, work, peaks) for trial, layers, work in measured}
+
+
+def _layer(layer: Layer, work: Work | None, floor: Floor | None) -> Document:
+    return {
+        "name": layer.name,
+        "time_ms": layer.time_ms,
+        "floor_ms": floor.ms if floor else None,
+        "gap_ms": max(0.0, layer.time_ms - floor.ms) if floor else None,
+        "bound": floor.bound if floor else None,
+        "operations": dict(work.operations) if work else None,
+        "moved_bytes": work.moved_bytes if work else None,
+        "nodes": list(layer.nodes),
+    }

@@ -2,18 +2,16 @@
 
 import shlex
 
+from routetune.cli.explanation_view import explanation as explanation
+from routetune.cli.profile_view import breakdown as breakdown
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
 from routetune.cli.terminal import Row, line, table
 from routetune.cli.upkeep_views import comparison as comparison
 from routetune.cli.upkeep_views import removed as removed
 from routetune.cli.upkeep_views import sweeps as sweeps
-from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
-
-_LAYERS_SHOWN = 15
-_NODES_SHOWN = 3
 
 
 def plan(document: Document, command_line: CommandLine) -> None:
@@ -31,41 +29,6 @@ def plan(document: Document, command_line: CommandLine) -> None:
     )
     for note in document["notes"]:
         line(note, "dim")
-
-
-def breakdown(document: Document, command_line: CommandLine) -> None:
-    """Print the slowest layers of the winner and the default route."""
-    titles = ["winner"]
-    if document["winner"]["route"] and document["default"]:
-        titles.append("default")
-    for title in titles:
-        side = document[title]
-        layers = sorted(side["layers"], key=lambda layer: -layer["time_ms"])
-        total = side["total_ms"]
-        line(
-            f"{title.capitalize()} ({text.route(side['route'])}): "
-            f"{text.count(len(layers), 'layer')}, "
-            f"{text.figure(total)} ms one by one, {text.figure(side['latency_ms'])} ms as a whole",
-            "bold",
-        )
-        table(
-            [">ms", ">Share", "Layer", "ONNX nodes"],
-            (_layer(each, total) for each in layers[:_LAYERS_SHOWN]),
-        )
-        line()
-    for note in document["notes"]:
-        line(f"Note: {note}", "yellow")
-    line(f"The slowest {_LAYERS_SHOWN} at most are shown. --json has every layer, in order.", "dim")
-
-
-def _layer(layer: Document, total_ms: float) -> Row:
-    nodes, share = layer["nodes"], layer["time_ms"] / total_ms if total_ms else 0
-    return [
-        text.figure(layer["time_ms"]),
-        f"{share:.1%}",
-        layer["name"][:48],
-        some(nodes, _NODES_SHOWN),
-    ], ""
 
 
 def exported(document: Document, command_line: CommandLine) -> None:

@@ -84,6 +84,7 @@ class Link:
 
 
 def _needs(job: object) -> Iterable[Path]:
+    yield from getattr(job, "needs", ())  # A job may list its own files.
     if isinstance(job, jobs.BuildEngine | device_jobs.TimeLayers):
         yield from with_weights(job.model)
     if isinstance(job, device_jobs.TimeLayers):

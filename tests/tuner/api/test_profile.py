@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import routetune
+from routetune.cli import main
+from support import models
+
+pytestmark = pytest.mark.usefixtures("short_finals")
+
+
+def test_layers_get_floors_from_peaks_that_are_measured_once():
+    model = models.mlp()
+    for node in model.graph.node:
+        node.name = ""
+    models.save(model, Path("unnamed.onnx"))
+    routetune.sweep("unnamed.onnx", "precision=fp32", backend="onnxruntime", device="cpu")
+    document = routetune.profile().to_json()
+    rate, layers = document["peaks"]["operations_per_s"]["fp32"], document["winner"]["layers"]
+    operations = sum(layer["operations"].get("fp32", 0) for layer in layers)
+    assert operations == 2 * 4 * 64 * (32 + 8)
+    assert document["winner"]["floor_ms"] >= 1000 * operations / rate * 0.999 > 0
+    for layer in layers:
+        assert layer["gap_ms"] == max(0, layer["time_ms"] - layer["floor_ms"])
+
+    doing = []
+    again = routetune.profile(on_progress=lambda progress: doing.append(progress.doing))
+    assert doing == ["Profiling default"]
+    assert again.winner.peaks.operations_per_s == {"fp32": rate}
+    text = CliRunner().invoke(main, ["profile"], catch_exceptions=False).stdout
+    assert "Floor" in text and "Gap" in text and "measured peaks: fp32" in text
+
+
+@pytest.mark.gpu
+def test_tensorrts_layers_are_traced_to_all_the_arithmetic():
+    models.save(models.mlp(batch=8192), Path("mlp.onnx"))
+    routetune.sweep("mlp.onnx", "precision=fp16", search="full", device="cuda:0")
+    document = routetune.profile().to_json()
+    print(document)
+    assert document["notes"] == [] and document["winner"]["floor_ms"] > 0
+    assert len(document["peaks"]["copies"]) == 6

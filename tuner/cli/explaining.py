@@ -1,0 +1,29 @@
+"""The command that looks inside an engine for the cause of its error."""
+
+from typing import Any
+
+import click
+
+from routetune.cli.command import Invocation, command, sweep_argument
+
+
+@command()
+@sweep_argument
+@click.option(
+    "--trial",
+    type=click.IntRange(0),
+    metavar="N",
+    help="By default, the one in the widest type that failed the gate.",
+)
+@click.option("-o", "--output", metavar="PATH", help="The smallest model that shows the error.")
+def explain(invocation: Invocation, sweep: str | None, **options: Any) -> None:
+    """Find where an engine leaves the reference, and why."""
+    from routetune.api.explain import explain
+
+    found = explain(
+        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **options
+    )
+    invocation.report(found.to_json(), "explanation")
+
+
+COMMANDS = (explain,)

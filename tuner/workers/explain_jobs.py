@@ -1,0 +1,199 @@
+"""The jobs of `tune explain`. Each imports its runtime as it runs."""
+
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from routetune.evaluators.backends import watch
+from routetune.evaluators.backends.base import Backend, Runner
+from routetune.evaluators.diagnosis.findings import (
+    Deviations,
+    Piece,
+    Selection,
+    Subject,
+    Trail,
+    WorstSample,
+)
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.samples.workload import Workload
+from routetune.storage.engines import with_weights
+from routetune.workers.jobs import ReadsModels
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A back end with one trial's build and run options."""
+
+    backend: Backend
+    recipe: Recipe
+    gpu_uuid: str | None
+
+    @contextmanager
+    def engine_of(self, model: Path, profiles: Sequence[Profile]) -> Iterator[Runner]:
+        """Build a model as the trial was built, and open it. Nothing is kept."""
+        with tempfile.TemporaryDirectory() as folder:
+            engine, cache = Path(folder, "engine"), Path(folder, "cache")
+            self.backend.build(model, self.recipe.build_options, profiles, engine)
+            runner = self.backend.open(engine, self.recipe.run_options, cache)
+            with closing(runner), watch.gpu_lock(self.gpu_uuid, exclusive=False):
+                yield runner
+
+
+@dataclass(frozen=True)
+class FindWorstSample:
+    """Builds the whole model, and finds the sample on which these outputs are most wrong."""
+
+    runtime: Runtime
+    model: Path
+    workload: Workload
+    outputs: Collection[str]
+    doing = "running the whole model"
+
+    @property
+    def needs(self) -> list[Path]:
+        """The files that a worker on another machine must be sent."""
+        return [*with_weights(self.model), *self.workload.files]
+
+    def run(self) -> WorstSample:
+        with self.runtime.engine_of(self.model, self.workload.info.profiles) as runner:
+            return max(
+                self._samples(runner),
+                key=lambda sample: max(each.error for each in sample.deviations.values()),
+            )
+
+    def _samples(self, runner: Runner) -> Iterator[WorstSample]:
+        from routetune.evaluators.diagnosis.deviation import deviations
+
+        workload = self.workload
+        for index, sample in workload.gated(calibrated=self.runtime.recipe.is_8_bit):
+            reference = workload.reference(index)
+            right = {name: reference[name] for name in self.outputs}
+            for profile in sample.profiles:
+                found = deviations(runner.run(workload.inputs(index), profile), right)
+                yield WorstSample(index, profile, sample.label, found)
+
+
+@dataclass(frozen=True)
+class RunPiece:
+    """Builds a piece, and compares its outputs with their right values."""
+
+    runtime: Runtime
+    piece: Piece
+    doing = "running a part of the model"
+
+    @property
+    def needs(self) -> list[Path]:
+        """The files that a worker on another machine must be sent."""
+        return [*with_weights(self.piece.model), self.piece.inputs, self.piece.reference]
+
+    def run(self) -> Deviations:
+        from routetune.evaluators.diagnosis import archives
+        from routetune.evaluators.diagnosis.deviation import deviations
+
+        with self.runtime.engine_of(self.piece.model, self.piece.profiles) as runner:
+            outputs = runner.run(archives.read(self.piece.inputs))
+            return deviations(outputs, archives.read(self.piece.reference))
+
+
+@dataclass(frozen=True)
+class WriteBaseline(ReadsModels):
+    """Writes the model with a recipe's rewrites, before its precision changes."""
+
+    source: Path
+    recipe: Recipe
+    workload: Workload
+    target: Path
+    doing = "rewriting the model"
+
+    def run(self) -> None:
+        from routetune.evaluators.model import files
+        from routetune.evaluators.transform import before_precision
+
+        self.target.parent.mkdir(parents=True)
+        files.save(before_precision(self.source, self.recipe, self.workload), self.target)
+
+
+@dataclass(frozen=True)
+class Emulate(ReadsModels):
+    """Computes a whole model on the CPU with no fusion, and compares it with the reference."""
+
+    subject: Subject
+    model: Path
+    rounds: bool
+    """Whether each result is rounded to its written type, or all is fp32."""
+    doing = "computing the model as it is written"
+
+    def run(self) -> Deviations:
+        from routetune.evaluators.diagnosis import emulation, subgraphs
+        from routetune.evaluators.diagnosis.deviation import deviations
+
+        workload, sample = self.subject.workload, self.subject.sample
+        model = subgraphs.load(self.model, workload.info)
+        if self.rounds:
+            model = emulation.rounded(model, tf32=self.subject.tf32)
+        else:
+            model = emulation.exact(model)
+        right = workload.reference(sample)
+        outputs = subgraphs.compute(model, workload.inputs(sample), right, workload.info.plugins)
+        return deviations(outputs, right)
+
+
+@dataclass(frozen=True)
+class CountSteps(ReadsModels):
+    """Returns how many steps the subject's model has."""
+
+    subject: Subject
+    doing = "reading the model"
+
+    def run(self) -> int:
+        from routetune.evaluators.diagnosis.pieces import cutter_for
+
+        return len(cutter_for(self.subject).steps.all)
+
+
+@dataclass(frozen=True)
+class RecordValues(ReadsModels):
+    """Computes the right values at the ends of some pieces."""
+
+    subject: Subject
+    selections: Sequence[Selection]
+    mark_all: bool
+    doing = "computing the right values"
+
+    def run(self) -> None:
+        from routetune.evaluators.diagnosis.pieces import cutter_for
+
+        cutter_for(self.subject).record(self.selections, mark_all=self.mark_all)
+
+
+@dataclass(frozen=True)
+class CutPiece(ReadsModels):
+    """Writes a piece whose right values have been recorded."""
+
+    subject: Subject
+    selection: Selection
+    mark_all: bool
+    folder: Path
+    doing = "cutting out a part of the model"
+
+    def run(self) -> Piece:
+        from routetune.evaluators.diagnosis.pieces import cutter_for
+
+        return cutter_for(self.subject).cut(self.selection, self.folder, mark_all=self.mark_all)
+
+
+@dataclass(frozen=True)
+class FollowDrift(ReadsModels):
+    """Finds where an output's error comes from, in the model as it is written."""
+
+    subject: Subject
+    output: str
+    doing = "following the error"
+
+    def run(self) -> Trail | None:
+        from routetune.evaluators.diagnosis.drift import follow
+
+        return follow(self.subject, self.output)
