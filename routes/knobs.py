@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from routetune.routes.route import Route
+from routetune.routes.sites import Sites
 
 
 class Stage(StrEnum):
@@ -36,6 +37,8 @@ class Knob:
     """Whether it changes what the other knobs are worth, so that a search settles it first."""
     workaround: bool = False
     """Whether switching it on may get a failing route past a wrongly compiled kernel."""
+    takes_sites: bool = False
+    """Whether a list of sites is a value too, as in `at-3fa9c1`."""
 
     def accept(self, written: str) -> str | None:
         """Return the value in its own spelling, or None if the knob does not take it."""
@@ -43,6 +46,8 @@ class Knob:
             written = str(int(written))
             if self.integers is not None and int(written) in self.integers:
                 return written
+        if self.takes_sites and (sites := Sites.parse(written)) is not None:
+            return str(sites)
         named = (self.default, *self.values, *self.on_request)
         return next((value for value in named if value.lower() == written.lower()), None)
 
@@ -52,6 +57,8 @@ class Knob:
             named.append(self.default)
         if self.integers is not None:
             named.append(f"an integer from {self.integers[0]} to {self.integers[-1]}")
+        if self.takes_sites:
+            named.append("or sites from `tune refine`, as in at-3fa9c1")
         return ", ".join(named)
 
 

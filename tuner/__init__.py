@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from routetune.api.export import export as export
     from routetune.api.profile import profile as profile
     from routetune.api.recheck import recheck as recheck
+    from routetune.api.refine import refine as refine
     from routetune.api.result import SweepResult as SweepResult
     from routetune.api.resume import resume as resume
     from routetune.api.select import select as select
@@ -35,6 +36,7 @@ _HOMES = {
     "select": "api.select",
     "profile": "api.profile",
     "explain": "api.explain",
+    "refine": "api.refine",
     "export": "api.export",
     "load": "runtime.engine",
     "verify": "api.verify",

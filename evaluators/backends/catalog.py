@@ -70,7 +70,7 @@ def _rewrite_knob(name: str, help: str, device: str) -> Knob:
     on_cpu = device == "cpu"
     automatic = name not in ON_REQUEST and not (on_cpu and name in FOR_GPU)
     knob = switch(name, Stage.REWRITE, "off", help, automatic=automatic)
-    return replace(knob, workaround=name in WORKAROUNDS and not on_cpu)
+    return replace(knob, workaround=name in WORKAROUNDS and not on_cpu, takes_sites=True)
 
 
 def _batches(profile: Profile) -> tuple[range, int]:

@@ -100,3 +100,38 @@ class Trail:
     """The steps that add most to it, the worst first."""
     upstream: Selection
     """The first step, and all that it depends on."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """How far one layer is above its floor."""
+
+    nodes: Sequence[str]
+    ms: float
+
+
+@dataclass(frozen=True)
+class Region:
+    """One kind of site of a rewrite, cut out in two forms that compute the same."""
+
+    rewrite: str
+    kind: str
+    description: str
+    count: int
+    """How many sites of this kind the model has."""
+    gap_ms: float
+    """Of the layers at all of them together."""
+    inputs: Path
+    profiles: tuple[Profile, ...]
+    plain: Path
+    rewritten: Path
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Where one rewrite can act in a model."""
+
+    rewrite: str
+    kinds: tuple[str, ...]
+    regions: Sequence[Region]
+    """Only those that are far from their floors."""

@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from routetune.evaluators.backends import timing
 from routetune.evaluators.backends.base import Backend, Runner
+from routetune.evaluators.diagnosis import precisions
 from routetune.evaluators.diagnosis.floors import COPY_STEP, Copy
 from routetune.evaluators.model import files
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.precision import floats, quantize
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.rewrites import normalize
 
@@ -25,7 +25,6 @@ _WINDOW = timing.Window(warm_up_ms=20, timed_ms=100, least_calls=5)
 # the casts at the two ends count for little.
 _CPU_PRODUCTS = 768, 2
 _GPU_PRODUCTS = 4096, 8
-_ACTIVATION_RANGE = -8.0, 8.0
 _COPY_COLUMNS = 1 << 14  # With 8 rows of floats in and out, a copy moves 1 MiB.
 _FEWEST_ROWS = 8
 # The largest moves 256 MiB on a CPU and 1 GiB on a GPU, far more than their caches hold.
@@ -38,12 +37,7 @@ def operations_per_s(backend: Backend, precision: str) -> float:
     side, count = _CPU_PRODUCTS if on_cpu else _GPU_PRODUCTS
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
     model = _products(matrix * np.float32((2 / side) ** 0.5), count)
-    recipe = Recipe(precision=precision, cpu=on_cpu)
-    if recipe.is_8_bit:
-        ranges = {str(value.name): _ACTIVATION_RANGE for value in quantize.observed(model)}
-        quantize.quantize(model, recipe, ranges)
-    elif precision in floats.TYPES:
-        floats.narrow(model, precision)
+    precisions.convert(model, Recipe(precision=precision, cpu=on_cpu))
     with _opened(backend, model, ()) as runner:
         runner.bind({"x": matrix})
         return 2 * side**3 * count / _best_s(runner)
@@ -97,7 +91,6 @@ def _model(source: ir.Value, nodes: list[ir.Node], weights: Sequence[ir.Value] =
 def _opened(backend: Backend, model: ir.Model, profiles: Sequence[Profile]) -> Iterator[Runner]:
     with tempfile.TemporaryDirectory() as folder:
         source, engine = Path(folder, "model.onnx"), Path(folder, "engine")
-        normalize.standardize(model)
         files.save(model, source)
         backend.build(source, {}, profiles, engine)
         with closing(backend.open(engine, {}, Path(folder, "cache"))) as runner:

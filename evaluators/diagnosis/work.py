@@ -61,7 +61,7 @@ def _moved_bytes(covered: set[ir.Node], shapes: Mapping[ir.Value, Shape]) -> int
     elements: dict[ir.Value, int] = {}
     for node in covered:
         for slot, value in enumerate(node.inputs):
-            if value in shapes and value.producer() not in covered:
+            if value is not None and value in shapes and value.producer() not in covered:
                 count = math.prod(shapes[value])
                 if node.op_type in _SELECTORS and slot == 0:
                     count = min(count, math.prod(shapes[node.outputs[0]]))

@@ -73,7 +73,11 @@ def matching(model: "ir.Model", profile: Profile, *, steps: bool = False) -> lis
 
 
 def apply(model: "ir.Model", names: Collection[str], profile: Profile) -> "ir.Model":
-    """Return the rewritten model. This uses the given one up."""
-    from routetune.evaluators.rewrites import driver
+    """Return the rewritten model. This uses the given one up.
 
-    return driver.apply(model, profile, [named(name) for name in NAMES if name in names])
+    A name may carry the sites to act at, as a route writes them: `long_kernel=at-3fa9c1`.
+    """
+    from routetune.evaluators.rewrites import sites
+
+    written = {name: value for name, _, value in (each.partition("=") for each in names)}
+    return sites.apply(model, profile, [(named(n), written[n]) for n in NAMES if n in written])

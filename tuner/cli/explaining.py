@@ -1,4 +1,4 @@
-"""The command that looks inside an engine for the cause of its error."""
+"""The commands that look inside an engine: for the cause of its error, or for time to gain."""
 
 from typing import Any
 
@@ -26,4 +26,14 @@ def explain(invocation: Invocation, sweep: str | None, **options: Any) -> None:
     invocation.report(found.to_json(), "explanation")
 
 
-COMMANDS = (explain,)
+@command()
+@sweep_argument
+def refine(invocation: Invocation, sweep: str | None) -> None:
+    """Race rewrites where the winner's time goes, and apply each where it wins."""
+    from routetune.api.refine import refine
+
+    result = refine(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress)
+    invocation.report(result.to_json(), "refinement")
+
+
+COMMANDS = (explain, refine)

@@ -4,6 +4,7 @@ import shlex
 
 from routetune.cli.explanation_view import explanation as explanation
 from routetune.cli.profile_view import breakdown as breakdown
+from routetune.cli.refinement_view import refinement as refinement
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
 from routetune.cli.terminal import Row, line, table

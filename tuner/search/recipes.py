@@ -30,6 +30,7 @@ class Recipes:
         """The recipe before any repair, and before the back end has refused any operator."""
         fusion = self.backend.fusion(self.catalog.value(route, "fusion"), self.machine)
         rewrites = [n for n in self.model.rewrites if n in route or n in fusion.rewrites]
+        rewrites = [n if route.get(n, "on") == "on" else f"{n}={route[n]}" for n in rewrites]
         precision = self.catalog.value(route, "precision")
         precision = _UNREPAIRED.get(precision, precision)
         float_base = "fp32"

@@ -17,6 +17,7 @@ from routetune.evaluators.diagnosis.findings import (
     WorstSample,
 )
 from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.samples.workload import Workload
 from routetune.storage.engines import with_weights
@@ -37,9 +38,13 @@ class Runtime:
         with tempfile.TemporaryDirectory() as folder:
             engine, cache = Path(folder, "engine"), Path(folder, "cache")
             self.backend.build(model, self.recipe.build_options, profiles, engine)
-            runner = self.backend.open(engine, self.recipe.run_options, cache)
-            with closing(runner), watch.gpu_lock(self.gpu_uuid, exclusive=False):
+            with closing(self.backend.open(engine, self.recipe.run_options, cache)) as runner:
                 yield runner
+
+    def run(self, runner: Runner, inputs: Tensors, profile: int = 0) -> Tensors:
+        """Make one call, when no other sweep is timing on this GPU."""
+        with watch.gpu_lock(self.gpu_uuid, exclusive=False):
+            return runner.run(inputs, profile)
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class FindWorstSample:
             reference = workload.reference(index)
             right = {name: reference[name] for name in self.outputs}
             for profile in sample.profiles:
-                found = deviations(runner.run(workload.inputs(index), profile), right)
+                found = deviations(self.runtime.run(runner, workload.inputs(index), profile), right)
                 yield WorstSample(index, profile, sample.label, found)
 
 
@@ -94,7 +99,7 @@ class RunPiece:
         from routetune.evaluators.diagnosis.deviation import deviations
 
         with self.runtime.engine_of(self.piece.model, self.piece.profiles) as runner:
-            outputs = runner.run(archives.read(self.piece.inputs))
+            outputs = self.runtime.run(runner, archives.read(self.piece.inputs))
             return deviations(outputs, archives.read(self.piece.reference))
 
 

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import routetune
-from routetune.cli import main
+from routetune.cli import explaining
 from support import miscompiling, models
 
 pytestmark = pytest.mark.usefixtures("short_finals")
@@ -20,7 +20,7 @@ def swept(model, routes="precision=fp32", **options):
 
 
 def printed(*arguments):
-    result = CliRunner().invoke(main, ["explain", *arguments], catch_exceptions=False)
+    result = CliRunner().invoke(explaining.explain, arguments, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import routetune
+from routetune.cli import explaining
+from support import models, priced
+
+
+def odd_convolutions():
+    """Padding the channels pays at the two 3×3 convolutions, and not at the 1×1 ones."""
+    sides = {"a": 3, "b": 1, "c": 3, "d": 1}
+    lines = [
+        f"{name} = Conv<pads=[{','.join([str(side // 2)] * 4)}]>(x, w{name}) r{name} = Relu({name})"
+        for name, side in sides.items()
+    ]
+    model = models.build(
+        "(float[1,12,8,8] x) => (float[1,8,8,8] y)",
+        " ".join([*lines, "y = Sum(ra, rb, rc, rd)"]),
+        **{f"w{name}": models.normal(8, 12, s, s, seed=ord(name)) for name, s in sides.items()},
+    )
+    return models.save(model, Path("model.onnx"))
+
+
+def test_a_rewrite_is_kept_only_where_it_wins_in_a_route_that_can_be_typed(monkeypatch):
+    priced.install(monkeypatch.setattr)
+    before = routetune.sweep(odd_convolutions(), "pad_channels=on", jobs=2)
+    assert before.winner.route == {"pad_channels": "on"}
+    refined = routetune.refine()
+    races = {race["rewrite_wins"]: race for race in refined.to_json()["races"]}
+    assert (races[True]["count"], races[False]["count"]) == (2, 2)
+    assert races[True]["description"] == "Conv Nx12x8x8, 8x12x3x3 -> Nx8x8x8"
+    winner = refined.now.winner
+    assert winner.route == {"pad_channels": f"at-{races[True]['site']}"}
+    assert winner.median_ms == pytest.approx(before.winner.median_ms - 2 * 2)
+    exported = onnx.load(routetune.export(output="best.onnx", format="onnx"))
+    assert models.operators(exported).count("Pad") == 2
+
+    text = CliRunner().invoke(explaining.refine, catch_exceptions=False).stdout
+    assert "gave no new route" in text and "without" in text
+
+
+@pytest.mark.gpu
+def test_tensorrt_builds_and_times_both_forms_of_a_region():
+    routetune.sweep(odd_convolutions(), "precision=fp16", search="full", device="cuda:0")
+    document = routetune.refine().to_json()
+    print(document["races"], document["notes"])
+    assert document["races"] and not any(race["failure"] for race in document["races"])

@@ -1,0 +1,92 @@
+"""The jobs of `tune refine`. Each imports its runtime as it runs."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from routetune.evaluators.backends import timing, watch
+from routetune.evaluators.backends.base import Runner
+from routetune.evaluators.diagnosis.findings import Gap, Region, Survey
+from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.samples.workload import Workload
+from routetune.workers.explain_jobs import Runtime
+from routetune.workers.jobs import ReadsModels
+
+_ROUNDS = 8
+_WINDOW = timing.Window(warm_up_ms=5, timed_ms=15)
+_open: dict[Path, tuple[ExitStack, list[Runner]]] = {}
+"""The two engines of each region that this worker has built and not yet timed."""
+
+
+@dataclass(frozen=True)
+class SurveySites(ReadsModels):
+    """Finds one rewrite's sites, and writes the regions that are worth a race."""
+
+    source: Path
+    recipe: Recipe
+    workload: Workload
+    rewrite: str
+    gaps: Sequence[Gap]
+    least_gap_ms: float
+    folder: Path
+    doing = "cutting out regions"
+
+    def run(self) -> Survey:
+        from routetune.evaluators.diagnosis.regions import Surveyor
+
+        surveyor = Surveyor(self.source, self.recipe, self.workload, self.rewrite, self.folder)
+        return surveyor.survey(self.gaps, self.least_gap_ms)
+
+
+@dataclass(frozen=True)
+class _OnRegion:
+    runtime: Runtime
+    region: Region
+
+    @property
+    def needs(self) -> list[Path]:
+        """The files that a worker on another machine must be sent."""
+        return [self.region.plain, self.region.rewritten, self.region.inputs]
+
+    def open(self) -> None:
+        """Build both forms and compile their kernels, unless this worker holds them."""
+        from routetune.evaluators.diagnosis import archives
+
+        region = self.region
+        if region.plain in _open:
+            return
+        with ExitStack() as stack:
+            runners = []
+            for model in (region.plain, region.rewritten):
+                runners.append(stack.enter_context(self.runtime.engine_of(model, region.profiles)))
+                with watch.gpu_lock(self.runtime.gpu_uuid, exclusive=False):
+                    runners[-1].bind(archives.read(region.inputs))
+            _open[region.plain] = stack.pop_all(), runners
+
+
+@dataclass(frozen=True)
+class BuildForms(_OnRegion):
+    """Builds a region's two forms, and keeps them open for `RaceForms`."""
+
+    doing = "building a region"
+
+    def run(self) -> None:
+        self.open()
+
+
+@dataclass(frozen=True)
+class RaceForms(_OnRegion):
+    """Returns each round's median time of the plain form, and of the rewritten one."""
+
+    doing = "timing a region"
+
+    def run(self) -> tuple[list[float], list[float]]:
+        self.open()
+        stack, runners = _open.pop(self.region.plain)
+        medians: tuple[list[float], list[float]] = [], []
+        with stack, watch.gpu_lock(self.runtime.gpu_uuid, exclusive=True):
+            for number in range(_ROUNDS):
+                for form in (0, 1) if number % 2 else (1, 0):
+                    medians[form].append(timing.measure(runners[form], _WINDOW).median_ms)
+        return medians
