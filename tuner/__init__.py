@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from routetune.api.clean import clean as clean
     from routetune.api.compare import compare as compare
     from routetune.api.explain import explain as explain
     from routetune.api.export import export as export
     from routetune.api.profile import profile as profile
     from routetune.api.recheck import recheck as recheck
     from routetune.api.refine import refine as refine
+    from routetune.api.remove import remove as remove
     from routetune.api.result import SweepResult as SweepResult
     from routetune.api.resume import resume as resume
     from routetune.api.select import select as select
@@ -41,6 +43,8 @@ _HOMES = {
     "load": "runtime.engine",
     "verify": "api.verify",
     "recheck": "api.recheck",
+    "remove": "api.remove",
+    "clean": "api.clean",
     "write_report": "report.forms",
     "BundleError": "storage.errors",
     "SweepResult": "api.result",

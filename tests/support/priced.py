@@ -13,7 +13,7 @@ def price_ms(node, weights):
     if node.op_type == "Conv":
         _, channels, side, _ = weights[node.input[1]]
         return 9.0 if channels % 8 and side == 3 else 1.0
-    return 2.0 if node.op_type == "Pad" else 0.1
+    return {"Pad": 2.0, "MatMul": 9.0}.get(node.op_type, 0.1)
 
 
 def layers_of(path):

@@ -123,7 +123,7 @@ def _measure(
     """The layers of those trials that ran in the finals."""
     assert record.finals is not None
     measured = []
-    precisions: set[str] = set()
+    timed: list[tuple[Layer, Work | None]] = []
     for trial in trials:
         finalist = record.finals.finalist(trial.id)
         if finalist is None:
@@ -133,8 +133,8 @@ def _measure(
         except TaskFailure as failure:
             raise MachineError(f"{trial.route} could not be profiled: {failure}.") from None
         measured.append((snapshot(trial, finalist.speed), layers, work))
-        precisions.update(precision for each in work if each for precision in each.operations)
-    peaks = profiler.peaks(precisions, trials[-1].id)
+        timed += zip(layers, work, strict=True)
+    peaks = profiler.peaks(timed, trials[-1].id)
     return {trial.id: LayerTimes(trial, layers, work, peaks) for trial, layers, work in measured}
 
 

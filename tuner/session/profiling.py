@@ -1,6 +1,6 @@
 """Times a trial's layers, and sets each against the least that this device could take."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -22,6 +22,8 @@ from routetune.workers.workers import Workers
 
 T = TypeVar("T")
 _SHARE_WORTH_A_NOTE = 0.01
+# A model that is all large products may run a little faster than the ones that were measured.
+_PEAK_TOLERANCE = 1.25
 
 
 class Profiler:
@@ -69,14 +71,30 @@ class Profiler:
             )
         return layers, work
 
-    def peaks(self, precisions: Iterable[str], trial: int) -> Peaks | None:
-        """The device's peaks. Those that the work folder lacks are measured, and kept there.
+    def peaks(self, timed: Sequence[tuple[Layer, Work | None]], trial: int) -> Peaks | None:
+        """The device's peaks for these layers, as the work folder keeps them or newly measured.
 
         None if not even a copy can be timed. Any failure is noted, and logged under `trial`.
         """
+        known = [(layer, work) for layer, work in timed if work]
+        peaks = self._stored_peaks()
+        if peaks.copies and _beats_its_floors(known, peaks):
+            peaks = Peaks()  # They were measured on a busy machine.
+        precisions = {precision for _, work in known for precision in work.operations}
+        completed = self._complete(peaks, precisions, trial)
+        if completed and completed != peaks:
+            with replacing(self._peaks_file) as draft:
+                draft.write_bytes(msgspec.json.encode(completed))
+        if completed and _beats_its_floors(known, completed):
+            self.notes.append(
+                "The layers beat their floors, so the device's peaks were measured too low. "
+                "Stop other programs, and profile again."
+            )
+        return completed
+
+    def _complete(self, peaks: Peaks, precisions: set[str], trial: int) -> Peaks | None:
         backend, gpu_uuid = self._plan.backend, self._plan.machine.gpu_uuid
-        stored = self._stored_peaks()
-        copies, rates = stored.copies, dict(stored.operations_per_s)
+        copies, rates = peaks.copies, dict(peaks.operations_per_s)
         if not copies:
             self._say("Measuring the device's memory")
             try:
@@ -84,17 +102,13 @@ class Profiler:
             except TaskFailure as failure:
                 self.notes.append(f"There are no floors, since a copy was not timed: {failure}.")
                 return None
-        for precision in sorted(set(precisions) - rates.keys()):
+        for precision in sorted(precisions - rates.keys()):
             self._say(f"Measuring the device's arithmetic in {precision}")
             try:
                 rates[precision] = self._do(MeasureProducts(backend, gpu_uuid, precision), trial)
             except TaskFailure as failure:
                 self.notes.append(f"The floors leave out {precision} arithmetic: {failure}.")
-        peaks = Peaks(rates, copies)
-        if peaks != stored:
-            with replacing(self._peaks_file) as draft:
-                draft.write_bytes(msgspec.json.encode(peaks))
-        return peaks
+        return Peaks(rates, copies)
 
     def _stored_peaks(self) -> Peaks:
         try:
@@ -104,3 +118,8 @@ class Profiler:
 
     def _do(self, job: Job[T], trial: int) -> T:
         return self._workers.complete(self._workers.step(job, trial))
+
+
+def _beats_its_floors(known: Sequence[tuple[Layer, Work]], peaks: Peaks) -> bool:
+    floors_ms = sum(peaks.floor(work).ms for _, work in known)
+    return floors_ms > _PEAK_TOLERANCE * sum(layer.time_ms for layer, _ in known)

@@ -44,9 +44,10 @@ def propose(
     recipe = winner.recipe
     assert recipe is not None
     layers, work = profiler.layers(winner)
-    peaks = profiler.peaks((name for each in work if each for name in each.operations), winner.id)
+    timed = list(zip(layers, work, strict=True))
+    peaks = profiler.peaks(timed, winner.id)
     gaps = []
-    for layer, needed in zip(layers, work, strict=True):
+    for layer, needed in timed:
         floor_ms = peaks.floor(needed).ms if peaks and needed else 0.0
         gaps.append(Gap(layer.nodes, max(0.0, layer.time_ms - floor_ms)))
 

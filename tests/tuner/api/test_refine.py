@@ -29,7 +29,8 @@ def test_a_rewrite_is_kept_only_where_it_wins_in_a_route_that_can_be_typed(monke
     before = routetune.sweep(odd_convolutions(), "pad_channels=on", jobs=2)
     assert before.winner.route == {"pad_channels": "on"}
     refined = routetune.refine()
-    races = {race["rewrite_wins"]: race for race in refined.to_json()["races"]}
+    padding = [race for race in refined.to_json()["races"] if race["rewrite"] == "pad_channels"]
+    races = {race["rewrite_wins"]: race for race in padding}
     assert (races[True]["count"], races[False]["count"]) == (2, 2)
     assert races[True]["description"] == "Conv Nx12x8x8, 8x12x3x3 -> Nx8x8x8"
     winner = refined.now.winner
