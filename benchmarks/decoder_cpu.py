@@ -5,6 +5,7 @@ python benchmarks/decoder_cpu.py FOLDER/model.onnx
 """
 
 import argparse
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ def plain_loop(session):
 
 def quantized(model):
     """By ONNX Runtime's own 8-bit quantizer, at its fast accuracy level."""
+    logging.disable(logging.INFO)  # It lists every node.
     quantizer = MatMulNBitsQuantizer(
         onnx.load(model), bits=8, block_size=32, is_symmetric=True, accuracy_level=4
     )

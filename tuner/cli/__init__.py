@@ -6,7 +6,7 @@ Commands import their verbs as they run, so that `--help` loads nothing but clic
 import click
 
 from routetune import __version__
-from routetune.cli import compatible, generating, reporting, running, shipping
+from routetune.cli import compatible, explaining, generating, reporting, running, shipping
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -23,6 +23,7 @@ def main() -> None:
 for _command in (
     *running.COMMANDS,
     *reporting.COMMANDS,
+    *explaining.COMMANDS,
     *shipping.COMMANDS,
     *generating.COMMANDS,
     *compatible.COMMANDS,
