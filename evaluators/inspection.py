@@ -12,6 +12,7 @@ from routetune.evaluators.model import decoder, files, optional_inputs, shapes, 
 from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.precision import dynamic
 from routetune.evaluators.rewrites import graph, normalize, symbols
 from routetune.evaluators.samples import roles
 from routetune.evaluators.samples.survey import survey
@@ -56,6 +57,7 @@ def inspect(settings: Settings) -> ModelInfo:
         notes=tuple(notes),
         random_nodes=tuple(_named(node) for node in nodes if _is_random(node)),
         needs_clean_copy=files.had_sparse_weights(model),
+        is_mostly_products=dynamic.is_mostly_products(model),
     )
     # These two come last, since they change the model.
     info = _with_true_shapes(info, model)

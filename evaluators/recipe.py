@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 # What a model that is too old for its back end is brought to.
 UPGRADED_OPSET = 13
 WEIGHT_BITS = {"int8-weights": 8, "int4-weights": 4}
+DYNAMIC = "int8-dynamic"
 # Raise this when a field changes its meaning. Version 1 does not say whether it had `float_sums`.
 VERSION = 2
 
@@ -16,7 +17,7 @@ class Recipe:
 
     rewrites: tuple[str, ...] = ()
     precision: str = "fp32"
-    """fp32, fp16, bf16, int8, fp8, or one of `WEIGHT_BITS`."""
+    """fp32, fp16, bf16, int8, fp8, `DYNAMIC`, or one of `WEIGHT_BITS`."""
     float_base: str = "fp32"
     """The type of what is left unquantized."""
     cpu: bool = False
@@ -36,7 +37,7 @@ class Recipe:
 
     @property
     def quantizes(self) -> bool:
-        return self.is_8_bit or self.precision in WEIGHT_BITS
+        return self.is_8_bit or self.precision in (DYNAMIC, *WEIGHT_BITS)
 
     @property
     def is_8_bit(self) -> bool:

@@ -11,9 +11,9 @@ from onnx_ir.passes import common
 from routetune.evaluators import rewrites
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files, optional_inputs
-from routetune.evaluators.precision import floats, quantize, ranges, suspects, weight_only
+from routetune.evaluators.precision import dynamic, floats, quantize, ranges, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
-from routetune.evaluators.recipe import WEIGHT_BITS, Recipe
+from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS, Recipe
 from routetune.evaluators.rewrites import barriers, normalize
 from routetune.evaluators.samples.workload import Part, Workload
 
@@ -23,6 +23,7 @@ _SUSPECT_SAMPLES = 64
 _OPSETS = {
     "bf16": _BF16_OPSET,
     **dict.fromkeys(("int8", "fp8"), quantize.OPSET),
+    DYNAMIC: dynamic.OPSET,
     **dict.fromkeys(WEIGHT_BITS, weight_only.OPSET),
 }
 
@@ -37,6 +38,8 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     if recipe.is_8_bit:
         measured = _calibrate(model, recipe, workload)
         quantize.quantize(model, recipe, measured)
+    elif recipe.precision == DYNAMIC:
+        dynamic.quantize(model, keep)
     elif recipe.quantizes:
         weight_only.quantize(model, WEIGHT_BITS[recipe.precision], cpu=recipe.cpu)
     if recipe.quantizes:
@@ -56,6 +59,8 @@ def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Susp
     if recipe.is_8_bit:
         return suspects.for_8_bits(model, _calibrate(model, recipe, workload))
     samples = [workload.inputs(index) for index in workload.spread(_SUSPECT_SAMPLES, Part.TUNING)]
+    if recipe.precision == DYNAMIC:
+        return suspects.for_dynamic(model, samples, workload.info.plugins)
     wide = suspects.for_fp16(model, samples, workload.info.plugins)
     return wide if recipe.cpu else wide + suspects.for_barriers(model)
 

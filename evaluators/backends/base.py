@@ -9,6 +9,7 @@ from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.recipe import WEIGHT_BITS
 from routetune.evaluators.results import Layer, Timing
 from routetune.routes.knobs import Catalog, Knob, Stage
+from routetune.routes.precisions import REPAIRED
 
 if TYPE_CHECKING:
     from routetune.evaluators.model.tensors import Tensors
@@ -175,8 +176,7 @@ class Backend(Protocol):
 
 def precision_knob(native: Sequence[str], on_request: Sequence[str] = ()) -> Knob:
     """The `precision` knob of a back end that computes in these types."""
-    repaired = {"fp16": "mixed", "int8": "mixed-int8", "fp8": "mixed-fp8"}
-    with_repair = [repaired[value] for value in (*native, *on_request) if value in repaired]
+    with_repair = [REPAIRED[value] for value in (*native, *on_request) if value in REPAIRED]
     return Knob(
         "precision",
         Stage.REWRITE,

@@ -5,11 +5,12 @@ from dataclasses import replace
 from routetune.configs.files import presets
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.recipe import WEIGHT_BITS
+from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS
 from routetune.evaluators.rewrites import FOR_GPU, NAMES, ON_REQUEST, WORKAROUNDS
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
+from routetune.routes.precisions import REPAIRED
 
-_PRECISIONS = ("fp16", "bf16", "int8", "fp8", "mixed", "mixed-int8", "mixed-fp8", *WEIGHT_BITS)
+_PRECISIONS = ("bf16", *REPAIRED, *REPAIRED.values(), *WEIGHT_BITS)
 _FLOAT_BASE = Knob(
     "float_base",
     Stage.REWRITE,
@@ -25,10 +26,10 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
     own = backend.knobs(machine)
     knobs, refusals = dict(own.knobs), dict(own.refusals)
     why = f"{backend.name} cannot run it on this device"
-    if info and info.decoder:  # Its time goes on reading weights.
-        own_values = (*knobs["precision"].values, *WEIGHT_BITS)
-        rest = tuple(v for v in knobs["precision"].on_request if v not in own_values)
-        knobs["precision"] = replace(knobs["precision"], values=own_values, on_request=rest)
+    if info and info.is_mostly_products and backend.device == "cpu":
+        knobs["precision"] = _always_trying(knobs["precision"], DYNAMIC, *WEIGHT_BITS)
+    elif info and info.decoder:  # Its time goes on reading weights.
+        knobs["precision"] = _always_trying(knobs["precision"], *WEIGHT_BITS)
     if info and info.fixed_precision:
         knobs["precision"] = replace(knobs["precision"], values=("fp32",), on_request=())
         why = info.fixed_precision
@@ -64,6 +65,12 @@ def default_routes(offered: Catalog, objective: str) -> str:
     also = ("streams", "batch") if objective == "throughput" else ()
     knobs = [knob for knob in offered.knobs.values() if knob.automatic or knob.name in also]
     return " × ".join(knob.name for knob in sorted(knobs, key=lambda knob: not knob.leading))
+
+
+def _always_trying(knob: Knob, *values: str) -> Knob:
+    """The knob, with values that no longer have to be written out."""
+    rest = tuple(value for value in knob.on_request if value not in values)
+    return replace(knob, values=(*knob.values, *values), on_request=rest)
 
 
 def _rewrite_knob(name: str, help: str, device: str) -> Knob:

@@ -170,6 +170,8 @@ class ModelInfo:
     random_nodes: tuple[str, ...] = ()
     needs_clean_copy: bool = False
     """Whether even the default route starts from a copy, for sparse weights or stale shapes."""
+    is_mostly_products: bool = False
+    """Whether its time goes on products with large weights, as a transformer's does."""
 
     @property
     def profile(self) -> Profile:

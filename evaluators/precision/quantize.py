@@ -20,7 +20,7 @@ OPSET = 19  # The first with fp8, and with fp16 scales.
 _FP8_LARGEST = 448.0
 # Without VNNI, a CPU adds pairs of uint8 × int8 products in 16 bits. Weights this small cannot
 # overflow that.
-_CPU_WEIGHT_LARGEST = 63.0
+CPU_WEIGHT_LARGEST = 63.0
 # A smaller scale would vanish in fp16.
 SMALLEST_SCALE = 2.0**-24
 
@@ -131,7 +131,7 @@ class _Quantizer:
         return self.rounded[value]
 
     def weight(self, layer: Linear, writer: graph.Writer) -> ir.Value:
-        axis, largest = layer.weight_axis, _CPU_WEIGHT_LARGEST if self.cpu else self.largest
+        axis, largest = layer.weight_axis, CPU_WEIGHT_LARGEST if self.cpu else self.largest
         others = tuple(other for other in range(layer.weight.ndim) if other != axis)
         peaks = np.abs(layer.weight).max(others, keepdims=True)
         scale, zero = np.maximum(peaks / largest, SMALLEST_SCALE), np.zeros(peaks.size, self.dtype)

@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
+from routetune.routes.precisions import REPAIRED
 from routetune.routes.route import Route
 from routetune.routes.strategies.base import Outcome, Search, Step, answered_by
 
-REPAIRED = {"fp16": "mixed", "int8": "mixed-int8", "fp8": "mixed-fp8"}
 # A repair that gains less can still win, but the search goes on from the route that needs none.
 _CLEAR_GAIN = 1.1
 

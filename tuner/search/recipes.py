@@ -6,8 +6,8 @@ from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.recipe import UPGRADED_OPSET, WEIGHT_BITS, Recipe
 from routetune.routes.knobs import Catalog, Stage
+from routetune.routes.precisions import REPAIRED
 from routetune.routes.route import Route
-from routetune.routes.strategies.repairing import REPAIRED
 
 _UNREPAIRED = {repaired: plain for plain, repaired in REPAIRED.items()}
 

@@ -21,6 +21,7 @@ from routetune.evaluators.backends.base import (
 from routetune.evaluators.backends.ort import portability
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.plugins import is_for_onnxruntime
+from routetune.evaluators.recipe import DYNAMIC
 from routetune.evaluators.results import Layer
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 
@@ -108,7 +109,8 @@ class OnnxRuntime:
         if self.device == "cpu":
             refusals |= {knob.name: "it needs a GPU" for knob in _CUDA_KNOBS}
             levels: tuple[str, ...] = ("none", "basic", "extended", "all")
-            own = [precision_knob(("fp32", "int8"), ("fp16", "bf16")), _threads(machine.cores)]
+            precision = precision_knob(("fp32", "int8"), ("fp16", "bf16", DYNAMIC))
+            own = [precision, _threads(machine.cores)]
         else:
             refusals["threads"] = "it acts only on the CPU"
             levels = ("none", "basic", "all")  # `all` adds next to nothing to `extended` on CUDA.
