@@ -18,7 +18,6 @@ NAMES = (
     "one_branch",
     "fold_constants",
     "fold_batchnorm",
-    "fold_affine",
     "fold_scale",
     "layer_norm",
     "rms_norm",
@@ -31,7 +30,6 @@ NAMES = (
     "attention",
     "early_slice",
     "pack_qkv",
-    "late_resize",
     "subpixel_conv",
     "token_layout",
     "patch_matmul",
@@ -49,11 +47,12 @@ NAMES = (
     "barrier_depthwise",
 )
 # They have won on no model, so a sweep tries them only when they are written out.
-ON_REQUEST = ("group_depthwise", "barrier_norms", "barrier_depthwise")
+ON_REQUEST = ("group_depthwise", "flatten_matmul", "barrier_norms", "barrier_depthwise")
 # They are made for a GPU's kernels, so a sweep on a CPU tries them only when they are written out.
 FOR_GPU = ("token_layout", "long_kernel", "pad_hidden", "pointwise_matmul", "pooled_mean")
-# They take away forms that TensorRT has compiled wrongly, so they are tried before any repair.
-WORKAROUNDS = ("idle_masks", "token_layout", "long_kernel", "pointwise_matmul")
+# Each has got a model past a kernel that TensorRT compiled wrongly, or could not compile. They are
+# tried before any repair.
+WORKAROUNDS = ("token_layout", "long_kernel", "pointwise_matmul")
 
 
 def named(name: str) -> "Rewrite":

@@ -1,7 +1,6 @@
 """Small tools for matching patterns and writing their replacements."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -100,18 +99,10 @@ def channels(value: Value) -> int | None:
     return shape[1] if len(shape) > 1 else None
 
 
-def channel_parts(value: Value) -> list[Value]:
-    """The images that were joined along their channels to make this one, or else itself."""
-    concat = producer(value, "Concat")
-    if concat is None or attribute(concat, "axis") not in (1, 1 - (rank(value) or 0)):
-        return [value]
-    return list(concat.inputs)
-
-
 def reduced_axes(node: ir.Node) -> list[int] | None:
     """The axes of a reduction that keeps its dimensions, sorted and counted from the end."""
-    given = constant(operand(node, 1))
-    axes = attribute(node, "axes") if given is None else given.tolist()
+    as_input = constant(operand(node, 1))
+    axes = attribute(node, "axes") if as_input is None else as_input.tolist()
     dimensions = rank(node.inputs[0])
     if not axes or not attribute(node, "keepdims", 1) or (max(axes) >= 0 and not dimensions):
         return None
@@ -151,10 +142,6 @@ class Writer:
 
     def slice(self, value: Value, axis: int, start: int, end: int) -> ir.Value:
         return self.op("Slice", value, *map(self.integers, (start, end, axis)))
-
-    def concat(self, values: Sequence[Value], axis: int) -> Value:
-        """A lone value is returned as it is."""
-        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Hand the old value's uses to one that this writer made, and drop what is left unused."""

@@ -68,8 +68,8 @@ def _replace(match: tuple[Convolution, graph.Value]) -> None:
         part = writer.slice(writer.slice(part, 1, row, row + height), 2, column, column + width)
         return writer.reshape(part, -1, height, 1, width, filters)
 
-    rows = [writer.concat([pixels(row, 0), pixels(row, 1)], 4) for row in (0, 1)]
-    image = writer.reshape(writer.concat(rows, 2), -1, *conv.extent, filters)
+    rows = [writer.op("Concat", pixels(row, 0), pixels(row, 1), axis=4) for row in (0, 1)]
+    image = writer.reshape(writer.op("Concat", *rows, axis=2), -1, *conv.extent, filters)
     writer.replace(conv.node.outputs[0], writer.transpose(image, 0, 3, 1, 2))
 
 

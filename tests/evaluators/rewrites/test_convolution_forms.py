@@ -105,21 +105,6 @@ def test_hidden_channels_that_anything_else_reads_are_not_padded(layers):
     assert "pad_hidden" not in offered(two_convolutions(*layers))
 
 
-def frozen_norm(factor=(1, 4, 1, 1), shift=(4, 1, 1)):
-    weights = {"w": normal(4, 3, 1, 1), "f": normal(*factor), "s": normal(*shift, seed=1)}
-    body = "a = Conv(x, w) m = Mul(a, f) y = Add(s, m)"
-    return build(signature(4, x=(2, 3, 4, 4)), body, **weights)
-
-
-def test_fold_affine():
-    assert operators(equivalent(frozen_norm(), "fold_affine")) == ["Conv"]
-
-
-@pytest.mark.parametrize("change", [{"factor": (4,)}, {"shift": (1, 1, 4, 1)}])
-def test_a_factor_or_shift_along_the_pixels_is_not_folded(change):
-    assert "fold_affine" not in offered(frozen_norm(**change))
-
-
 @given(batches, st.sampled_from(["GlobalAveragePool", "ReduceMean<axes=[2,3]>"]))
 def test_pooled_mean(batch, mean):
     model = build(signature(4, x=(batch, 3, 4, 5)), f"y = {mean}(x)")
@@ -149,38 +134,11 @@ def test_a_reshape_that_merges_more_than_pixels_is_not_tokens(flat):
     assert "token_layout" not in offered(build(signature(3, x=(2, 3, 4, 5)), TO_TOKENS, flat=flat))
 
 
-def resized(attributes, target="scales", then="y = Conv(r, w, b)", kernel=(3, 1, 1), **changed):
-    weights = {"scales": [1.0, 1.0, 2.0, 2.0], "sizes": [2, 3, 6, 8], "b": normal(4)} | changed
+def resized(attributes, target="scales", pads=1, scale=2.0):
     geometry = ",, sizes" if target == "sizes" else ", scales"
-    body = f"r = Resize<{attributes}>(x, {geometry}) {then}"
-    inputs = signature(4, x=(2, 3, 3, 4), z=(2, 2, 6, 8))
-    return build(inputs, body, w=normal(4, *kernel), **weights)
-
-
-@pytest.mark.parametrize("target", ["scales", "sizes"])
-@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-def test_late_resize(mode, target):
-    alone = resized(f'mode="{mode}"', target)
-    assert operators(equivalent(alone, "late_resize")) == ["Conv", "Resize"]
-    then = "c = Concat<axis=1>(z, r, z) y = Conv(c, w, b)"
-    joined = resized(f'mode="{mode}"', target, then, kernel=(7, 1, 1))
-    assert weight_shapes(equivalent(joined, "late_resize")) == [(4, 3, 1, 1), (4, 4, 1, 1)]
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"kernel": (3, 3, 3)},
-        {"scales": [1.0, 1.0, 0.5, 0.5]},
-        {"scales": [1.0, 2.0, 2.0, 2.0], "kernel": (6, 1, 1)},
-        {"then": "c = Concat<axis=2>(r, r) y = Conv(c, w)"},
-    ],
-)
-def test_late_resize_near_misses(change):
-    assert "late_resize" not in offered(resized('mode="nearest"', **change))
-
-
-SAME = {"then": "y = Conv<pads=[1,1,1,1]>(r, w, b)", "kernel": (3, 3, 3)}
+    body = f"r = Resize<{attributes}>(x, {geometry}) y = Conv<pads={[pads] * 4}>(r, w, b)"
+    weights = {"scales": [1.0, 1.0, scale, scale], "sizes": [2, 3, 6, 8], "b": normal(4)}
+    return build(signature(4, x=(2, 3, 3, 4)), body, w=normal(4, 3, 3, 3), **weights)
 
 
 @pytest.mark.parametrize("target", ["scales", "sizes"])
@@ -188,7 +146,7 @@ SAME = {"then": "y = Conv<pads=[1,1,1,1]>(r, w, b)", "kernel": (3, 3, 3)}
 @pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "pytorch_half_pixel"])
 def test_subpixel_conv_takes_just_the_roundings_that_repeat_pixels(coordinates, rounding, target):
     attributes = f'coordinate_transformation_mode="{coordinates}", nearest_mode="{rounding}"'
-    model = resized(attributes, target, **SAME)
+    model = resized(attributes, target)
     places = np.arange(6) / 2 - (0 if coordinates == "asymmetric" else 0.25)
     rounded = {
         "floor": np.floor(places),
@@ -204,12 +162,7 @@ def test_subpixel_conv_takes_just_the_roundings_that_repeat_pixels(coordinates, 
 
 @pytest.mark.parametrize(
     ("mode", "change"),
-    [
-        ("linear", {}),
-        ("nearest", {"scales": [1.0, 1.0, 3.0, 3.0]}),
-        ("nearest", {"scales": [1.0, 1.0, 2.2, 2.2]}),
-        ("nearest", {"then": "y = Conv(r, w)"}),
-    ],
+    [("linear", {}), ("nearest", {"scale": 3.0}), ("nearest", {"scale": 2.2}), ("nearest", {"pads": 0})],
 )
 def test_subpixel_conv_near_misses(mode, change):
-    assert "subpixel_conv" not in offered(resized(f'mode="{mode}"', **SAME | change))
+    assert "subpixel_conv" not in offered(resized(f'mode="{mode}"', **change))
