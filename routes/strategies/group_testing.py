@@ -16,6 +16,8 @@ from routetune.routes.space import Axis, Product
 from routetune.routes.strategies.base import Outcome, Search, Step
 
 _GROUPS = 20
+# Fewer changes are soon tried singly, and more are all but sure to break something together.
+_PREVIEWED = range(6, _GROUPS + 1)
 _PASSES = 2
 _MOST_VALUES = 8
 _MOST_CHUNKS = 8
@@ -96,7 +98,10 @@ class GroupTesting:
 
     def isolate(self, base: Route, changes: list[Change]) -> Step[list[_Group]]:
         """Return groups that each do nothing, or are one change."""
-        groups = yield from self.test(base, self.partition(changes))
+        sets = self.partition(changes)
+        # All at once goes first, so that a search which is cut short has seen the large gains.
+        preview = [changes] if len(changes) in _PREVIEWED else []
+        groups = (yield from self.test(base, [*preview, *sets]))[len(preview) :]
         base_fails = self.rank(base) == math.inf  # Then a failure says nothing about a group.
 
         def is_settled(group: _Group) -> bool:
