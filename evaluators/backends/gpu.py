@@ -21,6 +21,7 @@ _SHORTEST_MS = 1e-4
 
 
 def call(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a driver function, and return its results or raise RouteFailure."""
     status, *results = function(*arguments)
     if status != cu.CUresult.CUDA_SUCCESS:
         raise RouteFailure(f"{function.__name__} failed with {status.name}")
@@ -50,6 +51,7 @@ def _driver_release() -> str:
 
 
 def describe(machine: Machine) -> Machine:
+    """The machine with its GPU's facts filled in, or with why it cannot be opened."""
     try:
         handle = use(machine.device)
     except RouteFailure as failure:
@@ -78,12 +80,15 @@ def describe(machine: Machine) -> Machine:
 
 
 def used_bytes(device: str) -> int:
+    """The device memory that all processes together hold."""
     use(device)
     free, total = call(cu.cuMemGetInfo)
     return int(total - free)
 
 
 class Buffer:
+    """An array in device memory."""
+
     def __init__(self, shape: Sequence[int], dtype: Any) -> None:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self.size_bytes = math.prod(shape) * self.dtype.itemsize
@@ -111,6 +116,8 @@ class Buffer:
 
 
 class Stream:
+    """A CUDA stream, and the one graph that was last captured on it."""
+
     def __init__(self) -> None:
         self.handle = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self._graph: Any = None
@@ -149,19 +156,19 @@ class Stream:
             self._graph = None
 
 
-def time_calls(lanes: Sequence[tuple[Stream, Callable[[], None]]], calls: int) -> Timing:
+def time_calls(streams: Sequence[tuple[Stream, Callable[[], None]]], calls: int) -> Timing:
     """Deal calls out to the streams in turn, each between a pair of events."""
-    count = math.ceil(calls / len(lanes)) * len(lanes)
+    count = math.ceil(calls / len(streams)) * len(streams)
     events = [(call(cu.cuEventCreate, 0), call(cu.cuEventCreate, 0)) for _ in range(count)]
     for index, (start, end) in enumerate(events):
-        stream, enqueue = lanes[index % len(lanes)]
+        stream, enqueue = streams[index % len(streams)]
         call(cu.cuEventRecord, start, stream.handle)
         enqueue()
         call(cu.cuEventRecord, end, stream.handle)
-    for stream, _ in lanes:
+    for stream, _ in streams:
         stream.wait()
     latencies = [_between_ms(start, end) for start, end in events]
-    elapsed_ms = max(_between_ms(events[0][0], end) for _, end in events[-len(lanes) :])
+    elapsed_ms = max(_between_ms(events[0][0], end) for _, end in events[-len(streams) :])
     for pair in events:
         for event in pair:
             call(cu.cuEventDestroy, event)

@@ -13,6 +13,8 @@ from routetune.evaluators.rewrites.graph import Writer, attribute, operand, weig
 
 @dataclass(frozen=True)
 class Linear:
+    """A layer that multiplies its input by constant weights, and may add a constant bias."""
+
     node: ir.Node
     """A Conv, Gemm or MatMul."""
     weight: Array
@@ -58,6 +60,7 @@ class Linear:
 
 
 def linear_making(value: graph.Value) -> Linear | None:
+    """The layer whose output is this value, if it is one's."""
     if value is None:
         return None
     for product, addend in graph.both_orders(graph.producer(value, "Add")):

@@ -53,7 +53,9 @@ def match(node: ir.Node) -> Match | None:
 def _unmasked(value: Value, most: int) -> Iterator[tuple[Value, list[Value]]]:
     """Each way to read a value as scores with masks added."""
     yield value, []
-    for rest, mask in both_orders(sole_producer(value, "Add")) if most else ():
+    if most == 0:
+        return
+    for rest, mask in both_orders(sole_producer(value, "Add")):
         yield from ((scores, [*masks, mask]) for scores, masks in _unmasked(rest, most - 1))
 
 

@@ -11,6 +11,8 @@ from routetune.evaluators.model.specs import Profile
 
 @dataclass(frozen=True, kw_only=True)
 class Rewrite:
+    """A change to the graph that is offered as a knob of the same name."""
+
     name: str
     help: str
     exact: bool = True

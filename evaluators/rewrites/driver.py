@@ -16,6 +16,7 @@ _NEEDED_BY_PATTERNS = (static_shapes.REWRITE, fold_constants.REWRITE)
 def matching(
     model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite], *, steps: bool
 ) -> list[Rewrite]:
+    """Those of the rewrites that would change the model. This uses the model up."""
     patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]
     try:
         normalize.standardize(model)
@@ -41,6 +42,7 @@ def _suits(pattern: Pattern, nodes: Sequence[ir.Node], steps: bool) -> bool:
 
 
 def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.Model:
+    """Return the model with the rewrites applied in their order. This uses the original up."""
     normalize.standardize(model)
     symbols.forget_stale_shapes(model)
     patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]

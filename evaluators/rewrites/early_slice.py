@@ -14,6 +14,8 @@ from routetune.evaluators.rewrites.base import Pattern
 
 @dataclass(frozen=True)
 class _Match:
+    """A Gather of one row, and the nodes before it that treat each row apart."""
+
     gather: ir.Node
     axis: int
     """Counted from the end, so that it holds for operands of lower rank too."""

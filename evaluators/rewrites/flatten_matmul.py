@@ -14,6 +14,8 @@ from routetune.evaluators.rewrites.base import Pattern
 
 @dataclass(frozen=True)
 class _Match:
+    """A run of nodes that act on rows, and the dimensions that index those rows."""
+
     nodes: list[ir.Node]
     leading: list[int]
 

@@ -15,6 +15,8 @@ from routetune.evaluators.rewrites.base import Pattern
 
 @dataclass(frozen=True)
 class _Match:
+    """The Mul, the layer before it, and the order of any Transpose between."""
+
     node: ir.Node
     linear: Linear
     scale: Array

@@ -14,6 +14,8 @@ _CUBIC = 0.044715
 
 @dataclass(frozen=True)
 class Gelu:
+    """A GELU in the graph, by its last node."""
+
     node: ir.Node
     source: Value
     approximate: str
@@ -34,6 +36,7 @@ def written_out(node: ir.Node) -> Gelu | None:
 
 
 def write(gelu: Gelu) -> None:
+    """Replace it by a Gelu node."""
     writer = graph.Writer(gelu.node, "gelu")
     writer.replace(
         gelu.node.outputs[0], writer.op("Gelu", gelu.source, approximate=gelu.approximate)

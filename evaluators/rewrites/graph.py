@@ -17,10 +17,12 @@ ELEMENTWISE = (
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Whether the node is one of these standard operators."""
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
 def producer(value: Value, *op_types: str) -> ir.Node | None:
+    """The node that makes the value, if it is one of these operators."""
     node = value.producer() if value is not None else None
     return node if is_op(node, *op_types) else None
 
@@ -31,15 +33,18 @@ def sole_producer(value: Value, *op_types: str) -> ir.Node | None:
 
 
 def is_private(value: ir.Value, uses: int = 1) -> bool:
+    """Whether the value has just so many uses, and is no output of its graph."""
     return len(value.uses()) == uses and not value.is_graph_output()
 
 
 def sole_user(value: ir.Value, *op_types: str) -> ir.Node | None:
+    """The one node that reads the value, if it is one of these operators."""
     user = value.consumers()[0] if is_private(value) else None
     return user if is_op(user, *op_types) else None
 
 
 def operand(node: ir.Node, index: int) -> Value:
+    """The node's input at this index, or None if it was left out."""
     return node.inputs[index] if index < len(node.inputs) else None
 
 
@@ -51,11 +56,13 @@ def both_orders(node: ir.Node | None) -> list[tuple[Value, Value]]:
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    """The value of the node's attribute, or else the default."""
     found = node.attributes.get(name)
     return default if found is None else found.value
 
 
 def constant(value: Value) -> Array | None:
+    """The value as an array, if it is a constant."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 
@@ -84,6 +91,7 @@ def is_scalar(value: Value, expected: float, beside: Value = None) -> bool:
 
 
 def rank(value: Value) -> int | None:
+    """The number of dimensions, if it is known."""
     return None if value is None or value.shape is None else len(value.shape)
 
 

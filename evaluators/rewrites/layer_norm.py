@@ -22,6 +22,8 @@ from routetune.evaluators.rewrites.norms import (
 
 @dataclass(frozen=True)
 class _Match:
+    """A layer norm that is written out, by its last node."""
+
     node: ir.Node
     norm: Normalized
     source: ir.Value

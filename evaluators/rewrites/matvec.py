@@ -25,6 +25,8 @@ _Cache = tuple[ir.Value, int]
 
 @dataclass(frozen=True)
 class _Match:
+    """The layers that read one input of a single row."""
+
     layers: list[Linear]
     cache: _Cache | None
     """None if there is always one row."""

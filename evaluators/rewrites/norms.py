@@ -26,6 +26,7 @@ class Normalized:
 
 
 def normalized_by(node: ir.Node) -> Normalized | None:
+    """Read the division by a root mean square that this node does, if it does one."""
     if graph.is_op(node, "Div"):
         candidates = [(node.inputs[0], node.inputs[1])]
     else:

@@ -16,6 +16,8 @@ from routetune.evaluators.rewrites.base import Pattern
 
 @dataclass(frozen=True)
 class _Match:
+    """The projections of one input that are each cut into heads."""
+
     anchor: ir.Node
     layers: list[Linear]
     """Empty if the anchor is a Split."""

@@ -9,6 +9,7 @@ from routetune.evaluators.rewrites.graph import Writer, attribute, constant, ope
 
 
 def simplify(model: ir.Model) -> None:
+    """Merge neighbouring Transposes and Reshapes, and drop steps that return their input."""
     for node in list(model.graph.all_nodes()):
         if node.graph is None or node.domain or not node.inputs:
             continue

@@ -15,6 +15,7 @@ from routetune.evaluators.rewrites.base import Pattern
 
 
 def guarded_softmax(node: ir.Node | None) -> ir.Node | None:
+    """The Softmax whose NaNs this node turns into zeros, if that is what it does."""
     if node is None or not graph.is_op(node, "Where"):
         return None
     condition, fill, source = node.inputs

@@ -10,8 +10,10 @@ from routetune.evaluators.rewrites.base import Preparation
 
 
 def _run(model: ir.Model, profile: Profile) -> bool:
+    if not profile.is_one_point:
+        return False
     changed = False
-    for value in model.graph.inputs if profile.is_one_point else ():
+    for value in model.graph.inputs:
         shape = ir.Shape(profile.opt[str(value.name)])
         changed |= value.shape != shape
         value.shape = shape
