@@ -70,7 +70,7 @@ def judge(outputs, workload, metric):
 
 def main(arguments):
     mistakes = defaultdict(lambda: defaultdict(list))
-    for folder in sorted(arguments.folder.iterdir()):
+    for folder in sorted(path.parent for path in arguments.folder.glob("*/inputs.npz")):
         part = "held out" if folder.name in HELD_OUT else "design"
         if arguments.names and folder.name not in arguments.names:
             continue
@@ -81,7 +81,7 @@ def main(arguments):
             if arguments.pairs:
                 losses = (f"{m} {a.loss or 0:.4f}" for m, (a, _) in verdicts.items())
                 auto, _ = verdicts["auto"]
-                print(folder.name, name, *losses, auto.fault or [*auto.places.values()])
+                print(folder.name, name, *losses, auto.fault or [*auto.places.values()], flush=True)
     rows = [
         [f"{kind}, {KINDS[kind]}", part, len(found["auto"]), *(sum(found[m]) for m in METRICS)]
         for (kind, part), found in sorted(mistakes.items())

@@ -148,7 +148,7 @@ def _disorder(order: Array, keys: Array, gains: Array) -> Finding:
         early = int(lowest_at[late])
         place = (
             f"the reference's rank {order[late]} comes at {late}, after its rank {order[early]} "
-            f"at {early}, and they are no near-tie"
+            f"at {early}"
         )
         finding = Finding(float(gaps[late]) / 2, place)
     dropped = np.setdiff1d(np.arange(len(order)), order)

@@ -163,7 +163,10 @@ def test_rows_out_of_order_repeated_or_parted_from_their_labels_are_refused():
         return lambda x: {n: v[..., order] if n in names else v for n, v in run(model, x).items()}
 
     every, ranks = ("scores", "labels", "boxes"), np.arange(100)
-    assert "no near-tie" in gated(taking(ranks[::-1], every), made)[1].places["scores"]
+    assert (
+        "rank 0 comes at 99, after its rank 99 at 0"
+        in gated(taking(ranks[::-1], every), made)[1].places["scores"]
+    )
     assert not gated(taking(np.where(ranks == 61, 60, ranks), every), made)[0]
     assert not gated(taking(ranks ^ 1, ["labels"]), made)[0]
 
