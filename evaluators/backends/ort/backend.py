@@ -148,7 +148,9 @@ class OnnxRuntime:
     ) -> None:
         from routetune.evaluators.backends.ort import building
 
-        building.build(model, self.device, options.get("fusion", "all"), self.plugins, engine)
+        level = options.get("fusion", "all")
+        is_decoder = [profile.name for profile in profiles] == ["prefill", "decode"]
+        building.build(model, self.device, level, self.plugins, engine, is_decoder=is_decoder)
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         if self.device == "cpu":

@@ -13,14 +13,30 @@ from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES, WEIGHTS_
 _TEST_WRITE_BYTES = 1 << 16
 
 
-def build(model: Path, device: str, level: str, libraries: Sequence[str], engine: Path) -> None:
+def build(
+    model: Path,
+    device: str,
+    level: str,
+    libraries: Sequence[str],
+    engine: Path,
+    *,
+    is_decoder: bool = False,
+) -> None:
     """Write an engine that holds nothing particular to this processor."""
     if device == "cpu" and level == "all":
         level = "extended"  # The rest lays weights out for this processor, and is done on opening.
-    optimise(model, device, level, libraries, engine)
+    optimise(model, device, level, libraries, engine, is_decoder=is_decoder)
 
 
-def optimise(model: Path, device: str, level: str, libraries: Sequence[str], engine: Path) -> None:
+def optimise(
+    model: Path,
+    device: str,
+    level: str,
+    libraries: Sequence[str],
+    engine: Path,
+    *,
+    is_decoder: bool = False,
+) -> None:
     """Write the model as optimised at this level, with a weights file beside it if it is large.
 
     Raises RouteFailure if ONNX Runtime refuses the model, and OSError if a write fails.
@@ -46,7 +62,7 @@ def optimise(model: Path, device: str, level: str, libraries: Sequence[str], eng
         if weights.stat().st_size < files.draft_weights_bytes(engine):
             raise _write_error(weights) or _unexplained(weights)
         files.name_weights(engine)
-    finishing.finish(engine, device)
+    finishing.finish(engine, device, is_decoder=is_decoder)
 
 
 def _raise_if_a_write_failed(engine: Path, weights: Path) -> None:

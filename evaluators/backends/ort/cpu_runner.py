@@ -12,6 +12,7 @@ import onnxruntime as ort
 
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.ort import sessions
+from routetune.evaluators.model.steps import KEPT
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Timing
 
@@ -40,7 +41,9 @@ class CpuRunner:
         return dict(zip(self._outputs, self._bindings[0].copy_outputs_to_cpu(), strict=True))
 
     def call(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        """Make one call that copies neither its inputs nor its outputs."""
+        """Make one call of a decoder, with no copies, for its last position's logits."""
+        if KEPT in self._optional:
+            inputs = {KEPT: np.array(1), **inputs}
         with sessions.failures("run it"):
             return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
 

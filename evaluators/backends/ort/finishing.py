@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from routetune.evaluators.backends.ort import portability
+from routetune.evaluators.backends.ort import last_logits, portability
 from routetune.evaluators.model import protos
 
 _PREFIX = "routetune."
@@ -20,7 +20,7 @@ _INTEGER_WEIGHT_SLOTS = {
 _LARGEST_SAFE_WEIGHT = 64
 
 
-def finish(engine: Path, device: str) -> None:
+def finish(engine: Path, device: str, *, is_decoder: bool = False) -> None:
     """Make the engine valid ONNX, and add its metadata.
 
     The metadata holds no route or run setting, so that equal engines keep equal bytes.
@@ -32,7 +32,8 @@ def finish(engine: Path, device: str) -> None:
         facts[portability.FULL_RANGE_KEY] = "true"
     was_renamed = _rename_shadowing_values(model.graph, set())
     had_facts = _drop_earlier_facts(model)
-    if was_renamed or had_facts:
+    was_cut = is_decoder and device == "cpu" and last_logits.add_option(model)
+    if was_renamed or had_facts or was_cut:
         engine.write_bytes(model.SerializeToString(deterministic=True))
     metadata = onnx.ModelProto()
     onnx.helper.set_model_props(metadata, facts)
