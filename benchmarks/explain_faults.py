@@ -16,20 +16,28 @@ import models
 from common import TUNE, fresh
 
 NO_WINNER = 3
-WIDEST_LINE = 170
-LINES_SHOWN = 22
+WIDEST_LINE = 220
+LINES_SHOWN = 45
 
 
 def shortened(text, lines):
     return [line[:WIDEST_LINE] for line in text.splitlines() if line.strip()][lines]
 
 
-def run(name, commands, folder, deadline):
+def export(name, path, batch):
+    import networks
+
+    network = networks.make(name)
+    network.inputs = {key: value[:batch] for key, value in network.inputs.items()}
+    models.write(network, path, dynamo=name in models.THROUGH_DYNAMO)
+
+
+def run(name, commands, folder, batch, deadline):
     """Export a model, run the commands on it in turn, and return what they printed."""
     started = time.monotonic()
     model, workdir = folder / f"{name}.onnx", folder / f"explain-{name}"
     if not model.exists():
-        fresh(models.export, name, folder)
+        fresh(export, name, model, batch)
     report = [f"== {name}: exported in {time.monotonic() - started:.0f} s"]
     for verb, *options in commands:
         started = time.monotonic()
@@ -48,8 +56,10 @@ def run(name, commands, folder, deadline):
         if process.returncode not in (0, NO_WINNER):
             report += shortened(progress, slice(-12, None))
             for log in workdir.glob("logs/*/*.log"):
-                report += shortened(log.read_text(errors="replace"), slice(-12, None))
+                report += shortened(log.read_text(), slice(-12, None))
             break
+    for log in workdir.glob("logs/*/*.log"):
+        report += [line for line in shortened(log.read_text(), slice(None)) if "A part of" in line]
     return "\n".join(report)
 
 
@@ -58,6 +68,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--explain", nargs="*", default=["segformer", "unet"])
     parser.add_argument("--refine", nargs="*", default=["resnet18"])
+    parser.add_argument("--batch", type=int, help="at most; by default, the suite's own")
     parser.add_argument("--limit", type=float, default=900, help="seconds for all of it")
     arguments = parser.parse_args()
     folder, deadline = arguments.folder, time.monotonic() + arguments.limit
@@ -67,7 +78,9 @@ def main():
     plans = {name: [default, ["explain"]] for name in arguments.explain}
     plans |= {name: [half, ["profile"], ["refine"]] for name in arguments.refine}
     with ThreadPoolExecutor(len(plans)) as pool:
-        runs = [pool.submit(run, *plan, folder, deadline) for plan in plans.items()]
+        runs = [
+            pool.submit(run, *plan, folder, arguments.batch, deadline) for plan in plans.items()
+        ]
         for each in as_completed(runs):
             print(each.result(), flush=True)
 

@@ -96,7 +96,7 @@ class Cutter:
 
     def _nodes(self, piece: ir.Model) -> list[Node]:
         from_data = {value.name for value in self.steps.from_data}
-        nodes = [node for node in piece.graph if node.outputs[0].name in from_data]
+        nodes = [node for node in piece.graph if any(v.name in from_data for v in node.outputs)]
         computing = [node for node in nodes if node.op_type not in CONVERSIONS]
         return [Node(str(node.name), node.op_type) for node in computing or nodes]
 

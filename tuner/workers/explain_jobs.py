@@ -1,5 +1,6 @@
 """The jobs of `tune explain`. Each imports its runtime as it runs."""
 
+import sys
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -100,7 +101,16 @@ class RunPiece:
 
         with self.runtime.engine_of(self.piece.model, self.piece.profiles) as runner:
             outputs = self.runtime.run(runner, archives.read(self.piece.inputs))
-            return deviations(outputs, archives.read(self.piece.reference))
+        found = deviations(outputs, archives.read(self.piece.reference))
+        self._log(found)
+        return found
+
+    def _log(self, found: Deviations) -> None:
+        """A worker's standard error is its trial's log."""
+        nodes, rounding = self.piece.nodes, self.piece.rounding
+        errors = ", ".join(f"{found[n].error:.2g} ({rounding[n].error:.2g})" for n in found)
+        span = f"{len(nodes)} nodes, {nodes[0].name} to {nodes[-1].name}"
+        print(f"A part of {span}: off by {errors}", file=sys.stderr)  # noqa: T201
 
 
 @dataclass(frozen=True)
