@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
+from routetune.evaluators.processing.processor import PROCESSOR
 from routetune.storage.engines import replacing
 from routetune.storage.errors import BundleError, StorageError, writing
 
@@ -21,7 +22,8 @@ FORMAT = 1
 ENGINE, KERNELS, TOKENIZER = "engine", "kernels", "tokenizer.json"
 _MANIFEST, _SEAL = "manifest.json", "manifest.sha256"
 _MEMBER = re.compile(
-    rf"{ENGINE}|{KERNELS}|{re.escape(TOKENIZER)}|{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy"
+    rf"{ENGINE}|{KERNELS}|{re.escape(TOKENIZER)}|{re.escape(PROCESSOR)}|"
+    rf"{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy"
 )
 _LARGEST_MANIFEST = 64 << 20
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)

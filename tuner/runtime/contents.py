@@ -16,6 +16,7 @@ from routetune.storage.errors import BundleError
 from routetune.storage.manifest import Manifest
 
 DIFFERENCES = ("runtime", "device", "driver")
+_ALLOWABLE = (*DIFFERENCES, "shapes")
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,9 @@ class Contents:
 
     def require_fit(self, here: Machine, allow: Collection[str] = ()) -> list[str]:
         """Refuse, naming each difference that is not allowed. Return those that are."""
-        if unknown := set(allow) - set(DIFFERENCES):
+        if unknown := set(allow) - set(_ALLOWABLE):
             raise ConfigError(
-                f"Cannot allow '{min(unknown)}'. Choose from {', '.join(DIFFERENCES)}."
+                f"Cannot allow '{min(unknown)}'. Choose from {', '.join(_ALLOWABLE)}."
             )
         then, now = _qualities(self.manifest.machine), _qualities(here)
         differences = {

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -15,8 +15,10 @@ from routetune.evaluators.errors import ModelError, RouteFailure
 from routetune.evaluators.generation.device import DeviceTensor
 from routetune.evaluators.generation.opening import open_loop
 from routetune.evaluators.generation.sampling import Sampling
+from routetune.evaluators.model.tensors import Array
 from routetune.runtime import prompts
 from routetune.runtime.contents import Contents
+from routetune.runtime.embedding import Embedder
 from routetune.runtime.generator import Generator
 from routetune.runtime.inputs import checked, profile_for
 from routetune.storage import bundle
@@ -34,13 +36,21 @@ class _Serves(Protocol):
 class LoadedEngine:
     """A bundle's engine, open in this process. Threads may share it, and their calls queue."""
 
-    def __init__(self, contents: Contents, folder: "tempfile.TemporaryDirectory[str]") -> None:
+    def __init__(
+        self,
+        contents: Contents,
+        folder: "tempfile.TemporaryDirectory[str]",
+        *,
+        any_shape: bool = False,
+    ) -> None:
         self.manifest = contents.manifest_json
         self._info = contents.manifest.info
         self._folder = folder
         self._lock = threading.Lock()
         self._tokenizer = contents.folder / bundle.TOKENIZER
         self._generator: Generator | None = None
+        self._embedder: Embedder | None = None
+        self._any_shape = any_shape
         options = contents.manifest.run_settings
         try:
             runner = contents.backend.open(contents.engine, options, contents.kernels)
@@ -68,11 +78,20 @@ class LoadedEngine:
             on_device = {name: tensor for name, (tensor, _) in borrowed.items()}
             tensors = checked(self._info, on_host, on_device)
             call = self._server.serve if self._server else runner.run
+            profile = profile_for(self._info, tensors, any_shape=self._any_shape)
             try:
-                outputs: dict[str, Any] = call(tensors, profile_for(self._info, tensors))
+                outputs: dict[str, Any] = call(tensors, profile)
             except RouteFailure as failure:
                 raise MachineError(f"The call failed: {failure}.") from None
             return outputs
+
+    def embed(self, texts: str | Iterable[str]) -> Array:
+        """Return an array with a row for each text. A lone text gives its one vector."""
+        with self._lock:
+            self._open_runner()
+            if self._embedder is None:
+                self._embedder = Embedder(Path(self._folder.name), self._info, self.run)
+        return self._embedder.embed(texts)
 
     def generate(
         self,
@@ -172,14 +191,17 @@ def load(
     """Check a bundle's checksums and that it fits this machine, then open its engine.
 
     An engine is native code: load only bundles that you trust. `allow` names differences to
-    accept, from "runtime", "device" and "driver".
+    accept, from "runtime", "device" and "driver". With "shapes", an ONNX Runtime engine also runs
+    shapes that it was not gated for.
     """
     folder = tempfile.TemporaryDirectory(prefix="routetune-")
     try:
         libraries = [values.path(each) for each in plugins]
         contents = Contents.unpack(Path(path).expanduser(), Path(folder.name), device, libraries)
         contents.require_fit(contents.backend.describe(), allow)
-        return LoadedEngine(contents, folder)
+        # A TensorRT plan is built for its range, and can take nothing else.
+        any_shape = "shapes" in allow and contents.backend.name == "onnxruntime"
+        return LoadedEngine(contents, folder, any_shape=any_shape)
     except BaseException:
         folder.cleanup()
         raise

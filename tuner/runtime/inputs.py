@@ -34,10 +34,12 @@ def checked(
     return {**sample.checked(others, "input", lambda spec: None), **on_device}
 
 
-def profile_for(info: ModelInfo, tensors: Mapping[str, Any]) -> int:
+def profile_for(info: ModelInfo, tensors: Mapping[str, Any], *, any_shape: bool = False) -> int:
     """Of the profiles that take the inputs, return the one that was tuned for the nearest size."""
     profiles = info.profiles
     fitting = [number for number, profile in enumerate(profiles) if profile.takes(tensors)]
+    if not fitting and any_shape:
+        return 0
     if not fitting:
         name = next(n for n, value in tensors.items() if not profiles[0].takes({n: value}))
         bounds = (p.values.get(name) or (p.min[name], p.max[name]) for p in profiles)
@@ -45,7 +47,8 @@ def profile_for(info: ModelInfo, tensors: Mapping[str, Any]) -> int:
         flags = "--dim or --max-context" if info.decoder else "--dim"
         raise ModelError(
             f"'{name}' ({show_shape(tensors[name].shape)}) is outside what the engine was "
-            f"gated for: {ranges}. Sweep again with a wider {flags}."
+            f"gated for: {ranges}. Sweep again with a wider {flags}. ONNX Runtime can also run "
+            'it ungated, if the bundle is loaded with allow=["shapes"].'
         )
     if len(fitting) == 1:
         return fitting[0]

@@ -9,9 +9,11 @@ import routetune
 from routetune.configs import encoding
 from routetune.evaluators.gate.criteria import Check
 from routetune.evaluators.model.fingerprint import fingerprint
+from routetune.evaluators.processing.processor import PROCESSOR, TOKENIZER
 from routetune.session.records import recorded_plan
 from routetune.session.workload import workload_of
 from routetune.storage import bundle
+from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.manifest import Manifest, SourceModel
 from routetune.storage.sweep_record import SweepRecord
@@ -36,7 +38,8 @@ def write_bundle(
     workload = workload_of(plan, folder)
     for path in sorted(workload.folder.glob(f"{workload.timed_index()}.*.npy")):
         members["0." + path.name.partition(".")[2]] = path
-    if (workload.folder / bundle.TOKENIZER).exists():
+    members |= _processor_files(plan.settings.processor_folder)
+    if bundle.TOKENIZER not in members and (workload.folder / bundle.TOKENIZER).exists():
         members[bundle.TOKENIZER] = workload.folder / bundle.TOKENIZER
     finalist = record.finals.finalist(trial.id)
     bound = plan.criteria.score
@@ -57,6 +60,14 @@ def write_bundle(
         score=bound.for_bundle(trial.score) if bound and trial.score else None,
     )
     bundle.write(target, encoding.to_json(manifest), members)
+
+
+def _processor_files(folder: Path | None) -> dict[str, Path]:
+    if folder is None:
+        return {}
+    if not (folder / PROCESSOR).is_file():
+        raise StorageError(f"The model's processor is gone from {folder}. Run the sweep again.")
+    return {name: folder / name for name in (PROCESSOR, TOKENIZER) if (folder / name).is_file()}
 
 
 def _without_code(check: Check) -> Check:

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import routetune
@@ -20,6 +21,29 @@ pytestmark = pytest.mark.usefixtures("short_finals")
 def resolved(model, **options):
     with resolved_for_now(make_settings(None, {"model": model, **options})) as settings:
         return settings
+
+
+def test_a_bundle_tuned_on_sentences_embeds_them(tmp_path):
+    model = raw_data.text_model(tmp_path / "model")
+    Path("sentences.txt").write_text("\n".join(TEXTS))
+    options = {"inputs": "sentences.txt", "dim": "batch=2", "score": "cosine"}
+    result = routetune.sweep(model.parent, workdir="old", **options, **ONE_ROUTE)
+    assert "5 texts were prepared in batches of 2" in " ".join(result.to_json()["notes"])
+    Path("sentences.txt").unlink()
+    Path("old").rename("moved")
+    assert routetune.resume(workdir="moved").winner.id == result.winner.id
+    routetune.export(output="model.bundle", format="bundle", workdir="moved")
+
+    too_long = "the cat sat on the mat the dog ran"
+    with routetune.load("model.bundle") as engine:
+        expected = [raw_data.embedding(text) for text in TEXTS]
+        np.testing.assert_allclose(engine.embed(TEXTS), expected, atol=1e-6)
+        np.testing.assert_allclose(engine.embed("a"), raw_data.embedding("a"), atol=1e-6)
+        assert engine.embed([]).shape == (0, 6)
+        with pytest.raises(routetune.InputError, match="outside what the engine was gated for"):
+            engine.embed([too_long])
+    with routetune.load("model.bundle", allow=["shapes"]) as engine:
+        np.testing.assert_allclose(engine.embed(too_long), raw_data.embedding(too_long), atol=1e-6)
 
 
 def test_photos_are_scored_by_their_folders(tmp_path):
