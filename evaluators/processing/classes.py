@@ -1,6 +1,7 @@
 """Finds the label of each text or image, as the number of one of the model's classes."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,15 +46,20 @@ class Classes:
         if numbers:
             return numbers[0]
         whole = re.fullmatch(r"(\d{1,9})(\.0+)?", name)
-        return int(whole[1]) if whole and int(whole[1]) < max(self.count or 0, 2) else None
+        is_class = whole and (self.count is None or int(whole[1]) < max(self.count, 2))
+        return int(whole[1]) if whole and is_class else None
 
     def numbers(self, names: Sequence[str]) -> tuple[Array | None, str]:
         """Each row's class and a note on how it was found, or None if the names are no classes."""
-        distinct = sorted(set(names))
+        spellings: dict[str, str] = {}
+        names = [spellings.setdefault(_plain(name), name) for name in names]
+        distinct = sorted(spellings.values())
         found = {name: self.number(name) for name in distinct}
         unknown = [name for name in distinct if found[name] is None]
         note = f"The labels are {some(distinct)}, matched to the model's classes."
-        if self.count is None or (unknown == distinct and len(distinct) == self.count):
+        if (unknown and self.count is None) or (
+            unknown == distinct and len(distinct) == self.count
+        ):
             if self.count and self._numbers:
                 raise self._unknown(unknown[0])
             found = {name: number for number, name in enumerate(distinct)}
@@ -100,4 +106,5 @@ def labels_of(rows: Rows, settings: Settings, classes: Classes) -> tuple[Array |
 
 
 def _plain(name: str) -> str:
-    return " ".join(re.split(r"[\s_-]+", name.strip().casefold()))
+    folded = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+    return " ".join(re.split(r"[\s_-]+", folded))

@@ -43,10 +43,12 @@ def read(path: Path) -> Texts:
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
-        content = "\0"
+        raise ModelError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     if "\0" in content:
-        raise ModelError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+        raise ModelError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it again as that.")
     suffix = path.suffix.lower()
+    if suffix != ".txt" and (fenced := re.fullmatch(r"```\w*\n(.*)```\s*", content, re.DOTALL)):
+        content = fenced[1]
     if suffix == ".txt":
         found = Texts([line.strip() for line in content.split("\n") if line.strip()])
     elif suffix in (".csv", ".tsv"):
@@ -82,8 +84,12 @@ def _json_lines(path: Path, content: str) -> Texts:
     for number, record in records.items():
         if not isinstance(record.get(key), str):
             raise ModelError(f"Line {number} of {path} has no text as '{key}'. Give it one.")
-    rows = [[str(record.get(each, "")) for each in keys] for record in records.values()]
+    rows = [[_cell(record.get(each)) for each in keys] for record in records.values()]
     return _from_rows(keys, rows, column or 0)
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else str(value)
 
 
 def _table(path: Path, content: str) -> Texts:
@@ -104,7 +110,7 @@ def _table(path: Path, content: str) -> Texts:
         if readings and all(len(row) == 1 for row in readings[0]) and len(widest) < 2:
             return Texts([row[0] for row in readings[0]])
         raise _unclear(path, widest)
-    header, body, column = max(headed, key=lambda found: len(found[0]))
+    header, body, column = max(headed, key=_fit)
     for row in body:
         if len(row) > len(header):
             raise ModelError(
@@ -112,6 +118,12 @@ def _table(path: Path, content: str) -> Texts:
                 "text in double quotes, or save one on each line of a .txt file."
             )
     return _from_rows(header, [row + [""] * (len(header) - len(row)) for row in body], column)
+
+
+def _fit(table: tuple[list[str], list[list[str]], int]) -> tuple[int, bool]:
+    """The right separator splits the header most, and no row further than that."""
+    header, body, _ = table
+    return len(header), all(len(row) <= len(header) for row in body)
 
 
 def _rows(content: str, separator: str) -> list[list[str]]:

@@ -98,6 +98,12 @@ def test_class_folders_are_labels(tmp_path, classes, folders, labels):
         assert (settings.labels and np.load(settings.labels).tolist()) == labels
 
 
+def test_a_column_of_labels_is_read_however_it_is_typed(tmp_path):
+    Path("a.csv").write_text("text,label\ncat,pet\nmat,thing\ndog,Pet.\n")
+    settings = prepared(raw_data.text_model(tmp_path), inputs="a.csv", score="recall@1")
+    assert np.load(settings.labels).tolist() == [0, 1, 0]
+
+
 def test_a_file_of_labels_is_matched_by_name_and_strays_are_named(tmp_path):
     for name, colour in (("10.png", "red"), ("9.JPG", "blue")):
         raw_data.photo(Path("photos", name), colour)

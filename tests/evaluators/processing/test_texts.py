@@ -26,6 +26,8 @@ def read(tmp_path, name, content):
         ("a.csv", 'id,text\n1,"Yes, the café"\n,\n2,"A ""dog"" ran"\n'),
         ("a.csv", 'sep=;\nid; Sentence ;\n1;Yes, the café;\n2;"A ""dog"" ran";\n'),
         ("a.csv", 'Reviews\n\nid,text\n1,"Yes, the café"\n2,"A ""dog"" ran"\n'),
+        ("a.csv", 'text\nYes, the café\n"A ""dog"" ran"\n'),
+        ("a.csv", '```csv\ntext\n"Yes, the café"\n"A ""dog"" ran"\n```\n'),
         ("a.tsv", 'sentence\tid\nYes, the café\t1\nA "dog" ran\t2\n'),
     ],
 )
