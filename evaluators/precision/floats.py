@@ -15,7 +15,7 @@ FLOAT = ir.DataType.FLOAT
 TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 
 # These take whichever type they are given, and need no cast before them.
-_TYPE_BLIND = ("Cast", "Shape", "Size")
+_TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
 # Their types are set by subgraphs, by attributes or by a scale, not by their data alone.
 _NEVER_NARROWED = (
     *("If", "Loop", "Scan", "Range", "Bernoulli", "Multinomial", "EyeLike"),
@@ -108,7 +108,7 @@ def _exact_nodes(nodes: list[ir.Node]) -> set[ir.Node]:
             if (
                 not floats
                 or node.op_type in ("Sin", "Cos")
-                or any(user in exact and user.op_type not in _TYPE_BLIND[1:] for user, _ in uses)
+                or any(user in exact and user.op_type not in _TAKE_ANY_TYPE[1:] for user, _ in uses)
                 or any(user.op_type == "Resize" and slot > 0 for user, slot in uses)
             ):
                 exact.add(node)
@@ -116,8 +116,11 @@ def _exact_nodes(nodes: list[ir.Node]) -> set[ir.Node]:
 
 
 class _Converter:
+    """Changes the chosen nodes' types, and casts each value at most once."""
+
     def __init__(self, dtype: ir.DataType, opset: int, chosen: set[ir.Node]) -> None:
-        self.dtype, self.opset, self.chosen = dtype, opset, chosen
+        self.dtype = dtype
+        self.chosen = chosen
         self.narrowed: set[ir.Value] = set()
         self.other_form: dict[ir.Value, ir.Value] = {}
         # Decided first, while every value still has its original type.
@@ -141,8 +144,8 @@ class _Converter:
         if node in self.chosen and node.op_type == "Cast":
             node.attributes["to"], outputs = ir.AttrInt64("to", self.dtype), {0}
         elif node in self.chosen and node.op_type == "ConstantOfShape":
-            given = node.attributes.get("value")
-            fill = np.zeros(1, np.float32) if given is None else given.as_tensor().numpy()
+            written = node.attributes.get("value")
+            fill = np.zeros(1, np.float32) if written is None else written.as_tensor().numpy()
             node.attributes["value"] = ir.AttrTensor("value", ir.Tensor(clamp(fill, self.dtype)))
             outputs = {0}
         elif (
@@ -151,9 +154,10 @@ class _Converter:
             and self.narrowed.isdisjoint(node.inputs)
         ):
             inputs = set()  # A comparison of fp32 values gains nothing from rounding them first.
-        for slot, value in enumerate(node.inputs if node.op_type not in _TYPE_BLIND else ()):
-            if value is not None and (value in self.narrowed or value.dtype == FLOAT):
-                node.replace_input_with(slot, self.in_type(value, narrow=slot in inputs))
+        if node.op_type not in _TAKE_ANY_TYPE:
+            for slot, value in enumerate(node.inputs):
+                if value is not None and (value in self.narrowed or value.dtype == FLOAT):
+                    node.replace_input_with(slot, self.in_type(value, narrow=slot in inputs))
         for slot in outputs:
             node.outputs[slot].type = ir.TensorType(self.dtype)
             self.narrowed.add(node.outputs[slot])

@@ -40,6 +40,7 @@ def observed(model: ir.Model) -> list[ir.Value]:
 
 
 def quantize(model: ir.Model, recipe: Recipe, ranges: Ranges) -> None:
+    """Quantize each layer of a standardised model that the recipe does not keep."""
     quantizer = _Quantizer(recipe, ranges, model.graph)
     for layer in layers(model):
         if layer.node.name not in recipe.keep:
@@ -79,6 +80,8 @@ def _scale_of(rounded: graph.Value) -> Array:
 
 
 class _Quantizer:
+    """Rounds layers one at a time, and each activation once."""
+
     def __init__(self, recipe: Recipe, ranges: Ranges, nodes: ir.Graph) -> None:
         precision = recipe.precision
         self.ranges = ranges

@@ -21,7 +21,10 @@ _CPU_BLOCK, _GPU_BLOCK = 32, 64
 
 
 def quantize(model: ir.Model, bits: int, *, cpu: bool) -> None:
-    block = _CPU_BLOCK if cpu else _GPU_BLOCK if bits == 4 else 0
+    """Round the weights of each product of a standardised model, if they fill whole blocks."""
+    block = _CPU_BLOCK
+    if not cpu:
+        block = _GPU_BLOCK if bits == 4 else 0
     summed = [pair for pair in matvec.summed_weights(model) if pair[1].shape[1] % (block or 1) == 0]
     for value, weight in summed:
         _replace_summed(value, weight, bits, block)

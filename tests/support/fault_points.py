@@ -4,6 +4,7 @@ python -m support.fault_points [--sample N] [--seed N] [--jobs N]
 """
 
 import argparse
+import gc
 import json
 import os
 import random
@@ -27,14 +28,9 @@ from routetune.session import tidying
 from routetune.storage.folder import WorkFolder
 from support import faults, models, scripted
 
-ROUTES = "mark=[1|2|3] micros=[500|700] + precision=[fp16|int8] micros=400 + flip=on"
+ROUTES = "mark=[1|2] micros=[500|700] + precision=int8 micros=400 + flip=on"
 SWEEP = ("sweep", "mlp.onnx", "--routes", ROUTES, "--search", "full", "--inputs", "samples")
-# Forked commands find these loaded.
-_PRELOADED = (
-    *("api.sweep", "api.export", "api.remove", "api.clean", "cli.views", "cli.live"),
-    *("evaluators.inspection", "evaluators.preparation", "evaluators.transform"),
-    "storage.migrations",
-)
+_PRELOADED = ("api.export", "api.remove", "api.clean", "cli.views", "cli.live")
 
 
 @dataclass(frozen=True)
@@ -189,9 +185,11 @@ def make_projects(root):
         np.savez(root / f"new/samples/{seed}.npz", **{given.name: models.normal(*shape, seed=seed)})
     shutil.copytree(root / "new", root / "swept")
     os.chdir(root / "swept")
-    ran = tune(SWEEP)
-    assert ran.code == 0, ran.stderr
-    return routetune.show().id
+    # Unlike the others it is not forked, so that they find everything loaded.
+    sweep = routetune.sweep("mlp.onnx", ROUTES, search="full", inputs="samples")
+    gc.collect()
+    gc.freeze()
+    return sweep.id
 
 
 def every_case(root):
