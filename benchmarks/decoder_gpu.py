@@ -1,6 +1,8 @@
 """On a GPU: real generation with llama.py's decoder, beside PyTorch and the sweep's own figure."""
 
 import argparse
+import cProfile
+import pstats
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,7 +28,14 @@ def through_run(engine, count):
         ids, cache = outputs["logits"][:, -1:].argmax(-1), steps.next_cache(outputs)
 
 
-def alone(bundle, winner, peer):
+def print_profile(call):
+    """Time spent waiting for the GPU shows under `gpu.call`."""
+    with cProfile.Profile() as profile:
+        call()
+    pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(22)
+
+
+def alone(bundle, winner, peer, profile):
     with routetune.load(bundle) as engine:
         ours = engine.generate(PROMPT, max_new_tokens=TOKENS)
         same = np.equal(ours, peer.generate(PROMPT, TOKENS)).cumprod().sum()
@@ -42,6 +51,8 @@ def alone(bundle, winner, peer):
         seconds["as the sweep reports"] = reported_seconds(winner, TOKENS)
         rows = [[name, f"{TOKENS / each:.0f}"] for name, each in seconds.items()]
         print_table(["One prompt, with its prefill", "Tokens a second"], rows)
+        if profile:
+            print_profile(lambda: engine.generate(PROMPT, max_new_tokens=TOKENS))
         (each,) = seconds_of({"run": lambda: through_run(engine, 8)}).values()
         print(f"A loop over `run` takes {1000 * each / 8:.2f} ms a call.", flush=True)
 
@@ -64,6 +75,7 @@ def main():
     parser.add_argument("folder", type=Path, help="for the model and work folders")
     parser.add_argument("--routes", default="precision=fp16 matvec=on", help="for one prompt")
     parser.add_argument("--batch-routes", default="precision=fp16", help="for sixteen")
+    parser.add_argument("--profile", action="store_true", help="show where the host's time goes")
     arguments = parser.parse_args()
     models.export_all(["llama"], arguments.folder)
     model = arguments.folder / "llama.onnx"
@@ -73,7 +85,7 @@ def main():
         many = pool.submit(bundle_of, model, "many", *LENGTHS, *batched)
         peer = StaticLlama(2 * TOKENS)
         peer.record()
-    alone(*one.result(), peer)
+    alone(*one.result(), peer, arguments.profile)
     together(many.result()[0])
 
 

@@ -80,9 +80,14 @@ class Llama(nn.Module):
         return self.head(self.norm(x)), *present
 
 
+def seeded():
+    torch.manual_seed(0)
+    return Llama().eval()
+
+
 def export(path):
     warnings.simplefilter("ignore")
-    torch.manual_seed(0)
+    model = seeded()
     parts = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
     tokens = {0: "batch_size", 1: "sequence_length"}
     inputs = {
@@ -107,7 +112,7 @@ def export(path):
     )
     with torch.no_grad():
         torch.onnx.export(
-            Llama().eval(),
+            model,
             values,
             path,
             input_names=list(inputs),

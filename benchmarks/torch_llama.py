@@ -11,8 +11,7 @@ from torch.nn import functional
 
 class StaticLlama:
     def __init__(self, capacity, device="cuda", dtype=torch.half):
-        torch.manual_seed(0)
-        self.model = llama.Llama().eval().to(device, dtype)
+        self.model = llama.seeded().to(device, dtype)
         shape = (1, llama.CACHE_HEADS, capacity, llama.DEPTH)
         self.caches = [
             [torch.zeros(shape, device=device, dtype=dtype) for _ in "kv"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from routetune.configs.settings import Settings
-from routetune.evaluators import plugins, rewrites
+from routetune.evaluators import decoder_padding, plugins, rewrites
 from routetune.evaluators.errors import ModelError, RouteFailure, some
 from routetune.evaluators.model import decoder, files, optional_inputs, shapes, signature
 from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
@@ -37,6 +37,8 @@ def inspect(settings: Settings) -> ModelInfo:
     if found:
         prompts = [sample[decoder.IDS] for sample in seen.outlines]
         found = decoder.with_limits(found, inputs, settings, prompts)
+        steps = Steps(found, inputs, decoder.profiles(found, inputs, settings, prompts))
+        found = decoder_padding.with_slot_mask(steps, model, settings)
     profiles, notes = _profiles(inputs, found, seen.outlines, settings)
     notes += _notes_on_defaults(model, inputs, settings)
     nodes = list(model.graph.all_nodes())
@@ -56,7 +58,7 @@ def inspect(settings: Settings) -> ModelInfo:
         yielded_sha256=seen.yielded_sha256,
         notes=tuple(notes),
         random_nodes=tuple(_named(node) for node in nodes if _is_random(node)),
-        needs_clean_copy=files.had_sparse_weights(model),
+        needs_clean_copy=files.had_sparse_weights(model) or bool(found and found.needs_slot_mask),
         is_mostly_products=dynamic.is_mostly_products(model),
     )
     # These two come last, since they change the model.

@@ -14,7 +14,7 @@ from routetune.evaluators.model import files, optional_inputs
 from routetune.evaluators.precision import dynamic, floats, quantize, ranges, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS, Recipe
-from routetune.evaluators.rewrites import barriers, normalize
+from routetune.evaluators.rewrites import barriers, normalize, slot_mask
 from routetune.evaluators.samples.workload import Part, Workload
 
 # Before this opset, Conv and the pooling operators have no bf16 form.
@@ -73,6 +73,8 @@ def before_precision(source: Path, recipe: Recipe, workload: Workload) -> ir.Mod
         names |= {"fold_constants", "fold_batchnorm"}
     optional_inputs.detach_defaults(model, workload.info.inputs)
     normalize.standardize(model)
+    if workload.info.decoder and workload.info.decoder.needs_slot_mask:
+        slot_mask.apply(model)
     opset = max(recipe.opset, _OPSETS.get(recipe.precision, 0))
     model = rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)
     if recipe.barriers:

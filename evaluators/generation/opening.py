@@ -1,13 +1,14 @@
 """Gives an open engine the loop that suits its back end."""
 
-from typing import Protocol, runtime_checkable
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
 
-from routetune.evaluators.generation.device import Executor
+from routetune.evaluators.generation.device import DeviceTensor, Executor
 from routetune.evaluators.generation.device_batch import DeviceBatch
 from routetune.evaluators.generation.host_batch import Call, HostBatch
 from routetune.evaluators.generation.loop import Loop
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.model.steps import IDS, Steps
+from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
 
 # For an engine that takes any batch size, unless it was tuned for a larger one.
@@ -30,6 +31,17 @@ class HasExecutor(Protocol):
         """Return a new one, which must be closed before the runner."""
 
 
+@runtime_checkable
+class Serves(Protocol):
+    """A runner with a call for users, which skips what only the gate needs."""
+
+    def borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]:
+        """Return where another library's array lies on the device, and what keeps it there."""
+
+    def serve(self, inputs: Mapping[str, Any], profile: int) -> dict[str, Any]:
+        """Make one call. If any input is on the device, the outputs stay there."""
+
+
 class Runs(Protocol):
     """Any runner."""
 
@@ -43,8 +55,9 @@ def open_loop(runner: Runs, info: ModelInfo) -> Loop:
     if isinstance(runner, HasExecutor) and model.decoder.takes_padding:
         return Loop(DeviceBatch(runner.executor(), model), model)
     if isinstance(runner, TakesAnyShape):
-        has_open_batch = not isinstance((model.specs[IDS].dims or ())[0], int)
-        return host_loop(runner.call, info, _USUAL_ROWS if has_open_batch else 1)
+        return host_loop(runner.call, info, _USUAL_ROWS if model.has_open_batch else 1)
+    if isinstance(runner, Serves):
+        return host_loop(runner.serve, info)
     return host_loop(runner.run, info)
 
 

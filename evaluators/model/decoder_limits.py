@@ -53,8 +53,8 @@ def measure(model: Steps, settings: Settings, stated: int | None) -> Decoder:
             f"The model does not run with more than {context} tokens. Lower --max-context."
         )
     context = max(context, tuned)
-    takes_padding = _takes_padding(reference, model, decoder.vocabulary)
-    return replace(decoder, max_context=context, takes_padding=takes_padding)
+    can_pad = takes_padding(reference, model, decoder.vocabulary)
+    return replace(decoder, max_context=context, takes_padding=can_pad)
 
 
 def _fitting(model: Steps, decoder: Decoder) -> int:
@@ -84,7 +84,7 @@ def _longest_context(reference: Reference, model: Steps, wanted: int) -> int:
     return good
 
 
-def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
+def takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
     """Whether rows of different lengths, padded and masked, give each its own logits."""
     if not {MASK, POSITIONS} <= model.specs.keys():
         return False

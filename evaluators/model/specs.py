@@ -138,6 +138,8 @@ class Decoder:
     """The most tokens of a prompt and its answer. Zero where single calls were timed."""
     takes_padding: bool = False
     """Whether it was seen to ignore masked slots of its cache, so that rows may share a batch."""
+    needs_slot_mask: bool = False
+    """Whether it does so only after that rewrite, which every route then starts from."""
     vocabulary: int = 0
     logits_dtype: str = "float32"
     last_logits_only: bool = False

@@ -30,6 +30,7 @@ class Steps:
         self.length_axes = {past: length_axis(self.specs[past]) for past in decoder.cache}
         self._profiles = profiles
         self._defaults = defaults.of(inputs)
+        self.has_open_batch = not isinstance((self.specs[IDS].dims or ())[0], int)
         self.min_rows, _ = profiles[PREFILL].min[IDS]
         self.max_rows, self.longest_prefill = profiles[PREFILL].max[IDS]
         self.tuned_rows, self.tuned_prompt = profiles[PREFILL].opt[IDS]

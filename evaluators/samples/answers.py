@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from routetune.evaluators.generation.opening import host_loop
+from routetune.evaluators.generation.host_batch import HostBatch
+from routetune.evaluators.generation.loop import Loop
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.steps import Steps
@@ -41,7 +42,12 @@ def store(draft: Draft, prompts: Sequence[list[int]], generate: Callable[[int], 
 
 
 def _answer(draft: Draft, prompts: dict[int, list[int]], context: int, label: str) -> None:
-    loop = host_loop(lambda inputs, _: draft.reference.run(inputs, label), draft.info, _ROWS)
+    model = Steps.of(draft.info)
+    # The reference is the model as it was given, without that rewrite.
+    rows = _ROWS if model.decoder.takes_padding and not model.decoder.needs_slot_mask else 1
+    if not model.has_open_batch:
+        rows = min(rows, model.max_rows)
+    loop = Loop(HostBatch(lambda inputs, _: draft.reference.run(inputs, label), model, rows), model)
     recorders = {number: _Recorder(number) for number in prompts}
     requests = {
         number: Request(list(prompt), min(context, len(prompt) + _ANSWER_TOKENS), recorders[number])

@@ -5,7 +5,7 @@ import ctypes
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from support.cases import renamed
 from support.models import build, normal
@@ -65,6 +65,15 @@ def grouped_query(layers=2):
     )
     names = {f"past_{part}s{n}": f"past_key_values.{n}.{part}" for part, n in parts}
     return renamed(model, **names, **{f"{part}s{n}": f"present.{n}.{part}" for part, n in parts})
+
+
+def masked_by_position():
+    """A token sees the slots up to its position, as in benchmarks/llama.py."""
+    model = grouped_query()
+    (down,) = (node for node in model.graph.node if node.name == "down")
+    down.input[:] = ["position_ids", "around"]
+    model.graph.initializer.append(numpy_helper.from_array(np.array([1, 2, 4]), "around"))
+    return model
 
 
 def merged():

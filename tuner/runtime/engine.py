@@ -4,7 +4,7 @@ import tempfile
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Self
 
 from routetune.configs import values
 from routetune.configs.errors import MachineError
@@ -13,7 +13,7 @@ from routetune.evaluators.backends import dlpack
 from routetune.evaluators.backends.base import Runner
 from routetune.evaluators.errors import ModelError, RouteFailure
 from routetune.evaluators.generation.device import DeviceTensor
-from routetune.evaluators.generation.opening import open_loop
+from routetune.evaluators.generation.opening import Serves, open_loop
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.tensors import Array
 from routetune.runtime import prompts
@@ -22,15 +22,6 @@ from routetune.runtime.embedding import Embedder
 from routetune.runtime.generator import Generator
 from routetune.runtime.inputs import checked, profile_for
 from routetune.storage import bundle
-
-
-@runtime_checkable
-class _Serves(Protocol):
-    """A runner with a call for users, which skips what only the gate needs."""
-
-    def borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]: ...
-
-    def serve(self, inputs: Mapping[str, Any], profile: int) -> dict[str, Any]: ...
 
 
 class LoadedEngine:
@@ -57,7 +48,7 @@ class LoadedEngine:
         except RouteFailure as failure:
             raise MachineError(f"{contents.path} did not open: {failure}.") from None
         self._runner: Runner | None = runner
-        self._server = runner if isinstance(runner, _Serves) else None
+        self._server = runner if isinstance(runner, Serves) else None
 
     def __enter__(self) -> Self:
         return self

@@ -183,6 +183,15 @@ def test_a_decoder_that_takes_no_padding_answers_one_prompt_at_a_time(tmp_path):
         assert engine.generate(list(range(9))) == greedy(reference, range(9), 11)
 
 
+def test_a_mask_that_counts_positions_is_rewritten_to_take_padding(tmp_path):
+    with routetune.load(bundled(tmp_path, decoders.masked_by_position(), **CPU)) as engine:
+        found = engine.manifest["info"]["decoder"]
+        assert found["takes_padding"] and found["needs_slot_mask"]
+        reference = Reference(tmp_path / "m.onnx")
+        expected = [greedy(reference, prompt, 8) for prompt in PROMPTS]
+        assert engine.generate(PROMPTS, max_new_tokens=8) == expected
+
+
 def test_text_comes_in_whole_characters(tmp_path):
     tokens = ["a", "b", *(f"<0x{byte:02X}>" for byte in "€".encode())]
     decoding = {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]}
