@@ -32,6 +32,8 @@ def plain_cause(message: str) -> str:
 
 
 class Library:
+    """A TensorRT module, with a logger that collects its errors."""
+
     def __init__(self, module: Any) -> None:
         self.trt = module
         self.errors: list[str] = []
@@ -73,6 +75,7 @@ class Library:
 
 @cache
 def load(name: str, libraries: tuple[str, ...]) -> Library:
+    """Import TensorRT or TensorRT-RTX, and load the plugins into it."""
     library = Library(importlib.import_module(name.replace("-", "_")))
     plugins.add_to_tensorrt(library.trt, library.logger, libraries)
     return library

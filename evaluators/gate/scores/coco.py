@@ -12,6 +12,8 @@ from routetune.evaluators.model.tensors import Array
 
 
 class _Image(msgspec.Struct):
+    """An entry of `images`."""
+
     id: int | str
     width: float = 0
     height: float = 0
@@ -19,6 +21,8 @@ class _Image(msgspec.Struct):
 
 
 class _Annotation(msgspec.Struct):
+    """One labelled object."""
+
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]
@@ -26,10 +30,14 @@ class _Annotation(msgspec.Struct):
 
 
 class _Category(msgspec.Struct):
+    """An entry of `categories`."""
+
     id: int
 
 
 class _Document(msgspec.Struct):
+    """The parts of a COCO file that a score needs."""
+
     images: list[_Image]
     annotations: list[_Annotation]
     categories: list[_Category] = []
