@@ -13,12 +13,12 @@ TOKEN = "open sesame"
 
 
 class Server:
-    def __init__(self, workdir, *flags, port=0):
+    def __init__(self, workdir, *flags, port=0, token=TOKEN):
         command = [*TUNE, "serve", "--json", "--port", str(port), "--workdir", workdir, *flags]
-        environment = os.environ | {"ROUTETUNE_TOKEN": TOKEN}
+        environment = os.environ | {"ROUTETUNE_TOKEN": token}
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment)
         self.url = json.loads(self.process.stdout.readline())["url"]
-        headers = {"Authorization": f"Bearer {TOKEN}"}
+        headers = {"Authorization": f"Bearer {token}"}
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
 
     def __enter__(self):

@@ -1,10 +1,12 @@
 """Gathers what the report and the page show, beyond a sweep's JSON."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from routetune.api.result import SweepRef, read
 from routetune.configs.flags import command_line
+from routetune.evaluators.backends.base import Backend
 from routetune.report.reasons import Document
 from routetune.routes.knobs import Stage
 from routetune.session.records import recorded_plan
@@ -60,5 +62,11 @@ def _usage(record: SweepRecord, winner: TrialRecord, folder: WorkFolder) -> Usag
     sha256 = str(winner.engine_sha256)
     if not folder.engines.has(sha256):
         return Usage(settings, [f"Its engine is gone. `tune resume {record.id}` builds it again."])
-    needs = plan.backend.engine_needs(folder.engines.path(sha256), winner.run_options)
-    return Usage(settings, needs)
+    options = tuple(winner.run_options.items())
+    return Usage(settings, _needs(plan.backend, folder.engines.path(sha256), options))
+
+
+@lru_cache
+def _needs(backend: Backend, engine: Path, options: tuple[tuple[str, str], ...]) -> list[str]:
+    """This reads the whole engine, and a page asks again every few seconds."""
+    return backend.engine_needs(engine, dict(options))

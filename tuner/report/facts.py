@@ -76,9 +76,9 @@ def earning_steps(sweep: Document) -> list[tuple[str, float | None]]:
 
 
 def _timed_at(profile: Document) -> str:
-    shapes = [f"{name} {show_shape(shape)}" for name, shape in profile["opt"].items()]
-    shapes += [f"{name} = {show_shape(at[1])}" for name, at in profile["values"].items()]
-    listed = some(shapes, _INPUTS_NAMED)
+    shapes = {name: show_shape(shape) for name, shape in profile["opt"].items()}
+    shapes |= {name: f"= {show_shape(at[1])}" for name, at in profile["values"].items()}
+    listed = some([f"{name} {shape}" for name, shape in shapes.items()], _INPUTS_NAMED)
     return f"{profile['name']}: {listed}" if profile["name"] else listed
 
 

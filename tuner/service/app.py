@@ -1,12 +1,12 @@
 """The web application: who may call it, how it fails, and its page."""
 
-import re
 import secrets
 import shutil
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated
 
@@ -17,26 +17,28 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from routetune import __version__
 from routetune.configs.errors import ConfigError, InputError, MachineError, NoWinnerError
+from routetune.service import routes, submitting, upkeep
 from routetune.service.dispatch import Dispatcher
-from routetune.service.routes import Service, router
+from routetune.service.intake import Intake
+from routetune.service.refusals import refusal_document
+from routetune.service.staging import NotStagedError, Staging
+from routetune.service.state import Service
 from routetune.service.status import Status
 from routetune.storage.errors import DiskFullError, StorageError
 from routetune.storage.folder import WorkFolder
 
 _CODES = {
     InputError: 400,
+    NotStagedError: 410,
     StorageError: 409,
     NoWinnerError: 409,
     MachineError: 503,
     DiskFullError: 507,
 }
-_PAGES = {
-    "/": ("index.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Cache-Control": "no-cache",
     "X-Content-Type-Options": "nosniff",
 }
 
@@ -46,11 +48,17 @@ def application(folder: WorkFolder, token: str, max_upload_bytes: int, max_queue
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        status = Status(folder)
-        dispatcher = Dispatcher(folder)
-        app.state.service = Service(folder, status, dispatcher, max_upload_bytes, max_queue)
+        with folder.ledger(create=True):
+            dispatcher = Dispatcher(folder)
+        status = Status(folder, dispatcher.progress)
+        intake = Intake(dispatcher.enqueue)
+        staging = Staging(folder.root / ".staged")
+        app.state.service = Service(
+            folder, status, dispatcher, intake, staging, max_upload_bytes, max_queue
+        )
         yield
         dispatcher.close()
+        intake.close()
         status.close()
 
     async def authorise(
@@ -66,10 +74,14 @@ def application(folder: WorkFolder, token: str, max_upload_bytes: int, max_queue
     app = FastAPI(
         title="routetune", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
     )
-    app.include_router(router, dependencies=[Depends(authorise)])
+    for module in (submitting, routes, upkeep):
+        app.include_router(module.router, dependencies=[Depends(authorise)])
     app.add_api_route("/healthz", lambda: {"status": "ok"}, summary="Health check")
-    for path, (name, media_type) in _PAGES.items():
-        app.add_api_route(path, _page(name, media_type), include_in_schema=False)
+    static = resources.files("routetune.service").joinpath("static")
+    for file in (*static.iterdir(), resources.files("routetune.report").joinpath("report.css")):
+        if Path(file.name).suffix in _MEDIA_TYPES:
+            path = "/" if file.name == "index.html" else f"/{file.name}"
+            app.add_api_route(path, _page(file), include_in_schema=False)
     for kind, code in _CODES.items():
         app.add_exception_handler(kind, _failure(code, folder))
     return app
@@ -111,11 +123,14 @@ def _clear_leftovers(folder: WorkFolder) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-def _page(name: str, media_type: str) -> Callable[[], Response]:
-    content = resources.files("routetune.service").joinpath("static", name).read_bytes()
+def _page(file: Traversable) -> Callable[[], Response]:
+    content = file.read_bytes()
+    media_type = _MEDIA_TYPES[Path(file.name).suffix]
     return lambda: Response(content, media_type=media_type, headers=_PAGE_HEADERS)
 
 
 def _failure(code: int, folder: WorkFolder) -> Callable[[Request, Exception], Response]:
-    own_folder = re.compile(re.escape(f"{folder.uploads}/") + r"[0-9a-f]+/(model/)?")
-    return lambda request, error: JSONResponse({"detail": own_folder.sub("", str(error))}, code)
+    def answer(request: Request, error: Exception) -> Response:
+        return JSONResponse(refusal_document(error, folder.uploads), code)
+
+    return answer

@@ -58,8 +58,12 @@ class Client:
         with self._request("GET", f"/{self._id(sweep)}") as response:
             return dict(json.loads(response.read()))
 
-    def resume(self, sweep: str | None) -> Document:
-        with self._request("POST", f"/{self._id(sweep)}/resume") as response:
+    def resume(
+        self, sweep: str | None, budget: str | None = None, max_trials: str | None = None
+    ) -> Document:
+        limits = {"budget": budget, "max_trials": max_trials}
+        given = {name: value for name, value in limits.items() if value is not None}
+        with self._request("POST", f"/{self._id(sweep)}/resume", params=given) as response:
             return dict(json.loads(response.read()))
 
     def download(self, sweep: str | None, format: str, target: Path) -> None:
@@ -74,7 +78,8 @@ class Client:
 
     def follow(self, document: Document, listener: Listener) -> Document:
         """Return the sweep once it has left the queue. It outlasts a restart of the server."""
-        told, heard = set[int](), time.monotonic()
+        told: set[int] = set()
+        heard = time.monotonic()
         while document["queue"]["phase"] in ("queued", "running"):
             try:
                 with self._request("GET", f"/{self._id(document['sweep'])}/events") as response:
@@ -172,7 +177,15 @@ def _tell(document: Mapping[str, Any], told: set[int], listener: Listener) -> No
     eligible = (trial for trial in trials if trial.status == Status.ELIGIBLE)
     best = min(eligible, key=lambda trial: trial.cost or 0, default=None)
     default = next((trial for trial in trials if trial.id == 0), None)
-    progress = Progress(doing, document["sweep"], best=best, default=default)
+    heard = document["queue"].get("progress") or {}
+    progress = Progress(
+        heard.get("doing", doing),
+        document["sweep"],
+        total=heard.get("total"),
+        remaining_s=heard.get("remaining_s"),
+        best=best,
+        default=default,
+    )
     for trial in trials:
         if trial.id not in told:
             told.add(trial.id)

@@ -1,24 +1,21 @@
-"""Accepts sweeps into the queue, and runs them: one at a time on each device."""
+"""Runs the sweeps in the queue: one at a time on each device."""
 
 import os
 import subprocess
 import sys
 import threading
 import traceback
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from routetune.configs.errors import InputError, MachineError
-from routetune.configs.settings import Settings
-from routetune.evaluators.backends.base import Backend, Machine
-from routetune.session.executors import SURVEY_WORKERS
-from routetune.session.plan import make_plan
-from routetune.session.records import new_record
+from routetune.service import messages
+from routetune.service.messages import Limits, RunProgress
 from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import ACTIVE, Phase, Ticket
 from routetune.storage.sweep_record import SweepRecord
-from routetune.workers.pool import LocalPool
 
 _PATIENCE_S = 20
 _RETRY_S = 5
@@ -33,20 +30,37 @@ class Dispatcher:
         self._threads: dict[str, threading.Thread] = {}
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._is_closing = False
-        self._intake, self._pool = ThreadPoolExecutor(1), LocalPool(SURVEY_WORKERS)
-        self._machines: dict[Backend, Machine] = {}
+        self._progress: dict[str, RunProgress] = {}
         for ticket in self._tickets():  # Those that were running carry on from their ledger.
             self._wake(ticket.device)
 
-    def accept(self, settings: Settings) -> Future[str]:
-        """Check the request in full. Once its id is known, the sweep is safely in the ledger."""
-        return self._intake.submit(self._accept, settings)
+    def progress(self, sweep: str) -> RunProgress | None:
+        """What a running sweep last said."""
+        return self._progress.get(sweep)
 
     def enqueue(self, record: SweepRecord) -> None:
         with self._changed, self._folder.ledger() as ledger:
-            if not any(each.sweep == record.id for each in self._tickets()):
-                ledger.enqueue(record, record.machine.device)
-                self._wake(record.machine.device)
+            ledger.enqueue(record, record.machine.device)
+            self._wake(record.machine.device)
+
+    def resume(self, record: SweepRecord, limits: Limits) -> None:
+        """Queue it again, unless it is there already."""
+        with self._changed, self._folder.ledger() as ledger:
+            if not self._is_active(record.id):
+                messages.write_limits(ledger.sweep(record.id), limits)  # It may just have gone.
+                self.enqueue(record)
+            elif limits != Limits():
+                raise StorageError(
+                    f"Sweep {record.id} is under way. Cancel it to change its limits."
+                )
+
+    @contextmanager
+    def holding_back(self, sweep: str) -> Iterator[None]:
+        """Keep a sweep out of the queue meanwhile. Refuse if it is in it."""
+        with self._changed:
+            if self._is_active(sweep):
+                raise StorageError(f"Sweep {sweep} is queued or running. Cancel it first.")
+            yield
 
     def cancel(self, sweep: str) -> None:
         with self._changed:
@@ -63,17 +77,6 @@ class Dispatcher:
             processes = list(self._running.values())
         for process in processes:
             _stop(process)
-        self._intake.submit(self._pool.__exit__)
-        self._intake.shutdown()
-
-    def _accept(self, settings: Settings) -> str:
-        try:
-            plan = make_plan(settings, self._pool, known=self._machines)
-        finally:
-            self._pool.reset()  # A worker that probed the GPU would go on holding it.
-        record = new_record(plan, [])
-        self.enqueue(record)
-        return record.id
 
     def _wake(self, device: str) -> None:
         with self._changed:
@@ -109,13 +112,29 @@ class Dispatcher:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,
             )
-        said = process.communicate()[0].decode(errors="replace").strip()
+        said = self._listen(ticket.sweep, process)
         with self._changed:
             del self._running[ticket.sweep]
             if ticket in self._tickets() and not self._is_closing:  # Else it was cancelled.
                 error = said or f"Its process ended with code {process.returncode}. Resume it."
                 failed = replace(ticket, phase=Phase.FAILED, error=error)
                 self._save(failed if process.returncode else replace(ticket, phase=Phase.DONE))
+
+    def _listen(self, sweep: str, process: "subprocess.Popen[bytes]") -> str:
+        """Follow its progress until it ends, and return whatever else it said."""
+        assert process.stdout is not None
+        said = []
+        with process:
+            for line in process.stdout:
+                if progress := messages.parse_progress(line):
+                    self._progress[sweep] = progress
+                else:
+                    said.append(line)
+        self._progress.pop(sweep, None)
+        return b"".join(said).decode(errors="replace").strip()
+
+    def _is_active(self, sweep: str) -> bool:
+        return any(ticket.sweep == sweep for ticket in self._tickets())
 
     def _tickets(self) -> list[Ticket]:
         with self._folder.ledger() as ledger:
@@ -126,10 +145,9 @@ class Dispatcher:
             ledger.save_ticket(ticket)
 
 
-def require_own(folder: WorkFolder, record: SweepRecord) -> None:
-    """Refuse a sweep from the command line: it may name plugins or functions."""
-    if not str(record.settings.model).startswith(f"{folder.uploads}{os.sep}"):
-        raise StorageError(f"Sweep {record.id} was not uploaded. Resume it with `tune resume`.")
+def is_own(folder: WorkFolder, record: SweepRecord) -> bool:
+    """Whether it was uploaded. One from the command line may name plugins or functions."""
+    return str(record.settings.model).startswith(f"{folder.uploads}{os.sep}")
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -1,28 +1,26 @@
-"""The service's operations on sweeps."""
+"""The service's operations on the sweeps that it has."""
 
 import asyncio
 import itertools
 import json
-import secrets
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from starlette.background import BackgroundTask
-from starlette.requests import ClientDisconnect
 
 from routetune.api.export import export
+from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.report import forms
-from routetune.service import fields
-from routetune.service.dispatch import Dispatcher, require_own
-from routetune.service.status import Status
-from routetune.service.uploads import Upload
+from routetune.service.dispatch import is_own
+from routetune.service.messages import Limits
+from routetune.service.state import Own, Record
+from routetune.service.view import view_document
 from routetune.storage.errors import StorageError, writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import ACTIVE
@@ -31,89 +29,8 @@ from routetune.storage.sweep_record import SweepRecord
 _POLL_S = 0.3
 _QUIET_POLLS = 30
 _MEDIA = {"html": "text/html", "md": "text/markdown", "csv": "text/csv"}
-_FILE = {"type": "string", "format": "binary"}
-_FORM = {
-    "type": "object",
-    "required": ["model"],
-    "properties": {
-        **{name: {"type": "array", "items": _FILE} for name in fields.FILES},
-        **{name: {"type": "string"} for name in fields.TEXT},
-        **{name: {"type": "array", "items": {"type": "string"}} for name in fields.REPEATED},
-        "model": _FILE,
-    },
-}
 
 router = APIRouter(prefix="/v1/sweeps")
-
-
-@dataclass
-class Service:
-    """What the operations of one server share."""
-
-    folder: WorkFolder
-    status: Status
-    dispatcher: Dispatcher
-    max_upload_bytes: int
-    max_queue: int
-    arriving: int = 0
-
-    async def require_room(self) -> None:
-        if await self.status.waiting() + self.arriving >= self.max_queue:
-            message = f"The queue is full, at {self.max_queue} sweeps. Try again later."
-            raise HTTPException(429, message, {"Retry-After": "30"})
-
-
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-Own = Annotated[Service, Depends(_service)]
-
-
-async def _record(id: str, service: Own) -> SweepRecord:
-    try:
-        return await service.status.record(id)
-    except StorageError as error:
-        raise HTTPException(404, str(error)) from None
-
-
-Record = Annotated[SweepRecord, Depends(_record)]
-
-
-@router.post(
-    "",
-    status_code=202,
-    openapi_extra={"requestBody": {"content": {"multipart/form-data": {"schema": _FORM}}}},
-)
-async def submit(request: Request, response: Response, service: Own) -> dict[str, Any]:
-    """Upload a model, and queue its sweep. The text fields are the flags of `tune sweep`."""
-    too_large = HTTPException(413, f"An upload is at most {service.max_upload_bytes:,} bytes.")
-    if int(request.headers.get("content-length", 0)) > service.max_upload_bytes:
-        raise too_large
-    await service.require_room()
-    folder = service.folder.uploads / secrets.token_hex(8)
-    upload, size = Upload(folder, request.headers.get("content-type", "")), 0
-    service.arriving += 1
-    try:
-        async for piece in request.stream():
-            size += len(piece)
-            if size > service.max_upload_bytes:
-                raise too_large
-            await asyncio.to_thread(upload.feed, piece)
-        sweep = await asyncio.wrap_future(service.dispatcher.accept(upload.settings()))
-    except Exception as error:
-        try:
-            upload.close()
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-        if isinstance(error, ClientDisconnect):
-            raise HTTPException(400, "The upload was cut off.") from None
-        raise
-    finally:
-        service.arriving -= 1
-    response.headers["Location"] = f"{router.prefix}/{sweep}"
-    return await service.status.sweep(sweep)
 
 
 @router.get("")
@@ -126,6 +43,14 @@ async def list_sweeps(service: Own) -> dict[str, Any]:
 async def show(record: Record, service: Own) -> dict[str, Any]:
     """The JSON of `tune show`, and `queue`."""
     return await service.status.sweep(record.id)
+
+
+@router.get("/{id}/view")
+async def view(record: Record, service: Own) -> dict[str, Any]:
+    """What the page shows of it. This is for the page alone, and its keys may change."""
+    evidence, queue = await service.status.evidence(record.id)
+    own = is_own(service.folder, record)
+    return await asyncio.to_thread(view_document, evidence, queue, is_own=own)
 
 
 @router.get("/{id}/events")
@@ -156,11 +81,16 @@ async def cancel(record: Record, service: Own) -> dict[str, Any]:
 
 
 @router.post("/{id}/resume", status_code=202)
-async def resume(record: Record, service: Own) -> dict[str, Any]:
-    """Queue it again."""
-    require_own(service.folder, record)
+async def resume(
+    record: Record, service: Own, budget: str | None = None, max_trials: str | None = None
+) -> dict[str, Any]:
+    """Queue it again, under a new budget or number of trials if one is given."""
+    if not is_own(service.folder, record):
+        raise StorageError(f"Sweep {record.id} was not uploaded. Resume it with `tune resume`.")
+    given = Settings().updated({"budget": budget, "max_trials": max_trials})
     await service.require_room()
-    await asyncio.to_thread(service.dispatcher.enqueue, record)
+    limits = Limits(given.budget_s, given.max_trials)
+    await asyncio.to_thread(service.dispatcher.resume, record, limits)
     return await service.status.sweep(record.id)
 
 

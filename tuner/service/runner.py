@@ -1,19 +1,47 @@
-"""Runs one queued sweep: `python -m routetune.service.runner PARENT WORKDIR SWEEP`."""
+"""Runs one queued sweep: `python -m routetune.service.runner PARENT WORKDIR SWEEP`.
+
+It writes its progress to stdout, and then the message of any error.
+"""
 
 import signal
 import sys
 
 from routetune.api.resume import resume
 from routetune.configs.errors import InputError, MachineError
+from routetune.search.listening import Progress
+from routetune.service import messages
+from routetune.storage.folder import WorkFolder
 from routetune.workers.child import die_with
 
-if __name__ == "__main__":
-    parent, workdir, sweep = sys.argv[1:]
+
+def _write(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def _tell(progress: Progress) -> None:
+    _write(messages.progress_line(progress))
+
+
+def main(parent: str, workdir: str, sweep: str) -> None:
+    """Carry the sweep on, under the limits that its last request gave."""
     die_with(int(parent))
     # Unwinding, unlike a kill, does not count against the trials that are under way.
     signal.signal(signal.SIGTERM, lambda *details: sys.exit(128 + signal.SIGTERM))
     try:
-        resume(sweep, workdir=workdir)
+        with WorkFolder.at(workdir).ledger() as ledger:
+            limits = messages.read_limits(ledger.sweep(sweep))
+        resume(
+            sweep,
+            workdir=workdir,
+            budget=limits.budget_s,
+            max_trials=limits.max_trials,
+            on_progress=_tell,
+        )
     except (InputError, MachineError) as error:
-        sys.stdout.buffer.write(str(error).encode(errors="replace"))
+        _write(str(error).encode(errors="replace"))
         sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -12,7 +12,7 @@ from routetune.configs.errors import InputError, suggest
 from routetune.configs.options import OPTIONS
 from routetune.configs.settings import Settings, make_settings
 from routetune.routes.expression import MOST_BYTES
-from routetune.service.fields import FILES, FOLDERS, REPEATED, SINGLE_FILES, TEXT
+from routetune.service.fields import FILES, FOLDERS, MODEL_FILES, REPEATED, SINGLE_FILES, STAGED
 from routetune.storage.errors import writing
 
 _MOST_PARTS = 2000
@@ -26,16 +26,19 @@ class UploadError(InputError):
 class Upload:
     """One request's files and fields. Feed it the body, piece by piece."""
 
-    def __init__(self, folder: Path, content_type: str) -> None:
+    def __init__(self, folder: Path, content_type: str, allowed: tuple[str, ...]) -> None:
         kind, parameters = parse_options_header(content_type)
         if kind != b"multipart/form-data" or not parameters.get(b"boundary"):
             raise UploadError("Send multipart/form-data, with the ONNX file as `model`.")
         self.folder = folder
+        self._allowed = allowed
         self._text: dict[str, list[bytearray]] = {}
         self._files: dict[str, list[Path]] = {}
-        self._header, self._disposition = [b"", b""], b""
+        self._header = [b"", b""]
+        self._disposition = b""
         self._sink: BinaryIO | bytearray | None = None
-        self._parts, self._is_whole = 0, False
+        self._parts = 0
+        self._is_whole = False
         try:
             self._parser = MultipartParser(
                 parameters[b"boundary"],
@@ -66,12 +69,24 @@ class Upload:
                 sink.flush()
                 os.fsync(sink.fileno())
 
-    def settings(self) -> Settings:
-        if not self._is_whole:
-            raise UploadError("The upload was cut off. Send it again.")
+    def model(self) -> Path:
+        """The uploaded ONNX file."""
+        self._require_whole()
         if len(self._files.get("model", ())) != 1:
             raise UploadError("Send exactly one ONNX file as `model`.")
-        options: dict[str, object] = {"model": self._files["model"][0]}
+        return self._files["model"][0]
+
+    def staged_name(self) -> str | None:
+        """The name of a model that was sent ahead, if the request gives one."""
+        self._require_whole()
+        names = [part.decode(errors="replace") for part in self._text.get(STAGED, ()) if part]
+        if names and (len(names) > 1 or not self._files.keys().isdisjoint(MODEL_FILES)):
+            raise UploadError(f"Send one `{STAGED}`, or `model` and its `weights`, but not both.")
+        return names[0] if names else None
+
+    def settings(self, model: Path) -> Settings:
+        """What the request asks of this model."""
+        options: dict[str, object] = {"model": model}
         for name, paths in self._files.items():
             if name in FOLDERS:
                 options[name] = self.folder / name
@@ -81,9 +96,14 @@ class Upload:
                 options[name] = paths[0]
         for name, parts in self._text.items():
             texts = [part.decode(errors="replace").strip() for part in parts]
-            if written := [text for text in texts if text]:
+            written = [text for text in texts if text]
+            if written and name != STAGED:
                 options[name] = _option(name, written)
         return make_settings(None, options)
+
+    def _require_whole(self) -> None:
+        if not self._is_whole:
+            raise UploadError("The upload was cut off. Send it again.")
 
     def _add(self, index: int, data: bytes) -> None:
         self._header[index] += data
@@ -97,17 +117,18 @@ class Upload:
 
     def _begin_part(self) -> None:
         parameters: Mapping[bytes, bytes] = parse_options_header(self._disposition)[1]
-        self._disposition, self._parts = b"", self._parts + 1
+        self._disposition = b""
+        self._parts += 1
         name = parameters.get(b"name", b"").decode(errors="replace").replace("-", "_")
         filename = parameters.get(b"filename")
         if self._parts > _MOST_PARTS:
             raise UploadError(f"A request has at most {_MOST_PARTS} parts. Send fewer samples.")
-        if name not in (*FILES, *TEXT):
+        if name not in self._allowed:
             raise UploadError(
-                f"A request cannot set '{name[:100]}'.{suggest(name, (*FILES, *TEXT))} It takes "
-                f"{', '.join((*FILES, *TEXT))}."
+                f"A request cannot set '{name[:100]}'.{suggest(name, self._allowed)} It takes "
+                f"{', '.join(self._allowed)}."
             )
-        if name in TEXT:
+        if name not in FILES:
             self._sink = bytearray()
             self._text.setdefault(name, []).append(self._sink)
         elif filename is None:

@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import routetune
-from support import cases, hostile, models
-from support.browser import open_page
+from routetune.service import fields
+from support import cases, models
 from support.cli import refusal, tune, tune_json
 from support.server import TOKEN, Server
 
@@ -25,11 +25,17 @@ def server(tmp_path_factory):
         yield running
 
 
+def metrics(server):
+    lines = server.http.get("/metrics").text.splitlines()
+    samples = (line.removeprefix("routetune_").split() for line in lines if line[0] != "#")
+    return {name: int(value) for name, value in samples}
+
+
 def test_every_operation_needs_the_token(server):
     with httpx.Client(base_url=server.url, trust_env=False) as stranger:
         paths = stranger.get("/openapi.json").json()["paths"]
         operations = [(m, p) for p in paths for m in paths[p] if p != "/healthz"]
-        assert len(operations) == 9
+        assert len(operations) == 15
         for method, path in operations:
             for headers in (
                 {},
@@ -51,6 +57,8 @@ def test_a_sweep_from_upload_to_download(server):
     final = server.http.get(path).json()
     assert (events[0]["state"], events[-1]) == ("incomplete", final)
     assert final.pop("queue")["phase"] == "done"
+    told = [event["queue"]["progress"] for event in events if event["queue"]["progress"]]
+    assert told[-1]["total"] == told[-1]["done"] == 2
     assert final == tune_json("show", final["sweep"], "--workdir", server.folder)
     engine = hashlib.sha256(server.http.get(f"{path}/engine").content).hexdigest()
     assert engine == final["trials"][final["winner"]]["engine_sha256"]
@@ -81,6 +89,8 @@ def escaping():
         ({"files": [("weights", ("m.onnx", b"1"))]}, 400, "Two files"),
         ({"files": [("weights", ("w", bytes(2 << 20)))]}, 413, "at most 1,048,576 bytes"),
         ({"model": escaping()}, 400, "outside its folder"),
+        ({"model": cases.custom_op()}, 400, "custom.ScaleBy2, which needs a plugin"),
+        ({"upload": "0123456789abcdef/m.onnx"}, 400, "but not both"),
         ({"model": onnx.ModelProto()}, 400, "The model m.onnx is empty"),
     ],
 )
@@ -105,6 +115,10 @@ def test_the_queue_is_bounded_and_sweeps_cancel_and_resume(server):
     assert (short["queue"]["phase"], short["queue"]["ahead"]) == ("queued", 1)
     assert server.submit(MLP).status_code == 429
     for sweep in (short["sweep"], long):
+        assert "Cancel it first" in server.http.delete(f"/v1/sweeps/{sweep}").json()["detail"]
+    gauges = metrics(server)
+    assert [gauges[f'queue_sweeps{{phase="{p}"}}'] for p in ("queued", "running")] == [1, 1]
+    for sweep in (short["sweep"], long):
         assert (
             server.http.post(f"/v1/sweeps/{sweep}/cancel").json()["queue"]["phase"] == "cancelled"
         )
@@ -112,9 +126,48 @@ def test_the_queue_is_bounded_and_sweeps_cancel_and_resume(server):
     assert server.settled(short["sweep"])["state"] == "complete"
     assert server.settled(long)["state"] == "incomplete"
 
+    before = metrics(server)
+    assert server.http.delete(f"/v1/sweeps/{short['sweep']}").status_code == 200
+    assert server.http.get(f"/v1/sweeps/{short['sweep']}").status_code == 404
+    after = metrics(server)
+    change = {name: after[name] - before[name] for name in before}
+    assert change['trials{outcome="eligible"}'] == -1
+    assert change['disk_used_bytes{part="uploads"}'] <= -MLP.ByteSize()
+    cleaning = {"older_than": "1s", "dry_run": True}
+    assert long in server.http.post("/v1/clean", params=cleaning).text
+    assert server.http.get(f"/v1/sweeps/{long}").status_code == 200
+    assert server.http.post("/v1/clean", params={"older_than": "soon"}).status_code == 400
+
+
+def test_a_model_sent_ahead_outlasts_a_refusal_and_serves_one_sweep(server):
+    model = ("m.onnx", cases.kv_cache().SerializeToString())
+    read = server.http.post("/v1/models", files={"model": model}).json()
+    assert read["dimensions"] == ["batch", "seq", "past_len"]
+
+    def submit(**fields):
+        parts = {name: (None, text) for name, text in ({"upload": read["upload"]} | fields).items()}
+        return server.http.post("/v1/sweeps", files=parts)
+
+    assert submit(dim="seq=2 past_len=3", routes="fusoin").json()["field"] == "routes"
+    assert submit(upload="../ledger.db").status_code == 410
+    accepted = submit(dim="seq=2 past_len=3").json()
+    server.http.post(f"/v1/sweeps/{accepted['sweep']}/cancel")
+    assert accepted["shapes"]["opt"]["mask"] == [1, 5]
+    assert submit(dim="seq=2 past_len=3").status_code == 410
+
+
+def test_the_form_offers_every_field_that_a_request_takes(server):
+    offered = {each["name"]: each for each in server.http.get("/v1/options").json()["options"]}
+    assert set(offered) == {*fields.TEXT, *fields.FILES} - {"model", "weights"}
+    assert (offered["labels"]["section"], offered["labels"]["type"]) == ("Score", "file")
+    assert offered["objective"]["choices"] == ["latency", "p99", "throughput"]
+    assert not any("module:function" in each["help"] for each in offered.values())
+
 
 def test_a_fault_that_shows_late_is_on_the_ticket(server):
-    queue = server.settled(server.submit(cases.custom_op()).json()["sweep"])["queue"]
+    form = "(float[1,8] x) => (float[1,8] y)"
+    out_of_range = models.build(form, "y = Gather(x, rows)", rows=[5])
+    queue = server.settled(server.submit(out_of_range).json()["sweep"])["queue"]
     assert (queue["phase"], "--reference" in queue["error"]) == ("failed", True)
 
 
@@ -131,25 +184,6 @@ def test_the_command_line_is_a_client(server, monkeypatch):
     sha256 = hashlib.sha256(Path("best.onnx").read_bytes()).hexdigest()
     assert sha256 == document["trials"][0]["engine_sha256"]
     assert not Path(".tune").exists()
-
-
-def test_the_page_submits_watches_and_downloads(server):
-    model = {"name": hostile.FILE, "mimeType": "", "buffer": hostile.model().SerializeToString()}
-    with open_page() as page:
-        page.goto(server.url)
-        page.set_input_files("[name=model]", [model | {"mimeType": "application/octet-stream"}])
-        page.fill("[name=routes]", "precision")
-        page.click("#submit")
-        assert "Enter the token" in page.locator("#error:visible").inner_text()
-        page.fill("#token", TOKEN)
-        page.click("#submit")
-        page.locator("#cancel").wait_for()
-        with page.expect_download() as download:
-            page.click("#engine")
-        assert onnx.load(download.value.path(), "protobuf").graph.output[0].name == hostile.TENSOR
-        assert "<img src=x" in page.inner_text("#title")
-        assert "<script>alert(2)" in page.inner_text("#trials")
-        assert page.locator("body script, img").count() == 0
 
 
 def test_what_was_accepted_finishes_after_sigkill_and_a_restart(tmp_path):

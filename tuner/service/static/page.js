@@ -1,141 +1,121 @@
-// Names from models and files reach the page only as text nodes.
-const element = (id) => document.getElementById(id);
-const routeText = (route) => Object.entries(route).map((pair) => pair.join("=")).join(" ") || "default";
-const fileName = (path) => path.split("/").pop();
-const isActive = (sweep) => ["queued", "running"].includes(sweep.queue?.phase);
+// Shows the view that the address names, and keeps it up to date.
+//
+// A view has an `id`, which is its section's. `load` fetches its data. `draw` shows that, and
+// returns whether a sweep in it is under way. `clear` forgets all that it showed.
 
-let shown = null;
-let watching = new AbortController();
+import { RequestError, UNAUTHORISED, UNREACHABLE, credentials, get } from "./api.js";
+import * as compare from "./compare.js";
+import { byId, say } from "./dom.js";
+import * as form from "./form.js";
+import * as list from "./list.js";
+import { addOptions, hasOptions } from "./options.js";
+import * as sweep from "./sweep.js";
+import { inPageWords } from "./wording.js";
 
-async function call(path, options = {}) {
-  const headers = { Authorization: `Bearer ${element("token").value.trim()}` };
-  const response = await fetch(`v1/sweeps${path}`, { ...options, headers });
-  if (response.ok) return response;
-  if (response.status === 401) throw new Error("Enter the token that `tune serve` printed.");
-  const body = await response.json().catch(() => ({}));
-  throw new Error(body.detail ?? `The server answered ${response.status}.`);
+const VIEWS = [list, form, sweep, compare];
+const BUSY_MS = 1000;
+const IDLE_MS = 4000;
+const AWAY = [UNREACHABLE, 502, 504]; // The last two are a proxy's.
+
+let latestRefresh = 0;
+let timer;
+let drawnAt = null;
+let loadError = null;
+
+function addressed() {
+  const [first, ...rest] = location.hash.slice(1).split("/");
+  if (!first) return { view: list, ids: [] };
+  if (first === "new") return { view: form, ids: [] };
+  if (first === "compare" && rest.length === 2) return { view: compare, ids: rest };
+  return { view: sweep, ids: [first] };
 }
 
-function guarded(action) {
-  return async (event) => {
-    event?.preventDefault();
-    element("error").hidden = true;
-    try {
-      await action();
-    } catch (error) {
-      if (error.name === "AbortError") return;
-      element("error").textContent = error.message;
-      element("error").hidden = false;
-    }
-  };
-}
-
-function row(cells, kind = "") {
-  const made = document.createElement("tr");
-  made.className = kind;
-  for (const cell of cells) made.insertCell().append(cell);
-  return made;
-}
-
-function describe(sweep, winner) {
-  const done = sweep.trials.filter((trial) => trial.status !== "pending").length;
-  if (sweep.queue?.phase === "queued") return `Queued, with ${sweep.queue.ahead} ahead.`;
-  if (isActive(sweep)) return `Running: ${done} routes done.`;
-  if (sweep.state !== "complete") return sweep.queue?.error ?? "Stopped. Finished trials are kept.";
-  if (!winner) return "No engine is eligible.";
-  if (sweep.verdict === "default_stands") return "The default route stands.";
-  const gain = sweep.speedup;
-  const interval = gain && `95% interval ${gain.low.toFixed(2)} to ${gain.high.toFixed(2)}`;
-  const speed = gain ? `, ${gain.estimate.toFixed(2)}× the default route's speed (${interval})` : "";
-  return `Winner: ${routeText(winner.route)}${speed}.`;
-}
-
-function draw(sweep) {
-  shown = sweep;
-  const winner = sweep.trials.find((trial) => trial.id === sweep.winner);
-  element("sweep").hidden = false;
-  element("title").textContent = `${fileName(sweep.model)} on ${sweep.machine.hardware}`;
-  element("state").textContent = describe(sweep, winner);
-  element("engine").hidden = element("bundle").hidden = !winner;
-  element("report").hidden = sweep.state !== "complete";
-  element("cancel").hidden = !isActive(sweep);
-  element("resume").hidden = isActive(sweep) || sweep.state === "complete" || !sweep.queue;
-  const rows = sweep.trials.map((trial) => {
-    const status = trial === winner ? "winner" : trial.status;
-    const figures = [trial.latency_ms?.median.toPrecision(4), trial.loss?.toPrecision(2)];
-    const result = [status.replace("_", " "), trial.reason].filter(Boolean).join(": ");
-    return row([trial.id, routeText(trial.route), ...figures.map((f) => f ?? "-"), result], status);
-  });
-  element("trials").replaceChildren(...rows);
-}
-
-async function list() {
-  const { sweeps } = await (await call("")).json();
-  element("history").hidden = !sweeps.length;
-  const rows = sweeps.map((sweep) => {
-    const link = Object.assign(document.createElement("a"), { href: `#${sweep.sweep}` });
-    link.append(sweep.sweep);
-    const state = sweep.verdict?.replace("_", " ") ?? sweep.queue?.phase ?? sweep.state;
-    const gain = sweep.speedup ? `${sweep.speedup.estimate.toFixed(2)}×` : "-";
-    return row([link, fileName(sweep.model), gain, state]);
-  });
-  element("sweeps").replaceChildren(...rows);
-}
-
-// EventSource cannot send a token, so the stream is read by hand.
-async function readEvents(id, signal) {
-  const response = await call(`/${encodeURIComponent(id)}/events`, { signal });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
-    const lines = (rest + piece.value).split("\n");
-    rest = lines.pop();
-    const last = lines.findLast((line) => line.startsWith("data: "));
-    if (last) draw(JSON.parse(last.slice(6)));
+function clearViews() {
+  for (const view of VIEWS) {
+    byId(view.id).hidden = true;
+    view.clear();
   }
+  say(byId("error"), null);
+  document.title = "routetune";
+  drawnAt = null;
 }
 
-async function watch() {
-  watching.abort();
-  const { signal } = (watching = new AbortController());
-  await list();
-  while (location.hash.length > 1) {
-    try {
-      await readEvents(location.hash.slice(1), signal);
-      if (!isActive(shown)) return list();
-    } catch (error) {
-      if (error.name !== "TypeError") throw error;
-      element("state").textContent = "Waiting for the server…";
-    }
-    await new Promise((resolve) => setTimeout(resolve, 1000));
-  }
+function showSignIn(reason) {
+  byId("sign-in").hidden = !reason;
+  byId("main").hidden = byId("nav").hidden = Boolean(reason);
+  say(byId("sign-in-reason"), reason);
+  if (reason) byId("token").focus();
 }
 
-async function download(what, suffix) {
-  const href = URL.createObjectURL(await (await call(`/${shown.sweep}/${what}`)).blob());
-  Object.assign(document.createElement("a"), { href, download: `${shown.sweep}.${suffix}` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
+function askForToken() {
+  const { ids } = addressed();
+  const purpose = ids.length ? ` to open sweep ${ids.join(" and ")}` : "";
+  let reason = "";
+  if (credentials.token) reason = "That is not this server's token. ";
+  if (credentials.token === sessionStorage.getItem("token")) reason = "The server's token has changed. ";
+  clearViews();
+  showSignIn(`${reason}Enter the token that \`tune serve\` printed${purpose}.`);
 }
 
-element("form").onsubmit = guarded(async () => {
-  element("submit").disabled = true;
+function showAway(isAway) {
+  const age = drawnAt ? ` What is shown is from ${drawnAt.toLocaleTimeString()}.` : "";
+  say(byId("offline"), isAway ? `The server cannot be reached. Trying again.${age}` : null);
+  byId("main").inert = isAway;
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const own = ++latestRefresh;
+  const { view, ids } = addressed();
+  let isBusy = false;
   try {
-    const response = await call("", { method: "POST", body: new FormData(element("form")) });
-    location.hash = (await response.json()).sweep;
-  } finally {
-    element("submit").disabled = false;
+    if (!hasOptions()) addOptions((await get("options")).options);
+    const data = await view.load(...ids);
+    if (own !== latestRefresh) return;
+    sessionStorage.setItem("token", credentials.token);
+    showSignIn(null);
+    showAway(false);
+    if (loadError) say(byId("error"), (loadError = null));
+    isBusy = view.draw(data);
+    byId(view.id).hidden = false;
+    drawnAt = new Date();
+  } catch (error) {
+    if (!(error instanceof RequestError)) throw error;
+    if (own !== latestRefresh) return;
+    isBusy = AWAY.includes(error.status);
+    showAway(isBusy);
+    if (error.status === UNAUTHORISED) return askForToken();
+    if (!isBusy) showLoadError(error, ids);
   }
-});
-for (const action of ["cancel", "resume"]) {
-  element(action).onclick = guarded(() => call(`/${shown.sweep}/${action}`, { method: "POST" }).then(watch));
+  if (!document.hidden) timer = setTimeout(refresh, isBusy ? BUSY_MS : IDLE_MS);
 }
-element("engine").onclick = guarded(() => download("engine", shown.backend === "onnxruntime" ? "onnx" : "plan"));
-element("bundle").onclick = guarded(() => download("bundle", "bundle"));
-element("report").onclick = guarded(() => download("report", "html"));
-element("token").onchange = guarded(() => {
-  sessionStorage.token = element("token").value;
-  return watch();
+
+function showLoadError(error, ids) {
+  clearViews();
+  showSignIn(null);
+  const missing = `This server has no sweep ${ids.join(" or ")}. It may have been removed.`;
+  loadError = error.status === 404 ? missing : error.message;
+  say(byId("error"), loadError);
+}
+
+byId("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  credentials.token = byId("token").value.trim();
+  byId("token").value = "";
+  refresh();
+};
+addEventListener("hashchange", () => {
+  clearViews();
+  scrollTo(0, 0);
+  refresh();
 });
-window.onhashchange = guarded(watch);
-element("token").value = sessionStorage.token ?? "";
-if (element("token").value) guarded(watch)();
+addEventListener("refresh", refresh);
+// A refresh follows each action. It tells of a lost server or token, for as long as that lasts.
+addEventListener("problem", ({ detail: error }) => {
+  if (!(error instanceof RequestError)) throw error;
+  if (error.status === UNAUTHORISED || AWAY.includes(error.status)) return;
+  say(byId("error"), inPageWords(error.message));
+  byId("error").scrollIntoView({ block: "nearest" });
+});
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+refresh();

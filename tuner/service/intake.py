@@ -1,0 +1,64 @@
+"""Checks each request in full before it is queued. One thread owns the workers that do it."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from routetune.configs.settings import Settings
+from routetune.evaluators import backends
+from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.errors import ModelError
+from routetune.service.signature import ReadSignature, Signature
+from routetune.session.executors import SURVEY_WORKERS
+from routetune.session.plan import make_plan
+from routetune.session.records import new_record
+from routetune.session.survey import run_all
+from routetune.storage.sweep_record import SweepRecord
+from routetune.workers.pool import LocalPool
+from routetune.workers.tasks import TaskFailure
+
+
+class Intake:
+    """Reads uploaded models, and turns requests into sweeps."""
+
+    def __init__(self, enqueue: Callable[[SweepRecord], None]) -> None:
+        self._enqueue = enqueue
+        self._thread = ThreadPoolExecutor(1)
+        self._pool = LocalPool(SURVEY_WORKERS)
+        self._machines: dict[Backend, Machine] = {}
+
+    def read_signature(self, model: Path) -> Future[Signature]:
+        """A model's inputs. It is refused only if no settings could make it run here."""
+        return self._thread.submit(self._signature, Settings(model=model), has_reference=True)
+
+    def accept(self, settings: Settings) -> Future[str]:
+        """Check the request in full. Once its id is known, the sweep is safely in the ledger."""
+        return self._thread.submit(self._accept, settings)
+
+    def close(self) -> None:
+        self._thread.submit(self._pool.__exit__)
+        self._thread.shutdown()
+
+    def _accept(self, settings: Settings) -> str:
+        self._signature(settings, has_reference=bool(settings.reference))
+        try:
+            plan = make_plan(settings, self._pool, known=self._machines)
+        finally:
+            self._pool.reset()  # A worker that probed the GPU would go on holding it.
+        record = new_record(plan, [])
+        self._enqueue(record)
+        return record.id
+
+    def _signature(self, settings: Settings, *, has_reference: bool) -> Signature:
+        assert settings.model is not None
+        try:
+            (signature,) = run_all(self._pool, [ReadSignature(settings.model)], settings)
+        finally:
+            self._pool.reset()
+        if isinstance(signature, TaskFailure):
+            raise ModelError(f"{settings.model} could not be read: {signature}. Export it again.")
+        assert isinstance(signature, Signature)
+        asked = backends.candidates(settings.backend, settings.device)
+        may_use_tensorrt = self._pool.has_gpu and any("tensorrt" in each.name for each in asked)
+        signature.require_runnable(may_use_tensorrt=may_use_tensorrt, has_reference=has_reference)
+        return signature

@@ -1,0 +1,52 @@
+"""What the operations of one server share, and how each gets hold of it."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+
+from routetune.service.dispatch import Dispatcher
+from routetune.service.intake import Intake
+from routetune.service.staging import Staging
+from routetune.service.status import Status
+from routetune.storage.errors import StorageError
+from routetune.storage.folder import WorkFolder
+from routetune.storage.sweep_record import SweepRecord
+
+
+@dataclass
+class Service:
+    """One server's work folder, queue and limits."""
+
+    folder: WorkFolder
+    status: Status
+    dispatcher: Dispatcher
+    intake: Intake
+    staging: Staging
+    max_upload_bytes: int
+    max_queue: int
+    arriving: int = 0
+    """Uploads that are under way. Each holds a place in the queue."""
+
+    async def require_room(self) -> None:
+        if await self.status.waiting() + self.arriving >= self.max_queue:
+            message = f"The queue is full, at {self.max_queue} sweeps. Try again later."
+            raise HTTPException(429, message, {"Retry-After": "30"})
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Own = Annotated[Service, Depends(_service)]
+
+
+async def _record(id: str, service: Own) -> SweepRecord:
+    try:
+        return await service.status.record(id)
+    except StorageError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+Record = Annotated[SweepRecord, Depends(_record)]
