@@ -59,10 +59,14 @@ def _trials(document: Document) -> None:
 
 
 def _frontier(document: Document) -> None:
-    if document["winner"] is None or len(document["frontier"]) < 2:
+    """The finals can change the order that screening gave, so a point may drop out."""
+    listed = [trial for trial in document["trials"] if trial["id"] in document["frontier"]]
+    points: list[Document] = []
+    for trial in sorted(listed, key=lambda trial: trial["comparable"]["cost"]):
+        if not points or trial["loss"] < points[-1]["loss"]:
+            points.append(trial)
+    if document["winner"] is None or len(points) < 2:
         return
-    points = [trial for trial in document["trials"] if trial["id"] in document["frontier"]]
-    points.sort(key=lambda trial: trial["comparable"]["cost"])
     parts = (
         f"#{t['id']} {text.figure(t['comparable']['median_ms'])} ms at {text.loss(t['loss'])}"
         for t in points

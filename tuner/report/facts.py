@@ -6,7 +6,7 @@ from itertools import groupby
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
-from routetune.report.reasons import Document, winner_of
+from routetune.report.reasons import Document, is_repaired, winner_of
 
 _INPUTS_NAMED = 6
 _NODES_NAMED = 8
@@ -59,9 +59,16 @@ def measurements(sweep: Document) -> list[str]:
             for change, gain in steps
         )
         lines.append(f"Earned by: {', then '.join(parts)}")
-    repaired = [t for t in trials.values() if t.get("repair", {}).get("nodes") and t["comparable"]]
+    repaired = [t for t in trials.values() if is_repaired(t) and t["comparable"]]
     if repaired:
-        lines.append(_repair(winner if winner in repaired else repaired[0], sweep))
+        shown = winner if winner in repaired else repaired[0]
+        if shown["repair"]["nodes"]:
+            lines.append(_wider_nodes(shown, sweep))
+        if barriers := shown["repair"]["barriers"]:
+            lines.append(
+                f"#{shown['id']} stops fusions after {text.count(len(barriers), 'node')}: "
+                f"{some(barriers, _NODES_NAMED)}"
+            )
     return lines
 
 
@@ -111,7 +118,7 @@ def _by_profile(sweep: Document, winner: Document, default: Document) -> list[st
     return lines
 
 
-def _repair(trial: Document, sweep: Document) -> str:
+def _wider_nodes(trial: Document, sweep: Document) -> str:
     nodes, precision = trial["repair"]["nodes"], trial["route"]["precision"]
     plain = {**trial["route"], "precision": precision.partition("-")[2] or "fp16"}
     unrepaired = next((t["comparable"] for t in sweep["trials"] if t["route"] == plain), None)

@@ -22,6 +22,12 @@ def winner_of(document: Document) -> Document | None:
     return next((t for t in document["trials"] if t["id"] == document["winner"]), None)
 
 
+def is_repaired(trial: Document) -> bool:
+    """Whether a repair changed it, with wider nodes or with fusion barriers."""
+    repair = trial.get("repair", {})
+    return bool(repair.get("nodes") or repair.get("barriers"))
+
+
 def verdict(document: Document) -> list[str]:
     """A headline, and what follows from it."""
     winner = winner_of(document)
@@ -85,7 +91,7 @@ def _accuracy(winner: Document) -> list[str]:
         on_its_own = held_out.get("score_detail")
         figure = on_its_own["summary"] if on_its_own else f"loss {text.loss(held_out['loss'])}"
         lines.append(f"On samples held out from its repair: {figure}")
-    elif winner.get("repair", {}).get("nodes"):
+    elif is_repaired(winner):
         lines.append("No sample was held out from its repair. Give more with --inputs.")
     if score and score["doubt"]:
         lines.append(score["doubt"])
