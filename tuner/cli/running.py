@@ -69,9 +69,10 @@ def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
     from routetune.api.resume import resume
 
     if client := invocation.client():
-        if any(limits.values()):
-            raise ConfigError("A server resumes a sweep with its own limits. Give only --server.")
-        return _follow(invocation, client, client.resume(sweep))
+        if any(limits[name] for name in ("trial_timeout", "jobs", "ray")):
+            raise ConfigError("With --server, only --budget and --max-trials can be changed.")
+        document = client.resume(sweep, limits["budget"], limits["max_trials"])
+        return _follow(invocation, client, document)
     result = resume(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **limits)
     return conclude(invocation, result)
 

@@ -20,6 +20,7 @@ from routetune.configs.errors import ConfigError, InputError, MachineError, NoWi
 from routetune.service import routes, submitting, upkeep
 from routetune.service.dispatch import Dispatcher
 from routetune.service.intake import Intake
+from routetune.service.leftovers import drop_unused
 from routetune.service.refusals import refusal_document
 from routetune.service.staging import NotStagedError, Staging
 from routetune.service.state import Service
@@ -99,7 +100,9 @@ def serve(
     """Call `on_ready` with the address once connections are taken, and serve until interrupted."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with folder.server():
-        _clear_leftovers(folder)
+        # A server that was killed leaves the files of requests that were under way.
+        drop_unused(folder.uploads.glob("*"), folder)
+        shutil.rmtree(folder.downloads, ignore_errors=True)
         try:
             listener = socket.create_server((host, port), family=family, backlog=512)
         except (OSError, UnicodeError) as error:
@@ -112,15 +115,6 @@ def serve(
         app = application(folder, token, max_upload_bytes, max_queue)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
         uvicorn.Server(config).run([listener])
-
-
-def _clear_leftovers(folder: WorkFolder) -> None:
-    """Delete the files of requests that were under way when a server was killed."""
-    with folder.ledger(create=True) as ledger:
-        needed = {Path(str(sweep.settings.model)).parent.parent.name for sweep in ledger.sweeps()}
-    for path in (folder.downloads, *folder.uploads.glob("*")):
-        if path == folder.downloads or path.name not in needed:
-            shutil.rmtree(path, ignore_errors=True)
 
 
 def _page(file: Traversable) -> Callable[[], Response]:

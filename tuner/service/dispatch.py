@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from routetune.configs.errors import InputError, MachineError
 from routetune.service import messages
+from routetune.service.leftovers import upload_of
 from routetune.service.messages import Limits, RunProgress
 from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
@@ -44,10 +45,14 @@ class Dispatcher:
             self._wake(record.machine.device)
 
     def resume(self, record: SweepRecord, limits: Limits) -> None:
-        """Queue it again, unless it is there already."""
+        """Queue it again. One from the command line is refused: it may name plugins or code."""
+        upload = upload_of(record, self._folder)
+        if upload is None:
+            raise StorageError(f"Sweep {record.id} was not uploaded. Resume it with `tune resume`.")
         with self._changed, self._folder.ledger() as ledger:
             if not self._is_active(record.id):
-                messages.write_limits(ledger.sweep(record.id), limits)  # It may just have gone.
+                ledger.sweep(record.id)  # This refuses one that has just been removed.
+                messages.write_limits(upload, limits)
                 self.enqueue(record)
             elif limits != Limits():
                 raise StorageError(
@@ -143,11 +148,6 @@ class Dispatcher:
     def _save(self, ticket: Ticket) -> None:
         with self._folder.ledger() as ledger:
             ledger.save_ticket(ticket)
-
-
-def is_own(folder: WorkFolder, record: SweepRecord) -> bool:
-    """Whether it was uploaded. One from the command line may name plugins or functions."""
-    return str(record.settings.model).startswith(f"{folder.uploads}{os.sep}")
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -8,9 +8,9 @@ import msgspec
 
 from routetune.search.listening import Progress
 from routetune.storage.engines import replacing
-from routetune.storage.sweep_record import SweepRecord
 
 _PROGRESS = b"progress "
+_LIMITS_FILE = "limits.json"
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,13 @@ def parse_progress(line: bytes) -> RunProgress | None:
         return None
 
 
-def write_limits(record: SweepRecord, limits: Limits) -> None:
+def write_limits(upload: Path, limits: Limits) -> None:
     """Keep them with the sweep's upload, so that they outlast a restart of the server."""
-    with replacing(_limits_file(record)) as draft:
+    with replacing(upload / _LIMITS_FILE) as draft:
         draft.write_bytes(msgspec.json.encode(limits))
 
 
-def read_limits(record: SweepRecord) -> Limits:
+def read_limits(upload: Path) -> Limits:
     """What `write_limits` last wrote, if anything."""
-    path = _limits_file(record)
+    path = upload / _LIMITS_FILE
     return msgspec.json.decode(path.read_bytes(), type=Limits) if path.exists() else Limits()
-
-
-def _limits_file(record: SweepRecord) -> Path:
-    return Path(str(record.settings.model)).parent.parent / "limits.json"

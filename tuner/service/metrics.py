@@ -13,7 +13,7 @@ from routetune.storage.queue import Phase, Ticket
 from routetune.storage.states import TrialState
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
-_PARTS = ("engines", "models", "workloads", "uploads", "logs", "scratch", "ledger")
+_PARTS = ("engines", "models", "workloads", "prepared", "uploads", "logs", "scratch", "ledger")
 
 
 def exposition(

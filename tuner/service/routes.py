@@ -17,7 +17,7 @@ from routetune.api.export import export
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.report import forms
-from routetune.service.dispatch import is_own
+from routetune.service.leftovers import upload_of
 from routetune.service.messages import Limits
 from routetune.service.state import Own, Record
 from routetune.service.view import view_document
@@ -49,8 +49,8 @@ async def show(record: Record, service: Own) -> dict[str, Any]:
 async def view(record: Record, service: Own) -> dict[str, Any]:
     """What the page shows of it. This is for the page alone, and its keys may change."""
     evidence, queue = await service.status.evidence(record.id)
-    own = is_own(service.folder, record)
-    return await asyncio.to_thread(view_document, evidence, queue, is_own=own)
+    is_own = upload_of(record, service.folder) is not None
+    return await asyncio.to_thread(view_document, evidence, queue, is_own=is_own)
 
 
 @router.get("/{id}/events")
@@ -85,8 +85,6 @@ async def resume(
     record: Record, service: Own, budget: str | None = None, max_trials: str | None = None
 ) -> dict[str, Any]:
     """Queue it again, under a new budget or number of trials if one is given."""
-    if not is_own(service.folder, record):
-        raise StorageError(f"Sweep {record.id} was not uploaded. Resume it with `tune resume`.")
     given = Settings().updated({"budget": budget, "max_trials": max_trials})
     await service.require_room()
     limits = Limits(given.budget_s, given.max_trials)

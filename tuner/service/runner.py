@@ -10,6 +10,7 @@ from routetune.api.resume import resume
 from routetune.configs.errors import InputError, MachineError
 from routetune.search.listening import Progress
 from routetune.service import messages
+from routetune.service.leftovers import upload_of
 from routetune.storage.folder import WorkFolder
 from routetune.workers.child import die_with
 
@@ -29,8 +30,10 @@ def main(parent: str, workdir: str, sweep: str) -> None:
     # Unwinding, unlike a kill, does not count against the trials that are under way.
     signal.signal(signal.SIGTERM, lambda *details: sys.exit(128 + signal.SIGTERM))
     try:
-        with WorkFolder.at(workdir).ledger() as ledger:
-            limits = messages.read_limits(ledger.sweep(sweep))
+        folder = WorkFolder.at(workdir)
+        with folder.ledger() as ledger:
+            upload = upload_of(ledger.sweep(sweep), folder)
+        limits = messages.read_limits(upload) if upload else messages.Limits()
         resume(
             sweep,
             workdir=workdir,

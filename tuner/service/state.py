@@ -1,12 +1,15 @@
 """What the operations of one server share, and how each gets hold of it."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
 from routetune.service.dispatch import Dispatcher
 from routetune.service.intake import Intake
+from routetune.service.leftovers import drop_unused
 from routetune.service.staging import Staging
 from routetune.service.status import Status
 from routetune.storage.errors import StorageError
@@ -25,13 +28,18 @@ class Service:
     staging: Staging
     max_upload_bytes: int
     max_queue: int
-    arriving: int = 0
-    """Uploads that are under way. Each holds a place in the queue."""
+    arriving: set[Path] = field(default_factory=set)
+    """The folders of uploads that are under way. Each holds a place in the queue."""
 
     async def require_room(self) -> None:
-        if await self.status.waiting() + self.arriving >= self.max_queue:
+        if await self.status.waiting() + len(self.arriving) >= self.max_queue:
             message = f"The queue is full, at {self.max_queue} sweeps. Try again later."
             raise HTTPException(429, message, {"Retry-After": "30"})
+
+    async def drop_unused_uploads(self, *, dry_run: bool = False) -> int:
+        """Return their size. Only the server can tell them from those that are arriving."""
+        settled = set(self.folder.uploads.glob("*")) - self.arriving
+        return await asyncio.to_thread(drop_unused, settled, self.folder, dry_run=dry_run)
 
 
 async def _service(request: Request) -> Service:

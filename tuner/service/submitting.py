@@ -75,7 +75,7 @@ async def _received(
     folder = service.folder.uploads / secrets.token_hex(8)
     upload = Upload(folder, request.headers.get("content-type", ""), allowed)
     size = 0
-    service.arriving += 1
+    service.arriving.add(folder)
     try:
         async for piece in request.stream():
             size += len(piece)
@@ -92,4 +92,4 @@ async def _received(
             raise HTTPException(400, "The upload was cut off.") from None
         raise
     finally:
-        service.arriving -= 1
+        service.arriving.remove(folder)

@@ -15,10 +15,16 @@ router = APIRouter()
 
 
 @router.delete("/v1/sweeps/{id}")
-def remove_sweep(record: Record, service: Own) -> dict[str, Any]:
+async def remove_sweep(record: Record, service: Own) -> dict[str, Any]:
     """The JSON of `tune remove`. A sweep that waits or runs must be cancelled first."""
-    with service.dispatcher.holding_back(record.id):
-        return remove(record.id, workdir=service.folder.root)
+
+    def remove_it() -> dict[str, Any]:
+        with service.dispatcher.holding_back(record.id):
+            return remove(record.id, workdir=service.folder.root)
+
+    document = await asyncio.to_thread(remove_it)
+    document["freed_bytes"] += await service.drop_unused_uploads()
+    return document
 
 
 @router.post("/v1/clean")
@@ -26,11 +32,13 @@ async def clean_up(
     service: Own, older_than: str | None = None, dry_run: bool = False
 ) -> dict[str, Any]:
     """The JSON of `tune clean`."""
-    if not dry_run:
-        service.staging.expire()
-    return await asyncio.to_thread(
+    document = await asyncio.to_thread(
         clean, older_than=older_than, dry_run=dry_run, workdir=service.folder.root
     )
+    document["freed_bytes"] += await service.drop_unused_uploads(dry_run=dry_run)
+    if not dry_run:
+        service.staging.expire()
+    return document
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
