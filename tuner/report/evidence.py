@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from routetune.api.profile import last_profile
 from routetune.api.result import SweepRef, read
 from routetune.configs.flags import command_line
 from routetune.evaluators.backends.base import Backend
@@ -33,6 +34,8 @@ class Evidence:
     samples: dict[int, list[float]]
     """Each finalist's latencies in the finals."""
     usage: Usage | None
+    profile: Document | None
+    """The document of the last `tune profile` of its winner."""
 
     @property
     def name(self) -> str:
@@ -52,7 +55,8 @@ def gather(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> Evidence:
     if result.winner:
         winner = next(each for each in ledger.trials(record.id) if each.id == result.winner.id)
         usage = _usage(record, winner, folder)
-    return Evidence(result.to_json(), command_line(record.settings), samples, usage)
+    profile = last_profile(folder, record)
+    return Evidence(result.to_json(), command_line(record.settings), samples, usage, profile)
 
 
 def _usage(record: SweepRecord, winner: TrialRecord, folder: WorkFolder) -> Usage:

@@ -9,7 +9,7 @@ from pathlib import Path
 from routetune.api.result import WORKDIR, SweepRef, find
 from routetune.configs.errors import ConfigError
 from routetune.configs.values import PathLike
-from routetune.report import effects, facts, markup, reasons, rows, text
+from routetune.report import effects, facts, layers, markup, reasons, rows, text
 from routetune.report.evidence import Evidence, gather
 from routetune.session.targets import checked_target
 from routetune.storage.engines import replacing
@@ -49,6 +49,9 @@ def markdown(evidence: Evidence) -> str:
         cells = ([e.change, f"{e.speedup:.2f}×", len(e.by_pair), e.spread] for e in found)
         blocks += ["## Each knob's effect", effects.EXPLANATION]
         blocks.append(table(["Change", "Speed", "Pairs", "Over all pairs"], cells))
+    if slowest := layers.slowest(evidence):
+        blocks += ["## The winner's layers", *map(plain, layers.summary(evidence))]
+        blocks.append(table(["Layer", *layers.HEADINGS], ([r.name, *r.figures] for r in slowest)))
     if go_on := markup.go_on(evidence):
         blocks += ["## To go on", f"    {go_on}"]
     blocks += ["## To repeat it", "    " + text.printable(evidence.command)]

@@ -8,7 +8,7 @@ from itertools import islice
 import jinja2
 from markupsafe import Markup
 
-from routetune.report import charts, effects, facts, reasons, rows, text
+from routetune.report import charts, effects, facts, layers, reasons, rows, text
 from routetune.report.evidence import Evidence
 
 _MOST_ROWS = 1000
@@ -29,7 +29,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(facts=facts, reasons=reasons, rows=rows, text=text)
+_TEMPLATES.globals.update(facts=facts, layers=layers, reasons=reasons, rows=rows, text=text)
 
 
 def report(evidence: Evidence) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import routetune
-from routetune.report import reasons
+from routetune.report import reasons, text
 from support import hostile, models
 from support.browser import misplaced, open_page
 from support.cli import tune
@@ -74,3 +74,16 @@ def test_with_no_winner_the_verdict_gives_the_next_step(backend, frontier, advic
     document = {"state": "complete", "winner": None, "speedup": None, "backend": backend}
     document |= {"frontier": frontier, "trials": [{"id": 0, "engine_sha256": None}]}
     assert advice in reasons.verdict(document)[1]
+
+
+def test_a_profile_adds_the_winners_layers(short_finals):
+    model = models.mlp()
+    model.graph.node[0].name = "<b>first"
+    routetune.sweep(models.save(model, Path("m.onnx")), "fusion=all", device="cpu")
+    assert "Run `tune profile" in routetune.write_report(output="r.html").read_text()
+    layers = routetune.profile().to_json()["winner"]["layers"]
+    page = routetune.write_report(output="r.html").read_text()
+    assert page.count('class="floor"') == len(layers)
+    assert "<b>" not in page
+    figures = (text.figure(layers[0][key]) for key in ("time_ms", "floor_ms", "gap_ms"))
+    assert " | ".join(figures) in routetune.write_report(output="r.md").read_text()

@@ -1,0 +1,59 @@
+"""The winner's slowest layers and their floors, from the sweep's last `tune profile`."""
+
+from dataclasses import dataclass
+
+from routetune.report import text
+from routetune.report.evidence import Evidence
+from routetune.report.reasons import Document
+
+HEADINGS = ("ms", "Floor", "Gap", "Bound by")
+_MOST_LAYERS = 15
+_LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    """One layer. Its bar's lengths are percentages of the slowest layer's time."""
+
+    name: str
+    figures: list[str]
+    """One for each of `HEADINGS`."""
+    time_share: float
+    floor_share: float
+
+
+def summary(evidence: Evidence) -> list[str]:
+    """What the table of layers shows or, without one, how to get it."""
+    if evidence.profile is None:
+        id = evidence.sweep["sweep"]
+        return [f"Run `tune profile {id}` to add each layer's time and floor."]
+    winner = evidence.profile["winner"]
+    lines = [
+        f"Its {text.count(len(winner['layers']), 'layer')} take {text.figure(winner['total_ms'])} "
+        f"ms one by one, and {text.figure(winner['latency_ms'])} ms as a whole. The slowest "
+        f"{_MOST_LAYERS} at most are shown."
+    ]
+    if winner["floor_ms"] is not None:
+        lines.append(
+            "A floor is the least time that the device's measured peaks allow. The floors add up "
+            f"to {text.figure(winner['floor_ms'])} ms."
+        )
+    return lines + list(evidence.profile["notes"])
+
+
+def slowest(evidence: Evidence) -> list[LayerRow]:
+    """A row for each of the slowest layers."""
+    layers = evidence.profile["winner"]["layers"] if evidence.profile else []
+    shown = sorted(layers, key=lambda layer: -layer["time_ms"])[:_MOST_LAYERS]
+    return [_row(layer, shown[0]["time_ms"] or 1) for layer in shown]
+
+
+def _row(layer: Document, longest_ms: float) -> LayerRow:
+    figures = [text.figure(layer[key]) for key in ("time_ms", "floor_ms", "gap_ms")]
+    floor_ms = min(layer["floor_ms"] or 0, layer["time_ms"])
+    return LayerRow(
+        layer["name"][:_LONGEST_NAME],
+        [*figures, layer["bound"] or "-"],
+        round(100 * layer["time_ms"] / longest_ms, 1),
+        round(100 * floor_ms / longest_ms, 1),
+    )
