@@ -59,11 +59,16 @@ def _trials(document: Document) -> None:
 
 
 def _frontier(document: Document) -> None:
-    """The finals can change the order that screening gave, so a point may drop out."""
-    listed = [trial for trial in document["trials"] if trial["id"] in document["frontier"]]
+    """Its points come from the table's times, since the finals can change the screening's order."""
+    usable = [
+        trial
+        for trial in document["trials"]
+        if trial["comparable"] and trial["loss"] is not None and "violation" not in trial
+        if trial.get("calibrated_on_generated") != {"may_win": False}
+    ]
     points: list[Document] = []
-    for trial in sorted(listed, key=lambda trial: trial["comparable"]["cost"]):
-        if not points or trial["loss"] < points[-1]["loss"]:
+    for trial in sorted(usable, key=lambda trial: trial["comparable"]["cost"]):
+        if not points or _rounded(trial["loss"]) < _rounded(points[-1]["loss"]):
             points.append(trial)
     if document["winner"] is None or len(points) < 2:
         return
@@ -73,6 +78,10 @@ def _frontier(document: Document) -> None:
     )
     select = text.select_command(document["gate"])
     line(f"Speed against loss: {', '.join(parts)}. {select} chooses again.")
+
+
+def _rounded(loss: float) -> float:
+    return float(text.loss(loss))
 
 
 def _next_steps(document: Document, command_line: CommandLine) -> None:

@@ -51,10 +51,12 @@ class Scale:
             values = [
                 step * n for n in range(math.ceil(self.low / step), int(self.high / step) + 1)
             ]
+        elif self.high < 20 * self.low:
+            values = _rounded(self.low, self.high, (1, 2, 3, 5, 7))
+        elif self.high < 1000 * self.low:
+            values = _rounded(self.low, self.high, (1, 2, 5))
         else:
-            values = _rounded(
-                self.low, self.high, (1,) if self.high > 1e3 * self.low else (1, 2, 5)
-            )
+            values = _rounded(self.low, self.high, (1,))
         shown = values[:: len(values) // (_MOST_TICKS + 1) + 1]
         return [
             (self(value), f"{value:,.0f}" if value >= 1000 else f"{value:.4g}") for value in shown

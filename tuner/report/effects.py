@@ -36,6 +36,8 @@ def effects(sweep: Document) -> list[Effect]:
     winner = winner_of(sweep)
     best = frozenset(winner["route"].items() if winner else ())
     costs = _costs(sweep)
+    if winner and sweep["speedup"]:  # As in the winner's own steps.
+        costs[frozenset()] = winner["comparable"]["cost"] * sweep["speedup"]["estimate"]
     gains: dict[Change, list[float]] = defaultdict(list)
     for route in sorted(costs, key=lambda route: (len(route ^ best), costs[route])):
         for change in route:

@@ -31,8 +31,8 @@ _SECTIONS = {
     "budget": "Limits",
 }
 _LABELS = {"dim": "Dimensions", "inputs": "Sample inputs", "reference": "Reference outputs"}
-# A request can name neither a function nor a path.
-_NOT_OFFERED = re.compile(r"; name:file,…|[,;]? or module:function")
+# A request can name neither a function nor a path, and its samples are tensors.
+_NOT_OFFERED = re.compile(r"^Text, images, |; name:file,…|[,;]? or module:function")
 
 
 def form_document() -> dict[str, Any]:

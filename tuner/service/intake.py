@@ -4,10 +4,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.processing import kinds
 from routetune.service.signature import ReadSignature, Signature
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.plan import make_plan
@@ -40,6 +42,7 @@ class Intake:
         self._thread.shutdown()
 
     def _accept(self, settings: Settings) -> str:
+        _require_tensors(settings)
         self._signature(settings, has_reference=bool(settings.reference))
         try:
             plan = make_plan(settings, self._pool, known=self._machines)
@@ -62,3 +65,12 @@ class Intake:
         may_use_tensorrt = self._pool.has_gpu and any("tensorrt" in each.name for each in asked)
         signature.require_runnable(may_use_tensorrt=may_use_tensorrt, has_reference=has_reference)
         return signature
+
+
+def _require_tensors(settings: Settings) -> None:
+    for flag, sources in (("--inputs", settings.inputs), ("--calibration", settings.calibration)):
+        if any(kinds.is_raw(source, settings.labels) for source in sources):
+            raise ConfigError(
+                f"{flag} holds text, images or audio, and the service takes only tensors. Send "
+                ".npz or .npy files, or run `tune sweep` on the machine itself."
+            )

@@ -90,6 +90,7 @@ def escaping():
         ({"files": [("weights", ("w", bytes(2 << 20)))]}, 413, "at most 1,048,576 bytes"),
         ({"model": escaping()}, 400, "outside its folder"),
         ({"model": cases.custom_op()}, 400, "custom.ScaleBy2, which needs a plugin"),
+        ({"files": [("inputs", ("a.txt", b"Some words.\n"))]}, 400, "takes only tensors"),
         ({"upload": "0123456789abcdef/m.onnx"}, 400, "but not both"),
         ({"model": onnx.ModelProto()}, 400, "The model m.onnx is empty"),
     ],
