@@ -169,7 +169,7 @@ def test_a_fault_that_shows_late_is_on_the_ticket(server):
     form = "(float[1,8] x) => (float[1,8] y)"
     out_of_range = models.build(form, "y = Gather(x, rows)", rows=[5])
     queue = server.settled(server.submit(out_of_range).json()["sweep"])["queue"]
-    assert (queue["phase"], "--reference" in queue["error"]) == ("failed", True)
+    assert (queue["phase"], "does not run on generated" in queue["error"]) == ("failed", True)
 
 
 def test_the_command_line_is_a_client(server, monkeypatch):
