@@ -1,61 +1,43 @@
-"""What each of a winner's knobs is worth: steps from the default route, whose gains multiply."""
+"""What each of a winner's knobs is worth, with the others in place. These do not multiply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.storage.trial_record import TrialRecord, by_route
 
 
 @dataclass(frozen=True)
-class Step:
-    """Knobs added to those of the steps before. It has several where none was timed alone."""
+class Contribution:
+    """One knob's speed-up, from the screening times of two trials that differ in it alone."""
 
-    changes: Route
+    knob: str
+    value: str
     speedup: float | None = None
-    """None if the route before it could not be timed."""
+    """None if there are no two such trials."""
     trials: tuple[int, int] | None = None
-    """Without the changes, and with them."""
+    """Without it, and with it."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "knob": self.knob,
+            "value": self.value,
+            "speedup": self.speedup,
+            "trials": list(self.trials) if self.trials else None,
+        }
 
 
-def steps_to(
-    winner: TrialRecord, trials: Sequence[TrialRecord], costs: Mapping[int, float]
-) -> list[Step]:
-    """The way to the winner through timed routes. Each step is the smallest, then the fastest."""
-    on_the_way = {
-        route: trial.id
-        for route, trial in by_route(trials).items()
-        if trial.id in costs and route.items() <= winner.route.items()
-    }
-    steps = []
-    here = DEFAULT_ROUTE
-    while further := [route for route in on_the_way if route.items() > here.items()]:
-        there = min(further, key=lambda route: (len(route), costs[on_the_way[route]]))
-        changes = there.without(*here)
-        if here in on_the_way:
-            before, after = on_the_way[here], on_the_way[there]
-            steps.append(Step(changes, costs[before] / costs[after], (before, after)))
-        else:
-            steps.append(Step(changes))
-        here = there
-    return steps
-
-
-def earned_document(steps: Sequence[Step]) -> list[dict[str, Any]]:
-    """An entry for each knob, the largest gain first. A shared step's gain is `step_speedup`."""
-    entries: list[dict[str, Any]] = []
-    for number, step in enumerate(steps):
-        is_alone = len(step.changes) == 1
-        entries += [
-            {
-                "knob": knob,
-                "value": value,
-                "speedup": step.speedup if is_alone else None,
-                "trials": list(step.trials) if step.trials and is_alone else None,
-                "step": number,
-                "step_speedup": step.speedup,
-            }
-            for knob, value in step.changes.items()
-        ]
-    return sorted(entries, key=lambda entry: -(entry["speedup"] or 0))
+def contributions(winner: TrialRecord, trials: Sequence[TrialRecord]) -> list[Contribution]:
+    """One for each knob, from the pair of trials nearest to the winner. The largest comes first."""
+    timed = {route: trial for route, trial in by_route(trials).items() if trial.cost}
+    found = []
+    for knob, value in winner.route.items():
+        paired = [r for r in timed if r.get(knob) == value and r.without(knob) in timed]
+        if not paired:
+            found.append(Contribution(knob, value))
+            continue
+        nearest = min(paired, key=lambda route: len(route.items() ^ winner.route.items()))
+        before, after = timed[nearest.without(knob)], timed[nearest]
+        assert before.cost and after.cost
+        found.append(Contribution(knob, value, before.cost / after.cost, (before.id, after.id)))
+    return sorted(found, key=lambda contribution: -(contribution.speedup or 0))

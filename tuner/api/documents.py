@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from routetune.api.comparable import Comparable, comparable_figures
-from routetune.api.contributions import earned_document, steps_to
+from routetune.api.contributions import contributions
+from routetune.api.steps import steps_to
 from routetune.api.untried import untried_document
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
@@ -62,7 +63,8 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "untried": untried_document(sweep, trials),
         "displaced": finals.displaced if finals else None,
         "rounds": finals.rounds if finals else 0,
-        "earned": _earned(winner, sweep, trials, comparable) if winner else [],
+        "earned": [each.to_json() for each in contributions(winner, trials)] if winner else [],
+        "steps": _steps(winner, sweep, trials, comparable) if winner else [],
         "frontier": [trial.id for trial in frontier(trials)],
         "notes": list(sweep.notes),
         "trials": [
@@ -129,7 +131,7 @@ def profile_document(profile: Profile) -> Document:
     }
 
 
-def _earned(
+def _steps(
     winner: TrialRecord,
     sweep: SweepRecord,
     trials: Sequence[TrialRecord],
@@ -138,7 +140,7 @@ def _earned(
     costs = {id: each.cost for id, each in comparable.items()}
     if sweep.finals and sweep.finals.speedup:  # The steps multiply to just that figure.
         costs[DEFAULT_TRIAL] = costs[winner.id] * sweep.finals.speedup.estimate
-    return earned_document(steps_to(winner, trials, costs))
+    return [step.to_json() for step in steps_to(winner, trials, costs)]
 
 
 def _gate(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> Document:

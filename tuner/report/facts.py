@@ -1,7 +1,6 @@
 """What a sweep was asked, and what it measured of its winner, as lines for people."""
 
 from datetime import datetime
-from itertools import groupby
 
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
@@ -74,12 +73,7 @@ def measurements(sweep: Document) -> list[str]:
 
 def earning_steps(sweep: Document) -> list[tuple[str, float | None]]:
     """The changes that lead to the winner, in order. Their gains multiply to its speed-up."""
-    entries = sorted(sweep["earned"], key=lambda entry: entry["step"])
-    steps = (list(step) for _, step in groupby(entries, lambda entry: entry["step"]))
-    return [
-        (text.route({each["knob"]: each["value"] for each in step}), step[0]["step_speedup"])
-        for step in steps
-    ]
+    return [(text.route(step["route"]), step["speedup"]) for step in sweep["steps"]]
 
 
 def _timed_at(profile: Document) -> str:

@@ -49,7 +49,6 @@ def test_a_screened_route_is_shown_on_the_scale_of_the_finals(sweep, capsys):
 def test_knobs_that_were_only_timed_together_share_one_gain(sweep):
     document = sweep("micros=500 mark=1 + micros=500 error=50 + error=50").to_json()
     assert facts.earning_steps(document) == [("micros=500 mark=1", pytest.approx(2))]
-    assert [entry["speedup"] for entry in document["earned"]] == [None, None]
     document["trials"][1]["repair"] = {"nodes": [], "barriers": ["a", "b"]}
     assert facts.measurements(document)[-1] == "#1 stops fusions after 2 nodes: a, b"
 

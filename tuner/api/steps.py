@@ -1,0 +1,49 @@
+"""The steps from the default route to a winner, whose gains multiply to its speed-up."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from routetune.routes.route import DEFAULT_ROUTE, Route
+from routetune.storage.trial_record import TrialRecord, by_route
+
+
+@dataclass(frozen=True)
+class Step:
+    """Knobs added to those of the steps before. It has several where none was timed alone."""
+
+    changes: Route
+    speedup: float | None = None
+    """None if the route before it could not be timed."""
+    trials: tuple[int, int] | None = None
+    """Without the changes, and with them."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "route": dict(self.changes),
+            "speedup": self.speedup,
+            "trials": list(self.trials) if self.trials else None,
+        }
+
+
+def steps_to(
+    winner: TrialRecord, trials: Sequence[TrialRecord], costs: Mapping[int, float]
+) -> list[Step]:
+    """The way to the winner through timed routes. Each step is the smallest, then the fastest."""
+    on_the_way = {
+        route: trial.id
+        for route, trial in by_route(trials).items()
+        if trial.id in costs and route.items() <= winner.route.items()
+    }
+    steps = []
+    here = DEFAULT_ROUTE
+    while further := [route for route in on_the_way if route.items() > here.items()]:
+        there = min(further, key=lambda route: (len(route), costs[on_the_way[route]]))
+        changes = there.without(*here)
+        if here in on_the_way:
+            before, after = on_the_way[here], on_the_way[there]
+            steps.append(Step(changes, costs[before] / costs[after], (before, after)))
+        else:
+            steps.append(Step(changes))
+        here = there
+    return steps
