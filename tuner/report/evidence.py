@@ -8,7 +8,6 @@ from routetune.api.profile import last_profile
 from routetune.api.result import SweepRef, read
 from routetune.configs.flags import command_line
 from routetune.evaluators import backends
-from routetune.evaluators.backends.base import Machine
 from routetune.report.reasons import Document
 from routetune.routes.knobs import Stage
 from routetune.session.records import recorded_plan
@@ -67,12 +66,13 @@ def _usage(record: SweepRecord, winner: TrialRecord, folder: WorkFolder) -> Usag
     sha256 = str(winner.engine_sha256)
     if not folder.engines.has(sha256):
         return Usage(settings, [f"Its engine is gone. `tune resume {record.id}` builds it again."])
+    engine = folder.engines.path(sha256)
     options = tuple(winner.run_options.items())
-    return Usage(settings, _needs(plan.machine, folder.engines.path(sha256), options))
+    return Usage(settings, _needs(plan.machine.backend, plan.machine.device, engine, options))
 
 
 @lru_cache
-def _needs(machine: Machine, engine: Path, options: tuple[tuple[str, str], ...]) -> list[str]:
+def _needs(name: str, device: str, engine: Path, options: tuple[tuple[str, str], ...]) -> list[str]:
     """This reads the whole engine, and a page asks again every few seconds."""
-    (backend,) = backends.candidates(machine.backend, machine.device)
+    (backend,) = backends.candidates(name, device)
     return backend.engine_needs(engine, dict(options))
