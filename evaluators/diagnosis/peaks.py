@@ -22,9 +22,10 @@ FLOAT = ir.DataType.FLOAT
 _OPSET, _IR_VERSION = 21, 10
 _WINDOW = timing.Window(warm_up_ms=20, timed_ms=100, least_calls=5)
 # The side of the square matrices, and how many products follow each other. Several in a row make
-# the casts at the two ends count for little.
-_CPU_PRODUCTS = 768, 2
-_GPU_PRODUCTS = 4096, 8
+# the casts at the two ends count for little. On a CPU, the large one keeps many cores busy, and
+# the small one can end before another program interrupts it.
+_CPU_PRODUCTS = ((256, 2), (768, 2))
+_GPU_PRODUCTS = ((4096, 8),)
 _COPY_COLUMNS = 1 << 14  # With 8 rows of floats in and out, a copy moves 1 MiB.
 _FEWEST_ROWS = 8
 # The largest moves 256 MiB on a CPU and 1 GiB on a GPU, far more than their caches hold.
@@ -34,10 +35,15 @@ _CPU_COPIES, _GPU_COPIES = 5, 6
 def operations_per_s(backend: Backend, precision: str) -> float:
     """The rate of matrix products in a precision, built just as a route's would be."""
     on_cpu = backend.device == "cpu"
-    side, count = _CPU_PRODUCTS if on_cpu else _GPU_PRODUCTS
+    recipe = Recipe(precision=precision, cpu=on_cpu)
+    sizes = _CPU_PRODUCTS if on_cpu else _GPU_PRODUCTS
+    return max(_product_rate(backend, recipe, side, count) for side, count in sizes)
+
+
+def _product_rate(backend: Backend, recipe: Recipe, side: int, count: int) -> float:
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
     model = _products(matrix * np.float32((2 / side) ** 0.5), count)
-    precisions.convert(model, Recipe(precision=precision, cpu=on_cpu))
+    precisions.convert(model, recipe)
     with _opened(backend, model, ()) as runner:
         runner.bind({"x": matrix})
         return 2 * side**3 * count / _best_s(runner)

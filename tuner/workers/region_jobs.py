@@ -41,6 +41,8 @@ class SurveySites(ReadsModels):
 
 @dataclass(frozen=True)
 class _OnRegion:
+    """The base of the jobs that need a region's two engines open."""
+
     runtime: Runtime
     region: Region
 

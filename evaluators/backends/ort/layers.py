@@ -1,6 +1,7 @@
 """Times each node of an ONNX Runtime engine, and traces it to the model's own nodes."""
 
 import json
+import re
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -13,6 +14,8 @@ from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Layer
 
 _PROFILED_CALLS = 11
+# What ONNX Runtime adds to the name of the node that a fused one replaces.
+_FUSION_SUFFIX = re.compile(r"(/\w+Fusion/?|_nchwc)+$")
 
 
 def measure(
@@ -53,7 +56,7 @@ def _origins(source: ir.Graph, optimised: ir.Graph) -> dict[str, tuple[str, ...]
     claimed: set[ir.Node] = set()
     origins = {}
     for node in optimised:
-        names = [*_names(node), str(node.name).removesuffix("_nchwc")]
+        names = [*_names(node), _FUSION_SUFFIX.sub("", str(node.name))]
         waiting = [by_name[name] for name in names if name in by_name]
         covered = []
         while waiting:

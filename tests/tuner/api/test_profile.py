@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 import routetune
 from routetune.cli import main
+from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from support import models
 
 pytestmark = pytest.mark.usefixtures("short_finals")
@@ -35,6 +36,19 @@ def test_layers_get_floors_from_peaks_that_are_measured_once_unless_too_low():
     text = CliRunner().invoke(main, ["profile"], catch_exceptions=False).stdout
     assert "Floor" in text and "Gap" in text and "measured peaks: fp32" in text
     assert json.loads(stored.read_text())["operations_per_s"]["fp32"] > 1e6
+
+
+def test_a_product_that_onnx_runtime_fuses_with_its_bias_is_traced_to_its_node():
+    model = models.build(
+        "(float[2,4,32] x) => (float[2,4,64] y)",
+        "product = MatMul(x, w) y = Add(product, bias)",
+        w=models.normal(32, 64),
+        bias=models.normal(64),
+    )
+    path, inputs = models.save(model, Path("model.onnx")), {"x": models.normal(2, 4, 32)}
+    layers = OnnxRuntime("cpu").layers(path, {}, (), inputs, 0, Path.cwd())
+    (fused,) = (layer for layer in layers if "product" in layer.nodes)
+    assert fused.name.startswith("product")
 
 
 @pytest.mark.gpu
