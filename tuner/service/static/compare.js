@@ -2,6 +2,7 @@
 
 import { get, sweepPath } from "./api.js";
 import { byId, element, hasChanged } from "./dom.js";
+import { inPageWords } from "./wording.js";
 
 // Unless these are the same, two times say nothing of which engine is faster.
 const CONDITIONS = ["Device", "Timed at"];
@@ -28,7 +29,7 @@ export function draw(views) {
 
 function row(topic, values) {
   const className = values[0] === values[1] ? "" : "differs";
-  return element("tr", { className }, element("th", {}, topic), ...values.map((value) => element("td", {}, value)));
+  return element("tr", { className }, element("th", {}, topic), ...values.map((value) => element("td", {}, topic === "Warnings" ? inPageWords(value) : value)));
 }
 
 function summary(first, second) {
