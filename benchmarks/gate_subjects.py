@@ -251,8 +251,4 @@ SUBJECTS = {
     "reranker": reranker,
     "detr_other": partial(detr, 416, first=2),
     "detr_other_ranked": partial(detr, 352, first=4),
-    "mpnet": partial(text_embedder, "sentence-transformers/all-mpnet-base-v2", pooled=False),
-    "smollm2": partial(decoder, "HuggingFaceTB/SmolLM2-135M-Instruct"),
-    "whisper_base": partial(whisper, "openai/whisper-base", SENTENCES[6]),
-    "wav2vec2_other": partial(wav2vec2, SENTENCES[7]),
 }

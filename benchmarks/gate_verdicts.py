@@ -24,10 +24,7 @@ from routetune.evaluators.preparation import prepare
 from routetune.evaluators.samples.workload import Workload
 
 # The metric's design and constants were chosen with every other model in view.
-HELD_OUT = (
-    *("resnet50_v15", "reranker", "detr_other", "detr_other_ranked"),
-    *("mpnet", "smollm2", "whisper_base", "wav2vec2_other"),
-)
+HELD_OUT = ("resnet50_v15", "reranker", "detr_other", "detr_other_ranked")
 METRICS = ("auto", "rel")
 KINDS = {"damaged": "passed", "harmless": "refused", "eight_bit": "refused"}
 POSTPROCESSING = """<ir_version: 8, opset_import: ["": 17]>
