@@ -21,7 +21,9 @@ class _Stated(msgspec.Struct):
     max_position_embeddings: int | None = None
     n_positions: int | None = None
     context_length: int | None = None
+    head_size: int | None = None
     model: "_Stated | str | None" = None
+    decoder: "_Stated | str | None" = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Configuration:
 
     stop_tokens: tuple[int, ...] = ()
     max_context: int | None = None
+    head_size: int = 0
 
 
 def find(model: Path, name: str) -> Path | None:
@@ -50,7 +53,8 @@ def configuration(model: Path) -> Configuration:
         stop = stated.eos_token_id
         stop_tokens = (stop,) if isinstance(stop, int) else tuple(stop or found.stop_tokens)
         limit = stated.max_position_embeddings or stated.n_positions or stated.context_length
-        found = Configuration(stop_tokens, limit or found.max_context)
+        head_size = stated.decoder.head_size if isinstance(stated.decoder, _Stated) else None
+        found = Configuration(stop_tokens, limit or found.max_context, head_size or found.head_size)
     return found
 
 

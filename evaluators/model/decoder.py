@@ -26,6 +26,7 @@ from routetune.evaluators.model.steps import PREFILL as PREFILL
 from routetune.evaluators.model.tensors import Array, Tensors
 
 _TOKENS = 64
+_OPEN_HEAD_SIZE = "kv_cache_dim"  # As onnxruntime-genai names it.
 
 
 def recognise(
@@ -71,6 +72,7 @@ def with_limits(
     decoder = replace(
         decoder,
         stop_tokens=stated.stop_tokens,
+        head_size=stated.head_size,
         tokenizer_sha256=file_sha256(tokenizer) if tokenizer else "",
     )
     model = Steps(decoder, inputs, profiles(decoder, inputs, settings, prompts))
@@ -100,6 +102,8 @@ def profiles(
     if any(not fewest <= len(each) <= most or each.shape[1] > longest for each in prompts):
         raise ModelError("A prompt is outside the sizes asked for. Widen --dim or --prompt-tokens.")
     known = {name: sizes[-1] for name, sizes in dims.items()}
+    if decoder.head_size:
+        known.setdefault(_OPEN_HEAD_SIZE, decoder.head_size)
     new = decoder.new_tokens
 
     def profile(name: str, *corners: tuple[int, int, int]) -> Profile:

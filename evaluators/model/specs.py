@@ -140,6 +140,8 @@ class Decoder:
     """Whether it was seen to ignore masked slots of its cache, so that rows may share a batch."""
     needs_slot_mask: bool = False
     """Whether it does so only after that rewrite, which every route then starts from."""
+    head_size: int = 0
+    """From its configuration, for a cache that leaves that dimension open."""
     vocabulary: int = 0
     logits_dtype: str = "float32"
     last_logits_only: bool = False

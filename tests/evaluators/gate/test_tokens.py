@@ -99,6 +99,19 @@ def test_a_context_that_cannot_be_had_is_refused(prepared, asked, cause):
         models.workload(prepared[0], max_context=asked, **LENGTHS)
 
 
+def test_genai_s_configuration_gives_the_cache_s_depth_and_the_limits(tmp_path):
+    model = decoders.fused()
+    for past in model.graph.input[2:]:
+        past.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    Path("genai_config.json").write_text(
+        '{"model": {"context_length": 50, "eos_token_id": [2, 3], "decoder": {"head_size": 16}}}'
+    )
+    path = models.save(model, tmp_path / "m.onnx")
+    info = models.inspect(models.make_settings(None, {"model": path, **LENGTHS}))
+    assert info.profiles[1].max["past_key"] == (1, 2, 48, 16)
+    assert info.decoder.stop_tokens == (2, 3)
+
+
 @pytest.mark.parametrize(("form", "rewrite"), [("merged", "one_branch"), ("fused", "standard_ops")])
 def test_other_forms_reach_matvec_and_8_bit_weights(tmp_path, form, rewrite):
     path = models.save(getattr(decoders, form)(), tmp_path / "m.onnx")
