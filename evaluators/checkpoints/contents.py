@@ -1,6 +1,10 @@
 """Recognises a checkpoint's folder, and refuses one that could run code. Loads no library."""
 
+import hashlib
 import importlib.util
+import re
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
@@ -9,7 +13,8 @@ from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.processing.configuration import document
 from routetune.evaluators.processing.store import folder_sha256
 
-MODEL, NOTES = "model.onnx", "notes.txt"
+MODEL, NOTES, EXAMPLE_SHAPES = "model.onnx", "notes.txt", "example_shapes.json"
+PROGRAM = ".pt2"
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _DESCRIPTIONS = (".json", ".txt", ".model", ".jinja")
@@ -31,15 +36,20 @@ def is_part(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A folder that holds a model's weights as safetensors, and its configuration."""
+    """A folder that holds a model's weights as safetensors, and its configuration.
 
-    folder: Path
+    It may also be the file of a program that `torch.export.save` wrote.
+    """
+
+    path: Path
     library: str
     """The one that loads it, as Python imports it."""
 
     @classmethod
     def at(cls, folder: Path) -> Self:
-        """Recognise the folder, or raise ModelError with the fix."""
+        """Recognise the folder or the program's file, or raise ModelError with the fix."""
+        if folder.is_file():
+            return cls(folder, "torch")
         _refuse_pointers(folder)
         model = document(folder / "config.json")
         if not isinstance(model, dict) or not model.keys() & {"model_type", "pretrained_cfg"}:
@@ -54,10 +64,12 @@ class Checkpoint:
 
     def key(self) -> str:
         """A name for its export, from its content alone."""
-        found = (path for pattern in ("*", "[0-9]*/*") for path in self.folder.glob(pattern))
-        parts = (path for path in found if is_part(path.relative_to(self.folder).as_posix()))
+        if self.library == "torch":
+            return f"{_program_sha256(self.path)[:16]}-{_REVISION}"
+        found = (path for pattern in ("*", "[0-9]*/*") for path in self.path.glob(pattern))
+        parts = (path for path in found if is_part(path.relative_to(self.path).as_posix()))
         files = sorted(path for path in parts if path.is_file())
-        return f"{folder_sha256(self.folder, files)[:16]}-{_REVISION}"
+        return f"{folder_sha256(self.path, files)[:16]}-{_REVISION}"
 
 
 def can_export(library: str = "transformers") -> bool:
@@ -73,6 +85,28 @@ def notes_of(export: Path) -> list[str]:
         raise ModelError(
             f"The export in {export} is damaged: {error.strerror}. Remove that folder."
         ) from None
+
+
+def _program_sha256(path: Path) -> str:
+    """A hash of a program's parts, less the random id of each save. Pickled ones are refused."""
+    digest = hashlib.sha256()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in sorted(archive.namelist()):
+                if name.endswith("serialization_id"):
+                    continue
+                content = archive.read(name)
+                if name.endswith("_config.json") and re.search(rb'"use_pickle":\s*true', content):
+                    raise ModelError(
+                        f"{path} holds pickled objects, which can run code and are not loaded. "
+                        "Export the model with plain tensors as its weights."
+                    )
+                digest.update(name.partition("/")[2].encode() + hashlib.sha256(content).digest())
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ModelError(
+            f"{path} is cut off, or is no program ({error}). Write it with torch.export.save."
+        ) from None
+    return digest.hexdigest()
 
 
 def _refuse_pointers(folder: Path) -> None:

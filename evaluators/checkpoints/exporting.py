@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 
 from routetune.configs.errors import InputError
+from routetune.evaluators.checkpoints import programs
 from routetune.evaluators.checkpoints import subject as subjects
 from routetune.evaluators.checkpoints.contents import MODEL, NOTES, Checkpoint
-from routetune.evaluators.checkpoints.subject import Subject
+from routetune.evaluators.checkpoints.subject import Case, Subject
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.processing.store import Draft
 
@@ -19,28 +20,35 @@ def export(checkpoint: Checkpoint, target: Path) -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"  # All that it may read is in its folder.
     with Draft(target.parent) as draft, torch.no_grad():
         try:
-            subject = _load(checkpoint, draft.folder)
-            subjects.write(subject, draft.folder / MODEL)
+            described, cases, notes = _write(checkpoint, draft.folder)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # Three libraries and an exporter, each with errors of its own.
             if isinstance(error, OSError) and error.errno:
                 raise
-            raise _failed(checkpoint.folder, error, target.with_suffix(".log")) from None
-        difference = subjects.largest_difference(
-            draft.folder / MODEL, subject.cases, checkpoint.folder
-        )
+            raise _failed(checkpoint.path, error, target.with_suffix(".log")) from None
+        difference = subjects.largest_difference(draft.folder / MODEL, cases, checkpoint.path)
+        where = f"At {len(cases)} shapes" if len(cases) > 1 else "On its example inputs"
         note = (
-            f"The checkpoint ({subject.described}) was exported by PyTorch {torch.__version__}. At "
-            f"{len(subject.cases)} shapes, its outputs are within {difference:.0e} of PyTorch's."
+            f"The checkpoint ({described}) was exported by PyTorch {torch.__version__}. {where}, "
+            f"its outputs are within {difference:.0e} of PyTorch's."
         )
-        (draft.folder / NOTES).write_text("\n".join([note, *subject.notes]), "utf-8")
+        (draft.folder / NOTES).write_text("\n".join([note, *notes]), "utf-8")
         draft.keep(target.name)
+
+
+def _write(checkpoint: Checkpoint, target: Path) -> tuple[str, list[Case], list[str]]:
+    """Return what the model is, the cases to check its export by, and notes."""
+    if checkpoint.library == "torch":
+        return "a torch.export program", [programs.write(checkpoint.path, target)], []
+    subject = _load(checkpoint, target)
+    subjects.write(subject, target / MODEL)
+    return subject.described, subject.cases, subject.notes
 
 
 def _load(checkpoint: Checkpoint, target: Path) -> Subject:
     """Each library takes seconds to import, so only the one that is needed is."""
-    folder = checkpoint.folder
+    folder = checkpoint.path
     if checkpoint.library == "timm":
         from routetune.evaluators.checkpoints import images
 

@@ -12,7 +12,7 @@ from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.specs import show_shape
 from routetune.evaluators.model.tensors import Tensors
 
-_OPSET = 18  # The exporter's own, which TensorRT 10 parses.
+OPSET = 18  # The exporter's own, which TensorRT 10 parses.
 # Two fp32 runtimes differ by about 1e-6 of an output's size, and by 1e-4 in deep decoders.
 _TOLERANCE = 2e-3
 
@@ -67,7 +67,7 @@ def write(subject: Subject, target: Path) -> None:
         input_names=list(traced.inputs),
         output_names=list(traced.outputs),
         dynamic_shapes=(tuple(dict(subject.axes[name]) for name in traced.inputs),),
-        opset_version=_OPSET,
+        opset_version=OPSET,
         dynamo=True,
         verbose=False,
     )

@@ -2,8 +2,8 @@
 
 import hashlib
 import os
+import secrets
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Self
 
@@ -20,8 +20,9 @@ class Draft:
     """A folder that is being written. Unless it is kept, it is removed."""
 
     def __init__(self, parent: Path) -> None:
-        parent.mkdir(parents=True, exist_ok=True)
-        self.folder = Path(tempfile.mkdtemp(prefix=".draft-", dir=parent))
+        # Not mkdtemp, whose folders the other users of a shared work folder could not read.
+        self.folder = parent / f".draft-{secrets.token_hex(8)}"
+        self.folder.mkdir(parents=True)
 
     def __enter__(self) -> Self:
         return self

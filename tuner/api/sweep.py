@@ -12,15 +12,16 @@ from routetune.session.executors import executor_for
 from routetune.session.fallback import run_with_fallback
 from routetune.session.plan import make_plan
 from routetune.session.precedents import with_precedents
-from routetune.session.resolving import resolved
+from routetune.session.resolving import resolved, saved_module
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 
 
 def sweep(
-    model: PathLike | None = None,
+    model: object = None,
     routes: str | None = None,
     *,
+    example_inputs: object = None,
     config: PathLike | None = None,
     workdir: PathLike = WORKDIR,
     on_progress: Listener = ignore,
@@ -28,9 +29,11 @@ def sweep(
 ) -> SweepResult:
     """Find the fastest engine that passes the gate.
 
+    `model` is a path, `hf:OWNER/NAME`, or a `torch.nn.Module` with its `example_inputs`.
     `options` are the flags of `tune sweep`, as in `budget="10m"` or `shapes={"x": (8, 128)}`.
     The same request on the same files and machine carries its earlier sweep on.
     """
+    model = saved_module(model, example_inputs)
     source = None if config is None else str(config)
     settings = make_settings(source, {"model": model, "routes": routes, **options})
     return start(settings, WorkFolder.at(workdir), on_progress)

@@ -3,11 +3,13 @@
 The service never calls this, and so takes none of these forms.
 """
 
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
@@ -15,6 +17,7 @@ from routetune.evaluators.checkpoints import contents
 from routetune.evaluators.checkpoints.contents import Checkpoint
 from routetune.evaluators.model.fingerprint import sample_files
 from routetune.evaluators.processing import kinds
+from routetune.evaluators.processing.configuration import document
 from routetune.evaluators.processing.processor import PROCESSOR
 from routetune.session import hub
 from routetune.session.repository import cache_folder
@@ -59,6 +62,22 @@ def resolved_for_now(settings: Settings) -> Iterator[Settings]:
         yield settings
 
 
+def saved_module(model: Any, example_inputs: object) -> Any:
+    """The file of a program, for an `nn.Module`. Any other model is returned as it is."""
+    torch = sys.modules.get("torch")  # Whoever has a module has imported it.
+    if torch is None or not isinstance(model, torch.nn.Module):
+        if example_inputs is not None:
+            raise ConfigError("example_inputs is for a torch.nn.Module. For a file, give `inputs`.")
+        return model
+    if example_inputs is None:
+        raise ConfigError("A module must be traced. Add example_inputs=(x,), as you would call it.")
+    from routetune.evaluators.checkpoints import modules
+
+    programs = cache_folder() / "programs"
+    with writing(programs):
+        return modules.save(model, example_inputs, programs)
+
+
 def _has_raw_data(settings: Settings) -> bool:
     """A mistyped path is refused now, and not after an export that takes minutes."""
     sources = (*settings.inputs, *settings.calibration)
@@ -93,6 +112,8 @@ def _as_onnx(settings: Settings, prefers_checkpoint: bool, say: Say) -> Settings
     assert model is not None
     if model.name in contents.WEIGHTS and model.is_file():
         return _exported(settings, Checkpoint.at(model.parent), say)
+    if model.suffix.lower() == contents.PROGRAM and model.is_file():
+        return _at_example_shapes(_exported(settings, Checkpoint.at(model), say))
     if not model.is_dir():
         return settings
     paths = sorted([*model.glob("*"), *model.glob("onnx/*")])
@@ -104,14 +125,24 @@ def _as_onnx(settings: Settings, prefers_checkpoint: bool, say: Say) -> Settings
     return replace(settings, model=model / chosen, notes=(*settings.notes, note))
 
 
+def _at_example_shapes(settings: Settings) -> Settings:
+    """A program is timed at the shapes of its example, unless the user says otherwise."""
+    assert settings.model is not None
+    asked = (settings.dims, settings.shapes, settings.opt_shapes, settings.profiles)
+    if settings.inputs or any(asked):
+        return settings
+    example = document(settings.model.with_name(contents.EXAMPLE_SHAPES))
+    return replace(settings, shapes={name: tuple(shape) for name, shape in example.items()})
+
+
 def _exported(settings: Settings, checkpoint: Checkpoint, say: Say) -> Settings:
     exports = cache_folder() / "exports"
     target = exports / checkpoint.key()
     if not target.is_dir():
         if not contents.can_export(checkpoint.library):
             raise ConfigError(
-                f"{checkpoint.folder} is a checkpoint, and exporting it needs PyTorch and "
-                f"{checkpoint.library}. In routetune's folder, run pip install '.[torch]'."
+                f"{checkpoint.path} is a checkpoint, and exporting it needs PyTorch and the "
+                "model's library. In routetune's folder, run pip install '.[torch]'."
             )
         say("Exporting the checkpoint to ONNX, which is done once")
         with writing(exports):

@@ -1,0 +1,128 @@
+"""Tiny checkpoints with random weights, through the real exporter. They need the `torch` extra."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import routetune
+from routetune.evaluators.checkpoints.contents import MODEL, Checkpoint
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.processing.processor import Processor
+from support import models, raw_data
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+from routetune.evaluators.checkpoints import exporting, images, subject  # noqa: E402
+
+pytestmark = [pytest.mark.usefixtures("short_finals"), pytest.mark.timeout(1800)]
+TINY = {
+    "vocab_size": len(raw_data.WORDS),
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 64,
+    "initializer_range": 0.5,
+}
+TEXTS = ["the cat", "a dog ran", "the cat sat on the mat"]
+ONE_ROUTE = {"device": "cpu", "max_trials": 1, "jobs": 1}
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(tmp_path, monkeypatch):
+    """A worker would import PyTorch again for each test."""
+    from routetune.session import resolving
+
+    monkeypatch.setattr(resolving, "run_here", lambda job, settings: job.run())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    Path("texts.txt").write_text("\n".join(TEXTS))
+    torch.manual_seed(0)
+
+
+def bundled(model, **options):
+    routetune.sweep(model, **options, **ONE_ROUTE)
+    return routetune.load(routetune.export(output="model.bundle", format="bundle"))
+
+
+def test_a_sentence_model_embeds_as_its_library_does(tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    transformers.BertModel(transformers.BertConfig(**TINY)).save_pretrained(tmp_path / "bert")
+    raw_data.tokenizer(tmp_path / "bert")
+    model = library.SentenceTransformer(str(tmp_path / "bert"), device="cpu")
+    model.save("saved", create_model_card=False)
+    with bundled("saved", inputs="texts.txt", score="cosine") as engine:
+        np.testing.assert_allclose(engine.embed(TEXTS), model.encode(TEXTS), atol=1e-4)
+
+
+def test_a_language_model_generates_as_its_library_does(tmp_path):
+    configuration = transformers.LlamaConfig(**TINY, num_key_value_heads=1, eos_token_id=None)
+    model = transformers.LlamaForCausalLM(configuration).eval()
+    model.save_pretrained("saved")
+    raw_data.tokenizer(tmp_path / "saved", tokenizer_class="PreTrainedTokenizerFast")
+    prompt = [2, 4, 5, 3]
+    expected = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)
+    with bundled("saved", inputs="texts.txt", new_tokens=8) as engine:
+        assert engine.generate(prompt, max_new_tokens=6) == expected[0, 4:].tolist()
+
+
+def test_an_image_classifier_is_scored_on_class_folders():
+    configuration = transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[4], depths=[1], id2label=dict(enumerate(raw_data.COLOURS))
+    )
+    model = transformers.ResNetForImageClassification(configuration).eval()
+    model.classifier[1].bias.data = torch.tensor([0.0, 100.0, 0.0])  # It always says green.
+    model.save_pretrained("saved")
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 32}).save_pretrained("saved")
+    for number, colour in enumerate(["red", "green", "green", "green"]):
+        raw_data.photo(Path("photos", colour, f"{number}.png"), colour)
+    result = routetune.sweep("saved", inputs="photos", score="accuracy", **ONE_ROUTE)
+    assert result.to_json()["reference_score"] == 0.75
+
+
+def test_a_timm_model_keeps_its_own_transform(tmp_path):
+    timm = pytest.importorskip("timm")
+    model = timm.create_model("test_resnet", num_classes=3).eval()
+    timm.models._hub.save_for_hf(model, tmp_path / "saved", safe_serialization=True)
+    exporting.export(Checkpoint.at(tmp_path / "saved"), tmp_path / "export")
+    size = model.pretrained_cfg["input_size"]
+    assert Processor.load(tmp_path / "export").image.crop == size[1:]
+    pixels = models.normal(5, *size)
+    logits = Reference(tmp_path / "export" / MODEL).run({"pixel_values": pixels})["logits"]
+    np.testing.assert_allclose(logits, model(torch.tensor(pixels)).detach(), atol=1e-4)
+
+
+def test_a_processor_that_does_more_is_not_passed_off_as_known(tmp_path):
+    raw_data.image_model(tmp_path)
+    shifted = images._save_processor(tmp_path, tmp_path, lambda _: np.ones((3, 8, 8)), False)
+    assert "give .npz files" in shifted[0]
+    assert not (tmp_path / "processor.json").exists()
+
+
+def test_an_export_that_differs_from_pytorch_is_refused(tmp_path):
+    path = models.save(models.build("(float[n] x) => (float[n] y)", "y = Abs(x)"), tmp_path / "m")
+    right, wrong = (subject.Case({"x": x}, {"y": x}) for x in np.float32([[1, 2], [1, -2]]))
+    assert subject.largest_difference(path, [right], "it") == 0
+    with pytest.raises(routetune.InputError, match="'y' is off from PyTorch's by 2 of its size"):
+        subject.largest_difference(path, [right, wrong], "it")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}, "needs code of its own"),
+        ({"architectures": ["BertForSequenceClassification"]}, "lacks weights .* classifier"),
+        ({"architectures": ["BertForMultipleChoice"]}, "not a text encoder, an image classifier"),
+        ({"hidden_size": 32}, "could not be exported"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_loaded_as_it_is_says_why(tmp_path, changes, message):
+    configuration = transformers.BertConfig(**TINY)
+    transformers.BertModel(configuration).save_pretrained("saved")
+    raw_data.write_json(tmp_path / "saved/config.json", configuration.to_dict() | changes)
+    Path("saved/own.py").write_text("open('ran', 'w')")
+    with pytest.raises(routetune.InputError, match=message):
+        routetune.sweep("saved")
+    assert not Path("ran").exists()
