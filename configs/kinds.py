@@ -92,6 +92,19 @@ def _read_processor(value: object, folder: Path) -> str:
     return str(values.path(value, folder))
 
 
+def _read_knob_values(value: object, folder: Path) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        value = [f"{name}={entry}" for name, entry in value.items()]
+    found: dict[str, str] = {}
+    written = re.sub(r"\s*=\s*", "=", " ".join(map(values.text, values.several(value))))
+    for word in re.findall(r"[^\s,]+", written):
+        name, _, entry = word.partition("=")
+        if not (name and entry) or name in found:
+            raise ValueError("give each knob once, with one value, as in tf32=off.")
+        found[name] = entry
+    return found
+
+
 def _read_ray(value: object) -> str:
     return "local" if value is True else values.text(value)
 
@@ -129,6 +142,7 @@ def _write_profile(request: ProfileRequest) -> str:
 
 SWITCH = plain("", values.flag)
 EXPRESSION = plain("EXPR", values.text)
+KNOB_VALUES = Kind("KNOB=VALUE", _read_knob_values, _write_by_output, is_repeated=True)
 DEVICE = plain("DEVICE", values.device)
 DURATION = plain("TIME", values.duration_s, "s")
 LATENCY = plain("TIME", values.latency_ms, "ms")

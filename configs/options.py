@@ -27,6 +27,9 @@ class Options:
         'Such as "fusion×precision". By default, all that suits the model.',
         sent=TEXT,
     )
+    fixed: Mapping[str, str] = option(
+        kinds.KNOB_VALUES, {}, "For every route, the default too, such as tf32=off.", sent=TEXT
+    )
     backend: str = option(
         kinds.choice(("auto", *BACKENDS)),
         "auto",
@@ -137,6 +140,15 @@ class Options:
         kinds.SIZE, None, "A bound on device memory, such as 2GiB.", name="max_memory", sent=TEXT
     )
 
+    # The least timing of each finalist
+    warm_up_s: float | None = option(
+        kinds.DURATION, None, "Before each round of the finals, such as 200ms.", name="warm_up"
+    )
+    min_time_s: float | None = option(
+        kinds.DURATION, None, "Time each finalist for at least this long.", name="min_time"
+    )
+    min_calls: int | None = option(kinds.integer(1), None, "Time at least this many calls of each.")
+
     # Limits and resources
     budget_s: float | None = option(
         kinds.DURATION,
@@ -171,6 +183,10 @@ class Options:
         kinds.integer(0), 0, "For generated inputs and the search (default 0).", sent=TEXT
     )
     keep_engines: bool = option(kinds.SWITCH, False, "Keep the losers' engines too.")
+    timing_cache: str | None = option(
+        kinds.FILE, None, "A TensorRT timing cache that every build reads and adds to."
+    )
+    verbose: bool = option(kinds.SWITCH, False, "Put all that TensorRT's builder says in the logs.")
 
 
 DECLARED = [

@@ -100,6 +100,8 @@ def require_consistent(settings: Settings) -> None:
             "Plugins, and functions for --metric or --score, are not sent to Ray's nodes. "
             "Drop --ray."
         )
+    if settings.timing_cache:
+        _require_usable_cache(Path(settings.timing_cache), settings)
     named = BACKENDS.get(settings.backend)
     if settings.device == "cpu" and named and "cpu" not in named.devices:
         on_cpu = next(name for name, entry in BACKENDS.items() if "cpu" in entry.devices)
@@ -107,6 +109,16 @@ def require_consistent(settings: Settings) -> None:
             f"{settings.backend} needs a GPU. Use --backend {on_cpu} with --device cpu."
         )
     _require_one_judge(settings)
+
+
+def _require_usable_cache(path: Path, settings: Settings) -> None:
+    if settings.ray:
+        raise ConfigError("A timing cache is not sent to Ray's nodes. Drop one of the two flags.")
+    if path.is_dir() or not path.parent.is_dir() or path == settings.model:
+        raise ConfigError(
+            f"The timing cache cannot be written to {path}. Name a file of its own, in a folder "
+            "that exists."
+        )
 
 
 def _require_one_judge(settings: Settings) -> None:

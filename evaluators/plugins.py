@@ -34,15 +34,20 @@ def add_to_tensorrt(trt: Any, logger: Any, libraries: Sequence[str]) -> None:
     if hasattr(trt, "init_libnvinfer_plugins"):
         trt.init_libnvinfer_plugins(logger, "")
     for library in (each for each in libraries if not is_for_onnxruntime(each)):
+        registry = trt.get_plugin_registry()
+        creators_before = len(registry.all_creators)
         try:
             loaded = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
         except OSError as error:
             raise _unloadable(library, error) from None
-        if hasattr(loaded, "getCreators") or hasattr(loaded, "getPluginCreators"):
-            trt.get_plugin_registry().load_library(library)
+        lists_plugins = hasattr(loaded, "getCreators") or hasattr(loaded, "getPluginCreators")
+        # TensorRT also refuses a library that has just registered its plugins by itself.
+        is_refused = lists_plugins and registry.load_library(library) is None
+        if is_refused and len(registry.all_creators) == creators_before:
+            raise _unloadable(library, "TensorRT took none of its plugins")
 
 
-def _unloadable(library: str, error: Exception) -> ModelError:
+def _unloadable(library: str, error: object) -> ModelError:
     return ModelError(
         f"The plugin {library} did not load: {first_line(error)}. Build it for this runtime."
     )

@@ -142,7 +142,7 @@ class _Parser:
         for known, knob in knobs.items():
             if known.lower() == name.lower():
                 return knob
-        if why := refusals.get("-" if name.startswith("-") else name.lower()):
+        if why := refusals.get(name) or refusals.get("-" if name[0] == "-" else name.lower()):
             self.fail(f"'{name}' is not on offer: {why}. Leave it out.", start)
         hint = suggest(name, [*knobs, *(known for known in refusals if "=" not in known)])
         self.fail(f"Unknown knob '{name}'.{hint} `tune knobs` lists them.", start)

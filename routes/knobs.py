@@ -37,8 +37,13 @@ class Knob:
     """Whether it changes what the other knobs are worth, so that a search settles it first."""
     workaround: bool = False
     """Whether switching it on may get a failing route past a wrongly compiled kernel."""
+    acts_on_opening: bool = False
+    """Whether a build knob's value is needed to open the engine too."""
     takes_sites: bool = False
     """Whether a list of sites is a value too, as in `at-3fa9c1`."""
+
+    def acts_at(self, stage: Stage) -> bool:
+        return self.stage is stage or (stage is Stage.RUN and self.acts_on_opening)
 
     def accept(self, written: str) -> str | None:
         """Return the value in its own spelling, or None if the knob does not take it."""
@@ -79,6 +84,8 @@ class Catalog:
     """Why a `knob` or `knob=value` that exists elsewhere is not on offer. "-" is any native one."""
     notes: tuple[str, ...] = ()
     """What a sweep with no routes leaves out here, and why."""
+    fixed: Mapping[str, str] = field(default_factory=dict)
+    """The changes from the back end's own defaults that every route has."""
 
     def route(self, values: Iterable[tuple[str, str]]) -> Route:
         return Route((name, value) for name, value in values if value != self.knobs[name].default)
@@ -87,5 +94,6 @@ class Catalog:
         return route.get(name, self.knobs[name].default)
 
     def options(self, route: Route, stage: Stage) -> dict[str, str]:
-        """The route's changes that act at one stage, in a fixed order."""
-        return {name: route[name] for name in sorted(route) if self.knobs[name].stage is stage}
+        """The changes, the route's and the fixed ones, that act at one stage, by name."""
+        changes = {**self.fixed, **route}
+        return {name: changes[name] for name in sorted(changes) if self.knobs[name].acts_at(stage)}

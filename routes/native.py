@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from routetune.routes.errors import RouteError
 from routetune.routes.knobs import Knob, Stage
@@ -25,16 +26,41 @@ _ON_REQUEST_ONLY = frozenset(
 
 
 def native_knobs(document: str) -> list[Knob]:
-    """The knobs that the document lists. An empty one lists none."""
+    """The knobs that the document lists, but for unreadable ones. An empty one lists none."""
+    return [knob for knob in map(_readable_knob, _options(document)) if knob]
+
+
+def unreadable_knobs(document: str) -> dict[str, str]:
+    """Why each knob that `native_knobs` leaves out is not on offer, by its name."""
+    found = {}
+    for number, option in enumerate(_options(document), 1):
+        if _readable_knob(option) is None:
+            name = option.get("option") if isinstance(option, dict) else None
+            why = "this TensorRT lists it in a form that routetune cannot read"
+            found[str(name or f"Native knob {number}")] = why
+    return found
+
+
+def _options(document: str) -> list[Any]:
     if not document.strip():
         return []
     try:
-        return [_knob(option) for option in json.loads(document)["tuner_options"]]
+        return list(json.loads(document)["tuner_options"])
     except (ValueError, KeyError, TypeError) as error:
         raise RouteError(
             f"This TensorRT lists its knobs in a form that routetune cannot read ({error!r}). "
             "Upgrade routetune, or choose another --backend."
         ) from None
+
+
+def _readable_knob(option: Any) -> Knob | None:
+    fields = ("option", "allowed_values", "default_value")
+    if not isinstance(option, dict) or not all(isinstance(option.get(f), str) for f in fields):
+        return None
+    try:
+        return _knob(option)
+    except ValueError:  # An open range that does not start at a whole number.
+        return None
 
 
 def _knob(option: Mapping[str, str]) -> Knob:

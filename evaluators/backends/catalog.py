@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from routetune.configs.files import presets
 from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS
 from routetune.evaluators.rewrites import FOR_GPU, NAMES, ON_REQUEST, WORKAROUNDS
@@ -24,7 +25,9 @@ _FLOAT_BASE = Knob(
 def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catalog:
     """The knobs on offer for this model, or for none, on this back end."""
     own = backend.knobs(machine)
-    knobs, refusals = dict(own.knobs), dict(own.refusals)
+    knobs = dict(own.knobs)
+    others = (knob.name for knob in DEPLOYMENT_KNOBS if knob.name not in knobs)
+    refusals = {**dict.fromkeys(others, "it belongs to TensorRT"), **own.refusals}
     why = f"{backend.name} cannot run it on this device"
     if info and info.is_mostly_products and backend.device == "cpu":
         knobs["precision"] = _always_trying(knobs["precision"], DYNAMIC, *WEIGHT_BITS)
@@ -36,14 +39,18 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
     refusals |= {f"precision={v}": why for v in _PRECISIONS if not knobs["precision"].accept(v)}
     if backend.device != "cpu" and knobs["precision"].accept("int8"):
         knobs["float_base"] = _FLOAT_BASE
-    rewrites = info.rewrites if info else {}
+    matched = info.rewrites if info else {}
+    rewrites = {name: help for name, help in matched.items() if name not in own.refusals}
     approximate = info.approximate if info else ()
     for name, help in rewrites.items():
         label = f"{help} (approximate)" if name in approximate else help
         knobs[name] = _rewrite_knob(name, label, backend.device)
-    refusals |= {name: "its pattern is not in this model" for name in NAMES if name not in rewrites}
+    refusals |= {name: "its pattern is not in this model" for name in NAMES if name not in matched}
     if info and info.decoder and "matvec" in refusals:
         refusals["matvec"] = "it needs a batch of 1, and a cache that grows by Concat"
+    if info and info.decoder and info.decoder.max_context:
+        del knobs["streams"]
+        refusals["streams"] = "a decoder's prompts share one batch; give its sizes with --dim"
     if info and len({_batches(profile) for profile in info.profiles}) == 1 and info.profile.batches:
         knobs["batch"] = _batch(info.profile)
     else:

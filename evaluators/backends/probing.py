@@ -7,11 +7,24 @@ import re
 import sys
 import tempfile
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.specs import Profile
+
+# How cuda-bindings says that the driver lacks a function.
+_MISSING_DRIVER_FUNCTION = re.compile(r'Function "cu\w+" not found')
+_CUDA_12_FIXES = {
+    **{
+        name: f"Run pip uninstall -y {name} {name}-cu13 {name}-cu13-bindings {name}-cu13-libs, "
+        f"then in routetune's folder pip install '.[{extra}]'"
+        for name, extra in (("tensorrt", "tensorrt-cu12"), ("tensorrt-rtx", "rtx-cu12"))
+    },
+    "onnxruntime": "Update the driver to 580 or later, or use TensorRT: in routetune's folder, "
+    "run pip install '.[tensorrt-cu12]'",
+}
 
 
 def usable_cores() -> int:
@@ -43,9 +56,49 @@ def describe_device(machine: Machine) -> Machine:
 
 
 def try_out(backend: Backend, machine: Machine) -> Machine:
-    """Run a tiny model, since a runtime can import, list the GPU, and still refuse it."""
+    """Run and time a tiny model, since a runtime can import, list the GPU, and still refuse it."""
     if machine.problem:
+        is_missing = machine.version is None and machine.backend != "onnxruntime"
+        if is_missing and _has_cuda_12(machine):
+            fix = _CUDA_12_FIXES[machine.backend]
+            return replace(machine, problem=f"no {machine.backend} for CUDA 12 is installed. {fix}")
         return machine
+    try:
+        _run_and_time(backend)
+    except RouteFailure as failure:
+        problem = f"{machine.backend} {machine.version} refuses {machine.hardware}: {failure}. "
+        problem += "Install a release that supports it, or choose another --backend"
+        if _has_cuda_12(machine) and not _is_built_for_cuda_12(machine.backend):
+            problem = (
+                f"{machine.backend} {machine.version} is built for CUDA 13, and the driver "
+                f"({machine.driver}) is older. {_CUDA_12_FIXES[machine.backend]}"
+            )
+        return replace(machine, problem=problem)
+    except RuntimeError as error:
+        if not _MISSING_DRIVER_FUNCTION.search(str(error)):
+            raise
+        return replace(
+            machine,
+            problem=f"the driver ({machine.driver}) is too old for the installed cuda-bindings "
+            f"({error}). Update the driver, or run pip install 'cuda-bindings<13'",
+        )
+    return machine
+
+
+def _has_cuda_12(machine: Machine) -> bool:
+    return "CUDA 12." in machine.driver
+
+
+def _is_built_for_cuda_12(backend: str) -> bool:
+    """Whether the back end's CUDA 12 wheel is the one that is installed."""
+    names = {str(each.name).lower().replace("_", "-") for each in metadata.distributions()}
+    if backend == "onnxruntime":
+        needs = metadata.requires("onnxruntime-gpu") if "onnxruntime-gpu" in names else None
+        return not any("cu13" in need for need in needs or ())
+    return f"{backend}-cu13" not in names
+
+
+def _run_and_time(backend: Backend) -> None:
     import numpy as np
     import onnx.parser
 
@@ -53,25 +106,17 @@ def try_out(backend: Backend, machine: Machine) -> Machine:
         '<ir_version: 8, opset_import: ["": 17]> probe (float[4] x) => (float[4] y) {y = Neg(x)}'
     )
     inputs, shapes = {"x": np.arange(4, dtype=np.float32)}, {"x": (4,)}
-    try:
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            onnx.save(model, folder / "probe.onnx")
-            backend.build(
-                folder / "probe.onnx", {}, [Profile(shapes, shapes, shapes)], folder / "engine"
-            )
-            runner = backend.open(folder / "engine", {}, folder / "cache")
-            right = np.array_equal(runner.run(inputs)["y"], -inputs["x"])
-            runner.close()
-        if not right:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        onnx.save(model, folder / "probe.onnx")
+        profile = Profile(shapes, shapes, shapes)
+        backend.build(folder / "probe.onnx", {}, [profile], folder / "engine")
+        runner = backend.open(folder / "engine", {}, folder / "cache")
+        if not np.array_equal(runner.run(inputs)["y"], -inputs["x"]):
             raise RouteFailure("a test model gave the wrong answer")
-    except RouteFailure as failure:
-        return replace(
-            machine,
-            problem=f"{machine.backend} {machine.version} refuses {machine.hardware}: {failure}. "
-            "Install a release that supports it, or choose another --backend",
-        )
-    return machine
+        runner.bind(inputs)
+        runner.time(1)
+        runner.close()
 
 
 def _processor() -> str:

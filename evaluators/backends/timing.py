@@ -22,6 +22,9 @@ class Window:
     warm_up_ms: float
     timed_ms: float
     least_calls: int = 3
+    least_warm_up_ms: float = 0
+    least_timed_ms: float = 0
+    """What the user asked for. These two are met, where the first two are only aimed at."""
 
 
 def measure(runner: "Runner", window: Window) -> Timing:
@@ -29,7 +32,19 @@ def measure(runner: "Runner", window: Window) -> Timing:
     warm_up = runner.time(1)
     if (calls := _calls(window.warm_up_ms - warm_up.elapsed_ms, warm_up)) > 0:
         warm_up = runner.time(calls)
-    return runner.time(max(window.least_calls, _calls(window.timed_ms, warm_up)))
+    _extended(runner, warm_up, window.least_warm_up_ms)
+    timing = runner.time(max(window.least_calls, _calls(window.timed_ms, warm_up)))
+    return _extended(runner, timing, window.least_timed_ms)
+
+
+def _extended(runner: "Runner", timing: Timing, least_ms: float) -> Timing:
+    """The timing, with as many more calls as make it last this long."""
+    parts = [timing]
+    elapsed_ms = timing.elapsed_ms
+    while elapsed_ms < least_ms:
+        parts.append(runner.time(1 + _calls(least_ms - elapsed_ms, parts[-1])))
+        elapsed_ms += parts[-1].elapsed_ms
+    return Timing.joined(parts) if len(parts) > 1 else timing
 
 
 def end_to_end_ms(runner: "Runner", inputs: "Tensors", profile: int) -> float:

@@ -4,6 +4,7 @@ from routetune.api.documents import SCHEMA, Document
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Machine
+from routetune.routes.native import unreadable_knobs
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.survey import as_machines, run_all
 from routetune.workers import jobs
@@ -17,6 +18,9 @@ def doctor() -> Document:
         results = run_all(pool, [jobs.Probe(backend) for backend in options], Settings())
     machines = as_machines(options, results)
     warnings = [warning for backend in options for warning in backend.install_warnings()]
+    for machine in machines:
+        unreadable = unreadable_knobs(machine.native_knobs)
+        warnings += [f"{name} is left out: {why}" for name, why in unreadable.items()]
     return {
         "schema": SCHEMA,
         "backends": [_row(machine) for machine in machines],

@@ -33,5 +33,10 @@ def dry_run(settings: Settings) -> Document:
         "adaptive": schedule is None,
         "expression": plan.routes,
         "backend": plan.backend.name,
-        "notes": [plan.choice_of_backend, *plan.settings.notes, *plan.model.notes],
+        "notes": [
+            plan.choice_of_backend,
+            *plan.settings.notes,
+            *plan.model.notes,
+            *plan.notes_on_the_builder,
+        ],
     }

@@ -1,7 +1,7 @@
-"""Runs a trtexec tuning command line as a sweep, and writes the files that trtexec would."""
+"""Runs a trtexec command line as a sweep, and writes the files that trtexec would."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,11 @@ from typing import Any
 from routetune.api.import_cache import import_cache
 from routetune.api.result import SweepResult
 from routetune.api.sweep import start
+from routetune.api.trtexec_settings import settings_for
 from routetune.configs.errors import NoWinnerError
-from routetune.configs.settings import make_settings
 from routetune.formats import trtexec_cache, trtexec_history, trtexec_output
 from routetune.formats.trtexec_cache import Cache
-from routetune.formats.trtexec_flags import CommandLine, parse
+from routetune.formats.trtexec_flags import CommandLine
 from routetune.search.listening import Listener, Progress
 from routetune.session.records import recorded_plan
 from routetune.session.targets import checked_target
@@ -26,24 +26,28 @@ _WRITES_PER_DOUBLING = 50
 
 
 def trtexec(
-    command: CommandLine, backend: str | None, workdir: Path, listener: Listener
+    command: CommandLine, own_options: Mapping[str, Any], workdir: Path, listener: Listener
 ) -> SweepResult:
-    """Run the command or, with `--continue`, the one that its cache recorded."""
+    """Run the command or, with `--continue`, the one that its cache recorded.
+
+    `own_options` are those that trtexec has no flag for, such as `backend`.
+    """
     path = Path(command.cache).absolute()
     earlier = None
     began_in = Path()
-    options: dict[str, Any] = {"backend": backend}
+    options: dict[str, Any] = {}
     if "continue" in command.flags:
         earlier = trtexec_cache.read(path)
-        command, options = _continued(earlier, backend)
-        # Paths in a recorded command are relative to where it ran.
-        began_in = Path(earlier.header.get("routetune", {}).get("folder", "."))
+        command, options = _continued(earlier)
+        began_in = trtexec_history.folder_of(earlier)
         if "routetune" not in earlier.header:
             import_cache(path, workdir=workdir)  # Its rows are about to be replaced.
     options["keep_engines"] = bool(command.flags.keys() & {"saveAllEngines", "setBuildRoute"})
-    with contextlib.chdir(began_in if began_in.is_dir() else "."):
-        settings = make_settings(None, command.options | options)
+    options |= {name: value for name, value in own_options.items() if value is not None}
+    with contextlib.chdir(began_in):
         folder = WorkFolder.at(workdir)
+        listener(Progress("Reading the model"))
+        settings = settings_for(command, options, folder)
         writer = _CacheWriter(command, path, earlier, folder, listener)
         result = start(settings, folder, writer.on_progress)
         record, tried = writer.write(result.id)
@@ -53,14 +57,12 @@ def trtexec(
     return result
 
 
-def _continued(cache: Cache, backend: str | None) -> tuple[CommandLine, dict[str, Any]]:
+def _continued(cache: Cache) -> tuple[CommandLine, dict[str, Any]]:
     header = cache.header
-    argv = [word for word in header.get("argv", ()) if word.startswith("--")]
-    argv = [word for word in argv if not word.startswith(("--tuneBuildRoute", "--setBuildRoute"))]
-    command = parse([*argv, f"--tuneBuildRoutes={header['tuning_expr']}"])
+    command = trtexec_history.recorded_command(cache)
     if engine := header.get("files", {}).get("save_engine"):
         command.flags["saveEngine"] = engine
-    backend = backend or header.get("routetune", {}).get("backend")
+    backend = header.get("routetune", {}).get("backend")
     return command, trtexec_history.recorded_paths(cache) | {"backend": backend}
 
 
@@ -108,7 +110,8 @@ class _CacheWriter:
             record = ledger.sweep(sweep)
             plan = recorded_plan(record)
             tried = trtexec_output.in_search_order(plan, ledger.trials(sweep))
-        cache = trtexec_output.cache_of(sweep, plan, self.command, tried, self.earlier)
-        trtexec_cache.write(checked_target(self.path, record, self.folder), cache)
+        if self.command.writes_cache:
+            cache = trtexec_output.cache_of(sweep, plan, self.command, tried, self.earlier)
+            trtexec_cache.write(checked_target(self.path, record, self.folder), cache)
         self.has_written = True
         return record, list(tried.values())

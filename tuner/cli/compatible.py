@@ -1,7 +1,8 @@
 """The commands for those who come from trtexec."""
 
+import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,30 +10,49 @@ from routetune.cli.command import Invocation, command
 from routetune.cli.flags import flags
 from routetune.cli.running import conclude
 from routetune.configs.errors import ConfigError, suggest
+from routetune.report.text import printable
+
+if TYPE_CHECKING:
+    from routetune.search.listening import Progress
 
 
 @command(context_settings={"ignore_unknown_options": True})
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
-@flags("backend")
-def trtexec(invocation: Invocation, flags: tuple[str, ...], backend: str | None) -> int:
-    """Run a trtexec tuning command line."""
+@flags("backend", "trial_timeout", "jobs")
+def trtexec(invocation: Invocation, flags: tuple[str, ...], **options: Any) -> int:
+    """Run a trtexec command line."""
     from routetune.api.dry_run import dry_run
     from routetune.api.knobs import knobs
     from routetune.api.trtexec import trtexec
+    from routetune.api.trtexec_settings import settings_for
     from routetune.configs.settings import make_settings
     from routetune.formats.trtexec_flags import parse
+    from routetune.storage.folder import WorkFolder
 
     line = parse(flags)
     if "helpBuildRoute" in line.flags:
-        document = knobs(make_settings(None, {"backend": backend}))
+        document = knobs(make_settings(None, options))
         invocation.report(_only(document, line.flags["helpBuildRoute"]), "knobs")
     elif "dryRun" in line.flags:
-        settings = make_settings(None, line.options | {"backend": backend})
-        invocation.report(dry_run(settings), "plan")
+        with tempfile.TemporaryDirectory() as scratch:
+            document = dry_run(settings_for(line, options, WorkFolder.at(scratch)))
+        invocation.report(document, "plan")
     else:
         workdir = Path(invocation.workdir).expanduser().absolute()
-        return conclude(invocation, trtexec(line, backend, workdir, invocation.on_progress))
+
+        def on_progress(progress: "Progress") -> None:
+            if "verbose" in line.flags and progress.sweep and progress.finished:
+                _echo_log(WorkFolder.at(workdir).log(progress.sweep, progress.finished.id))
+            invocation.on_progress(progress)
+
+        return conclude(invocation, trtexec(line, options, workdir, on_progress))
     return 0
+
+
+def _echo_log(path: Path) -> None:
+    if path.is_file():
+        for each in path.read_text("utf-8", errors="replace").splitlines():
+            click.echo(printable(each), err=True)
 
 
 def _only(document: dict[str, Any], name: str) -> dict[str, Any]:

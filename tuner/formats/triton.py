@@ -8,6 +8,7 @@ from typing import Any
 
 from routetune.configs.errors import ConfigError
 from routetune.evaluators.backends.base import Options, TritonServing
+from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import ModelInfo, Profile, TensorSpec
 from routetune.formats import protobuf_text
 from routetune.formats.protobuf_text import Word
@@ -57,9 +58,18 @@ def model_name(plan: Plan) -> str:
 
 def caveats(plan: Plan, options: Options) -> list[str]:
     """Where Triton will not run an engine as it was measured, or needs more."""
-    found = list(plan.backend.triton_serving(options).caveats)
+    serving = plan.backend.triton_serving(options)
+    found = list(serving.caveats)
     if plan.model.plugins:
         found.append("Have Triton load the same plugins.")
+    scalars = [spec.name for spec in (*plan.model.inputs, *plan.model.outputs) if spec.dims == ()]
+    if scalars and serving.has_profiles:
+        found.append(
+            f"Triton takes scalars only from ONNX Runtime. Export the model with {some(scalars)} "
+            "in the shape [1]."
+        )
+    elif scalars:
+        found.append(f"Triton has no scalars: {some(scalars)} will have the shape [1].")
     return found
 
 
@@ -79,11 +89,18 @@ def config(
         is_by_throughput = plan.settings.objective == "throughput"
         largest_batch = timed_batch if is_by_throughput else profile.batches[-1]
     first_axis = 1 if largest_batch else 0  # Triton leaves the batch out.
+    is_batched = largest_batch > 0
     inputs = [
-        _tensor(spec, _input_dims(spec, profile)[first_axis:], serving) for spec in model.inputs
+        _tensor(spec, _input_dims(spec, profile)[first_axis:], serving, is_batched)
+        for spec in model.inputs
     ]
     outputs = [
-        _tensor(spec, _output_dims(spec, timed_shapes[spec.name], is_static)[first_axis:], serving)
+        _tensor(
+            spec,
+            _output_dims(spec, timed_shapes[spec.name], is_static)[first_axis:],
+            serving,
+            is_batched,
+        )
         for spec in model.outputs
     ]
     group: dict[str, Any] = {
@@ -137,11 +154,13 @@ def _output_dims(spec: TensorSpec, timed: tuple[int, ...], is_static: bool) -> l
     ]
 
 
-def _tensor(spec: TensorSpec, dims: list[int], serving: TritonServing) -> dict[str, Any]:
+def _tensor(
+    spec: TensorSpec, dims: list[int], serving: TritonServing, is_batched: bool
+) -> dict[str, Any]:
     kind = spec.dtype.upper().replace("FLOAT", "FP")
     message: dict[str, Any] = {"name": spec.name, "data_type": Word(f"TYPE_{kind}"), "dims": dims}
-    if not dims:  # Triton has no scalars.
-        message |= {"dims": [1], "reshape": {}}
+    if not dims:  # Triton has no scalars, and takes an empty reshape only under a batch.
+        message |= {"dims": [1], "reshape": {}} if is_batched else {"dims": [1]}
     if spec.decides_shape and serving.has_profiles:
         message["is_shape_tensor"] = True
     if spec.default is not None and serving.has_defaults:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import routetune
 from routetune.configs.encoding import digest
-from routetune.evaluators.backends.base import Backend
+from routetune.evaluators.backends.base import Backend, Options
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.recipe import Recipe
 from routetune.search.rewriting import Rewriter
@@ -57,7 +57,9 @@ class Builder:
         profiles: tuple[Profile, ...],
         cache: BuildCache,
         scratch: Path,
+        extras: Options,
     ) -> None:
+        self._extras = extras
         self._workers = workers
         self._rewriter = rewriter
         self._backend = backend
@@ -113,7 +115,7 @@ class Builder:
             job = jobs.BuildEngine(
                 self._backend,
                 model.path,
-                options,
+                {**options, **self._extras},
                 self._profiles,
                 self._cache.engines,
                 self._scratch,

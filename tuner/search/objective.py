@@ -20,6 +20,8 @@ class Objective:
     """The profiles that the bound does not apply to."""
     default_batch: int = 1
     """The samples in one call of the default route."""
+    least_round: Window = Window(0, 0, 0)  # noqa: RUF009  It is frozen.
+    """What the user asks of each round of the finals."""
 
     def batch_ratio(self, route: Route) -> float:
         """How many times as many samples as the default route a call of this route takes."""
@@ -51,7 +53,14 @@ class Objective:
 
     @property
     def final_window(self) -> Window:
-        return self._lengthened(Window(warm_up_ms=20, timed_ms=60))
+        window, least = self._lengthened(Window(warm_up_ms=20, timed_ms=60)), self.least_round
+        return Window(
+            max(window.warm_up_ms, least.warm_up_ms),
+            max(window.timed_ms, least.timed_ms),
+            max(window.least_calls, least.least_calls),
+            least.warm_up_ms,
+            least.timed_ms,
+        )
 
     def _lengthened(self, window: Window) -> Window:
         if self.name == "throughput":  # Sustained: long enough for clocks and queues to settle.

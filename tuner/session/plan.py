@@ -1,5 +1,6 @@
 """The plan: everything that is settled before the first trial."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,15 +11,18 @@ from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.catalog import catalog, default_routes
+from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.thresholds import require_plausible
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.routes import expression, strategies
 from routetune.routes.errors import RouteError
+from routetune.routes.fixed import notes_on_fixed, with_fixed
 from routetune.routes.knobs import Catalog
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.routes.space import Space
 from routetune.routes.strategies.base import Search, in_order
+from routetune.search import finals
 from routetune.search.objective import Objective
 from routetune.session.identity import identity_of
 from routetune.session.survey import survey
@@ -55,7 +59,32 @@ class Plan:
 
     @cached_property
     def catalog(self) -> Catalog:
-        return catalog(self.backend, self.machine, self.model)
+        return with_fixed(catalog(self.backend, self.machine, self.model), self.settings.fixed)
+
+    @property
+    def builder_extras(self) -> dict[str, str]:
+        """Options for every build that are no part of a recipe: they define no engine."""
+        extras = {"verbose": "on"} if self.settings.verbose else {}
+        if self.settings.timing_cache and self._times_kernels:
+            extras["timing_cache"] = self.settings.timing_cache
+        return extras
+
+    @property
+    def notes_on_the_builder(self) -> list[str]:
+        """What `--fixed` and `--timing-cache` come to on this back end."""
+        notes = notes_on_fixed(self.catalog, self.settings.fixed)
+        if "timing_cache" in self.builder_extras:
+            notes.append("All routes share the timing cache, which can hide a knob's effect.")
+        elif self.settings.timing_cache:
+            notes.append(
+                f"The timing cache is neither read nor written: {self.backend.name} times no "
+                "kernels as it builds."
+            )
+        return notes
+
+    @property
+    def _times_kernels(self) -> bool:
+        return not self.backend.builds_in_parallel
 
     @cached_property
     def space(self) -> Space:
@@ -70,6 +99,7 @@ class Plan:
             self.settings.max_latency_ms,
             exempt,
             int(batch.default) if batch else 1,
+            _least_round(self.settings),
         )
 
     @property
@@ -113,6 +143,16 @@ class Plan:
         return min(filter(None, [planned, self.settings.max_trials]), default=None)
 
 
+def _least_round(settings: Settings) -> Window:
+    """The timing that was asked for, shared among the fewest rounds that the finals play."""
+    rounds = min(finals.LOOKS)
+    return Window(
+        warm_up_ms=1000 * (settings.warm_up_s or 0),
+        timed_ms=1000 * (settings.min_time_s or 0) / rounds,
+        least_calls=math.ceil((settings.min_calls or 0) / rounds),
+    )
+
+
 def new_criteria(settings: Settings, model: ModelInfo) -> Criteria:
     """The gate for a new sweep. A stored one keeps its own, even if it would be refused here."""
     criteria = Criteria.of(settings, model)
@@ -138,7 +178,7 @@ def make_plan(
     expression.check_limits(settings.routes or "")
     found = survey(settings, executor, must_run=must_run, known=known, after=after)
     assert found.model is not None
-    offered = catalog(found.backend, found.machine, found.model)
+    offered = with_fixed(catalog(found.backend, found.machine, found.model), settings.fixed)
     routes = settings.routes
     if routes is None:
         routes = default_routes(offered, settings.objective)

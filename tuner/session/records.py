@@ -110,5 +110,5 @@ def _request(plan: Plan) -> tuple[object, ...]:
     settings = plan.settings
     routes = [[(a.knob.name, a.choices) for a in product.axes] for product in plan.space.products]
     search = (routes, settings.routes is None, settings.search, plan.listed)
-    aims = (plan.criteria, plan.objective, settings.max_memory_bytes)
+    aims = (plan.criteria, plan.objective, settings.max_memory_bytes, plan.catalog.fixed)
     return plan.model.profiles, search, aims

@@ -70,7 +70,13 @@ class Session:
         self._device = Device(workers, plan.backend, plan.machine, folder.engines, workload)
         self._rewriter = Rewriter(workers, plan.model_path, workload, scratch, folder.models)
         self._builder = Builder(
-            workers, self._rewriter, plan.backend, plan.model.profiles, cache, scratch
+            workers,
+            self._rewriter,
+            plan.backend,
+            plan.model.profiles,
+            cache,
+            scratch,
+            plan.builder_extras,
         )
 
     def carry_on(self, started: float, listener: Listener) -> None:

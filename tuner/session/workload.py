@@ -44,6 +44,7 @@ def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[st
         *prepare_workload(plan, folder, executor),
         *plan.settings.notes,
         *plan.model.notes,
+        *plan.notes_on_the_builder,
         *_notes_on_the_runtime(plan),
         *_notes_on_the_samples(plan, workload_of(plan, folder)),
         *watch.gpu_disturbances(plan.machine, executor.live_workers),

@@ -17,11 +17,12 @@ from routetune.evaluators.backends.base import (
     gpu_precisions,
     precision_knob,
 )
+from routetune.evaluators.backends.trt import features
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.results import Layer
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
-from routetune.routes.native import native_groups, native_knobs
+from routetune.routes.native import native_groups, native_knobs, unreadable_knobs
 
 if TYPE_CHECKING:
     from routetune.evaluators.backends.trt.library import Library
@@ -117,6 +118,10 @@ class TensorRT:
         return []
 
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
+        if options.get("version_compatible") == "on":
+            return ["It holds the lean runtime: set engine_host_code_allowed before loading it."]
+        if "version_compatible" in options:
+            return ["A later TensorRT needs the lean runtime of the release that built it."]
         return ["A plan loads only in the runtime version, and on the kind of GPU, that built it."]
 
     def triton_serving(self, options: Options) -> TritonServing:
@@ -146,9 +151,13 @@ class TensorRT:
             refusals["tiling"] = "this TensorRT has no tiling optimisation"
         if self.name == "tensorrt-rtx":
             refusals |= dict.fromkeys(_INERT_ON_RTX, "TensorRT-RTX ignores it")
-        builder = [knob for knob in _BUILDER_KNOBS if knob.name not in refusals]
+        unreadable = unreadable_knobs(machine.native_knobs)
+        refusals |= features.lacked(machine) | unreadable
+        on_any = (*_BUILDER_KNOBS, *features.DEPLOYMENT_KNOBS)
+        builder = [knob for knob in on_any if knob.name not in refusals]
         graph = replace(CUDA_GRAPH, automatic=False)  # It only ever saves launch time.
         precision, notes = self._precision(machine)
+        notes += tuple(f"{name} is left out: {why}." for name, why in unreadable.items())
         knobs = [fusion, precision, *builder, graph, STREAMS, *native]
         return Catalog({knob.name: knob for knob in knobs}, native_groups(native), refusals, notes)
 
@@ -164,7 +173,9 @@ class TensorRT:
     def fusion(self, level: str, machine: Machine) -> Fusion:
         """Every level lowers ONNX Runtime's own operators, which TensorRT refuses or misreads."""
         if level in _GRAPH_FUSION:
-            return Fusion(("standard_ops", *_GRAPH_FUSION[level].rewrites))
+            lacked = features.lacked(machine)
+            parsed = (name for name in _GRAPH_FUSION[level].rewrites if name not in lacked)
+            return Fusion(("standard_ops", *parsed))
         known = {knob.name for knob in native_knobs(machine.native_knobs)}
         options = {k: v for k, v in _NATIVE_FUSION[level].items() if k in known}
         return Fusion(("standard_ops",), options)
@@ -183,7 +194,9 @@ class TensorRT:
                 problem=f"{self.name} is not installed ({error}). In routetune's folder, run "
                 f"pip install '.[{extra}]'",
             )
-        return library.describe(machine)
+        machine = library.describe(machine)
+        problem = machine.problem or features.plugin_problem(machine, self.plugins)
+        return replace(machine, problem=problem)
 
     def build(
         self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
@@ -207,9 +220,8 @@ class TensorRT:
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
         plan = self._plan(model, options, profiles, detailed=True)
-        runner = TensorRTRunner(
-            self._library(), self.device, plan, {"cuda_graph": "off"}, scratch / "cache"
-        )
+        run_options = {**options, "cuda_graph": "off", "streams": "1"}
+        runner = TensorRTRunner(self._library(), self.device, plan, run_options, scratch / "cache")
         layers = runner.layers(inputs, number)
         runner.close()
         return layers

@@ -6,10 +6,12 @@ from typing import Any
 
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.trt.library import Library
+from routetune.evaluators.backends.trt.timing_cache import timing_cache
 from routetune.evaluators.errors import RouteFailure, first_line, some
 from routetune.evaluators.model.specs import Profile
 
 _NODES_NAMED = 3
+_HARDWARE_LEVELS = {"ampere": "AMPERE_PLUS", "same_capability": "SAME_COMPUTE_CAPABILITY"}
 
 
 def build(
@@ -24,6 +26,7 @@ def build(
     """Return the plan. A `detailed` one can tell which ONNX nodes each layer computes."""
     trt = library.trt
     library.errors.clear()
+    library.is_verbose = "verbose" in options
     try:
         builder = trt.Builder(library.logger)
     except TypeError:
@@ -42,7 +45,9 @@ def build(
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     for profile in profiles:
         _add_profile(builder, network, config, profile)
-    plan = library.need(builder.build_serialized_network(network, config), "build it")
+    with timing_cache(library, config, options.get("timing_cache")):
+        plan = library.need(builder.build_serialized_network(network, config), "build it")
+    library.is_verbose = False  # Or writing the log would be timed with the engine.
     del parser  # It owns the network's weights, so it had to last until here.
     return memoryview(plan)
 
@@ -82,8 +87,29 @@ def configure(trt: Any, config: Any, options: Options) -> None:
         config.clear_flag(trt.BuilderFlag.TF32)
     if options.get("sparsity") == "on":
         config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
+    _configure_for_deployment(trt, config, options)
     if native := [f"{name}={value}" for name, value in options.items() if name.startswith("-")]:
         config.build_route = " ".join(native)
+        if not config.build_route:  # The binding drops the setter's own answer.
+            raise RouteFailure(f"TensorRT rejected the build route {' '.join(native)}")
+
+
+def _configure_for_deployment(trt: Any, config: Any, options: Options) -> None:
+    if "version_compatible" in options:
+        config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+    if options.get("version_compatible") == "without_runtime":
+        config.set_flag(trt.BuilderFlag.EXCLUDE_LEAN_RUNTIME)
+    if "hardware_compatible" in options:
+        level = _HARDWARE_LEVELS[options["hardware_compatible"]]
+        config.hardware_compatibility_level = getattr(trt.HardwareCompatibilityLevel, level)
+    if "refit" in options:
+        config.set_flag(trt.BuilderFlag.REFIT)
+    if "layer_info" in options:
+        config.profiling_verbosity = getattr(trt.ProfilingVerbosity, options["layer_info"].upper())
+    if "avg_timing" in options:
+        config.avg_timing_iterations = int(options["avg_timing"])
+    if "max_tactics" in options:
+        config.max_num_tactics = int(options["max_tactics"])
 
 
 def _target_current_gpu(library: Library, config: Any) -> None:

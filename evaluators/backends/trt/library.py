@@ -37,13 +37,15 @@ class Library:
     def __init__(self, module: Any) -> None:
         self.trt = module
         self.errors: list[str] = []
-        errors, severities = self.errors, module.ILogger.Severity
+        self.is_verbose = False
+        library = self
+        severities = module.ILogger.Severity
 
         class Logger(module.ILogger):  # type: ignore[misc]
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(severities.ERROR):
-                    errors.append(message)
-                if int(severity) <= int(severities.WARNING):
+                    library.errors.append(message)
+                if library.is_verbose or int(severity) <= int(severities.WARNING):
                     print(f"[TensorRT {severity.name}] {message}", file=sys.stderr)  # noqa: T201
 
         # TensorRT keeps the first logger that it is given for the life of the process.

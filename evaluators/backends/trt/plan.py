@@ -13,10 +13,19 @@ from routetune.evaluators.errors import RouteFailure
 class Plan:
     """What all the execution contexts of one engine share."""
 
-    def __init__(self, library: Library, content: bytes | memoryview, kernels: Path) -> None:
+    def __init__(
+        self,
+        library: Library,
+        content: bytes | memoryview,
+        kernels: Path,
+        *,
+        has_host_code: bool = False,
+    ) -> None:
         trt = library.trt
         self.library = library
         self._runtime = trt.Runtime(library.logger)
+        if has_host_code:  # A version-compatible plan brings its own runtime.
+            self._runtime.engine_host_code_allowed = True
         self.engine = library.need(self._runtime.deserialize_cuda_engine(content), "load it")
         names = [self.engine.get_tensor_name(n) for n in range(self.engine.num_io_tensors)]
         self.inputs = [n for n in names if self.engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]

@@ -33,7 +33,7 @@ class TensorRTRunner:
         self._library = library
         self._device = device
         self._wants_graph = options.get("cuda_graph") != "off"
-        self._plan = Plan(library, plan, cache)
+        self._plan = Plan(library, plan, cache, has_host_code="version_compatible" in options)
         self._contexts = [StreamContext(self._plan) for _ in range(int(options.get("streams", 1)))]
         self._pool = OutputPool(device)
 

@@ -40,7 +40,7 @@ def test_flags_become_settings():
     ("flags", "cause"),
     [
         (["--useDLACore=0"], "--useDLACore is not supported"),
-        (["--fp16"], "precision=fp16"),
+        (["--fp16=1"], "with no value"),
         (["--saveengin=a"], "Did you mean '--saveEngine'"),
         (["--onnx"], "--onnx=VALUE"),
         (["--continue"], "only --tuningCacheFile"),
