@@ -22,8 +22,13 @@ _FLOAT_BASE = Knob(
 )
 
 
-def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catalog:
-    """The knobs on offer for this model, or for none, on this back end."""
+def catalog(
+    backend: Backend, machine: Machine, info: ModelInfo | None, *, keep_refused: bool = False
+) -> Catalog:
+    """The knobs on offer for this model, or for none, on this back end.
+
+    A stored sweep may name rewrites that its runtime cannot parse. `keep_refused` lets it be read.
+    """
     own = backend.knobs(machine)
     knobs = dict(own.knobs)
     others = (knob.name for knob in DEPLOYMENT_KNOBS if knob.name not in knobs)
@@ -41,6 +46,9 @@ def catalog(backend: Backend, machine: Machine, info: ModelInfo | None) -> Catal
         knobs["float_base"] = _FLOAT_BASE
     matched = info.rewrites if info else {}
     rewrites = {name: help for name, help in matched.items() if name not in own.refusals}
+    for name in matched:
+        if keep_refused and name not in rewrites:
+            knobs[name] = switch(name, Stage.REWRITE, "off", matched[name], automatic=False)
     approximate = info.approximate if info else ()
     for name, help in rewrites.items():
         label = f"{help} (approximate)" if name in approximate else help

@@ -59,7 +59,8 @@ class Plan:
 
     @cached_property
     def catalog(self) -> Catalog:
-        return with_fixed(catalog(self.backend, self.machine, self.model), self.settings.fixed)
+        offered = catalog(self.backend, self.machine, self.model, keep_refused=True)
+        return with_fixed(offered, self.settings.fixed)
 
     @property
     def builder_extras(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.backends.trt.features import plugin_problem
 from routetune.evaluators.errors import ModelError, RouteFailure
+from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.routes.errors import RouteError
 from routetune.routes.expression import parse
 from routetune.routes.fixed import with_fixed
@@ -27,8 +28,11 @@ FULL, RTX = TensorRT("tensorrt", "cuda:0"), TensorRT("tensorrt-rtx", "cuda:0")
 )
 def test_rewrites_are_offered_only_where_they_parse(version, offered):
     machine = Machine("tensorrt", "cuda:0", version=version)
-    refusals = FULL.knobs(machine).refusals
-    assert [name for name in ("attention", "rms_norm") if name not in refusals] == offered
+    profile = Profile({"x": (1,)}, {"x": (1,)}, {"x": (1,)})
+    rewrites = {"attention": "", "rms_norm": ""}
+    model = ModelInfo((), (), (profile,), None, (), (), 0, 17, None, (), rewrites, (), "", ())
+    assert catalog(FULL, machine, model).groups["rewrites"].split() == offered
+    assert parse("attention rms_norm", catalog(FULL, machine, model, keep_refused=True)).count == 4
     assert ("rms_norm" in FULL.fusion("full", machine).rewrites) == ("rms_norm" in offered)
 
 
