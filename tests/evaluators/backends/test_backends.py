@@ -18,7 +18,7 @@ from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.transform import transform
-from support import models
+from support import models, strict_tensorrt
 from support.models import build, save, workload
 
 RTX, CPU = TensorRT("tensorrt-rtx", "cuda:0"), OnnxRuntime("cpu")
@@ -118,7 +118,8 @@ def test_onnx_runtimes_fusion_levels_differ(engine):
 
 
 def test_full_tensorrt_gets_its_knobs_through_the_builder_config():
-    trt, config = MagicMock(), MagicMock()
+    trt = strict_tensorrt.module(strict_tensorrt.NEWEST)
+    config = trt.IBuilderConfig
     options = {"opt_level": "5", "tiling": "fast", "-a:b": "on", "-c": "2"}
     building.configure(trt, config, options)
     assert config.build_route == "-a:b=on -c=2"
