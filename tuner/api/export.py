@@ -9,7 +9,7 @@ from routetune.api.result import WORKDIR, SweepRef, find, winner_of
 from routetune.configs.errors import ConfigError, NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.evaluators.model.fingerprint import file_sha256
-from routetune.formats import triton
+from routetune.formats import rebuild, triton
 from routetune.routes.knobs import Stage
 from routetune.search.duplicates import with_measurements
 from routetune.session import restoring
@@ -103,8 +103,10 @@ def _document(
         caveats.append("It was calibrated on generated samples, and may be wrong on real ones.")
     if trial.engine_sha256 != measured.engine_sha256:
         caveats.append("It was built and gated again. Its times are those of the first build.")
-    needs = []
-    if format != "onnx":
+    needs, commands = [], []
+    if format == "onnx":
+        commands = rebuild.commands(plan.backend.name, plan.model, trial.recipe.build_options, path)
+    else:
         needs = plan.backend.engine_needs(folder.engines.path(str(trial.engine_sha256)), options)
     return {
         "schema": SCHEMA,
@@ -119,6 +121,7 @@ def _document(
         "hardware": plan.machine.hardware,
         "driver": plan.machine.driver,
         "needs": needs,
+        "rebuild": commands,
         "route": dict(trial.route),
         "build_settings": dict(trial.recipe.build_options),
         "run_settings": {knob.name: options.get(knob.name, knob.default) for knob in run_knobs},

@@ -42,6 +42,8 @@ def exported(document: Document, command_line: CommandLine) -> None:
         line(f"Check it where it is to run: {shlex.join(['tune', 'verify', document['path']])}")
     if document["format"] == "onnx" and document["build_settings"]:
         line(f"It was built with: {text.route(document['build_settings'])}")
+    for command in document["rebuild"]:
+        line(f"Build it again with: {command}")
     driver = f", driver {document['driver']}" if document["driver"] else ""
     line(
         f"It was measured with {document['backend']} {document['version']} on "
