@@ -162,7 +162,12 @@ def test_subpixel_conv_takes_just_the_roundings_that_repeat_pixels(coordinates, 
 
 @pytest.mark.parametrize(
     ("mode", "change"),
-    [("linear", {}), ("nearest", {"scale": 3.0}), ("nearest", {"scale": 2.2}), ("nearest", {"pads": 0})],
+    [
+        ("linear", {}),
+        ("nearest", {"scale": 3.0}),
+        ("nearest", {"scale": 2.2}),
+        ("nearest", {"pads": 0}),
+    ],
 )
 def test_subpixel_conv_near_misses(mode, change):
     assert "subpixel_conv" not in offered(resized(f'mode="{mode}"', **change))
