@@ -12,7 +12,9 @@ demo: $(VENV)/.installed
 dev: $(VENV)/.installed-dev
 	$(BIN)/python .ci/link_package.py
 
+# The tests start many processes, which would each compile the source where bytecode is not written.
 test: dev
+	$(BIN)/python -m compileall -q configs routes evaluators storage tuner
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: dev

@@ -1,6 +1,6 @@
 """A route: what a trial tries."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping
 
 
 class Route(Mapping[str, str]):
@@ -19,6 +19,16 @@ class Route(Mapping[str, str]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    # Mapping's own forms of these three are several times slower, and a ledger has many routes.
+    def keys(self) -> KeysView[str]:
+        return self._values.keys()
+
+    def items(self) -> ItemsView[str, str]:
+        return self._values.items()
+
+    def __contains__(self, knob: object) -> bool:
+        return knob in self._values
 
     def __hash__(self) -> int:
         return hash(frozenset(self._values.items()))

@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from sqlalchemy import Connection, Select, Table, delete, func, select
+from sqlalchemy import Connection, Select, Table, Text, delete, func, select, type_coerce
 from sqlalchemy.dialects.sqlite import insert
 
 from routetune.configs import encoding
-from routetune.storage import queue, schema
+from routetune.storage import queue, schema, trial_rows
 from routetune.storage.database import Database
 from routetune.storage.errors import StorageError
 from routetune.storage.queue import Ticket
@@ -69,14 +69,11 @@ class Ledger:
     def trials(self, sweep: str) -> list[TrialRecord]:
         """A sweep's trials, in the order of their ids."""
         table = schema.trials
-        query = select(table.c.id, table.c.route, table.c.status, table.c.record)
+        route_text = type_coerce(table.c.route, Text)
+        query = select(table.c.id, route_text, table.c.status, table.c.record)
         with self._database.transaction() as connection:
             rows = connection.execute(query.where(table.c.sweep == sweep).order_by(table.c.id))
-            documents = [
-                {**encoding.decode(record, dict), "id": id, "route": route, "state": state}
-                for id, route, state, record in rows
-            ]
-            return encoding.from_json(documents, list[TrialRecord])
+            return [trial_rows.read(*row) for row in rows]
 
     def trial_counts(self) -> dict[str, int]:
         """How many finished trials each sweep has."""
@@ -102,7 +99,9 @@ class Ledger:
     def save(self, sweep: SweepRecord, trials: Iterable[TrialRecord] = ()) -> None:
         with self._database.transaction(write=True) as connection:
             _upsert(connection, schema.sweeps, [_sweep_row(sweep)])
-            _upsert(connection, schema.trials, [_trial_row(sweep.id, each) for each in trials])
+            _upsert(
+                connection, schema.trials, [trial_rows.write(sweep.id, each) for each in trials]
+            )
 
     def start_over(self, sweep: SweepRecord) -> None:
         """Replace a sweep's record, and delete its trials."""
@@ -121,7 +120,7 @@ class Ledger:
 
     def save_trials(self, sweep: str, trials: Iterable[TrialRecord]) -> None:
         with self._database.transaction(write=True) as connection:
-            _upsert(connection, schema.trials, [_trial_row(sweep, each) for each in trials])
+            _upsert(connection, schema.trials, [trial_rows.write(sweep, each) for each in trials])
 
     def drop_unfinished(self, sweep: str) -> None:
         table = schema.trials
@@ -175,14 +174,6 @@ def _sweeps(connection: Connection, query: Select[Any]) -> list[SweepRecord]:
 def _sweep_row(sweep: SweepRecord) -> dict[str, Any]:
     record = encoding.encode(sweep)
     return {"id": sweep.id, "created": sweep.created, "touched": sweep.touched, "record": record}
-
-
-def _trial_row(sweep: str, trial: TrialRecord) -> dict[str, Any]:
-    """The id, route and state are columns, and the record holds the rest."""
-    document = encoding.to_json(trial)
-    id, route, state = document.pop("id"), document.pop("route"), document.pop("state")
-    record = encoding.encode({key: value for key, value in document.items() if value is not None})
-    return {"sweep": sweep, "id": id, "route": route, "status": state, "record": record}
 
 
 def _upsert(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:

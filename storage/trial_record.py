@@ -19,7 +19,7 @@ from routetune.storage.states import Failure, TrialState
 DEFAULT_TRIAL = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Speed:
     """The figures of one engine's timed calls."""
 

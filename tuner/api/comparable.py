@@ -13,7 +13,7 @@ from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Comparable:
     """One trial's figures, on its sweep's scale."""
 

@@ -4,9 +4,7 @@ import time
 from dataclasses import replace
 
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, read
-from routetune.api.sweep import start
 from routetune.configs.values import PathLike
-from routetune.formats.trtexec_history import routes_to_measure
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session.fallback import run_with_fallback
 from routetune.session.session import reopened
@@ -40,6 +38,9 @@ def resume(
         record = find(ledger, sweep)
         record = replace(record, settings=record.settings.updated(limits))
         if record.source(OriginKind.IMPORT):
+            from routetune.api.sweep import start
+            from routetune.formats.trtexec_history import routes_to_measure
+
             listed = routes_to_measure(ledger.trials(record.id))
             return start(record.settings, folder, on_progress, listed)
         on_progress(Progress("Checking the model and the machine", record.id))

@@ -7,7 +7,6 @@ from typing import Any
 
 from routetune.routes.errors import RouteError
 from routetune.routes.space import Space
-from routetune.session.records import recorded_plan
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord
 
@@ -18,6 +17,8 @@ def untried_document(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> dict[
     """How many routes are left, where that is known, and knob values that no trial had."""
     if sweep.plan is None or sweep.finals is None or sweep.finals.stopped_by is None:
         return None
+    from routetune.session.records import recorded_plan  # Reading a sweep needs it only here.
+
     tried = {trial.route for trial in trials if trial.state.is_finished}
     seen = {change for route in tried for change in route.items()}
     try:

@@ -47,11 +47,12 @@ def sweep(document: Document, command_line: CommandLine) -> None:
 
 
 def _trials(document: Document) -> None:
-    ordered = list(rows.rows(document))
-    shown = [row for index, row in enumerate(ordered) if index < _MOST_ROWS or not row.id]
+    ordered = rows.in_order(document)
+    first, rest = ordered[:_MOST_ROWS], ordered[_MOST_ROWS:]
+    shown = rows.rows(document, first + [trial for trial in rest if not trial["id"]])
     headings = [">#", "Route", *(f">{title}" for title in rows.headings(document)), "Result"]
     table(headings, ((row.cells, _STYLES.get(row.kind, "red")) for row in shown))
-    if hidden := Counter(row.kind for row in ordered[_MOST_ROWS:] if row.id):
+    if hidden := Counter(trial["status"] for trial in rest if trial["id"]):
         counts = ", ".join(f"{number:,} {status}" for status, number in hidden.items())
         line(f"Also {counts}. --json has them all.", "dim")
     if key := rows.key(document):

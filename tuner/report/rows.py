@@ -39,15 +39,21 @@ def headings(sweep: Document) -> list[str]:
     return speed + (["Score", "Drop"] if sweep["gate"].get("score") else ["Loss"])
 
 
-def rows(sweep: Document) -> Iterator[Row]:
-    """A row for each trial: the winner, then those nearest to it."""
-    winner, titles = winner_of(sweep), headings(sweep)
+def in_order(sweep: Document) -> list[Document]:
+    """The trials: the winner, then those nearest to it."""
+    winner = winner_of(sweep)
 
     def place(trial: Document) -> tuple[bool, int, float, int]:
         cost = trial["comparable"]["cost"] if trial["comparable"] else float("inf")
         return trial is not winner, _ORDER.index(trial["status"]), cost, trial["id"]
 
-    for trial in sorted(sweep["trials"], key=place):
+    return sorted(sweep["trials"], key=place)
+
+
+def rows(sweep: Document, trials: list[Document] | None = None) -> Iterator[Row]:
+    """A row for each of the trials. By default those are all, in order."""
+    winner, titles = winner_of(sweep), headings(sweep)
+    for trial in in_order(sweep) if trials is None else trials:
         figures = _speed(trial, sweep) | _accuracy(trial)
         yield Row(
             trial["id"],
