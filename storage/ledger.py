@@ -73,7 +73,7 @@ class Ledger:
         query = select(table.c.id, route_text, table.c.status, table.c.record)
         with self._database.transaction() as connection:
             rows = connection.execute(query.where(table.c.sweep == sweep).order_by(table.c.id))
-            return [trial_rows.read(*row) for row in rows]
+            return trial_rows.read(rows)
 
     def trial_counts(self) -> dict[str, int]:
         """How many finished trials each sweep has."""

@@ -1,17 +1,12 @@
 """A trial's record as a row of the ledger, and back."""
 
-from functools import lru_cache
-from typing import Any, get_type_hints
-
-import msgspec
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from routetune.configs import encoding
-from routetune.routes.route import Route
 from routetune.storage.trial_record import TrialRecord
 
-_TYPES = get_type_hints(TrialRecord)
-_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_ROUTE = msgspec.json.Decoder(dict[str, str])
+_OFTEN_EQUAL = ("recipe", "accuracy", "model_sha256", "engine_sha256")
 
 
 def write(sweep: str, trial: TrialRecord) -> dict[str, Any]:
@@ -22,15 +17,22 @@ def write(sweep: str, trial: TrialRecord) -> dict[str, Any]:
     return {"sweep": sweep, "id": id, "route": route, "status": state, "record": record}
 
 
-def read(id: int, route: str, state: str, record: str) -> TrialRecord:
-    """The trial that a row holds. A wrong one raises DecodeError."""
-    written = _FIELDS.decode(record)
-    fields = {name: _field(name, bytes(raw)) for name, raw in written.items() if name in _TYPES}
-    fields["state"] = _field("state", msgspec.json.encode(state))
-    return TrialRecord(id, Route(_ROUTE.decode(route)), **fields)
+def read(rows: Iterable[Sequence[Any]]) -> list[TrialRecord]:
+    """The trials in rows of id, route, state and record. A wrong one raises DecodeError."""
+    trials: list[TrialRecord] = []
+    for id, route, state, record in rows:
+        # One JSON object decodes several times faster than its parts. `attempts` is always there.
+        text = f'{{"id":{id},"route":{route},"state":"{state}",{record.removeprefix("{")}'
+        trial = encoding.decode(text, TrialRecord)
+        if trials:
+            _share_equal_parts(trial, trials[-1])
+        trials.append(trial)
+    return trials
 
 
-@lru_cache(maxsize=256)
-def _field(name: str, text: bytes) -> Any:
-    """Records never change, so trials with the same recipe, hash or accuracy share one."""
-    return encoding.decode(text.decode(), _TYPES[name])
+def _share_equal_parts(trial: TrialRecord, neighbour: TrialRecord) -> None:
+    """Routes that differ in a run knob have most of their records in common. Hold that once."""
+    for name in _OFTEN_EQUAL:
+        part = getattr(neighbour, name)
+        if getattr(trial, name) == part:
+            object.__setattr__(trial, name, part)

@@ -40,12 +40,16 @@ def comparable_figures(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> dic
     objective, default_batch = sweep.settings.objective, _default_batch(sweep)
     finalists = {each.id: each.speed for each in sweep.finals.finalists} if sweep.finals else {}
 
-    def figures(trial: TrialRecord, speed: Speed) -> Comparable:
-        batch = int(trial.route.get("batch", default_batch))
-        cost = speed.p99_ms if objective == "p99" else speed.median_ms
+    def batch_of(trial: TrialRecord) -> int:
+        return int(trial.route["batch"]) if "batch" in trial.route else default_batch
+
+    def cost_of(trial: TrialRecord, speed: Speed) -> float:
         if objective == "throughput":
-            cost = 1000 / speed.throughput_qps * default_batch / batch
-        return Comparable(speed, batch, cost, trial.id in finalists)
+            return 1000 / speed.throughput_qps * default_batch / batch_of(trial)
+        return speed.p99_ms if objective == "p99" else speed.median_ms
+
+    def figures(trial: TrialRecord, speed: Speed) -> Comparable:
+        return Comparable(speed, batch_of(trial), cost_of(trial, speed), trial.id in finalists)
 
     found = {t.id: figures(t, finalists[t.id]) for t in trials if t.id in finalists}
     screened = {trial.id: trial.cost for trial in trials if trial.cost}
@@ -53,7 +57,7 @@ def comparable_figures(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> dic
     anchors = [(screened[id], found[id].cost) for id in ends if id in found and id in screened]
     for trial in trials:
         if trial.id not in found and trial.speed and trial.cost:
-            factor = _in_the_finals(trial.cost, anchors) / figures(trial, trial.speed).cost
+            factor = _in_the_finals(trial.cost, anchors) / cost_of(trial, trial.speed)
             found[trial.id] = figures(trial, _scaled(trial.speed, factor, objective))
     return found
 

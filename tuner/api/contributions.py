@@ -29,6 +29,8 @@ class Contribution:
 
 def contributions(winner: TrialRecord, trials: Sequence[TrialRecord]) -> list[Contribution]:
     """One for each knob, from the pair of trials nearest to the winner. The largest comes first."""
+    if not winner.route:
+        return []
     timed = {route: trial for route, trial in by_route(trials).items() if trial.cost}
     found = []
     for knob, value in winner.route.items():

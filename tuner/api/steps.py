@@ -30,6 +30,8 @@ def steps_to(
     winner: TrialRecord, trials: Sequence[TrialRecord], costs: Mapping[int, float]
 ) -> list[Step]:
     """The way to the winner through timed routes. Each step is the smallest, then the fastest."""
+    if not winner.route:
+        return []
     on_the_way = {
         route: trial.id
         for route, trial in by_route(trials).items()

@@ -1,6 +1,8 @@
 """What every command shares: its common flags, its output, and its exit codes."""
 
+import atexit
 import functools
+import gc
 import io
 import json
 import os
@@ -108,6 +110,7 @@ def command(
         @functools.wraps(function)
         def guarded(workdir: str, as_json: bool, **arguments: Any) -> None:
             invocation = Invocation(workdir, as_json, arguments.pop("server", None))
+            _collect_garbage_rarely()
             signal.signal(signal.SIGTERM, _terminate)
             if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -135,6 +138,12 @@ def command(
         return made
 
     return decorate
+
+
+def _collect_garbage_rarely() -> None:
+    """Imports and ledgers make many objects that last. Scanning them takes a fifth of a command."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _terminate(number: int, frame: object) -> NoReturn:
