@@ -45,9 +45,9 @@ class Injector:
             real_fsync(handle)
 
         def commit(dialect, connection):
-            if connection.total_changes != changes.get(id(connection), 0):
-                changes[id(connection)] = connection.total_changes
-                self.reach("commit", "ledger")
+            if connection.total_changes != changes.get(connection.dbapi_connection, 0):
+                changes[connection.dbapi_connection] = connection.total_changes
+                self.reach("commit", "")
             real_commit(dialect, connection)
 
         def save_trials(ledger, sweep, trials):
