@@ -58,7 +58,7 @@ def test_a_lost_node_costs_only_a_retry(cluster, mlp, short_finals):
             used.append(nodes_that_built())
             cluster.remove_node(cluster.second, allow_graceful=False)
 
-    routes = "fusion=[all|none] × precision × threads=[1..5]"
+    routes = "fusion=[all|none] × precision=[fp32|int8] × threads=[1..5]"
     options = {"device": "cpu", "jobs": 1, "threshold": 0.2, "on_progress": on_progress}
     result = routetune.sweep(mlp, routes, ray=cluster.address, **options)
     assert used == [2]
