@@ -53,7 +53,10 @@ def comparable_figures(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> dic
 
     found = {t.id: figures(t, finalists[t.id]) for t in trials if t.id in finalists}
     screened = {trial.id: trial.cost for trial in trials if trial.cost}
-    ends = (sweep.finals.winner, DEFAULT_TRIAL) if sweep.finals else ()
+    leader = sweep.finals.winner if sweep.finals else None
+    if leader == DEFAULT_TRIAL:  # Those that screened like its best challenger are shown like that.
+        leader = min(found.keys() & screened.keys(), key=screened.__getitem__, default=None)
+    ends = [id for id in (leader, DEFAULT_TRIAL) if id is not None]
     anchors = [(screened[id], found[id].cost) for id in ends if id in found and id in screened]
     for trial in trials:
         if trial.id not in found and trial.speed and trial.cost:

@@ -46,6 +46,12 @@ def test_a_screened_route_is_shown_on_the_scale_of_the_finals(sweep, capsys):
     assert ",1.1666" in routetune.write_report(output="r.csv").read_text()
 
 
+def test_a_slow_screening_of_the_default_route_flatters_no_other(sweep):
+    result = sweep("micros=[995|1500]")
+    screened = {"default": (2, 2), "micros=995": (0.995, 0.995), "micros=1500": (0.995, 0.995)}
+    assert rescreened(result, screened)["trials"][2]["comparable"]["cost"] == pytest.approx(0.995)
+
+
 def test_knobs_that_were_only_timed_together_share_one_gain(sweep):
     document = sweep("micros=500 mark=1 + micros=500 error=50 + error=50").to_json()
     assert facts.earning_steps(document) == [("micros=500 mark=1", pytest.approx(2))]
