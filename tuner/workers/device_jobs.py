@@ -229,6 +229,6 @@ class Replay:
         accuracy = verdict.check(runner.run, self.workload, self.criteria, calibrated=False)
         runner = decoding.for_timing(runner, self.workload.info)
         runner.bind(self.workload.timed_inputs(_batch(self.options)))
-        return accuracy, timing.measure(
-            runner, timing.Window(warm_up_ms=50, timed_ms=200)
-        ).median_ms
+        # In a new process on a CPU, the first quarter of a second can run at half speed.
+        window = timing.Window(warm_up_ms=700, timed_ms=500)
+        return accuracy, timing.measure(runner, window).median_ms
