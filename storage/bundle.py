@@ -15,7 +15,7 @@ from typing import IO, Any
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
 from routetune.evaluators.processing.processor import PROCESSOR
-from routetune.storage.engines import replacing
+from routetune.storage.atomic import replacing
 from routetune.storage.errors import BundleError, StorageError, writing
 
 FORMAT = 1

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from routetune.evaluators.model.fingerprint import file_sha256, fingerprint
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
-from routetune.storage.atomic import discard_folder, publish, sync
-from routetune.storage.atomic import replacing as replacing
+from routetune.storage.atomic import discard_folder, publish, replacing, sync
 from routetune.storage.errors import StorageError
 
 _ENGINE = "engine"

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from routetune.storage.engines import EngineStore, replacing
+from routetune.storage.atomic import replacing
+from routetune.storage.engines import EngineStore
 from routetune.storage.errors import DiskFullError, StorageError
 
 

@@ -17,7 +17,8 @@ from routetune.search.snapshot import Trial, snapshot
 from routetune.session import explaining
 from routetune.session.session import Session, reopened
 from routetune.session.targets import checked_target
-from routetune.storage.engines import replacing, with_weights
+from routetune.storage.atomic import replacing
+from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord

@@ -15,7 +15,7 @@ from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.snapshot import Trial, snapshot
 from routetune.session.profiling import Profiler
 from routetune.session.session import Session, reopened
-from routetune.storage.engines import replacing
+from routetune.storage.atomic import replacing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from routetune.configs.files import decode_text
-from routetune.storage.engines import replacing
+from routetune.storage.atomic import replacing
 from routetune.storage.errors import StorageError
 
 

@@ -12,7 +12,7 @@ from routetune.configs.values import PathLike
 from routetune.report import effects, facts, layers, markup, reasons, rows, text
 from routetune.report.evidence import Evidence, gather
 from routetune.session.targets import checked_target
-from routetune.storage.engines import replacing
+from routetune.storage.atomic import replacing
 from routetune.storage.folder import WorkFolder
 
 _COLUMNS = (

@@ -23,7 +23,7 @@ from routetune.search.listening import Listener, Progress
 from routetune.search.snapshot import Status, Trial
 from routetune.service import fields
 from routetune.session import hub
-from routetune.storage.engines import replacing
+from routetune.storage.atomic import replacing
 
 Document = dict[str, Any]
 

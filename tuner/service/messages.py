@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from routetune.search.listening import Progress
-from routetune.storage.engines import replacing
+from routetune.storage.atomic import replacing
 
 _PROGRESS = b"progress "
 _LIMITS_FILE = "limits.json"

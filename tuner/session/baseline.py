@@ -11,7 +11,8 @@ from routetune.evaluators.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.runtime.contents import Contents
 from routetune.session.plan import Plan
-from routetune.storage.engines import EngineStore, replacing, with_weights
+from routetune.storage.atomic import replacing
+from routetune.storage.engines import EngineStore, with_weights
 from routetune.storage.errors import writing
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord

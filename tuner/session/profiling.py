@@ -13,7 +13,8 @@ from routetune.evaluators.results import Layer
 from routetune.session.plan import Plan
 from routetune.session.session import Say, Session
 from routetune.session.workload import workload_of
-from routetune.storage.engines import replacing, with_weights
+from routetune.storage.atomic import replacing
+from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
 from routetune.workers.floor_jobs import CountWork, MeasureCopies, MeasureProducts, NameNodes

@@ -9,7 +9,8 @@ from typing import Any
 
 import ray
 
-from routetune.storage.engines import replacing, with_weights
+from routetune.storage.atomic import replacing
+from routetune.storage.engines import with_weights
 from routetune.storage.errors import writing
 from routetune.workers import device_jobs, jobs
 from routetune.workers.ray_node import PIECE_BYTES, pack
