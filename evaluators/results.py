@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from routetune.evaluators.gate.accuracy import Accuracy as Accuracy
-
 LEAST_GAIN = 1.01
 
 
