@@ -7,7 +7,7 @@ from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS
-from routetune.evaluators.rewrites import FOR_GPU, NAMES, ON_REQUEST, WORKAROUNDS
+from routetune.evaluators.rewrites import FOR_CPU, FOR_GPU, NAMES, ON_REQUEST, WORKAROUNDS
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 from routetune.routes.precisions import REPAIRED
 
@@ -44,8 +44,10 @@ def catalog(
     refusals |= {f"precision={v}": why for v in _PRECISIONS if not knobs["precision"].accept(v)}
     if backend.device != "cpu" and knobs["precision"].accept("int8"):
         knobs["float_base"] = _FLOAT_BASE
+    if backend.device != "cpu":
+        refusals |= dict.fromkeys(FOR_CPU, "it is for ONNX Runtime on a CPU")
     matched = info.rewrites if info else {}
-    rewrites = {name: help for name, help in matched.items() if name not in own.refusals}
+    rewrites = {name: help for name, help in matched.items() if name not in refusals}
     for name in matched:
         if keep_refused and name not in rewrites:
             knobs[name] = switch(name, Stage.REWRITE, "off", matched[name], automatic=False)

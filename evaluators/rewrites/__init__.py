@@ -27,8 +27,10 @@ NAMES = (
     "softmax_guard",
     "causal_mask",
     "grouped_query",
+    "whole_attention",
     "attention",
     "early_slice",
+    "skip_padding",
     "pack_qkv",
     "subpixel_conv",
     "token_layout",
@@ -43,6 +45,7 @@ NAMES = (
     "pad_channels",
     "flatten_matmul",
     "matvec",
+    "unfused_norms",
     "barrier_norms",
     "barrier_depthwise",
 )
@@ -50,6 +53,8 @@ NAMES = (
 ON_REQUEST = ("group_depthwise", "flatten_matmul", "barrier_norms", "barrier_depthwise")
 # They are made for a GPU's kernels, so a sweep on a CPU tries them only when they are written out.
 FOR_GPU = ("token_layout", "long_kernel", "pad_hidden", "pointwise_matmul", "pooled_mean")
+# They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
+FOR_CPU = ("whole_attention", "skip_padding", "unfused_norms")
 # Each has got a model past a kernel that TensorRT compiled wrongly, or could not compile. They are
 # tried before any repair.
 WORKAROUNDS = ("token_layout", "long_kernel", "pointwise_matmul")

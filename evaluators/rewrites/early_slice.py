@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from routetune.evaluators.rewrites import graph
+from routetune.evaluators.rewrites import graph, symbols
 from routetune.evaluators.rewrites.base import Pattern
 
 
@@ -25,39 +25,47 @@ class _Match:
 
 def _match(node: ir.Node) -> _Match | None:
     index = graph.constant(node.inputs[1]) if graph.is_op(node, "Gather") else None
-    shape = graph.sizes(node.inputs[0]) if index is not None and index.size == 1 else []
+    shape = symbols.dims(node.inputs[0]) if index is not None and index.size == 1 else []
     if index is None or not shape or node.graph is None:
         return None
     axis = graph.attribute(node, "axis", 0) % len(shape) - len(shape)
-    rows = shape[axis]
-    if not rows or rows == 1 or axis == -1:
+    rows, row = shape[axis], int(index.item())
+    # Of an open number of rows, only the first is also in an operand that is broadcast.
+    if not rows or rows == 1 or axis == -1 or (isinstance(rows, str) and row):
         return None
     region = {node: None}
     for earlier in reversed(node.graph):
         output = earlier.outputs[0]
         feeds_only_region = output.uses() and all(user in region for user in output.consumers())
-        has_rows = graph.sizes(output)[axis:][:1] == [rows] and len(graph.sizes(output)) >= -axis
-        if feeds_only_region and has_rows and _keeps_rows_apart(earlier, axis):
+        has_rows = symbols.dims(output)[axis:][:1] == [rows] and len(symbols.dims(output)) >= -axis
+        if feeds_only_region and has_rows and _keeps_rows_apart(earlier, axis, rows):
             region[earlier] = None
     nodes = list(region)[1:]
     worthwhile = any(each.op_type == "MatMul" for each in nodes)
-    return _Match(node, axis, int(index.item()) % rows, nodes) if worthwhile else None
+    row = row % rows if isinstance(rows, int) else row
+    return _Match(node, axis, row, nodes) if worthwhile else None
 
 
-def _keeps_rows_apart(node: ir.Node, axis: int) -> bool:
+def _keeps_rows_apart(node: ir.Node, axis: int, rows: int | str) -> bool:
     if len(node.outputs) > 1 or node.outputs[0].is_graph_output():
         return False
-    shapes = [value.shape if value else None for value in node.inputs]
-    if any(s is None or (len(s) >= -axis and not isinstance(s[axis], int)) for s in shapes):
+    if not all(_is_known_along(value, axis, rows) for value in node.inputs):
         return False
     if graph.is_op(node, "MatMul"):
         return graph.rank(node.inputs[1]) == 2 and graph.weights(node.inputs[1]) is not None
     if graph.is_op(node, "LayerNormalization", "RMSNormalization"):
-        rank = len(graph.sizes(node.outputs[0]))
+        rank = len(symbols.dims(node.outputs[0]))
         return bool(graph.attribute(node, "axis", -1) % rank - rank > axis)
     if graph.is_op(node, "ReduceMean"):
         return min(graph.reduced_axes(node) or [axis]) > axis
     return graph.is_op(node, *graph.ELEMENTWISE)
+
+
+def _is_known_along(value: graph.Value, axis: int, rows: int | str) -> bool:
+    dims = symbols.dims(value)
+    if not dims:
+        return graph.rank(value) == 0
+    return len(dims) < -axis or dims[axis] == rows or isinstance(dims[axis], int)
 
 
 def _replace(match: _Match) -> None:
@@ -65,7 +73,7 @@ def _replace(match: _Match) -> None:
     for node in match.nodes:
         writer = graph.Writer(node, "row")
         for slot, value in enumerate(node.inputs[:1] if node.op_type == "MatMul" else node.inputs):
-            shape = graph.sizes(value)
+            shape = symbols.dims(value)
             if (
                 value
                 and value.producer() not in inside
@@ -86,4 +94,5 @@ REWRITE = Pattern(
     match=_match,
     replace=_replace,
     needs_sizes=True,
+    needs_symbols=True,
 )
