@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 UPGRADED_OPSET = 13
 WEIGHT_BITS = {"int8-weights": 8, "int4-weights": 4}
 DYNAMIC = "int8-dynamic"
+CALIBRATIONS = ("max", "average", "percentile")
 # Raise this when a field changes its meaning. Version 1 does not say whether it had `float_sums`.
 VERSION = 2
 
@@ -34,6 +35,12 @@ class Recipe:
     build_options: Mapping[str, str] = field(default_factory=dict, hash=False)
     run_options: Mapping[str, str] = field(default_factory=dict, hash=False)
     version: int = VERSION
+    fine_weights: bool = False
+    """For 8 bits on a CPU: whether weights have more than 7, and biases make up for rounding."""
+    calibration: str = "max"
+    """This and the next two are for int8 with `fine_weights`. It is one of `CALIBRATIONS`."""
+    smoothing: bool = False
+    per_channel: bool = True
 
     @property
     def quantizes(self) -> bool:

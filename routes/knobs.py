@@ -41,6 +41,12 @@ class Knob:
     """Whether a build knob's value is needed to open the engine too."""
     takes_sites: bool = False
     """Whether a list of sites is a value too, as in `at-3fa9c1`."""
+    likely: tuple[str, ...] = ()
+    """The values that usually win on such a model and machine, the likeliest first."""
+    exact: bool = True
+    """Whether its likely value keeps the model's function, apart from rounding."""
+    only_with: tuple[str, ...] = ()
+    """The precisions that it acts in, if not all."""
 
     def acts_at(self, stage: Stage) -> bool:
         return self.stage is stage or (stage is Stage.RUN and self.acts_on_opening)

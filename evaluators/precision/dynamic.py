@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.precision import integers
 from routetune.evaluators.precision import quantize as static
 from routetune.evaluators.rewrites import graph, normalize
 from routetune.evaluators.rewrites.affine import Linear
@@ -33,8 +34,11 @@ def is_mostly_products(model: ir.Model) -> bool:
     return sizes["Gemm"] + sizes["MatMul"] >= max(_LEAST_PRODUCT_BYTES, sizes["Conv"])
 
 
-def quantize(model: ir.Model, keep: Collection[str] = ()) -> None:
-    """Convert a standardised model, leaving the products named in `keep` in fp32."""
+def quantize(model: ir.Model, keep: Collection[str] = (), *, fine: bool = False) -> None:
+    """Convert a standardised model, leaving the products named in `keep` in fp32.
+
+    `fine` is as `Recipe.fine_weights`.
+    """
     found = layers(model)
     if not found:
         raise RouteFailure("the model has no fp32 MatMul or Gemm with weights to quantize")
@@ -47,7 +51,7 @@ def quantize(model: ir.Model, keep: Collection[str] = ()) -> None:
         key = writer.graph, layer.node.inputs[0]
         if key not in rounded:
             rounded[key] = _round_input(layer.node, writer.graph)
-        writer.replace(layer.output, _integer_product(layer, rounded[key], writer))
+        writer.replace(layer.output, _integer_product(layer, rounded[key], writer, fine))
     normalize.remove_unused(model)
 
 
@@ -59,10 +63,10 @@ def _round_input(product: ir.Node, scope: ir.Graph) -> ir.Node:
     return node
 
 
-def _integer_product(layer: Linear, rounded: ir.Node, writer: graph.Writer) -> ir.Value:
+def _integer_product(layer: Linear, rounded: ir.Node, writer: graph.Writer, fine: bool) -> ir.Value:
     """Weights have a scale for each column."""
     weight = layer.weight if layer.weight_axis else layer.weight.T
-    scale = np.maximum(np.abs(weight).max(0) / static.CPU_WEIGHT_LARGEST, static.SMALLEST_SCALE)
+    scale = integers.scales(weight, 1, fine=fine)
     stored = writer.constant(np.rint(weight / scale), np.int8)
     values, input_scale, input_zero = rounded.outputs
     weight_zero = writer.constant(np.zeros(len(scale), np.int8))

@@ -5,11 +5,14 @@ a CPU, ONNX Runtime's integer kernels want uint8 activations and int32 biases, a
 convolutions and of their residual sums quantized.
 """
 
+from collections.abc import Mapping
+
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.precision import biases, integers
 from routetune.evaluators.precision.ranges import Ranges
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.rewrites import graph, normalize
@@ -18,11 +21,7 @@ from routetune.evaluators.rewrites.affine import Linear, linear_from, linear_mak
 OPSET = 19  # The first with fp8, and with fp16 scales.
 
 _FP8_LARGEST = 448.0
-# Without VNNI, a CPU adds pairs of uint8 × int8 products in 16 bits. Weights this small cannot
-# overflow that.
-CPU_WEIGHT_LARGEST = 63.0
-# A smaller scale would vanish in fp16.
-SMALLEST_SCALE = 2.0**-24
+_LARGEST_BIAS = 2.0**30  # In steps of its scale. It is stored in 32 bits, and sums are added to it.
 
 
 def layers(model: ir.Model, *, nested: bool = False) -> list[Linear]:
@@ -35,20 +34,25 @@ def layers(model: ir.Model, *, nested: bool = False) -> list[Linear]:
 
 def observed(model: ir.Model) -> list[ir.Value]:
     """The values whose ranges `quantize` needs."""
-    pairs = ((layer.node.inputs[0], _activated(layer)) for layer in layers(model))
+    pairs = ((layer.node.inputs[0], activated(layer)) for layer in layers(model))
     return [value for pair in pairs for value in pair if value is not None]
 
 
-def quantize(model: ir.Model, recipe: Recipe, ranges: Ranges) -> None:
-    """Quantize each layer of a standardised model that the recipe does not keep."""
-    quantizer = _Quantizer(recipe, ranges, model.graph)
+def quantize(
+    model: ir.Model, recipe: Recipe, ranges: Ranges, means: Mapping[str, Array] | None = None
+) -> None:
+    """Quantize each layer of a standardised model that the recipe does not keep.
+
+    Given the `means` of its input's channels, a layer's bias makes up for its rounded weights.
+    """
+    quantizer = _Quantizer(recipe, ranges, means or {}, model.graph)
     for layer in layers(model):
         if layer.node.name not in recipe.keep:
             quantizer.add(layer)
     normalize.remove_unused(model)
 
 
-def _activated(layer: Linear) -> ir.Value:
+def activated(layer: Linear) -> ir.Value:
     """A Relu after the layer becomes part of its output's quantization."""
     relu = graph.sole_user(layer.output, "Relu")
     return relu.outputs[0] if relu else layer.output
@@ -60,31 +64,21 @@ def _is_residual(value: ir.Value) -> bool:
     return add is not None and any(graph.producer(each, "DequantizeLinear") for each in add.inputs)
 
 
-def _round_bias(layer: Linear, writer: graph.Writer) -> None:
-    """ONNX Runtime joins a MatMul and its bias as a Gemm, which a float bias keeps in fp32."""
-    if layer.bias is None or (adder := layer.output.producer()) is None:
-        return
-    scale = _scale_of(layer.node.inputs[0]) * _scale_of(layer.node.inputs[1])
-    stored = np.rint(layer.bias / scale)
-    if np.abs(stored).max() < 2.0**31:
-        slot = 2 if adder is layer.node else 1 - adder.inputs.index(layer.node.outputs[0])
-        parameters = writer.constant(stored, np.int32), writer.constant(scale, np.float32)
-        adder.replace_input_with(slot, writer.op("DequantizeLinear", *parameters, axis=0))
-
-
-def _scale_of(rounded: graph.Value) -> Array:
-    restorer = graph.producer(rounded, "DequantizeLinear")
-    scale = graph.weights(restorer.inputs[1]) if restorer else None
-    assert scale is not None
-    return scale
+def _stored_weight(stored: Array, scale: Array, axis: int, writer: graph.Writer) -> ir.Value:
+    inputs = ((stored, np.int8), (scale, np.float32), (np.zeros(scale.shape), np.int8))
+    return writer.op("DequantizeLinear", *(writer.constant(*each) for each in inputs), axis=axis)
 
 
 class _Quantizer:
     """Rounds layers one at a time, and each activation once."""
 
-    def __init__(self, recipe: Recipe, ranges: Ranges, nodes: ir.Graph) -> None:
+    def __init__(
+        self, recipe: Recipe, ranges: Ranges, means: Mapping[str, Array], nodes: ir.Graph
+    ) -> None:
         precision = recipe.precision
         self.ranges = ranges
+        self.means = dict(means)
+        self.recipe = recipe
         self.cpu = recipe.cpu
         self.places = {node: place for place, node in enumerate(nodes)}
         self.rounds_sums = recipe.cpu and not recipe.float_sums
@@ -102,11 +96,18 @@ class _Quantizer:
             return
         with_bias = linear_from(node)
         node.replace_input_with(0, rounded)
-        node.replace_input_with(1, self.weight(layer, writer))
+        if self.cpu:
+            scale = self.cpu_scales(with_bias or layer, biases.scale_of(rounded))
+            stored = np.rint(layer.weight / integers.along(scale, layer.weight, layer.weight_axis))
+            if with_bias and (means := self.means.get(str(source.name))) is not None:
+                with_bias = biases.corrected(with_bias, stored, scale, means, writer)
+            node.replace_input_with(1, _stored_weight(stored, scale, layer.weight_axis, writer))
+        else:
+            node.replace_input_with(1, self.gpu_weight(layer, writer))
         if is_fused:
-            self.round_for_all(_activated(layer))
+            self.round_for_all(activated(layer))
         elif self.rounds_sums and with_bias:
-            _round_bias(with_bias, writer)
+            biases.store_in_32_bits(with_bias, writer)
 
     def round_for_all(self, value: ir.Value) -> None:
         """A CPU runtime computes a value in 8 bits only if nothing reads it unrounded."""
@@ -127,22 +128,27 @@ class _Quantizer:
             if not np.isfinite(high - low):
                 return None
             scale = (high - low) / 255 if self.cpu else max(-low, high) / self.largest
-            scale = max(scale, SMALLEST_SCALE)
+            scale = max(scale, integers.SMALLEST_SCALE)
             zero = np.uint8(round(-low / scale)) if self.cpu else np.zeros((), self.dtype)
             result = self.round_trip(writer, value, np.asarray(scale), zero)
             self.rounded[value] = self.rounded[result] = result
+            if value.name in self.means:
+                self.means[str(result.name)] = self.means[str(value.name)]
         return self.rounded[value]
 
-    def weight(self, layer: Linear, writer: graph.Writer) -> ir.Value:
-        axis, largest = layer.weight_axis, CPU_WEIGHT_LARGEST if self.cpu else self.largest
+    def cpu_scales(self, layer: Linear, input_scale: Array) -> Array:
+        scale = integers.scales(layer.weight, layer.weight_axis, fine=self.recipe.fine_weights)
+        if self.recipe.fine_weights and layer.bias is not None:  # Dead channels have tiny weights.
+            scale = np.maximum(scale, np.abs(layer.bias) / input_scale / _LARGEST_BIAS)
+        return scale if self.recipe.per_channel else np.asarray(scale.max())
+
+    def gpu_weight(self, layer: Linear, writer: graph.Writer) -> ir.Value:
+        """TensorRT rounds the weights itself as it builds."""
+        axis = layer.weight_axis
         others = tuple(other for other in range(layer.weight.ndim) if other != axis)
-        peaks = np.abs(layer.weight).max(others, keepdims=True)
-        scale, zero = np.maximum(peaks / largest, SMALLEST_SCALE), np.zeros(peaks.size, self.dtype)
-        if not self.cpu:  # TensorRT rounds the weights itself as it builds.
-            return self.round_trip(writer, layer.node.inputs[1], scale.reshape(-1), zero, axis=axis)
-        stored = writer.constant(np.rint(layer.weight / scale), np.int8)
-        parameters = writer.constant(scale.reshape(-1), np.float32), writer.constant(zero)
-        return writer.op("DequantizeLinear", stored, *parameters, axis=axis)
+        scale = np.maximum(np.abs(layer.weight).max(others) / self.largest, integers.SMALLEST_SCALE)
+        zero = np.zeros(scale.size, self.dtype)
+        return self.round_trip(writer, layer.node.inputs[1], scale, zero, axis=axis)
 
     def round_trip(
         self, writer: graph.Writer, value: graph.Value, scale: Array, zero: object, **axis: int

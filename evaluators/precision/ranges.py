@@ -40,7 +40,7 @@ def measure(
     graph.outputs[:] = [probe.outputs[0] for probe in probes]
     lows, highs = np.full(len(observed), np.inf), np.full(len(observed), -np.inf)
     try:
-        for run in _runs(model, samples, plugins):
+        for run in runs(model, samples, plugins):
             extremes = np.array(list(run.values())).reshape(len(observed), 2)
             lows, highs = np.minimum(lows, extremes[:, 0]), np.maximum(highs, extremes[:, 1])
     finally:
@@ -49,7 +49,8 @@ def measure(
     return {str(v.name): (float(lows[i]), float(highs[i])) for i, v in enumerate(observed)}
 
 
-def _runs(model: ir.Model, samples: Sequence[Tensors], plugins: Sequence[str]) -> Iterator[Tensors]:
+def runs(model: ir.Model, samples: Sequence[Tensors], plugins: Sequence[str]) -> Iterator[Tensors]:
+    """The model's outputs on each sample."""
     with tempfile.TemporaryDirectory() as folder:
         source: Path | bytes = Path(folder, "model.onnx")
         if files.weight_bytes(model) > LARGEST_SINGLE_FILE_BYTES:

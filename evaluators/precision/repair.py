@@ -32,6 +32,8 @@ class Suspect:
     """Whether values that it reads or writes do not fit the narrow type."""
     barrier_family: str | None = None
     """If the change is a barrier: the kind of layer, all of which are first tried together."""
+    is_measured: bool = False
+    """Whether its place among the suspects comes from its measured error, and is no guess."""
 
     @property
     def change(self) -> str:
@@ -91,7 +93,11 @@ def repair(
         enough = search.first_passing(list(lists))
         if enough is None:
             return None
-        found = search.culprits(flagged, lists[enough])
+        rest = lists[enough]
+        if all(suspect.is_measured for suspect in suspects):
+            found = flagged.union(rest[: search.shortest_prefix(flagged, rest)])
+        else:
+            found = search.culprits(flagged, rest)
     chosen = [suspect for suspect in suspects if suspect.change in found]
     total = sum(suspect.work for suspect in suspects)
     return Repair(

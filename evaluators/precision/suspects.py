@@ -34,7 +34,7 @@ def for_fp16(model: ir.Model, samples: list[Tensors], plugins: tuple[str, ...]) 
         return 3 if node.op_type in _PRODUCTS else 1 if node.op_type in ("Add", "Mul") else 2
 
     return [
-        Suspect(str(n.name), _work(n), any(_out_of_range(v, ranges) for v in touched[n] if v))
+        Suspect(str(n.name), work(n), any(_out_of_range(v, ranges) for v in touched[n] if v))
         for n in sorted(nodes, key=tier)
     ]
 
@@ -59,7 +59,7 @@ def _widest_first(layers: list[ir.Node], ranges: Ranges) -> list[Suspect]:
         return high - low
 
     nodes = sorted(layers, key=width, reverse=True)
-    return [Suspect(str(node.name), _work(node), False) for node in nodes]
+    return [Suspect(str(node.name), work(node), False) for node in nodes]
 
 
 def for_barriers(model: ir.Model) -> list[Suspect]:
@@ -89,7 +89,7 @@ def _out_of_range(value: ir.Value, ranges: Ranges) -> bool:
     )
 
 
-def _work(node: ir.Node) -> float:
+def work(node: ir.Node) -> float:
     """Multiply-adds, for a product. An open dimension counts as 1."""
     if node.op_type not in _PRODUCTS:
         return 0.0

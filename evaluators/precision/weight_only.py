@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.precision.quantize import SMALLEST_SCALE, layers
+from routetune.evaluators.precision.integers import SMALLEST_SCALE
+from routetune.evaluators.precision.quantize import layers
 from routetune.evaluators.rewrites import graph, matvec, normalize
 from routetune.evaluators.rewrites.affine import Linear
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from routetune.configs.sources import Source
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.specs import BOUNDS, Profile, TensorSpec
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.samples import roles
+from routetune.evaluators.samples import padding, roles
 from routetune.evaluators.samples.draft import Draft
 from routetune.evaluators.samples.expected import SampleError
 from routetune.evaluators.samples.reading import RawSample
@@ -131,8 +132,29 @@ class Collector:
                     sample = Sample(f"a generated sample at the {bound} shapes", (), generated=True)
                     self._add(sample, self._draft.generator.sample(profile, bound))
                     self._corners.setdefault((number, bound), len(self._draft.samples) - 1)
-            timed = self._corners[number, "opt"]
+            timed = self._typical(profile, self._corners[number, "opt"])
+            self._corners[number, "opt"] = timed
             self._draft.change(timed, times=(*self._draft.samples[timed].times, number))
+
+    def _typical(self, profile: Profile, first: int) -> int:
+        """Of the user's samples at the opt shapes, the one that is padded most as all of them are.
+
+        An engine may skip padding, so its time depends on how much there is.
+        """
+        inputs_of = self._draft.workload.inputs
+        samples = enumerate(self._draft.samples)
+        own = [index for index, sample in samples if not sample.is_generated]
+        shares = padding.shares(map(inputs_of, own), self._info.inputs)
+        padded = enumerate(own if any(shares) else ())
+        at_opt = [n for n, index in padded if _is_at(inputs_of(index), profile, "opt")]
+        if not at_opt:
+            return first
+        usual = statistics.fmean(shares)
+        typical = min(at_opt, key=lambda n: abs(shares[n] - usual))
+        self._draft.workload.add_notes(
+            [f"The timed batch is {shares[typical]:.0%} padding, and your batches {usual:.0%}."]
+        )
+        return own[typical]
 
     def _add_switches(self) -> None:
         """A sample on each side of the graph's tests, where the model takes that value."""

@@ -1,4 +1,7 @@
-"""The default search: all of a small space, and group testing in a large one."""
+"""The default search: all of a small space, and group testing in a large one.
+
+Where the knobs know their likely values, a large space is searched from those instead.
+"""
 
 from routetune.routes.space import Space
 from routetune.routes.strategies.base import Search, Strategy, in_order
@@ -16,8 +19,10 @@ def _search(space: Space, seed: int) -> Search:
             yield from GroupTesting(product, seed).search()
 
 
-def _full_if_small(space: Space) -> str | None:
-    return "full" if space.count <= _SMALL_SPACE else None
+def _hand_over(space: Space) -> str | None:
+    if space.count <= _SMALL_SPACE:
+        return "full"
+    return "likeliest" if any(knob.likely for knob in space.knobs) else None
 
 
-STRATEGY = Strategy(_search, hand_over=_full_if_small)
+STRATEGY = Strategy(_search, hand_over=_hand_over)

@@ -31,6 +31,8 @@ class Outcome:
     """Whether its engine was built, and then failed, crashed or hung."""
     failure: str | None = None
     """What it failed of, in words that are equal for routes which fail alike."""
+    loss: float | None = None
+    """How far it is from the reference, if it was gated."""
 
     @property
     def rank(self) -> float:
@@ -60,6 +62,8 @@ class Strategy:
     schedule: Schedule | None = None
     hand_over: Callable[[Space], str | None] = lambda space: None
     """Names another strategy that is to search this space, or raises RouteError to refuse it."""
+    search_with_repairs: Callable[[Space, int], Search] | None = None
+    """For a sweep with no routes, if it follows failures up in an order of its own."""
 
 
 def in_order(routes: Iterable[Route]) -> Search:

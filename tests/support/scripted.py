@@ -95,6 +95,7 @@ class _Runner:
         suffer(self.options.get("timing_fault"))
         each_ms = int(self.options.get("micros", 1000)) / 1000
         each_ms *= int(self.options.get("second", 1)) if self.profile else 1
+        each_ms /= 2 if self.options.get("threads") == "3" else 1
         return Timing([each_ms] * calls, each_ms * calls)
 
 

@@ -59,8 +59,22 @@ def _speed(document: Document, winner: Document) -> list[str]:
             f"{speedup['estimate']:.2f}× the default route's speed ({text.interval(speedup)}, "
             f"{document['rounds']} rounds)"
         )
-        lines += _ratio_in_the_table(document, winner)
+        lines += [*_by_threads(document, winner), *_ratio_in_the_table(document, winner)]
     return lines + by_accuracy
+
+
+def _by_threads(document: Document, winner: Document) -> list[str]:
+    lines = []
+    if gains := document.get("thread_gains"):
+        own, added = gains["at_default_threads"], gains["from_threads"]
+        lines.append(
+            f"At the default route's thread count it is {own['estimate']:.2f}× "
+            f"({text.interval(own)}), and threads={winner['route']['threads']} adds "
+            f"{added['estimate']:.2f}× ({text.interval(added)})"
+        )
+    if document.get("was_busy"):
+        lines.append("The CPU was busy with other programs, so an idle one may show another gain.")
+    return lines
 
 
 def _default_stands(document: Document) -> str:

@@ -41,6 +41,10 @@ class Device:
         self._workload = workload
         self._open: dict[Hashable, TrialRecord] = {}
 
+    @property
+    def is_cpu(self) -> bool:
+        return self._machine.device == "cpu"
+
     def has_engine(self, trial: TrialRecord) -> bool:
         return self._engines.has(trial.engine_sha256)
 

@@ -21,6 +21,7 @@ def outcome_of(trial: TrialRecord) -> Outcome:
         inaccurate=is_inaccurate and not trial.is_unproven,  # No repair would let that win.
         broke_in_running=trial.failure is not None and trial.engine_sha256 is not None,
         failure=failure,
+        loss=trial.loss,
     )
 
 

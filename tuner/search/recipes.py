@@ -1,10 +1,10 @@
 """What a route means today: the recipe for its model, its builder and its runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.recipe import UPGRADED_OPSET, WEIGHT_BITS, Recipe
+from routetune.evaluators.recipe import DYNAMIC, UPGRADED_OPSET, WEIGHT_BITS, Recipe
 from routetune.routes.knobs import Catalog, Stage
 from routetune.routes.precisions import REPAIRED
 from routetune.routes.route import Route
@@ -36,7 +36,7 @@ class Recipes:
         float_base = "fp32"
         if precision in ("int8", "fp8", *WEIGHT_BITS) and "float_base" in self.catalog.knobs:
             float_base = self.catalog.value(route, "float_base")
-        return Recipe(
+        recipe = Recipe(
             tuple(rewrites),
             precision,
             float_base,
@@ -45,3 +45,16 @@ class Recipes:
             build_options={**fusion.options, **self.catalog.options(route, Stage.BUILD)},
             run_options={**fusion.run_options, **self.catalog.options(route, Stage.RUN)},
         )
+        return _for_cpu_integers(recipe, route) if recipe.cpu else recipe
+
+
+def _for_cpu_integers(recipe: Recipe, route: Route) -> Recipe:
+    if recipe.precision != "int8":
+        return replace(recipe, fine_weights=recipe.precision == DYNAMIC)
+    return replace(
+        recipe,
+        fine_weights=True,
+        calibration=route.get("calibration", recipe.calibration),
+        smoothing=route.get("smoothing") == "on",
+        per_channel=route.get("weight_scales") != "tensor",
+    )

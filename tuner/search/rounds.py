@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from routetune.evaluators.backends import cpu_load
 from routetune.evaluators.results import Speedup, Timing
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
@@ -53,7 +54,23 @@ class Rounds:
         self._timings: dict[int, list[Timing]] = {trial.id: [] for trial in contenders}
         self._end_to_end_ms: dict[int, float] = {}
         self.played = 0
-        self.notes: list[str] = []
+        self._notes: list[str] = []
+        self._others = cpu_load.Load()
+
+    @property
+    def was_busy(self) -> bool:
+        """Whether the device is the CPU, and other programs kept it busy during the timings."""
+        return self._device.is_cpu and self._others.is_busy
+
+    @property
+    def notes(self) -> list[str]:
+        """What disturbed the timings."""
+        return list(dict.fromkeys(self._notes + [cpu_load.BUSY_NOTE] * self.was_busy))
+
+    @property
+    def costs(self) -> dict[int, list[float]]:
+        """Each contender's cost in every round so far."""
+        return {trial.id: self._costs(trial) for trial in self._contenders}
 
     def play_until(self, rounds: int) -> dict[int, list[float]]:
         """Return each contender's cost in every round so far, or raise DroppedOut."""
@@ -70,7 +87,7 @@ class Rounds:
                 self._at_once = 1
             finally:
                 self._workers.reset()
-        return {trial.id: self._costs(trial) for trial in self._contenders}
+        return self.costs
 
     def violation(self, trial: int) -> str | None:
         """The bound on latency that a contender broke over these rounds."""
@@ -94,14 +111,14 @@ class Rounds:
         """Processes start and load side by side. Then each has the device to itself."""
         self._workers.reset()
         if not self.played:
-            self.notes += self._device.disturbances()
+            self._notes += self._device.disturbances()
         for dropped in self._workers.gather([self._load(process) for process in processes]):
             if dropped:
                 raise dropped
-        with self._device.exclusive():
+        with self._device.exclusive(), self._others.watching():
             for process in processes:
                 self._play_round(process)
-            self.notes += self._device.gpu_disturbances()
+            self._notes += self._device.gpu_disturbances()
 
     def _load(self, process: int) -> Flow[DroppedOut | None]:
         for trial in self._shuffled():  # Where an engine lands in memory can change its speed.

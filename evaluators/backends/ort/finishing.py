@@ -8,6 +8,7 @@ import onnxruntime as ort
 
 from routetune.evaluators.backends.ort import last_logits, portability
 from routetune.evaluators.model import protos
+from routetune.evaluators.precision import integers
 
 _PREFIX = "routetune."
 # For each operator that multiplies uint8 by int8 on a CPU, the input that holds its weights.
@@ -16,8 +17,6 @@ _INTEGER_WEIGHT_SLOTS = {
     **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"), 1),
     **dict.fromkeys(("QAttention", "DynamicQuantizeLSTM"), 1),
 }
-# Without VNNI, a CPU adds pairs of such products in 16 bits: 2 × 255 × 64 still fits.
-_LARGEST_SAFE_WEIGHT = 64
 
 
 def finish(engine: Path, device: str, *, is_decoder: bool = False) -> None:
@@ -84,16 +83,21 @@ def _rename(top: onnx.GraphProto, new_names: dict[str, str]) -> None:
 def _can_saturate(model: onnx.ModelProto, folder: Path) -> bool:
     """Only a model that came quantized can: routetune's own int8 weights are small enough."""
     graphs = list(protos.graphs(model.graph))
-    names = {
-        node.input[_INTEGER_WEIGHT_SLOTS[node.op_type]]
+    axes = {
+        node.input[_INTEGER_WEIGHT_SLOTS[node.op_type]]: _output_axis(node)
         for graph in graphs
         for node in graph.node
         if node.op_type in _INTEGER_WEIGHT_SLOTS
     }
-    for graph in graphs:
-        for tensor in graph.initializer:
-            if tensor.name in names and tensor.data_type == onnx.TensorProto.INT8:
-                weights = protos.to_array(tensor, folder)
-                if np.any((weights > _LARGEST_SAFE_WEIGHT) | (weights < -_LARGEST_SAFE_WEIGHT)):
-                    return True
-    return False
+    return any(
+        integers.can_overflow(np.atleast_2d(protos.to_array(tensor, folder)), axes[tensor.name])
+        for graph in graphs
+        for tensor in graph.initializer
+        if tensor.name in axes and tensor.data_type == onnx.TensorProto.INT8
+    )
+
+
+def _output_axis(node: onnx.NodeProto) -> int:
+    """The axis of its weights that counts its outputs."""
+    is_transposed = any(each.name == "transB" and each.i for each in node.attribute)
+    return 0 if is_transposed or node.op_type == "QLinearConv" else -1

@@ -1,0 +1,49 @@
+"""The settings of int8 on a CPU, and which of a CPU's routes are likely to win."""
+
+from dataclasses import replace
+
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.recipe import CALIBRATIONS, DYNAMIC
+from routetune.routes.knobs import Knob, Stage, switch
+from routetune.routes.precisions import REPAIRED
+
+# A smaller model's trials are so quick, and its time so much overhead, that no guess is needed.
+_LEAST_BYTES_TO_GUESS_FOR = 4 << 20
+# Each gained on MiniLM or DistilBERT.
+_LIKELY_REWRITES = ("gelu", "whole_attention", "early_slice", "skip_padding", "unfused_norms")
+_INT8_SETTINGS = (
+    Knob("calibration", Stage.REWRITE, "max", CALIBRATIONS, "How int8 sets an activation's range"),
+    switch("smoothing", Stage.REWRITE, "off", "Move int8 activations' outliers into the weights"),
+    Knob(
+        "weight_scales",
+        Stage.REWRITE,
+        "channel",
+        ("channel", "tensor"),
+        "Whether int8 weights have a scale for each output channel, or one",
+    ),
+)
+NAMES = tuple(knob.name for knob in _INT8_SETTINGS)
+
+
+def added_to(knobs: dict[str, Knob], info: ModelInfo | None) -> dict[str, Knob]:
+    """A CPU's knobs with int8's settings, and with their likely values marked."""
+    knobs = dict(knobs)
+    if knobs["precision"].accept("int8"):
+        for knob in _INT8_SETTINGS:
+            knobs[knob.name] = replace(knob, automatic=False, only_with=("int8", REPAIRED["int8"]))
+    if info is None or info.decoder or info.size_bytes < _LEAST_BYTES_TO_GUESS_FOR:
+        return knobs
+    likely = {
+        "precision": (DYNAMIC, "int8") if info.is_mostly_products else ("int8",),
+        "smoothing": ("on",),
+        "calibration": (),
+        **dict.fromkeys(_LIKELY_REWRITES, ("on",)),
+    }
+    for name in likely.keys() & knobs.keys():
+        is_exact = name not in info.approximate
+        knobs[name] = replace(knobs[name], likely=likely[name], exact=is_exact, automatic=True)
+    # Below `extended`, ONNX Runtime fuses none of its 8-bit kernels.
+    knobs["fusion"] = replace(
+        knobs["fusion"], values=("extended", "all"), on_request=("none", "basic")
+    )
+    return knobs
