@@ -119,6 +119,14 @@ class Finalist:
 
 
 @dataclass(frozen=True)
+class ThreadGains:
+    """The two parts of the speed-up of a winner that sets its own thread count."""
+
+    at_default_threads: Speedup
+    from_threads: Speedup
+
+
+@dataclass(frozen=True)
 class Finals:
     """The result of a complete sweep."""
 
@@ -131,6 +139,9 @@ class Finals:
     """A trial that was up to 2% faster than the winner, and clearly less accurate."""
     kept_files: tuple[str, ...] = ()
     """The hashes of the engines and the rewritten model that stay on disk for it."""
+    thread_gains: ThreadGains | None = None
+    was_busy: bool = False
+    """Whether other programs kept the CPU busy while it was the device being timed."""
 
     def finalist(self, trial: int | None) -> Finalist | None:
         return next((each for each in self.finalists if each.id == trial), None)

@@ -15,7 +15,7 @@ from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.results import Speedup
 from routetune.search.retention import frontier
 from routetune.search.snapshot import figures, optional_keys, status_of
-from routetune.storage.sweep_record import SweepRecord
+from routetune.storage.sweep_record import SweepRecord, ThreadGains
 from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
 
 SCHEMA = 1
@@ -43,6 +43,8 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "baseline": DEFAULT_TRIAL,
         "winner": winner.id if winner else None,
         "speedup": speedup_document(finals.speedup if finals else None),
+        "thread_gains": _thread_gains(finals.thread_gains if finals else None),
+        "was_busy": bool(finals and finals.was_busy),
         "model": str(sweep.settings.model),
         "machine": {
             "device": machine.device,
@@ -118,6 +120,15 @@ def speedup_document(speedup: Speedup | None) -> Document | None:
     if speedup is None:
         return None
     return {"estimate": speedup.estimate, "low": speedup.low, "high": speedup.high}
+
+
+def _thread_gains(gains: ThreadGains | None) -> Document | None:
+    if gains is None:
+        return None
+    return {
+        "at_default_threads": speedup_document(gains.at_default_threads),
+        "from_threads": speedup_document(gains.from_threads),
+    }
 
 
 def profile_document(profile: Profile) -> Document:
