@@ -30,7 +30,5 @@ def with_slot_mask(steps: Steps, model: ir.Model, settings: Settings) -> Decoder
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         files.save(copy, path)
-        helps = decoder_limits.takes_padding(
-            Reference(path, settings.plugins), steps, decoder.vocabulary
-        )
-    return replace(decoder, takes_padding=helps, needs_slot_mask=helps)
+        decoder = decoder_limits.with_padding(Reference(path, settings.plugins), steps, decoder)
+    return replace(decoder, needs_slot_mask=decoder.takes_padding)

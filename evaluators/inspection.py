@@ -8,7 +8,14 @@ import onnx_ir as ir
 from routetune.configs.settings import Settings
 from routetune.evaluators import decoder_padding, plugins, rewrites
 from routetune.evaluators.errors import ModelError, RouteFailure, some
-from routetune.evaluators.model import decoder, files, optional_inputs, shapes, signature
+from routetune.evaluators.model import (
+    decoder,
+    files,
+    optional_inputs,
+    shapes,
+    signature,
+    static_cache,
+)
 from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
@@ -138,6 +145,8 @@ def _with_true_shapes(info: ModelInfo, model: ir.Model) -> ModelInfo:
 def _with_rewrites(info: ModelInfo, model: ir.Model) -> ModelInfo:
     steps = info.decoder is not None and all(p.max[decoder.IDS][0] == 1 for p in info.profiles)
     offered = rewrites.matching(model, info.profile, steps=steps)
+    if not (info.decoder and info.decoder.takes_gaps):
+        offered = [rewrite for rewrite in offered if rewrite.name != static_cache.NAME]
     return replace(
         info,
         rewrites={rewrite.name: rewrite.help for rewrite in offered},

@@ -1,20 +1,19 @@
 """Turns the user's model into a route's: graph rewrites first, then precision."""
 
-import hashlib
-import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx_ir as ir
-import portalocker
 from onnx_ir.passes import common
 
 from routetune.evaluators import rewrites
-from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files, optional_inputs
-from routetune.evaluators.precision import dynamic, floats, quantize, ranges, suspects, weight_only
+from routetune.evaluators.model.specs import Decoder, Profile
+from routetune.evaluators.model.static_cache import fixed_capacity
+from routetune.evaluators.precision import dynamic, floats, quantize, static, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS, Recipe
-from routetune.evaluators.rewrites import barriers, normalize, slot_mask
+from routetune.evaluators.rewrites import barriers, normalize, slot_mask, static_cache
 from routetune.evaluators.samples.workload import Part, Workload
 
 # Before this opset, Conv and the pooling operators have no bf16 form.
@@ -36,10 +35,9 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     narrow = recipe.precision
     keep = {*recipe.keep, *map(barriers.name_after, recipe.keep)}
     if recipe.is_8_bit:
-        measured = _calibrate(model, recipe, workload)
-        quantize.quantize(model, recipe, measured)
+        static.apply(model, recipe, workload)
     elif recipe.precision == DYNAMIC:
-        dynamic.quantize(model, keep)
+        dynamic.quantize(model, keep, fine=recipe.fine_weights)
     elif recipe.quantizes:
         weight_only.quantize(model, WEIGHT_BITS[recipe.precision], cpu=recipe.cpu)
     if recipe.quantizes:
@@ -47,6 +45,8 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     if narrow in floats.TYPES:
         keep.update(str(n.name) for n in model.graph.all_nodes() if n.op_type in recipe.refused)
         floats.narrow(model, narrow, keep)
+    if decoder := workload.info.decoder:
+        _finish_static_cache(model, recipe, decoder, workload.info.profiles)
     common.NameFixPass()(model)
     optional_inputs.attach_defaults(model, workload.info.inputs)
     return model
@@ -57,7 +57,7 @@ def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Susp
     model = before_precision(source, recipe, workload)
     normalize.infer_shapes(model)
     if recipe.is_8_bit:
-        return suspects.for_8_bits(model, _calibrate(model, recipe, workload))
+        return static.find_suspects(model, recipe, workload)
     samples = [workload.inputs(index) for index in workload.spread(_SUSPECT_SAMPLES, Part.TUNING)]
     if recipe.precision == DYNAMIC:
         return suspects.for_dynamic(model, samples, workload.info.plugins)
@@ -82,19 +82,10 @@ def before_precision(source: Path, recipe: Recipe, workload: Workload) -> ir.Mod
     return model
 
 
-def _calibrate(model: ir.Model, recipe: Recipe, workload: Workload) -> ranges.Ranges:
-    """Ranges are kept with the workload, since every step of a repair needs the same ones."""
-    values = quantize.observed(model)
-    if not values:
-        raise RouteFailure("the model has no fp32 Conv, Gemm or MatMul with weights to quantize")
-    key = hashlib.sha256(repr((recipe.rewrites, [v.name for v in values])).encode()).hexdigest()
-    path = workload.folder / f"ranges.{key[:16]}.json"
-    # int8 and fp8 start together, and one can measure for both.
-    with portalocker.Lock(path.with_suffix(".lock"), flags=portalocker.LOCK_EX):
-        if not path.exists():
-            if not (samples := workload.calibration()):
-                raise RouteFailure("there are no samples to calibrate on; give --calibration")
-            measured = ranges.measure(model, values, samples, workload.info.plugins)
-            path.with_suffix(".draft").write_text(json.dumps(measured))
-            path.with_suffix(".draft").replace(path)
-    return {name: (low, high) for name, (low, high) in json.loads(path.read_text()).items()}
+def _finish_static_cache(
+    model: ir.Model, recipe: Recipe, decoder: Decoder, profiles: Sequence[Profile]
+) -> None:
+    """A CPU would copy the slots that attention reads, so there the cache has no spare ones."""
+    if decoder.takes_gaps:
+        capacity = None if recipe.cpu else fixed_capacity(profiles)
+        static_cache.finish(model, capacity, picks_logits=not decoder.last_logits_only)

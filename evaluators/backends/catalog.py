@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from routetune.configs.files import presets
+from routetune.evaluators.backends import cpu_knobs
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from routetune.evaluators.model.specs import ModelInfo, Profile
@@ -58,6 +59,8 @@ def catalog(
     refusals |= {name: "its pattern is not in this model" for name in NAMES if name not in matched}
     if info and info.decoder and "matvec" in refusals:
         refusals["matvec"] = "it needs a batch of 1, and a cache that grows by Concat"
+    if info and info.decoder and "static_cache" in refusals:
+        refusals["static_cache"] = "it needs a cache that grows by Concat, and may be padded"
     if info and info.decoder and info.decoder.max_context:
         del knobs["streams"]
         refusals["streams"] = "a decoder's prompts share one batch; give its sizes with --dim"
@@ -67,6 +70,9 @@ def catalog(
         refusals["batch"] = (
             "the batch size has no range; give one with --dim, the same in each profile"
         )
+    if backend.device == "cpu":
+        knobs = cpu_knobs.added_to(knobs, info)
+    refusals |= {name: "it is for int8 on a CPU" for name in cpu_knobs.NAMES if name not in knobs}
     automatic = [name for name in rewrites if knobs[name].automatic]
     groups = {
         **own.groups,

@@ -14,6 +14,7 @@ from routetune.evaluators.generation.device import DeviceTensor
 CUDA = 2  # DLPack's number for this kind of device.
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _BOOL = 6
+_NO_STREAM, _DEFAULT_STREAM = -1, 1  # As DLPack numbers them.
 
 
 class _Tensor(ctypes.Structure):
@@ -74,8 +75,18 @@ def borrow(name: str, array: Any, device_id: int, stream: int) -> tuple[DeviceTe
 class DeviceArray:
     """An output in a GPU's memory, for `torch.from_dlpack`, `cupy.from_dlpack` or another `run`."""
 
-    def __init__(self, tensor: DeviceTensor, device_id: int, release: Callable[[], None]) -> None:
-        """`release` is called when neither this nor any array made from it is left."""
+    def __init__(
+        self,
+        tensor: DeviceTensor,
+        device_id: int,
+        release: Callable[[], None],
+        hold_back: Callable[[int], None] | None = None,
+    ) -> None:
+        """`release` is called when neither this nor any array made from it is left.
+
+        `hold_back` makes a stream wait for the values, if they may not be complete yet.
+        """
+        self._hold_back = hold_back
         self.shape = tensor.shape
         self.dtype = tensor.dtype
         self._device_id = device_id
@@ -91,14 +102,16 @@ class DeviceArray:
     def __dlpack__(
         self,
         *,
-        stream: object = None,
+        stream: int | None = None,
         max_version: object = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """Its values are complete, so no stream has to wait."""
+        """Share it. Work that the caller then queues on `stream` waits for its values."""
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("It can only be shared as it is. Copy the array that you make of it.")
+        if self._hold_back and stream != _NO_STREAM:
+            self._hold_back(stream or _DEFAULT_STREAM)
         # NumPy writes the capsule, and keeps the memory alive for it. It never reads the values.
         capsule = np.ndarray(self.shape, self.dtype, memoryview(self._memory)).__dlpack__()
         content = _content(capsule)

@@ -156,6 +156,25 @@ class Stream:
             self._graph = None
 
 
+class Event:
+    """A point in a stream's work, which the host or another stream can wait for."""
+
+    def __init__(self) -> None:
+        self._handle = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+
+    def record(self, stream: Stream) -> None:
+        call(cu.cuEventRecord, self._handle, stream.handle)
+
+    def wait(self) -> None:
+        call(cu.cuEventSynchronize, self._handle)
+
+    def hold_back(self, stream: int) -> None:
+        call(cu.cuStreamWaitEvent, stream, self._handle, 0)
+
+    def close(self) -> None:
+        call(cu.cuEventDestroy, self._handle)
+
+
 def time_calls(streams: Sequence[tuple[Stream, Callable[[], None]]], calls: int) -> Timing:
     """Deal calls out to the streams in turn, each between a pair of events."""
     count = math.ceil(calls / len(streams)) * len(streams)

@@ -1,4 +1,4 @@
-"""The two CUDA kernels of generation, in PTX, which the driver compiles for any GPU."""
+"""The CUDA kernels of generation, in PTX, which the driver compiles for any GPU."""
 
 import ctypes
 import math
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends import draw_kernel, gpu
 from routetune.evaluators.generation.device import DeviceTensor, StridedCopy
 
 _HEADER = ".version 7.0\n.target sm_75\n.address_size 64\n"
@@ -132,7 +132,11 @@ def source() -> str:
         _COPY.substitute(word_bytes=size, word=word, registers=registers)
         for size, (word, registers) in _WORDS.items()
     ]
-    return "".join([_HEADER, *copies, *map(_argmax_source, _LOADS)])
+    draws = [
+        draw_kernel.source(dtype, np.dtype(dtype).itemsize, load.format(n=""))
+        for dtype, load in _LOADS.items()
+    ]
+    return "".join([_HEADER, *copies, *map(_argmax_source, _LOADS), *draws])
 
 
 def _argmax_source(dtype: str) -> str:
@@ -157,7 +161,8 @@ def load(device: str) -> dict[str, Any]:
     gpu.use(device)
     text = np.frombuffer(source().encode() + b"\0", np.uint8)
     module = gpu.call(cu.cuModuleLoadData, text.ctypes.data)
-    names = [*(f"copy_{size}" for size in _WORDS), *(f"argmax_{dtype}" for dtype in _LOADS)]
+    names = [f"copy_{size}" for size in _WORDS]
+    names += [f"{kind}_{dtype}" for kind in ("argmax", "draw") for dtype in _LOADS]
     return {name: gpu.call(cu.cuModuleGetFunction, module, name.encode()) for name in names}
 
 
@@ -178,6 +183,19 @@ def argmax(
     numbers = logits.address, logits.shape[-1], ids.address, ids.dtype.itemsize
     grid = logits.shape[0], 1
     _launch(kernels[f"argmax_{logits.dtype.name}"], stream, grid, _ARGMAX_THREADS, numbers)
+
+
+def draw(
+    kernels: dict[str, Any],
+    stream: gpu.Stream,
+    logits: DeviceTensor,
+    draws: DeviceTensor,
+    ids: DeviceTensor,
+) -> None:
+    """Queue the draw of each row's token."""
+    numbers = logits.address, logits.shape[-1], draws.address, ids.address, ids.dtype.itemsize
+    grid = logits.shape[0], 1
+    _launch(kernels[f"draw_{logits.dtype.name}"], stream, grid, draw_kernel.THREADS, numbers)
 
 
 def _launch(

@@ -20,7 +20,7 @@ class _Staging:
     def __init__(self) -> None:
         self.address = 0
         self._bytes: Array = np.empty(0, np.uint8)
-        self._event = gpu.call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        self._event = gpu.Event()
 
     def reserve(
         self, shape: tuple[int, ...], dtype: np.dtype[np.generic], size_bytes: int
@@ -36,14 +36,14 @@ class _Staging:
         return self._bytes[:size_bytes].view(dtype).reshape(shape)
 
     def mark(self, stream: gpu.Stream) -> None:
-        gpu.call(cu.cuEventRecord, self._event, stream.handle)
+        self._event.record(stream)
 
     def wait(self) -> None:
-        gpu.call(cu.cuEventSynchronize, self._event)
+        self._event.wait()
 
     def close(self) -> None:
         self._free()
-        gpu.call(cu.cuEventDestroy, self._event)
+        self._event.close()
 
     def _free(self) -> None:
         if len(self._bytes):
@@ -112,6 +112,10 @@ class GpuMemory:
     def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
         """Queue writing the place of each row's largest value."""
         gpu_kernels.argmax(self._kernels, self.stream(), logits, ids)
+
+    def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
+        """Queue replacing the id of each row that has a draw."""
+        gpu_kernels.draw(self._kernels, self.stream(), logits, draws, ids)
 
     def close(self) -> None:
         """Free the stream and the pinned memory."""

@@ -25,6 +25,7 @@ class Arena:
         self._memory = memory
         self._address = 0
         self._size_bytes = 0
+        self._used_bytes = 0
 
     def place(self, layout: Layout) -> dict[str, DeviceTensor]:
         """Return these tensors, one after another. Those placed before are no longer valid."""
@@ -37,10 +38,15 @@ class Arena:
             self.free()
             self._address = self._memory.allocate(end)
             self._size_bytes = end
+        self._used_bytes = end
         return {
             name: DeviceTensor(self._address + each.address, each.shape, each.dtype)
             for name, each in tensors.items()
         }
+
+    def zero(self) -> None:
+        """Fill the tensors that were last placed with zeros."""
+        self._memory.zero(DeviceTensor(self._address, (self._used_bytes,), np.dtype(np.uint8)))
 
     def free(self) -> None:
         """Give the allocation back."""

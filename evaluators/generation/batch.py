@@ -8,10 +8,7 @@ from routetune.evaluators.model.tensors import Array, Tensors
 
 
 class Batch(Protocol):
-    """The caches of the running requests, a row for each, and the engine that extends them.
-
-    Shorter rows are padded on the left and masked, so every row ends at its newest token.
-    """
+    """The caches of the running requests, a row for each, and the engine that extends them."""
 
     max_rows: int
 

@@ -63,6 +63,9 @@ class Memory(Protocol):
     def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
         """Write the place of each row's largest value."""
 
+    def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
+        """After `argmax`, replace each id by that of its row's `Draw`, unless that is all zero."""
+
 
 class Executor(Protocol):
     """An open engine that runs on tensors in its device's memory."""

@@ -1,4 +1,4 @@
-"""A batch whose cache has a fixed capacity, and never leaves the device.
+"""A batch on a device, for an engine whose cache grows by Concat.
 
 A step reads the cache and writes it out one token longer. One copy then moves that back, less its
 oldest slot, which is padding. So every step has the same shapes and addresses, and the engine,
@@ -7,19 +7,21 @@ that copy and the choice of the likeliest tokens are recorded once and replayed.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.arena import Arena, copy_tokens, merged, row_of
-from routetune.evaluators.generation.device import DeviceTensor, Executor, Launch
+from routetune.evaluators.generation.device import Executor
+from routetune.evaluators.generation.device_calls import (
+    Cache,
+    DeviceCalls,
+    chooses_on_device,
+    next_tokens,
+)
 from routetune.evaluators.generation.request import Request
-from routetune.evaluators.model.steps import DECODE, IDS, PREFILL, Steps
+from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Array, Tensors
-
-Cache = dict[str, DeviceTensor]
-"""By the names of the past inputs."""
 
 
 @dataclass(frozen=True)
@@ -32,26 +34,23 @@ class _Joining:
 
 @dataclass(frozen=True)
 class _Step:
-    """The tensors of a step of one shape, and what runs it."""
+    """The caches of a step of one shape."""
 
+    rows: int
     capacity: int
     past: Cache
     present: Cache
-    inputs: dict[str, DeviceTensor]
-    logits: DeviceTensor
-    launch: Launch
 
 
 class DeviceBatch:
-    """Runs a decoder that takes padding on an executor."""
+    """Runs a decoder that takes padding on an executor. Rows are padded on the left."""
 
     def __init__(self, executor: Executor, model: Steps) -> None:
         self.max_rows = model.max_rows
-        self._executor = executor
+        self._calls = DeviceCalls(executor, model)
         self._memory = executor.memory
         self._model = model
-        roles = ("past", "present", "inputs", "logits", "prompt")
-        self._arenas = {role: Arena(self._memory) for role in roles}
+        self._arenas = {role: Arena(self._memory) for role in ("past", "present")}
         self._spare: list[Arena] = []
         self._joining: dict[Request, _Joining] = {}
         self._rows: dict[Request, int] = {}
@@ -59,24 +58,12 @@ class DeviceBatch:
 
     def prefill(self, request: Request) -> Array:
         """Cache the request's first `cached` tokens, and return the last one's logits."""
-        model, decoder = self._model, self._model.decoder
-        length = capacities.prompt_length(model, request.cached)
-        ids = np.zeros((model.min_rows, length), np.int64)
-        ids[:, : request.cached] = request.tokens[: request.cached]
-        values = model.inputs(ids)
-        layout: dict[str, Any] = {
-            name: (value.shape, value.dtype) for name, value in values.items()
-        }
-        kept = 1 if decoder.last_logits_only else length
-        layout[decoder.logits] = (len(ids), kept, decoder.vocabulary), decoder.logits_dtype
-        tensors = self._arenas["prompt"].place(layout)
-        self._write(tensors, values)
+        length = capacities.prompt_length(self._model, request.cached)
+        ids = self._calls.prompt_ids(request, length)
         present = self._join(request, len(ids), length)
-        self._executor.bind(tensors | self._as_outputs(present), values, PREFILL)()
-        logits = tensors[decoder.logits]
-        by_position = DeviceTensor(logits.address, logits.shape[1:], logits.dtype)
-        last: Array = self._memory.read(row_of(by_position, min(kept, request.cached) - 1))()[0]
-        return last
+        kept = 1 if self._model.decoder.last_logits_only else length
+        wanted = min(kept, request.cached) - 1
+        return self._calls.prefill(self._model.inputs(ids), {}, present, kept, wanted)()
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""
@@ -87,34 +74,20 @@ class DeviceBatch:
         """Queue the next step. Return what waits for its tokens."""
         step = self._step if self._is_arranged(requests) else None
         step = step or self._arrange(requests)
-        rows = [self._rows[each] for each in requests]
-        ids = np.zeros(step.inputs[IDS].shape, np.int64)
-        cached = [0] * len(ids)
-        is_ahead = requests[0].cached == len(requests[0].tokens)
-        for row, request in zip(rows, requests, strict=True):
-            cached[row] = request.cached
-            ids[row] = 0 if is_ahead else request.tokens[request.cached]
-        values = self._model.without_cache(ids, step.capacity, cached)
-        if is_ahead:
-            del values[IDS]  # The last step leaves its tokens there.
-        self._write(step.inputs, values)
-        step.launch()
-        if not any(each.sampler for each in requests):
-            read_ids = self._memory.read(step.inputs[IDS])
-            return lambda: list(read_ids()[rows, 0].tolist())
-        read_logits = self._memory.read(step.logits)
-        return lambda: list(map(Request.choose, requests, read_logits()[rows, 0]))
+        rows = {each: self._rows[each] for each in requests}
+        ids, cached = next_tokens(rows, step.rows)
+        return self._calls.start_step(rows, self._model.without_cache(ids, step.capacity, cached))
 
     def can_run_ahead(self, requests: Sequence[Request]) -> bool:
         """Whether the device chooses all their tokens, and has room for the next."""
-        return self._is_arranged(requests) and not any(each.sampler for each in requests)
+        return self._is_arranged(requests) and chooses_on_device(requests)
 
     def close(self) -> None:
         """Free the caches and the executor."""
         self._release(list(self._joining))
         for arena in (*self._arenas.values(), *self._spare):
             arena.free()
-        self._executor.close()
+        self._calls.close()
 
     def _join(self, request: Request, rows: int, length: int) -> Cache:
         self._release([each for each in self._joining if each.is_finished])
@@ -136,7 +109,7 @@ class DeviceBatch:
         capacity = capacities.cache_length(self._model, requests)
         staying = {each: self._rows[each] for each in requests if each in self._rows}
         step = self._step
-        if step is None or (count, capacity) != (step.logits.shape[0], step.capacity):
+        if step is None or (count, capacity) != (step.rows, step.capacity):
             self._step = None
             past = self._place_cache(self._arenas["past"], count, capacity)
             for row, (request, old_row) in enumerate(staying.items()):
@@ -166,42 +139,18 @@ class DeviceBatch:
             )
 
     def _bind(self, past: Cache, count: int, capacity: int) -> _Step:
-        decoder = self._model.decoder
         present = self._place_cache(self._arenas["present"], count, capacity + 1)
         values = self._model.without_cache(np.zeros((count, 1), np.int64), capacity, [0] * count)
-        names = sorted(values, key=lambda name: name != IDS)
-        inputs = self._arenas["inputs"].place(
-            {n: (values[n].shape, values[n].dtype) for n in names}
-        )
-        self._write(inputs, values)
-        layout = {decoder.logits: ((count, 1, decoder.vocabulary), decoder.logits_dtype)}
-        outputs = self._arenas["logits"].place(layout)
         axes = self._model.length_axes.items()
         copies = list(merged(copy_tokens(past[n], present[n], a, 1, capacity) for n, a in axes))
 
         def carry_over() -> None:
             for copy in copies:
                 self._memory.copy(copy)
-            self._memory.argmax(outputs[decoder.logits], inputs[IDS])
 
-        tensors = inputs | past | outputs | self._as_outputs(present)
-        launch = self._executor.bind(tensors, values, DECODE, carry_over)
-        return _Step(capacity, past, present, inputs, outputs[decoder.logits], launch)
+        self._calls.bind_step(values, past, present, carry_over)
+        return _Step(count, capacity, past, present)
 
     def _place_cache(self, arena: Arena, rows: int, length: int) -> Cache:
         shapes = self._model.cache_shapes(rows, length)
         return arena.place({n: (shape, self._model.specs[n].dtype) for n, shape in shapes.items()})
-
-    def _as_outputs(self, cache: Cache) -> dict[str, DeviceTensor]:
-        return {present: cache[past] for past, present in self._model.decoder.cache.items()}
-
-    def _write(self, tensors: dict[str, DeviceTensor], values: Tensors) -> None:
-        """Write neighbouring tensors in one copy."""
-        start = min(tensors[name].address for name in values)
-        end = max(tensors[name].address + value.nbytes for name, value in values.items())
-        staged = np.zeros(end - start, np.uint8)
-        for name, value in values.items():
-            np.ndarray(value.shape, value.dtype, staged.data, tensors[name].address - start)[
-                ...
-            ] = value
-        self._memory.write(start, staged)

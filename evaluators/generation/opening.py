@@ -7,7 +7,9 @@ from routetune.evaluators.generation.device import DeviceTensor, Executor
 from routetune.evaluators.generation.device_batch import DeviceBatch
 from routetune.evaluators.generation.host_batch import Call, HostBatch
 from routetune.evaluators.generation.loop import Loop
+from routetune.evaluators.generation.static_batch import StaticBatch
 from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.model.static_cache import StaticCache
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
 
@@ -32,6 +34,13 @@ class HasExecutor(Protocol):
 
 
 @runtime_checkable
+class HasStaticCache(HasExecutor, Protocol):
+    """A runner whose engine updates its cache in place."""
+
+    static_cache: StaticCache
+
+
+@runtime_checkable
 class Serves(Protocol):
     """A runner with a call for users, which skips what only the gate needs."""
 
@@ -52,6 +61,11 @@ class Runs(Protocol):
 def open_loop(runner: Runs, info: ModelInfo) -> Loop:
     """Return the fastest loop that this decoder allows on this runner."""
     model = Steps.of(info)
+    if isinstance(runner, HasStaticCache):
+        form = runner.static_cache
+        takes_any_batch = form.capacity is None and model.has_open_batch
+        rows = max(model.max_rows, _USUAL_ROWS if takes_any_batch else 1)
+        return Loop(StaticBatch(runner.executor(), model, form, rows), model)
     if isinstance(runner, HasExecutor) and model.decoder.takes_padding:
         return Loop(DeviceBatch(runner.executor(), model), model)
     if isinstance(runner, TakesAnyShape):

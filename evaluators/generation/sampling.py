@@ -3,15 +3,41 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import NamedTuple
 
 import numpy as np
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.generation.request import Sampler
 from routetune.evaluators.model.tensors import Array
 
 # Most of the probability lies in so few tokens, which spares `top_p` sorting the vocabulary.
 _LIKELY_TOKENS = 256
+# A device computes in fp32. These keep a scale finite and above zero there, and a number below 1.
+_LEAST_SCALE, _LARGEST_SCALE = 1e-30, 1e30
+_LARGEST_UNIFORM = 1 - 2**-24
+
+
+class Draw(NamedTuple):
+    """The numbers that decide one token. The host and a device both draw by them."""
+
+    scale: float
+    """A token's weight is 2 to the power of its logit times this."""
+    top_k: float
+    top_p: float
+    uniform: float
+
+    def token(self, logits: Array) -> int:
+        """The token at `uniform` of the kept weights' running sum. Ties are all kept."""
+        weights = np.exp2((logits.astype(np.float64) - logits.max()) * self.scale)
+        if self.top_k < len(logits):
+            weights[logits < np.partition(logits, -int(self.top_k))[-int(self.top_k)]] = 0
+        if self.top_p < 1:
+            weights[weights < _least_within(weights, self.top_p * weights.sum())] = 0
+        running = np.cumsum(weights)
+        return int(np.searchsorted(running[:-1], self.uniform * running[-1], side="right"))
+
+
+DRAW_NUMBERS = len(Draw._fields)
 
 
 @dataclass(frozen=True)
@@ -33,33 +59,26 @@ class Sampling:
         if self.seed is not None:
             require_integer("seed", self.seed, least=0)
 
-    def sampler(self) -> Sampler | None:
-        """Return one for a single prompt, or None for the likeliest token.
+    def sampler(self) -> "Drawer | None":
+        """Return one for a single prompt, or None for the likeliest token."""
+        return Drawer(self) if self.temperature else None
 
-        Each has its own random numbers, so that no answer depends on the rest of the batch.
-        """
-        if self.temperature == 0:
-            return None
-        generator = np.random.default_rng(self.seed)
-        return lambda logits: self._draw(logits, generator.random())
 
-    def _draw(self, logits: Array, uniform: float) -> int:
-        with np.errstate(over="ignore"):
-            weights = np.exp((logits.astype(np.float64) - logits.max()) / self.temperature)
-        tokens = self._candidates(weights)
-        running = np.cumsum(weights[tokens])
-        return int(tokens[np.searchsorted(running[:-1], uniform * running[-1], side="right")])
+class Drawer:
+    """A sampler with its own random numbers, so that no answer depends on the rest of the batch."""
 
-    def _candidates(self, weights: Array) -> Array:
-        tokens = _likeliest(weights, self.top_k) if self.top_k else np.arange(len(weights))
-        if self.top_p is None:
-            return tokens
-        wanted = self.top_p * weights[tokens].sum()
-        if not self.top_k:
-            tokens = _likeliest(weights, _LIKELY_TOKENS)
-            if weights[tokens].sum() < wanted:
-                tokens = _likeliest(weights, len(weights))
-        return tokens[: np.searchsorted(np.cumsum(weights[tokens]), wanted) + 1]
+    def __init__(self, sampling: Sampling) -> None:
+        scale = min(max(math.log2(math.e) / sampling.temperature, _LEAST_SCALE), _LARGEST_SCALE)
+        top_k = min(sampling.top_k or _LARGEST_SCALE, _LARGEST_SCALE)
+        self._settings = scale, top_k, max(sampling.top_p or 1, _LEAST_SCALE)
+        self._generator = np.random.default_rng(sampling.seed)
+
+    def __call__(self, logits: Array) -> int:
+        return self.next_draw().token(logits)
+
+    def next_draw(self) -> Draw:
+        """Use up one random number."""
+        return Draw(*self._settings, min(self._generator.random(), _LARGEST_UNIFORM))
 
 
 def require_integer(name: str, value: object, *, least: int) -> None:
@@ -68,8 +87,9 @@ def require_integer(name: str, value: object, *, least: int) -> None:
         raise ModelError(f"{name} cannot be {value!r}. Give a whole number, {least} or more.")
 
 
-def _likeliest(weights: Array, count: int) -> Array:
-    """So many tokens, the likeliest first."""
-    count = min(count, len(weights))
-    tokens = np.argpartition(weights, -count)[-count:]
-    return tokens[np.lexsort((tokens, -weights[tokens]))]
+def _least_within(weights: Array, wanted: float) -> float:
+    """The least of the fewest weights that add up to `wanted`."""
+    count = min(_LIKELY_TOKENS, len(weights))
+    likely = np.partition(weights, -count)[-count:]
+    falling = np.sort(likely if likely.sum() >= wanted else weights)[::-1]
+    return float(falling[np.searchsorted(np.cumsum(falling)[:-1], wanted)])

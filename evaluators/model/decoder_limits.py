@@ -53,8 +53,14 @@ def measure(model: Steps, settings: Settings, stated: int | None) -> Decoder:
             f"The model does not run with more than {context} tokens. Lower --max-context."
         )
     context = max(context, tuned)
-    can_pad = takes_padding(reference, model, decoder.vocabulary)
-    return replace(decoder, max_context=context, takes_padding=can_pad)
+    return with_padding(reference, model, replace(decoder, max_context=context))
+
+
+def with_padding(reference: Reference, model: Steps, decoder: Decoder) -> Decoder:
+    """Return the decoder with the kinds of padding that this reference was seen to take."""
+    can_pad = _takes_padding(reference, model, decoder.vocabulary)
+    can_skip = can_pad and _takes_gaps(reference, model, decoder.max_context)
+    return replace(decoder, takes_padding=can_pad, takes_gaps=can_skip)
 
 
 def _fitting(model: Steps, decoder: Decoder) -> int:
@@ -84,7 +90,7 @@ def _longest_context(reference: Reference, model: Steps, wanted: int) -> int:
     return good
 
 
-def takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
+def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
     """Whether rows of different lengths, padded and masked, give each its own logits."""
     if not {MASK, POSITIONS} <= model.specs.keys():
         return False
@@ -110,6 +116,30 @@ def takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
         if not _agree(together[model.decoder.logits][row], alone[model.decoder.logits][0]):
             return False
     return True
+
+
+def _takes_gaps(reference: Reference, model: Steps, context: int) -> bool:
+    """Whether a step still sees tokens in the first slots of a full context, and only those.
+
+    It does not where a sliding window or a bias counts slots. Without `position_ids`, the new
+    token's position would depend on its slot.
+    """
+    length = context - 2
+    if length <= _PROBE_TOKENS or POSITIONS not in model.specs:
+        return False
+    generator = np.random.default_rng(0)
+    own = model.empty_cache(model.min_rows, _PROBE_TOKENS)
+    cache = model.empty_cache(model.min_rows, length)
+    for name, axis in model.length_axes.items():
+        own[name][...] = 4 * generator.standard_normal(own[name].shape)
+        cache[name].swapaxes(0, axis)[:_PROBE_TOKENS] = own[name].swapaxes(0, axis)
+    ids = _tokens(model.min_rows, 1)
+    inputs = model.inputs(ids, cache, [_PROBE_TOKENS] * len(ids))
+    inputs[MASK][:, :-1] = np.arange(length) < _PROBE_TOKENS
+    apart, alone = _try(reference, inputs), _try(reference, model.inputs(ids, own))
+    if apart is None or alone is None:
+        return False
+    return _agree(apart[model.decoder.logits][0], alone[model.decoder.logits][0])
 
 
 def _agree(first: Array, second: Array) -> bool:

@@ -147,6 +147,8 @@ class Decoder:
     last_logits_only: bool = False
     stop_tokens: tuple[int, ...] = ()
     tokenizer_sha256: str = ""
+    takes_gaps: bool = False
+    """Whether it also ignores masked slots after a row's tokens, as `static_cache` needs."""
 
 
 @dataclass(frozen=True)

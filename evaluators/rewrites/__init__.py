@@ -26,6 +26,7 @@ NAMES = (
     "idle_masks",
     "softmax_guard",
     "causal_mask",
+    "step_attention",
     "grouped_query",
     "whole_attention",
     "attention",
@@ -44,6 +45,7 @@ NAMES = (
     "channels_last_mean",
     "pad_channels",
     "flatten_matmul",
+    "static_cache",
     "matvec",
     "unfused_norms",
     "barrier_norms",
@@ -52,7 +54,14 @@ NAMES = (
 # They have won on no model, so a sweep tries them only when they are written out.
 ON_REQUEST = ("group_depthwise", "flatten_matmul", "barrier_norms", "barrier_depthwise")
 # They are made for a GPU's kernels, so a sweep on a CPU tries them only when they are written out.
-FOR_GPU = ("token_layout", "long_kernel", "pad_hidden", "pointwise_matmul", "pooled_mean")
+FOR_GPU = (
+    "step_attention",
+    "token_layout",
+    "long_kernel",
+    "pad_hidden",
+    "pointwise_matmul",
+    "pooled_mean",
+)
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
 FOR_CPU = ("whole_attention", "skip_padding", "unfused_norms")
 # Each has got a model past a kernel that TensorRT compiled wrongly, or could not compile. They are

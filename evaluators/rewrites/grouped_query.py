@@ -17,6 +17,12 @@ from routetune.evaluators.rewrites.symbols import Dims, dims, same
 def _match(node: ir.Node) -> tuple[attention.Match, Value, Value] | None:
     if (found := attention.match(node)) is None:
         return None
+    repeated = sources(found)
+    return (found, *repeated) if repeated else None
+
+
+def sources(found: attention.Match) -> tuple[Value, Value] | None:
+    """The keys and values before their repeats, as [batch, heads, 1, tokens, depth]."""
     *leading, depth, tokens = dims(found.transposed_key)
     swap = producer(_before_reshapes(found.transposed_key), "Transpose")
     perm = list(graph.attribute(swap, "perm", ())) if swap else []
@@ -26,7 +32,7 @@ def _match(node: ir.Node) -> tuple[attention.Match, Value, Value] | None:
         return None
     key = _repeated(swap.inputs[0], [*leading, tokens, depth])
     value = _repeated(found.value, dims(found.value))
-    return (found, key, value) if key and value and dims(key)[1] == dims(value)[1] else None
+    return (key, value) if key and value and dims(key)[1] == dims(value)[1] else None
 
 
 def _before_reshapes(value: Value) -> Value:

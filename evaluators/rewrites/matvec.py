@@ -19,7 +19,7 @@ from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.affine import Linear, linear_from, side_by_side
 from routetune.evaluators.rewrites.base import Pattern
 
-_Cache = tuple[ir.Value, int]
+Cache = tuple[ir.Value, int]
 """An input that grows from call to call, and the axis of its length."""
 
 
@@ -28,7 +28,7 @@ class _Match:
     """The layers that read one input of a single row."""
 
     layers: list[Linear]
-    cache: _Cache | None
+    cache: Cache | None
     """None if there is always one row."""
 
 
@@ -36,7 +36,7 @@ def _match(node: ir.Node) -> _Match | None:
     if node.graph is None or (first := _layer(node)) is None or (source := node.inputs[0]) is None:
         return None
     leading = graph.sizes(source)[:-1] if graph.rank(source) else [None]
-    cache = _cache(node.graph) if None in leading else None
+    cache = cache_of(node.graph) if None in leading else None
     if not set(leading) <= ({1, None} if cache else {1}):
         return None
     others = (user for user, slot in source.uses() if slot == 0 and user is not node)
@@ -49,7 +49,8 @@ def _layer(node: ir.Node) -> Linear | None:
     return layer if layer and layer.is_plain_product else None
 
 
-def _cache(top: ir.Graph) -> _Cache | None:
+def cache_of(top: ir.Graph) -> Cache | None:
+    """An input of a decoder's cache, if the graph has one that grows by Concat."""
     for past in top.inputs:
         for user in past.consumers():
             if graph.is_op(user, "Concat") and user.outputs[0].is_graph_output():
@@ -68,7 +69,7 @@ def _replace(match: _Match) -> None:
     if match.cache is None:
         product = _summed(writer, rows, writer.constant(weight))
     else:
-        product = _dealt(writer, rows, weight, _is_step(writer, leading, match.cache))
+        product = _dealt(writer, rows, weight, is_step(writer, leading, match.cache))
     shape = writer.op("Concat", leading, writer.integers(len(weight)), axis=0)
     wide = writer.op("Reshape", product, shape, allowzero=1)
     if bias is not None:
@@ -82,16 +83,19 @@ def _replace(match: _Match) -> None:
         writer.replace(layer.output, part)
 
 
-def _is_step(writer: graph.Writer, leading: ir.Value, cache: _Cache) -> ir.Value:
-    """A prompt can have one row too. Its empty cache is what settles this for a whole profile."""
+def is_step(writer: graph.Writer, leading: ir.Value, cache: Cache) -> ir.Value:
+    """Whether the `leading` sizes are all 1, and the cache holds tokens.
+
+    A prompt can have one row too. Its empty cache is what settles this for a whole profile.
+    """
     past, axis = cache
     length = writer.op("Shape", past, start=axis, end=axis + 1)
     is_one = writer.op("Equal", writer.op("ReduceProd", leading), writer.integers(1))
     return writer.op("And", is_one, writer.op("Greater", length, writer.integers(0)))
 
 
-def _dealt(writer: graph.Writer, rows: ir.Value, weight: Array, is_step: ir.Value) -> ir.Value:
-    cut, shared = writer.op("Cast", is_step, to=ir.DataType.INT64), writer.constant(weight)
+def _dealt(writer: graph.Writer, rows: ir.Value, weight: Array, takes_step: ir.Value) -> ir.Value:
+    cut, shared = writer.op("Cast", takes_step, to=ir.DataType.INT64), writer.constant(weight)
     zero, end = writer.integers(0), writer.integers(np.iinfo(np.int32).max)
     one, many = (writer.op("Slice", rows, *span, zero) for span in ((zero, cut), (cut, end)))
     products = _summed(writer, one, shared), writer.op("Gemm", many, shared, transB=1)

@@ -96,6 +96,8 @@ class RawSample:
     def _converted(self, value: Array, spec: TensorSpec) -> Array:
         """Change a type only within its kind. A float may be rounded, but must keep its size."""
         wanted = np.dtype(spec.dtype)
+        if value.dtype == wanted and value.dtype.kind in "iubf":
+            return np.asarray(value, order="C")
         kinds = {value.dtype.kind, wanted.kind}
         with np.errstate(all="ignore"):
             if kinds <= set("iub"):

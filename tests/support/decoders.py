@@ -1,12 +1,13 @@
 """A small decoder that honours its mask, and an executor whose device is the host."""
 
 import copy
-import ctypes
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from onnx import TensorProto, helper, numpy_helper
 
+from routetune.evaluators.generation.host_memory import HostMemory
+from routetune.evaluators.model.files import save
+from routetune.evaluators.transform import transform
 from support.cases import renamed
 from support.models import build, normal
 
@@ -21,13 +22,26 @@ _LAYER = """
     mt# = Transpose<perm=[0,3,1,2,4]>(m#) mr# = Reshape(mt#, flat) o# = MatMul(mr#, wo#)
     x@ = Add(x#, o#)"""
 
+_REPEATING_LAYER = """
+    q# = MatMul(x#, wq#) qs# = Reshape(q#, all_heads) qh# = Transpose<perm=[0,2,1,3]>(qs#)
+    k# = MatMul(x#, wk#) ks# = Reshape(k#, heads) kh# = Transpose<perm=[0,2,1,3]>(ks#)
+    v# = MatMul(x#, wv#) vs# = Reshape(v#, heads) vh# = Transpose<perm=[0,2,1,3]>(vs#)
+    keys# = Concat<axis=2>(past_keys#, kh#) values# = Concat<axis=2>(past_values#, vh#)
+    kg# = Unsqueeze(keys#, two) ke# = Expand(kg#, repeats) kr# = Reshape(ke#, repeated)
+    vg# = Unsqueeze(values#, two) ve# = Expand(vg#, repeats) vr# = Reshape(ve#, repeated)
+    kt# = Transpose<perm=[0,1,3,2]>(kr#) s# = MatMul(qh#, kt#)
+    b# = Where(seen, nought, low) bias# = Squeeze(b#, one) z# = Add(s#, bias#)
+    a# = Softmax(z#) m# = MatMul(a#, vr#)
+    mt# = Transpose<perm=[0,2,1,3]>(m#) mr# = Reshape(mt#, flat) o# = MatMul(mr#, wo#)
+    x@ = Add(x#, o#)"""
 
-def grouped_query(layers=2):
+
+def grouped_query(layers=2, layer=_LAYER, shared=2, **constants):
     """Four query heads share two cached ones. The mask is made from shapes, as exporters do."""
-    cache = "float[batch_size,2,past_sequence_length,16]"
-    present = "float[batch_size,2,total,16]"
+    cache = f"float[batch_size,{shared},past_sequence_length,16]"
+    present = f"float[batch_size,{shared},total,16]"
     parts = [(part, n) for n in range(layers) for part in ("key", "value")]
-    sizes = {"q": 64, "k": 32, "v": 32, "o": 64}
+    sizes = {"q": 64, "k": 16 * shared, "v": 16 * shared, "o": 64}
     model = build(
         "(int64[batch_size,sequence_length] input_ids, int64[batch_size,total] attention_mask, "
         "int64[batch_size,sequence_length] position_ids, "
@@ -42,7 +56,7 @@ def grouped_query(layers=2):
         down = Unsqueeze(own, one)
         causal = LessOrEqual(across, down) real = Cast<to=9>(attention_mask)
         wide = Unsqueeze(real, middle) seen = And(causal, wide)"""
-        + "".join(_LAYER.replace("#", str(n)).replace("@", str(n + 1)) for n in range(layers))
+        + "".join(layer.replace("#", str(n)).replace("@", str(n + 1)) for n in range(layers))
         + f" logits = MatMul(x{layers}, head)",
         words=normal(VOCABULARY, 64) / 2,
         places=normal(POSITIONS, 64) / 2,
@@ -53,7 +67,7 @@ def grouped_query(layers=2):
             for seed, (name, size) in enumerate(sizes.items())
         },
         grouped=[0, 0, 2, 2, 16],
-        heads=[0, 0, 2, 16],
+        heads=[0, 0, shared, 16],
         flat=[0, 0, 64],
         middle=[1, 2, 3],
         one=[1],
@@ -62,9 +76,19 @@ def grouped_query(layers=2):
         unit=1,
         pair=2,
         low=-1e4,
+        **constants,
     )
     names = {f"past_{part}s{n}": f"past_key_values.{n}.{part}" for part, n in parts}
     return renamed(model, **names, **{f"{part}s{n}": f"present.{n}.{part}" for part, n in parts})
+
+
+def repeated_heads(shared=2):
+    """Attention as Transformers writes it. With four cached heads, none is repeated."""
+    layer = _REPEATING_LAYER
+    if shared == 4:
+        layer = layer.replace("(kr#)", "(keys#)").replace("a#, vr#", "a#, values#")
+    shapes = {"all_heads": [0, 0, 4, 16], "repeated": [0, 4, -1, 16]}
+    return grouped_query(2, layer, shared, repeats=[1, 1, 4 // shared, 1, 1], nought=0.0, **shapes)
 
 
 def masked_by_position():
@@ -152,61 +176,49 @@ def greedy(reference, prompt, count):
     return tokens[len(prompt) :]
 
 
-class HostExecutor:
+def rewritten(subject, recipe):
+    """A route's model. The subject has the model's `path` and its `info`."""
+    return transform(subject.path, recipe, subject)
+
+
+def built(backend, subject, recipe):
+    """A route's engine, open."""
+    model, engine = (subject.path.with_suffix(each) for each in (".route", ".engine"))
+    save(rewritten(subject, recipe), model)
+    backend.build(model, recipe.build_options, subject.info.profiles, engine)
+    return backend.open(engine, {}, engine.with_suffix(".kernels"))
+
+
+class HostExecutor(HostMemory):
     """Runs a reference on raw addresses. It refuses any access outside a live allocation."""
 
     def __init__(self, reference):
+        super().__init__()
         self.memory, self.reference = self, reference
-        self.blocks, self.bound, self.reads = {}, [], []
+        self.bound, self.reads = [], []
 
-    def _bytes(self, address, size):
-        assert any(a <= address and address + size <= a + len(b) for a, b in self.blocks.items())
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
-
-    def _array(self, tensor):
-        assert tensor.address % tensor.dtype.itemsize == 0
-        return np.ndarray(
-            tensor.shape, tensor.dtype, self._bytes(tensor.address, tensor.size_bytes)
-        )
-
-    def allocate(self, size_bytes):
-        block = np.zeros(size_bytes, np.uint8)
-        self.blocks[block.ctypes.data] = block
-        return block.ctypes.data
+    def view(self, tensor):
+        start, end = tensor.address, tensor.address + tensor.size_bytes
+        assert start % tensor.dtype.itemsize == 0
+        assert any(a <= start and end <= a + len(b) for a, b in self.blocks.items())
+        return super().view(tensor)
 
     def free(self, address):
         self.blocks.pop(address)[...] = 0xFF
 
-    def write(self, address, values):
-        self._bytes(address, values.nbytes)[...] = np.frombuffer(values.tobytes(), np.uint8)
-
     def read(self, tensor):
         self.reads.append(tensor.shape)
-        values = self._array(tensor).copy()
-        return lambda: values
-
-    def zero(self, tensor):
-        self._array(tensor)[...] = 0
-
-    def copy(self, copy):
-        def pieces(address, stride):
-            whole = self._bytes(address, (copy.count - 1) * stride + copy.size_bytes)
-            return as_strided(whole, (copy.count, copy.size_bytes), (stride, 1))
-
-        pieces(copy.target, copy.target_stride)[...] = pieces(copy.source, copy.source_stride)
-
-    def argmax(self, logits, ids):
-        self._array(ids)[...] = self._array(logits).argmax(-1)
+        return super().read(tensor)
 
     def bind(self, tensors, values, profile, then=None):
         names = [each.name for each in self.reference._session.get_inputs()]
         self.bound.append((profile, tensors["attention_mask"].shape))
 
         def call():
-            outputs = self.reference.run({name: self._array(tensors[name]) for name in names})
+            outputs = self.reference.run({name: self.view(tensors[name]) for name in names})
             for name, value in outputs.items():
                 assert value.shape == tensors[name].shape
-                self._array(tensors[name])[...] = value
+                self.view(tensors[name])[...] = value
 
         if then is None:
             return call

@@ -19,6 +19,7 @@ from routetune.evaluators.backends.base import (
     precision_knob,
 )
 from routetune.evaluators.backends.ort import portability
+from routetune.evaluators.backends.static_runner import StaticCacheRunner
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.plugins import is_for_onnxruntime
 from routetune.evaluators.recipe import DYNAMIC
@@ -26,6 +27,8 @@ from routetune.evaluators.results import Layer
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 
 if TYPE_CHECKING:
+    from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
+    from routetune.evaluators.backends.ort.cuda_runner import CudaRunner
     from routetune.evaluators.model.tensors import Tensors
 
 _TENSORRT_ONLY = ("opt_level", "tiling", "workspace", "aux_streams", "sparsity", "-")
@@ -153,6 +156,14 @@ class OnnxRuntime:
         building.build(model, self.device, level, self.plugins, engine, is_decoder=is_decoder)
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
+        from routetune.evaluators.backends.ort.executor import OrtExecutor, static_cache_of
+
+        runner = self._runner(engine, options)
+        if form := static_cache_of(runner.session()):
+            return StaticCacheRunner(runner, form, lambda: OrtExecutor(runner.session, self.device))
+        return runner
+
+    def _runner(self, engine: Path, options: Options) -> "CpuRunner | CudaRunner":
         if self.device == "cpu":
             from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
 

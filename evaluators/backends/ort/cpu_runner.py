@@ -47,6 +47,10 @@ class CpuRunner:
         with sessions.failures("run it"):
             return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
 
+    def session(self) -> Any:
+        """Its one session."""
+        return self._session
+
     def time(self, calls: int) -> Timing:
         each = math.ceil(calls / len(self._bindings))
         if len(self._bindings) == 1:

@@ -10,11 +10,10 @@ import onnxruntime as ort
 from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.ort import sessions
+from routetune.evaluators.backends.ort.executor import OrtExecutor
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Timing
-
-_NO_GRAPH = "-1"
 
 
 class _StreamSession:
@@ -57,7 +56,7 @@ class _StreamSession:
     def run_plainly(self, inputs: Tensors) -> Tensors:
         names = [output.name for output in self.session.get_outputs()]
         with sessions.failures("run it"):
-            values = self.session.run(names, inputs, _run_options(_NO_GRAPH))
+            values = self.session.run(names, inputs, _run_options(sessions.NO_GRAPH))
         return dict(zip(names, values, strict=True))
 
     def free(self) -> None:
@@ -84,7 +83,7 @@ class _StreamSession:
                 for name, each in buffers.items():
                     bind(name, "cuda", self.index, each.dtype.type, each.shape, each.address)
         self.graphs_made += 1
-        self.run_options = _run_options(str(self.graphs_made) if self.graph else _NO_GRAPH)
+        self.run_options = _run_options(str(self.graphs_made) if self.graph else sessions.NO_GRAPH)
         self.run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         self.enqueue()
         self.stream.wait()
@@ -150,6 +149,14 @@ class CudaRunner:
         """Make one call without a CUDA graph, which would be recorded for this shape alone."""
         gpu.use(self._device)
         return self._sessions[0].run_plainly(inputs)
+
+    def executor(self) -> OrtExecutor:
+        """Return what runs this engine on tensors that stay on the device."""
+        return OrtExecutor(self.session, self._device)
+
+    def session(self) -> Any:
+        """The first stream's session, as it now is."""
+        return self._sessions[0].session
 
     def time(self, calls: int) -> Timing:
         return gpu.time_calls(

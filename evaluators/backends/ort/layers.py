@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from routetune.evaluators.backends.base import Options
-from routetune.evaluators.backends.ort import building, sessions
+from routetune.evaluators.backends.ort import building, executor, sessions
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Layer
 
@@ -35,6 +35,8 @@ def measure(
     settings.enable_profiling = True
     settings.profile_file_prefix = str(engine.with_name("profile"))
     session = sessions.create(engine, device, settings, sessions.provider_options(options))
+    if form := executor.static_cache_of(session):
+        inputs = form.inputs(inputs)
     with sessions.failures("run it"):
         for _ in range(_PROFILED_CALLS):
             session.run(None, inputs)

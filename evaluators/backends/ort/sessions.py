@@ -19,6 +19,8 @@ LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+NO_GRAPH = "-1"
+"""The `gpu_graph_id` of a call that is not recorded."""
 _NO_KERNEL = re.compile(r"implementation for (?:the node [^\n]*:)?(\w+)\(\d+\)")
 
 

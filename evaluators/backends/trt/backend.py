@@ -17,6 +17,7 @@ from routetune.evaluators.backends.base import (
     gpu_precisions,
     precision_knob,
 )
+from routetune.evaluators.backends.static_runner import StaticCacheRunner
 from routetune.evaluators.backends.trt import features
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import ModelInfo, Profile
@@ -206,7 +207,10 @@ class TensorRT:
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
-        return TensorRTRunner(self._library(), self.device, engine.read_bytes(), options, cache)
+        runner = TensorRTRunner(self._library(), self.device, engine.read_bytes(), options, cache)
+        if runner.static_cache:
+            return StaticCacheRunner(runner, runner.static_cache, runner.executor)
+        return runner
 
     def layers(
         self,

@@ -9,6 +9,7 @@ from routetune.evaluators.backends.trt.library import Library
 from routetune.evaluators.backends.trt.timing_cache import timing_cache
 from routetune.evaluators.errors import RouteFailure, first_line, some
 from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.model.static_cache import StaticCache
 
 _NODES_NAMED = 3
 _HARDWARE_LEVELS = {"ampere": "AMPERE_PLUS", "same_capability": "SAME_COMPUTE_CAPABILITY"}
@@ -37,6 +38,9 @@ def build(
     if profiles and (optional := set(profiles[0].opt) - parsed):
         # The parser takes an input that has a default for a constant.
         network, parser = _parse(library, builder, model, required=optional)
+    declared = (network.get_input(index) for index in range(network.num_inputs))
+    if cache := StaticCache.of({each.name: (tuple(each.shape), None) for each in declared}):
+        profiles = [cache.profile(profile) for profile in profiles]
     config = builder.create_builder_config()
     configure(trt, config, options)
     if for_this_gpu:

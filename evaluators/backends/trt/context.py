@@ -60,6 +60,7 @@ class StreamContext:
         ]
         is_new = (profile, layout) != self._layout
         if is_new:
+            self.stream.wait()  # The last call may still be using the context.
             self._layout = None
             self.launch = self.enqueue
             self.has_graph = False
@@ -102,7 +103,8 @@ class StreamContext:
         if name in self.late:
             address, shape = self.late[name].buffer.address, self.late[name].shape
         else:
-            address, shape = self._buffers[name].address, self._buffers[name].shape
+            buffer = self._buffers[self._plan.aliases.get(name, name)]
+            address, shape = buffer.address, buffer.shape
         return DeviceTensor(address, shape, self._plan.dtypes[name])
 
     def download(self) -> Tensors:
@@ -145,6 +147,8 @@ class StreamContext:
         if name in self._plan.on_host:
             self._on_host[name] = np.zeros(shape, dtype)
             address = self._on_host[name].ctypes.data
+        elif name in self._plan.aliases:
+            address = self._buffers[self._plan.aliases[name]].address
         else:
             if name not in self._buffers:
                 self._buffers[name] = _ReusedBuffer(shape, dtype)

@@ -20,6 +20,8 @@ class OutputPool:
         self._device = device
         self._spare: dict[int, list[gpu.Buffer]] = defaultdict(list)
         self._is_closed = False
+        self.written = gpu.Event()
+        """Recorded after each call's outputs. Those of earlier calls are complete by then too."""
 
     def take(self, like: DeviceTensor) -> tuple[int, DeviceArray]:
         """Return the address of room for such a tensor, and the array that owns it."""
@@ -27,14 +29,22 @@ class OutputPool:
         spare = self._spare[size_bytes]
         buffer = spare.pop() if spare else gpu.Buffer((size_bytes,), np.uint8)
         tensor = replace(like, address=buffer.address)
-        return buffer.address, DeviceArray(tensor, self.device_id, lambda: self._release(buffer))
+        array = DeviceArray(tensor, self.device_id, lambda: self._release(buffer), self._hold_back)
+        return buffer.address, array
 
     def close(self) -> None:
         """Free the spare buffers. Arrays that the caller holds stay valid."""
+        self.written.wait()
         self._is_closed = True
+        self.written.close()
         for spare in self._spare.values():
             while spare:
                 spare.pop().free()
+
+    def _hold_back(self, stream: int) -> None:
+        if not self._is_closed:
+            gpu.use(self._device)
+            self.written.hold_back(stream)
 
     def _release(self, buffer: gpu.Buffer) -> None:
         if not self._is_closed:

@@ -21,6 +21,7 @@ class _Context:
         self.handle: Any = plan.new_context()
         self.discarded = Arena(memory)
         self.on_host: Tensors = {}
+        self.bound: Mapping[str, DeviceTensor] = {}
         if profile:
             stream = memory.stream()
             chosen = self.handle.set_optimization_profile_async(profile, int(stream.handle))
@@ -54,8 +55,11 @@ class TensorRTExecutor:
         if profile not in self._contexts:
             self._contexts[profile] = _Context(self._plan, self.memory, profile)
         context = self._contexts[profile]
-        self._bind_inputs(context, tensors, values)
-        self._bind_outputs(context, tensors)
+        if tensors != context.bound or context.on_host:
+            context.bound = {}
+            self._bind_inputs(context, tensors, values)
+            self._bind_outputs(context, tensors)
+            context.bound = tensors
 
         def enqueue() -> None:
             self._plan.library.need(context.handle.execute_async_v3(int(stream.handle)), "run it")

@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from routetune.evaluators.backends.trt.library import Library
 from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.model.static_cache import StaticCache, present_of
 
 
 class Plan:
@@ -30,13 +32,19 @@ class Plan:
         names = [self.engine.get_tensor_name(n) for n in range(self.engine.num_io_tensors)]
         self.inputs = [n for n in names if self.engine.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
         self.outputs = [name for name in names if name not in self.inputs]
-        self.dtypes = {n: np.dtype(trt.nptype(self.engine.get_tensor_dtype(n))) for n in names}
+        self.dtypes = {n: _numpy_type(trt, self.engine.get_tensor_dtype(n)) for n in names}
         self.on_host = {
             name
             for name in names
             if self.engine.get_tensor_location(name) == trt.TensorLocation.HOST
         }
         """The tensors that decide a shape, or are one."""
+        self.static_cache = StaticCache.of(
+            {n: (tuple(self.engine.get_tensor_shape(n)), self.dtypes[n]) for n in self.inputs}
+        )
+        pasts = self.static_cache.dtypes if self.static_cache else {}
+        self.aliases = {present_of(past): past for past in pasts}
+        """For each output that is updated in place, its input."""
         self._kernels_path = kernels
         self._kernels: Any = None
         self._saved = b""
@@ -82,3 +90,8 @@ class Plan:
             self._kernels.deserialize(self._saved)
         config.set_runtime_cache(self._kernels)
         return config
+
+
+def _numpy_type(trt: Any, dtype: Any) -> np.dtype[Any]:
+    kind: type[np.generic] = ml_dtypes.bfloat16 if dtype == trt.DataType.BF16 else trt.nptype(dtype)
+    return np.dtype(kind)

@@ -34,8 +34,10 @@ class TensorRTRunner:
         self._device = device
         self._wants_graph = options.get("cuda_graph") != "off"
         self._plan = Plan(library, plan, cache, has_host_code="version_compatible" in options)
+        self.static_cache = self._plan.static_cache
         self._contexts = [StreamContext(self._plan) for _ in range(int(options.get("streams", 1)))]
         self._pool = OutputPool(device)
+        self._inputs_read = gpu.Event()
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
         """Put the inputs on the device, with their kernels compiled and their graph recorded."""
@@ -65,23 +67,26 @@ class TensorRTRunner:
     def serve(self, inputs: Inputs, profile: int) -> dict[str, Any]:
         """Make one call for a user. If any input is on the device, the outputs stay there.
 
-        Shapes may change at every call, so a graph is recorded only when they repeat.
+        Such a call returns once its inputs have been read, and whoever takes its outputs waits
+        for them on the device. Shapes may change, so a graph is recorded only when they repeat.
         """
         gpu.use(self._device)
         context = self._contexts[0]
         if not context.bind(inputs, profile):
             self._capture(context)
+        self._inputs_read.record(context.stream)
         context.launch()
         if not any(isinstance(value, DeviceTensor) for value in inputs.values()):
             return context.download()
-        if context.late:
+        if context.late or self._plan.on_host:
             context.stream.wait()
         outputs: dict[str, Any] = {name: context.output(name) for name in self._plan.outputs}
         for name, output in outputs.items():
             if isinstance(output, DeviceTensor):
                 address, outputs[name] = self._pool.take(output)
                 context.copy(address, output)
-        context.stream.wait()
+        self._pool.written.record(context.stream)
+        self._inputs_read.wait()
         return outputs
 
     def executor(self) -> TensorRTExecutor:
@@ -104,7 +109,7 @@ class TensorRTRunner:
             def report_layer_time(self, name: str, ms: float) -> None:
                 times[name].append(ms)
 
-        self.bind(inputs, profile)
+        self.bind(self.static_cache.inputs(inputs) if self.static_cache else inputs, profile)
         first = self._contexts[0]
         profiler = Profiler()
         first.context.profiler = profiler
@@ -119,9 +124,10 @@ class TensorRTRunner:
     def close(self) -> None:
         """Free the contexts, and then their engine."""
         gpu.use(self._device)
+        self._pool.close()
+        self._inputs_read.close()
         while self._contexts:
             self._contexts.pop().close()
-        self._pool.close()
         self._plan.close()
 
     def _capture(self, context: StreamContext) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from routetune.evaluators.generation.arena import Arena, copy_tokens
+from routetune.evaluators.generation.sampling import Sampling
 
 pytestmark = pytest.mark.gpu
 
@@ -45,3 +46,26 @@ def test_a_strided_copy(memory, depth, dtype):
     memory.copy(copy_tokens(target, source, 2, 7, 150))
     expected[:, :, 20:] = values[:, :, 7:157]
     np.testing.assert_array_equal(memory.read(target)(), expected)
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(5, "f8"), (1500, "f2"), (50257, "f4")])
+def test_draws_are_the_host_s(memory, columns, dtype):
+    limits = [(None, None), (1, None), (3, None), (40, 0.9), (None, 0.7), (None, 1e-9)]
+    drawers = [Sampling(t, k, p, seed=0).sampler() for t in (1e-9, 0.7, 2) for k, p in limits]
+    draws = [each.next_draw() for each in drawers for _ in range(8)]
+    values = 4 * np.random.default_rng(0).standard_normal((len(draws) + 1, 1, columns))
+    values[::2] -= 30
+    values[::3, :, 1::2] = -np.inf
+    values = values.astype(dtype)
+    logits, table, ids = uploaded(
+        memory,
+        logits=values,
+        table=np.float32([*draws, [0] * 4]),
+        ids=np.zeros((len(values), 1), "i8"),
+    )
+    memory.argmax(logits, ids)
+    memory.draw(logits, table, ids)
+    *drawn, greedy = memory.read(ids)()[:, 0]
+    expected = [draw.token(row[0]) for draw, row in zip(draws, values, strict=False)]
+    assert greedy == values[-1].argmax()
+    assert np.not_equal(drawn, expected).sum() <= 1  # It sums in fp32.

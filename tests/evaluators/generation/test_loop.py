@@ -1,20 +1,25 @@
 """The loop gives the reference's tokens, wherever the cache is and whoever shares the batch."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators.backends.ort.backend import create
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.device_batch import DeviceBatch
 from routetune.evaluators.generation.loop import Loop
-from routetune.evaluators.generation.opening import host_loop
+from routetune.evaluators.generation.opening import host_loop, open_loop
 from routetune.evaluators.generation.request import Request
+from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.inspection import inspect
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.steps import DECODE, Steps
+from routetune.evaluators.recipe import Recipe
 from support import decoders, models
 from support.decoders import HostExecutor, greedy
 
@@ -39,6 +44,15 @@ def info(request, path):
     return inspected(path, request.param)
 
 
+@pytest.fixture(scope="module")
+def in_place(path, info):
+    subject, backend = SimpleNamespace(path=path, info=info), create("onnxruntime", "cpu", ())
+    return {
+        name: decoders.built(backend, subject, Recipe(("static_cache",), cpu=cpu))
+        for name, cpu in (("in place", True), ("in place, one capacity", False))
+    }
+
+
 def on_device(reference, info):
     executor, model = HostExecutor(reference), Steps.of(info)
     return Loop(DeviceBatch(executor, model), model), executor
@@ -52,15 +66,19 @@ ARRIVALS = st.tuples(
 )
 
 
-@pytest.mark.parametrize("where", ["host", "device"])
+@pytest.mark.parametrize("where", ["host", "device", "in place", "in place, one capacity"])
 @settings(max_examples=12)
 @given(arrivals=st.lists(ARRIVALS, min_size=1, max_size=5))
-def test_requests_that_come_and_go_get_the_reference_s_tokens(reference, info, where, arrivals):
+def test_requests_that_come_and_go_get_the_reference_s_tokens(
+    reference, info, in_place, where, arrivals
+):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(capacities, "_CHEAP_CACHE", 16)
         loop, _ = on_device(reference, info)
         if where == "host":
             loop = host_loop(lambda inputs, _: reference.run(inputs), info)
+        if where in in_place:
+            loop = open_loop(in_place[where], info)
         expected = {}
         for prompt, count, pause, kind in arrivals:
             answer = greedy(reference, prompt, count)
@@ -88,6 +106,18 @@ def test_a_step_keeps_its_shape_and_reads_back_only_tokens(reference, path):
     loop.finish([Request([1, 2, 3], 60)])
     assert [shape for profile, shape in executor.bound if profile == DECODE] == [(1, 64)]
     assert executor.reads == [(1, 96)] + [(1, 1)] * 56
+
+
+def test_a_device_draws_the_host_s_tokens_and_reads_back_only_those(reference, info):
+    def answers(loop):
+        samplers = Sampling(1, top_k=9, seed=1).sampler(), None, Sampling(2, seed=2).sampler()
+        requests = [Request([4] * (n + 1), 30, each) for n, each in enumerate(samplers)]
+        loop.finish(requests)
+        return [each.tokens for each in requests]
+
+    loop, executor = on_device(reference, info)
+    assert answers(loop) == answers(host_loop(lambda inputs, _: reference.run(inputs), info))
+    assert sum(shape[-1] == decoders.VOCABULARY for shape in executor.reads) == 3
 
 
 def test_a_request_joins_at_the_next_step(reference, path):
