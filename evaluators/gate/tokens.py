@@ -36,15 +36,16 @@ def judge_texts(
     assert info.decoder is not None
     name = info.decoder.logits
     specs = [spec for spec in info.outputs if spec.name == name]
-    feeders = [_Feeder(text) for text in texts]
-    requests = [Request(each.text.prompt, len(each.text.tokens), each) for each in feeders]
+    feeders = [Feeder(text.tokens[len(text.prompt) :]) for text in texts]
+    pairs = list(zip(texts, feeders, strict=True))
+    requests = [Request(text.prompt, len(text.tokens), feeder) for text, feeder in pairs]
     # The longest goes alone: in a batch, every row would be padded to its length.
     generate(requests[:1])
     generate(requests[1:])
-    for feeder in feeders:
-        found, expected = np.stack(feeder.rows)[None], np.asarray(feeder.text.logits)[None]
+    for text, feeder in pairs:
+        found, expected = np.stack(feeder.rows)[None], np.asarray(text.logits)[None]
         accuracy = compare({name: found}, {name: expected}, specs, criteria)
-        yield Judged(accuracy, feeder.text.label, len(feeder.rows))
+        yield Judged(accuracy, text.label, len(feeder.rows))
 
 
 def pooled(worst: Accuracy, judged: Sequence[Judged], *, has_texts: bool) -> Accuracy:
@@ -70,14 +71,13 @@ def _mean(judged: Sequence[Judged], name: str) -> float:
     return float(np.average(losses, weights=[each.positions for each in judged]))
 
 
-class _Feeder:
-    """A sampler that keeps the engine's logits, and answers with the reference's tokens."""
+class Feeder:
+    """A sampler that keeps the engine's logits, and answers with the given tokens."""
 
-    def __init__(self, text: Text) -> None:
-        self.text = text
+    def __init__(self, answer: Sequence[int]) -> None:
         self.rows: list[Array] = []
+        self._answer = answer
 
     def __call__(self, logits: Array) -> int:
-        token = self.text.tokens[len(self.rows) - len(self.text.logits)]
         self.rows.append(logits.copy())
-        return token
+        return self._answer[len(self.rows) - 1]

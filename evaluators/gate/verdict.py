@@ -41,7 +41,9 @@ def check(
     A decoder also answers the workload's texts, in `generate` or else in a loop over `run`.
     """
     if criteria.score:
-        return scoring.check(run, workload, criteria.score, calibrated=calibrated, part=part)
+        return scoring.check(
+            run, workload, criteria.score, calibrated=calibrated, part=part, generate=generate
+        )
     info = workload.info
     gate = _Gate(run, workload, criteria, Hints.of(workload))
     judging = gate.judge_all(workload.gated(calibrated=calibrated, part=part))

@@ -18,6 +18,7 @@ from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.gate.scores.rows import Rows, Spool
 from routetune.evaluators.gate.scores.stopping import CLEAR_MARGIN, Stopper, only
 from routetune.evaluators.gate.scores.structure import Fault
+from routetune.evaluators.gate.tokens import Generate
 from routetune.evaluators.model.decoder import IDS
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.samples.workload import Part, Workload, in_part, is_held_out
@@ -26,13 +27,22 @@ Run = Callable[[Tensors, int], Tensors]
 
 
 def check(
-    run: Run, workload: Workload, bound: ScoreCheck, *, calibrated: bool, part: Part = Part.ALL
+    run: Run,
+    workload: Workload,
+    bound: ScoreCheck,
+    *,
+    calibrated: bool,
+    part: Part = Part.ALL,
+    generate: Generate | None = None,
 ) -> Accuracy:
-    """The engine's score. Its loss is the relative drop, or 0 where it scores better."""
+    """The engine's score. Its loss is the relative drop, or 0 where it scores better.
+
+    `generate` is a decoder's own loop.
+    """
     try:
         if bound.sample_bounds is not None:
             return _replay(run, workload, bound.sample_bounds)
-        result = _Scorer(run, workload, bound).result(calibrated, part)
+        result = _Scorer(run, workload, bound, generate).result(calibrated, part)
     except Fault as fault:
         return Accuracy({}, str(fault))
     return Accuracy({"drop": max(result.drop, 0.0)}, score=result)
@@ -55,7 +65,10 @@ def _replay(run: Run, workload: Workload, bounds: Mapping[str, float]) -> Accura
 class _Scorer:
     """One engine's pass over the samples."""
 
-    def __init__(self, run: Run, workload: Workload, bound: ScoreCheck) -> None:
+    def __init__(
+        self, run: Run, workload: Workload, bound: ScoreCheck, generate: Generate | None
+    ) -> None:
+        self._generate = generate
         self._run = run
         self._workload = workload
         self._bound = bound
@@ -134,7 +147,13 @@ class _Scorer:
                 structure.require_usable(outputs, self._workload.info)
             return outputs
 
-        outputs = decoding.logits_of(step, self._workload.info, inputs[IDS])
+        info = self._workload.info
+        if self._generate is None:
+            outputs = decoding.logits_of(step, info, inputs[IDS])
+        else:
+            outputs = decoding.logits_in_the_loop(step, self._generate, info, inputs[IDS])
+            if not all((logits < np.inf).all() for logits in outputs.values()):
+                raise Fault(f"its logits have NaN or infinity in the loop, on {sample.label}")
         return Batch(inputs, outputs, self._baseline.sizes[index])
 
     def _checked(self, index: int, profile: int) -> Tensors:
