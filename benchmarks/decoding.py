@@ -19,6 +19,14 @@ def bundle_of(model, name, *flags):
     return bundle, winner_of(result)
 
 
+def gpu_to_ourselves():
+    """Keep this user's sweeps off the GPU meanwhile."""
+    from routetune.evaluators.backends import gpu, watch
+    from routetune.evaluators.backends.base import Machine
+
+    return watch.gpu_lock(gpu.describe(Machine("", "cuda:0")).gpu_uuid, exclusive=True)
+
+
 def seconds_of(calls):
     """Each call's median wall time, over interleaved rounds after one to warm up."""
     times = {name: [] for name in calls}

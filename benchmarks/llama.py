@@ -1,19 +1,37 @@
 """A Llama-style decoder with seeded weights and a cache, exported with Optimum's names."""
 
+import io
 import warnings
+from typing import NamedTuple
 
+import onnx
+import onnx_ir as ir
 import torch
 from torch import nn
 from torch.nn import functional
 
-LAYERS, WIDTH, HEADS, CACHE_HEADS, HIDDEN, VOCABULARY = 4, 2048, 16, 4, 5632, 32000
-DEPTH = WIDTH // HEADS
+
+class Shape(NamedTuple):
+    layers: int
+    heads: int
+    cache_heads: int = 4
+    width: int = 2048
+    hidden: int = 5632
+    vocabulary: int = 32000
+
+    @property
+    def depth(self):
+        return self.width // self.heads
+
+
+SMALL = Shape(layers=4, heads=16)
+BILLION = Shape(layers=22, heads=32)  # TinyLlama's, with 1.1 billion weights.
 
 
 class Norm(nn.Module):
-    def __init__(self):
+    def __init__(self, width):
         super().__init__()
-        self.gain = nn.Parameter(1 + 0.02 * torch.randn(WIDTH))
+        self.gain = nn.Parameter(1 + 0.02 * torch.randn(width))
 
     def forward(self, x):
         return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5) * self.gain
@@ -23,47 +41,51 @@ def linear(before, after):
     return nn.Linear(before, after, bias=False)
 
 
-def rotated(x, cos, sin):
-    return x * cos + torch.cat([-x[..., DEPTH // 2 :], x[..., : DEPTH // 2]], -1) * sin
+def rotated(x, cos, sin, depth):
+    return x * cos + torch.cat([-x[..., depth // 2 :], x[..., : depth // 2]], -1) * sin
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self, shape):
         super().__init__()
-        self.first_norm, self.second_norm = Norm(), Norm()
-        self.q, self.out = linear(WIDTH, WIDTH), linear(WIDTH, WIDTH)
-        self.k, self.v = (linear(WIDTH, CACHE_HEADS * DEPTH) for _ in range(2))
-        self.gate, self.up = linear(WIDTH, HIDDEN), linear(WIDTH, HIDDEN)
-        self.down = linear(HIDDEN, WIDTH)
+        self.shape, width = shape, shape.width
+        self.first_norm, self.second_norm = Norm(width), Norm(width)
+        self.q, self.out = linear(width, width), linear(width, width)
+        self.k, self.v = (linear(width, shape.cache_heads * shape.depth) for _ in range(2))
+        self.gate, self.up = linear(width, shape.hidden), linear(width, shape.hidden)
+        self.down = linear(shape.hidden, width)
 
     def forward(self, x, past_key, past_value, cos, sin, mask):
         normed, (batch, length, _) = self.first_norm(x), x.shape
+        heads, cache_heads, depth = self.shape.heads, self.shape.cache_heads, self.shape.depth
         q, k, v = (
-            layer(normed).view(batch, length, heads, DEPTH).transpose(1, 2)
-            for layer, heads in ((self.q, HEADS), (self.k, CACHE_HEADS), (self.v, CACHE_HEADS))
+            layer(normed).view(batch, length, count, depth).transpose(1, 2)
+            for layer, count in ((self.q, heads), (self.k, cache_heads), (self.v, cache_heads))
         )
-        key = torch.cat([past_key, rotated(k, cos, sin)], 2)
+        key = torch.cat([past_key, rotated(k, cos, sin, depth)], 2)
         value = torch.cat([past_value, v], 2)
         keys, values = (
             each[:, :, None]
-            .expand(-1, -1, HEADS // CACHE_HEADS, -1, -1)
-            .reshape(batch, HEADS, -1, DEPTH)
+            .expand(-1, -1, heads // cache_heads, -1, -1)
+            .reshape(batch, heads, -1, depth)
             for each in (key, value)
         )
-        scores = rotated(q, cos, sin) @ keys.transpose(2, 3) * DEPTH**-0.5 + mask
-        x = x + self.out(
-            (scores.softmax(-1) @ values).transpose(1, 2).reshape(batch, length, WIDTH)
-        )
+        scores = rotated(q, cos, sin, depth) @ keys.transpose(2, 3) * depth**-0.5 + mask
+        mixed = (scores.softmax(-1) @ values).transpose(1, 2)
+        x = x + self.out(mixed.reshape(batch, length, self.shape.width))
         normed = self.second_norm(x)
         return x + self.down(functional.silu(self.gate(normed)) * self.up(normed)), key, value
 
 
 class Llama(nn.Module):
-    def __init__(self):
+    def __init__(self, shape):
         super().__init__()
-        self.words, self.head = nn.Embedding(VOCABULARY, WIDTH), linear(WIDTH, VOCABULARY)
-        self.blocks, self.norm = nn.ModuleList(Block() for _ in range(LAYERS)), Norm()
-        angles = torch.arange(2048)[:, None] * 1e4 ** (-torch.arange(0, DEPTH, 2) / DEPTH)
+        self.words = nn.Embedding(shape.vocabulary, shape.width)
+        self.head = linear(shape.width, shape.vocabulary)
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.norm = Norm(shape.width)
+        rates = 1e4 ** (-torch.arange(0, shape.depth, 2) / shape.depth)
+        angles = torch.arange(2048)[:, None] * rates
         self.register_buffer("cos", angles.repeat(1, 2).cos())
         self.register_buffer("sin", angles.repeat(1, 2).sin())
 
@@ -80,15 +102,33 @@ class Llama(nn.Module):
         return self.head(self.norm(x)), *present
 
 
-def seeded():
+def seeded(shape=SMALL):
     torch.manual_seed(0)
-    return Llama().eval()
+    return Llama(shape).eval()
 
 
-def export(path):
-    warnings.simplefilter("ignore")
-    model = seeded()
-    parts = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
+def export(path, shape=SMALL):
+    """The weights are written beside the graph, and never pass through the exporter."""
+    model = seeded(shape)
+    exported = ir.from_proto(onnx.load_from_string(traced(model, shape)))
+    graph, weights = exported.graph, model.state_dict()
+    for value in [each for each in graph.inputs if each.name in weights]:
+        weight, user = weights[value.name], value.consumers()[0]
+        graph.inputs.remove(value)
+        if user.op_type == "Transpose":  # A linear layer's.
+            weight = weight.T.contiguous()
+            user.outputs[0].replace_all_uses_with(value)
+            graph.remove(user, safe=True)
+        value.const_value = ir.Tensor(weight.numpy())
+        value.shape = value.const_value.shape
+        graph.register_initializer(value)
+    ir.save(exported, path, external_data=f"{path.name}.data")
+    return model
+
+
+def traced(model, shape):
+    """The graph, with the weights as inputs."""
+    parts = [f"{layer}.{part}" for layer in range(shape.layers) for part in ("key", "value")]
     tokens = {0: "batch_size", 1: "sequence_length"}
     inputs = {
         "input_ids": tokens,
@@ -108,16 +148,20 @@ def export(path):
         ones[:, :3],
         ones,
         ones[:, :3] * 5,
-        *(torch.randn(2, CACHE_HEADS, 5, DEPTH) for _ in parts),
+        *(torch.randn(2, shape.cache_heads, 5, shape.depth) for _ in parts),
     )
-    with torch.no_grad():
+    file = io.BytesIO()
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model,
             values,
-            path,
+            file,
+            export_params=False,
+            do_constant_folding=False,
             input_names=list(inputs),
             output_names=list(outputs),
             dynamic_axes=inputs | outputs,
             opset_version=17,
             dynamo=False,
         )
+    return file.getvalue()

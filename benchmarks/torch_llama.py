@@ -8,14 +8,16 @@ import llama
 import torch
 from torch.nn import functional
 
+attend = functional.scaled_dot_product_attention
+
 
 class StaticLlama:
-    def __init__(self, capacity, device="cuda", dtype=torch.half):
-        self.model = llama.seeded().to(device, dtype)
-        shape = (1, llama.CACHE_HEADS, capacity, llama.DEPTH)
+    def __init__(self, model, capacity, device="cuda", dtype=torch.half):
+        self.model = model.to(device, dtype)
+        self.depth = model.blocks[0].shape.depth
+        shape = (1, model.blocks[0].shape.cache_heads, capacity, self.depth)
         self.caches = [
-            [torch.zeros(shape, device=device, dtype=dtype) for _ in "kv"]
-            for _ in range(llama.LAYERS)
+            [torch.zeros(shape, device=device, dtype=dtype) for _ in "kv"] for _ in model.blocks
         ]
         self.slots = torch.arange(capacity, device=device)
         self.token = torch.zeros(1, 1, dtype=torch.int64, device=device)
@@ -30,14 +32,17 @@ class StaticLlama:
         for block, (keys, values) in zip(model.blocks, self.caches, strict=True):
             normed = block.first_norm(x)
             q, k, v = (
-                layer(normed).view(1, length, -1, llama.DEPTH).transpose(1, 2)
+                layer(normed).view(1, length, -1, self.depth).transpose(1, 2)
                 for layer in (block.q, block.k, block.v)
             )
-            keys[:, :, positions] = llama.rotated(k, cos, sin)
+            keys[:, :, positions] = llama.rotated(k, cos, sin, self.depth)
             values[:, :, positions] = v
-            mixed = functional.scaled_dot_product_attention(
-                llama.rotated(q, cos, sin), keys, values, seen, enable_gqa=True
-            )
+            q = llama.rotated(q, cos, sin, self.depth)
+            if length == 1:
+                mixed = attend(q, keys, values, seen, enable_gqa=True)
+            else:  # A prompt needs no mask, which lets it use FlashAttention.
+                own = keys[:, :, :length], values[:, :, :length]
+                mixed = attend(q, *own, is_causal=True, enable_gqa=True)
             x = x + block.out(mixed.transpose(1, 2).reshape(1, length, -1))
             normed = block.second_norm(x)
             x = x + block.down(functional.silu(block.gate(normed)) * block.up(normed))
