@@ -25,6 +25,7 @@ NAMES = (
     "gelu",
     "idle_masks",
     "softmax_guard",
+    "split_attention",
     "causal_mask",
     "step_attention",
     "grouped_query",
@@ -32,14 +33,20 @@ NAMES = (
     "attention",
     "early_slice",
     "skip_padding",
+    "lean_gelu",
     "pack_qkv",
+    "merge_gathers",
+    "recurrent_inputs",
     "subpixel_conv",
+    "token_conv",
     "token_layout",
     "patch_matmul",
     "space_to_depth",
     "long_kernel",
     "pad_hidden",
+    "tap_products",
     "pointwise_matmul",
+    "pointwise_conv",
     "group_depthwise",
     "pooled_mean",
     "channels_last_mean",
@@ -55,18 +62,15 @@ NAMES = (
 ON_REQUEST = ("group_depthwise", "flatten_matmul", "barrier_norms", "barrier_depthwise")
 # They are made for a GPU's kernels, so a sweep on a CPU tries them only when they are written out.
 FOR_GPU = (
-    "step_attention",
-    "token_layout",
-    "long_kernel",
-    "pad_hidden",
-    "pointwise_matmul",
-    "pooled_mean",
+    *("split_attention", "step_attention", "lean_gelu", "merge_gathers", "recurrent_inputs"),
+    *("token_conv", "token_layout", "long_kernel", "pad_hidden", "tap_products"),
+    *("pointwise_matmul", "pointwise_conv", "pooled_mean"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
 FOR_CPU = ("whole_attention", "skip_padding", "unfused_norms")
 # Each has got a model past a kernel that TensorRT compiled wrongly, or could not compile. They are
 # tried before any repair.
-WORKAROUNDS = ("token_layout", "long_kernel", "pointwise_matmul")
+WORKAROUNDS = ("token_layout", "long_kernel", "pointwise_matmul", "pointwise_conv")
 
 
 def named(name: str) -> "Rewrite":

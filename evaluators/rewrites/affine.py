@@ -29,6 +29,11 @@ class Linear:
         return int(self.weight.shape[self.weight_axis])
 
     @property
+    def matrix(self) -> Array:
+        """A product's weight, with a column for each output channel."""
+        return self.weight if self.weight_axis == 1 else self.weight.T
+
+    @property
     def channel_axis(self) -> int:
         """The output's, counted from the end."""
         return 1 - self.weight.ndim if self.node.op_type == "Conv" else -1

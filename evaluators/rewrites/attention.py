@@ -32,20 +32,23 @@ class Match:
     causal: bool = False
 
 
-def match(node: ir.Node) -> Match | None:
-    """Read the attention that ends in this node, if one does."""
+def match(node: ir.Node, rank: int = 4) -> Match | None:
+    """Read the attention that ends in this node, if one does.
+
+    At rank 3, the batch and the heads share an axis.
+    """
     if not graph.is_op(node, "MatMul"):
         return None
     guarded = guarded_softmax(sole_producer(node.inputs[0], "Where"))
     softmax = guarded or sole_producer(node.inputs[0], "Softmax")
-    if softmax is None or graph.attribute(softmax, "axis", -1) not in (-1, 3):
+    if softmax is None or graph.attribute(softmax, "axis", -1) not in (-1, rank - 1):
         return None
     for scores, masks in _unmasked(softmax.inputs[0], _MOST_MASKS):
         scores, scale = _unscaled(scores)
         if product := sole_producer(scores, "MatMul"):
             (query, on_query), (key, on_key) = map(_unscaled, product.inputs)
             scale *= on_query * on_key
-            if scale > 0 and _shapes_fit(query, key, node.inputs[1], masks):
+            if scale > 0 and _shapes_fit(query, key, node.inputs[1], masks, rank):
                 return Match(node, query, key, node.inputs[1], masks, scale, guarded is not None)
     return None
 
@@ -69,18 +72,18 @@ def _unscaled(value: Value) -> tuple[Value, float]:
     return value, 1.0
 
 
-def _shapes_fit(query: Value, key: Value, value: Value, masks: list[Value]) -> bool:
+def _shapes_fit(query: Value, key: Value, value: Value, masks: list[Value], rank: int) -> bool:
     """MatMul and Add broadcast in ways that Attention does not."""
     shapes = [sizes(each) for each in (query, key, value)]
-    if any(len(shape) != 4 or shape[:2] != shapes[0][:2] for shape in shapes):
+    if any(len(shape) != rank or shape[:-2] != shapes[0][:-2] for shape in shapes):
         return False
-    scores = [*shapes[0][:3], shapes[1][3]]
+    scores = [*shapes[0][:-1], shapes[1][-1]]
     return all(_mask_fits(sizes(mask), scores) for mask in masks)
 
 
 def _mask_fits(mask: list[int | None], scores: list[int | None]) -> bool:
     pairs = zip(reversed(mask), reversed(scores), strict=False)
-    return 1 <= len(mask) <= 4 and all(size == 1 or full != 1 for size, full in pairs)
+    return 1 <= len(mask) <= len(scores) and all(size == 1 or full != 1 for size, full in pairs)
 
 
 def write(found: Match) -> None:

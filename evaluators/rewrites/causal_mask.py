@@ -16,7 +16,8 @@ from routetune.evaluators.rewrites.base import Pattern
 _HIDDEN = -1e4
 
 
-def _is_causal(mask: graph.Value, length: int) -> bool:
+def is_causal(mask: graph.Value, length: int) -> bool:
+    """Whether it is a constant that hides just the later keys from each query."""
     broadcast = graph.producer(mask, "Expand")
     array = graph.weights(broadcast.inputs[0] if broadcast else mask)
     if array is None or array.shape[-2:] != (length, length):
@@ -32,7 +33,7 @@ def _match(node: ir.Node) -> attention.Match | None:
     length = symbols.sizes(found.query)[2]
     if not length or length != symbols.sizes(found.value)[2]:
         return None
-    if not _is_causal(found.masks[0], length):
+    if not is_causal(found.masks[0], length):
         return None
     # Each row sees itself, so none is left for a guard to catch.
     return replace(found, masks=[], guarded=False, causal=True)

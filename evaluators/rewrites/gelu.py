@@ -9,7 +9,7 @@ from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.base import Pattern
 from routetune.evaluators.rewrites.graph import Value, both_orders, is_scalar, producer
 
-_CUBIC = 0.044715
+CUBIC = 0.044715
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,13 @@ def written_out(node: ir.Node) -> Gelu | None:
     return None
 
 
+def in_any_form(node: ir.Node) -> Gelu | None:
+    """Match a Gelu node, or the last node of one that is written out."""
+    if graph.is_op(node, "Gelu"):
+        return Gelu(node, node.inputs[0], graph.attribute(node, "approximate", "none"))
+    return written_out(node)
+
+
 def write(gelu: Gelu) -> None:
     """Replace it by a Gelu node."""
     writer = graph.Writer(gelu.node, "gelu")
@@ -51,7 +58,7 @@ def _form(gate: Value, source: Value) -> str | None:
         if node.op_type == "Erf":
             return "none" if _scaled(node.inputs[0], math.sqrt(0.5)) is source else None
         inner = producer(_scaled(node.inputs[0], math.sqrt(2 / math.pi)), "Add")
-        if any(a is source and _is_cube(_scaled(b, _CUBIC), source) for a, b in both_orders(inner)):
+        if any(a is source and _is_cube(_scaled(b, CUBIC), source) for a, b in both_orders(inner)):
             return "tanh"
     return None
 

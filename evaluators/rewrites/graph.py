@@ -120,9 +120,11 @@ def reduced_axes(node: ir.Node) -> list[int] | None:
 class Writer:
     """Adds nodes before an anchor, named after it: names are part of an engine's bytes."""
 
-    def __init__(self, anchor: ir.Node, tag: str) -> None:
+    def __init__(self, anchor: ir.Node, tag: str, constants_in: ir.Graph | None = None) -> None:
+        """A loop's body keeps its constants in the graph around it."""
         assert anchor.graph is not None
         self.anchor, self.graph = anchor, anchor.graph
+        self._constants_in = self.graph if constants_in is None else constants_in
         self._prefix = f"{anchor.name}/{tag}"
         self._count = 0
 
@@ -133,10 +135,19 @@ class Writer:
         self.graph.insert_before(self.anchor, node)
         return node.outputs[0]
 
+    def ops(self, outputs: int, op_type: str, *inputs: Value, **attributes: Any) -> list[ir.Value]:
+        """Add a node that has several outputs."""
+        name = self._name(op_type)
+        node = ir.node(op_type, inputs, attributes, num_outputs=outputs, name=name)
+        for number, value in enumerate(node.outputs):
+            value.name = f"{name}_output_{number}"
+        self.graph.insert_before(self.anchor, node)
+        return list(node.outputs)
+
     def constant(self, array: Any, dtype: Any = None) -> ir.Value:
         tensor = ir.Tensor(np.asarray(array, dtype, order="C"))
         value = ir.val(self._name("const"), tensor.dtype, tensor.shape, const_value=tensor)
-        self.graph.register_initializer(value)
+        self._constants_in.register_initializer(value)
         return value
 
     def integers(self, *numbers: int) -> ir.Value:
@@ -155,7 +166,7 @@ class Writer:
         """Hand the old value's uses to one that this writer made, and drop what is left unused."""
         new.type, new.shape = old.type, old.shape
         if old.is_graph_output():
-            old.name, new.name = f"{self._prefix}/replaced", old.name
+            old.name, new.name = f"{self._prefix}/replaced{old.index() or ''}", old.name
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         discard(old.producer())
 

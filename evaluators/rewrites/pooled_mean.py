@@ -1,7 +1,8 @@
 """Takes the mean over an image's pixels as a pooling whose window is the whole image.
 
 The compiler fuses a mean with the activation before it, into a kernel that is slow on a large
-image. A pooling stays a kernel of its own. The same elements are averaged either way.
+image. A pooling stays a kernel of its own. A large image is first pooled in blocks, which gives
+more threads work. The same elements are averaged either way.
 """
 
 import onnx_ir as ir
@@ -11,6 +12,8 @@ from routetune.evaluators.rewrites.base import Pattern
 
 # TensorRT refuses a larger pooling window.
 _MOST_PIXELS = 100_000
+_LARGE_IMAGE = 2_000
+_BLOCK_SIDES = (4, 5, 3, 2, 1)
 
 
 def _match(node: ir.Node) -> tuple[ir.Node, list[int]] | None:
@@ -28,7 +31,12 @@ def _match(node: ir.Node) -> tuple[ir.Node, list[int]] | None:
 def _replace(match: tuple[ir.Node, list[int]]) -> None:
     node, extent = match
     writer = graph.Writer(node, "pooled")
-    writer.replace(node.outputs[0], writer.op("AveragePool", node.inputs[0], kernel_shape=extent))
+    image = node.inputs[0]
+    block = [next(side for side in _BLOCK_SIDES if size % side == 0) for size in extent]
+    if extent[0] * extent[1] >= _LARGE_IMAGE and max(block) > 1:
+        image = writer.op("AveragePool", image, kernel_shape=block, strides=block)
+        extent = [size // side for size, side in zip(extent, block, strict=True)]
+    writer.replace(node.outputs[0], writer.op("AveragePool", image, kernel_shape=extent))
 
 
 REWRITE = Pattern(

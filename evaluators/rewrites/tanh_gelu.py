@@ -7,14 +7,12 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from routetune.evaluators.rewrites import gelu, graph
+from routetune.evaluators.rewrites import gelu
 from routetune.evaluators.rewrites.base import Pattern
 
 
 def _match(node: ir.Node) -> gelu.Gelu | None:
-    found = gelu.written_out(node)
-    if graph.is_op(node, "Gelu"):
-        found = gelu.Gelu(node, node.inputs[0], graph.attribute(node, "approximate", "none"))
+    found = gelu.in_any_form(node)
     return replace(found, approximate="tanh") if found and found.approximate == "none" else None
 
 

@@ -31,7 +31,8 @@ def _swaps_tokens(node: ir.Node | None) -> bool:
     return list(graph.attribute(node, "perm", ())) == [0, 2, 1]
 
 
-def _match(node: ir.Node) -> Match | None:
+def match(node: ir.Node) -> Match | None:
+    """Read the move that ends in this node, if one does."""
     first = graph.producer(graph.operand(node, 0), "Reshape", "Transpose")
     if first is None:
         return None
@@ -50,22 +51,36 @@ def _match(node: ir.Node) -> Match | None:
     return Match(node, first.inputs[0], channels, extent)
 
 
-def _replace(match: Match) -> None:
-    writer = graph.Writer(match.last, "tokens")
-    last_axis = len(match.extent) + 1
-    if match.last.op_type == "Transpose":
-        pixels = writer.transpose(match.source, 0, *range(2, last_axis + 1), 1)
-        result = writer.reshape(pixels, -1, math.prod(match.extent), match.channels)
+def to_tokens(
+    writer: graph.Writer, image: graph.Value, channels: int, extent: list[int]
+) -> ir.Value:
+    """Write an image as [batch, pixels, channels]."""
+    pixels = writer.transpose(image, 0, *range(2, len(extent) + 2), 1)
+    return writer.reshape(pixels, -1, math.prod(extent), channels)
+
+
+def to_image(
+    writer: graph.Writer, tokens: graph.Value, channels: int, extent: list[int]
+) -> ir.Value:
+    """Write tokens as an image of these sizes."""
+    last_axis = len(extent) + 1
+    pixels = writer.reshape(tokens, -1, *extent, channels)
+    return writer.transpose(pixels, 0, last_axis, *range(1, last_axis))
+
+
+def _replace(move: Match) -> None:
+    writer = graph.Writer(move.last, "tokens")
+    if move.last.op_type == "Transpose":
+        result = to_tokens(writer, move.source, move.channels, move.extent)
     else:
-        pixels = writer.reshape(match.source, -1, *match.extent, match.channels)
-        result = writer.transpose(pixels, 0, last_axis, *range(1, last_axis))
-    writer.replace(match.last.outputs[0], result)
+        result = to_image(writer, move.source, move.channels, move.extent)
+    writer.replace(move.last.outputs[0], result)
 
 
 REWRITE = Pattern(
     name="token_layout",
     help="Move between images and tokens with the channels last",
-    match=_match,
+    match=match,
     replace=_replace,
     needs_sizes=True,
 )

@@ -171,3 +171,58 @@ def test_subpixel_conv_takes_just_the_roundings_that_repeat_pixels(coordinates, 
 )
 def test_subpixel_conv_near_misses(mode, change):
     assert "subpixel_conv" not in offered(resized(f'mode="{mode}"', **change))
+
+
+@pytest.mark.parametrize("attributes", ["group=1", 'auto_pad="SAME_UPPER"'])
+@pytest.mark.parametrize("extent", [(5,), (3, 4), (2, 1, 3)])
+def test_pointwise_conv(extent, attributes):
+    model = conv((2, 3, *extent), (8, 3, *[1] * len(extent)), attributes)
+    (node,) = equivalent(model, "pointwise_conv").graph.node
+    assert [list(a.ints) for a in node.attribute if a.name == "dilations"] == [[2] * len(extent)]
+
+
+@given(batches, st.lists(st.integers(2, 9), min_size=1, max_size=2), st.booleans(), st.data())
+def test_tap_products(batch, extent, bias, data):
+    dilation, axes = data.draw(st.sampled_from([1, 2, 8])), len(extent)
+    before = [data.draw(st.sampled_from([0, dilation, 2 * dilation])) for _ in extent]
+    pads = before + [2 * dilation - pad for pad in before]
+    attributes = f"dilations={[dilation] * axes}, pads={pads}"
+    model = conv((batch, 16, *extent), (3, 16, *[3] * axes), attributes, bias)
+    assert "Conv" not in operators(equivalent(model, "tap_products"))
+
+
+@pytest.mark.parametrize(
+    ("weight", "attributes"),
+    [
+        ((16, 80, 3), "pads=[1,1]"),
+        ((3, 80, 3), "pads=[1,1], strides=[2]"),
+        ((3, 80, 3), "pads=[0,0]"),
+        ((64, 80, 3), "pads=[8,8], dilations=[8]"),
+    ],
+)
+def test_tap_products_leaves_what_has_a_fast_kernel_or_would_write_much(weight, attributes):
+    assert "tap_products" not in offered(conv((1, 80, 20), weight, attributes))
+
+
+@pytest.mark.parametrize(("extent", "poolings"), [((48, 45), 2), ((47, 49), 1), ((8, 8), 1)])
+def test_a_large_image_is_pooled_in_blocks_first(extent, poolings):
+    model = build(signature(4, x=(2, 3, *extent)), "y = GlobalAveragePool(x)")
+    assert operators(equivalent(model, "pooled_mean")) == ["AveragePool"] * poolings
+
+
+@given(batches, st.booleans())
+def test_token_conv(batch, bias):
+    body = f"""
+        product = MatMul(x, w)
+        {"wide = Add(product, b)" if bias else ""}
+        rows = Transpose<perm=[0,2,1]>({"wide" if bias else "product"})
+        image = Reshape(rows, as_image)
+        mixed = Conv<group=6, pads=[1,1,1,1]>(image, depthwise)
+        flat = Reshape(mixed, as_rows)
+        tokens = Transpose<perm=[0,2,1]>(flat)
+        y = Gelu(tokens)
+    """
+    shapes = {"as_image": [-1, 6, 3, 4], "as_rows": [-1, 6, 12]}
+    weights = {"w": normal(5, 6), "b": normal(6), "depthwise": normal(6, 1, 3, 3)}
+    model = build(signature(3, x=(batch, 12, 5)), body, opset=20, **shapes, **weights)
+    assert operators(equivalent(model, "token_conv"))[2:5] == ["Conv", "Conv", "Gelu"]
