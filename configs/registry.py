@@ -23,4 +23,4 @@ BACKENDS = {
 }
 
 # Each is a module of `routetune.routes.strategies`, with `_` for `-`, that defines `STRATEGY`.
-SEARCHES = ("auto", "full", "fast", "mixed", "mixed-fast", "tpe", "likeliest")
+SEARCHES = ("auto", "full", "fast", "mixed", "mixed-fast", "tpe", "likeliest", "ablation")

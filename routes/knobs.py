@@ -37,6 +37,8 @@ class Knob:
     """Whether it changes what the other knobs are worth, so that a search settles it first."""
     workaround: bool = False
     """Whether switching it on may get a failing route past a wrongly compiled kernel."""
+    usually_helps: bool = False
+    """Whether a GPU's default search starts with this switch on."""
     acts_on_opening: bool = False
     """Whether a build knob's value is needed to open the engine too."""
     takes_sites: bool = False

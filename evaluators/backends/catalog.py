@@ -8,7 +8,14 @@ from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS
-from routetune.evaluators.rewrites import FOR_CPU, FOR_GPU, NAMES, ON_REQUEST, WORKAROUNDS
+from routetune.evaluators.rewrites import (
+    FOR_CPU,
+    FOR_GPU,
+    NAMES,
+    ON_REQUEST,
+    SELDOM_ON_GPU,
+    WORKAROUNDS,
+)
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 from routetune.routes.precisions import REPAIRED
 
@@ -100,7 +107,12 @@ def _rewrite_knob(name: str, help: str, device: str) -> Knob:
     on_cpu = device == "cpu"
     automatic = name not in ON_REQUEST and not (on_cpu and name in FOR_GPU)
     knob = switch(name, Stage.REWRITE, "off", help, automatic=automatic)
-    return replace(knob, workaround=name in WORKAROUNDS and not on_cpu, takes_sites=True)
+    return replace(
+        knob,
+        workaround=name in WORKAROUNDS and not on_cpu,
+        usually_helps=name not in SELDOM_ON_GPU and not on_cpu,
+        takes_sites=True,
+    )
 
 
 def _batches(profile: Profile) -> tuple[range, int]:

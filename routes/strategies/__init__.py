@@ -3,10 +3,10 @@
 from importlib import import_module
 
 from routetune.routes.space import Space
+from routetune.routes.strategies import ablation
 from routetune.routes.strategies.base import Search, Strategy
 from routetune.routes.strategies.repairing import with_repairs
 from routetune.routes.strategies.shared_failures import without_shared_failures
-from routetune.routes.strategies.workarounds import with_workarounds
 
 
 def named(name: str) -> Strategy:
@@ -15,21 +15,24 @@ def named(name: str) -> Strategy:
     return strategy
 
 
-def resolve(name: str, space: Space) -> str:
+def resolve(name: str, space: Space, *, is_default_space: bool = False) -> str:
     """Name the strategy that will run, or refuse one that could never finish."""
-    return named(name).hand_over(space) or name
+    if name == "auto" and is_default_space and ablation.suits(space):
+        return "ablation"
+    other = named(name).hand_over(space)
+    return resolve(other, space) if other else name
 
 
-def planned_count(name: str, space: Space) -> int | None:
+def planned_count(name: str, space: Space, *, is_default_space: bool = False) -> int | None:
     """How many routes the search will try, where that does not depend on their outcomes."""
-    schedule = named(resolve(name, space)).schedule
+    schedule = named(resolve(name, space, is_default_space=is_default_space)).schedule
     return schedule.count(space) if schedule else None
 
 
 def start(name: str, space: Space, seed: int, *, repair: bool = False) -> Search:
     """Begin a search. With `repair`, it follows failures up, as when no routes are given."""
-    search = named(resolve(name, space)).search(space, seed)
-    if not repair:
-        return search
-    switches = [knob.name for knob in space.knobs if knob.workaround]
-    return with_workarounds(with_repairs(without_shared_failures(search)), switches)
+    strategy = named(resolve(name, space, is_default_space=repair))
+    if repair and strategy.search_with_repairs:
+        return strategy.search_with_repairs(space, seed)
+    search = strategy.search(space, seed)
+    return with_repairs(without_shared_failures(search)) if repair else search
