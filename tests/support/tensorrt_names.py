@@ -20,6 +20,7 @@ CLASSES = (
 ENUMS = (
     *("BuilderFlag", "HardwareCompatibilityLevel", "MemoryPoolType", "ProfilingVerbosity"),
     *("NetworkDefinitionCreationFlag", "TilingOptimizationLevel", "TensorIOMode", "TensorLocation"),
+    *("DeviceType", "PreviewFeature", "QuantizationFlag", "TacticSource"),
 )
 
 

@@ -18,6 +18,8 @@ _PLACES = re.compile(
     r"^\w+::\w+: Error Code \d+: |\[\w+\.\w+:\d+: \w+\] "
     r"|MyelinCheckException: \S+ |\s+In \w+ at /[^)]*"
 )
+# Polygraphy draws this in every build, by asking which preview features are on.
+_IDLE_WARNING = "profileSharing0806 is on by default"
 # Failed assertions that do not say what they mean.
 _MEANINGS = {
     r"cudnn_impl.*CHECK\(dtype == (?!.*myelinTypeInt8)": "it has no int8 convolution for this GPU",
@@ -36,6 +38,7 @@ class Library:
 
     def __init__(self, module: Any) -> None:
         self.trt = module
+        self.is_rtx = hasattr(module, "ComputeCapability")
         self.errors: list[str] = []
         self.is_verbose = False
         library = self
@@ -43,6 +46,8 @@ class Library:
 
         class Logger(module.ILogger):  # type: ignore[misc]
             def log(self, severity: Any, message: str) -> None:
+                if message.startswith(_IDLE_WARNING):
+                    return
                 if int(severity) <= int(severities.ERROR):
                     library.errors.append(message)
                 if library.is_verbose or int(severity) <= int(severities.WARNING):
@@ -54,10 +59,14 @@ class Library:
     def need(self, result: T | None, action: str) -> T:
         """TensorRT reports a failure by returning None or False, and logging the cause."""
         if result is None or result is False:
-            cause = plain_cause(self.errors[0]) if self.errors else "see the log"
-            self.errors.clear()
-            raise RouteFailure(f"TensorRT could not {action}: {cause}")
+            raise self.failure(action)
         return result
+
+    def failure(self, action: str, otherwise: str = "see the log") -> RouteFailure:
+        """The failure of an action, with the first error logged as its cause."""
+        cause = plain_cause(self.errors[0] if self.errors else otherwise)
+        self.errors.clear()
+        return RouteFailure(f"TensorRT could not {action}: {cause}")
 
     def describe(self, machine: Machine) -> Machine:
         config_type = self.trt.IBuilderConfig

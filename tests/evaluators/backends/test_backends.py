@@ -2,6 +2,7 @@
 
 import json
 from importlib import metadata
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -121,7 +122,7 @@ def test_full_tensorrt_gets_its_knobs_through_the_builder_config():
     trt = strict_tensorrt.module(strict_tensorrt.NEWEST)
     config = trt.IBuilderConfig
     options = {"opt_level": "5", "tiling": "fast", "-a:b": "on", "-c": "2"}
-    building.configure(trt, config, options)
+    building.build(library.Library(trt), Path("m.onnx"), options, [])
     assert config.build_route == "-a:b=on -c=2"
     assert config.builder_optimization_level == 5
     assert config.tiling_optimization_level is trt.TilingOptimizationLevel.FAST

@@ -48,7 +48,7 @@ def test_a_plan_for_other_releases_and_gpus():
     build(trt, {"version_compatible": "without_runtime", "hardware_compatible": "ampere"})
     config = trt.IBuilderConfig
     flags = [call.args[0].name for call in config.set_flag.call_args_list]
-    assert flags == ["VERSION_COMPATIBLE", "EXCLUDE_LEAN_RUNTIME"]
+    assert flags == ["VERSION_COMPATIBLE", "EXCLUDE_LEAN_RUNTIME", "TF32"]
     assert config.hardware_compatibility_level.name == "AMPERE_PLUS"
 
 
