@@ -7,6 +7,7 @@ from pathlib import Path
 
 from routetune.configs import values
 
+_DATA_LOADER = "load_data"  # The function that Polygraphy looks for in a data loader script.
 _FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*")
 
 
@@ -41,6 +42,8 @@ def sources(value: object, folder: Path) -> tuple[Source, ...]:
 
 def _source(value: object, folder: Path) -> Source:
     whole = values.path(value, folder)
+    if whole.suffix == ".py" and whole.is_file():
+        return Source(function=f"{whole}:{_DATA_LOADER}")
     if not isinstance(value, str) or ":" not in value or os.path.exists(whole):  # noqa: PTH110
         return Source(str(whole))
     if is_function(value) and not (folder / value.rpartition(":")[2]).is_file():
