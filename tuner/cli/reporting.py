@@ -11,8 +11,10 @@ from routetune.cli.command import (
     sweep_argument,
 )
 from routetune.cli.flags import flags
+from routetune.configs.errors import ConfigError
 from routetune.configs.registry import SEARCHES
 
+_REPORT = "routetune-self-test.json"
 _REPLAYED = tuple(name for name in SEARCHES if name != "full")
 
 
@@ -85,13 +87,31 @@ def knobs(invocation: Invocation, **options: Any) -> None:
 
 
 @command()
-def doctor(invocation: Invocation) -> int:
+@click.option(
+    "--self-test",
+    is_flag=True,
+    help="Also build, gate, time and export a test model, and write a report to attach to a bug.",
+)
+@click.option("-o", "--output", metavar="FILE", help=f"The report (default {_REPORT}).")
+@flags("backend", "device")
+def doctor(invocation: Invocation, self_test: bool, output: str | None, **where: Any) -> int:
     """Say which back ends work here, and what the others lack."""
-    from routetune.api.doctor import doctor
+    if self_test:
+        from routetune.api.self_test import self_test as run
 
-    document = doctor()
+        document = run(output or _REPORT, on_progress=invocation.on_progress, **where)
+        is_well = document["self_test"]["passed"]
+    elif output or any(where.values()):
+        raise ConfigError(
+            "--output, --backend and --device are for the self-test. Add --self-test."
+        )
+    else:
+        from routetune.api.doctor import doctor
+
+        document = doctor()
+        is_well = document["auto"] is not None
     invocation.report(document, "diagnosis")
-    return 0 if document["auto"] else 1
+    return 0 if is_well else 1
 
 
 COMMANDS = (show, list_sweeps, remove, clean, replay, knobs, doctor)

@@ -167,3 +167,18 @@ def diagnosis(document: Document, command_line: CommandLine) -> None:
         else "No back end works.",
         "bold",
     )
+    if "self_test" in document:
+        _self_test(document["self_test"])
+
+
+def _self_test(test: Document) -> None:
+    def row(each: Document) -> Row:
+        last_line = each["detail"].strip().rpartition("\n")[2]  # The report has the traceback.
+        style = {"passed": "green", "skipped": "dim", "failed": "red"}[each["result"]]
+        return [each["check"], each["result"], f"{each['time_s']:g}", last_line], style
+
+    line()
+    table(["Check", "Result", ">Seconds", "What it saw"], map(row, test["checks"]))
+    where = f" with {test['backend']}" if test["backend"] else ""
+    line(f"The self-test {'passed' if test['passed'] else 'failed'}{where}.", "bold")
+    line(f"Wrote {test['report']}, to attach to a bug report.")
