@@ -23,6 +23,7 @@ _OWN_FOLDERS = (
     "uploads",
     "peaks",
     "prepared",
+    "timing-caches",
 )
 
 
@@ -53,6 +54,10 @@ class WorkFolder:
     def peaks(self) -> Path:
         """Each device's measured peak rates."""
         return self.root / "peaks"
+
+    @property
+    def timing_caches(self) -> Path:
+        return self.root / "timing-caches"
 
     @property
     def locks(self) -> Path:

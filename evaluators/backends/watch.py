@@ -2,11 +2,11 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.backends.base import Backend, Machine
 
 # NVML's reasons for a lowered clock that are faults of the machine, by bit.
 _THROTTLES = {
@@ -17,6 +17,9 @@ _THROTTLES = {
     0x80: "its power supply",
 }
 _BUSY_CPU_PERCENT = 30
+
+while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
+"""Put around each wait for a GPU's lock. A worker sets it, so that its time limit is paused."""
 
 
 @contextmanager
@@ -29,8 +32,18 @@ def gpu_lock(gpu_uuid: str | None, *, exclusive: bool) -> Iterator[None]:
 
     path = Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock")
     flags = portalocker.LOCK_EX if exclusive else portalocker.LOCK_SH
-    with portalocker.Lock(path, "r", flags=flags, opener=_create_unless_link):
+    with open(path, opener=_create_unless_link) as file:
+        try:
+            portalocker.lock(file, flags | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            with while_waiting():
+                portalocker.lock(file, flags)
         yield
+
+
+def build_lock(backend: Backend, gpu_uuid: str | None) -> AbstractContextManager[None]:
+    """Put around a build. A back end that times kernels as it builds needs the GPU to itself."""
+    return gpu_lock(None if backend.builds_in_parallel else gpu_uuid, exclusive=True)
 
 
 def _create_unless_link(path: str, flags: int) -> int:

@@ -70,6 +70,7 @@ class Breakdown:
             "sweep": self.sweep,
             "winner": self.winner.to_json(),
             "default": self.default.to_json() if self.default else None,
+            "of_a_rebuild": True,
             "peaks": asdict(self.winner.peaks) if self.winner.peaks else None,
             "notes": list(self.notes),
         }

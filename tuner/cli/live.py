@@ -36,6 +36,8 @@ class PlainDisplay:
             self._held.append(progress.note)
         elif progress.note:
             self.write(progress.note, "dim")
+        if progress.forecast:
+            self.write(progress.forecast, "bold")
         if trial := progress.finished:
             accuracy = f"loss {text.loss(trial.loss)}"
             if trial.score is not None:

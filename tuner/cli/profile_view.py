@@ -24,6 +24,7 @@ def breakdown(document: Document, command_line: CommandLine) -> None:
         line(f"This device's measured peaks: {', '.join(rates)}")
     for note in document["notes"]:
         line(f"Note: {note}", "yellow")
+    line("The layers are those of a rebuild with profiling on, not of the kept engine.", "dim")
     line(f"The slowest {_LAYERS_SHOWN} at most are shown. --json has every layer, in order.", "dim")
 
 

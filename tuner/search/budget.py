@@ -45,6 +45,8 @@ class Budget:
     max_trials: int | None
     largest_batch: int
     finals_cost: FinalsCost
+    builds_in_turn: bool = False
+    """Then nothing is lost by finishing the default route first, which gives an early forecast."""
 
     def spent(self) -> Limit | None:
         """The limit that allows no more trials, if one does."""
@@ -54,7 +56,7 @@ class Budget:
         return Limit.BUDGET if deadline is not None and time.monotonic() >= deadline else None
 
     def batch_size(self) -> int:
-        if self.budget_s is not None and self.trials.default is None:
+        if self.trials.default is None and (self.budget_s is not None or self.builds_in_turn):
             return 1
         if self.max_trials is None:
             return self.largest_batch

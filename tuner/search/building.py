@@ -10,6 +10,7 @@ from routetune.evaluators.backends.base import Backend, Options
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.recipe import Recipe
 from routetune.search.rewriting import Rewriter
+from routetune.search.timing_caches import TimingCaches
 from routetune.storage.activity import take_up
 from routetune.storage.engines import EngineStore
 from routetune.storage.ledger import Build, Ledger
@@ -46,6 +47,25 @@ class BuildCache:
         self.ledger.save_build(keys, build)
 
 
+@dataclass(frozen=True)
+class BuildSetup:
+    """What every build of a sweep has in common."""
+
+    backend: Backend
+    profiles: tuple[Profile, ...]
+    extras: Options
+    """Options that are no part of a recipe: they define no engine."""
+    timing_caches: TimingCaches | None
+    gpu_uuid: str | None
+
+    def options(self, recipe: Recipe) -> dict[str, str]:
+        """All the options for a build of this recipe."""
+        options = {**recipe.build_options, **self.extras}
+        if self.timing_caches:
+            options["own_timing_cache"] = str(self.timing_caches.file_for(recipe.build_options))
+        return options
+
+
 class Builder:
     """Takes a trial with a recipe to one with an engine."""
 
@@ -53,17 +73,13 @@ class Builder:
         self,
         workers: Workers,
         rewriter: Rewriter,
-        backend: Backend,
-        profiles: tuple[Profile, ...],
+        setup: BuildSetup,
         cache: BuildCache,
         scratch: Path,
-        extras: Options,
     ) -> None:
-        self._extras = extras
         self._workers = workers
         self._rewriter = rewriter
-        self._backend = backend
-        self._profiles = profiles
+        self._setup = setup
         self._cache = cache
         self._scratch = scratch
         self._refused: dict[str, set[str]] = defaultdict(set)
@@ -113,14 +129,15 @@ class Builder:
             engine_sha256 = known.engine_sha256
         else:
             job = jobs.BuildEngine(
-                self._backend,
+                self._setup.backend,
                 model.path,
-                {**options, **self._extras},
-                self._profiles,
+                self._setup.options(recipe),
+                self._setup.profiles,
                 self._cache.engines,
                 self._scratch,
+                self._setup.gpu_uuid,
             )
-            alone = not self._backend.builds_in_parallel
+            alone = not self._setup.backend.builds_in_parallel
             engine_sha256 = yield from self._workers.step(job, trial, shared_as=key, alone=alone)
         build = Build(engine_sha256, model.sha256, recipe.refused)
         self._cache.add(build, key, *other_keys)

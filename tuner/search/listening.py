@@ -21,6 +21,8 @@ class Progress:
     finished: Trial | None = None
     """Set once for each trial, when it is safely in the ledger."""
     note: str | None = None
+    forecast: str | None = None
+    """Set once, early in a sweep that has no budget: how long it expects to take, in a sentence."""
 
 
 Listener = Callable[[Progress], None]

@@ -36,6 +36,7 @@ class SweepLoop:
             if stopped_by := self.budget.spent():
                 break
             self.reporter.expect(len(routes))
+            self.reporter.forecast()
             self._try(routes[: self.budget.batch_size()], self.budget.search_deadline())
         self.reporter.end_search()
         return replace(self.finals.hold(self._try_again), stopped_by=stopped_by)

@@ -22,6 +22,7 @@ class Reporter:
         trials: Trials,
         budget: Budget,
         planned_trials: int | None,
+        fewest_trials: Callable[[], int],
         listener: Listener,
         log_of: Callable[[int], Path],
         add_notes: Callable[[Sequence[str]], list[str]],
@@ -31,6 +32,8 @@ class Reporter:
         self._trials = trials
         self._budget = budget
         self._total = planned_trials
+        self._fewest_trials = fewest_trials
+        self._owes_forecast = budget.budget_s is None
         self._listener = listener
         self._log_of = log_of
         self._add_notes = add_notes
@@ -41,6 +44,24 @@ class Reporter:
     def expect(self, more: int) -> None:
         """The strategy has asked for this many routes that are not finished."""
         self._expected = self._trials.finished_count + more
+
+    def forecast(self) -> None:
+        """Say how long the rest will take, as soon as there is a pace to go by."""
+        done = self._trials.finished_count
+        if not self._owes_forecast or done == self._done_before:
+            return
+        self._owes_forecast = False
+        left = max(self._fewest_trials(), self._expected) - done
+        remaining_s = self._budget.remaining_s(left * self._pace_s(done))
+        assert remaining_s is not None
+        bound = "about" if done + left == self._total else "at least"
+        routes = "1 more route" if left == 1 else f"{left:,} more routes"
+        sentence = (
+            f"At this pace, {routes} and the finals will take {bound} {_rounded(remaining_s)}. "
+            "--budget sets a limit, and an interrupted sweep can be resumed."
+        )
+        progress = self._progress("Searching", done)
+        self._listener(replace(progress, remaining_s=remaining_s, forecast=sentence))
 
     def end_search(self) -> None:
         self._total = self._trials.finished_count
@@ -65,12 +86,14 @@ class Reporter:
                 file.write(f"{trial.route}: {trial.state}. {trial.reason or ''}\n")
             self._listener(replace(self._progress("Recording", done), finished=snapshot(trial)))
 
+    def _pace_s(self, done: int) -> float:
+        """The time for each of the trials that this run has finished."""
+        return (time.monotonic() - self._started) / (done - self._done_before)
+
     def _progress(self, doing: str, done: int) -> Progress:
         total = max(self._total, done) if self._total else None
         left = max(0, (total or self._expected) - done)
-        search_s = None
-        if done > self._done_before:  # From the pace of the trials that this run has finished.
-            search_s = left * (time.monotonic() - self._started) / (done - self._done_before)
+        search_s = left * self._pace_s(done) if done > self._done_before else None
         best, default = self._trials.best, self._trials.default
         return Progress(
             doing,
@@ -81,3 +104,9 @@ class Reporter:
             snapshot(best) if best else None,
             snapshot(default) if default else None,
         )
+
+
+def _rounded(seconds: float) -> str:
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:,.0f} hours"
+    return f"{seconds / 60:.0f} minutes" if seconds >= 2 * 60 else f"{seconds:.0f} s"

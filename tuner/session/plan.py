@@ -21,7 +21,8 @@ from routetune.routes.fixed import notes_on_fixed, with_fixed
 from routetune.routes.knobs import Catalog
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.routes.space import Space
-from routetune.routes.strategies.base import Search, in_order
+from routetune.routes.strategies.base import Outcome, Search, in_order
+from routetune.routes.strategies.replay import replay
 from routetune.search import finals
 from routetune.search.objective import Objective
 from routetune.session.identity import identity_of
@@ -69,6 +70,11 @@ class Plan:
         if self.settings.timing_cache and self._times_kernels:
             extras["timing_cache"] = self.settings.timing_cache
         return extras
+
+    @property
+    def keeps_timing_caches(self) -> bool:
+        """Whether builds use the work folder's caches. Ray's nodes cannot reach those."""
+        return self._times_kernels and not (self.settings.timing_cache or self.settings.ray)
 
     @property
     def notes_on_the_builder(self) -> list[str]:
@@ -142,6 +148,13 @@ class Plan:
             if planned and all(product.start != DEFAULT_ROUTE for product in self.space.products):
                 planned += 1
         return min(filter(None, [planned, self.settings.max_trials]), default=None)
+
+    def fewest_trials(self) -> int:
+        """How many trials there will be. For a search that adapts, if no knob were to matter."""
+        planned = self.planned_trials()
+        if planned and (self.listed is not None or strategies.named(self.strategy).schedule):
+            return planned
+        return len(replay(self.search(), lambda route: Outcome(1.0, eligible=True), most=planned))
 
 
 def _least_round(settings: Settings) -> Window:

@@ -48,7 +48,7 @@ class Profiler:
         machine = plan.machine
         device = digest(machine.backend, machine.version, machine.hardware, machine.driver)
         self._peaks_file = folder.peaks / f"{device[:16]}.json"
-        self.notes: list[str] = []
+        self.notes: list[str] = _notes_on_rebuilding(plan)
 
     def layers(self, trial: TrialRecord) -> tuple[list[Layer], list[Work | None]]:
         """Each layer's time, and its work. Raises TaskFailure if they cannot be timed."""
@@ -119,6 +119,16 @@ class Profiler:
 
     def _do(self, job: Job[T], trial: int) -> T:
         return self._workers.complete(self._workers.step(job, trial))
+
+
+def _notes_on_rebuilding(plan: Plan) -> list[str]:
+    if plan.backend.builds_in_parallel:  # It times nothing as it builds, so it picks alike.
+        return []
+    unless = "" if plan.settings.ray else ", unless the timing cache still has its choices"
+    return [
+        "These layers are of a rebuild. TensorRT picks kernels by timing them, so they can differ "
+        f"from those of the kept engine{unless}."
+    ]
 
 
 def _beats_its_floors(known: Sequence[tuple[Layer, Work]], peaks: Peaks) -> bool:

@@ -15,7 +15,7 @@ from routetune.evaluators.results import Layer
 from routetune.evaluators.samples.workload import Part
 from routetune.search import retention
 from routetune.search.budget import Budget, FinalsCost
-from routetune.search.building import BuildCache, Builder
+from routetune.search.building import BuildCache, Builder, BuildSetup
 from routetune.search.calibration import CalibrationRule
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
@@ -28,6 +28,7 @@ from routetune.search.recipes import Recipes
 from routetune.search.rewriting import Rewriter
 from routetune.search.rounds import Rounds
 from routetune.search.screening import Screener
+from routetune.search.timing_caches import TimingCaches
 from routetune.search.trials import Trials
 from routetune.search.winner import FinalsStage
 from routetune.session.executors import executor_for
@@ -69,15 +70,14 @@ class Session:
         self._workers = workers
         self._device = Device(workers, plan.backend, plan.machine, folder.engines, workload)
         self._rewriter = Rewriter(workers, plan.model_path, workload, scratch, folder.models)
-        self._builder = Builder(
-            workers,
-            self._rewriter,
+        self._build_setup = BuildSetup(
             plan.backend,
             plan.model.profiles,
-            cache,
-            scratch,
             plan.builder_extras,
+            TimingCaches(folder.timing_caches, plan.machine) if plan.keeps_timing_caches else None,
+            plan.machine.gpu_uuid,
         )
+        self._builder = Builder(workers, self._rewriter, self._build_setup, cache, scratch)
 
     def carry_on(self, started: float, listener: Listener) -> None:
         """Run the sweep to its end, unless nothing is left to do. The budget began at `started`."""
@@ -134,9 +134,10 @@ class Session:
         job = TimeLayers(
             self._plan.backend,
             model.path,
-            {**trial.recipe.build_options, **trial.recipe.run_options},
+            {**self._build_setup.options(trial.recipe), **trial.recipe.run_options},
             self._workload,
             self._folder.scratch(self._sweep) / f"profile-{trial.id}",
+            self._plan.machine.gpu_uuid,
         )
         return self._workers.complete(self._workers.step(job, trial.id))
 
@@ -155,10 +156,18 @@ class Session:
             settings.max_trials,
             self._capacity.batch_size * self._devices,
             FinalsCost(plan.objective.final_window, size_bytes, self._capacity.jobs),
+            builds_in_turn=not plan.backend.builds_in_parallel,
         )
         log_of, add_notes = partial(folder.log, sweep), partial(ledger.add_notes, sweep)
         reporter = Reporter(
-            sweep, trials, budget, plan.planned_trials(), listener, log_of, add_notes
+            sweep,
+            trials,
+            budget,
+            plan.planned_trials(),
+            plan.fewest_trials,
+            listener,
+            log_of,
+            add_notes,
         )
         screener = Screener(
             self._device,

@@ -66,8 +66,8 @@ def unused(
 
 
 def everything_stored(folder: WorkFolder) -> list[Path]:
-    """Each engine and model, and each folder of samples or logs. A server tidies its uploads."""
-    names = ("engines", "models", "workloads", "prepared", "logs", "scratch")
+    """Each engine, model and cache, and each folder of samples or logs, but no upload."""
+    names = ("engines", "models", "workloads", "prepared", "logs", "scratch", "timing-caches")
     return [path for name in names for path in (folder.root / name).glob("*")]
 
 

@@ -9,16 +9,20 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from routetune.configs.errors import InputError, MachineError
+from routetune.evaluators.backends import watch
 from routetune.evaluators.errors import RouteFailure
 from routetune.storage.errors import machine_fault
 from routetune.storage.states import TrialState
-from routetune.workers.tasks import Job, TaskFailure, WorkerBugError
+from routetune.workers.tasks import Job, LockWait, TaskFailure, WorkerBugError
 
 _PR_SET_PDEATHSIG = 1
 _WORTH_LOGGING_S = 0.2
@@ -29,12 +33,20 @@ _FOR_MODELS = ("routetune.evaluators.rewrites.driver", "routetune.evaluators.ins
 
 def serve(connection: Connection) -> None:
     """Run each job that arrives, until the coordinator hangs up."""
+    watch.while_waiting = partial(_telling_of_the_wait, connection)
     while True:
         try:
             job, log = connection.recv()
         except EOFError:
             return
         connection.send(_attempt(job, log))
+
+
+@contextmanager
+def _telling_of_the_wait(connection: Connection) -> Iterator[None]:
+    connection.send(LockWait(has_ended=False))
+    yield
+    connection.send(LockWait(has_ended=True))
 
 
 def _attempt(job: Job[Any], log: Path) -> Any:

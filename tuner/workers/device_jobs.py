@@ -198,6 +198,7 @@ class TimeLayers:
     options: Options
     workload: Workload
     scratch: Path
+    gpu_uuid: str | None = None
     doing = "being profiled"
 
     def run(self) -> list[Layer]:
@@ -205,9 +206,10 @@ class TimeLayers:
         profiles = self.workload.info.profiles
         heaviest = max(range(len(profiles)), key=lambda number: profiles[number].weight)
         inputs = self.workload.timed_inputs(_batch(self.options), heaviest)
-        return self.backend.layers(
-            self.model, self.options, profiles, inputs, heaviest, self.scratch
-        )
+        with watch.build_lock(self.backend, self.gpu_uuid):
+            return self.backend.layers(
+                self.model, self.options, profiles, inputs, heaviest, self.scratch
+            )
 
 
 @dataclass(frozen=True)

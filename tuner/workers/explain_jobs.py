@@ -38,7 +38,8 @@ class Runtime:
         """Build a model as the trial was built, and open it. Nothing is kept."""
         with tempfile.TemporaryDirectory() as folder:
             engine, cache = Path(folder, "engine"), Path(folder, "cache")
-            self.backend.build(model, self.recipe.build_options, profiles, engine)
+            with watch.build_lock(self.backend, self.gpu_uuid):
+                self.backend.build(model, self.recipe.build_options, profiles, engine)
             with closing(self.backend.open(engine, self.recipe.run_options, cache)) as runner:
                 yield runner
 

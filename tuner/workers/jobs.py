@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from routetune.configs.settings import Settings
+from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.base import Backend, Machine, Options
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo, Profile
@@ -139,12 +140,14 @@ class BuildEngine:
     profiles: tuple[Profile, ...]
     store: EngineStore
     scratch: Path
+    gpu_uuid: str | None = None
     doing = "building"
 
     def run(self) -> str:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         try:
-            self.backend.build(self.model, self.options, self.profiles, folder / "engine")
+            with watch.build_lock(self.backend, self.gpu_uuid):
+                self.backend.build(self.model, self.options, self.profiles, folder / "engine")
             return self.store.add(folder / "engine")
         finally:
             shutil.rmtree(folder, ignore_errors=True)

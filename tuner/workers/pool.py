@@ -10,7 +10,7 @@ from routetune.storage.states import TrialState
 from routetune.workers import jobs
 from routetune.workers.forker import Forker
 from routetune.workers.process import Worker
-from routetune.workers.tasks import Task, TaskFailure
+from routetune.workers.tasks import LockWait, Task, TaskFailure
 
 _LONGEST_WAIT_S = 3600.0
 
@@ -70,11 +70,12 @@ class LocalPool:
             pause_s = min(_LONGEST_WAIT_S, max(0.0, soonest - time.monotonic()))
             ready = wait([worker.connection for worker in busy], pause_s)
             now = time.monotonic()
-            finished = [
+            replies = [
                 self._collect(worker, replied=worker.connection in ready)
                 for worker in busy
                 if worker.connection in ready or worker.deadline <= now
             ]
+            finished = [each for each in replies if not isinstance(each[1], LockWait)]
             if finished or (deadline is not None and now >= deadline):
                 return finished
 
@@ -94,7 +95,8 @@ class LocalPool:
         assert task is not None
         late = f"it was still {task.job.doing} after {task.timeout_s:g} s (--trial-timeout)"
         result = worker.reply() if replied else TaskFailure(TrialState.TIMED_OUT, late)
-        worker.task = None
+        if not isinstance(result, LockWait):
+            worker.task = None
         # A fault on the device can spoil the process for whatever runs there next.
         if isinstance(result, TaskFailure) and (
             result.failure.state != TrialState.FAILED or task.affinity is not None

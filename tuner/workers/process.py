@@ -1,6 +1,7 @@
 """One worker process, as the coordinator sees it."""
 
 import contextlib
+import math
 import os
 import signal
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 from routetune.storage.states import TrialState
 from routetune.workers.forker import Forker
-from routetune.workers.tasks import Task, TaskFailure
+from routetune.workers.tasks import LockWait, Task, TaskFailure
 
 
 class Worker:
@@ -22,6 +23,8 @@ class Worker:
         self.deadline = 0.0
         self.affinities: set[Hashable] = set()
         self._forker = forker
+        self._left_s = 0.0
+        """Of its task's time limit, while that is paused."""
         self._exit_code: int | None = None
         with theirs:
             self._pid = forker.fork(theirs, reads_models=reads_models)
@@ -32,16 +35,22 @@ class Worker:
             self.connection.send((task.job, task.log))
 
     def reply(self) -> Any:
-        """The job's value or exception. Call this when the connection is readable."""
+        """The job's value, its exception or a LockWait. Call it when the connection is readable."""
         assert self.task is not None
         try:
-            return self.connection.recv()
+            message = self.connection.recv()
         except (EOFError, OSError):
             self.kill()
             death = _describe_death(self.reap())
             return TaskFailure(
                 TrialState.CRASHED, f"its process {death} while {self.task.job.doing}"
             )
+        # Another sweep's long build is no fault of this trial's.
+        if isinstance(message, LockWait) and message.has_ended:
+            self.deadline = time.monotonic() + self._left_s
+        elif isinstance(message, LockWait):
+            self._left_s, self.deadline = self.deadline - time.monotonic(), math.inf
+        return message
 
     def kill(self) -> None:
         if self._exit_code is not None:  # Once it is reaped, its process id may be another's.

@@ -37,6 +37,13 @@ class Task(Generic[T_co]):
     """Whether it must run on the same device as all others that say so."""
 
 
+@dataclass(frozen=True)
+class LockWait:
+    """A worker's word that it has begun to wait for another sweep to free the GPU, or has ended."""
+
+    has_ended: bool
+
+
 class TaskFailure(Exception):
     """A job failed, crashed or hung. For a trial this is a result."""
 

@@ -17,7 +17,7 @@ from polygraphy.logger import G_LOGGER
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.trt import parsing
 from routetune.evaluators.backends.trt.library import Library
-from routetune.evaluators.backends.trt.timing_cache import require_taken, working_copy
+from routetune.evaluators.backends.trt.timing_cache import is_taken, working_copy
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.specs import Profile
 
@@ -67,11 +67,12 @@ def _build(
 ) -> Any:
     # The parser owns the network's weights, so it has to last until the plan is built.
     builder, network, parser = parsing.parse(library, model, profiles[0].opt if profiles else ())
-    with working_copy(options.get("timing_cache")) as cache:
+    users_cache = options.get("timing_cache")
+    with working_copy(users_cache or options.get("own_timing_cache")) as copy:
         arguments = {
             **_config_arguments(library.trt, options),
             "profiles": parsing.polygraphy_profiles(network, profiles),
-            "load_timing_cache": str(cache) if cache and cache.exists() else None,
+            "load_timing_cache": str(copy) if copy and copy.exists() else None,
         }
         if library.is_rtx:
             # Otherwise its plans hold ready-made kernels, such as GroupNorm's, for a fixed list
@@ -81,16 +82,21 @@ def _build(
             config = polygraphy_trt.CreateConfig(**arguments)
         config = config(builder, network)
         _set_the_rest(library.trt, config, options)
-        if cache:
-            require_taken(library, config, options["timing_cache"])
+        if copy and not is_taken(config, copy):
+            if users_cache:
+                action = (
+                    f"use the timing cache {users_cache}, which must be of this release and GPU"
+                )
+                raise library.failure(action)
+            copy.unlink(missing_ok=True)  # One of the work folder's is simply begun again.
         library.errors.clear()  # Any so far were not fatal, and would be taken for the cause.
         return polygraphy_trt.engine_bytes_from_network(
-            (builder, network, parser), config, save_timing_cache=cache and str(cache)
+            (builder, network, parser), config, save_timing_cache=copy and str(copy)
         )
 
 
 def _config_arguments(trt: Any, options: Options) -> dict[str, Any]:
-    """The options as arguments of Polygraphy's CreateConfig. One left out has TensorRT's default."""
+    """The options as arguments of CreateConfig. One that is left out has TensorRT's default."""
     layer_info = options.get("layer_info", "layer_names_only")
     arguments: dict[str, Any] = {
         "profiling_verbosity": getattr(trt.ProfilingVerbosity, layer_info.upper()),

@@ -3,11 +3,9 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from routetune.evaluators.backends.trt.library import Library
 
 
 @contextmanager
@@ -22,17 +20,16 @@ def working_copy(file: str | None) -> Iterator[Path | None]:
     path = Path(file)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
         copy = Path(folder, "cache")
-        if path.exists():
+        with suppress(FileNotFoundError):
             shutil.copy(path, copy)
         yield copy
         if copy.exists():
             copy.replace(path)
+        else:
+            path.unlink(missing_ok=True)
 
 
-def require_taken(library: Library, config: Any, file: str) -> None:
-    """Raise RouteFailure if TensorRT refused the cache. Polygraphy would write over it."""
-    path = Path(file)
-    action = f"use the timing cache {path}, which must be of this release and GPU"
-    if path.exists():
-        library.need(config.create_timing_cache(path.read_bytes()), action)
-    library.need(config.get_timing_cache(), action)
+def is_taken(config: Any, copy: Path) -> bool:
+    """Whether TensorRT accepted the cache. Polygraphy carries on without one that it refuses."""
+    is_readable = not copy.exists() or config.create_timing_cache(copy.read_bytes()) is not None
+    return is_readable and config.get_timing_cache() is not None
