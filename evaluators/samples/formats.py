@@ -17,7 +17,7 @@ from routetune.evaluators import usercode
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.fingerprint import RAW_SUFFIXES, require_regular
 from routetune.evaluators.model.tensors import Array, Stored
-from routetune.evaluators.samples.layout import Group
+from routetune.evaluators.samples.layout import Group, Wanted
 
 _MOST_YIELDED = 50_000
 _UNREADABLE = (OSError, ValueError, TypeError, LookupError, EOFError, RecursionError)
@@ -36,18 +36,31 @@ def read_group(group: Group, names: Sequence[str]) -> Iterator[tuple[str, Stored
         yield f"{place}{group.origin}", sample
 
 
-def read_yielded(function: str, only_name: str | None) -> Iterator[tuple[str, Stored]]:
+def read_yielded(function: str, wanted: Wanted) -> Iterator[tuple[str, Stored]]:
     """Yield each sample that the user's function gives, with where it came from."""
     count = 0
     with usercode.blamed(function):
         result = usercode.load(function)()
+        if hasattr(result, "user_input_metadata"):
+            _describe_inputs_to(result, wanted)
         is_one = isinstance(result, Mapping) or hasattr(result, "__array__")
         for count, sample in enumerate([result] if is_one else result, 1):
             if count > _MOST_YIELDED:
                 break
-            yield f"sample {count} of {function}", as_tensors(sample, only_name, function)
+            yield f"sample {count} of {function}", as_tensors(sample, wanted.only_name, function)
     if not 0 < count <= _MOST_YIELDED:
         raise ModelError(f"{function} must give from 1 to {_MOST_YIELDED:,} samples.")
+
+
+def _describe_inputs_to(loader: Any, wanted: Wanted) -> None:
+    """Polygraphy's DataLoader makes up values, and expects to be told what the model takes."""
+    from polygraphy.common import TensorMetadata
+
+    loader.input_metadata = TensorMetadata()
+    for spec in wanted.specs:
+        if spec.default is None:
+            shape = [dim if isinstance(dim, int) else -1 for dim in spec.dims or ()]
+            loader.input_metadata.add(spec.name, np.dtype(spec.dtype), shape)
 
 
 def as_tensors(sample: object, only_name: str | None, function: str) -> Stored:

@@ -44,7 +44,7 @@ class Reader:
         """Each sample as it was stored, unchecked."""
         for source in sources:
             if source.function:
-                for origin, tensors in formats.read_yielded(source.function, wanted.only_name):
+                for origin, tensors in formats.read_yielded(source.function, wanted):
                     yield RawSample(origin, tensors)
             elif source.files:
                 tensors = {name: formats.read_tensor(Path(f)) for name, f in source.files.items()}

@@ -73,3 +73,24 @@ def test_the_runner_calls_only_what_the_release_has(release, holder, kind):
     used = set(re.findall(holder + r"\.(\w+)", source)) - ONLY_ON_RTX
     assert used
     assert used - set(strict_tensorrt.names(release, kind)) == set()
+
+
+def test_a_cache_of_the_work_folders_that_is_refused_is_begun_again():
+    trt = strict_tensorrt.module(NEWEST)
+    Path("cache").write_bytes(b"damaged")
+    trt.IBuilderConfig.set_timing_cache.return_value = False
+    assert build(trt, {"own_timing_cache": "cache"}) == b"plan"
+    assert list(Path().iterdir()) == []
+    trt.IBuilderConfig.set_timing_cache.return_value = True
+    build(trt, {"own_timing_cache": "cache"})
+    assert [path.read_bytes() for path in Path().iterdir()] == [b"later"]
+
+
+def test_a_name_is_not_taken_for_a_wildcard():
+    trt = strict_tensorrt.module(NEWEST)
+    trt.made["INetworkDefinition"].get_input.return_value.name = "x[0]"
+    profile = Profile(*({"x[0]": (n, 4)} for n in (1, 2, 8)))
+    building.build(Library(trt), Path("m.onnx"), {}, [profile])
+    trt.made["IOptimizationProfile"].set_shape.assert_called_once_with(
+        "x[0]", (1, 4), (2, 4), (8, 4)
+    )

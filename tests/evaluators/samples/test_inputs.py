@@ -103,6 +103,26 @@ def test_a_lone_file_is_the_only_input(mlp, name):
     assert np.array_equal(workload(mlp, inputs=name).inputs(0)["x"], normal(4, 32))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for _ in range(3): yield {'x': np.full((2, 3), 5, np.float32), 'k': np.int64([5, 5, 5])}",
+        "return DataLoader(iterations=3, val_range=(5, 5), input_metadata=SIZES)",
+    ],
+)
+def test_a_polygraphy_data_loader_script_gives_the_inputs(model, body):
+    Path("data_loader.py").write_text(
+        "import numpy as np\n"
+        "from polygraphy.common import TensorMetadata\n"
+        "from polygraphy.comparator import DataLoader\n"
+        "SIZES = TensorMetadata().add('x', np.float32, (2, 3))\n"
+        f"def load_data():\n    {body}\n"
+    )
+    made = workload(model, inputs="data_loader.py")
+    assert made.samples_read == 3
+    assert np.array_equal(made.reference(0)["y"], np.full((2, 3), 10))
+
+
 def test_functions_give_the_inputs_and_the_reference(model):
     Path("feed.py").write_text(
         "import numpy as np\n"

@@ -1,0 +1,58 @@
+"""The scripted back end with full TensorRT's ways: a GPU to lock, and timing caches."""
+
+import os
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import portalocker
+
+from routetune.evaluators.backends import watch
+from support.scripted import Scripted
+
+GPU = f"test-{os.getpid()}"
+
+
+@dataclass(frozen=True)
+class TimesKernels(Scripted):
+    """It lists each build's timing cache in `caches.txt` in the working folder."""
+
+    gpu_uuid: str = GPU
+    builds_in_parallel = False
+
+    def probe(self):
+        return replace(Scripted("cpu").describe(), gpu_uuid=self.gpu_uuid)
+
+    def build(self, model, options, profile, engine):
+        assert _is_locked(self.gpu_uuid)
+        if cache := options.get("own_timing_cache"):
+            Path(cache).write_text("times")
+            with Path("caches.txt").open("a") as file:
+                file.write(cache + "\n")
+        super().build(model, options, profile, engine)
+
+
+@dataclass(frozen=True)
+class TakesTheGpu:
+    hold_s: float = 0
+    gpu_uuid: str = GPU
+    doing = "holding the GPU"
+
+    def run(self):
+        with watch.gpu_lock(self.gpu_uuid, exclusive=True):
+            time.sleep(self.hold_s)
+        return "done"
+
+
+def _is_locked(gpu_uuid):
+    with Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock").open() as file:
+        try:
+            portalocker.lock(file, portalocker.LOCK_SH | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            return True
+    return False
+
+
+def caches_used():
+    return list(map(Path, Path("caches.txt").read_text().splitlines()))

@@ -1,0 +1,76 @@
+"""What a sweep does for a back end that times kernels as it builds."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import routetune
+from routetune.evaluators.backends import watch
+from routetune.evaluators.backends.base import Machine
+from routetune.search import timing_caches
+from routetune.search.timing_caches import TimingCaches
+from routetune.workers.pool import LocalPool
+from routetune.workers.tasks import Task
+from support.kernel_timing import GPU, TakesTheGpu, TimesKernels, caches_used
+
+MACHINE = Machine("tensorrt", "cuda:0", version="11.1", hardware="H100")
+
+
+@pytest.fixture
+def kernel_timing_sweep(sweep, monkeypatch):
+    monkeypatch.setattr(
+        "routetune.evaluators.backends.candidates", lambda *request: [TimesKernels("cpu")]
+    )
+    return sweep
+
+
+def test_only_routes_with_the_same_builder_settings_share_a_cache(kernel_timing_sweep):
+    heard = []
+    result = kernel_timing_sweep(
+        "precision=int8-dynamic + mark=1 micros=500", on_progress=heard.append
+    )
+    default, *others = caches_used()
+    (marked,) = set(others) - {default}
+    assert default in others
+    assert marked.parent == Path(".tune/timing-caches").absolute()
+
+    (early,) = [each for each in heard if each.forecast]
+    assert early.done == 1
+    assert "2 more routes and the finals will take about" in early.forecast
+
+    breakdown = routetune.profile(result)
+    assert set(caches_used()[3:]) == {default, marked}
+    assert "of a rebuild" in breakdown.notes[0]
+    routetune.clean()
+    assert not marked.exists()
+
+
+def test_waiting_for_the_gpu_does_not_count_against_a_time_limit():
+    with LocalPool(1) as pool:
+        pool.submit(Task(TakesTheGpu(), Path("log"), 60))  # The worker has then started.
+        pool.wait()
+        with watch.gpu_lock(GPU, exclusive=False):
+            pool.submit(Task(TakesTheGpu(), Path("log"), 1))
+            assert pool.wait(time.monotonic() + 1.5) == []
+        assert pool.wait()[0][1] == "done"
+        pool.submit(Task(TakesTheGpu(hold_s=60), Path("log"), 0.5))
+        assert pool.wait()[0][1].failure.state == "timed_out"
+
+
+def test_each_release_and_gpu_has_its_own(tmp_path):
+    machines = [MACHINE, replace(MACHINE, version="11.2"), replace(MACHINE, hardware="L4")]
+    assert len({TimingCaches(tmp_path, each).file_for({}) for each in machines}) == 3
+
+
+def test_those_used_longest_ago_make_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(timing_caches, "_MOST_BYTES", 25)
+    caches = TimingCaches(tmp_path, MACHINE)
+    files = [caches.file_for({"opt_level": level}) for level in "012"]
+    for age, file in enumerate(files):
+        file.write_bytes(bytes(10))
+        os.utime(file, (0, 100 - age))
+    caches.file_for({})
+    assert [file.exists() for file in files] == [True, True, False]
