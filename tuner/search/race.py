@@ -11,6 +11,9 @@ from routetune.evaluators.results import Timing
 from routetune.search.objective import Objective
 
 _MOST_ROUNDS = 20
+# An engine whose calls outlast a window gets about as much time in all as a quick one, and so
+# fewer rounds. The finals order the close ones.
+_FEWEST_ROUNDS = 4
 # After one short timing there is no measure of noise, so only this far behind is a clear loss.
 _CLEAR_LOSS = math.log(1.3)
 # Costs closer than this need no ordering here.
@@ -67,6 +70,8 @@ def race(
                 running.remove(entrant)
                 everyone.remove(entrant)
         doubtful = _in_doubt(running, round_number, objective)
+        if round_number >= _FEWEST_ROUNDS and _has_had_its_time(doubtful, objective):
+            break
         if is_late() or not any(entrant in entrants for entrant in doubtful):
             break
         running = [e for e in running if e in doubtful or e not in entrants]
@@ -75,6 +80,11 @@ def race(
         leader, recorded_cost = anchor
         shift = math.log(recorded_cost) - leader.level
     return {e.id: math.exp(e.level + shift) for e in entrants if e in everyone}
+
+
+def _has_had_its_time(entrants: list[Entrant], objective: Objective) -> bool:
+    allowed_ms = _MOST_ROUNDS * objective.race_window.timed_ms
+    return all(sum(timing.elapsed_ms for timing in e.timings) > allowed_ms for e in entrants)
 
 
 def _time_losers_again(

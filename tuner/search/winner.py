@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from routetune.search import finals
+from routetune.search import finals, threads
 from routetune.search.rounds import DroppedOut, Rounds
 from routetune.search.trials import Trials
 from routetune.storage.engines import EngineStore
@@ -26,18 +26,28 @@ class FinalsStage:
     def hold(self, try_again: Callable[[TrialRecord], None]) -> Finals:
         """Choose the winner. A finalist that fails here cannot win, and the finals start over."""
         self.trials.prefer_shortest_routes()
+        left_out: set[int] = set()
         while True:
-            finalists = self._finalists(try_again)
-            rounds = self.new_rounds(finalists)
+            finalists = self._finalists(try_again, left_out)
+            twins = [twin for twin in threads.twins(finalists) if twin.id not in left_out]
+            rounds = self.new_rounds([*finalists, *twins])
             try:
                 decision = self._play(finalists, rounds)
             except DroppedOut as dropped:
-                self.trials.record([replace(dropped.trial, failure=dropped.failure)])
+                if threads.is_twin(dropped.trial):
+                    left_out.add(dropped.trial.id)
+                else:
+                    self.trials.record([replace(dropped.trial, failure=dropped.failure)])
                 continue
             if decision.winner is not None and (violation := rounds.violation(decision.winner)):
                 self.trials.record([replace(self.trials[decision.winner], violation=violation)])
                 continue
             self.note(rounds.notes)
+            favoured = threads.only_adding_threads(list(self.trials))
+            if rounds.was_busy and decision.winner in favoured:
+                self.note([threads.NOT_CHOSEN])
+                left_out |= favoured
+                continue
             timed = finalists if rounds.played else []
             results = [rounds.result(trial, decision.speedups.get(trial.id)) for trial in timed]
             return Finals(
@@ -46,6 +56,8 @@ class FinalsStage:
                 rounds.played,
                 tuple(results),
                 displaced=decision.displaced,
+                thread_gains=threads.gains(decision.winner, rounds.costs),
+                was_busy=rounds.was_busy,
             )
 
     def _play(self, finalists: Sequence[TrialRecord], rounds: Rounds) -> finals.Decision:
@@ -57,11 +69,13 @@ class FinalsStage:
 
         return finals.hold(finalists, rounds.play_until, has_time_for)
 
-    def _finalists(self, try_again: Callable[[TrialRecord], None]) -> list[TrialRecord]:
+    def _finalists(
+        self, try_again: Callable[[TrialRecord], None], left_out: set[int]
+    ) -> list[TrialRecord]:
         """The default route and the best challenger are built again if their engines are gone."""
         while True:
             default = self.trials[DEFAULT_TRIAL]
-            challengers = finals.challengers(self.trials)
+            challengers = finals.challengers(t for t in self.trials if t.id not in left_out)
             needed = challengers[:1]
             if default.cost is not None or not default.state.is_finished:
                 needed.insert(0, default)
