@@ -22,11 +22,12 @@ def export(name, folder):
     """Make the network, note its true fp32 output, and write its ONNX file if there is none."""
     import networks
     import torch
+    from torch_baseline import gpu_lock
 
     torch.set_num_threads(2)
     held.network = network = networks.make(name)
     held.inputs = {key: value.cpu().numpy() for key, value in network.inputs.items()}
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with gpu_lock(exclusive=False), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         held.reference = network(*network.inputs.values()).cpu().numpy()
     if not (folder / f"{name}.onnx").exists():
         models.write(network, folder / f"{name}.onnx", dynamo=name in models.THROUGH_DYNAMO)
@@ -53,6 +54,12 @@ def write_plain_fp16(source, target):
     ir.save(model, target)
 
 
+def plain_fp16_passed(result):
+    by_id = {trial["id"]: trial for trial in result["trials"]}
+    plain = [trial for trial in result["trials"] if trial["route"] == {"precision": "fp16"}]
+    return any(by_id.get(each["duplicate_of"], each)["status"] == "eligible" for each in plain)
+
+
 def open_engines(name, folder, result):
     """Open the default route's engine, the winner's and, if it passed the gate, plain fp16's."""
     (backend,) = backends.candidates(result["backend"], result["machine"]["device"])
@@ -64,8 +71,7 @@ def open_engines(name, folder, result):
         sha256 = trial["engine_sha256"]
         if store.has(sha256) and trial["latency_ms"]:
             held.runners[kind] = backend.open(store.path(sha256), {}, store.cache_path(sha256))
-    passed = [trial["route"] for trial in result["trials"] if trial["status"] == "eligible"]
-    if {"precision": "fp16"} in passed:
+    if plain_fp16_passed(result):
         model, engine, kernels = (folder / f"{name}.fp16.{e}" for e in ("onnx", "plan", "kernels"))
         write_plain_fp16(folder / f"{name}.onnx", model)
         backend.build(model, {}, (), engine)
@@ -79,16 +85,17 @@ def open_engines(name, folder, result):
 
 def measure():
     """Return each contender's median in every round, and its loss."""
+    from torch_baseline import gpu_lock
+
     from routetune.evaluators.gate.metrics import Metric
 
     runners = held.runners
-    losses = {
-        kind: Metric("rel").loss(runner.run(held.inputs)["output"], held.reference)
-        for kind, runner in runners.items()
-    }
     medians = {kind: [] for kind in runners}
     shuffler = random.Random(0)
-    for _ in range(ROUNDS):
-        for kind in shuffler.sample(list(runners), len(runners)):
-            medians[kind].append(timing.measure(runners[kind], WINDOW).median_ms)
+    with gpu_lock(exclusive=True):
+        outputs = {kind: runner.run(held.inputs)["output"] for kind, runner in runners.items()}
+        for _ in range(ROUNDS):
+            for kind in shuffler.sample(list(runners), len(runners)):
+                medians[kind].append(timing.measure(runners[kind], WINDOW).median_ms)
+    losses = {kind: Metric("rel").loss(each, held.reference) for kind, each in outputs.items()}
     return {"medians": medians, "losses": losses}

@@ -1,9 +1,8 @@
 """`tune sweep MODEL`, with no routes given, against the default route, fp16 and `torch.compile`.
 
-Sweeps may run side by side, taking turns on the GPU to time. The figures come from afterwards, on
-an idle GPU: one process holds all of a model's contenders, and times them in shuffled rounds. It
-also holds each to PyTorch's fp32 output, on inputs that the sweep never saw. A run that was cut
-short carries on where it stopped.
+Sweeps may run side by side, taking turns on the GPU to time. After each, one process holds all of
+its model's contenders, takes the GPU's lock, and times them in shuffled rounds. It also holds each
+to PyTorch's fp32 output, on inputs that the sweep never saw.
 """
 
 import argparse
@@ -11,34 +10,46 @@ import json
 import statistics
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
 
 import contenders
 import models
-from common import print_table, route_text, save, tune, winner_of
+from common import print_table, route_text, tune, winner_of
 
 NO_WINNER = 3
 BASELINES = ("default", "fp16", "torch.compile")
 
 
-def sweep(name, process, arguments):
-    """Return the sweep's JSON. Meanwhile the model's own process compiles it with PyTorch."""
+def sweep(name, exported, arguments):
+    """Return the sweep's JSON."""
     folder = arguments.folder
-    process.submit(contenders.export, name, folder).result()
-    process.submit(contenders.compile_with_torch)
+    exported.result()
     options = ["--workdir", folder / f"suite-{name}"]
     for flag in ("backend", "device", "jobs", "budget"):
         if value := getattr(arguments, flag):
             options += [f"--{flag}", value]
     result, seconds = tune("sweep", folder / f"{name}.onnx", *options, codes=(0, NO_WINNER))
-    result["seconds"] = seconds
     print(f"{name}: {len(result['trials'])} trials in {seconds:.0f} s", flush=True)
+    return result | {"seconds": seconds}
+
+
+def measure(name, process, swept, arguments):
+    """Return the sweep's JSON with its contenders' times, which is saved at once."""
+    result = swept.result()
+    process.submit(contenders.open_engines, name, arguments.folder, result).result()
+    result |= process.submit(contenders.measure).result()
+    print(*row(name, result), sep=" | ", flush=True)
     if arguments.save:
-        with Path(arguments.save).with_suffix(".jsonl").open("a") as so_far:
-            so_far.write(json.dumps(result) + "\n")
-    process.submit(contenders.open_engines, name, folder, result).result()
+        with Path(arguments.save).open("a") as saved:
+            saved.write(json.dumps({name: result}) + "\n")
     return result
+
+
+def saved_results(path):
+    lines = Path(path).read_text().splitlines() if path and Path(path).exists() else []
+    return {name: result for line in lines for name, result in json.loads(line).items()}
 
 
 def attempt(name, step):
@@ -92,24 +103,23 @@ def main():
     parser.add_argument("--budget", help="for each sweep")
     parser.add_argument("--backend", default="tensorrt-rtx")
     parser.add_argument("--device", default="cuda:0")
-    parser.add_argument("--save", help="write every sweep's JSON here")
+    parser.add_argument("--save", help="add each result to this file, and skip the models in it")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    names = arguments.names
-    processes = {name: ProcessPoolExecutor(1, get_context("spawn")) for name in names}
-
-    def swept(name):
-        return attempt(name, lambda: sweep(name, processes[name], arguments))
-
-    with ThreadPoolExecutor(arguments.at_once) as pool:
-        results = dict(zip(names, pool.map(swept, names), strict=True))
-    for name, result in results.items():
-        if result:
-            result |= attempt(name, processes[name].submit(contenders.measure).result)
-    save(arguments.save, results)
-    report(results)
-    for process in processes.values():  # Only now: a process that ends disturbs others' times.
-        process.shutdown()
+    results = saved_results(arguments.save)
+    names = [name for name in arguments.names if name not in results]
+    with ExitStack() as stack:
+        sweeps = stack.enter_context(ThreadPoolExecutor(arguments.at_once))
+        waiting = stack.enter_context(ThreadPoolExecutor(len(models.SUITE)))
+        measured = {}
+        for name in names:
+            process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            exported = process.submit(contenders.export, name, arguments.folder)
+            process.submit(contenders.compile_with_torch)
+            swept = sweeps.submit(sweep, name, exported, arguments)
+            measured[name] = waiting.submit(measure, name, process, swept, arguments)
+        results |= {name: attempt(name, each.result) for name, each in measured.items()}
+        report(results)
 
 
 if __name__ == "__main__":

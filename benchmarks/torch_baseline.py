@@ -1,10 +1,19 @@
 """`torch.compile` at its usual best, behind the part of a runner's interface that timing uses."""
 
-import torch
+from contextlib import ExitStack
 
+import torch
+import torch._inductor.config
+
+from routetune.evaluators.backends import watch
 from routetune.evaluators.results import Timing
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def gpu_lock(*, exclusive):
+    """The lock that sweeps take on the first GPU."""
+    return watch.gpu_lock(f"GPU-{torch.cuda.get_device_properties(0).uuid}", exclusive=exclusive)
 
 
 def channels_last(tensor):
@@ -20,6 +29,8 @@ class Compiled:
 
     def __init__(self, network):
         torch.backends.cudnn.benchmark = True
+        # As an option of `torch.compile`, it would come too late to make the weights constants.
+        torch._inductor.config.freezing = True
         network.half()
         for parameter in network.parameters():
             parameter.data = channels_last(parameter.data)
@@ -29,10 +40,16 @@ class Compiled:
             return network(*halves).float().contiguous()
 
         self.inputs = network.inputs
-        self.compiled = torch.compile(forward, options={"freezing": True})
+        self.compiled = torch.compile(forward)
         self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
-        with torch.no_grad(), torch.cuda.stream(self.stream):
+        with torch.no_grad(), torch.cuda.stream(self.stream), ExitStack() as locked:
+            # The first call chooses kernels by timing them, so it gets the GPU to itself.
+            @torch._dynamo.on_compile_end
+            def take_the_gpu(*_):
+                torch._dynamo.callback_handler.remove_end_callback(take_the_gpu)
+                locked.enter_context(gpu_lock(exclusive=True))
+
             for _ in range(3):
                 self.compiled(*self.inputs.values())
             with torch.cuda.graph(self.graph, stream=self.stream):

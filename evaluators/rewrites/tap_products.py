@@ -57,7 +57,8 @@ def _replace(conv: Convolution) -> None:
     filters, channels = conv.weight.shape[:2]
     last_axis = len(conv.extent) + 1
     taps = _taps(conv)
-    weight = np.concatenate([conv.weight[(..., *tap)].T for tap in taps], axis=1)
+    by_tap = np.moveaxis(conv.weight, (0, 1), (-1, -2))
+    weight = np.concatenate([by_tap[tap] for tap in taps], axis=1)
     weight = np.pad(weight, [(0, 0), (0, -weight.shape[1] % _MULTIPLE)])
     pixels = writer.transpose(conv.node.inputs[0], 0, *range(2, last_axis + 1), 1)
     products = writer.op("MatMul", writer.reshape(pixels, -1, channels), writer.constant(weight))
