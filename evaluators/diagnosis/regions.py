@@ -35,8 +35,8 @@ class Surveyor:
     name: str
     folder: Path
 
-    def survey(self, gaps: Sequence[Gap], least_gap_ms: float) -> Survey:
-        """List its kinds of site, and cut out one of each kind that is far from its floor."""
+    def survey(self, gaps: Sequence[Gap], least_gap_ms: float, least_kinds: int) -> Survey:
+        """List its kinds of site. If there are enough, cut out one of each that has such a gap."""
         pattern = rewrites.named(self.name)
         if not isinstance(pattern, Pattern):
             return Survey(self.name, (), ())
@@ -45,6 +45,8 @@ class Surveyor:
         for node in model.graph.all_nodes():
             if pattern.match(node) is not None:
                 by_kind[sites.kind_of(node)].append(node)
+        if len(by_kind) < least_kinds:
+            return Survey(self.name, tuple(by_kind), ())
         gap_ms = {kind: _gap_ms(nodes, gaps) for kind, nodes in by_kind.items()}
         far = [
             k for k in by_kind if gap_ms[k] >= least_gap_ms and by_kind[k][0].graph is model.graph
@@ -130,7 +132,7 @@ def _apply_at(model: ir.Model, pattern: Pattern, anchor: str) -> None:
 
 
 def _touched(model: ir.Model, pattern: Pattern, anchor: str) -> set[str]:
-    """The nodes that the rewrite would remove at one site, or give other inputs."""
+    """The node at one site, and those that the rewrite would remove there or give other inputs."""
 
     def wiring(each: ir.Model) -> set[tuple[str | None, ...]]:
         return {(node.name, *(v.name if v else None for v in node.inputs)) for node in each.graph}

@@ -23,9 +23,9 @@ def resolve(name: str, space: Space, *, is_default_space: bool = False) -> str:
     return resolve(other, space) if other else name
 
 
-def planned_count(name: str, space: Space, *, is_default_space: bool = False) -> int | None:
+def planned_count(name: str, space: Space) -> int | None:
     """How many routes the search will try, where that does not depend on their outcomes."""
-    schedule = named(resolve(name, space, is_default_space=is_default_space)).schedule
+    schedule = named(resolve(name, space)).schedule
     return schedule.count(space) if schedule else None
 
 

@@ -1,6 +1,5 @@
 """Times a sweep's winner again, beside another of its routes or beside an earlier winner."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from routetune.api.comparison import Comparison, as_timed
@@ -13,7 +12,7 @@ from routetune.evaluators.gate.scores.result import relative_drop
 from routetune.routes.expression import parse_route
 from routetune.routes.route import Route
 from routetune.search.interval import speedup
-from routetune.search.listening import Listener, Progress, ignore
+from routetune.search.listening import Listener, Progress, Say, ignore
 from routetune.search.rounds import DroppedOut
 from routetune.search.snapshot import Status
 from routetune.search.trials import judged
@@ -30,8 +29,6 @@ from routetune.workers.tasks import TaskFailure
 _ROUNDS = 12
 _DEFAULT_TOLERANCE = 0.05
 _OTHER = -1  # The other engine is no trial of the sweep: it cannot become its winner.
-
-Say = Callable[[str], None]
 
 
 def compare(

@@ -10,8 +10,8 @@ from routetune.configs.errors import ConfigError, MachineError
 from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.refining import Race
-from routetune.session import refining
 from routetune.session.profiling import Profiler
+from routetune.session.refining import Refiner
 from routetune.session.session import Session, reopened
 from routetune.storage.folder import WorkFolder
 from routetune.workers.tasks import TaskFailure
@@ -62,7 +62,7 @@ def refine(
             session = Session(record.id, plan, folder, ledger, executor)
             profiler = Profiler(record.id, plan, folder, session, executor, say)
             try:
-                found = refining.propose(record.id, plan, winner, folder, executor, profiler, say)
+                found = Refiner(record.id, plan, folder, executor, profiler, say).propose(winner)
             except TaskFailure as failure:
                 raise MachineError(f"{winner.route} could not be profiled: {failure}.") from None
     tried = {trial.route: trial.id for trial in trials}

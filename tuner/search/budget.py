@@ -69,6 +69,10 @@ class Budget:
         reserve_s = min(self._finals_s(), _LARGEST_RESERVE * self.budget_s)
         return self.started + self.budget_s - reserve_s
 
+    def is_half_left(self) -> bool:
+        """Whether as much time again as has gone is within the budget."""
+        return self.allows(time.monotonic() - self.started)
+
     def allows(self, seconds: float) -> bool:
         """Whether this much more time is within the budget."""
         return self.budget_s is None or time.monotonic() + seconds <= self.started + self.budget_s

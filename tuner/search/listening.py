@@ -30,3 +30,7 @@ Listener = Callable[[Progress], None]
 
 def ignore(progress: Progress) -> None:
     """The listener for callers who give none."""
+
+
+Say = Callable[[str], None]
+"""Tells what is being done now."""

@@ -1,9 +1,9 @@
 """Turns a strategy's search into a series of routes that have yet to be tried."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from routetune.routes.route import DEFAULT_ROUTE, Route
-from routetune.routes.strategies.base import Outcome, Search
+from routetune.routes.strategies.base import Outcome, Search, in_order
 from routetune.search.trials import Trials
 from routetune.storage.states import TrialState
 from routetune.storage.trial_record import TrialRecord
@@ -28,11 +28,18 @@ def outcome_of(trial: TrialRecord) -> Outcome:
 class Proposer:
     """Runs a search against a sweep's trials. What is finished already is answered at once."""
 
-    def __init__(self, search: Search, trials: Trials, first: Sequence[Route] = ()) -> None:
+    def __init__(
+        self,
+        search: Search,
+        trials: Trials,
+        first: Sequence[Route] = (),
+        last: Callable[[], Sequence[Route]] = list,
+    ) -> None:
+        """`last` is called when the search is done, and gives routes that follow from it."""
         self._first = [DEFAULT_ROUTE, *first] if first else []
-        self._search = search
+        self._search = _followed_by(search, last)
         self._trials = trials
-        self._asked = next(search, None)
+        self._asked = next(self._search, None)
 
     def propose(self) -> list[Route]:
         """The routes to try next, with the default route first. Empty once the search is done."""
@@ -47,3 +54,8 @@ class Proposer:
                 self._asked = self._search.send(outcomes)
             except StopIteration:
                 self._asked = None
+
+
+def _followed_by(search: Search, last: Callable[[], Sequence[Route]]) -> Search:
+    yield from search
+    yield from in_order(last())

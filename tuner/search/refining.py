@@ -29,6 +29,13 @@ class Race:
     """None if neither form is clearly the faster."""
     failure: str | None = None
 
+    def __str__(self) -> str:
+        region = self.region
+        site = f"{region.rewrite} at {region.kind}, {region.description}"
+        if self.failure:
+            return f"{site}: {self.failure}"
+        return f"{site}: {self.plain_ms:.4g} ms without, {self.rewritten_ms:.4g} ms with"
+
 
 def race(surveys: Sequence[Survey], runtime: Runtime, workers: Workers, trial: int) -> list[Race]:
     """Build the regions furthest from their floors side by side, then time them one by one."""
@@ -49,6 +56,7 @@ def race(surveys: Sequence[Survey], runtime: Runtime, workers: Workers, trial: i
             races.append(_judged(region, *workers.complete(timing)))
         except TaskFailure as failure:
             races.append(Race(region, failure=str(failure)))
+        workers.release(region.plain)
     return races
 
 

@@ -114,7 +114,16 @@ class Plan:
         """The name of the strategy that runs."""
         if self.listed is not None:
             return self.settings.search
-        return strategies.resolve(self.settings.search, self.space)
+        is_default_space = self.settings.routes is None
+        return strategies.resolve(
+            self.settings.search, self.space, is_default_space=is_default_space
+        )
+
+    @property
+    def refines(self) -> bool:
+        """Whether the search ends by moving rewrites to the sites where they win."""
+        is_default = self.settings.routes is None and self.strategy == "ablation"
+        return is_default and not self.model.is_large and not self.model.decoder
 
     @property
     def precisions(self) -> set[str]:
@@ -144,7 +153,7 @@ class Plan:
         if self.listed is not None:
             planned: int | None = len({DEFAULT_ROUTE, *self.listed})
         else:
-            planned = strategies.planned_count(self.settings.search, self.space)
+            planned = strategies.planned_count(self.strategy, self.space)
             if planned and all(product.start != DEFAULT_ROUTE for product in self.space.products):
                 planned += 1
         return min(filter(None, [planned, self.settings.max_trials]), default=None)

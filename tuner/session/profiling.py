@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
 from routetune.configs.encoding import digest
 from routetune.evaluators.diagnosis.floors import Peaks, Work
 from routetune.evaluators.results import Layer
+from routetune.search.listening import Say
 from routetune.session.plan import Plan
-from routetune.session.session import Say, Session
 from routetune.session.workload import workload_of
 from routetune.storage.atomic import replacing
 from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
 from routetune.workers.floor_jobs import CountWork, MeasureCopies, MeasureProducts, NameNodes
+from routetune.workers.jobs import Rewritten
 from routetune.workers.tasks import Executor, Job, TaskFailure
 from routetune.workers.workers import Workers
 
@@ -25,6 +26,14 @@ T = TypeVar("T")
 _SHARE_WORTH_A_NOTE = 0.01
 # A model that is all large products may run a little faster than the ones that were measured.
 _PEAK_TOLERANCE = 1.25
+
+
+class OpenSweep(Protocol):
+    """What profiling needs of a session."""
+
+    def model_of(self, trial: TrialRecord) -> Rewritten: ...
+
+    def time_layers(self, trial: TrialRecord, model: Rewritten) -> list[Layer]: ...
 
 
 class Profiler:
@@ -35,7 +44,7 @@ class Profiler:
         sweep: str,
         plan: Plan,
         folder: WorkFolder,
-        session: Session,
+        session: OpenSweep,
         executor: Executor,
         say: Say,
     ) -> None:

@@ -1,16 +1,23 @@
 """Lets a winner's profile choose the regions to race."""
 
+import traceback
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
+from routetune.configs.errors import InputError, MachineError
 from routetune.evaluators.diagnosis.findings import Gap
 from routetune.routes.route import Route
 from routetune.search import refining
+from routetune.search.budget import Budget
+from routetune.search.listening import Say
 from routetune.search.refining import Race
+from routetune.search.trials import Trials
 from routetune.session.plan import Plan
 from routetune.session.profiling import Profiler
-from routetune.session.session import Say
 from routetune.session.workload import workload_of
+from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
 from routetune.workers.explain_jobs import Runtime
@@ -31,43 +38,91 @@ class Proposal:
     notes: list[str]
 
 
-def propose(
-    sweep: str,
-    plan: Plan,
-    winner: TrialRecord,
-    folder: WorkFolder,
-    executor: Executor,
-    profiler: Profiler,
-    say: Say,
-) -> Proposal:
-    """Raises TaskFailure if the winner cannot be profiled."""
-    recipe = winner.recipe
-    assert recipe is not None
-    layers, work = profiler.layers(winner)
-    timed = list(zip(layers, work, strict=True))
-    peaks = profiler.peaks(timed, winner.id)
-    gaps = []
-    for layer, needed in timed:
-        floor_ms = peaks.floor(needed).ms if peaks and needed else 0.0
-        gaps.append(Gap(layer.nodes, max(0.0, layer.time_ms - floor_ms)))
+@dataclass(frozen=True)
+class Refiner:
+    """Finds the sites at which the rewrites of one open sweep win."""
 
-    say("Cutting out the regions furthest from their floors")
-    workers = Workers(executor, partial(folder.log, sweep), plan.settings.trial_timeout_s)
-    # One that the level of `fusion` brings with it is not the route's to limit.
-    names = [n for n in plan.model.rewrites if n in winner.route or n not in recipe.rewrites]
-    least_gap_ms = _LEAST_GAP * sum(layer.time_ms for layer in layers)
-    model = plan.model_path, recipe, workload_of(plan, folder)
-    scratch = folder.scratch(sweep) / "regions"
-    jobs = [SurveySites(*model, name, gaps, least_gap_ms, scratch / name) for name in names]
-    surveys, notes = [], list(profiler.notes)
-    results = workers.gather([workers.step(job, winner.id) for job in jobs])
-    for name, result in zip(names, results, strict=True):
-        if isinstance(result, TaskFailure):
-            notes.append(f"The sites of {name} were not raced: {result}.")
-        else:
-            surveys.append(result)
+    sweep: str
+    plan: Plan
+    folder: WorkFolder
+    executor: Executor
+    profiler: Profiler
+    say: Say
 
-    say("Racing their forms")
-    runtime = Runtime(plan.backend, recipe, plan.machine.gpu_uuid)
-    races = refining.race(surveys, runtime, workers, winner.id)
-    return Proposal(races, refining.routes_from(winner.route, surveys, races), notes)
+    def last_routes(
+        self, trials: Trials, budget: Budget, note: Callable[[Sequence[str]], None]
+    ) -> list[Route]:
+        """What a default search tries last. It has tried each rewrite everywhere and nowhere."""
+        best = trials.best
+        if best is None or budget.spent() or not budget.is_half_left():
+            return []
+        if begun := [trial.route for trial in trials if _names_sites(trial.route)]:
+            return begun  # An earlier run has held the races.
+        try:
+            return self.propose(best, least_kinds=2).routes
+        except TaskFailure as failure:
+            cause = f"profiling failed: {failure}."
+        except (InputError, MachineError):
+            raise
+        except Exception:  # It would recur on every resume, and a winner is there without it.
+            self.executor.reset()
+            log = self._log(best, [traceback.format_exc()])
+            cause = f"of a fault in routetune. See {log}"
+        note([f"No rewrite was tried at some sites only, because {cause}"])
+        return []
+
+    def propose(self, winner: TrialRecord, *, least_kinds: int = 1) -> Proposal:
+        """Race the rewrites with so many kinds of site. Raises TaskFailure if profiling fails."""
+        recipe, plan = winner.recipe, self.plan
+        assert recipe is not None
+        gaps, total_ms = self._gaps(winner)
+
+        self.say("Cutting out the regions furthest from their floors")
+        log_of = partial(self.folder.log, self.sweep)
+        workers = Workers(self.executor, log_of, plan.settings.trial_timeout_s)
+        names = [name for name in plan.model.rewrites if self._may_move(name, winner)]
+        model = plan.model_path, recipe, workload_of(plan, self.folder)
+        wanted = gaps, _LEAST_GAP * total_ms, least_kinds
+        scratch = self.folder.scratch(self.sweep) / "regions"
+        jobs = [SurveySites(*model, name, *wanted, scratch / name) for name in names]
+        surveys, notes = [], list(self.profiler.notes)
+        results = workers.gather([workers.step(job, winner.id) for job in jobs])
+        for name, result in zip(names, results, strict=True):
+            if isinstance(result, TaskFailure):
+                notes.append(f"The sites of {name} were not raced: {result}.")
+            else:
+                surveys.append(result)
+
+        self.say("Racing their forms")
+        runtime = Runtime(plan.backend, recipe, plan.machine.gpu_uuid)
+        races = refining.race(surveys, runtime, workers, winner.id)
+        self._log(winner, [*notes, *races])
+        return Proposal(races, refining.routes_from(winner.route, surveys, races), notes)
+
+    def _log(self, trial: TrialRecord, lines: Sequence[object]) -> Path:
+        log = self.folder.log(self.sweep, trial.id)
+        with writing(log), log.open("a", encoding="utf-8", errors="replace") as file:
+            file.writelines(f"{line}\n" for line in lines)
+        return log
+
+    def _gaps(self, winner: TrialRecord) -> tuple[list[Gap], float]:
+        """How far each layer is from its floor, and the time of them all."""
+        layers, work = self.profiler.layers(winner)
+        timed = list(zip(layers, work, strict=True))
+        peaks = self.profiler.peaks(timed, winner.id)
+        gaps = []
+        for layer, needed in timed:
+            floor_ms = peaks.floor(needed).ms if peaks and needed else 0.0
+            gaps.append(Gap(layer.nodes, max(0.0, layer.time_ms - floor_ms)))
+        return gaps, sum(layer.time_ms for layer in layers)
+
+    def _may_move(self, name: str, winner: TrialRecord) -> bool:
+        """One that the level of `fusion` brings with it is not the route's to limit."""
+        assert winner.recipe is not None
+        knob = self.plan.catalog.knobs.get(name)
+        is_on_offer = knob is not None and knob.automatic and name not in winner.recipe.rewrites
+        return name in winner.route or is_on_offer
+
+
+def _names_sites(route: Route) -> bool:
+    return any(value.startswith(("at-", "except-")) for value in route.values())

@@ -4,7 +4,7 @@ This is the only place that sees both whole. Each part is handed just what it us
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from routetune.search.calibration import CalibrationRule
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
 from routetune.search.evaluation import Evaluator
-from routetune.search.listening import Listener
+from routetune.search.listening import Listener, Say
 from routetune.search.loop import SweepLoop
 from routetune.search.progress import Reporter
 from routetune.search.proposals import Proposer
@@ -33,7 +33,9 @@ from routetune.search.trials import Trials
 from routetune.search.winner import FinalsStage
 from routetune.session.executors import executor_for
 from routetune.session.plan import Plan
+from routetune.session.profiling import Profiler
 from routetune.session.records import recorded_plan, require_still_holds
+from routetune.session.refining import Refiner
 from routetune.session.seal import is_whole
 from routetune.session.survey import probe
 from routetune.session.workload import prepare_workload, workload_of
@@ -46,8 +48,6 @@ from routetune.workers.jobs import Rewritten
 from routetune.workers.tasks import Executor
 from routetune.workers.workers import Workers
 
-Say = Callable[[str], None]
-
 
 class Session:
     """One sweep, open for work. Its maker must be the sweep's writer."""
@@ -59,7 +59,7 @@ class Session:
         self._plan = plan
         self._folder = folder
         self._ledger = ledger
-        self._devices = executor.devices
+        self._executor = executor
         self._capacity = Capacity.of(plan.backend, plan.machine, plan.model, plan.settings.jobs)
         executor.resize(self._capacity.jobs)
 
@@ -138,6 +138,7 @@ class Session:
             self._workload,
             self._folder.scratch(self._sweep) / f"profile-{trial.id}",
             self._plan.machine.gpu_uuid,
+            self._folder.engines.cache_path(trial.engine_sha256) if trial.engine_sha256 else None,
         )
         return self._workers.complete(self._workers.step(job, trial.id))
 
@@ -154,7 +155,7 @@ class Session:
             started,
             settings.budget_s,
             settings.max_trials,
-            self._capacity.batch_size * self._devices,
+            self._capacity.batch_size * self._executor.devices,
             FinalsCost(plan.objective.final_window, size_bytes, self._capacity.jobs),
             builds_in_turn=not plan.backend.builds_in_parallel,
         )
@@ -179,8 +180,11 @@ class Session:
             reporter.note,
         )
         new_rounds = partial(self.rounds, say=reporter.say)
+        profiler = Profiler(sweep, plan, folder, self, self._executor, reporter.say)
+        refiner = Refiner(sweep, plan, folder, self._executor, profiler, reporter.say)
+        last = partial(refiner.last_routes, trials, budget, reporter.note) if plan.refines else list
         return SweepLoop(
-            Proposer(plan.search(), trials, [each.route for each in plan.precedents]),
+            Proposer(plan.search(), trials, [each.route for each in plan.precedents], last),
             trials,
             budget,
             self.evaluator(reporter.say),

@@ -1,5 +1,6 @@
 """Jobs that run an engine. A worker keeps the engines that it opened until it is told not to."""
 
+import shutil
 import statistics
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -199,10 +200,14 @@ class TimeLayers:
     workload: Workload
     scratch: Path
     gpu_uuid: str | None = None
+    kernels: Path | None = None
+    """Those that were compiled for the same engine, if they are on this machine."""
     doing = "being profiled"
 
     def run(self) -> list[Layer]:
         self.scratch.mkdir()
+        if self.kernels and self.kernels.exists():
+            shutil.copyfile(self.kernels, self.scratch / "cache")
         profiles = self.workload.info.profiles
         heaviest = max(range(len(profiles)), key=lambda number: profiles[number].weight)
         inputs = self.workload.timed_inputs(_batch(self.options), heaviest)

@@ -1,4 +1,4 @@
-"""The jobs of `tune refine`. Each imports its runtime as it runs."""
+"""The jobs that race regions. Each imports its runtime as it runs."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -29,6 +29,7 @@ class SurveySites(ReadsModels):
     rewrite: str
     gaps: Sequence[Gap]
     least_gap_ms: float
+    least_kinds: int
     folder: Path
     doing = "cutting out regions"
 
@@ -36,7 +37,7 @@ class SurveySites(ReadsModels):
         from routetune.evaluators.diagnosis.regions import Surveyor
 
         surveyor = Surveyor(self.source, self.recipe, self.workload, self.rewrite, self.folder)
-        return surveyor.survey(self.gaps, self.least_gap_ms)
+        return surveyor.survey(self.gaps, self.least_gap_ms, self.least_kinds)
 
 
 @dataclass(frozen=True)

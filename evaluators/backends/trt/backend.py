@@ -72,7 +72,8 @@ _BUILDER_KNOBS = (
     switch("tf32", Stage.BUILD, "on", "Allow TF32 for fp32 products", automatic=False),
     switch("sparsity", Stage.BUILD, "off", "Use weights that are 2:4 sparse", automatic=False),
 )
-# Measured on TensorRT-RTX 1.4 and 1.7: the plan's bytes are the same for every value.
+# Measured on TensorRT-RTX 1.4 and 1.7: the plan's bytes are the same for every value. So they were
+# for `aux_streams` on every benchmark model, which is tried there only when it is written out.
 _INERT_ON_RTX = ("opt_level", "tiling")
 _HOPPER = 90
 _8_BIT = ("int8", "fp8")
@@ -156,6 +157,10 @@ class TensorRT:
         refusals |= features.lacked(machine) | unreadable
         on_any = (*_BUILDER_KNOBS, *features.DEPLOYMENT_KNOBS)
         builder = [knob for knob in on_any if knob.name not in refusals]
+        if self.name == "tensorrt-rtx":
+            builder = [
+                replace(k, automatic=False) if k.name == "aux_streams" else k for k in builder
+            ]
         graph = replace(CUDA_GRAPH, automatic=False)  # It only ever saves launch time.
         precision, notes = self._precision(machine)
         notes += tuple(f"{name} is left out: {why}." for name, why in unreadable.items())

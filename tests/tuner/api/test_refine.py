@@ -6,6 +6,8 @@ from click.testing import CliRunner
 
 import routetune
 from routetune.cli import explaining
+from routetune.search import refining
+from routetune.session.plan import Plan
 from support import models, priced
 
 
@@ -49,3 +51,28 @@ def test_tensorrt_builds_and_times_both_forms_of_a_region():
     document = routetune.refine().to_json()
     print(document["races"], document["notes"])
     assert document["races"] and not any(race["failure"] for race in document["races"])
+
+
+@pytest.fixture
+def refining_sweeps(monkeypatch):
+    """Only a GPU's default search refines, so a CPU's is made to."""
+    priced.install(monkeypatch.setattr)
+    monkeypatch.setattr(Plan, "refines", True)
+
+
+@pytest.mark.usefixtures("refining_sweeps")
+def test_a_sweep_ends_by_moving_a_rewrite_to_where_it_wins():
+    result = routetune.sweep(odd_convolutions(), "pad_channels", jobs=2)
+    assert result.winner.route["pad_channels"].startswith("at-")
+    assert result.winner.median_ms == pytest.approx(result.trials[1].median_ms - 2 * 2)
+    exported = onnx.load(routetune.export(output="best.onnx", format="onnx"))
+    assert models.operators(exported).count("Pad") == 2
+
+
+@pytest.mark.usefixtures("refining_sweeps")
+def test_a_fault_in_the_races_costs_a_sweep_only_their_gain(monkeypatch):
+    monkeypatch.setattr(refining, "race", lambda *arguments: 1 / 0)
+    result = routetune.sweep(odd_convolutions(), "pad_channels", jobs=2)
+    assert result.winner.route == {"pad_channels": "on"}
+    (note,) = (note for note in result.to_json()["notes"] if "some sites" in note)
+    assert "ZeroDivisionError" in Path(note.rpartition(" See ")[2]).read_text()
