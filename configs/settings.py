@@ -33,6 +33,13 @@ class Settings(Options):
     """Where the model's processor is kept, for its bundle."""
     notes: tuple[str, ...] = ()
     """What the user should know of the download, the export and the raw data."""
+    part: str | None = None
+    """Which part of a larger model this is, where the sweep of that model asked for this one."""
+
+    @property
+    def has_parts(self) -> bool:
+        """Once checkpoints are exported, a folder can only be that of a model in several files."""
+        return self.model is not None and self.model.is_dir()
 
     def as_given(self) -> "Settings":
         """The same request, with the user's own checkpoint and raw data in it again."""

@@ -1,5 +1,6 @@
 """The bundle: one zip file that holds an engine, and the evidence that it is right.
 
+That of a model in parts holds such a bundle for each part, in place of an engine.
 A member's name is never used as a path unless it is one of the few that the format has.
 """
 
@@ -14,19 +15,35 @@ from typing import IO, Any
 
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
+from routetune.evaluators.parts import examples, layout
 from routetune.evaluators.processing.processor import PROCESSOR
 from routetune.storage.atomic import replacing
 from routetune.storage.errors import BundleError, StorageError, writing
 
-FORMAT = 1
+FORMAT, PARTS_FORMAT = 1, 2
 ENGINE, KERNELS, TOKENIZER = "engine", "kernels", "tokenizer.json"
 _MANIFEST, _SEAL = "manifest.json", "manifest.sha256"
 _MEMBER = re.compile(
     rf"{ENGINE}|{KERNELS}|{re.escape(TOKENIZER)}|{re.escape(PROCESSOR)}|"
-    rf"{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy"
+    rf"{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy|"
+    rf"({'|'.join(layout.NAMES)})\.bundle|{re.escape(examples.LISTING)}|clip-\d+\.npy"
 )
 _LARGEST_MANIFEST = 64 << 20
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
+
+def part_member(part: str) -> str:
+    """The name of a part's own bundle within that of the whole."""
+    return f"{part}.bundle"
+
+
+def has_parts(path: Path) -> bool:
+    """Whether it is the bundle of a model in parts. `unpack` says what is wrong with a bad one."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return part_member(layout.ENCODER) in archive.namelist()
+    except _UNREADABLE:
+        return False
 
 
 def write(target: Path, manifest: Mapping[str, Any], members: Mapping[str, Path]) -> None:
@@ -35,7 +52,8 @@ def write(target: Path, manifest: Mapping[str, Any], members: Mapping[str, Path]
         name: {"sha256": file_sha256(path), "bytes": path.stat().st_size}
         for name, path in members.items()
     }
-    content = json.dumps({"format": FORMAT, **manifest, "files": listed}, indent=1).encode()
+    format = FORMAT if ENGINE in members else PARTS_FORMAT
+    content = json.dumps({"format": format, **manifest, "files": listed}, indent=1).encode()
     with replacing(target) as draft:
         with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
             archive.writestr(_MANIFEST, content)
@@ -77,10 +95,10 @@ def _manifest(path: Path, archive: zipfile.ZipFile) -> dict[str, Any]:
     if hashlib.sha256(content).hexdigest().encode() != archive.open(_SEAL).read(99):
         raise damaged(path, ["its manifest does not match its checksum"])
     manifest: dict[str, Any] = json.loads(content)
-    if manifest["format"] != FORMAT:
-        fault = f"it has format {manifest['format']}, and this routetune reads up to {FORMAT}"
+    if manifest["format"] not in (FORMAT, PARTS_FORMAT):
+        fault = f"it has format {manifest['format']}, and this routetune reads up to {PARTS_FORMAT}"
         raise BundleError(f"{path} is from a newer routetune", [fault], "Upgrade routetune.")
-    if ENGINE not in manifest["files"]:
+    if not {ENGINE, part_member(layout.ENCODER)} & manifest["files"].keys():
         raise damaged(path, ["it has no engine"])
     return manifest
 

@@ -7,6 +7,7 @@ migration.
 from dataclasses import dataclass
 from enum import StrEnum
 
+from routetune.configs.encoding import digest
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.gate.criteria import Criteria
@@ -96,6 +97,33 @@ class StoredPlan:
 
 
 @dataclass(frozen=True)
+class PartSweep:
+    """One part of a model in several files, and the ordinary sweep that tunes it."""
+
+    name: str
+    share: float
+    """Of the time in all the parts, as they were given."""
+    sweep: str | None = None
+    """None until it has begun."""
+
+
+@dataclass(frozen=True)
+class Whole:
+    """What the sweep of a model in parts has in place of a plan."""
+
+    identity: Identity
+    weight_files: tuple[str, ...]
+    criteria: Criteria
+    parts: tuple[PartSweep, ...] = ()
+    """The slowest comes first."""
+
+    @property
+    def recording(self) -> str:
+        """The name of the prepared folder that holds the reference's answers and parts' samples."""
+        return digest(self.identity)[:16]
+
+
+@dataclass(frozen=True)
 class Round:
     """One finalist's calls in one round."""
 
@@ -167,7 +195,7 @@ class SweepRecord:
     search: str
     """The strategy that runs."""
     plan: StoredPlan | None = None
-    """None for an imported sweep, whose model has not been read."""
+    """None for an imported sweep, whose model has not been read, and for a model in parts."""
     origin: Origin | None = None
     notes: tuple[str, ...] = ()
     samples: int | None = None
@@ -175,6 +203,18 @@ class SweepRecord:
     reference_score: float | None = None
     finals: Finals | None = None
     """None until the sweep is complete."""
+    whole: Whole | None = None
+
+    @property
+    def criteria(self) -> Criteria | None:
+        """Its gate. An imported sweep has none."""
+        settled = self.plan or self.whole
+        return settled.criteria if settled else None
+
+    @property
+    def part_sweeps(self) -> list[str]:
+        """The ids of its parts' sweeps, if it is of a model in parts."""
+        return [part.sweep for part in self.whole.parts if part.sweep] if self.whole else []
 
     def source(self, kind: OriginKind) -> str | None:
         """What it was made from, if that command made it."""

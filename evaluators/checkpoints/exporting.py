@@ -16,7 +16,7 @@ from routetune.evaluators.processing.store import Draft
 
 
 def export(checkpoint: Checkpoint, target: Path) -> None:
-    """Make the folder `target`, with the ONNX file, its processor and notes for the user."""
+    """Make the folder `target`, with the ONNX files, their processor and notes for the user."""
     os.environ["HF_HUB_OFFLINE"] = "1"  # All that it may read is in its folder.
     with Draft(target.parent) as draft, torch.no_grad():
         try:
@@ -27,8 +27,12 @@ def export(checkpoint: Checkpoint, target: Path) -> None:
             if isinstance(error, OSError) and error.errno:
                 raise
             raise _failed(checkpoint.path, error, target.with_suffix(".log")) from None
-        difference = subjects.largest_difference(draft.folder / MODEL, cases, checkpoint.path)
-        where = f"At {len(cases)} shapes" if len(cases) > 1 else "On its example inputs"
+        difference = max(
+            subjects.largest_difference(draft.folder / name, own, checkpoint.path)
+            for name, own in cases.items()
+        )
+        count = max(map(len, cases.values()))
+        where = f"At {count} shapes" if count > 1 else "On its example inputs"
         note = (
             f"The checkpoint ({described}) was exported by PyTorch {torch.__version__}. {where}, "
             f"its outputs are within {difference:.0e} of PyTorch's."
@@ -37,29 +41,43 @@ def export(checkpoint: Checkpoint, target: Path) -> None:
         draft.keep(target.name)
 
 
-def _write(checkpoint: Checkpoint, target: Path) -> tuple[str, list[Case], list[str]]:
-    """Return what the model is, the cases to check its export by, and notes."""
+def _write(checkpoint: Checkpoint, target: Path) -> tuple[str, dict[str, list[Case]], list[str]]:
+    """Return what the model is, the cases to check each file by, and notes."""
     if checkpoint.library == "torch":
-        return "a torch.export program", [programs.write(checkpoint.path, target)], []
-    subject = _load(checkpoint, target)
-    subjects.write(subject, target / MODEL)
-    return subject.described, subject.cases, subject.notes
+        return "a torch.export program", {MODEL: [programs.write(checkpoint.path, target)]}, []
+    loaded = _load(checkpoint, target)
+    by_file = {MODEL: loaded} if isinstance(loaded, Subject) else loaded
+    for name, subject in by_file.items():
+        subjects.write(subject, target / name)
+    notes = [note for each in by_file.values() for note in each.notes]
+    return subject.described, {name: each.cases for name, each in by_file.items()}, notes
 
 
-def _load(checkpoint: Checkpoint, target: Path) -> Subject:
+def _load(checkpoint: Checkpoint, target: Path) -> Subject | dict[str, Subject]:
     """Each library takes seconds to import, so only the one that is needed is."""
     folder = checkpoint.path
     if checkpoint.library == "timm":
         from routetune.evaluators.checkpoints import images
 
         return images.timm_model(folder, target)
-    from routetune.evaluators.checkpoints import causal, images, loading, text
+    from routetune.evaluators.checkpoints import (
+        causal,
+        encoder_decoder,
+        images,
+        loading,
+        speech,
+        text,
+    )
 
     if checkpoint.library == "sentence_transformers":
         return text.sentence_model(folder, target)
     model = loading.load(folder)
     if loading.is_causal(model):
         return causal.language_model(model, folder, target)
+    if loading.is_encoder_decoder(model):
+        return encoder_decoder.parts(model, folder, target)
+    if model.main_input_name == "input_values":
+        return speech.encoder(model, folder, target)
     if model.main_input_name == "pixel_values":
         return images.transformers_model(model, folder, target)
     if model.main_input_name == "input_ids" and not hasattr(model.config, "vision_config"):

@@ -16,6 +16,10 @@ LOCAL = {"trust_remote_code": False, "local_files_only": True}
 WEIGHTS = {"use_safetensors": True, "dtype": torch.float32, "attn_implementation": "eager"}
 _HEADS = r"For(Sequence|Token|Image)Classification\w*$|ForQuestionAnswering$|ForMaskedLM$"
 _CAUSAL = r"ForCausalLM$|LMHeadModel$"
+_CTC = r"ForCTC$"
+_ENCODER_DECODER = r"ForConditionalGeneration$"
+# The pooler is left out of the export, and only training masks a speech model's frames.
+_UNUSED_WEIGHTS = r"^pooler\.|masked_spec_embed$"
 
 
 def load(folder: Path) -> Any:
@@ -29,14 +33,13 @@ def load(folder: Path) -> Any:
     name = (configuration.architectures or ["AutoModel"])[0]
     if not hasattr(transformers, name):
         raise needs_own_code(folder)
-    is_known = re.search(f"{_HEADS}|{_CAUSAL}|Model$", name)
-    if not is_known or (configuration.is_encoder_decoder and not re.search(_HEADS, name)):
+    kinds = _ENCODER_DECODER if configuration.is_encoder_decoder else f"{_CAUSAL}|{_CTC}|Model$"
+    if not re.search(f"{_HEADS}|{kinds}", name):
         raise not_exported(name)
     model, found = getattr(transformers, name).from_pretrained(
         folder, output_loading_info=True, **LOCAL, **WEIGHTS
     )
-    # The pooler is left out of the export.
-    if missing := sorted(key for key in found["missing_keys"] if not key.startswith("pooler.")):
+    if missing := sorted(k for k in found["missing_keys"] if not re.search(_UNUSED_WEIGHTS, k)):
         raise ModelError(
             f"The checkpoint in {folder} lacks weights that {name} needs: {some(missing, 3)}. "
             "Save the whole model again."
@@ -49,6 +52,12 @@ def is_causal(model: Any) -> bool:
     return re.search(_CAUSAL, type(model).__name__) is not None
 
 
+def is_encoder_decoder(model: Any) -> bool:
+    """Whether it generates an answer to a text or a clip."""
+    takes_known_input = model.main_input_name in ("input_ids", "input_features")
+    return takes_known_input and re.search(_ENCODER_DECODER, type(model).__name__) is not None
+
+
 def output_names(answer: Any) -> list[str]:
     """The logits of a model with a head, or else its last hidden state."""
     names = [name for name in ("logits", "start_logits", "end_logits") if name in answer]
@@ -58,6 +67,7 @@ def output_names(answer: Any) -> list[str]:
 def not_exported(name: str) -> ModelError:
     """The error for a kind of model that has no exporter here."""
     return ModelError(
-        f"{name} is not a text encoder, an image classifier or a causal language model, which are "
-        "the kinds that routetune exports. Export it to ONNX yourself, and sweep that file."
+        f"{name} is not a text encoder, an image classifier, a language model or a speech "
+        "model, which are the kinds that routetune exports. Export it to ONNX yourself, and "
+        "sweep that file."
     )

@@ -26,7 +26,10 @@ _BATCHES = (
     ["Café MÜLLER, 3 €", "no", "Nobody expected the old bridge to outlast the flood. " * 4],
 )
 _TOKENIZER_FILES = (TOKENIZER, "tokenizer_config.json", "vocab.txt", "vocab.json")
-_SENTENCE_FILES = ("config.json", "sentence_bert_config.json", "config_sentence_transformers.json")
+_SETTINGS_FILES = (
+    *("config.json", "generation_config.json"),
+    *("sentence_bert_config.json", "config_sentence_transformers.json"),
+)
 
 
 def encoder(model: Any, folder: Path, target: Path) -> Subject:
@@ -93,7 +96,7 @@ def save_tokenizer(
     ids_of = ids_of or _ids_of(tokenizer)
     with Draft(target) as draft:
         tokenizer.save_pretrained(draft.folder)
-        for name in _SENTENCE_FILES:
+        for name in _SETTINGS_FILES:
             if (folder / name).is_file():
                 shutil.copyfile(folder / name, draft.folder / name)
         processor = configuration.read(draft.folder)

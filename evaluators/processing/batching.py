@@ -15,6 +15,7 @@ from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.processing import pixels, sizes
 from routetune.evaluators.processing.processor import ImageSteps, Processor, TextSteps
 from routetune.evaluators.processing.sizes import Asked, Shape
+from routetune.evaluators.processing.texts import Item
 from routetune.evaluators.processing.tokenizing import IDS, Tokenizer, text_inputs
 
 
@@ -27,7 +28,7 @@ class Batcher(Protocol):
     batch: tuple[int, int, int]
     """The least, the timed and the largest number of rows."""
 
-    def tensors(self, items: Sequence[str]) -> Tensors:
+    def tensors(self, items: Sequence[Item]) -> Tensors:
         """One sample, with a row for each item."""
 
     def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
@@ -55,10 +56,10 @@ class TextBatcher:
         self._tokenizer = Tokenizer(folder, self._steps)
         self._lengths: list[int] = []
 
-    def tensors(self, items: Sequence[str]) -> Tensors:
-        rows = [self._tokenizer.encode(text) for text in items]
+    def tensors(self, items: Sequence[Item]) -> Tensors:
+        rows, segments = zip(*map(self._tokenizer.encode_with_segments, items), strict=True)
         self._lengths += map(len, rows)
-        return self._tokenizer.batch(rows, self._inputs, self._length.low or 1)
+        return self._tokenizer.batch(rows, self._inputs, self._length.low or 1, segments)
 
     def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
         """A batch of the median length is timed."""
@@ -89,8 +90,8 @@ class PromptBatcher:
         self._tokenizer = Tokenizer(folder, self._steps)
         self._lengths: list[int] = []
 
-    def tensors(self, items: Sequence[str]) -> Tensors:
-        ids = self._tokenizer.encode(items[0])
+    def tensors(self, items: Sequence[Item]) -> Tensors:
+        ids = self._tokenizer.encode(str(items[0]))
         self._lengths.append(len(ids))
         return {IDS: np.array([ids], np.int64)}
 
@@ -128,8 +129,8 @@ class ImageBatcher:
                 f"for {show_shape(asked)}. Name one that fits with --processor."
             )
 
-    def tensors(self, items: Sequence[str]) -> Tensors:
-        images = [pixels.prepare(pixels.read(Path(item)), self._steps) for item in items]
+    def tensors(self, items: Sequence[Item]) -> Tensors:
+        images = [pixels.prepare(pixels.read(Path(str(item))), self._steps) for item in items]
         return {self._input.name: np.stack(images).astype(self._input.dtype)}
 
     def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:

@@ -1,4 +1,4 @@
-"""Finds the label of each text or image, as the number of one of the model's classes."""
+"""Finds the label of each text, image or clip, as the number of one of the model's classes."""
 
 import re
 import unicodedata
@@ -15,6 +15,7 @@ from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.gate.scores import labels as label_files
 from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.processing import transcripts
 from routetune.evaluators.processing.processor import Processor
 from routetune.evaluators.processing.rows import Rows
 
@@ -89,16 +90,20 @@ def labels_of(rows: Rows, settings: Settings, classes: Classes) -> tuple[Array |
         if numbers is None:
             raise ModelError(f"{note} {_ADVICE}")
         return numbers, [note]
+    if name == "wer":
+        said = transcripts.of(rows, None)
+        return (None, []) if said is None else (np.array(said), ["The transcripts are the labels."])
     names = [label for label in rows.labels if label]
     if not names:
-        return None, []
+        unused = "The transcripts were not used. --score wer would judge by them."
+        return None, [unused] if any(rows.answers) else []
     if not takes_classes and not is_function(name):
         return None, ["The data's own labels were not used. --score accuracy would judge by them."]
     numbers, note = classes.numbers(names)
     if numbers is None:
         return None, [f"{note} The reference's answers serve as labels."]
     if len(names) < len(rows.items):
-        bare = next(item for item, label in zip(rows.items, rows.labels, strict=True) if not label)
+        bare = str(next(i for i, label in zip(rows.items, rows.labels, strict=True) if not label))
         raise ModelError(
             f"'{bare[-200:]}' has no label, unlike the others. Give it a class, or take it out."
         )

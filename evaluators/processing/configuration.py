@@ -9,9 +9,11 @@ from typing import Any
 from routetune.configs import encoding
 from routetune.configs.files import decode_text
 from routetune.evaluators.errors import ModelError, first_line
+from routetune.evaluators.processing import speech_settings
 from routetune.evaluators.processing.processor import (
     PROCESSOR,
     TOKENIZER,
+    VOCABULARY,
     ImageSteps,
     Processor,
     TextSteps,
@@ -61,8 +63,18 @@ def document(path: Path) -> Any:
 def _processor(folder: Path, any_kind: bool) -> Processor | None:
     model = document(folder / "config.json")
     classes = _classes(model)
+    answer = None
+    generation = document(folder / "generation_config.json")
+    if model.get("is_encoder_decoder") and "decoder_start_token_id" in model | generation:
+        answer = speech_settings.answer_steps(model, generation)
+    extractor = document(folder / "processor_config.json").get("feature_extractor")
+    extractor = extractor or document(folder / IMAGE_CONFIGURATION)
+    if "sampling_rate" in extractor:
+        vocabulary = {} if answer else document(folder / VOCABULARY)
+        audio = speech_settings.audio_steps(extractor, vocabulary)
+        return Processor(audio=audio, classes=classes, answer=answer)
     if (folder / TOKENIZER).is_file():
-        return Processor(text=_text_steps(folder, model), classes=classes)
+        return Processor(text=_text_steps(folder, model), classes=classes, answer=answer)
     if "pretrained_cfg" in model:
         return Processor(image=_timm_steps(model["pretrained_cfg"]), classes=classes)
     if stated := document(folder / IMAGE_CONFIGURATION):

@@ -4,14 +4,22 @@ from pathlib import Path
 
 from routetune.configs.sources import Source
 from routetune.evaluators.model.fingerprint import RAW_SUFFIXES, visible_files
+from routetune.evaluators.processing.processor import Processor
 
 TEXT = (".txt", ".jsonl", ".ndjson", ".csv", ".tsv")
 IMAGES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".avif", ".heic"),
 )
-AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".m4a", ".opus")
+AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aiff", ".aif", ".aac", ".wma")
 _TENSORS = (".npz", ".npy", ".pb", *RAW_SUFFIXES)
+
+
+def taken_by(processor: Processor) -> tuple[str, tuple[str, ...]]:
+    """The kind of data that a processor takes, and how the names of such files end."""
+    if processor.audio:
+        return "audio", AUDIO
+    return ("text", TEXT) if processor.text else ("images", IMAGES)
 
 
 def files_of(source: Source) -> list[Path]:

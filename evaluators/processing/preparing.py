@@ -1,4 +1,4 @@
-"""Stores the user's text or images as samples, and puts those in their place in the settings."""
+"""Stores text, images or audio as samples, and puts those in their place in the settings."""
 
 import shutil
 from collections.abc import Sequence
@@ -20,9 +20,11 @@ from routetune.evaluators.processing.batching import (
     TextBatcher,
 )
 from routetune.evaluators.processing.classes import Classes, labels_of
-from routetune.evaluators.processing.processor import TOKENIZER, Processor
+from routetune.evaluators.processing.clip_batching import ClipBatcher
+from routetune.evaluators.processing.processor import TOKENIZER, VOCABULARY, Processor
 from routetune.evaluators.processing.sizes import Shape
 from routetune.evaluators.processing.store import Draft
+from routetune.evaluators.processing.texts import Item
 
 _LABELS = "labels.npy"
 
@@ -34,12 +36,14 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     has_calibration = _is_raw(settings.calibration, settings, "--calibration")
     model = files.load(settings.model)
     inputs, outputs = signature.inputs(model), signature.outputs(model)
-    folder, processor = _find_processor(folders, settings)
+    folder, processor = find_processor(folders, settings)
     batcher = _batcher(processor, folder, inputs, outputs, settings)
+    # Only a model with a head reads two texts at once. One that embeds takes each alone.
+    takes_pairs = isinstance(batcher, TextBatcher) and any("logits" in s.name for s in outputs)
     prepared = settings
     notes = list(settings.notes)
     if has_inputs:
-        found = rows.gather(settings.inputs, settings.labels, are_texts=bool(processor.text))
+        found = rows.gather(settings.inputs, settings.labels, processor, takes_pairs=takes_pairs)
         labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
         with Draft(store) as draft:
             seen = _write_batches(batcher, found.items, draft.folder)
@@ -51,16 +55,26 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
         summary = " ".join([_summary(batcher, len(found.items), seen), *batcher.notes()])
         notes += [summary, *found.notes, *label_notes]
     if has_calibration:
-        found = rows.gather(settings.calibration, settings.labels, are_texts=bool(processor.text))
+        found = rows.gather(
+            settings.calibration, settings.labels, processor, takes_pairs=takes_pairs
+        )
         with Draft(store) as draft:
             seen = _write_batches(batcher, found.items, draft.folder)
             prepared = replace(prepared, calibration=(Source(str(draft.keep())),))
         notes += [f"For calibration: {_summary(batcher, len(found.items), seen)}", *found.notes]
+    stored = store_processor(batcher.processor, folder, store)
+    return replace(prepared, processor_folder=stored, notes=tuple(notes))
+
+
+def store_processor(processor: Processor, source: Path, store: Path) -> Path:
+    """Keep a processor with the files that it needs, and return their folder."""
     with Draft(store) as draft:
-        batcher.processor.save(draft.folder)
-        if processor.text:
-            shutil.copyfile(folder / TOKENIZER, draft.folder / TOKENIZER)
-        return replace(prepared, processor_folder=draft.keep(), notes=tuple(notes))
+        processor.save(draft.folder)
+        if (processor.text or processor.answer) and (source / TOKENIZER).is_file():
+            shutil.copyfile(source / TOKENIZER, draft.folder / TOKENIZER)
+        elif processor.audio and processor.audio.letters:
+            shutil.copyfile(source / VOCABULARY, draft.folder / VOCABULARY)
+        return draft.keep()
 
 
 def _is_raw(sources: Sequence[Source], settings: Settings, flag: str) -> bool:
@@ -70,7 +84,8 @@ def _is_raw(sources: Sequence[Source], settings: Settings, flag: str) -> bool:
     return True in are_raw
 
 
-def _find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, Processor]:
+def find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, Processor]:
+    """The first of these folders that has a processor, and that processor."""
     for folder in folders:
         if processor := configuration.read(folder):
             return folder, processor
@@ -78,7 +93,7 @@ def _find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, 
     if settings.processor:
         raise ModelError(f"{settings.processor} has no {wanted}. Name another --processor.")
     raise ModelError(
-        f"Text and images need the model's processor, and there is no {wanted} beside "
+        f"Raw data need the model's processor, and there is no {wanted} beside "
         f"{settings.model}. Name a folder or hf:OWNER/NAME with --processor, or give .npz files."
     )
 
@@ -90,6 +105,8 @@ def _batcher(
     outputs: Sequence[TensorSpec],
     settings: Settings,
 ) -> Batcher:
+    if processor.audio:
+        return ClipBatcher(processor, inputs, settings)
     if processor.image:
         return ImageBatcher(processor, inputs, settings)
     if decoder.recognise(inputs, outputs, settings):
@@ -97,7 +114,7 @@ def _batcher(
     return TextBatcher(processor, folder, inputs, settings)
 
 
-def _write_batches(batcher: Batcher, items: Sequence[str], folder: Path) -> list[Shape]:
+def _write_batches(batcher: Batcher, items: Sequence[Item], folder: Path) -> list[Shape]:
     """Return each batch's shape. A last one that is too small for the model is left out."""
     fewest, size, _ = batcher.batch
     if len(items) < fewest:

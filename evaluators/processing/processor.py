@@ -1,14 +1,15 @@
 """A processor as plain data, which a sweep stores and a bundle carries. Loads no library."""
 
 import importlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
 from routetune.configs import encoding
 from routetune.evaluators.errors import ModelError
 
-PROCESSOR, TOKENIZER = "processor.json", "tokenizer.json"
+PROCESSOR, TOKENIZER, VOCABULARY = "processor.json", "tokenizer.json", "vocab.json"
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,60 @@ class ImageSteps:
 
 
 @dataclass(frozen=True)
+class MelSteps:
+    """The sizes of a log-mel spectrogram. Those of its frames are in samples."""
+
+    bands: int
+    window: int
+    hop: int
+
+
+@dataclass(frozen=True)
+class AudioSteps:
+    """What is done to a clip of one channel."""
+
+    sample_rate: int
+    min_samples: int
+    """A shorter clip is padded with silence."""
+    max_samples: int
+    """A longer clip is transcribed in pieces."""
+    normalizes: bool = False
+    mel: MelSteps | None = None
+    """None for a model that takes the samples themselves."""
+    letters: tuple[str, ...] = ()
+    """What each token of a CTC model spells."""
+
+
+@dataclass(frozen=True)
+class AnswerSteps:
+    """How an encoder-decoder model's answer is generated."""
+
+    prefix: tuple[int | None, ...]
+    """The decoder's first tokens. None stands for the language's."""
+    stop_tokens: tuple[int, ...]
+    max_tokens: int
+    """Of the prefix and the answer together."""
+    vocabulary: int = 0
+    """How many tokens there are. Zero where that is not stated."""
+    suppressed: tuple[int, ...] = ()
+    suppressed_first: tuple[int, ...] = ()
+    last_token: int | None = None
+    """Later ones, which are Whisper's timestamps, are never chosen."""
+    languages: Mapping[str, int] = field(default_factory=dict)
+    not_applied: tuple[str, ...] = ()
+    """The model's own settings that ask for more than the likeliest token."""
+
+
+@dataclass(frozen=True)
 class Processor:
-    """How raw data become a model's inputs. It has steps for text or for images."""
+    """How raw data become a model's inputs. It has steps for text, for images or for audio."""
 
     text: TextSteps | None = None
     image: ImageSteps | None = None
     classes: tuple[tuple[str, ...], ...] = ()
     """The names that each of the model's classes goes by."""
+    audio: AudioSteps | None = None
+    answer: AnswerSteps | None = None
 
     def save(self, folder: Path) -> None:
         """Write it into the folder. Its tokenizer belongs beside it."""
@@ -69,6 +117,6 @@ def data_library(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ImportError:
         raise ModelError(
-            "Text and images need tokenizers and Pillow. In routetune's folder, run "
+            f"Raw data need the package {name.partition('.')[0]}. In routetune's folder, run "
             "pip install '.[data]'."
         ) from None

@@ -18,24 +18,38 @@ _TEXT_HEADINGS = (
     r"texts?",
     r"sentences?|prompts?|query|queries|questions?|reviews?|content|inputs?|documents?",
 )
+# The headings of a pair's first and second text, in order of preference.
+_PAIR_HEADINGS = (
+    (r"(sentence|text|question)[ _]?[1a]", r"(sentence|text|question)[ _]?[2b]"),
+    (r"text", r"text[ _]?pair"),
+    (r"premises?", r"hypothes[ie]s"),
+    (r"query|queries|questions?", r"passages?|documents?|docs?|contexts?"),
+    (r"query|queries|questions?", r"texts?|sentences?|answers?"),
+)
 _LABEL_HEADING = r"labels?|class|target"
 _SEPARATORS = (",", ";", "\t", "|")
 _MOST_TITLE_ROWS = 20
+
+Item = str | tuple[str, str]
+"""A text, or a pair of texts that a model reads together."""
+Columns = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Texts:
     """The texts of one file."""
 
-    texts: list[str]
+    texts: Sequence[Item]
     labels: list[str] | None = None
     """One for each text, where the file has a column of them."""
     column: str | None = None
     """The heading or key that the texts were taken from, if there were others."""
+    second_column: str | None = None
+    """That of each pair's second text."""
 
 
-def read(path: Path) -> Texts:
-    """Every text in the file that is not blank."""
+def content_of(path: Path) -> str:
+    """A text file's content, with plain line ends."""
     try:
         if path.stat().st_size > _LARGEST_FILE_BYTES:
             raise ModelError(f"{path} is over 64 MiB. Give a few thousand of its texts.")
@@ -46,21 +60,26 @@ def read(path: Path) -> Texts:
         raise ModelError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     if "\0" in content:
         raise ModelError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it again as that.")
-    suffix = path.suffix.lower()
+    return content
+
+
+def read(path: Path, *, takes_pairs: bool = False) -> Texts:
+    """Every text in the file that is not blank. Pairs are read as such if they are taken."""
+    content, suffix = content_of(path), path.suffix.lower()
     if suffix != ".txt" and (fenced := re.fullmatch(r"```\w*\n(.*)```\s*", content, re.DOTALL)):
         content = fenced[1]
     if suffix == ".txt":
         found = Texts([line.strip() for line in content.split("\n") if line.strip()])
     elif suffix in (".csv", ".tsv"):
-        found = _table(path, content)
+        found = _table(path, content, takes_pairs)
     else:
-        found = _json_lines(path, content)
+        found = _json_lines(path, content, takes_pairs)
     if not found.texts:
         raise ModelError(f"{path} holds no text. Write one text on each line.")
     return found
 
 
-def _json_lines(path: Path, content: str) -> Texts:
+def _json_lines(path: Path, content: str, takes_pairs: bool) -> Texts:
     records = {}
     for number, line in enumerate(content.split("\n"), 1):
         if not line.strip():
@@ -72,27 +91,30 @@ def _json_lines(path: Path, content: str) -> Texts:
                 f"Line {number} of {path} is not JSON ({getattr(error, 'msg', 'too deep')}). Write "
                 'each line as {"text": "…"}.'
             ) from None
+        if takes_pairs and isinstance(value, list) and len(value) == 2:
+            value = {"text": value[0], "text_pair": value[1]}
         record = value if isinstance(value, dict) else {"text": value}
         records[number] = {key.strip().casefold(): entry for key, entry in record.items()}
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     if not keys:
         return Texts([])
-    column = _text_column(path, keys)
-    if column is None and len(keys) > 1:
+    columns = _text_columns(path, keys, takes_pairs)
+    if not columns and len(keys) > 1:
         raise _unclear(path, keys)
-    key = keys[column or 0]
+    columns = columns or (0,)
     for number, record in records.items():
-        if not isinstance(record.get(key), str):
-            raise ModelError(f"Line {number} of {path} has no text as '{key}'. Give it one.")
+        for key in (keys[column] for column in columns):
+            if not isinstance(record.get(key), str):
+                raise ModelError(f"Line {number} of {path} has no text as '{key}'. Give it one.")
     rows = [[_cell(record.get(each)) for each in keys] for record in records.values()]
-    return _from_rows(keys, rows, column or 0)
+    return _from_rows(path, keys, rows, columns)
 
 
 def _cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _table(path: Path, content: str) -> Texts:
+def _table(path: Path, content: str, takes_pairs: bool) -> Texts:
     """The column under a known heading. A table of one column needs no heading."""
     content = re.sub(r"\Asep=.\n", "", content)
     csv.field_size_limit(_LARGEST_FILE_BYTES)
@@ -102,7 +124,7 @@ def _table(path: Path, content: str) -> Texts:
             readings.append(_rows(content, separator))
         except csv.Error as error:
             fault = fault or first_line(error)
-    headed = [found for rows in readings if (found := _below_heading(path, rows))]
+    headed = [found for rows in readings if (found := _below_heading(path, rows, takes_pairs))]
     if not headed:
         widest = max((rows[0] for rows in readings if rows), key=len, default=[])
         if fault and len(widest) < 2:
@@ -110,17 +132,18 @@ def _table(path: Path, content: str) -> Texts:
         if readings and all(len(row) == 1 for row in readings[0]) and len(widest) < 2:
             return Texts([row[0] for row in readings[0]])
         raise _unclear(path, widest)
-    header, body, column = max(headed, key=_fit)
+    header, body, columns = max(headed, key=_fit)
     for row in body:
         if len(row) > len(header):
             raise ModelError(
                 f"The row '{row[0][:40]}…' of {path} has more cells than the header. Put each "
                 "text in double quotes, or save one on each line of a .txt file."
             )
-    return _from_rows(header, [row + [""] * (len(header) - len(row)) for row in body], column)
+    filled = [row + [""] * (len(header) - len(row)) for row in body]
+    return _from_rows(path, header, filled, columns)
 
 
-def _fit(table: tuple[list[str], list[list[str]], int]) -> tuple[int, bool]:
+def _fit(table: tuple[list[str], list[list[str]], Columns]) -> tuple[int, bool]:
     """The right separator splits the header most, and no row further than that."""
     header, body, _ = table
     return len(header), all(len(row) <= len(header) for row in body)
@@ -145,40 +168,46 @@ def _rows(content: str, separator: str) -> list[list[str]]:
 
 
 def _below_heading(
-    path: Path, rows: list[list[str]]
-) -> tuple[list[str], list[list[str]], int] | None:
-    """The header, the rows below it and the column of texts. Titles above it are passed over."""
+    path: Path, rows: list[list[str]], takes_pairs: bool
+) -> tuple[list[str], list[list[str]], Columns] | None:
+    """The header, the rows below it and the columns of texts. Titles above it are passed over."""
     usual_width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
     top = list(enumerate(rows[:_MOST_TITLE_ROWS]))
     for place, row in sorted(top, key=lambda each: len(each[1]) < usual_width):
-        column = _text_column(path, row)
-        if column is not None:
-            return row, [each for each in rows[place + 1 :] if each != row], column
+        if columns := _text_columns(path, row, takes_pairs):
+            return row, [each for each in rows[place + 1 :] if each != row], columns
     return None
 
 
-def _text_column(path: Path, header: Sequence[str]) -> int | None:
-    for pattern in _TEXT_HEADINGS:
-        columns = _headed(header, pattern)
-        if len(columns) > 1:
-            raise _unclear(path, [header[column] for column in columns])
-        if columns:
-            return columns[0]
-    return None
+def _text_columns(path: Path, header: Sequence[str], takes_pairs: bool) -> Columns:
+    """Two for pairs, one for single texts, or none."""
+    singles = [(pattern,) for pattern in _TEXT_HEADINGS]
+    for patterns in [*(_PAIR_HEADINGS if takes_pairs else ()), *singles]:
+        found = [_headed(header, pattern) for pattern in patterns]
+        if all(found):
+            columns = tuple(column for each in found for column in each)
+            if len(columns) > len(patterns):
+                raise _unclear(path, [header[column] for column in columns])
+            return columns
+    return ()
 
 
 def _headed(header: Sequence[str], pattern: str) -> list[int]:
     return [n for n, heading in enumerate(header) if re.fullmatch(pattern, heading.casefold())]
 
 
-def _from_rows(header: Sequence[str], rows: list[list[str]], column: int) -> Texts:
-    rows = [row for row in rows if row[column].strip()]
+def _from_rows(path: Path, header: Sequence[str], rows: list[list[str]], columns: Columns) -> Texts:
+    rows = [row for row in rows if any(row[column].strip() for column in columns)]
+    items: list[Item] = []
+    for row in rows:
+        first, *rest = (row[column].strip() for column in columns)
+        if not (first and all(rest)):
+            shown = (first or rest[0])[:40]
+            raise ModelError(f"The pair with '{shown}' in {path} has only one text. Give it both.")
+        items.append((first, rest[0]) if rest else first)
     labelled = _headed(header, _LABEL_HEADING)
-    return Texts(
-        [row[column].strip() for row in rows],
-        [row[labelled[0]] for row in rows] if labelled else None,
-        header[column].casefold() if sum(map(bool, header)) > 1 else None,
-    )
+    names = [header[column].casefold() for column in columns if sum(map(bool, header)) > 1]
+    return Texts(items, [row[labelled[0]] for row in rows] if labelled else None, *names)
 
 
 def _unclear(path: Path, headings: Sequence[str]) -> ModelError:

@@ -44,22 +44,39 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """A text's token ids, with the special ones that the model expects."""
-        text = self._steps.prefix + text
-        return list(self._tokenizer.encode(text.lower() if self._steps.lower_case else text).ids)
+        return self.encode_with_segments(text)[0]
+
+    def encode_with_segments(self, item: str | tuple[str, str]) -> tuple[list[int], list[int]]:
+        """The token ids of a text or a pair, and the segment that each token is in."""
+        first, *rest = [item] if isinstance(item, str) else item
+        texts = [self._steps.prefix + first, *rest]
+        texts = [text.lower() for text in texts] if self._steps.lower_case else texts
+        if rest:  # Both versions of the library take a pair in this form.
+            (encoded,) = self._tokenizer.encode_batch([tuple(texts)])
+        else:
+            encoded = self._tokenizer.encode(texts[0])
+        return list(encoded.ids), list(encoded.type_ids)
 
     def batch(
-        self, rows: Sequence[Sequence[int]], inputs: Sequence[TensorSpec], least_length: int = 1
+        self,
+        rows: Sequence[Sequence[int]],
+        inputs: Sequence[TensorSpec],
+        least_length: int = 1,
+        segments: Sequence[Sequence[int]] = (),
     ) -> Tensors:
-        """The model's inputs for these rows of ids, padded to the longest."""
+        """The inputs for these rows of ids, padded to the longest. Pairs need `segments`."""
         length = max(least_length, *map(len, rows))
         ids = np.full((len(rows), length), self._steps.pad_id, np.int64)
-        mask = np.zeros_like(ids)
+        mask, types = np.zeros_like(ids), np.zeros_like(ids)
         for number, row in enumerate(rows):
             start = length - len(row) if self._steps.pads_left else 0
             ids[number, start : start + len(row)] = row
             mask[number, start : start + len(row)] = 1
+            types[number, start : start + len(row)] = (
+                segments[number] if segments else self._segment
+            )
         values = {IDS: ids} | dict.fromkeys(_MASKS, mask)
-        values |= dict.fromkeys(_SEGMENTS, mask * self._segment)
+        values |= dict.fromkeys(_SEGMENTS, types)
         return {spec.name: values[spec.name].astype(spec.dtype) for spec in inputs}
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from contextlib import ExitStack
 
 from routetune.api.documents import Document
@@ -30,8 +31,11 @@ def clean(
     leaving, spared = [], []
     with folder.ledger() as ledger, ExitStack() as locks:
         candidates = set(tidying.everything_stored(folder))
-        for sweep in ledger.sweeps():
-            if sweep.touched >= cutoff:
+        # A part stays for as long as a whole that uses it does, so wholes are settled first.
+        sweeps = sorted(ledger.sweeps(), key=lambda sweep: sweep.whole is None)
+        in_use = Counter(part for sweep in sweeps for part in sweep.part_sweeps)
+        for sweep in sweeps:
+            if sweep.touched >= cutoff or in_use[sweep.id]:
                 continue
             try:
                 tidying.require_not_queued(sweep, ledger)
@@ -40,6 +44,7 @@ def clean(
                 spared.append(sweep.id)
                 continue
             leaving.append(sweep)
+            in_use.subtract(sweep.part_sweeps)
             candidates |= tidying.files_of(sweep, folder, ledger)
         ids = [sweep.id for sweep in leaving]
         if not dry_run:

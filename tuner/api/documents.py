@@ -69,6 +69,7 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "steps": _steps(winner, sweep, trials, comparable) if winner else [],
         "frontier": [trial.id for trial in frontier(trials)],
         "notes": list(sweep.notes),
+        "parts": parts_document(sweep),
         "trials": [
             {
                 **trial_document(trial, sweep),
@@ -105,7 +106,7 @@ def trial_document(trial: TrialRecord, sweep: SweepRecord) -> Document:
             "speedup": speedup_document(finalist.speedup),
             "end_to_end_ms": finalist.end_to_end_ms,
         }
-    bound = sweep.plan.criteria.score if sweep.plan else None
+    bound = sweep.criteria.score if sweep.criteria else None
     if bound and trial.score:
         document["score_detail"] = _score(bound, trial.score)
     if bound and trial.held_out and trial.held_out.score:
@@ -113,6 +114,12 @@ def trial_document(trial: TrialRecord, sweep: SweepRecord) -> Document:
     if speed and speed.profiles:
         document |= _by_profile(trial, speed, sweep)
     return document
+
+
+def parts_document(sweep: SweepRecord) -> list[Document]:
+    """Each part's own sweep, and its share of the time. A model in one file has none."""
+    parts = sweep.whole.parts if sweep.whole else ()
+    return [{"name": part.name, "sweep": part.sweep, "share": part.share} for part in parts]
 
 
 def speedup_document(speedup: Speedup | None) -> Document | None:
@@ -155,10 +162,10 @@ def _steps(
 
 
 def _gate(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> Document:
-    if sweep.plan is None:
+    if sweep.criteria is None:
         return {"metric": None, "threshold": None, "checks": []}
-    document: Document = sweep.plan.criteria.to_json()
-    bound = sweep.plan.criteria.score
+    document: Document = sweep.criteria.to_json()
+    bound = sweep.criteria.score
     scored = next((trial.score for trial in trials if trial.score), None)
     if bound and scored:  # A trial's loss is its drop, so --min-score is given as a drop too.
         document["threshold"] = bound.allowed_drop(scored.reference, scored.lower_is_better)

@@ -1,14 +1,18 @@
 """What a sweep would try, without building anything."""
 
 import itertools
+import tempfile
+from collections.abc import Mapping, Sequence
 
 from routetune.api.documents import Document
 from routetune.configs.settings import Settings
 from routetune.routes import strategies
 from routetune.routes.space import MOST_LISTED_ROUTES
+from routetune.session import parts_plan
 from routetune.session.executors import SURVEY_WORKERS
-from routetune.session.plan import make_plan
-from routetune.session.resolving import resolved_for_now
+from routetune.session.plan import Plan, make_plan
+from routetune.session.resolving import resolved
+from routetune.storage.folder import WorkFolder
 from routetune.workers.pool import LocalPool
 
 _LISTED_WHEN_ADAPTIVE = 1000
@@ -16,8 +20,33 @@ _LISTED_WHEN_ADAPTIVE = 1000
 
 def dry_run(settings: Settings) -> Document:
     """The document of `tune sweep --dry-run --json`."""
-    with resolved_for_now(settings) as resolved, LocalPool(SURVEY_WORKERS) as pool:
-        plan = make_plan(resolved, pool, must_run=False)
+    with tempfile.TemporaryDirectory() as scratch, LocalPool(SURVEY_WORKERS) as pool:
+        folder = WorkFolder.at(scratch)
+        with resolved(settings, folder, lambda doing: None) as settings:
+            if not settings.has_parts:
+                return _listing(make_plan(settings, pool, must_run=False))
+            record, recording = parts_plan.recorded(parts_plan.new_record(settings, pool), folder)
+            own = {
+                name: parts_plan.part_settings(record, name, folder) for name in recording.shares
+            }
+            listings = {name: _listing(make_plan(each, pool)) for name, each in own.items()}
+    return _joined(listings, record.notes)
+
+
+def _joined(listings: Mapping[str, Document], notes: Sequence[str]) -> Document:
+    """The routes of each part in turn, under its name."""
+    routes = ((name, route) for name, each in listings.items() for route in each["routes"])
+    return {
+        **next(iter(listings.values())),
+        "count": sum(each["count"] for each in listings.values()),
+        "routes": [{f"{name}.{k}": value for k, value in route.items()} for name, route in routes],
+        "adaptive": any(each["adaptive"] for each in listings.values()),
+        "expression": "; ".join(f"{name}: {each['expression']}" for name, each in listings.items()),
+        "notes": list(notes),
+    }
+
+
+def _listing(plan: Plan) -> Document:
     space = plan.space
     schedule = strategies.named(plan.strategy).schedule
     if schedule is None:

@@ -15,6 +15,7 @@ from routetune.search.diagnosis import Diagnosis
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.snapshot import Trial, snapshot
 from routetune.session import explaining
+from routetune.session.records import require_one_file
 from routetune.session.session import Session, reopened
 from routetune.session.targets import checked_target
 from routetune.storage.atomic import replacing
@@ -124,6 +125,7 @@ def explain(
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger:
         record = find(ledger, sweep)
+        require_one_file(record)
         chosen = explaining.choose(record, ledger.trials(record.id), trial, folder)
         target = folder.logs(record.id) / f"explain-{chosen.id}.onnx"
         if output is not None:

@@ -9,14 +9,17 @@ from routetune.api.result import WORKDIR, SweepRef, find, winner_of
 from routetune.configs.errors import ConfigError, NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.evaluators.model.fingerprint import file_sha256
+from routetune.evaluators.model.specs import Profile
 from routetune.formats import rebuild, triton
 from routetune.routes.knobs import Stage
 from routetune.search.duplicates import with_measurements
 from routetune.session import restoring
 from routetune.session.bundling import write_bundle
+from routetune.session.parts_bundling import write_parts_bundle
 from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan
 from routetune.session.targets import checked_target
+from routetune.session.whole import PartSweeps
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord
@@ -50,9 +53,14 @@ def write_out(
     with folder.ledger() as ledger, ExitStack() as rebuilt:
         record = find(ledger, sweep)
         trials = ledger.trials(record.id)
+        if record.whole and format != "bundle":
+            raise ConfigError(_only_as_bundle(record))
         winner = winner_of(record, trials)
         measured = chosen = winner if trial is None else _passed(record, trials, trial)
         target = checked_target(output, record, folder, is_folder=format == "triton")
+        if record.whole:
+            write_parts_bundle(record, chosen, trial_document, folder, ledger, target)
+            return _parts_document(record, chosen, PartSweeps(record, ledger), folder, target)
         plan = recorded_plan(record)
         is_dropped = chosen.id != winner.id and not folder.engines.is_intact(chosen.engine_sha256)
         if is_dropped and format != "onnx":
@@ -68,6 +76,41 @@ def write_out(
             restoring.workload(record.id, plan, folder)
             triton.write(plan, chosen, folder, target)
         return _document(record.id, plan, chosen, measured, folder, target, format)
+
+
+def _only_as_bundle(record: SweepRecord) -> str:
+    return (
+        f"Sweep {record.id} is of a model in parts, which has no one engine. Add --format bundle, "
+        f"or export a part's own sweep: {', '.join(record.part_sweeps)}."
+    )
+
+
+def _parts_document(
+    record: SweepRecord, trial: TrialRecord, parts: PartSweeps, folder: WorkFolder, path: Path
+) -> Document:
+    """The keys of any export. Those of the parts are joined, under the parts' names."""
+    own = {
+        name: _document(
+            record.id, recorded_plan(parts.records[name]), each, each, folder, path, "bundle"
+        )
+        for name, each in (parts.choice(trial.route) or {}).items()
+    }
+
+    def joined(key: str) -> dict[str, str]:
+        return {
+            f"{name}.{k}": value for name, each in own.items() for k, value in each[key].items()
+        }
+
+    return {
+        **next(iter(own.values())),
+        "trial": trial.id,
+        "route": dict(trial.route),
+        "caveats": [caveat for each in own.values() for caveat in each["caveats"]],
+        "needs": [],
+        "build_settings": joined("build_settings"),
+        "run_settings": joined("run_settings"),
+        "shapes": profile_document(Profile({}, {}, {})),
+    }
 
 
 def _passed(record: SweepRecord, trials: Sequence[TrialRecord], number: int) -> TrialRecord:

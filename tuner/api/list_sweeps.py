@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from functools import cache
 
-from routetune.api.documents import SCHEMA, Document, speedup_document, state_of
+from routetune.api.documents import SCHEMA, Document, parts_document, speedup_document, state_of
 from routetune.api.result import WORKDIR
 from routetune.configs.values import PathLike
 from routetune.session import tidying
@@ -22,14 +22,18 @@ def list_sweeps(*, workdir: PathLike = WORKDIR) -> Document:
 
 
 def sweeps_in(ledger: Ledger) -> Document:
-    """The same, from a ledger that is open."""
+    """The same, from a ledger that is open. A part's sweep counts towards its whole's row."""
     counts = ledger.trial_counts()
     folder = WorkFolder(ledger.folder)
     size_of = cache(lambda path: tidying.size_bytes([path]))  # Sweeps share files.
     rows = []
-    for sweep in ledger.sweeps():
-        disk_bytes = sum(map(size_of, tidying.files_of(sweep, folder, ledger)))
-        rows.append(_row(sweep, counts.get(sweep.id, 0), disk_bytes))
+    sweeps = {sweep.id: sweep for sweep in ledger.sweeps()}
+    parts = {part for sweep in sweeps.values() for part in sweep.part_sweeps}
+    for sweep in (each for each in sweeps.values() if each.id not in parts):
+        own = [sweep, *(sweeps[part] for part in sweep.part_sweeps)]
+        files = set().union(*(tidying.files_of(each, folder, ledger) for each in own))
+        trials = sum(counts.get(each.id, 0) for each in own)
+        rows.append(_row(sweep, trials, sum(map(size_of, files))))
     return {"schema": SCHEMA, "sweeps": rows}
 
 
@@ -48,4 +52,5 @@ def _row(sweep: SweepRecord, trials: int, disk_bytes: int) -> Document:
         "stopped_by": str(finals.stopped_by) if finals and finals.stopped_by else None,
         "latency_ms": winner.speed.median_ms if winner else None,
         "disk_bytes": disk_bytes,
+        "parts": parts_document(sweep),
     }

@@ -15,7 +15,7 @@ from routetune.routes.route import Route
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session.executors import executor_for
 from routetune.session.plan import Plan, make_plan
-from routetune.session.records import new_record, recorded_plan
+from routetune.session.records import new_record, recorded_plan, require_one_file
 from routetune.session.session import Session
 from routetune.session.workload import prepare_sweep
 from routetune.storage.errors import StorageError
@@ -60,6 +60,7 @@ def recheck(
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger, folder.active():
         old = find(ledger, sweep)
+        require_one_file(old)
         if any(each.id == old.source(OriginKind.RECHECK) for each in ledger.sweeps()):
             old = find(ledger, old.source(OriginKind.RECHECK))
         winner = winner_of(old, ledger.trials(old.id))

@@ -97,8 +97,10 @@ SweepRef: TypeAlias = str | SweepResult | None
 
 
 def find(ledger: Ledger, sweep: SweepRef) -> SweepRecord:
-    """The record of the sweep that a caller means."""
+    """The record of the sweep that a caller means. If a part is the latest, that is its whole."""
     record = ledger.sweep(sweep.id if isinstance(sweep, SweepResult) else sweep)
+    if not sweep and record.settings.part:
+        record = next((each for each in ledger.sweeps() if record.id in each.part_sweeps), record)
     return relocated(record, ledger.folder)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, read
 from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
+from routetune.session import parts
 from routetune.session.fallback import run_with_fallback
 from routetune.session.session import reopened
 from routetune.session.workload import prepare_sweep
@@ -44,6 +45,9 @@ def resume(
             listed = routes_to_measure(ledger.trials(record.id))
             return start(record.settings, folder, on_progress, listed)
         on_progress(Progress("Checking the model and the machine", record.id))
+        if record.whole:
+            parts.resume(record, folder, ledger, started, on_progress)
+            return read(folder, ledger, record.id)
         with reopened(record, folder) as (plan, executor):
             if not record.notes:  # It was queued, and has not begun.
                 ledger.add_notes(record.id, prepare_sweep(plan, folder, executor))

@@ -7,13 +7,12 @@ from routetune.api.result import WORKDIR, SweepResult, read
 from routetune.configs.settings import Settings, make_settings
 from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
-from routetune.session import records
+from routetune.session import parts
 from routetune.session.executors import executor_for
 from routetune.session.fallback import run_with_fallback
+from routetune.session.opening import opened_sweep
 from routetune.session.plan import make_plan
-from routetune.session.precedents import with_precedents
 from routetune.session.resolving import resolved, saved_module
-from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 
 
@@ -48,19 +47,16 @@ def start(
         executor_for(settings) as executor,
         resolved(settings, folder, lambda doing: listener(Progress(doing))) as settings,
     ):
+        if settings.has_parts:
+            with folder.ledger(create=True) as ledger:
+                id = parts.start(settings, folder, ledger, executor, started, listener)
+                return read(folder, ledger, id)
         listener(Progress("Reading the model"))
         plan = make_plan(settings, executor)
         if listed is not None:
             plan = plan.listing(listed)
-        why = plan.choice_of_backend
-        listener(Progress("Computing the reference", note=why))
         with folder.ledger(create=True) as ledger, folder.active():
-            record = records.same_request(plan, ledger)
-            plan = records.continuing(record, plan) if record else with_precedents(plan, ledger)
-            notes = prepare_sweep(plan, folder, executor)
-            record = record or records.register(plan, [why, *notes], folder, ledger)
-            for note in notes:
-                listener(Progress("Starting", record.id, note=note))
+            record, plan = opened_sweep(plan, folder, ledger, executor, listener)
             with folder.writer(record.id):
                 run_with_fallback(record.id, plan, folder, ledger, executor, started, listener)
             return read(folder, ledger, record.id)

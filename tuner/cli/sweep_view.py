@@ -91,7 +91,10 @@ def _next_steps(document: Document, command_line: CommandLine) -> None:
         line(f"Logs: {Path(trials[0]['log']).parent}", "dim")
     if limit := reasons.wider_limit(document):
         line(f"Go on with: {command_line('resume', id, *limit)}", "yellow")
-    if document["winner"] is not None:
+    if document["winner"] is not None and document.get("parts"):
+        as_bundle = ("--format", "bundle", "-o", "model.bundle")
+        line(f"Export it with: {command_line('export', id, *as_bundle)}")
+    elif document["winner"] is not None:
         name = f"best.{backends.named(document['backend']).engine_suffix}"
         line(f"Export it with: {command_line('export', id, '-o', name)}")
     elif document["state"] == "incomplete":

@@ -39,8 +39,8 @@ def request(sweep: Document) -> dict[str, str]:
 def measurements(sweep: Document) -> list[str]:
     """The winner's figures, and where its gain comes from."""
     winner = winner_of(sweep)
-    if winner is None:
-        return []
+    if winner is None or sweep.get("parts"):
+        return _of_parts(sweep, winner)
     trials = {trial["id"]: trial for trial in sweep["trials"]}
     lines = [
         f"On the device {text.figure(winner['latency_ms']['median'])} ms, with copies "
@@ -68,6 +68,17 @@ def measurements(sweep: Document) -> list[str]:
                 f"#{shown['id']} stops fusions after {text.count(len(barriers), 'node')}: "
                 f"{some(barriers, _NODES_NAMED)}"
             )
+    return lines
+
+
+def _of_parts(sweep: Document, winner: Document | None) -> list[str]:
+    lines = []
+    if winner:
+        median_ms = text.figure(winner["latency_ms"]["median"])
+        lines.append(f"From raw data to text, a sample of the median length takes {median_ms} ms")
+    for part in sweep.get("parts", ()):
+        own = f"`tune show {part['sweep']}` has its trials" if part["sweep"] else "it is not begun"
+        lines.append(f"The {part['name']} took {part['share']:.0%} of the time as given; {own}")
     return lines
 
 

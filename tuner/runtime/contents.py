@@ -31,6 +31,8 @@ class Contents:
 
     @classmethod
     def unpack(cls, path: Path, folder: Path, device: str | None, plugins: Sequence[Path]) -> Self:
+        if bundle.has_parts(path):
+            raise ConfigError(f"{path} holds a model in parts. Give the bundle of a single engine.")
         document = bundle.unpack(path, folder)
         try:
             manifest = encoding.from_json(document, Manifest)

@@ -16,11 +16,13 @@ from routetune.evaluators.generation.device import DeviceTensor
 from routetune.evaluators.generation.opening import Serves, open_loop
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.tensors import Array
-from routetune.runtime import prompts
+from routetune.runtime import parts_contents, prompts
 from routetune.runtime.contents import Contents
 from routetune.runtime.embedding import Embedder
 from routetune.runtime.generator import Generator
 from routetune.runtime.inputs import checked, profile_for
+from routetune.runtime.parts import LoadedParts
+from routetune.runtime.transcribing import CtcTranscriber
 from routetune.storage import bundle
 
 
@@ -41,6 +43,7 @@ class LoadedEngine:
         self._tokenizer = contents.folder / bundle.TOKENIZER
         self._generator: Generator | None = None
         self._embedder: Embedder | None = None
+        self._transcriber: CtcTranscriber | None = None
         self._any_shape = any_shape
         options = contents.manifest.run_settings
         try:
@@ -83,6 +86,18 @@ class LoadedEngine:
             if self._embedder is None:
                 self._embedder = Embedder(Path(self._folder.name), self._info, self.run)
         return self._embedder.embed(texts)
+
+    def transcribe(
+        self, audio: Any, *, sample_rate: int | None = None, language: str | None = None
+    ) -> Any:
+        """Return the text of a file, of its bytes or of an array of samples; a list for a list."""
+        with self._lock:
+            self._open_runner()
+            if self._transcriber is None:
+                self._transcriber = CtcTranscriber(Path(self._folder.name), self._info, self.run)
+        if language is not None:
+            raise ModelError("A CTC model has no choice of language. Leave language out.")
+        return self._transcriber.transcribe(audio, sample_rate)
 
     def generate(
         self,
@@ -178,17 +193,19 @@ def load(
     device: str | None = None,
     plugins: Sequence[PathLike] = (),
     allow: Collection[str] = (),
-) -> LoadedEngine:
+) -> LoadedEngine | LoadedParts:
     """Check a bundle's checksums and that it fits this machine, then open its engine.
 
     An engine is native code: load only bundles that you trust. `allow` names differences to
     accept, from "runtime", "device" and "driver". With "shapes", an ONNX Runtime engine also runs
     shapes that it was not gated for.
     """
+    source, libraries = Path(path).expanduser(), [values.path(each) for each in plugins]
+    if bundle.has_parts(source):
+        return parts_contents.load(source, device, libraries, allow)
     folder = tempfile.TemporaryDirectory(prefix="routetune-")
     try:
-        libraries = [values.path(each) for each in plugins]
-        contents = Contents.unpack(Path(path).expanduser(), Path(folder.name), device, libraries)
+        contents = Contents.unpack(source, Path(folder.name), device, libraries)
         contents.require_fit(contents.backend.describe(), allow)
         # A TensorRT plan is built for its range, and can take nothing else.
         any_shape = "shapes" in allow and contents.backend.name == "onnxruntime"

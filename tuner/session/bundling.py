@@ -38,7 +38,7 @@ def write_bundle(
     workload = workload_of(plan, folder)
     for path in sorted(workload.folder.glob(f"{workload.timed_index()}.*.npy")):
         members["0." + path.name.partition(".")[2]] = path
-    members |= _processor_files(plan.settings.processor_folder)
+    members |= processor_files(plan.settings.processor_folder)
     if bundle.TOKENIZER not in members and (workload.folder / bundle.TOKENIZER).exists():
         members[bundle.TOKENIZER] = workload.folder / bundle.TOKENIZER
     finalist = record.finals.finalist(trial.id)
@@ -62,7 +62,8 @@ def write_bundle(
     bundle.write(target, encoding.to_json(manifest), members)
 
 
-def _processor_files(folder: Path | None) -> dict[str, Path]:
+def processor_files(folder: Path | None) -> dict[str, Path]:
+    """The members that a sweep's processor adds to its bundle."""
     if folder is None:
         return {}
     if not (folder / PROCESSOR).is_file():

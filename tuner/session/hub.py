@@ -10,12 +10,14 @@ from urllib.parse import unquote
 from routetune.configs.errors import ConfigError, suggest
 from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints import contents
+from routetune.evaluators.parts import layout
 from routetune.session.repository import Repository
 from routetune.workers.source_jobs import ListWeightFiles, run_here
 
 _USUAL = ("model.onnx", "decoder_model_merged.onnx")
 _DESCRIPTIONS = (
     *("config.json", "generation_config.json", "preprocessor_config.json"),
+    *("processor_config.json", "vocab.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json"),
 )
@@ -28,23 +30,36 @@ def fetched(settings: Settings, *, prefers_checkpoint: bool = False) -> Settings
     if settings.hub is None or settings.model is not None:
         return settings
     repository, wanted = _find(settings.hub)
+    if not wanted and (parts := choose_parts(repository.files, prefers_checkpoint)):
+        models = [_fetch_onnx(repository, name, settings) for name in parts]
+        return _pinned(settings, repository, models[0].parent, parts)
     chosen = choose(f"hf:{repository.name}", wanted, repository.files, prefers_checkpoint)
     if chosen in contents.WEIGHTS:
         repository.download(filter(contents.is_part, repository.files))
         model = repository.folder
     else:
-        repository.download([chosen, *_DESCRIPTIONS])
-        model = repository.folder / chosen
-        beside = posixpath.dirname(chosen)
-        weights = run_here(ListWeightFiles(model), settings)
-        repository.download(posixpath.normpath(posixpath.join(beside, name)) for name in weights)
-    note = f"The model is {chosen} of {repository.name}, at commit {repository.commit[:12]}."
+        model = _fetch_onnx(repository, chosen, settings)
+    return _pinned(settings, repository, model, [chosen])
+
+
+def _pinned(settings: Settings, repository: Repository, model: Path, names: list[str]) -> Settings:
+    """An id that names no file stands for all the parts."""
+    name, commit = repository.name, repository.commit
+    note = f"The model is {', '.join(names)} of {name}, at commit {commit[:12]}."
     return replace(
         settings,
         model=model,
-        hub=f"{repository.name}@{repository.commit}/{chosen}",
+        hub=f"{name}@{commit}/{names[0]}" if len(names) == 1 else f"{name}@{commit}",
         notes=(*settings.notes, *repository.notes, note),
     )
+
+
+def _fetch_onnx(repository: Repository, name: str, settings: Settings) -> Path:
+    repository.download([name, *_DESCRIPTIONS])
+    beside = posixpath.dirname(name)
+    weights = run_here(ListWeightFiles(repository.folder / name), settings)
+    repository.download(posixpath.normpath(posixpath.join(beside, each)) for each in weights)
+    return repository.folder / name
 
 
 def fetched_processor(settings: Settings) -> tuple[Settings, Path]:
@@ -57,6 +72,13 @@ def fetched_processor(settings: Settings) -> tuple[Settings, Path]:
     pinned = f"hf:{repository.name}@{repository.commit}"
     notes = (*settings.notes, *repository.notes)
     return replace(settings, processor=pinned, notes=notes), repository.folder
+
+
+def choose_parts(listed: Sequence[str], prefers_checkpoint: bool) -> list[str]:
+    """The files of a model in parts, if there is one and no checkpoint is to be taken instead."""
+    if prefers_checkpoint and any(name in listed for name in contents.WEIGHTS):
+        return []
+    return list(layout.among(listed).values())
 
 
 def choose(where: str, wanted: str | None, listed: Sequence[str], prefers_checkpoint: bool) -> str:

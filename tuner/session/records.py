@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from routetune.configs.errors import ConfigError
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Machine
 from routetune.routes.errors import RouteError
@@ -47,8 +48,19 @@ def new_record(plan: Plan, notes: Sequence[str], origin: Origin | None = None) -
     )
 
 
+def require_one_file(record: SweepRecord) -> None:
+    """Refuse the sweep of a model in parts, for a command that works on one engine."""
+    if record.whole:
+        own = [f"{part.sweep} ({part.name})" for part in record.whole.parts if part.sweep]
+        raise ConfigError(
+            f"Sweep {record.id} is of a model in parts, and this works on one file. Name a part's "
+            f"own sweep: {', '.join(own) or 'none has begun'}."
+        )
+
+
 def recorded_plan(record: SweepRecord) -> Plan:
     """The plan that a sweep began with. This reads none of the user's files."""
+    require_one_file(record)
     stored, machine = record.plan, record.machine
     assert stored is not None, "an imported sweep has no plan"
     (backend,) = backends.candidates(machine.backend, machine.device, stored.model.plugins)

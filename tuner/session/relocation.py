@@ -77,6 +77,6 @@ def _move(model: Path, work_folder: Path) -> tuple[Path, Path] | None:
     """The old and the new place of a folder that holds both the model and the work folder."""
     for new in (work_folder, *work_folder.parents[:2]):
         for old in reversed(model.parents):  # The more of its path that is found, the surer.
-            if (new / model.relative_to(old)).is_file():
+            if (new / model.relative_to(old)).exists():
                 return old, new
     return None

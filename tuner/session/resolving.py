@@ -16,10 +16,11 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints import contents
 from routetune.evaluators.checkpoints.contents import Checkpoint
 from routetune.evaluators.model.fingerprint import sample_files
+from routetune.evaluators.parts import layout
 from routetune.evaluators.processing import kinds
 from routetune.evaluators.processing.configuration import document
 from routetune.evaluators.processing.processor import PROCESSOR
-from routetune.session import hub
+from routetune.session import hub, parts_plan
 from routetune.session.repository import cache_folder
 from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
@@ -29,7 +30,9 @@ Say = Callable[[str], None]
 
 
 @contextmanager
-def resolved(settings: Settings, folder: WorkFolder, say: Say) -> Iterator[Settings]:
+def resolved(
+    settings: Settings, folder: WorkFolder, say: Say, *, takes_parts: bool = True
+) -> Iterator[Settings]:
     """Give settings that name only ONNX and tensors. Meanwhile `tune clean` spares the samples."""
     if settings.given is not None or (settings.model is None and settings.hub is None):
         yield settings
@@ -42,6 +45,11 @@ def resolved(settings: Settings, folder: WorkFolder, say: Say) -> Iterator[Setti
     settings = hub.fetched(settings, prefers_checkpoint=prefers_checkpoint)
     given, named_processor = _named_processor(settings)
     settings = _as_onnx(given, prefers_checkpoint, say)
+    if settings.has_parts and not takes_parts:
+        parts = ", ".join(map(str, layout.files_in(Path(str(settings.model))).values()))
+        raise ConfigError(f"This model is in parts, and this takes one file. Name one: {parts}.")
+    if settings.has_parts:
+        parts_plan.require_suitable(settings, has_raw_data=_is_all_raw(settings))
     if not (has_raw_data or named_processor):
         yield settings if settings == given else replace(settings, given=given)
         return
@@ -54,10 +62,12 @@ def resolved(settings: Settings, folder: WorkFolder, say: Say) -> Iterator[Setti
 
 @contextmanager
 def resolved_for_now(settings: Settings) -> Iterator[Settings]:
-    """The same, for a command that writes nothing into the work folder."""
+    """The same, for a command that writes nothing into the work folder and takes one file."""
     with (
         tempfile.TemporaryDirectory() as scratch,
-        resolved(settings, WorkFolder.at(scratch), lambda doing: None) as settings,
+        resolved(
+            settings, WorkFolder.at(scratch), lambda doing: None, takes_parts=False
+        ) as settings,
     ):
         yield settings
 
@@ -87,6 +97,11 @@ def _has_raw_data(settings: Settings) -> bool:
     return any(kinds.is_raw(source, settings.labels) for source in sources)
 
 
+def _is_all_raw(settings: Settings) -> bool:
+    sources = (*settings.inputs, *settings.calibration)
+    return all(kinds.is_raw(source, settings.labels) for source in sources)
+
+
 def _named_processor(settings: Settings) -> tuple[Settings, Path | None]:
     if settings.processor is None:
         return settings, None
@@ -103,7 +118,7 @@ def _named_processor(settings: Settings) -> tuple[Settings, Path | None]:
 def _beside(settings: Settings) -> tuple[Path, ...]:
     """Repositories keep their ONNX files in a folder of that name, and the processor above it."""
     assert settings.model is not None
-    folder = settings.model.parent
+    folder = settings.model if settings.has_parts else settings.model.parent
     return (folder, folder.parent) if folder.name == "onnx" else (folder,)
 
 
@@ -118,6 +133,12 @@ def _as_onnx(settings: Settings, prefers_checkpoint: bool, say: Say) -> Settings
         return settings
     paths = sorted([*model.glob("*"), *model.glob("onnx/*")])
     listed = [path.relative_to(model).as_posix() for path in paths]
+    is_named_checkpoint = str(settings.hub).endswith(contents.WEIGHTS)
+    if parts := hub.choose_parts(
+        listed, is_named_checkpoint if settings.hub else prefers_checkpoint
+    ):
+        notes = () if settings.hub else (f"The model is {', '.join(parts)} of {model}.",)
+        return replace(settings, model=(model / parts[0]).parent, notes=(*settings.notes, *notes))
     chosen = hub.choose(str(model), None, listed, prefers_checkpoint or bool(settings.hub))
     if chosen in contents.WEIGHTS:
         return _exported(settings, Checkpoint.at(model), say)
@@ -151,7 +172,7 @@ def _exported(settings: Settings, checkpoint: Checkpoint, say: Say) -> Settings:
     notes = contents.notes_of(target)
     return replace(
         settings,
-        model=target / contents.MODEL,
+        model=target if layout.files_in(target) else target / contents.MODEL,
         processor_folder=target if (target / PROCESSOR).is_file() else None,
         notes=(*settings.notes, *notes),
     )

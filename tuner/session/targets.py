@@ -5,6 +5,7 @@ from pathlib import Path
 from routetune.configs import values
 from routetune.configs.errors import ConfigError
 from routetune.configs.values import PathLike
+from routetune.evaluators.parts import layout
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 
@@ -38,6 +39,9 @@ def _sources(record: SweepRecord) -> set[Path]:
     paths: list[Path | str | None] = [settings.model, settings.labels, *settings.plugins]
     if record.plan:
         paths += [settings.model.parent / name for name in record.plan.model.weight_files]
+    if record.whole:
+        paths += layout.files_in(settings.model).values()
+        paths += [settings.model / name for name in record.whole.weight_files]
     given = settings.as_given()
     paths += [given.labels, *(source.path for source in (*given.inputs, *given.calibration))]
     for source in (*settings.inputs, *settings.reference, *settings.calibration):

@@ -46,7 +46,7 @@ class ExportCheckpoint:
 
 @dataclass(frozen=True)
 class PrepareRawData:
-    """Stores text or images as samples. Returns the settings with those in their place."""
+    """Stores text, images or audio as samples. Returns the settings with those in their place."""
 
     settings: Settings
     processor_folders: tuple[Path, ...]
@@ -54,8 +54,10 @@ class PrepareRawData:
     doing = "preparing the samples"
 
     def run(self) -> Settings:
-        from routetune.evaluators.processing.preparing import prepare
+        from routetune.evaluators.parts import preparing as for_parts
+        from routetune.evaluators.processing import preparing
 
+        prepare = for_parts.prepare if self.settings.has_parts else preparing.prepare
         return prepare(self.settings, self.processor_folders, self.store)
 
 

@@ -121,7 +121,10 @@ class MeanScore(Score, frozen=True):
 
     def compare(self, engine: Rows, reference: Rows) -> ScoreResult:
         """Both scores on the same rows, with an interval from each row's difference."""
-        own, expected = self.costs(engine, reference), self.costs(reference, reference)
+        return self.compare_costs(self.costs(engine, reference), self.costs(reference, reference))
+
+    def compare_costs(self, own: Array, expected: Array) -> ScoreResult:
+        """The same, from each row's cost and weight."""
         cost, baseline = _mean(own), self.of_cost(_mean(expected))
         interval = None
         if np.count_nonzero(own[:, 1]) > 1:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -83,8 +83,7 @@ class WordErrorRate(MeanScore, frozen=True):
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
         """Each row's edits, and its number of right words."""
-        pairs = zip(map(words, self._transcripts(batch)), map(words, truth), strict=True)
-        return [np.array([(edits(heard, said), len(said)) for heard, said in pairs], np.float64)]
+        return [word_errors(self._transcripts(batch), truth)]
 
     def _transcripts(self, batch: Batch) -> list[str]:
         value = batch.output(self.output)
@@ -103,6 +102,12 @@ class WordErrorRate(MeanScore, frozen=True):
         if not self.vocabulary:
             return " ".join(map(str, kept))
         return "".join(self.vocabulary.get(token, "") for token in kept)
+
+
+def word_errors(transcripts: Iterable[str], truth: Iterable[str]) -> Array:
+    """A row for each transcript: its edits, and the number of right words."""
+    pairs = zip(map(words, transcripts), map(words, truth), strict=True)
+    return np.array([(edits(heard, said), len(said)) for heard, said in pairs], np.float64)
 
 
 def words(text: str) -> list[str]:

@@ -50,13 +50,15 @@ def fingerprint(settings: Settings) -> str:
 
 
 def vocabulary_file(settings: Settings) -> Path | None:
-    """The tokens of a speech model: beside it, above its onnx folder, or beside the labels."""
+    """A speech model's tokens: beside it, above its onnx folder, or with labels or processor."""
     assert settings.model is not None
     folders = [settings.model.parent]
     if folders[0].name == "onnx":
         folders.append(folders[0].parent)
     if settings.labels:
         folders.append(Path(settings.labels).parent)
+    if settings.processor_folder:
+        folders.append(settings.processor_folder)
     candidates = (folder / name for folder in folders for name in VOCABULARIES)
     return next((path for path in candidates if path.is_file()), None)
 

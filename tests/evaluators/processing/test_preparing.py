@@ -9,7 +9,7 @@ from routetune import InputError
 from routetune.configs.settings import make_settings
 from routetune.evaluators.inspection import inspect
 from routetune.evaluators.processing.preparing import prepare
-from support import raw_data
+from support import models, raw_data
 
 TEXTS = ["the cat", "a dog ran", "the cat sat on the mat", "Cat", "the dog sat"]
 
@@ -127,3 +127,16 @@ def test_data_and_models_that_do_not_match_are_refused(tmp_path, sentences, mlp)
     with pytest.raises(InputError, match="A tokenizer gives input_ids"):
         prepared(mlp, inputs=sentences)
     assert not list(Path("store").glob(".draft*"))
+
+
+def test_a_model_with_a_head_takes_pairs_with_their_segments(tmp_path):
+    raw_data.tokenizer(tmp_path)
+    model = models.build(
+        "(int64[batch,n] input_ids, int64[batch,n] token_type_ids) => (int64[batch,n] logits)",
+        "logits = Mul(input_ids, token_type_ids)",
+    )
+    Path("pairs.csv").write_text("query,text\ncat,the dog\na cat,mat\ndog,a")
+    settings = prepared(models.save(model, tmp_path / "model.onnx"), inputs="pairs.csv")
+    (batch,) = batches(settings.inputs)
+    assert batch["input_ids"][0].tolist() == [2, 5, 3, 4, 6, 3]
+    assert batch["token_type_ids"][1:].tolist() == [[0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 0]]

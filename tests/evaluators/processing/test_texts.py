@@ -58,3 +58,23 @@ def test_a_column_of_labels_stays_with_its_texts(tmp_path):
 def test_what_is_unclear_is_named(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id;Passage;Query;label\n1;b, c;a;1\n;;;\n2;e;d;0\n"),
+        ("a.tsv", "sentence1\tsentence2\tlabel\na\tb, c\t1\nd\te\t0"),
+        ("a.jsonl", '{"premise": "a", "hypothesis": "b, c"}\n{"hypothesis": "e", "premise": "d"}'),
+        ("a.jsonl", '["a", "b, c"]\n\n["d", "e"]'),
+    ],
+)
+def test_pairs_are_read_in_their_own_order(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert texts.read(tmp_path / name, takes_pairs=True).texts == [("a", "b, c"), ("d", "e")]
+
+
+def test_half_a_pair_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("query,passage\na,b\nc,\n")
+    with pytest.raises(InputError, match="pair with 'c'.*only one text"):
+        texts.read(tmp_path / "a.csv", takes_pairs=True)

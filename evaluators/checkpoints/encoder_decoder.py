@@ -1,0 +1,121 @@
+"""Encoder-decoder models such as T5 and Whisper, as two parts under Optimum's names.
+
+The encoder also projects the keys and values that the decoder attends to. One decoder then serves
+for every step, where Optimum needs a second copy of its weights for the first.
+"""
+
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from routetune.evaluators.checkpoints import speech, text
+from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.parts import layout
+
+Inputs = dict[str, torch.Tensor]
+_TEXT_TOKENS = (7, 2, 19)
+# Tokens in the cache: a traced step, the first one, and a later one.
+_STEPS = (5, 0, 9)
+
+
+def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
+    """Each part, by its file's name. Both take one text or clip at a time."""
+    name = model.main_input_name
+    if name == "input_ids":
+        tokenizer = text.own_tokenizer(folder)
+        notes = text.save_tokenizer(tokenizer, folder, target) if tokenizer else []
+        sources = [_tokens(model, length) for length in _TEXT_TOKENS]
+    else:
+        sources, notes = speech.features(model, folder, target)
+    cases = [_cases(model, *each) for each in zip(sources, _STEPS, strict=True)]
+    encodings, steps = zip(*cases, strict=True)
+
+    def encode(inputs: Inputs) -> list[torch.Tensor]:
+        """The exporter drops all of the decoder's step but those projections."""
+        cache = _new_cache()
+        start = torch.zeros((1, 1), dtype=torch.int64)
+        model(**inputs, decoder_input_ids=start, **_using(model, cache))
+        return [value for _, value in _entries(cache.cross_attention_cache, "encoder")]
+
+    def step(inputs: Inputs) -> list[torch.Tensor]:
+        cache = _filled_cache(inputs)
+        length = cache.cross_attention_cache.layers[0].keys.shape[2]
+        unread = torch.zeros((1, length, model.config.hidden_size))
+        answer = model(
+            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(unread),
+            decoder_input_ids=inputs["input_ids"],
+            **_using(model, cache),
+        )
+        return [answer.logits, *(v for _, v in _entries(cache.self_attention_cache, "decoder"))]
+
+    is_text = name == "input_ids"
+    axes: dict[str, dict[int, str]] = {each: {} for each in steps[0].inputs}
+    axes |= {each: {2: "past_sequence"} for each in axes if ".decoder." in each}
+    axes |= {each: {2: "sequence"} for each in axes if ".encoder." in each and is_text}
+    described = type(model).__name__
+    encoder_axes = {name: {1: "sequence"} if is_text else {}}
+    return {
+        layout.file_name(layout.ENCODER): Subject(
+            model, encode, encoder_axes, list(encodings), described, notes
+        ),
+        layout.file_name(layout.DECODER): Subject(model, step, axes, list(steps), described),
+    }
+
+
+def _tokens(model: Any, length: int) -> np.ndarray:
+    return np.random.default_rng(length).integers(model.config.vocab_size, size=(1, length))
+
+
+def _cases(model: Any, source: np.ndarray, before: int) -> tuple[Case, Case]:
+    """A call of each part, whose expected outputs come from one pass of the whole model."""
+    given = {model.main_input_name: source}
+    ids, cache = _tokens(model, before + 1), _new_cache()
+    whole = model(**as_torch(given), decoder_input_ids=torch.tensor(ids), **_using(model, cache))
+    inputs: Tensors = {"input_ids": ids[:, before:]}
+    outputs: Tensors = {"logits": whole.logits[:, before:].numpy()}
+    encoded: Tensors = {}
+    for name, value in _entries(cache.self_attention_cache, "decoder"):
+        inputs[f"past_key_values.{name}"] = np.ascontiguousarray(value[:, :, :before])
+        outputs[f"present.{name}"] = value.numpy()
+    for name, value in _entries(cache.cross_attention_cache, "encoder"):
+        inputs[f"past_key_values.{name}"] = encoded[f"present.{name}"] = np.ascontiguousarray(value)
+    return Case(given, encoded), Case(inputs, outputs)
+
+
+def _entries(cache: Any, side: str) -> Iterator[tuple[str, torch.Tensor]]:
+    for number, layer in enumerate(cache.layers):
+        yield f"{number}.{side}.key", layer.keys
+        yield f"{number}.{side}.value", layer.values
+
+
+def _new_cache() -> Any:
+    return transformers.EncoderDecoderCache(
+        transformers.DynamicCache(), transformers.DynamicCache()
+    )
+
+
+def _filled_cache(inputs: Inputs) -> Any:
+    cache = _new_cache()
+    sides = {"decoder": cache.self_attention_cache, "encoder": cache.cross_attention_cache}
+    for number in range(sum(name.endswith(".decoder.key") for name in inputs)):
+        cache.is_updated[number] = True
+        for side, own in sides.items():
+            keys, values = (
+                inputs[f"past_key_values.{number}.{side}.{k}"] for k in ("key", "value")
+            )
+            # `update` would join them to an empty tensor, which the export would keep doing.
+            own.update(keys[:, :, :0], values[:, :, :0], number)
+            own.layers[number].keys, own.layers[number].values = keys, values
+    return cache
+
+
+def _using(model: Any, cache: Any) -> dict[str, Any]:
+    """Transformers renamed the cache's argument during version 5."""
+    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    return {name: cache, "use_cache": True}

@@ -1,0 +1,71 @@
+"""Speech models' features, and the encoders that take a clip's samples."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from routetune.evaluators.checkpoints import loading
+from routetune.evaluators.checkpoints.subject import Case, Subject
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.processing import configuration, waveforms
+from routetune.evaluators.processing.processor import TOKENIZER, VOCABULARY
+
+_CLIPS_S = (1.0, 0.3, 2.1)
+_TOLERANCE = 1e-3
+
+
+def encoder(model: Any, folder: Path, target: Path) -> Subject:
+    """A model such as wav2vec2, with any head. It takes one clip at a time, and so no mask."""
+    name = model.main_input_name
+    clips, notes = features(model, folder, target)
+    answers = [model(torch.tensor(clip)) for clip in clips]
+    (output,) = loading.output_names(answers[0])
+    cases = [
+        Case({name: clip}, {output: answer[output].numpy()})
+        for clip, answer in zip(clips, answers, strict=True)
+    ]
+
+    def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+        return [model(inputs[name])[output]]
+
+    return Subject(model, call, {name: {1: "samples"}}, cases, type(model).__name__, notes)
+
+
+def features(model: Any, folder: Path, target: Path) -> tuple[list[Array], list[str]]:
+    """The library's inputs for some test clips, and notes.
+
+    The processor is put beside the export, if it gives the same.
+    """
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **loading.LOCAL)
+    rate = extractor.sampling_rate
+    clips = [_clip(round(seconds * rate)) for seconds in _CLIPS_S]
+    made = (extractor(clip, sampling_rate=rate, return_tensors="np") for clip in clips)
+    theirs = [np.asarray(each[model.main_input_name], np.float32) for each in made]
+    try:
+        processor = configuration.read(folder)
+    except ModelError as error:
+        return theirs, [str(error)]
+    if processor and processor.audio:
+        ours = [waveforms.prepare(clip, processor.audio)[None] for clip in clips]
+        if all(map(_agree, ours, theirs)):
+            processor.save(target)
+            name = TOKENIZER if processor.answer else VOCABULARY
+            if (folder / name).is_file():
+                shutil.copyfile(folder / name, target / name)
+            return theirs, []
+    return theirs, [f"Its {type(extractor).__name__} is not built in, so give .npz files."]
+
+
+def _agree(ours: Array, theirs: Array) -> bool:
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, atol=_TOLERANCE)
+
+
+def _clip(length: int) -> Array:
+    """A rising tone in noise."""
+    tone = np.sin(np.linspace(0, np.sqrt(length), length) ** 2)
+    return (0.3 * tone + np.random.default_rng(0).normal(0, 0.02, length)).astype(np.float32)

@@ -1,0 +1,25 @@
+"""Finds the right answer to each clip or text, as words."""
+
+from pathlib import Path
+
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.gate.scores import labels as label_files
+from routetune.evaluators.processing.rows import Rows
+
+
+def of(rows: Rows, labels: str | None) -> list[str] | None:
+    """Those of the file of labels, or else the data's own. None if there are none."""
+    if labels:
+        given = label_files.read(Path(labels), "wer", rows.names)
+        if given.dtype.kind != "U" or given.ndim != 1:
+            raise ModelError(f"{labels} holds no sentences. Give the right answers as text.")
+        return list(given.tolist())
+    if not any(rows.answers):
+        return None
+    if None in rows.answers:
+        bare = str(rows.items[rows.answers.index(None)])
+        raise ModelError(
+            f"'{bare[-200:]}' has no transcript or label, unlike the others. Give it one, or take "
+            "it out."
+        )
+    return [answer or "" for answer in rows.answers]

@@ -1,0 +1,26 @@
+"""Gives a plan its sweep in the ledger, and its workload."""
+
+from routetune.search.listening import Listener, Progress
+from routetune.session import records
+from routetune.session.plan import Plan
+from routetune.session.precedents import with_precedents
+from routetune.session.workload import prepare_sweep
+from routetune.storage.folder import WorkFolder
+from routetune.storage.ledger import Ledger
+from routetune.storage.sweep_record import SweepRecord
+from routetune.workers.tasks import Executor
+
+
+def opened_sweep(
+    plan: Plan, folder: WorkFolder, ledger: Ledger, executor: Executor, listener: Listener
+) -> tuple[SweepRecord, Plan]:
+    """The earlier sweep that asked the same, or a new one, with the plan to carry it on by."""
+    why = plan.choice_of_backend
+    listener(Progress("Computing the reference", note=why))
+    record = records.same_request(plan, ledger)
+    plan = records.continuing(record, plan) if record else with_precedents(plan, ledger)
+    notes = prepare_sweep(plan, folder, executor)
+    record = record or records.register(plan, [why, *notes], folder, ledger)
+    for note in notes:
+        listener(Progress("Starting", record.id, note=note))
+    return record, plan
