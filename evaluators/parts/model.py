@@ -60,7 +60,8 @@ class Decoding:
     def _input(self, part: str, spec: TensorSpec) -> Array:
         if spec.name in self._tensors:
             return np.asarray(self._tensors[spec.name], spec.dtype)
-        _, heads, _, head_size = spec.dims if len(spec.dims or ()) == 4 else (None,) * 4
+        dims = spec.dims or ()
+        heads, head_size = dims[1::2] if len(dims) == 4 else (None, None)
         is_cache = spec.name.startswith(_PAST) and self._position == 0
         if is_cache and isinstance(heads, int) and isinstance(head_size, int):
             return np.zeros((1, heads, 0, head_size), spec.dtype)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import types
 import typing
 
 import routetune
@@ -26,8 +27,10 @@ def python_names():
             found[name] = _arguments(value)
             value = typing.get_type_hints(value)["return"]
             name = f"{name}()"
-        if inspect.isclass(value) and value.__module__.startswith("routetune"):
-            found[name] = _attributes(value)
+        kinds = typing.get_args(value) if isinstance(value, types.UnionType) else [value]
+        if all(inspect.isclass(kind) and kind.__module__.startswith("routetune") for kind in kinds):
+            first, *others = map(_attributes, kinds)  # A program can rely on what all of them have.
+            found[name] = [each for each in first if all(each in other for other in others)]
     return found
 
 

@@ -56,9 +56,9 @@ def new_record(settings: Settings, executor: Executor) -> SweepRecord:
     """The record of a sweep of the whole. Its parts are known once they have been recorded."""
     assert settings.model is not None
     expression.check_limits(settings.routes or "")
+    paths = list(layout.files_in(settings.model).values())
     settings = replace(settings, score=SCORE)
     found = survey(replace(settings, model=None), executor)
-    paths = list(layout.files_in(settings.model).values())
     weights = []
     for path, named in zip(
         paths, run_all(executor, [*map(ListWeightFiles, paths)], settings), strict=True
