@@ -6,11 +6,11 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from routetune.evaluators import rewrites
+from routetune.evaluators import rewrites, skipped_padding, static_8_bits
 from routetune.evaluators.model import files, optional_inputs
 from routetune.evaluators.model.specs import Decoder, Profile
 from routetune.evaluators.model.static_cache import fixed_capacity
-from routetune.evaluators.precision import dynamic, floats, quantize, static, suspects, weight_only
+from routetune.evaluators.precision import dynamic, floats, quantize, suspects, weight_only
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS, Recipe
 from routetune.evaluators.rewrites import barriers, normalize, slot_mask, static_cache
@@ -35,7 +35,7 @@ def transform(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:
     narrow = recipe.precision
     keep = {*recipe.keep, *map(barriers.name_after, recipe.keep)}
     if recipe.is_8_bit:
-        static.apply(model, recipe, workload)
+        static_8_bits.apply(model, recipe, workload)
     elif recipe.precision == DYNAMIC:
         dynamic.quantize(model, keep, fine=recipe.fine_weights)
     elif recipe.quantizes:
@@ -57,7 +57,7 @@ def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Susp
     model = before_precision(source, recipe, workload)
     normalize.infer_shapes(model)
     if recipe.is_8_bit:
-        return static.find_suspects(model, recipe, workload)
+        return static_8_bits.find_suspects(model, recipe, workload)
     samples = [workload.inputs(index) for index in workload.spread(_SUSPECT_SAMPLES, Part.TUNING)]
     if recipe.precision == DYNAMIC:
         return suspects.for_dynamic(model, samples, workload.info.plugins)
@@ -77,6 +77,8 @@ def before_precision(source: Path, recipe: Recipe, workload: Workload) -> ir.Mod
         slot_mask.apply(model)
     opset = max(recipe.opset, _OPSETS.get(recipe.precision, 0))
     model = rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)
+    if "skip_padding" in names:
+        skipped_padding.require_gated(model, workload)
     if recipe.barriers:
         barriers.put_after_named(model, set(recipe.barriers))
     return model

@@ -49,7 +49,7 @@ def measure(
     return {str(v.name): (float(lows[i]), float(highs[i])) for i, v in enumerate(observed)}
 
 
-def runs(model: ir.Model, samples: Sequence[Tensors], plugins: Sequence[str]) -> Iterator[Tensors]:
+def runs(model: ir.Model, samples: Iterable[Tensors], plugins: Sequence[str]) -> Iterator[Tensors]:
     """The model's outputs on each sample."""
     with tempfile.TemporaryDirectory() as folder:
         source: Path | bytes = Path(folder, "model.onnx")

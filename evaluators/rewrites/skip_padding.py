@@ -33,7 +33,7 @@ def _match(node: ir.Node) -> _Match | None:
     if not masks or node.graph is None:
         return None
     needed_for_masks = _ancestors([mask.value for mask in masks])
-    if not _reads_input_values(masks) or any(map(_is_packing, node.graph)):
+    if not _reads_input_values(masks) or any(map(is_packing, node.graph)):
         return None
     nodes = position_wise.find(node.graph, axes, needed_for_masks)
     return _Match(masks, nodes) if any(each.op_type == "MatMul" for each in nodes) else None
@@ -57,7 +57,8 @@ def _batch_and_tokens(dims: symbols.Dims) -> symbols.Dims:
     return dims[:1] + dims[-2:-1]
 
 
-def _is_packing(node: ir.Node) -> bool:
+def is_packing(node: ir.Node) -> bool:
+    """Whether this rewrite wrote the node, to list the positions that its input marks as real."""
     return node.op_type == "NonZero" and "/skip_padding/" in str(node.name)
 
 

@@ -8,8 +8,9 @@ from typing import BinaryIO
 import numpy as np
 import onnx_ir as ir
 
+from routetune.evaluators import calibrating
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.precision import calibrating, quantize, ranges, smoothing, suspects
+from routetune.evaluators.precision import quantize, ranges, smoothing, suspects
 from routetune.evaluators.precision.channels import Channels
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import Recipe
