@@ -68,8 +68,10 @@ FOR_GPU = (
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
 FOR_CPU = ("whole_attention", "skip_padding", "unfused_norms")
-# They gain on a GPU less often than not, so its search starts without them.
-SELDOM_ON_GPU = ("fold_constants", "gelu", "attention", "pack_qkv", "channels_last_mean")
+# On a GPU they lose about as often as they gain, so its search starts without them.
+SELDOM_ON_GPU = (
+    *("fold_constants", "gelu", "attention", "pack_qkv", "patch_matmul", "channels_last_mean"),
+)
 # Each has got a model past a kernel that TensorRT compiled wrongly, or could not compile. They are
 # tried before any repair.
 WORKAROUNDS = ("token_layout", "long_kernel", "pointwise_matmul", "pointwise_conv")

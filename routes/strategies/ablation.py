@@ -91,6 +91,10 @@ class _Ablation:
         # Two idle rewrites may each stand in for the other, so the longer route is built too.
         combined = [_toggled(base, [*gaining, *idle]), _toggled(base, gaining)]
         yield from self.measure(combined)
+        if min(map(cost, combined)) > min(map(cost, [base, *singles])) * _LEAST_EFFECT:
+            # Some of them clash, or break the engine together.
+            combined += [_toggled(base, (a for a in gaining if a != each)) for each in gaining]
+            yield from self.measure(combined)
         return min([*combined, base, *singles], key=cost)
 
     def repair(self, route: Route) -> Search:

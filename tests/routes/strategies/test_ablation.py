@@ -67,6 +67,11 @@ def test_one_rewrite_may_be_needed_while_another_breaks_it():
     assert "mixed" not in precisions_of(routes)
 
 
+def test_two_gains_that_break_the_engine_together_leave_the_rest_combined():
+    _, _, best = search(lambda route: not ("b" in route and "f" in route) and "e" not in route)
+    assert best == {"precision": "fp16", "a": "on", "b": "on"}
+
+
 def test_only_two_routes_are_repaired_and_the_first_comes_early():
     batches, routes, best = search(lambda route: route.get("precision") in (None, "mixed"))
     assert best == {"precision": "mixed", **BEST}
