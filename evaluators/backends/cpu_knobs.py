@@ -11,6 +11,8 @@ from routetune.routes.precisions import REPAIRED
 _LEAST_BYTES_TO_GUESS_FOR = 4 << 20
 # Each gained on MiniLM or DistilBERT.
 _LIKELY_REWRITES = ("gelu", "whole_attention", "early_slice", "skip_padding", "unfused_norms")
+# Each gained on SmolLM2 or distilgpt2, or lets the others match.
+_LIKELY_IN_DECODERS = ("one_branch", "rms_norm", "rotary", "grouped_query", "static_cache")
 _INT8_SETTINGS = (
     Knob("calibration", Stage.REWRITE, "max", CALIBRATIONS, "How int8 sets an activation's range"),
     switch("smoothing", Stage.REWRITE, "off", "Move int8 activations' outliers into the weights"),
@@ -31,7 +33,7 @@ def added_to(knobs: dict[str, Knob], info: ModelInfo | None) -> dict[str, Knob]:
     if knobs["precision"].accept("int8"):
         for knob in _INT8_SETTINGS:
             knobs[knob.name] = replace(knob, automatic=False, only_with=("int8", REPAIRED["int8"]))
-    if info is None or info.decoder or info.size_bytes < _LEAST_BYTES_TO_GUESS_FOR:
+    if info is None or info.size_bytes < _LEAST_BYTES_TO_GUESS_FOR:
         return knobs
     likely = {
         "precision": (DYNAMIC, "int8") if info.is_mostly_products else ("int8",),
@@ -39,6 +41,8 @@ def added_to(knobs: dict[str, Knob], info: ModelInfo | None) -> dict[str, Knob]:
         "calibration": (),
         **dict.fromkeys(_LIKELY_REWRITES, ("on",)),
     }
+    if info.decoder:
+        likely = {"precision": ("int8-weights",), **dict.fromkeys(_LIKELY_IN_DECODERS, ("on",))}
     for name in likely.keys() & knobs.keys():
         is_exact = name not in info.approximate
         knobs[name] = replace(knobs[name], likely=likely[name], exact=is_exact, automatic=True)

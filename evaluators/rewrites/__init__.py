@@ -27,6 +27,7 @@ NAMES = (
     "softmax_guard",
     "split_attention",
     "causal_mask",
+    "rotary",
     "step_attention",
     "grouped_query",
     "whole_attention",
@@ -67,10 +68,11 @@ FOR_GPU = (
     *("pointwise_matmul", "pointwise_conv", "pooled_mean"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
-FOR_CPU = ("whole_attention", "skip_padding", "unfused_norms")
+FOR_CPU = ("rotary", "whole_attention", "skip_padding", "unfused_norms")
 # On a GPU they lose about as often as they gain, so its search starts without them.
 SELDOM_ON_GPU = (
     *("fold_constants", "gelu", "attention", "pack_qkv", "patch_matmul", "channels_last_mean"),
+    "grouped_query",
 )
 # Each has got a model past a kernel that TensorRT compiled wrongly, or could not compile. They are
 # tried before any repair.

@@ -39,6 +39,18 @@ def _feeds_only_constants(value: ir.Value) -> bool:
     )
 
 
+def _untie(model: ir.Model) -> None:
+    """Give an output layer its own weight, where it transposes the embeddings'.
+
+    That is too large for the folding pass, and would hide the largest product from all patterns.
+    """
+    for node in list(model.graph.all_nodes()):
+        weight = graph.weights(node.inputs[0]) if graph.is_op(node, "Transpose") else None
+        if weight is not None and graph.sole_user(node.outputs[0], "MatMul"):
+            transposed = weight.transpose(graph.attribute(node, "perm"))
+            graph.bypass(node.outputs[0], graph.Writer(node, "untied").constant(transposed))
+
+
 def _computing_nodes(model: ir.Model) -> int:
     return sum(node.op_type != "Constant" for node in model.graph.all_nodes())
 
@@ -57,6 +69,7 @@ def _run(model: ir.Model, profile: Profile) -> bool:
     except (RuntimeError, PassError) as error:
         raise RouteFailure(f"its constants could not be folded: {first_line(error)}") from error
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    _untie(model)
     normalize.remove_unused(model)
     if any(None in (graph.sizes(n.outputs[0]) or [None]) for n in model.graph.all_nodes()):
         normalize.infer_shapes(model)  # Unlike the folding pass, this follows symbolic sizes.

@@ -57,8 +57,16 @@ def _repeated(value: Value, shape: Dims) -> Value:
 def _replace(match: tuple[attention.Match, Value, Value]) -> None:
     found, *sources = match
     writer = graph.Writer(found.node, "grouped")
-    key, value = (writer.op("Squeeze", source, writer.integers(2)) for source in sources)
+    key, value = (_squeezed(source, writer) for source in sources)
     attention.write(replace(found, transposed_key=writer.transpose(key, 0, 1, 3, 2), value=value))
+
+
+def _squeezed(source: Value, writer: graph.Writer) -> Value:
+    """Without the axis for repeats. A runtime may copy the whole cache to add or to drop it."""
+    widening = producer(source, "Unsqueeze")
+    if widening and graph.scalar(graph.operand(widening, 1)) in (2, -3):
+        return widening.inputs[0]
+    return writer.op("Squeeze", source, writer.integers(2))
 
 
 REWRITE = Pattern(

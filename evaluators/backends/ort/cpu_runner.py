@@ -16,6 +16,8 @@ from routetune.evaluators.model.steps import KEPT
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.results import Timing
 
+_ERRORS = 3
+
 
 class CpuRunner:
     """An open CPU engine: one session, with a binding for each stream."""
@@ -23,6 +25,7 @@ class CpuRunner:
     def __init__(self, engine: Path, options: Options, plugins: Sequence[str]) -> None:
         self.notes: list[str] = []
         settings = sessions.session_options(options, plugins)
+        settings.log_severity_level = _ERRORS  # It warns of every optional input.
         self._session = sessions.create(engine, "cpu", settings, {})
         self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
         self._optional = {each.name for each in self._session.get_overridable_initializers()}
