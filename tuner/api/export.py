@@ -1,5 +1,6 @@
 """Writes a sweep's winner out, or another trial that passed."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,6 +9,7 @@ from routetune.api.documents import SCHEMA, Document, profile_document, trial_do
 from routetune.api.result import WORKDIR, SweepRef, find, winner_of
 from routetune.configs.errors import ConfigError, NoWinnerError
 from routetune.configs.values import PathLike
+from routetune.evaluators.model import static_cache
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import Profile
 from routetune.formats import rebuild, triton
@@ -56,7 +58,15 @@ def write_out(
         if record.whole and format != "bundle":
             raise ConfigError(_only_as_bundle(record))
         winner = winner_of(record, trials)
-        measured = chosen = winner if trial is None else _passed(record, trials, trial)
+        chosen = winner if trial is None else _passed(record, trials, trial)
+        if trial is None and format != "bundle" and _changes_inputs(winner):
+            chosen = _best_with_own_inputs(trials) or winner
+        if format == "triton" and _changes_inputs(chosen):
+            raise ConfigError(
+                f"Triton cannot update a cache in place, as trial {chosen.id} needs. Export a "
+                "bundle, or a trial without static_cache."
+            )
+        measured = chosen
         target = checked_target(output, record, folder, is_folder=format == "triton")
         if record.whole:
             write_parts_bundle(record, chosen, trial_document, folder, ledger, target)
@@ -75,7 +85,23 @@ def write_out(
         else:
             restoring.workload(record.id, plan, folder)
             triton.write(plan, chosen, folder, target)
-        return _document(record.id, plan, chosen, measured, folder, target, format)
+        document = _document(record.id, plan, chosen, measured, folder, target, format)
+        if trial is None and chosen.id != winner.id:
+            document["caveats"].append(
+                f"This is trial {chosen.id}, the fastest that keeps the model's own inputs. The "
+                f"winner has static_cache: export it with --format bundle, or --trial {winner.id}."
+            )
+        return document
+
+
+def _changes_inputs(trial: TrialRecord) -> bool:
+    """A bundle hides that from its caller. No other format can."""
+    return static_cache.NAME in trial.route
+
+
+def _best_with_own_inputs(trials: Sequence[TrialRecord]) -> TrialRecord | None:
+    passed = [each for each in trials if each.is_eligible and not _changes_inputs(each)]
+    return min(passed, key=lambda each: each.cost or math.inf, default=None)
 
 
 def _only_as_bundle(record: SweepRecord) -> str:
@@ -146,6 +172,8 @@ def _document(
         caveats.append("It was calibrated on generated samples, and may be wrong on real ones.")
     if trial.engine_sha256 != measured.engine_sha256:
         caveats.append("It was built and gated again. Its times are those of the first build.")
+    if format != "bundle" and _changes_inputs(trial):
+        caveats.append("Its cache is updated in place, by the inputs that docs/decoders.md lists.")
     needs, commands = [], []
     if format == "onnx":
         commands = rebuild.commands(plan.backend.name, plan.model, trial.recipe.build_options, path)

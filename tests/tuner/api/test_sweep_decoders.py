@@ -8,11 +8,15 @@ import onnx_ir as ir
 import pytest
 
 import routetune
+from routetune.api.export import write_out
+from routetune.api.result import WORKDIR
+from routetune.configs.errors import ConfigError
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.model import files
+from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.transform import transform
-from support import cases, models
+from support import cases, decoders, models
 from support.case_files import OPTIONS, prepared, written
 from support.cli import ON_CPU, tune
 from support.models import build, run, save
@@ -126,3 +130,31 @@ def test_a_decoder_with_matvec_passes_the_gate(where):
 def test_matvec_is_offered_only_where_each_profile_has_one_form(options, cause):
     with pytest.raises(routetune.InputError, match=cause):
         routetune.sweep(written("decoder")[0], "matvec=on", **CPU, **options)
+
+
+def test_only_a_bundle_takes_a_winner_whose_inputs_differ(tmp_path, monkeypatch):
+    path = save(decoders.grouped_query(), tmp_path / "m.onnx")
+    texts = [tmp_path / f"{n}.npz" for n in range(2)]
+    for length, text in zip((30, 9), texts, strict=True):
+        np.savez(text, input_ids=np.arange(length)[None])
+    options = {"inputs": texts, "score": "perplexity", "new_tokens": 4, "keep_engines": True, **CPU}
+    result = routetune.sweep(path, "static_cache=on", **options)
+    plain, static = result.trials
+    assert static.status == "eligible"
+    assert static.score == pytest.approx(plain.score, rel=1e-4)
+    monkeypatch.setattr("routetune.api.export.winner_of", lambda record, trials: trials[1])
+
+    def exported(format, trial=None):
+        return write_out(None, tmp_path / f"{format}{trial}", format, trial, WORKDIR)
+
+    assert "--trial 1" in exported("engine")["caveats"][0]
+    assert "write_indices" not in {
+        each.name for each in onnx.load(tmp_path / "engineNone").graph.input
+    }
+    assert "in place" in exported("onnx", 1)["caveats"][0]
+    with pytest.raises(ConfigError, match="Triton cannot"):
+        exported("triton", 1)
+    assert exported("bundle")["trial"] == 1
+    with routetune.load(tmp_path / "bundleNone") as engine:
+        answer = engine.generate([1, 2], max_new_tokens=9)
+    assert answer == decoders.greedy(Reference(path), [1, 2], 9)
