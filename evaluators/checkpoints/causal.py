@@ -12,6 +12,7 @@ import transformers
 from routetune.evaluators.checkpoints import text
 from routetune.evaluators.checkpoints.subject import Case, Subject
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import chat
 
 _PARTS = ("key", "value")
 # Batch, tokens in the cache, and new tokens: a traced step, then a prefill and a decode step.
@@ -37,7 +38,12 @@ def language_model(model: Any, folder: Path, target: Path) -> Subject:
     axes |= {name: {0: "batch", 1: "sequence"} for name in ("input_ids", "position_ids")}
     axes["attention_mask"] = {0: "batch", 1: "total_sequence"}
     subject = Subject(model, call, axes, cases, f"{type(model).__name__} with its cache")
-    for name in ("config.json", "generation_config.json"):
+    for name in (
+        "config.json",
+        "generation_config.json",
+        chat.TOKENIZER_CONFIGURATION,
+        chat.TEMPLATE,
+    ):
         if (folder / name).is_file():
             shutil.copyfile(folder / name, target / name)
     if tokenizer := text.own_tokenizer(folder):

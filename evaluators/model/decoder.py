@@ -64,7 +64,7 @@ def with_limits(
     decoder: Decoder, inputs: Sequence[TensorSpec], settings: Settings, prompts: Sequence[Array]
 ) -> Decoder:
     """Return the decoder with what its own files say, and what running it shows."""
-    from routetune.evaluators.model import decoder_limits
+    from routetune.evaluators.model import chat, decoder_limits
 
     assert settings.model is not None
     stated = companions.configuration(settings.model)
@@ -74,6 +74,7 @@ def with_limits(
         stop_tokens=stated.stop_tokens,
         head_size=stated.head_size,
         tokenizer_sha256=file_sha256(tokenizer) if tokenizer else "",
+        chat=chat.read(settings.model),
     )
     model = Steps(decoder, inputs, profiles(decoder, inputs, settings, prompts))
     return decoder_limits.measure(model, settings, stated.max_context)
@@ -127,6 +128,8 @@ def notes(model: Steps) -> list[str]:
         f"{model.tuned_prompt}, at batch {model.tuned_rows}, and takes {model.max_context} tokens "
         "in all. --new-tokens, --prompt-tokens, --dim and --max-context set them."
     ]
+    if model.decoder.chat:
+        found.append("It has a chat template, so a text prompt is taken as a user's message.")
     if not model.decoder.takes_padding:
         found.append(
             "Its logits change with padding, or it lacks attention_mask or position_ids. So "

@@ -127,6 +127,20 @@ def _between(low: Sequence[float], middle: Sequence[float], high: Sequence[float
 
 
 @dataclass(frozen=True)
+class ChatFormat:
+    """What an instruct model's chat template puts around one message from a user."""
+
+    before: str
+    after: str
+    strips: bool = False
+    """Whether it removes the white space at the message's ends."""
+
+    def prompt(self, message: str) -> str:
+        """The text to answer. It has its special tokens already."""
+        return self.before + (message.strip() if self.strips else message) + self.after
+
+
+@dataclass(frozen=True)
 class Decoder:
     """A language model with a cache. Its profiles are prefill, then decode."""
 
@@ -149,6 +163,7 @@ class Decoder:
     tokenizer_sha256: str = ""
     takes_gaps: bool = False
     """Whether it also ignores masked slots after a row's tokens, as `static_cache` needs."""
+    chat: ChatFormat | None = None
 
 
 @dataclass(frozen=True)

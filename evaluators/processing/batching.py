@@ -10,6 +10,7 @@ import numpy as np
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import chat
 from routetune.evaluators.model.specs import TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.processing import pixels, sizes
@@ -89,9 +90,14 @@ class PromptBatcher:
         self._steps = _limited(processor.text, settings.prompt_tokens)
         self._tokenizer = Tokenizer(folder, self._steps)
         self._lengths: list[int] = []
+        # A score judges the texts themselves, and not answers to them.
+        self._chat = chat.read(settings.model) if settings.model and not settings.score else None
 
     def tensors(self, items: Sequence[Item]) -> Tensors:
-        ids = self._tokenizer.encode(str(items[0]))
+        if self._chat:
+            ids = self._tokenizer.encode_as_written(self._chat.prompt(str(items[0])))
+        else:
+            ids = self._tokenizer.encode(str(items[0]))
         self._lengths.append(len(ids))
         return {IDS: np.array([ids], np.int64)}
 

@@ -57,6 +57,10 @@ class Tokenizer:
             encoded = self._tokenizer.encode(texts[0])
         return list(encoded.ids), list(encoded.type_ids)
 
+    def encode_as_written(self, text: str) -> list[int]:
+        """The ids of a text that has its special tokens already."""
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
     def batch(
         self,
         rows: Sequence[Sequence[int]],

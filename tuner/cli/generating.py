@@ -21,6 +21,7 @@ from routetune.report.text import printable
 @click.option("--top-p", type=float, help="Draw within this share of the probability.")
 @click.option("--seed", type=int, help="Makes the draws repeat.")
 @click.option("--stop", metavar="TEXT", multiple=True, help="End here. With --ids, a token id.")
+@click.option("--raw", is_flag=True, help="Continue the text, without the chat template.")
 @flags("device")
 @click.option("--plugin", "plugins", metavar="LIBRARY", multiple=True, help="Those of its sweep.")
 @click.option(

@@ -109,17 +109,18 @@ class LoadedEngine:
         top_p: float | None = None,
         seed: int | None = None,
         stop: Any = None,
+        raw: bool = False,
     ) -> Any:
         """Return a decoder's answer: new token ids for ids, text for text, and a list for a list.
 
         It ends after `max_new_tokens`, by default when the context is full, or at a `stop`: token
         ids or texts, beside the model's own end token, which `stop=[]` turns off. Ids include the
-        stop, and text does not.
+        stop, and text does not. An instruct model takes a text as a user's message, unless `raw`.
         """
         given, is_list = prompts.split(prompt)
         sampling = Sampling(temperature, top_k, top_p, seed)
         generator = self._open_generator()
-        whole = generator.whole(generator.answers(given, max_new_tokens, sampling, stop))
+        whole = generator.whole(generator.answers(given, max_new_tokens, sampling, stop, raw=raw))
         return whole if is_list else whole[0]
 
     def stream(
@@ -132,12 +133,13 @@ class LoadedEngine:
         top_p: float | None = None,
         seed: int | None = None,
         stop: Any = None,
+        raw: bool = False,
     ) -> Iterator[Any]:
         """Yield what `generate` returns, token by token. For a list, yield (place, token) pairs."""
         given, is_list = prompts.split(prompt)
         sampling = Sampling(temperature, top_k, top_p, seed)
         generator = self._open_generator()
-        pairs = generator.read(generator.answers(given, max_new_tokens, sampling, stop))
+        pairs = generator.read(generator.answers(given, max_new_tokens, sampling, stop, raw=raw))
         return pairs if is_list else (piece for _, piece in pairs)
 
     def close(self) -> None:
@@ -154,7 +156,8 @@ class LoadedEngine:
     def _borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]:
         if self._server is None:
             raise ModelError(
-                f"'{name}' is on a GPU, where only a TensorRT bundle takes it. Copy it to the host."
+                f"'{name}' is on a GPU, where only a TensorRT bundle without static_cache takes "
+                "it. Copy it to the host."
             )
         return self._server.borrow(name, array)
 

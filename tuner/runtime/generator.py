@@ -38,15 +38,20 @@ class Generator:
         max_new_tokens: int | None,
         sampling: Sampling,
         stop: Any,
+        *,
+        raw: bool = False,
     ) -> list[Answer]:
         """Return an answer for each prompt, not yet begun, or raise ModelError."""
         stop_tokens, stop_texts = prompts.stops([] if stop is None else stop)
         prompts.require_known(stop_tokens, self._vocabulary)
         if stop is None or stop_tokens or stop_texts:
             stop_tokens += self._decoder.stop_tokens
+        chat = None if raw else self._decoder.chat
         made = []
         for prompt in given:
-            tokens = self._tokenizer.encode(prompt) if isinstance(prompt, str) else list(prompt)
+            tokens = (
+                self._tokenizer.encode(prompt, chat) if isinstance(prompt, str) else list(prompt)
+            )
             length = prompts.final_length(len(tokens), max_new_tokens, self.loop.model.max_context)
             prompts.require_known(tokens, self._vocabulary)
             request = Request(tokens, length, sampling.sampler(), frozenset(stop_tokens))

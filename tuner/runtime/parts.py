@@ -114,8 +114,12 @@ class LoadedParts:
         top_p: float | None = None,
         seed: int | None = None,
         stop: Any = None,
+        raw: bool = True,
     ) -> Iterator[Any]:
-        """Yield the answer token by token. For a list, yield (place, token) pairs."""
+        """Yield the answer token by token. For a list, yield (place, token) pairs.
+
+        Such a model has no chat template, so every prompt is `raw`.
+        """
         given, is_list = prompts.split(prompt)
         sampling = Sampling(temperature, top_k, top_p, seed)
         before = len(self._answer.prefix)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from routetune.evaluators.errors import ModelError, first_line
+from routetune.evaluators.model.specs import ChatFormat
 
 # How a token reads can depend on those before it, as for a leading space.
 _CONTEXT_TOKENS = 4
@@ -41,9 +42,11 @@ class Tokenizer:
             loaded.no_truncation()
         self._tokenizer = loaded
 
-    def encode(self, text: str) -> list[int]:
-        """Return the tokens, with any that the model expects first."""
-        return [int(token) for token in self._tokenizer.encode(text).ids]
+    def encode(self, text: str, chat: ChatFormat | None = None) -> list[int]:
+        """Return the tokens of a text, or of a user's message, with those that belong around it."""
+        whole = chat.prompt(text) if chat else text
+        encoded = self._tokenizer.encode(whole, add_special_tokens=chat is None)
+        return [int(token) for token in encoded.ids]
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the text, without special tokens."""

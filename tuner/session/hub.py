@@ -18,7 +18,7 @@ _USUAL = ("model.onnx", "decoder_model_merged.onnx")
 _DESCRIPTIONS = (
     *("config.json", "generation_config.json", "preprocessor_config.json"),
     *("processor_config.json", "vocab.json"),
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
     *("sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json"),
 )
 _PART = r"\w[\w.+-]*"

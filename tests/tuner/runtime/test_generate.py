@@ -215,3 +215,18 @@ def test_on_a_gpu(tmp_path, dim):
         for place, token in enumerate(answer):  # The default route, with TF32, may have won.
             logits = decoders.uncached_logits(reference, prompt + answer[:place])
             assert logits.max() - logits[token] < 0.05
+
+
+def test_an_instruct_model_is_tuned_on_messages_and_answers_them(tmp_path):
+    write_tokenizer(tmp_path / "tokenizer.json", map(chr, range(32, 128)), {"type": "Fuse"})
+    stated = {"chat_template": "Q:{{ messages[0].content }};A:"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(stated))
+    (tmp_path / "prompts.txt").write_text("why\nhow\n")
+    options = {"inputs": tmp_path / "prompts.txt", "prompt_tokens": None, **CPU}
+    bundle = bundled(tmp_path, decoders.grouped_query(), **options)
+    reference = Reference(tmp_path / "m.onnx")
+    with routetune.load(bundle) as engine:
+        assert engine.manifest["info"]["profiles"][0]["opt"]["input_ids"] == [1, len("Q:why;A:")]
+        for raw, text in ((False, "Q:who;A:"), (True, "who")):
+            expected = greedy(reference, [ord(letter) - 32 for letter in text], 6)
+            assert engine.generate("who", max_new_tokens=6, raw=raw) == as_text(expected)
