@@ -62,12 +62,12 @@ def row_of(cache: DeviceTensor, row: int) -> DeviceTensor:
 
 
 def copy_tokens(
-    target: DeviceTensor, source: DeviceTensor, axis: int, start: int, count: int
+    target: DeviceTensor, source: DeviceTensor, axis: int, start: int, count: int, place: int
 ) -> StridedCopy:
-    """Plan the copy of so many tokens, from `start` in one cache to the end of another."""
+    """Plan the copy of so many tokens, from `start` in one cache to `place` in another."""
     token_bytes = math.prod(source.shape[axis + 1 :]) * source.dtype.itemsize
     return StridedCopy(
-        target=target.address + (target.shape[axis] - count) * token_bytes,
+        target=target.address + place * token_bytes,
         target_stride=target.shape[axis] * token_bytes,
         source=source.address + start * token_bytes,
         source_stride=source.shape[axis] * token_bytes,

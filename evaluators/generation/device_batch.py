@@ -1,7 +1,7 @@
 """A batch on a device, for an engine whose cache grows by Concat.
 
-A step reads the cache and writes it out one token longer. One copy then moves that back, less its
-oldest slot, which is padding. So every step has the same shapes and addresses, and the engine,
+A step reads the cache and writes it out one token longer. One copy then moves that back, less one
+slot of padding. So every step has the same shapes and addresses, and the engine,
 that copy and the choice of the likeliest tokens are recorded once and replayed.
 """
 
@@ -43,7 +43,7 @@ class _Step:
 
 
 class DeviceBatch:
-    """Runs a decoder that takes padding on an executor. Rows are padded on the left."""
+    """Runs a decoder that takes padding on an executor."""
 
     def __init__(self, executor: Executor, model: Steps) -> None:
         self.max_rows = model.max_rows
@@ -114,7 +114,7 @@ class DeviceBatch:
             past = self._place_cache(self._arenas["past"], count, capacity)
             for row, (request, old_row) in enumerate(staying.items()):
                 assert step is not None
-                start = step.capacity + 1 - request.cached
+                start = self._model.first_slot(step.capacity + 1, request.cached)
                 self._fill_row(past, row, step.present, old_row, start, request.cached)
             staying = {request: row for row, request in enumerate(staying)}
             step = self._step = self._bind(past, count, capacity)
@@ -134,15 +134,18 @@ class DeviceBatch:
         for name, axis in self._model.length_axes.items():
             target = row_of(past[name], row)
             self._memory.zero(target)  # A mask does not hide a NaN that an earlier request left.
-            self._memory.copy(
-                copy_tokens(target, row_of(source[name], source_row), axis, start, count)
-            )
+            place = self._model.first_slot(target.shape[axis], count)
+            given = row_of(source[name], source_row)
+            self._memory.copy(copy_tokens(target, given, axis, start, count, place))
 
     def _bind(self, past: Cache, count: int, capacity: int) -> _Step:
         present = self._place_cache(self._arenas["present"], count, capacity + 1)
         values = self._model.without_cache(np.zeros((count, 1), np.int64), capacity, [0] * count)
         axes = self._model.length_axes.items()
-        copies = list(merged(copy_tokens(past[n], present[n], a, 1, capacity) for n, a in axes))
+        start = self._model.first_slot(capacity + 1, capacity)
+        copies = list(
+            merged(copy_tokens(past[n], present[n], a, start, capacity, 0) for n, a in axes)
+        )
 
         def carry_over() -> None:
             for copy in copies:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from routetune.evaluators.generation.request import Request
-from routetune.evaluators.model import steps
 from routetune.evaluators.model.steps import DECODE, PREFILL, Steps
 from routetune.evaluators.model.tensors import Array, Tensors
 
@@ -70,9 +69,9 @@ class HostBatch:
         for row, request in enumerate(rows):
             source = self._joining.get(request, self._cache)
             source_row = 0 if request in self._joining else self._rows.index(request)
-            for name, axis in self._model.length_axes.items():
-                newest = steps.newest(source[name], axis, request.cached)
-                steps.newest(cache[name], axis, request.cached)[row] = newest[source_row]
+            for name, padded in cache.items():
+                own = self._model.own_tokens(name, source[name], request.cached)
+                self._model.own_tokens(name, padded, request.cached)[row] = own[source_row]
         self._rows = list(requests)
         self._cache = cache
         self._joining = {}

@@ -7,8 +7,6 @@ many slots attention reads. It takes only a few values, so that a step is record
 from collections.abc import Callable, Sequence
 from itertools import count
 
-import numpy as np
-
 from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.cache_rows import CacheRows
 from routetune.evaluators.generation.device import Executor
@@ -20,7 +18,7 @@ from routetune.evaluators.generation.device_calls import (
 )
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.static_cache import StaticCache
-from routetune.evaluators.model.steps import MASK, Steps
+from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Array, Tensors
 
 
@@ -31,7 +29,7 @@ class StaticBatch:
         self.max_rows = max_rows
         self._calls = DeviceCalls(executor, model)
         self._memory = executor.memory
-        self._model = model
+        self._model = model.padded_on_the_right()
         self._form = form
         self._is_on_cpu = form.capacity is None
         self._cache = CacheRows(self._memory, model, form)
@@ -82,7 +80,6 @@ class StaticBatch:
     def _inputs(self, rows: Rows, size: int, length: int) -> Tensors:
         ids, cached = next_tokens(rows, size)
         values = self._model.without_cache(ids, length - 1, cached)
-        values[MASK] = np.ascontiguousarray(values[MASK][:, ::-1])  # Padded on the right.
         return values | self._form.added_inputs(length - 1, cached, [])
 
     def _join(self, request: Request) -> None:

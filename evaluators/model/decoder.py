@@ -132,7 +132,7 @@ def notes(model: Steps) -> list[str]:
         found.append("It has a chat template, so a text prompt is taken as a user's message.")
     if not model.decoder.takes_padding:
         found.append(
-            "Its logits change with padding, or it lacks attention_mask or position_ids. So "
+            "Its logits change with padding, or it lacks attention_mask. So "
             "prompts are answered one after another, and a GPU's cache passes through the host."
         )
     return found

@@ -59,6 +59,8 @@ def measure(model: Steps, settings: Settings, stated: int | None) -> Decoder:
 def with_padding(reference: Reference, model: Steps, decoder: Decoder) -> Decoder:
     """Return the decoder with the kinds of padding that this reference was seen to take."""
     can_pad = _takes_padding(reference, model, decoder.vocabulary)
+    if not can_pad and _takes_padding(reference, model.padded_on_the_right(), decoder.vocabulary):
+        return replace(decoder, takes_padding=True, pads_right=True)
     can_skip = can_pad and _takes_gaps(reference, model, decoder.max_context)
     return replace(decoder, takes_padding=can_pad, takes_gaps=can_skip)
 
@@ -92,7 +94,7 @@ def _longest_context(reference: Reference, model: Steps, wanted: int) -> int:
 
 def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
     """Whether rows of different lengths, padded and masked, give each its own logits."""
-    if not {MASK, POSITIONS} <= model.specs.keys():
+    if MASK not in model.specs:
         return False
     fixed_rows = (model.specs[IDS].dims or ())[0]
     rows = fixed_rows if isinstance(fixed_rows, int) else 2
@@ -106,15 +108,16 @@ def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
     together = _try(reference, model.inputs(ids, cache, cached))
     for row, count in enumerate(cached[:2]):
         chosen = [row] * model.min_rows
-        own = {
-            name: cache[name][chosen].take(range(length - count, length), axis)
-            for name, axis in model.length_axes.items()
-        }
+        own = {n: model.own_tokens(n, value, count)[chosen] for n, value in cache.items()}
         alone = _try(reference, model.inputs(ids[chosen], own))
         if together is None or alone is None:
             return False
         if not _agree(together[model.decoder.logits][row], alone[model.decoder.logits][0]):
             return False
+        for past, present in model.decoder.cache.items():  # The next step reads it there.
+            grown = model.own_tokens(past, together[present], count + 1)[row]
+            if grown.shape != alone[present][0].shape or not _agree(grown, alone[present][0]):
+                return False
     return True
 
 

@@ -163,6 +163,8 @@ class Decoder:
     tokenizer_sha256: str = ""
     takes_gaps: bool = False
     """Whether it also ignores masked slots after a row's tokens, as `static_cache` needs."""
+    pads_right: bool = False
+    """Whether padding must follow a row's tokens, as for GroupQueryAttention."""
     chat: ChatFormat | None = None
 
 

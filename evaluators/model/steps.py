@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -70,6 +71,21 @@ class Steps:
         past, axis = next(iter(self.length_axes.items()))
         return int(cache[past].shape[axis])
 
+    def first_slot(self, cache_length: int, count: int) -> int:
+        """Where a row of so many tokens begins, in a padded cache."""
+        return 0 if self.decoder.pads_right else cache_length - count
+
+    def own_tokens(self, past: str, cache: Array, count: int) -> Array:
+        """A view of the slots that hold a row of so many tokens."""
+        axis = self.length_axes[past]
+        first = self.first_slot(cache.shape[axis], count)
+        return cache[(*[slice(None)] * axis, slice(first, first + count))]
+
+    def padded_on_the_right(self) -> "Steps":
+        """The same model, called so."""
+        decoder = replace(self.decoder, pads_right=True)
+        return Steps(decoder, list(self.specs.values()), self._profiles)
+
     def inputs(
         self, ids: Array, cache: Tensors | None = None, cached: Sequence[int] | None = None
     ) -> Tensors:
@@ -79,13 +95,15 @@ class Steps:
         return self.without_cache(ids, length, cached or [length] * len(ids)) | cache
 
     def without_cache(self, ids: Array, cache_length: int, cached: Sequence[int]) -> Tensors:
-        """The inputs beside a cache of this length, whose rows are padded on the left."""
+        """The inputs beside a cache of this length, whose rows are padded."""
         own = np.array(cached)[:, None]
         slots = np.arange(cache_length + ids.shape[1])
         values = {
             **self._defaults,
             IDS: ids,
-            MASK: slots >= cache_length - own,
+            MASK: slots < own + ids.shape[1]
+            if self.decoder.pads_right
+            else slots >= cache_length - own,
             POSITIONS: own + slots[: ids.shape[1]],
             "cache_position": slots[cache_length:],
             BRANCH: [cache_length > 0],
@@ -104,8 +122,3 @@ def length_axis(past: TensorSpec) -> int:
     open_axes = [axis for axis, dim in enumerate(dims) if axis and not isinstance(dim, int)]
     named = [axis for axis in open_axes if re.search("past|seq", str(dims[axis]))]
     return next(iter(named or open_axes), 0)
-
-
-def newest(cache: Array, axis: int, count: int) -> Array:
-    """A view of the last so many tokens of a cache."""
-    return cache[(*[slice(None)] * axis, slice(cache.shape[axis] - count, None))]

@@ -53,11 +53,17 @@ def cache_of(top: ir.Graph) -> Cache | None:
     """An input of a decoder's cache, if the graph has one that grows by Concat."""
     for past in top.inputs:
         for user in past.consumers():
-            if graph.is_op(user, "Concat") and user.outputs[0].is_graph_output():
+            if graph.is_op(user, "Concat") and _is_present(user.outputs[0]):
                 axis, sizes = graph.attribute(user, "axis"), graph.sizes(past)
                 if sizes and sizes[axis] is None:
                     return past, axis % len(sizes)
     return None
+
+
+def _is_present(extended: ir.Value) -> bool:
+    """A lowered GroupQueryAttention also puts the new token into a padded row."""
+    placed = graph.sole_user(extended, "Where")
+    return (placed.outputs[0] if placed else extended).is_graph_output()
 
 
 def _replace(match: _Match) -> None:

@@ -165,7 +165,8 @@ def uncached_logits(reference, tokens):
     for each in reference._session.get_inputs():
         if each.name.startswith("past"):
             inputs[each.name] = np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32)
-    return reference.run(inputs)["logits"][0, -1]
+    taken = {each.name for each in reference._session.get_inputs()}
+    return reference.run({name: inputs[name] for name in inputs.keys() & taken})["logits"][0, -1]
 
 
 def greedy(reference, prompt, count):

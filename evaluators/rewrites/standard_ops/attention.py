@@ -19,8 +19,8 @@ _GROUP_QUERY_ATTRIBUTES = (
 def group_query(writer: NodeWriter) -> dict[int, ir.Value] | None:
     """Causal attention in which groups of heads share keys and values.
 
-    The operator can also write into the middle of a padded cache, which Concat cannot. Such a row
-    gives NaN here, so that it cannot pass for an answer.
+    A cache may be padded on the right, and one new token then goes into the middle of it. Several
+    give NaN here, so that they cannot pass for an answer.
     """
     query, key, value, past_key, past_value, last_places, _, cos, sin = writer.operands(9)
     if not writer.has_only(9, *_GROUP_QUERY_ATTRIBUTES) or not writer.attribute("causal", 1):
@@ -37,16 +37,25 @@ def group_query(writer: NodeWriter) -> dict[int, ir.Value] | None:
         key, value = (writer.split_heads(each, shared) for each in (key, value))
     before = writer.size(past_key, 2) if past_key else writer.constant(0, np.int64)
     total = writer.op("Add", before, writer.size(query, 2))
+    last = writer.op("Cast", writer.reshape(last_places, -1, 1), to=ir.DataType.INT64)
+    is_step = writer.op("Equal", writer.size(query, 2), writer.integers(1))
+    first = writer.op("Where", is_step, last, before)
+    positions = writer.op("Add", first, writer.count_up(None, writer.size(query, 2)))
     if writer.attribute("do_rotary"):
-        positions = writer.unsqueeze(writer.count_up(before, total), 0)
         is_interleaved = writer.attribute("rotary_interleaved")
         query, key = (
             rotary.rotated(writer, each, positions, cos, sin, is_interleaved)
             for each in (query, key)
         )
-    key, value = _appended(writer, past_key, key), _appended(writer, past_value, value)
-    bias = _causal_bias(writer, before, total, writer.attribute("local_window_size", -1))
-    bias = writer.op("Add", bias, _nan_where_padded(writer, last_places, before, total))
+    slots = writer.count_up(None, total)
+    is_first = writer.unsqueeze(writer.op("Equal", slots, first), 1, 3)
+    key, value = (
+        writer.op("Where", is_first, writer.slice(new, 2, 0, 1), _appended(writer, past, new))
+        for past, new in ((past_key, key), (past_value, value))
+    )
+    window = writer.attribute("local_window_size", -1)
+    bias = _causal_bias(writer, writer.unsqueeze(positions, 1, 3), slots, window)
+    bias = writer.op("Add", bias, _nan_where_padded(writer, last, is_step, before, total))
     repeats = writer.constant(np.arange(heads) // (heads // shared), np.int64)
     keys, values = (writer.op("Gather", each, repeats, axis=1) for each in (key, value))
     return {0: _attended(writer, query, keys, values, bias), 1: key, 2: value}
@@ -77,7 +86,8 @@ def multi_head(writer: NodeWriter) -> dict[int, ir.Value] | None:
     if writer.attribute("unidirectional"):
         total = writer.size(key, 2)
         before = writer.op("Sub", total, writer.size(query, 2))
-        added = writer.plus(_causal_bias(writer, before, total, -1), added)
+        own = writer.unsqueeze(writer.count_up(before, total), 1)
+        added = writer.plus(_causal_bias(writer, own, writer.count_up(None, total), -1), added)
     return {0: _attended(writer, query, key, value, added), 1: key, 2: value}
 
 
@@ -85,9 +95,8 @@ def _appended(writer: NodeWriter, past: graph.Value, new: graph.Value) -> ir.Val
     return writer.op("Identity", new) if past is None else writer.op("Concat", past, new, axis=2)
 
 
-def _causal_bias(writer: NodeWriter, before: ir.Value, total: ir.Value, window: int) -> ir.Value:
-    own = writer.unsqueeze(writer.count_up(before, total), 1)
-    distance = writer.op("Sub", own, writer.count_up(None, total))
+def _causal_bias(writer: NodeWriter, own: ir.Value, slots: ir.Value, window: int) -> ir.Value:
+    distance = writer.op("Sub", own, slots)
     is_seen = writer.op("GreaterOrEqual", distance, writer.integers(0))
     if window > 0:
         is_seen = writer.op("And", is_seen, writer.op("Less", distance, writer.integers(window)))
@@ -95,12 +104,12 @@ def _causal_bias(writer: NodeWriter, before: ir.Value, total: ir.Value, window: 
 
 
 def _nan_where_padded(
-    writer: NodeWriter, last_places: graph.Value, before: ir.Value, total: ir.Value
+    writer: NodeWriter, last: ir.Value, is_step: ir.Value, before: ir.Value, total: ir.Value
 ) -> ir.Value:
     """A prompt may be padded at its end, since no real token sees that."""
-    last = writer.op("Cast", writer.reshape(last_places, -1, 1, 1, 1), to=ir.DataType.INT64)
     is_full = writer.op("Equal", writer.op("Add", last, writer.integers(1)), total)
     is_right = writer.op("Or", is_full, writer.op("Equal", before, writer.integers(0)))
+    is_right = writer.unsqueeze(writer.op("Or", is_right, is_step), 1, 2)
     return writer.op("Where", is_right, writer.number(0), writer.number(math.nan))
 
 

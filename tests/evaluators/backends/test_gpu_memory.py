@@ -43,7 +43,7 @@ def test_a_strided_copy(memory, depth, dtype):
     values = np.random.default_rng(0).standard_normal((2, 3, 200, depth)).astype(dtype)
     expected = np.ones((2, 3, 170, depth), dtype)
     source, target = uploaded(memory, source=values, target=expected)
-    memory.copy(copy_tokens(target, source, 2, 7, 150))
+    memory.copy(copy_tokens(target, source, 2, 7, 150, 20))
     expected[:, :, 20:] = values[:, :, 7:157]
     np.testing.assert_array_equal(memory.read(target)(), expected)
 

@@ -161,3 +161,24 @@ def test_a_failure_ends_the_running_requests_and_not_the_loop(reference, info):
     assert first.failure is second.failure is not None
     loop.finish([third])
     assert third.tokens[1:] == greedy(reference, [3], 4)
+
+
+@pytest.mark.parametrize("where", ["host", "device"])
+@pytest.mark.parametrize("rewrites", [(), ("standard_ops",)])
+def test_a_model_without_position_ids_shares_a_batch(tmp_path, where, rewrites):
+    path = models.save(decoders.fused(), tmp_path / "m.onnx")
+    info = inspected(path, "batch_size=1,1,3")
+    assert info.decoder.takes_padding and info.decoder.pads_right
+    route = decoders.rewritten(SimpleNamespace(path=path, info=info), Recipe(rewrites))
+    decoders.save(route, tmp_path / "route.onnx")
+    engine = Reference(tmp_path / "route.onnx")
+    loop, _ = on_device(engine, info)
+    if where == "host":
+        loop = host_loop(lambda inputs, _: engine.run(inputs), info)
+    prompts = [[5, 6, 7], list(range(20, 40)), [9], [3] * 6]
+    requests = [Request(list(each), len(each) + 20 - 4 * n) for n, each in enumerate(prompts)]
+    loop.finish(requests)
+    assert loop.max_rows == 3
+    for prompt, request in zip(prompts, requests, strict=True):
+        count = request.length - len(prompt)
+        assert request.tokens == prompt + greedy(Reference(path), prompt, count)

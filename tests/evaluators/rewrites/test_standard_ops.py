@@ -116,8 +116,17 @@ def test_each_computes_the_same(name, opset):
         assert models.rel(found, expected[output]) < 1e-5
 
 
-def test_a_padded_cache_gives_no_answer():
-    call, inputs, weights = group_query()
+def test_a_step_goes_into_the_middle_of_a_padded_cache():
+    call, inputs, weights = group_query(", do_rotary=1")
+    inputs["last"][1] = 2
+    expected = models.run(model := built(call, inputs, weights), inputs)
+    found = models.run(lowered(model, inputs), inputs)
+    assert models.rel(found["y"], expected["y"]) < 1e-5
+    assert models.rel(found["keys"][:, :, :3], expected["keys"][:, :, :3]) < 1e-5
+
+
+def test_several_tokens_after_a_padded_cache_give_no_answer():
+    call, inputs, weights = group_query(tokens=2)
     inputs["last"][1] = 2
     found = models.run(lowered(built(call, inputs, weights), inputs), inputs)["y"]
     assert np.isfinite(found[0]).all() and np.isnan(found[1]).all()
