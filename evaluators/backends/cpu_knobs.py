@@ -46,8 +46,6 @@ def added_to(knobs: dict[str, Knob], info: ModelInfo | None) -> dict[str, Knob]:
     for name in likely.keys() & knobs.keys():
         is_exact = name not in info.approximate
         knobs[name] = replace(knobs[name], likely=likely[name], exact=is_exact, automatic=True)
-    # Below `extended`, ONNX Runtime fuses none of its 8-bit kernels.
-    knobs["fusion"] = replace(
-        knobs["fusion"], values=("extended", "all"), on_request=("none", "basic")
-    )
+    # Below `extended`, ONNX Runtime fuses no 8-bit kernel, and `all` adds only convolutions' layout.
+    knobs["fusion"] = replace(knobs["fusion"], automatic=False)
     return knobs

@@ -55,7 +55,8 @@ class _Likeliest:
         if axis is None:
             return [base]
         values = dict.fromkeys([*(v for v in axis.knob.likely if v in list(axis)), *axis])
-        routes = [axis.set(base, value) for value in values]
+        rest = base.without("precision")
+        routes = [Route({**axis.set(Route(), value), **rest}) for value in values]
         return [_likely(route, self.settings_of(route)) for route in routes]
 
     def settings_of(self, route: Route) -> list[Axis]:
