@@ -1,7 +1,8 @@
 """Keeps what each part is given in real runs of the whole, as the samples of its own sweep."""
 
+import hashlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,7 @@ class Recorder:
         self.parts = {name: self._watched(name, part) for name, part in parts.items()}
         self.seconds = dict.fromkeys(parts, 0.0)
         self.calls: Counter[str] = Counter()
-        self._saved: Counter[Path] = Counter()
+        self._saved: defaultdict[Path, set[bytes]] = defaultdict(set)
         self._folder = Path()
         self._wanted: Callable[[str, int], bool] = lambda part, call: False
 
@@ -54,9 +55,13 @@ class Recorder:
         return OpenPart(part.inputs, call)
 
     def _save(self, folder: Path, inputs: Tensors) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._saved[folder] += 1
-        np.savez(folder / f"call-{self._saved[folder]}.npz", **inputs)  # type: ignore[arg-type]
+        """A call is saved once, so that none can both calibrate an engine and judge it."""
+        digest = hashlib.sha256(b"".join(value.tobytes() for value in inputs.values())).digest()
+        saved = self._saved[folder]
+        if digest not in saved:
+            saved.add(digest)
+            folder.mkdir(parents=True, exist_ok=True)
+            np.savez(folder / f"call-{len(saved)}.npz", **inputs)  # type: ignore[arg-type]
 
 
 def spread(lengths: Sequence[int], count: int) -> list[int]:

@@ -30,6 +30,7 @@ NAMES = (
     "rotary",
     "step_attention",
     "grouped_query",
+    "flash_attention",
     "whole_attention",
     "attention",
     "early_slice",
@@ -68,7 +69,7 @@ FOR_GPU = (
     *("pointwise_matmul", "pointwise_conv", "pooled_mean"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
-FOR_CPU = ("rotary", "whole_attention", "skip_padding", "unfused_norms")
+FOR_CPU = ("rotary", "flash_attention", "whole_attention", "skip_padding", "unfused_norms")
 # On a GPU they lose about as often as they gain, so its search starts without them.
 SELDOM_ON_GPU = (
     *("fold_constants", "gelu", "attention", "pack_qkv", "patch_matmul", "channels_last_mean"),

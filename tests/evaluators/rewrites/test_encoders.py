@@ -87,3 +87,17 @@ def test_a_norm_stays_apart_from_its_sum_in_the_engine(tmp_path):
     unfused = equivalent(encoder(), "unfused_norms", ranged=True, **padded(3, 2))
     assert "SkipLayerNormalization" in built(encoder())
     assert "SkipLayerNormalization" not in built(unfused)
+
+
+def of_length(model, tokens):
+    for value in model.graph.input:
+        value.type.tensor_type.shape.dim[1].dim_value = tokens
+    return model
+
+
+def test_only_long_unmasked_attention_is_computed_in_blocks():
+    mask = np.ones((2, 512), np.int64)
+    rewritten = equivalent(of_length(encoder("absent"), 512), "flash_attention", mask=mask)
+    assert "MultiHeadAttention" in operators(rewritten) and "Softmax" not in operators(rewritten)
+    assert "flash_attention" not in offered(of_length(encoder("absent"), 64))
+    assert "flash_attention" not in offered(of_length(encoder("added"), 512))

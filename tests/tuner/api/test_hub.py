@@ -102,3 +102,13 @@ def test_the_commit_is_recorded_and_the_cache_serves_offline(served):
     assert "The hub did not answer" in offline.notes[0]
     with pytest.raises(routetune.InputError, match="no route to host"):
         fetched("hf:owner/name")
+
+
+def test_a_model_in_parts_is_fetched_whole_unless_one_file_is_named(served):
+    names = ["onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"]
+    for name in names:
+        models.save(models.mlp(), served.folder / name)
+    settings = fetched("hf:owner/name")
+    assert settings.has_parts and served.asked == names
+    assert settings.hub == f"owner/name@{COMMITS['main']}"
+    assert fetched("hf:owner/name/encoder_model.onnx").model.name == "encoder_model.onnx"
