@@ -74,7 +74,7 @@ class Options:
     inputs: tuple[Source, ...] = option(
         kinds.SOURCES,
         (),
-        "Text, images, .npz, .npy, .bin or .json; a folder; name:file,…; or module:function.",
+        "Text, images, audio, .npz, .npy, .bin, .json; a folder; name:file,…; or module:function.",
         sent=FOLDER,
     )
     reference: tuple[Source, ...] = option(kinds.SOURCES, (), "The expected outputs.", sent=FOLDER)
@@ -82,7 +82,7 @@ class Options:
         kinds.SOURCES, (), "Samples for int8 and fp8.", sent=FOLDER
     )
     processor: str | None = option(
-        kinds.PROCESSOR, None, "Prepares text or images. By default, the model's own."
+        kinds.PROCESSOR, None, "Prepares text, images or audio. By default, the model's own."
     )
 
     # The gate

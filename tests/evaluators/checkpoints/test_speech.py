@@ -1,4 +1,4 @@
-"""Tiny speech and encoder-decoder checkpoints, from raw data to text. They need the `torch` extra."""
+"""Tiny speech and encoder-decoder checkpoints, from raw data to text. They need PyTorch."""
 
 from pathlib import Path
 
