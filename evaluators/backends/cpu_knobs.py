@@ -49,6 +49,6 @@ def added_to(knobs: dict[str, Knob], info: ModelInfo | None) -> dict[str, Knob]:
     for name in likely.keys() & knobs.keys():
         is_exact = name not in info.approximate
         knobs[name] = replace(knobs[name], likely=likely[name], exact=is_exact, automatic=True)
-    # Below `extended`, ONNX Runtime fuses no 8-bit kernel, and `all` adds only convolutions' layout.
+    # Below `extended`, no 8-bit kernel is fused, and `all` adds only a layout for convolutions.
     knobs["fusion"] = replace(knobs["fusion"], automatic=False)
     return knobs
