@@ -18,13 +18,15 @@ class Shape(NamedTuple):
     width: int = 2048
     hidden: int = 5632
     vocabulary: int = 32000
+    masks_by_position: bool = False
+    """Otherwise by slot, as Transformers does. Without padding, the two are the same."""
 
     @property
     def depth(self):
         return self.width // self.heads
 
 
-SMALL = Shape(layers=4, heads=16)
+SMALL = Shape(layers=4, heads=16, masks_by_position=True)
 BILLION = Shape(layers=22, heads=32)  # TinyLlama's, with 1.1 billion weights.
 
 
@@ -38,7 +40,10 @@ class Norm(nn.Module):
 
 
 def linear(before, after):
-    return nn.Linear(before, after, bias=False)
+    """Its weight lies in memory as ONNX wants it, which spares the export a copy."""
+    layer, bound = nn.Linear(before, after, bias=False, device="meta"), before**-0.5
+    layer.weight = nn.Parameter(torch.empty(before, after).uniform_(-bound, bound).T)
+    return layer
 
 
 def rotated(x, cos, sin, depth):
@@ -80,6 +85,7 @@ class Block(nn.Module):
 class Llama(nn.Module):
     def __init__(self, shape):
         super().__init__()
+        self.masks_by_position = shape.masks_by_position
         self.words = nn.Embedding(shape.vocabulary, shape.width)
         self.head = linear(shape.width, shape.vocabulary)
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
@@ -91,7 +97,9 @@ class Llama(nn.Module):
 
     def forward(self, ids, attention_mask, positions, *past):
         x, present = self.words(ids), []
-        seen = torch.arange(attention_mask.shape[1])[None, None] <= positions[:, :, None]
+        slots = torch.arange(attention_mask.shape[1])
+        own = positions if self.masks_by_position else slots[None, past[0].shape[2] :]
+        seen = slots[None, None] <= own[:, :, None]
         mask = torch.where(seen & attention_mask[:, None].bool(), 0.0, -1e9)[:, None]
         cos, sin = (
             functional.embedding(positions, table)[:, None] for table in (self.cos, self.sin)
@@ -110,8 +118,12 @@ def seeded(shape=SMALL):
 def export(path, shape=SMALL):
     """The weights are written beside the graph, and never pass through the exporter."""
     model = seeded(shape)
-    exported = ir.from_proto(onnx.load_from_string(traced(model, shape)))
+    exported = ir.from_proto(onnx.load_from_string(traced(shape)))
     graph, weights = exported.graph, model.state_dict()
+    for node in graph:
+        for value in node.outputs:
+            value.shape = value.shape if value.is_graph_output() else None
+    graph.outputs[0].shape = ir.Shape(["batch_size", "sequence_length", shape.vocabulary])
     for value in [each for each in graph.inputs if each.name in weights]:
         weight, user = weights[value.name], value.consumers()[0]
         graph.inputs.remove(value)
@@ -126,8 +138,12 @@ def export(path, shape=SMALL):
     return model
 
 
-def traced(model, shape):
-    """The graph, with the weights as inputs."""
+def traced(shape):
+    """The graph, with the weights as inputs.
+
+    The exporter's time grows with the weights, so it gets few where no node states their size.
+    """
+    model = seeded(shape._replace(hidden=8, vocabulary=8))
     parts = [f"{layer}.{part}" for layer in range(shape.layers) for part in ("key", "value")]
     tokens = {0: "batch_size", 1: "sequence_length"}
     inputs = {

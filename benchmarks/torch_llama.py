@@ -1,11 +1,12 @@
 """The peer of decoder_gpu.py: llama.py in PyTorch, as fast as it usually goes.
 
-Half precision, a static cache, `torch.compile`, and one CUDA graph for a step. The tokens stay on
-the GPU until the answer is whole.
+Half precision, a static cache, `torch.compile` with frozen weights, and one CUDA graph for a step.
+The tokens stay on the GPU until the answer is whole.
 """
 
 import llama
 import torch
+import torch._inductor.config
 from torch.nn import functional
 
 attend = functional.scaled_dot_product_attention
@@ -14,6 +15,8 @@ attend = functional.scaled_dot_product_attention
 class StaticLlama:
     def __init__(self, model, capacity, device="cuda", dtype=torch.half):
         self.model = model.to(device, dtype)
+        for weight in model.parameters():
+            weight.data = weight.data.contiguous()
         self.depth = model.blocks[0].shape.depth
         shape = (1, model.blocks[0].shape.cache_heads, capacity, self.depth)
         self.caches = [
@@ -55,6 +58,7 @@ class StaticLlama:
 
     @torch.no_grad()
     def record(self):
+        torch._inductor.config.freezing = True
         compiled = torch.compile(self.next_token, fullgraph=True)
         for _ in range(3):
             self.advance(compiled)
