@@ -12,8 +12,11 @@ class Batch(Protocol):
 
     max_rows: int
 
-    def prefill(self, request: Request) -> Array:
-        """Cache the request's first `cached` tokens, and return the last one's logits."""
+    def prefill_count(self, lengths: Sequence[int]) -> int:
+        """How many of these prompts, from the first on, to prefill in one call."""
+
+    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
+        """Cache each request's first `cached` tokens, and return the last one's logits."""
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's, in place of a prefill."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import Steps
@@ -11,6 +12,9 @@ _SHORTEST = 16
 _CHEAP_CACHE = 256
 # A CPU pays for every slot that it reads, and for a new shape only by moving the cache.
 _CPU_SLOTS = 32
+# A GPU reads the weights in about the time that it computes so many tokens with them.
+_TOKENS_OF_A_CALL = 256
+_MOST_SHARING = 16  # A shared prefill's logits grow with the square of its rows.
 
 
 def prompt_length(model: Steps, length: int) -> int:
@@ -19,6 +23,20 @@ def prompt_length(model: Steps, length: int) -> int:
         return length
     wanted = max(length, min(_SHORTEST, model.tuned_prompt))
     return _rounded_up(wanted, model.tuned_prompt, model.longest_prefill)
+
+
+def shared_prefill(model: Steps) -> tuple[int, int]:
+    """The one shape at which several prompts are prefilled together."""
+    return max(model.min_rows, min(model.max_rows, _MOST_SHARING)), model.tuned_prompt
+
+
+def prefill_count(model: Steps, lengths: Sequence[int]) -> int:
+    """How many of these prompts, from the first on, take less time together than each alone."""
+    size, length = shared_prefill(model)
+    fitting = list(takewhile(lambda each: each <= length, lengths[:size]))
+    alone = sum(max(model.min_rows * each, _TOKENS_OF_A_CALL) for each in fitting)
+    can_pick = size <= model.longest_prefill
+    return len(fitting) if can_pick and alone >= size * length else 1
 
 
 def rows(model: Steps, requests: Sequence[Request]) -> int:

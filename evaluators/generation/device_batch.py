@@ -18,6 +18,7 @@ from routetune.evaluators.generation.device_calls import (
     DeviceCalls,
     chooses_on_device,
     next_tokens,
+    prompt_ids,
 )
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import Steps
@@ -56,14 +57,19 @@ class DeviceBatch:
         self._rows: dict[Request, int] = {}
         self._step: _Step | None = None
 
-    def prefill(self, request: Request) -> Array:
+    def prefill_count(self, lengths: Sequence[int]) -> int:
+        """One: the engine computes every position's logits."""
+        return 1
+
+    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
         """Cache the request's first `cached` tokens, and return the last one's logits."""
+        (request,) = requests
         length = capacities.prompt_length(self._model, request.cached)
-        ids = self._calls.prompt_ids(request, length)
+        ids = prompt_ids(requests, self._model.min_rows, length)
         present = self._join(request, len(ids), length)
         kept = 1 if self._model.decoder.last_logits_only else length
         wanted = min(kept, request.cached) - 1
-        return self._calls.prefill(self._model.inputs(ids), {}, present, kept, wanted)()
+        return self._calls.prefill(self._model.inputs(ids), {}, present, kept, [wanted])()
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from routetune.evaluators.generation.arena import Arena, row_of
-from routetune.evaluators.generation.device import DeviceTensor, Executor, Launch
+from routetune.evaluators.generation.device import DeviceTensor, Executor, Launch, StridedCopy
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import DRAW_NUMBERS, Drawer
 from routetune.evaluators.model.steps import DECODE, IDS, PREFILL, Steps
@@ -16,7 +16,7 @@ Cache = dict[str, DeviceTensor]
 """By the names of the past inputs."""
 Rows = Mapping[Request, int]
 
-_DRAWS = "routetune/draws"
+_DRAWS, _WANTED = "routetune/draws", "routetune/wanted"
 
 
 @dataclass(frozen=True)
@@ -38,27 +38,27 @@ class DeviceCalls:
         self._arenas = {role: Arena(self._memory) for role in ("prompt", "inputs", "logits")}
         self._step: _Step | None = None
 
-    def prompt_ids(self, request: Request, length: int) -> Array:
-        """The request's first `cached` tokens, padded on the right to this length."""
-        ids = np.zeros((self._model.min_rows, length), np.int64)
-        ids[:, : request.cached] = request.tokens[: request.cached]
-        return ids
-
     def prefill(
-        self, values: Tensors, past: Cache, present: Cache, kept: int, wanted: int
-    ) -> Callable[[], Array]:
-        """Start a prefill of `kept` positions' logits. Return what waits for those at `wanted`."""
-        decoder = self._model.decoder
+        self, values: Tensors, past: Cache, present: Cache, kept: int, wanted: Sequence[int]
+    ) -> Callable[[], list[Array]]:
+        """Start a prefill with `kept` logits a row. Return what waits for those `wanted`."""
+        decoder, rows = self._model.decoder, len(values[IDS])
+        dtype = np.dtype(decoder.logits_dtype)
         layout = {name: (value.shape, value.dtype) for name, value in values.items()}
-        shape = len(values[IDS]), kept, decoder.vocabulary
-        layout[decoder.logits] = shape, np.dtype(decoder.logits_dtype)
+        layout[decoder.logits] = (rows, kept, decoder.vocabulary), dtype
+        layout[_WANTED] = (len(wanted), decoder.vocabulary), dtype
         tensors = self._arenas["prompt"].place(layout)
+        gathered = tensors.pop(_WANTED)
         self._write(tensors, values)
         self._executor.bind(tensors | past | self._as_outputs(present), values, PREFILL)()
-        logits = tensors[decoder.logits]
-        by_position = DeviceTensor(logits.address, logits.shape[1:], logits.dtype)
-        read = self._memory.read(row_of(by_position, wanted))
-        return lambda: read()[0]
+        size_bytes = decoder.vocabulary * dtype.itemsize
+        for row, position in enumerate(wanted):
+            source = tensors[decoder.logits].address + (row * kept + position) * size_bytes
+            self._memory.copy(
+                StridedCopy(row_of(gathered, row).address, 0, source, 0, size_bytes, 1)
+            )
+        read = self._memory.read(gathered)
+        return lambda: list(read())
 
     def bind_step(
         self, values: Tensors, past: Cache, present: Cache, then: Launch | None = None
@@ -121,6 +121,14 @@ class DeviceCalls:
             offset = tensors[name].address - start
             np.ndarray(value.shape, value.dtype, staged.data, offset)[...] = value
         self._memory.write(start, staged)
+
+
+def prompt_ids(requests: Sequence[Request], rows: int, length: int) -> Array:
+    """Each request's first `cached` tokens, padded on the right, and then rows of padding."""
+    ids = np.zeros((rows, length), np.int64)
+    for row, request in enumerate(requests):
+        ids[row, : request.cached] = request.tokens[: request.cached]
+    return ids
 
 
 def next_tokens(rows: Rows, count: int) -> tuple[Array, list[int]]:

@@ -23,13 +23,18 @@ class HostBatch:
         self._cache: Tensors = {}
         self._joining: dict[Request, Tensors] = {}
 
-    def prefill(self, request: Request) -> Array:
+    def prefill_count(self, lengths: Sequence[int]) -> int:
+        """One: a CPU would pay for the padding."""
+        return 1
+
+    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
         """Cache the request's first `cached` tokens, and return the last one's logits."""
+        (request,) = requests
         ids = np.array([request.tokens[: request.cached]] * self._model.min_rows)
         outputs = self._call(self._model.inputs(ids), PREFILL)
         logits: Array = outputs[self._model.decoder.logits][0, -1]
         self.adopt(request, self._model.next_cache(outputs))
-        return logits
+        return [logits]
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""

@@ -36,7 +36,7 @@ class Loop:
         self._running.append(request)
 
     def advance(self) -> None:
-        """Prefill one waiting request if there is room, or else give each running one a token."""
+        """Prefill waiting requests if there is room, or else give each running one a token."""
         try:
             self._advance()
         except BaseException as failure:  # Even Ctrl-C leaves the caches half updated.
@@ -57,7 +57,7 @@ class Loop:
         if self._step is None:
             self._running = [each for each in self._running if not each.is_finished]
             if self._can_admit():
-                self._admit(self._waiting.popleft())
+                self._admit()
                 return
             if not self._running:
                 return
@@ -73,15 +73,20 @@ class Loop:
     def _can_admit(self) -> bool:
         return bool(self._waiting) and len(self._running) < self.max_rows
 
-    def _admit(self, request: Request) -> None:
-        if request.is_finished:
+    def _admit(self) -> None:
+        room = min(len(self._waiting), self.max_rows - len(self._running))
+        count = self._batch.prefill_count([len(self._waiting[n].tokens) for n in range(room)])
+        taken = [self._waiting.popleft() for _ in range(count)]
+        requests = [each for each in taken if not each.is_finished]
+        if not requests:
             return
-        self._running.append(request)
-        # What an engine cannot take as a prompt, it is fed step by step.
-        request.cached = min(len(request.tokens), self.model.longest_prefill)
-        logits = self._batch.prefill(request)
-        if request.cached == len(request.tokens):
-            request.append(request.choose(logits))
+        self._running += requests
+        for request in requests:
+            # What an engine cannot take as a prompt, it is fed step by step.
+            request.cached = min(len(request.tokens), self.model.longest_prefill)
+        for request, logits in zip(requests, self._batch.prefill(requests), strict=True):
+            if request.cached == len(request.tokens):
+                request.append(request.choose(logits))
 
     def _start_step(self) -> Callable[[], list[int]]:
         wait = self._batch.start_step(self._running)

@@ -15,6 +15,7 @@ from routetune.evaluators.generation.device_calls import (
     Rows,
     chooses_on_device,
     next_tokens,
+    prompt_ids,
 )
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.static_cache import StaticCache
@@ -39,17 +40,28 @@ class StaticBatch:
         """The shape of the mask that steps are bound for."""
         self._has_changed = False
 
-    def prefill(self, request: Request) -> Array:
-        """Cache the request's first `cached` tokens, and return the last one's logits."""
-        length = request.cached
-        if not self._is_on_cpu:
+    def prefill_count(self, lengths: Sequence[int]) -> int:
+        """How many of these prompts to prefill in one call. A CPU would pay for the padding."""
+        if self._is_on_cpu or not self._form.picks_logits:
+            return 1
+        return capacities.prefill_count(self._model, lengths)
+
+    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
+        """Cache each request's first `cached` tokens, and return the last one's logits."""
+        rows, length = self._model.min_rows, requests[0].cached
+        if len(requests) > 1:
+            rows, length = capacities.shared_prefill(self._model)
+        elif not self._is_on_cpu:
             length = capacities.prompt_length(self._model, length)
-        ids = self._calls.prompt_ids(request, length)
-        values = self._model.without_cache(ids, 0, [0] * len(ids))
-        values |= self._form.added_inputs(0, [0] * len(ids), [request.cached - 1])
-        self._prompt.clear(len(ids), length)
-        wait = self._calls.prefill(values, self._prompt.tensors, self._prompt.tensors, 1, 0)
-        self._join(request)
+        # Every row gets the logits at all these positions, and needs those at its own.
+        ends = [each.cached - 1 for each in requests]
+        positions = ends + [0] * (rows - len(ends)) if len(ends) > 1 else ends
+        values = self._model.without_cache(prompt_ids(requests, rows, length), 0, [0] * rows)
+        values |= self._form.added_inputs(0, [0] * rows, positions)
+        self._prompt.clear(rows, length)
+        cache = self._prompt.tensors
+        wait = self._calls.prefill(values, cache, cache, len(positions), range(len(requests)))
+        self._join(requests)
         return wait()
 
     def adopt(self, request: Request, cache: Tensors) -> None:
@@ -57,7 +69,7 @@ class StaticBatch:
         self._prompt.clear(self._model.min_rows, request.cached)
         for name, tensor in self._prompt.tensors.items():
             self._memory.write(tensor.address, self._form.stored(name, cache[name], request.cached))
-        self._join(request)
+        self._join([request])
 
     def start_step(self, requests: Sequence[Request]) -> Callable[[], list[int]]:
         """Queue the next step. Return what waits for its tokens."""
@@ -82,14 +94,13 @@ class StaticBatch:
         values = self._model.without_cache(ids, length - 1, cached)
         return values | self._form.added_inputs(length - 1, cached, [])
 
-    def _join(self, request: Request) -> None:
-        """Give it the first free row, with what the prompt's cache holds."""
+    def _join(self, requests: Sequence[Request]) -> None:
+        """Give them the first free rows, with what the prompts' cache holds."""
         self._rows = {each: row for each, row in self._rows.items() if not each.is_finished}
-        row = self._free_row()
-        size, length = self._shape([*self._rows, request])
-        self._reserve(max(size, row + 1), length)
-        self._cache.copy_row(row, self._prompt, 0)
-        self._rows[request] = row
+        self._reserve(*self._shape([*self._rows, *requests]))
+        for source_row, request in enumerate(requests):
+            self._rows[request] = self._free_row()
+            self._cache.copy_row(self._rows[request], self._prompt, source_row)
         self._has_changed = True
 
     def _free_row(self) -> int:
