@@ -31,6 +31,7 @@ class Compiled:
         torch.backends.cudnn.benchmark = True
         # As an option of `torch.compile`, it would come too late to make the weights constants.
         torch._inductor.config.freezing = True
+        torch._inductor.config.compile_threads = 1  # Or each model starts a process a core.
         network.half()
         for parameter in network.parameters():
             parameter.data = channels_last(parameter.data)
@@ -44,11 +45,11 @@ class Compiled:
         self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.no_grad(), torch.cuda.stream(self.stream), ExitStack() as locked:
-            # The first call chooses kernels by timing them, so it gets the GPU to itself.
+            # The first call times kernels to choose them, which must not disturb a sweep.
             @torch._dynamo.on_compile_end
             def take_the_gpu(*_):
                 torch._dynamo.callback_handler.remove_end_callback(take_the_gpu)
-                locked.enter_context(gpu_lock(exclusive=True))
+                locked.enter_context(gpu_lock(exclusive=False))
 
             for _ in range(3):
                 self.compiled(*self.inputs.values())

@@ -38,6 +38,7 @@ NAMES = (
     "lean_gelu",
     "pack_qkv",
     "merge_gathers",
+    "pad_pairs",
     "recurrent_inputs",
     "subpixel_conv",
     "token_conv",
@@ -66,7 +67,7 @@ ON_REQUEST = ("group_depthwise", "flatten_matmul", "barrier_norms", "barrier_dep
 FOR_GPU = (
     *("split_attention", "step_attention", "lean_gelu", "merge_gathers", "recurrent_inputs"),
     *("token_conv", "token_layout", "long_kernel", "pad_hidden", "tap_products"),
-    *("pointwise_matmul", "pointwise_conv", "pooled_mean"),
+    *("pointwise_matmul", "pointwise_conv", "pooled_mean", "pad_pairs"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
 FOR_CPU = ("rotary", "flash_attention", "whole_attention", "skip_padding", "unfused_norms")

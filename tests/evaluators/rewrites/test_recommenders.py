@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support.models import build, normal, operators
+from support.models import build, normal, operators, signature
 from support.rewriting import equivalent, offered
 
 IDS = np.array([[0, 5, -1, 2, 8], [4, -6, 6, 7, -9]])
@@ -30,3 +30,12 @@ def test_each_index_reads_its_own_table_from_either_end(stacked, batch):
 
 def test_a_few_tables_are_left():
     assert "merge_gathers" not in offered(recommender(True, count=3))
+
+
+@pytest.mark.parametrize(("rows", "is_padded"), [(11, True), (16, False), (5, False)])
+def test_the_products_of_all_pairs_are_padded_once(rows, is_padded):
+    body = "turned = Transpose<perm=[0,2,1]>(x) y = MatMul(x, turned)"
+    model = build(signature(3, x=("N", rows, 4)), body)
+    assert ("pad_pairs" in offered(model)) == is_padded
+    if is_padded:
+        assert operators(equivalent(model, "pad_pairs")).count("Pad") == 1
