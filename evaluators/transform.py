@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from routetune.evaluators import rewrites, skipped_padding, static_8_bits
+from routetune.evaluators import layer_errors, rewrites, skipped_padding, static_8_bits
 from routetune.evaluators.model import files, optional_inputs
 from routetune.evaluators.model.specs import Decoder, Profile
 from routetune.evaluators.model.static_cache import fixed_capacity
@@ -58,11 +58,16 @@ def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list[Susp
     normalize.infer_shapes(model)
     if recipe.is_8_bit:
         return static_8_bits.find_suspects(model, recipe, workload)
-    samples = [workload.inputs(index) for index in workload.spread(_SUSPECT_SAMPLES, Part.TUNING)]
     if recipe.precision == DYNAMIC:
-        return suspects.for_dynamic(model, samples, workload.info.plugins)
+        products = [layer.node for layer in dynamic.layers(model)]
+        return layer_errors.ranked(model, products, _quantize_dynamically, recipe, workload)
+    samples = [workload.inputs(index) for index in workload.spread(_SUSPECT_SAMPLES, Part.TUNING)]
     wide = suspects.for_fp16(model, samples, workload.info.plugins)
     return wide if recipe.cpu else wide + suspects.for_barriers(model)
+
+
+def _quantize_dynamically(model: ir.Model, recipe: Recipe) -> None:
+    dynamic.quantize(model, recipe.keep, fine=recipe.fine_weights)
 
 
 def before_precision(source: Path, recipe: Recipe, workload: Workload) -> ir.Model:

@@ -32,8 +32,8 @@ class Suspect:
     """Whether values that it reads or writes do not fit the narrow type."""
     barrier_family: str | None = None
     """If the change is a barrier: the kind of layer, all of which are first tried together."""
-    is_measured: bool = False
-    """Whether its place among the suspects comes from its measured error, and is no guess."""
+    error: float | None = None
+    """The squared error that it was measured to add. Without one, its place is a guess."""
 
     @property
     def change(self) -> str:
@@ -94,16 +94,37 @@ def repair(
         if enough is None:
             return None
         rest = lists[enough]
-        if all(suspect.is_measured for suspect in suspects):
+        if are_measured(suspects):
             found = flagged.union(rest[: search.shortest_prefix(flagged, rest)])
         else:
             found = search.culprits(flagged, rest)
+    return _described(suspects, found, len(search.known))
+
+
+def are_measured(suspects: Sequence[Suspect]) -> bool:
+    """Whether their order comes from their errors, so that a repair is best made of the first."""
+    return all(suspect.error is not None for suspect in suspects)
+
+
+def widened(suspects: Sequence[Suspect], found: Repair) -> Repair:
+    """The repair with as many more of the measured suspects as halve the squared error left."""
+    changes = set(found.changes)
+    left = [suspect for suspect in suspects if suspect.change not in changes]
+    excess = sum(suspect.error or 0 for suspect in left) / 2
+    for suspect in left:
+        changes.add(suspect.change)
+        if (excess := excess - (suspect.error or 0)) <= 0:
+            break
+    return _described(suspects, frozenset(changes), found.builds + 1)
+
+
+def _described(suspects: Sequence[Suspect], found: Changes, builds: int) -> Repair:
     chosen = [suspect for suspect in suspects if suspect.change in found]
     total = sum(suspect.work for suspect in suspects)
     return Repair(
         keep=tuple(suspect.name for suspect in chosen if not suspect.barrier_family),
         work_share=sum(suspect.work for suspect in chosen) / total if total else 0.0,
-        builds=len(search.known),
+        builds=builds,
         barriers=tuple(suspect.name for suspect in chosen if suspect.barrier_family),
     )
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.precision import dynamic, floats, quantize
+from routetune.evaluators.precision import floats, quantize
 from routetune.evaluators.precision.ranges import Ranges, measure
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.rewrites import barriers, graph
@@ -40,25 +40,13 @@ def for_fp16(model: ir.Model, samples: list[Tensors], plugins: tuple[str, ...]) 
 
 
 def for_8_bits(model: ir.Model, ranges: Ranges) -> list[Suspect]:
-    """The layers that static 8 bits would quantize."""
-    return _widest_first([layer.node for layer in quantize.layers(model)], ranges)
-
-
-def for_dynamic(model: ir.Model, samples: list[Tensors], plugins: tuple[str, ...]) -> list[Suspect]:
-    """The products that dynamic 8 bits would quantize."""
-    nodes = [layer.node for layer in dynamic.layers(model)]
-    sources = (source for node in nodes if (source := node.inputs[0]))
-    return _widest_first(nodes, measure(model, sources, samples, plugins))
-
-
-def _widest_first(layers: list[ir.Node], ranges: Ranges) -> list[Suspect]:
     """A layer whose input has the widest range is rounded most coarsely."""
 
     def width(node: ir.Node) -> float:
         low, high = ranges.get(str(node.inputs[0].name if node.inputs[0] else ""), (0.0, 0.0))
         return high - low
 
-    nodes = sorted(layers, key=width, reverse=True)
+    nodes = sorted((layer.node for layer in quantize.layers(model)), key=width, reverse=True)
     return [Suspect(str(node.name), work(node), False) for node in nodes]
 
 

@@ -1,10 +1,11 @@
 """Starts from the route that usually wins, for models whose every trial takes seconds.
 
-The knobs say which of their values are likely. That route is tried first, and repaired at once if
-it needs to be. Other precisions follow, then each other change singly, and run settings last. A
-search that is cut short has therefore seen the large gains.
+The knobs say which of their values are likely. That route is tried first, then the other likely
+precisions, and their repairs. The remaining precisions follow, then each other change singly, and
+run settings last. A search that is cut short has therefore seen the large gains.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -27,6 +28,7 @@ class _Likeliest:
     def __init__(self, product: Product, *, repairs: bool) -> None:
         self.axes = [axis for axis in product.axes if len(axis) > 1]
         self.precision = next((a for a in self.axes if a.knob.name == "precision"), None)
+        self.likely_count = max(1, len(self.precision.knob.likely) if self.precision else 0)
         self.start = self.best = product.start
         self.repairs = repairs
         self.outcomes: dict[Route, Outcome] = {}
@@ -34,20 +36,29 @@ class _Likeliest:
     def search(self) -> Search:
         others = [axis for axis in self.axes if axis is not self.precision]
         switches = [axis for axis in others if axis.knob.likely and not axis.knob.only_with]
-        base = _likely(self.start, switches)
-        yield from self.measure([self.start, self.in_each_precision(base)[0]])
-        if not self.outcomes[self.in_each_precision(base)[0]].eligible:
-            exact = _likely(self.start, [axis for axis in switches if axis.knob.exact])
-            base = yield from self.first_eligible([base, exact])
-        first, *rest = self.in_each_precision(base)
-        for routes in ([first], rest):
-            yield from self.measure(routes)
-            for route in routes:
+        base = yield from self.try_likely(switches)
+        routes = self.in_each_precision(base)
+        for some in (routes[: self.likely_count], routes):
+            yield from self.measure(some)
+            for route in some:
                 yield from self.repair(route)
-        for route in (first, *rest):
+        for route in routes:
             yield from self.retune(route)
         yield from self.change_singly([a for a in others if a.knob.stage is not Stage.RUN])
         yield from self.change_singly([a for a in others if a.knob.stage is Stage.RUN])
+
+    def try_likely(self, switches: Sequence[Axis]) -> Step[Route]:
+        """Return the route with those of the likely rewrites that keep within the gate."""
+        base = _likely(self.start, switches)
+        likely = self.in_each_precision(base)[: self.likely_count]
+        yield from self.measure([self.start, likely[0]])
+        if not self.outcomes[likely[0]].eligible:
+            yield from self.measure([*likely, base])
+        if any(self.rank(route) < math.inf for route in (*likely, base)):
+            return base
+        exact = _likely(self.start, [axis for axis in switches if axis.knob.exact])
+        yield from self.measure([exact])
+        return exact if self.outcomes[exact].eligible else self.start
 
     def in_each_precision(self, base: Route) -> list[Route]:
         """The likeliest comes first, and each has the likely values of its own settings."""
@@ -62,13 +73,6 @@ class _Likeliest:
     def settings_of(self, route: Route) -> list[Axis]:
         """The knobs that act only in this route's precision."""
         return [axis for axis in self.axes if route.get("precision") in axis.knob.only_with]
-
-    def first_eligible(self, routes: Sequence[Route]) -> Step[Route]:
-        for route in routes:
-            yield from self.measure([route])
-            if self.outcomes[route].eligible:
-                return route
-        return self.start
 
     def could_win(self, route: Route) -> bool:
         """Whether it failed the gate, and is fast enough to be worth more work."""

@@ -25,14 +25,18 @@ class FinalsCost:
     model_bytes: int
     jobs: int
 
-    def seconds(self, default: TrialRecord | None) -> float:
-        """About how long their first look will take."""
+    def seconds(self, default: TrialRecord | None, fastest_ms: float | None = None) -> float:
+        """About how long their first look will take. The challengers are about `fastest_ms`."""
         rounds = min(finals.LOOKS)
         call_ms = default.speed.median_ms if default and default.speed else 0
-        timed_ms = max(self.window.timed_ms, (self.window.least_calls + 2) * call_ms)
-        timing_s = rounds * _CONTENDERS * (self.window.warm_up_ms + timed_ms) / 1000
+        calls_ms = [call_ms, *[fastest_ms or call_ms] * (_CONTENDERS - 1)]
+        timing_s = rounds * sum(map(self._round_ms, calls_ms)) / 1000
         load_s = _PROCESS_S + _CONTENDERS * self.model_bytes / _LOADED_BYTES_PER_S
         return math.ceil(rounds / self.jobs) * load_s + timing_s
+
+    def _round_ms(self, call_ms: float) -> float:
+        timed_ms = max(self.window.timed_ms, (self.window.least_calls + 2) * call_ms)
+        return self.window.warm_up_ms + timed_ms
 
 
 @dataclass(frozen=True)
@@ -87,4 +91,5 @@ class Budget:
         return min(estimates, default=None)
 
     def _finals_s(self) -> float:
-        return self.finals_cost.seconds(self.trials.default)
+        timed = (trial.speed.median_ms for trial in self.trials if trial.speed)
+        return self.finals_cost.seconds(self.trials.default, min(timed, default=None))

@@ -7,7 +7,15 @@ from functools import partial
 
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.precision.repair import Changes, Repair, Suspect, changed, repair
+from routetune.evaluators.precision.repair import (
+    Changes,
+    Repair,
+    Suspect,
+    are_measured,
+    changed,
+    repair,
+    widened,
+)
 from routetune.evaluators.samples.workload import Part
 from routetune.search.rewriting import Rewriter
 from routetune.storage.states import TrialState
@@ -22,6 +30,7 @@ _SHARE_OF_THRESHOLD = 0.75
 _SHARE_OF_BUDGET = 1 / 3
 # If the held-out samples are the harder ones, the two parts change places.
 _SPLITS = ((Part.TUNING, Part.HELD_OUT), (Part.HELD_OUT, Part.TUNING))
+_MOST_WIDENINGS = 2
 
 
 @dataclass(frozen=True)
@@ -52,16 +61,37 @@ class Repairer:
         hint = _hint(trial, earlier)
         if not self.can_hold_out(trial.recipe.is_8_bit):
             return self._tune(trial, suspects, hint, Part.ALL, deadline), None
+        if are_measured(suspects):
+            found = self._tune(trial, suspects, hint, Part.TUNING, deadline)
+            return self._widen_until_it_holds(trial, suspects, found, deadline)
         builds = 0
         for tuning, judging in _SPLITS:
             found = self._tune(trial, suspects, hint, tuning, deadline)
             builds += found.builds
-            repaired = replace(trial, recipe=changed(trial.recipe, found.changes))
-            held_out = self.workers.complete(self.accuracy_of(repaired, judging), deadline)
+            held_out = self._judged(trial, found, judging, deadline)
             if self.criteria.passes(held_out):
                 break
             hint = frozenset()  # It was tuned on the part that is about to judge.
         return replace(found, builds=builds), held_out
+
+    def _widen_until_it_holds(
+        self, trial: TrialRecord, suspects: Sequence[Suspect], found: Repair, deadline: float | None
+    ) -> tuple[Repair, Accuracy]:
+        """The least repair that passes often does so by luck, as a second one would."""
+        held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
+        for _ in range(_MOST_WIDENINGS):
+            if self.criteria.passes(held_out):
+                break
+            found = widened(suspects, found)
+            held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
+        return found, held_out
+
+    def _judged(
+        self, trial: TrialRecord, found: Repair, part: Part, deadline: float | None
+    ) -> Accuracy:
+        assert trial.recipe is not None
+        repaired = replace(trial, recipe=changed(trial.recipe, found.changes))
+        return self.workers.complete(self.accuracy_of(repaired, part), deadline)
 
     def _tune(
         self,

@@ -9,7 +9,7 @@ from routetune.evaluators.backends.ort import portability
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.precision import integers
 from routetune.evaluators.precision.channels import Channels
-from routetune.evaluators.precision.repair import Suspect, repair
+from routetune.evaluators.precision.repair import Suspect, repair, widened
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.transform import find_suspects, transform
 from support.models import build, normal, operators, rel, run, save, signature, workload
@@ -130,6 +130,7 @@ def test_the_layer_that_adds_the_error_is_the_first_suspect_though_its_range_is_
 
 
 def test_measured_suspects_take_one_bisection():
-    suspects = [Suspect(str(n), 1, False, is_measured=True) for n in range(64)]
+    suspects = [Suspect(str(n), 1, False, error=1.0) for n in range(64)]
     found = repair(suspects, lambda sets: [len(each) >= 20 for each in sets])
     assert (found.keep, found.builds) == (tuple(map(str, range(20))), 8)
+    assert widened(suspects, found).keep == tuple(map(str, range(42)))

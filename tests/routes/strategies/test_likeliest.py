@@ -58,9 +58,9 @@ def test_the_likeliest_route_is_second_and_threads_are_last():
     assert route("int4-weights", "fuse", "skip") in routes
 
 
-def test_its_repair_comes_before_any_other_precision():
+def test_its_repair_comes_before_any_unlikely_precision():
     routes, best = tried(lambda each: each.get("precision") in TYPES)
-    assert routes[3] == best == route("mixed-int8-dynamic", "fuse", "skip")
+    assert routes[4] == best == route("mixed-int8-dynamic", "fuse", "skip")
     assert not any("mixed" in str(each) for each in tried(lambda r: len(r) > 2, repair=False)[0])
 
 
