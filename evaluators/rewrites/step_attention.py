@@ -9,7 +9,6 @@ A prompt keeps the model's own attention. Two Slices choose between the results,
 
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.rewrites import attention, graph, grouped_query, matvec, symbols
@@ -55,11 +54,12 @@ def _replace(match: _Match) -> None:
     writer = graph.Writer(node, "step")
     queries = writer.op("Shape", match.found.query, start=2, end=3)
     cut = writer.op("Cast", matvec.is_step(writer, queries, match.cache), to=ir.DataType.INT64)
-    zero, end, axis = map(writer.integers, (0, np.iinfo(np.int32).max, 2))
+    zero, axis = writer.integers(0), writer.integers(2)
     one = writer.op("Slice", _attended(writer, match), zero, cut, axis)
     whole = writer.op("MatMul", *node.inputs)
     whole.type, whole.shape = node.outputs[0].type, node.outputs[0].shape
-    many = writer.op("Slice", whole, cut, end, axis)
+    # A mask can hide the result's length from TensorRT, but not that this Slice is empty.
+    many = writer.op("Slice", whole, cut, queries, axis)
     writer.replace(node.outputs[0], writer.op("Concat", one, many, axis=2))
 
 
