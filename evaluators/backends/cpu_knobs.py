@@ -9,10 +9,10 @@ from routetune.routes.precisions import REPAIRED
 
 # A smaller model's trials are so quick, and its time so much overhead, that no guess is needed.
 _LEAST_BYTES_TO_GUESS_FOR = 4 << 20
-# Each gained on MiniLM, DistilBERT or Whisper's encoder.
+# Each gained on MiniLM, DistilBERT, Whisper or T5.
 _LIKELY_REWRITES = (
     *("gelu", "flash_attention", "whole_attention"),
-    *("early_slice", "skip_padding", "unfused_norms"),
+    *("early_slice", "skip_padding", "unfused_norms", "rescore_top"),
 )
 # Each gained on SmolLM2 or distilgpt2, or lets the others match.
 _LIKELY_IN_DECODERS = ("one_branch", "rms_norm", "rotary", "grouped_query", "static_cache")

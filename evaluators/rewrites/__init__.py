@@ -56,6 +56,7 @@ NAMES = (
     "pad_channels",
     "flatten_matmul",
     "static_cache",
+    "rescore_top",
     "matvec",
     "unfused_norms",
     "barrier_norms",
@@ -70,7 +71,14 @@ FOR_GPU = (
     *("pointwise_matmul", "pointwise_conv", "pooled_mean", "pad_pairs"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
-FOR_CPU = ("rotary", "flash_attention", "whole_attention", "skip_padding", "unfused_norms")
+FOR_CPU = (
+    "rotary",
+    "flash_attention",
+    "whole_attention",
+    "skip_padding",
+    "unfused_norms",
+    "rescore_top",
+)
 # On a GPU they lose about as often as they gain, so its search starts without them.
 SELDOM_ON_GPU = (
     *("fold_constants", "gelu", "attention", "pack_qkv", "patch_matmul", "channels_last_mean"),
