@@ -30,7 +30,7 @@ _SHARE_OF_THRESHOLD = 0.75
 _SHARE_OF_BUDGET = 1 / 3
 # If the held-out samples are the harder ones, the two parts change places.
 _SPLITS = ((Part.TUNING, Part.HELD_OUT), (Part.HELD_OUT, Part.TUNING))
-_MOST_WIDENINGS = 2
+_MOST_WIDENINGS = 3
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,10 @@ class Repairer:
         """The least repair that passes often does so by luck, as a second one would."""
         held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
         for _ in range(_MOST_WIDENINGS):
-            if self.criteria.passes(held_out):
+            # The trial's own gate then finds the second answer known.
+            if self.criteria.passes(held_out) and self.criteria.passes(
+                self._judged(trial, found, Part.ALL, deadline)
+            ):
                 break
             found = widened(suspects, found)
             held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
