@@ -212,6 +212,14 @@ class SweepRecord:
         return settled.criteria if settled else None
 
     @property
+    def model_label(self) -> str:
+        """The model's file. One in parts goes by the hub id or the folder that the user named."""
+        if self.whole is None:
+            return str(self.settings.model)
+        given = self.settings.as_given()
+        return f"hf:{given.hub.partition('@')[0]}" if given.hub else str(given.model)
+
+    @property
     def part_sweeps(self) -> list[str]:
         """The ids of its parts' sweeps, if it is of a model in parts."""
         return [part.sweep for part in self.whole.parts if part.sweep] if self.whole else []

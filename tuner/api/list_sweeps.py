@@ -43,7 +43,7 @@ def _row(sweep: SweepRecord, trials: int, disk_bytes: int) -> Document:
     return {
         "sweep": sweep.id,
         "created": datetime.fromtimestamp(sweep.created, UTC).isoformat("T", "seconds"),
-        "model": str(sweep.settings.model),
+        "model": sweep.model_label,
         "backend": sweep.machine.backend,
         "state": state_of(sweep),
         "trials": trials,

@@ -32,7 +32,7 @@ def write_parts_bundle(
 ) -> None:
     """Write each part's own bundle, the processor, the timed examples and the evidence."""
     whole, finals, settings = record.whole, record.finals, record.settings
-    assert whole and whole.criteria.score and finals and trial.score and settings.model
+    assert whole and whole.criteria.score and finals and trial.score
     parts = PartSweeps(record, ledger)
     choice = parts.choice(trial.route)
     are_complete = all(own.finals for own in parts.records.values())
@@ -48,7 +48,9 @@ def write_parts_bundle(
         verdict=finals.verdict,
         speedup=finalist.speedup if finalist else None,
         measurements=describe(trial, record),
-        model=SourceModel(settings.model.name, whole.identity.model, whole.identity.weight_files),
+        model=SourceModel(
+            Path(record.model_label).name, whole.identity.model, whole.identity.weight_files
+        ),
         score=whole.criteria.score.for_bundle(trial.score),
     )
     with writing(target), TemporaryDirectory(prefix="routetune-") as scratch:
