@@ -89,7 +89,8 @@ def main():
                 "generate": lambda: engine.generate(PROMPT, **options),
                 "plain loop": lambda: plain_loop(plain),
                 "plain loop, MatMulNBits": lambda: plain_loop(in_8_bits),
-            }
+            },
+            pause_s=0.3,  # A plain session's threads spin on after a call, and slow the next.
         )
     if arguments.gguf:
         seconds["llama.cpp"] = llama_cpp_seconds(arguments.gguf)

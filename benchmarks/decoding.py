@@ -27,11 +27,12 @@ def gpu_to_ourselves():
     return watch.gpu_lock(gpu.describe(Machine("", "cuda:0")).gpu_uuid, exclusive=True)
 
 
-def seconds_of(calls):
+def seconds_of(calls, pause_s=0):
     """Each call's median wall time, over interleaved rounds after one to warm up."""
     times = {name: [] for name in calls}
     for _ in range(1 + ROUNDS):
         for name, call in calls.items():
+            time.sleep(pause_s)
             start = time.perf_counter()
             call()
             times[name].append(time.perf_counter() - start)
