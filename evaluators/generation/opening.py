@@ -35,9 +35,9 @@ class HasExecutor(Protocol):
 
 @runtime_checkable
 class HasStaticCache(HasExecutor, Protocol):
-    """A runner whose engine updates its cache in place."""
+    """A runner that knows whether its engine updates its cache in place."""
 
-    static_cache: StaticCache
+    static_cache: StaticCache | None
 
 
 @runtime_checkable
@@ -61,8 +61,7 @@ class Runs(Protocol):
 def open_loop(runner: Runs, info: ModelInfo) -> Loop:
     """Return the fastest loop that this decoder allows on this runner."""
     model = Steps.of(info)
-    if isinstance(runner, HasStaticCache):
-        form = runner.static_cache
+    if isinstance(runner, HasStaticCache) and (form := runner.static_cache):
         takes_any_batch = form.capacity is None and model.has_open_batch
         rows = max(model.max_rows, _USUAL_ROWS if takes_any_batch else 1)
         return Loop(StaticBatch(runner.executor(), model, form, rows), model)

@@ -182,3 +182,9 @@ def test_a_model_without_position_ids_shares_a_batch(tmp_path, where, rewrites):
     for prompt, request in zip(prompts, requests, strict=True):
         count = request.length - len(prompt)
         assert request.tokens == prompt + greedy(Reference(path), prompt, count)
+
+
+def test_a_runner_may_say_that_its_cache_is_not_static(reference, info):
+    runner = SimpleNamespace(static_cache=None, executor=lambda: HostExecutor(reference))
+    open_loop(runner, info).finish([request := Request([5], 6)])
+    assert request.tokens[1:] == greedy(reference, [5], 5)
