@@ -14,8 +14,10 @@ def of(rows: Rows, labels: str | None) -> list[str] | None:
         if given.dtype.kind != "U" or given.ndim != 1:
             raise ModelError(f"{labels} holds no sentences. Give the right answers as text.")
         return list(given.tolist())
-    if not any(rows.answers):
+    if all(answer is None for answer in rows.answers):
         return None
+    if not any(rows.answers):
+        raise ModelError("The clips' transcripts are all empty. Fill them in, or take them out.")
     if None in rows.answers:
         bare = str(rows.items[rows.answers.index(None)])
         raise ModelError(

@@ -48,6 +48,7 @@ def read(path: Path, text: str, names: Sequence[str], *, are_sentences: bool) ->
         return [[", ".join(row)] for row in body]
     width = max(map(len, body))
     body = in_order([row + [""] * (width - len(row)) for row in body], names)
+    _require_own_names(path, body, names)
     columns = _label_columns(path, header, body, are_sentences)
     return [[row[column] for column in columns] for row in body]
 
@@ -62,6 +63,17 @@ def in_order(body: Table, names: Sequence[str]) -> Table:
         if len(places) == len(stems) and places.keys() == set(stems):
             return [body[places[stem]] for stem in stems]
     return body
+
+
+def _require_own_names(path: Path, body: Table, names: Sequence[str]) -> None:
+    """A table that names only some of the samples' files cannot be taken in its own order."""
+    stems = {Path(name).stem for name in names}
+    for column in range(len(body[0])):
+        if len(stems) == len(names) and _names_files(body, column):
+            listed = {Path(row[column]).stem for row in body}
+            lacking = [name for name in names if Path(name).stem not in listed]
+            if 0 < len(lacking) < len(names):
+                raise ModelError(f"{path} has no row for {some(lacking)}. Correct its file names.")
 
 
 def _cells(lines: list[str], *, splits_on_spaces: bool) -> Table:

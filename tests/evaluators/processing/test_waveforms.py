@@ -62,6 +62,9 @@ def test_a_table_of_transcripts_may_be_in_any_order(model):
     rows = [f"{name};{letters}" for name, letters in reversed(SAID.items())]
     Path("clips/metadata.csv").write_text("\n".join(["file_name;transcription", *rows]))
     assert np.load(prepared(model).labels).tolist() == list(SAID.values())
+    Path("clips/2.flac").rename("clips/3.flac")
+    with pytest.raises(InputError, match=r"no row for 3\.flac"):
+        prepared(model)
 
 
 @pytest.mark.parametrize(
