@@ -1,7 +1,8 @@
 """Simulation: how many builds each strategy needs on spaces over TensorRT 11.3's 215 knobs.
 
 In each space a few changes help, two pairs help only together, and some hurt, crash or break
-accuracy. Costs carry 0.3% noise. No engine is built.
+accuracy. Each build's cost is off by a spread of luck, and by 0.3% of noise in timing it. A route's
+gain is that of its knobs alone: its luck does not count. No engine is built.
 """
 
 import argparse
@@ -15,8 +16,10 @@ from common import print_table
 
 from routetune.routes import strategies
 from routetune.routes.knobs import Knob, Stage
+from routetune.routes.luck import weigh
 from routetune.routes.space import Axis, Product, Space
 from routetune.routes.strategies.base import Outcome
+from routetune.routes.strategies.rebuilds import with_rebuilds
 from routetune.routes.strategies.replay import replay
 
 KNOBS = Path(__file__).parent.parent / "tests/data/knobs-11.3.tsv"
@@ -35,7 +38,8 @@ def real_space():
 
 
 class Device:
-    def __init__(self, space, seed, pure_pair):
+    def __init__(self, space, seed, pure_pair, spread=0.0):
+        self.spread = spread
         self.random = rng = random.Random(seed)
         axes = iter(rng.sample(space.products[0].axes, 30))
 
@@ -62,20 +66,40 @@ class Device:
         if not self.crashes.isdisjoint(route.items()):
             return Outcome()
         broken = not self.breaks.isdisjoint(route.items())
-        return Outcome(self.true_cost(route) * self.random.gauss(1, NOISE), not broken, broken)
+        chance = self.random.gauss(1, math.hypot(NOISE, self.spread))
+        return Outcome(self.true_cost(route) * chance, not broken, broken)
 
 
-def run(name, space, seed, pure_pair=False):
-    """Return the builds until the leader has 95% of the gain, all builds, and its last share."""
-    device = Device(space, seed, pure_pair)
-    tried = replay(strategies.start(name, space, seed), device, most=2000)
+class IdleDevice(Device):
+    """No knob does anything."""
+
+    def __init__(self, seed, spread):
+        self.random, self.spread = random.Random(seed), spread
+        self.effects, self.crashes, self.breaks = [], set(), set()
+
+
+def sweep(name, space, seed, device):
+    """Return the builds, and whether the verdict would credit a knob that does nothing."""
+    search = strategies.start(name, space, seed)
+    tried = replay(with_rebuilds(search) if name == "auto" else search, device, most=2000)
+    winner = min(tried, key=lambda route: tried[route].rank)
+    costs = {route: outcome.cost for route, outcome in tried.items() if outcome.cost}
+    matter = {change for needed, _ in device.effects for change in needed}
+    credited = {(credit.knob, credit.value) for credit in weigh(winner, costs).credits}
+    return tried, bool(credited - matter)
+
+
+def run(name, space, seed, pure_pair=False, spread=0.0):
+    """Return the builds to 95% of the gain, all builds, the leader's share, and a false credit."""
+    device = Device(space, seed, pure_pair, spread)
+    tried, is_miscredited = sweep(name, space, seed, device)
     reached, rank, share = math.inf, math.inf, 0
     for builds, (route, outcome) in enumerate(tried.items(), 1):
         if outcome.rank < rank:
             rank, share = outcome.rank, (1 - device.true_cost(route)) / (1 - device.best)
             if share >= 0.95:
                 reached = min(reached, builds)
-    return reached, len(tried), share
+    return reached, len(tried), share, is_miscredited
 
 
 def main():
@@ -84,12 +108,15 @@ def main():
     parser.add_argument(
         "--pure-pair", action="store_true", help="add a pair of which neither helps alone"
     )
+    parser.add_argument("--spread", type=float, default=0.02, help="between builds (default 0.02)")
     parser.add_argument("searches", nargs="*", default=["auto", "fast", "mixed", "mixed-fast"])
     arguments = parser.parse_args()
     space, rows = real_space(), []
+    seeds, spread = range(arguments.spaces), arguments.spread
     for name in arguments.searches:
-        runs = [run(name, space, seed, arguments.pure_pair) for seed in range(arguments.spaces)]
-        reached, builds, share = (statistics.median(column) for column in zip(*runs, strict=True))
+        runs = [run(name, space, seed, arguments.pure_pair, spread) for seed in seeds]
+        idle = [sweep(name, space, seed, IdleDevice(seed, spread)) for seed in seeds]
+        reached, builds, share, _ = map(statistics.median, zip(*runs, strict=True))
         ever = sum(each[0] < math.inf for each in runs) / len(runs)
         rows.append(
             [
@@ -98,6 +125,9 @@ def main():
                 f"{ever:.0%}",
                 f"{builds:g}",
                 f"{share:.0%}",
+                f"{statistics.fmean(each[3] for each in runs):.1%}",
+                f"{statistics.median(len(tried) for tried, _ in idle):g}",
+                f"{statistics.fmean(is_miscredited for _, is_miscredited in idle):.1%}",
             ]
         )
     print_table(
@@ -107,6 +137,9 @@ def main():
             "Spaces where it gets there",
             "Builds in all",
             "Gain at the end",
+            "Sweeps that credit an idle knob",
+            "Builds if no knob matters",
+            "Of those, credit one",
         ],
         rows,
     )

@@ -14,6 +14,7 @@ from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.precision.repair import Repair
 from routetune.evaluators.results import Speedup
+from routetune.routes.luck import Luck
 from routetune.routes.route import Route
 from routetune.storage.trial_record import Speed
 
@@ -170,6 +171,8 @@ class Finals:
     thread_gains: ThreadGains | None = None
     was_busy: bool = False
     """Whether other programs kept the CPU busy while it was the device being timed."""
+    luck: Luck | None = None
+    """For a back end whose builds do not repeat: which of the winner's changes are not chance."""
 
     def finalist(self, trial: int | None) -> Finalist | None:
         return next((each for each in self.finalists if each.id == trial), None)

@@ -11,14 +11,18 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from routetune.routes.knobs import Stage
 from routetune.routes.route import Route
 from routetune.routes.space import Axis, Product
 from routetune.routes.strategies.base import Outcome, Search, Step
+from routetune.routes.strategies.regression import RegressionSearch
 
 _GROUPS = 20
 # Fewer changes are soon tried singly, and more are all but sure to break something together.
 _PREVIEWED = range(6, _GROUPS + 1)
 _PASSES = 2
+# Only full TensorRT has so many, and luck in its builds would pass for their effects.
+_MANY_BUILDER_CHANGES = 40
 _MOST_VALUES = 8
 _MOST_CHUNKS = 8
 # A smaller effect than this is taken for noise. A lone change needs less: trying it is cheap.
@@ -53,6 +57,7 @@ class GroupTesting:
 
     def __init__(self, product: Product, seed: int) -> None:
         self.axes = [axis for axis in product.axes if len(axis) > 1]
+        self.seed = seed
         self.random = random.Random(seed)
         self.best = product.start
         self.outcomes: dict[Route, Outcome] = {}
@@ -77,6 +82,12 @@ class GroupTesting:
             for value in _spread(axis)
             if value != axis.start
         ]
+        of_the_builder = sum(axis.knob.stage is Stage.BUILD for axis, _ in changes)
+        if of_the_builder > _MANY_BUILDER_CHANGES:
+            (start,) = yield from self.measure([self.best])
+            if start.eligible:
+                yield from RegressionSearch(self.best, changes, self.seed, self.measure).search()
+                return
         for _ in range(_PASSES):
             base = self.best
             groups = yield from self.isolate(base, changes)

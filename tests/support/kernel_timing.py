@@ -9,9 +9,11 @@ from pathlib import Path
 import portalocker
 
 from routetune.evaluators.backends import watch
+from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from support.scripted import Scripted
 
 GPU = f"test-{os.getpid()}"
+_LUCK = {"2": 1.02, "3": 0.97, "4": 1.01}
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,24 @@ class TimesKernels(Scripted):
     def probe(self):
         return replace(Scripted("cpu").describe(), gpu_uuid=self.gpu_uuid)
 
+    def knobs(self, machine):
+        own = super().knobs(machine)
+        (again,) = [knob for knob in DEPLOYMENT_KNOBS if knob.name == "rebuild"]
+        return replace(own, knobs={**own.knobs, again.name: again})
+
+    def open(self, engine, options, cache):
+        """An engine's mark, its last byte, tells which build it is of."""
+        luck = _LUCK.get(chr(engine.read_bytes()[-1]), 1)
+        micros = round(int(options.get("micros", 1000)) * luck)
+        return super().open(engine, {**options, "micros": str(micros)}, cache)
+
     def build(self, model, options, profile, engine):
         assert _is_locked(self.gpu_uuid)
         if cache := options.get("own_timing_cache"):
             Path(cache).write_text("times")
             with Path("caches.txt").open("a") as file:
                 file.write(cache + "\n")
-        super().build(model, options, profile, engine)
+        super().build(model, {"mark": options.get("rebuild", "0"), **options}, profile, engine)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from routetune.routes.luck import Luck
 from routetune.storage.trial_record import TrialRecord, by_route
 
 
@@ -25,6 +26,13 @@ class Contribution:
             "speedup": self.speedup,
             "trials": list(self.trials) if self.trials else None,
         }
+
+
+def beyond_luck(winner: TrialRecord, luck: Luck) -> list[Contribution]:
+    """Where builds do not repeat, two trials tell little. Only a credited knob has a speed-up."""
+    credited = [Contribution(each.knob, each.value, each.speedup) for each in luck.credits]
+    rest = winner.route.without(*(each.knob for each in credited))
+    return credited + [Contribution(knob, value) for knob, value in rest.items()]
 
 
 def contributions(winner: TrialRecord, trials: Sequence[TrialRecord]) -> list[Contribution]:

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from routetune.api.comparable import Comparable, comparable_figures
-from routetune.api.contributions import contributions
-from routetune.api.steps import steps_to
+from routetune.api.contributions import beyond_luck, contributions
+from routetune.api.steps import steps_beyond_luck, steps_to
 from routetune.api.untried import untried_document
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.results import Speedup
+from routetune.routes.luck import Luck
 from routetune.search.retention import frontier
 from routetune.search.snapshot import figures, optional_keys, status_of
 from routetune.storage.sweep_record import SweepRecord, ThreadGains
@@ -33,6 +34,7 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
     profiles = plan.model.profiles if plan else ()
     winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
     comparable = comparable_figures(sweep, trials)
+    luck = finals.luck if finals else None
     return {
         "schema": SCHEMA,
         "sweep": sweep.id,
@@ -65,8 +67,9 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "untried": untried_document(sweep, trials),
         "displaced": finals.displaced if finals else None,
         "rounds": finals.rounds if finals else 0,
-        "earned": [each.to_json() for each in contributions(winner, trials)] if winner else [],
+        "earned": _earned(winner, trials, luck) if winner else [],
         "steps": _steps(winner, sweep, trials, comparable) if winner else [],
+        "luck": _luck(luck) if luck else None,
         "frontier": [trial.id for trial in frontier(trials)],
         "notes": list(sweep.notes),
         "parts": parts_document(sweep),
@@ -149,12 +152,30 @@ def profile_document(profile: Profile) -> Document:
     }
 
 
+def _earned(
+    winner: TrialRecord, trials: Sequence[TrialRecord], luck: Luck | None
+) -> list[Document]:
+    earned = contributions(winner, trials) if luck is None else beyond_luck(winner, luck)
+    return [each.to_json() for each in earned]
+
+
+def _luck(luck: Luck) -> Document:
+    return {
+        "spread": luck.spread if luck.is_measured else None,
+        "builds": luck.builds,
+        "credited": {each.knob: each.value for each in luck.credits},
+    }
+
+
 def _steps(
     winner: TrialRecord,
     sweep: SweepRecord,
     trials: Sequence[TrialRecord],
     comparable: Mapping[int, Comparable],
 ) -> list[Document]:
+    if sweep.finals and sweep.finals.luck and sweep.finals.speedup:
+        luck, speedup = sweep.finals.luck, sweep.finals.speedup.estimate
+        return [step.to_json() for step in steps_beyond_luck(winner.route, luck, speedup)]
     costs = {id: each.cost for id, each in comparable.items()}
     if sweep.finals and sweep.finals.speedup:  # The steps multiply to just that figure.
         costs[DEFAULT_TRIAL] = costs[winner.id] * sweep.finals.speedup.estimate

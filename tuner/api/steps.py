@@ -1,9 +1,11 @@
 """The steps from the default route to a winner, whose gains multiply to its speed-up."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from routetune.routes.luck import Luck
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.storage.trial_record import TrialRecord, by_route
 
@@ -17,13 +19,27 @@ class Step:
     """None if the route before it could not be timed."""
     trials: tuple[int, int] | None = None
     """Without the changes, and with them."""
+    is_luck: bool = False
+    """Whether the changes are not shown to do anything, and chance explains the gain."""
 
     def to_json(self) -> dict[str, Any]:
         return {
             "route": dict(self.changes),
             "speedup": self.speedup,
             "trials": list(self.trials) if self.trials else None,
+            "is_luck": self.is_luck,
         }
+
+
+def steps_beyond_luck(winner: Route, luck: Luck, speedup: float) -> list[Step]:
+    """Each change that stands out from the spread between builds, and then all the rest as one."""
+    steps = [Step(Route({each.knob: each.value}), each.speedup) for each in luck.credits]
+    rest = winner.without(*(each.knob for each in luck.credits))
+    left = speedup / math.prod(each.speedup for each in luck.credits)
+    is_luck = not rest or (luck.is_measured and luck.explains(left))
+    if winner:
+        steps.append(Step(rest, left, is_luck=is_luck))
+    return steps
 
 
 def steps_to(

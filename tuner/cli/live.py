@@ -46,7 +46,7 @@ class PlainDisplay:
             if trial.status == Status.ELIGIBLE:
                 outcome = f"{text.figure(trial.median_ms)} ms, {accuracy}"
             self.write(
-                f"#{trial.id} {trial.route}: {outcome} ({_tally(progress)} done)",
+                f"#{trial.id} {text.brief_route(trial.route)}: {outcome} ({_tally(progress)} done)",
                 _STYLES.get(trial.status, "red"),
             )
 
@@ -116,4 +116,7 @@ def _best(progress: Progress) -> Text:
     gain = ""
     if default and default.cost and best.cost and best.id != default.id:
         gain = f", {default.cost / best.cost:.2f}× the default"
-    return Text(f"Best so far: {best.route}, {text.figure(best.median_ms)} ms{gain}", "bold green")
+    return Text(
+        f"Best so far: {text.brief_route(best.route)}, {text.figure(best.median_ms)} ms{gain}",
+        "bold green",
+    )

@@ -32,7 +32,7 @@ def _side(title: str, side: Document) -> None:
     layers = sorted(side["layers"], key=lambda layer: -layer["time_ms"])
     total_ms, whole_ms, floor_ms = side["total_ms"], side["latency_ms"], side["floor_ms"]
     line(
-        f"{title} ({text.route(side['route'])}): {text.count(len(layers), 'layer')}, "
+        f"{title} ({text.brief_route(side['route'])}): {text.count(len(layers), 'layer')}, "
         f"{text.figure(total_ms)} ms one by one, {text.figure(whole_ms)} ms as a whole",
         "bold",
     )

@@ -34,7 +34,7 @@ def plan(document: Document, command_line: CommandLine) -> None:
 
 def exported(document: Document, command_line: CommandLine) -> None:
     """Print what was written, and what running it needs."""
-    line(f"Wrote {document['path']} ({text.route(document['route'])})", "bold")
+    line(f"Wrote {document['path']} ({text.brief_route(document['route'])})", "bold")
     line(f"sha256 {document['sha256']}", "dim")
     for caveat in document["caveats"]:
         line(caveat, "yellow")

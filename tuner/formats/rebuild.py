@@ -27,6 +27,7 @@ _TRTEXEC = {
     "layer_info": "--profilingVerbosity={}",
     "avg_timing": "--avgTiming={}",
     "max_tactics": "--maxTactics={}",
+    "rebuild": "",
 }
 _POLYGRAPHY = {
     "opt_level": "--builder-optimization-level {}",
@@ -42,6 +43,7 @@ _POLYGRAPHY = {
     "hardware_compatible=same_capability": "--hardware-compatibility-level same_compute_capability",
     "refit=on": "--refittable",
     "layer_info": "--profiling-verbosity {}",
+    "rebuild": "",
 }
 # TensorRT's own defaults, where Polygraphy has others.
 _UNLIKE_POLYGRAPHY = {"tf32": "on", "layer_info": "layer_names_only"}

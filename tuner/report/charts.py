@@ -89,7 +89,7 @@ def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
             "y": up(loss),
             "kind": "winner" if trial["id"] == sweep["winner"] else trial["status"],
             "label": names.get(trial["id"], ""),
-            "title": f"#{trial['id']} {text.route(trial['route'])}",
+            "title": f"#{trial['id']} {text.brief_route(trial['route'])}",
         }
         for trial, speed, loss in zip(timed, speeds, losses, strict=True)
     ]
@@ -135,7 +135,7 @@ def distributions(evidence: Evidence) -> dict[str, Any] | None:
         tallest = max(counts.values())
         rows.append(
             {
-                "label": f"#{id} {text.route(trials[id]['route'])}",
+                "label": f"#{id} {text.brief_route(trials[id]['route'])}",
                 "kind": "winner" if id == evidence.sweep["winner"] else "eligible",
                 "median": across(medians[id]),
                 "bars": [(bin * width, math.ceil(40 * n / tallest)) for bin, n in counts.items()],

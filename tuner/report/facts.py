@@ -58,6 +58,8 @@ def measurements(sweep: Document) -> list[str]:
             for change, gain in steps
         )
         lines.append(f"Earned by: {', then '.join(parts)}")
+    if sweep.get("luck"):
+        lines.append(_on_luck(sweep))
     repaired = [t for t in trials.values() if is_repaired(t) and t["comparable"]]
     if repaired:
         shown = winner if winner in repaired else repaired[0]
@@ -84,7 +86,33 @@ def _of_parts(sweep: Document, winner: Document | None) -> list[str]:
 
 def earning_steps(sweep: Document) -> list[tuple[str, float | None]]:
     """The changes that lead to the winner, in order. Their gains multiply to its speed-up."""
-    return [(text.route(step["route"]), step["speedup"]) for step in sweep["steps"]]
+    return [(_label(step), step["speedup"]) for step in sweep["steps"]]
+
+
+def _label(step: Document) -> str:
+    return "luck in the build" if step.get("is_luck") else text.brief_route(step["route"])
+
+
+def _on_luck(sweep: Document) -> str:
+    """How much builds differ, and whether the winner owes its gain to that or to its knobs."""
+    luck, rest = sweep["luck"], sweep["steps"][-1] if sweep["speedup"] and sweep["steps"] else None
+    if luck["spread"] is None:
+        return (
+            "Builds of one route differ by chance, and there were too few to measure that. "
+            "Add rebuild=[1..4] to --routes."
+        )
+    spread = f"Builds differ by {luck['spread']:.1%} by chance, as {luck['builds']} of them show."
+    if rest is None:
+        return spread
+    if not rest["route"]:
+        return f"{spread} Each of the winner's changes does more than that."
+    which = "The winner's other changes" if luck["credited"] else "The winner's changes"
+    if not rest["is_luck"]:
+        return f"{spread} {which} do more than that together, but were not told apart."
+    return (
+        f"{spread} {which} are not shown to do anything. Its engine keeps any luck, so ship that "
+        "one: a new build of the route may not."
+    )
 
 
 def _timed_at(profile: Document) -> str:

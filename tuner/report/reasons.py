@@ -45,13 +45,13 @@ def _speed(document: Document, winner: Document) -> list[str]:
     by_accuracy = []
     if displaced:
         by_accuracy.append(
-            f"{text.route(displaced['route'])} is at most 2% faster, and less accurate: its loss "
-            f"is {text.loss(displaced['loss'])} against {text.loss(winner['loss'])}."
+            f"{text.brief_route(displaced['route'])} is at most 2% faster, and less accurate: "
+            f"its loss is {text.loss(displaced['loss'])} against {text.loss(winner['loss'])}."
         )
     if document["verdict"] == "default_stands":
         return [_default_stands(document), *by_accuracy]
     title = "Winner so far" if document["stopped_by"] else "Winner"
-    lines = [f"{title}: {text.route(winner['route'])}"]
+    lines = [f"{title}: {text.brief_route(winner['route'])}"]
     if document["verdict"] == "default_ineligible":
         lines.append("The default route is not eligible, so this is the best route that is.")
     if speedup := document["speedup"]:
@@ -127,7 +127,7 @@ def _unproven_gain(document: Document, winner: Document | None) -> list[str]:
     if not unproven:
         return []
     fastest = min(unproven, key=lambda trial: trial["cost"])
-    route = text.route(fastest["route"])
+    route = text.brief_route(fastest["route"])
     advice = "Calibrated on generated samples, it cannot win. Give real ones with --inputs."
     if winner is None:
         return [f"{route} was built too. {advice}"]

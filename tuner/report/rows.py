@@ -57,7 +57,7 @@ def rows(sweep: Document, trials: list[Document] | None = None) -> Iterator[Row]
         figures = _speed(trial, sweep) | _accuracy(trial)
         yield Row(
             trial["id"],
-            text.route(trial["route"]),
+            text.brief_route(trial["route"]),
             "winner" if trial is winner else trial["status"],
             [figures.get(title, "-") for title in titles],
             result(trial, winner, sweep),

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+_LONGEST_ROUTE = 24
+_KNOBS_OF_A_LONG_ROUTE = 4
+
 
 def printable(text: object) -> str:
     """Escape control characters, so that a name in a model cannot drive the terminal."""
@@ -12,6 +15,14 @@ def printable(text: object) -> str:
 def route(values: Mapping[str, str]) -> str:
     """A route as it is typed."""
     return " ".join(f"{knob}={value}" for knob, value in values.items()) or "default"
+
+
+def brief_route(values: Mapping[str, str]) -> str:
+    """The same, cut short where a search of native knobs has changed scores of them."""
+    if len(values) <= _LONGEST_ROUTE:
+        return route(values)
+    first = dict(list(values.items())[:_KNOBS_OF_A_LONG_ROUTE])
+    return f"{route(first)} and {len(values) - len(first)} more"
 
 
 def gate(document: Mapping[str, Any]) -> str:

@@ -22,6 +22,7 @@ from routetune.routes.knobs import Catalog
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.routes.space import Space
 from routetune.routes.strategies.base import Outcome, Search, in_order
+from routetune.routes.strategies.rebuilds import with_rebuilds
 from routetune.routes.strategies.replay import replay
 from routetune.search import finals
 from routetune.search.objective import Objective
@@ -67,14 +68,14 @@ class Plan:
     def builder_extras(self) -> dict[str, str]:
         """Options for every build that are no part of a recipe: they define no engine."""
         extras = {"verbose": "on"} if self.settings.verbose else {}
-        if self.settings.timing_cache and self._times_kernels:
+        if self.settings.timing_cache and self.times_kernels:
             extras["timing_cache"] = self.settings.timing_cache
         return extras
 
     @property
     def keeps_timing_caches(self) -> bool:
         """Whether builds use the work folder's caches. Ray's nodes cannot reach those."""
-        return self._times_kernels and not (self.settings.timing_cache or self.settings.ray)
+        return self.times_kernels and not (self.settings.timing_cache or self.settings.ray)
 
     @property
     def notes_on_the_builder(self) -> list[str]:
@@ -90,7 +91,8 @@ class Plan:
         return notes
 
     @property
-    def _times_kernels(self) -> bool:
+    def times_kernels(self) -> bool:
+        """Whether the builder picks kernels by timing them, so that its builds do not repeat."""
         return not self.backend.builds_in_parallel
 
     @cached_property
@@ -136,12 +138,14 @@ class Plan:
         """Begin the search, or one of the same space by another strategy."""
         if self.listed is not None and strategy is None:
             return in_order(self.listed)
-        return strategies.start(
-            strategy or self.settings.search,
+        name = strategy or self.settings.search
+        search = strategies.start(
+            name,
             self.space,
             self.settings.seed if seed is None else seed,
             repair=self.settings.routes is None,
         )
+        return with_rebuilds(search) if name == "auto" and self.times_kernels else search
 
     def listing(self, routes: Sequence[str]) -> "Plan":
         """The same plan, to try just these routes."""

@@ -13,6 +13,7 @@ from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.stored import reference_score
 from routetune.evaluators.results import Layer
 from routetune.evaluators.samples.workload import Part
+from routetune.routes.luck import weigh
 from routetune.search import retention
 from routetune.search.budget import Budget, FinalsCost
 from routetune.search.building import BuildCache, Builder, BuildSetup
@@ -42,7 +43,7 @@ from routetune.session.workload import prepare_workload, workload_of
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import Limit, SweepRecord
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord, by_route
 from routetune.workers.device_jobs import TimeLayers
 from routetune.workers.jobs import Rewritten
 from routetune.workers.tasks import Executor
@@ -157,7 +158,7 @@ class Session:
             settings.max_trials,
             self._capacity.batch_size * self._executor.devices,
             FinalsCost(plan.objective.final_window, size_bytes, self._capacity.jobs),
-            builds_in_turn=not plan.backend.builds_in_parallel,
+            builds_in_turn=plan.times_kernels,
         )
         log_of, add_notes = partial(folder.log, sweep), partial(ledger.add_notes, sweep)
         reporter = Reporter(
@@ -202,6 +203,9 @@ class Session:
         trials = list(loop.trials)
         if finals.winner is not None:
             self._rewriter.store(loop.trials[finals.winner])
+            if self._plan.times_kernels:
+                costs = {route: each.cost for route, each in by_route(trials).items() if each.cost}
+                finals = replace(finals, luck=weigh(loop.trials[finals.winner].route, costs))
         finals = replace(finals, kept_files=retention.files_to_keep(trials, finals))
         if finals.stopped_by is None:
             loop.reporter.note(_routes_left_out(self._plan, loop.trials))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.plugins import is_for_onnxruntime
 from routetune.routes.knobs import Knob, Stage, switch
+from routetune.routes.luck import REBUILD
 
 _COUNTS = range(1, 1 << 31)
 
@@ -38,6 +39,14 @@ DEPLOYMENT_KNOBS = tuple(
         ),
         Knob("avg_timing", Stage.BUILD, "auto", (), "Timings of each kernel", integers=_COUNTS),
         Knob("max_tactics", Stage.BUILD, "auto", (), "Kernels timed per layer", integers=_COUNTS),
+        Knob(
+            REBUILD,
+            Stage.BUILD,
+            "1",
+            ("1", "2", "3", "4"),
+            "Changes nothing, but has the kernels timed afresh, which may give a luckier engine",
+            integers=_COUNTS,
+        ),
     )
 )
 
@@ -52,6 +61,7 @@ _FIRST_WITH = {
 _LAST_RTX_WITHOUT_PLUGINS = (1, 4)
 # Measured on TensorRT-RTX 1.7. A knob's name stands for no effect, and a value for a refusal.
 _LACKED_BY_RTX = {
+    REBUILD: "TensorRT-RTX builds the same bytes every time",
     **dict.fromkeys(("avg_timing", "max_tactics"), "TensorRT-RTX times no kernels as it builds"),
     **dict.fromkeys(
         ("version_compatible", "version_compatible=on", "version_compatible=without_runtime"),
