@@ -79,9 +79,11 @@ class IdleDevice(Device):
 
 
 def sweep(name, space, seed, device):
-    """Return the builds, and whether the verdict would credit a knob that does nothing."""
+    """Return the builds and, for `auto`, whether the verdict credits a knob that does nothing."""
     search = strategies.start(name, space, seed)
-    tried = replay(with_rebuilds(search) if name == "auto" else search, device, most=2000)
+    if name != "auto":
+        return replay(search, device, most=2000), math.nan
+    tried = replay(with_rebuilds(search), device, most=2000)
     winner = min(tried, key=lambda route: tried[route].rank)
     costs = {route: outcome.cost for route, outcome in tried.items() if outcome.cost}
     matter = {change for needed, _ in device.effects for change in needed}
@@ -102,9 +104,13 @@ def run(name, space, seed, pure_pair=False, spread=0.0):
     return reached, len(tried), share, is_miscredited
 
 
+def how_often(happened):
+    return f"{statistics.fmean(happened):.1%}".replace("nan%", "-")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spaces", type=int, default=200)
+    parser.add_argument("--spaces", type=int, default=60)
     parser.add_argument(
         "--pure-pair", action="store_true", help="add a pair of which neither helps alone"
     )
@@ -125,9 +131,9 @@ def main():
                 f"{ever:.0%}",
                 f"{builds:g}",
                 f"{share:.0%}",
-                f"{statistics.fmean(each[3] for each in runs):.1%}",
+                how_often(each[3] for each in runs),
                 f"{statistics.median(len(tried) for tried, _ in idle):g}",
-                f"{statistics.fmean(is_miscredited for _, is_miscredited in idle):.1%}",
+                how_often(is_miscredited for _, is_miscredited in idle),
             ]
         )
     print_table(

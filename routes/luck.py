@@ -20,6 +20,7 @@ _SWEEPS_TO_SETTLE, _SWEEPS = 60, 18
 _SURE = 0.98
 _MOST_PAIRED = 3
 _FEWEST_BUILDS = 5
+_MOST_BUILDS = 256  # The work grows with their cube. The default and the most alike are kept.
 _FARTHEST = 4.5  # In spreads: the luckiest of a hundred builds, against an unlucky one.
 
 
@@ -54,7 +55,9 @@ class Luck:
 
 
 def weigh(route: Route, costs: Mapping[Route, float]) -> Luck:
-    """Judge a route's changes by the costs of all the builds that were timed."""
+    """Judge a route's changes by the costs of the builds that were timed."""
+    nearest = sorted(costs, key=lambda each: len(each.items() ^ route.items()) if each else 0)
+    costs = {each: costs[each] for each in nearest[:_MOST_BUILDS]}
     builds = [frozenset(each.without(REBUILD).items()) for each in costs]
     own = frozenset(route.without(REBUILD).items())
     terms, draws, spread = _fit(builds, np.log(list(costs.values())))

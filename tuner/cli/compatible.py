@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 @flags("backend", "trial_timeout", "jobs")
 def trtexec(invocation: Invocation, flags: tuple[str, ...], **options: Any) -> int:
-    """Run a trtexec command line."""
+    """Run a trtexec command line, such as --onnx=model.onnx --fp16 --saveEngine=model.plan.
+
+    Each of trtexec's flags is honoured, noted, or refused with the reason: docs/trtexec.md lists
+    them. The options below may be added.
+    """
     from routetune.api.dry_run import dry_run
     from routetune.api.knobs import knobs
     from routetune.api.trtexec import trtexec

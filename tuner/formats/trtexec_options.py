@@ -39,7 +39,9 @@ NOTED = _by_flag(
         ),
         "each execution context has memory of its own": "allocationStrategy",
         "the types in the graph are always obeyed": "precisionConstraints explicitPrecision",
-        "the builder's caches stay on, which only saves time": "noBuilderCache noCompilationCache",
+        "the builder's caches stay on, and `tune clean` empties the work folder's": (
+            "noBuilderCache noCompilationCache"
+        ),
         "TensorRT 10 and later have no such setting": "minTiming heuristic",
         "only DLA uses it": "allowGPUFallback",
         "only --loadEngine uses it": "asyncFileReader",

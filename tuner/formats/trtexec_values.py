@@ -67,6 +67,12 @@ def _least(option: str, unit: str) -> Reader:
     return read
 
 
+def _duration(written: str) -> Meaning:
+    if written == "-1":
+        raise ValueError("it would time an engine for ever. Give a number of seconds.")
+    return _least("min_time", "s")(written)
+
+
 def _time_out(written: str) -> Meaning:
     is_unlimited = re.fullmatch(r"-\d+|0+", written)
     return Meaning(options={} if is_unlimited else {"budget": written})
@@ -132,7 +138,7 @@ _LAYER_INFO = _named(
 )
 READERS: Mapping[str, Reader] = {
     "warmUp": _least("warm_up", "ms"),
-    "duration": _least("min_time", "s"),
+    "duration": _duration,
     "iterations": _least("min_calls", ""),
     "tuningTimeOut": _time_out,
     "accuracyThreshold": _threshold,
