@@ -84,8 +84,9 @@ class EffectSampler:
             self._make_room()
             left = _Leftovers(columns, costs, self._slots, self._ridge)
             moves = [self._move(slot, left) for slot in range(self._slots.shape[1])]
-            chances.append(sum(chance for chance, _ in moves))
-            means.append(sum(mean for _, mean in moves))
+            chance, mean = np.sum(moves, axis=0)
+            chances.append(chance)
+            means.append(mean)
             draws.append(self._draw_effects(columns, costs))
             self._draw_variance(costs - draws[-1] @ columns)
             spreads.append(np.sqrt(self._variance))
@@ -99,7 +100,7 @@ class EffectSampler:
 
     @property
     def _ridge(self) -> Floats:
-        return self._variance / TYPICAL_EFFECT**2
+        return np.asarray(self._variance / TYPICAL_EFFECT**2)
 
     def _make_room(self) -> None:
         filled = (self._slots != _EMPTY).sum(axis=1).max()

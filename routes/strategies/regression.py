@@ -66,19 +66,19 @@ class RegressionSearch:
             yield from self._build(self._exploring(effects), second(effects))
         # Last, the route with nothing idle in it.
         helpful = np.where(effects.chance > 0.5, effects.mean, 0)
-        yield from self._build(self._within(_GREEDY_RISK, sum(self._risks()), helpful))
+        yield from self._build(self._within(_GREEDY_RISK, self._risk(), helpful))
 
     def _build(self, *chosen: Chosen) -> Search:
         outcomes = yield from self._measure([self._route(each) for each in chosen])
         for made, outcome in zip(chosen, outcomes, strict=True):
-            if self._made and not outcome.eligible and not sum(self._risks())[made].any():
+            if self._made and not outcome.eligible and not self._risk()[made].any():
                 self._boldness *= _AFTER_A_MYSTERY
             self._made.append(made)
             self._outcomes.append(outcome)
 
     def _route(self, chosen: Chosen) -> Route:
         route = self._base
-        for index in np.flatnonzero(chosen):
+        for index in np.flatnonzero(chosen).tolist():
             axis, value = self._changes[index]
             route = axis.set(route, value)
         return route
@@ -98,11 +98,15 @@ class RegressionSearch:
             chance_of_fault(made[is_timed], ~is_eligible[is_timed]),
         )
 
+    def _risk(self) -> Floats:
+        crash, gate = self._risks()
+        return crash + gate
+
     def _is_settled(self, effects: Posterior) -> bool:
         """Whether every draw of the effects has about the same best route."""
         if sum(bool(outcome.cost) for outcome in self._outcomes) < _FEWEST_TIMED:
             return False
-        is_safe = sum(self._risks()) < 0.5
+        is_safe = self._risk() < 0.5
         draws = effects.draws[:, is_safe]
         agreed = draws @ (effects.mean[is_safe] < 0)
         gain_left = np.mean(agreed - np.minimum(draws, 0).sum(axis=1))
@@ -122,7 +126,7 @@ class RegressionSearch:
     def _greedy(self, effects: Posterior) -> Chosen:
         lots = self._random.random(len(effects.mean))
         hope = _HOPE_OF_A_PARTNER * np.where(lots < self._boldness, 1 + lots / 3, -2)
-        risk = sum(self._risks())
+        risk = self._risk()
         return self._within(_GREEDY_RISK, risk, (effects.mean - hope) * (risk < _GREEDY_RISK))
 
     def _within(self, allowed: float, risk: Floats, costs: Floats) -> Chosen:

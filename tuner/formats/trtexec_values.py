@@ -69,7 +69,7 @@ def _least(option: str, unit: str) -> Reader:
 
 def _duration(written: str) -> Meaning:
     if written == "-1":
-        raise ValueError("it would time an engine for ever. Give a number of seconds.")
+        raise ValueError("it would time an engine for ever. Give seconds, zero or more.")
     return _least("min_time", "s")(written)
 
 

@@ -69,7 +69,6 @@ def test_a_missing_opt_shape_is_the_largest():
         ("--duration=-1", "zero or more"),
         ("--excludeLeanRuntime", "needs --versionCompatible"),
         ("--streams=2 --infStreams=4", "Two flags set streams"),
-        ("--duration=-1", "for ever"),
     ],
 )
 def test_values_that_cannot_be_honoured(flags, cause):
