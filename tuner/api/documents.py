@@ -47,7 +47,7 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
         "speedup": speedup_document(finals.speedup if finals else None),
         "thread_gains": _thread_gains(finals.thread_gains if finals else None),
         "was_busy": bool(finals and finals.was_busy),
-        "model": str(sweep.settings.model),
+        "model": sweep.model_label,
         "machine": {
             "device": machine.device,
             "hardware": machine.hardware,

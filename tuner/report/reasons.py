@@ -78,7 +78,7 @@ def _by_threads(document: Document, winner: Document) -> list[str]:
 
 
 def _default_stands(document: Document) -> str:
-    if document["stopped_by"] and len(document["trials"]) == 1:
+    if document["stopped_by"] and len(document["trials"]) == 1 and not document.get("parts"):
         return "The default route stands only because no other route was tried."
     if document["stopped_by"]:
         return "The default route stands so far, but the search is not finished."
@@ -151,6 +151,8 @@ def _not_tried(document: Document) -> list[str]:
     """What the search had not come to when a limit stopped it."""
     if not document.get("stopped_by"):
         return []
+    if document.get("parts"):
+        return [f"{_limit_flag(document)} stopped the search. A part may have a faster route."]
     untried = document["untried"] or {"routes": None, "values": {}}
     tried = text.count(len(document["trials"]), "route")
     line = f"{_limit_flag(document)} stopped the search after {tried}"
