@@ -10,6 +10,8 @@ import csv
 import math
 import random
 import statistics
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from common import print_table
@@ -115,13 +117,17 @@ def main():
         "--pure-pair", action="store_true", help="add a pair of which neither helps alone"
     )
     parser.add_argument("--spread", type=float, default=0.02, help="between builds (default 0.02)")
+    parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("searches", nargs="*", default=["auto", "fast", "mixed", "mixed-fast"])
     arguments = parser.parse_args()
     space, rows = real_space(), []
     seeds, spread = range(arguments.spaces), arguments.spread
     for name in arguments.searches:
-        runs = [run(name, space, seed, arguments.pure_pair, spread) for seed in seeds]
-        idle = [sweep(name, space, seed, IdleDevice(seed, spread)) for seed in seeds]
+        with ProcessPoolExecutor(arguments.jobs) as pool:
+            one = partial(run, name, space, pure_pair=arguments.pure_pair, spread=spread)
+            runs = list(pool.map(one, seeds))
+            devices = [IdleDevice(seed, spread) for seed in seeds]
+            idle = list(pool.map(partial(sweep, name, space), seeds, devices))
         reached, builds, share, _ = map(statistics.median, zip(*runs, strict=True))
         ever = sum(each[0] < math.inf for each in runs) / len(runs)
         rows.append(
