@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.results import Timing
-from routetune.search import duplicates
+from routetune.search import duplicates, memory
 from routetune.search.device import Device
 from routetune.search.evaluation import describe
 from routetune.search.objective import Objective
@@ -87,9 +87,14 @@ class Screener:
         if limit is None or trial.cost is None:
             return trial
         try:
-            used = self.device.memory_bytes(trial)
+            used, is_sure = memory.settled_bytes(
+                lambda: self.device.memory_bytes(trial),
+                lambda: bool(self.device.gpu_disturbances()),
+            )
         except TaskFailure as failure:
             return replace(trial, failure=failure.failure)
+        if not is_sure:
+            self.note([memory.UNSETTLED])
         violation = trial.violation
         if used > limit and violation is None:
             violation = f"it takes {used / _MIB:.0f} MiB, over --max-memory {limit / _MIB:g} MiB"
