@@ -112,7 +112,7 @@ def how_often(happened):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spaces", type=int, default=60)
+    parser.add_argument("--spaces", type=int, default=40)
     parser.add_argument(
         "--pure-pair", action="store_true", help="add a pair of which neither helps alone"
     )

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 import portalocker
 
+from routetune.evaluators.drafts import whole_file
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.precision import channels, quantize, ranges
@@ -60,9 +61,8 @@ def kept(workload: Workload, kind: str, key: object, write: Callable[[BinaryIO],
     path = workload.folder / f"{kind}.{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.kept"
     with portalocker.Lock(path.with_suffix(".lock"), flags=portalocker.LOCK_EX):
         if not path.exists():
-            with path.with_suffix(".draft").open("wb") as draft:
+            with whole_file(path) as draft:
                 write(draft)
-            path.with_suffix(".draft").replace(path)
     return path
 
 

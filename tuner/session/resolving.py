@@ -5,7 +5,7 @@ The service never calls this, and so takes none of these forms.
 
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,13 +20,12 @@ from routetune.evaluators.parts import layout
 from routetune.evaluators.processing import kinds
 from routetune.evaluators.processing.configuration import document
 from routetune.evaluators.processing.processor import PROCESSOR
+from routetune.search.listening import Say
 from routetune.session import hub, parts_plan
 from routetune.session.repository import cache_folder
 from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
 from routetune.workers.source_jobs import ExportCheckpoint, PrepareRawData, run_here
-
-Say = Callable[[str], None]
 
 
 @contextmanager

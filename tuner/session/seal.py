@@ -6,12 +6,12 @@ from routetune.evaluators.samples.workload import Workload
 from routetune.storage.atomic import replacing
 
 _SIZES = "sizes"
-_DRAFTS = (".", "hint.")
+_DRAFT = "."  # Each is hidden, and gone once another sweep has finished writing it.
 
 
 def seal(workload: Workload) -> None:
     """Record the size of each file of a workload that has just been found whole."""
-    files = (path for path in workload.folder.iterdir() if not path.name.startswith(_DRAFTS))
+    files = (path for path in workload.folder.iterdir() if not path.name.startswith(_DRAFT))
     by_name = {path.name: path.stat().st_size for path in sorted(files) if path.name != _SIZES}
     sizes = msgspec.json.encode(by_name)
     path = workload.folder / _SIZES

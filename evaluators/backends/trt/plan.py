@@ -1,6 +1,5 @@
 """A TensorRT plan that is loaded: its engine, its tensors and its compiled kernels."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from routetune.evaluators.backends.trt.library import Library
+from routetune.evaluators.drafts import whole_file
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.static_cache import StaticCache, present_of
 
@@ -64,9 +64,8 @@ class Plan:
         """Write the compiled kernels, if there are more. This takes milliseconds even if not."""
         data = b"" if self._kernels is None else bytes(self._kernels.serialize())
         if len(data) > len(self._saved):
-            draft = self._kernels_path.with_suffix(f".{os.getpid()}")
-            draft.write_bytes(data)
-            draft.replace(self._kernels_path)
+            with whole_file(self._kernels_path) as file:
+                file.write(data)
             self._saved = data
 
     def close(self) -> None:

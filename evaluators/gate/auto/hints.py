@@ -4,13 +4,13 @@ Every file is optional, and is named as a sample's tensors are, so that a bundle
 its sample. What holds for all samples is stored with the timed one.
 """
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
+from routetune.evaluators.drafts import whole_file
 from routetune.evaluators.gate.auto.loss import OutputHints
 from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.model.tensors import Tensors
@@ -60,12 +60,10 @@ class Hints:
 
 def write(workload: Workload, index: int, kind: Kind, arrays: Tensors) -> None:
     """Store arrays by output. Another sweep may be reading, so each file appears whole."""
-    draft = workload.folder / f"hint.{os.getpid()}"
     for number, spec in enumerate(workload.info.outputs):
         if spec.name in arrays:
-            with draft.open("wb") as file:
+            with whole_file(workload.folder / f"{index}.{kind}.{number}.npy") as file:
                 np.save(file, arrays[spec.name])
-            draft.replace(workload.folder / f"{index}.{kind}.{number}.npy")
 
 
 def _read(workload: Workload, index: int, kind: Kind) -> Tensors:
