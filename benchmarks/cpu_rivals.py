@@ -15,7 +15,7 @@ DYNAMIC_SETTINGS = (
     {"per_channel": True, "reduce_range": True, "op_types_to_quantize": ["MatMul", "Attention"]},
 )
 # How many of the first convolutions stay in fp32: none, then one more stage of ResNet-50 each.
-CONVOLUTIONS_LEFT = (0, 11, 24, 43)
+CONVOLUTIONS_LEFT = (0, 11, 24)
 
 
 def opened(path):
@@ -24,9 +24,11 @@ def opened(path):
         import openvino
 
         compiled = openvino.compile_model(path, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
-        return lambda inputs: compiled(inputs)[0]
+        names = [each.any_name for each in compiled.inputs]
+        return lambda inputs: compiled({name: inputs[name] for name in names})[0]
     session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda inputs: session.run(None, inputs)[0]
+    names = [each.name for each in session.get_inputs()]  # The optimizer drops unused ones.
+    return lambda inputs: session.run(None, {name: inputs[name] for name in names})[0]
 
 
 def for_text(source, label, folder):

@@ -68,6 +68,19 @@ def rivals(source, batches, folder, other_export):
     return families | cpu_rivals.for_openvino(source, calibration, folder, is_transformer=is_text)
 
 
+def near_misses(workdir):
+    """The engines that were faster than a winner and failed the gate. They are plain ONNX."""
+    families = {}
+    for listed in tune("list", "--workdir", workdir)[0]["sweeps"]:
+        sweep, _ = tune("show", listed["sweep"], "--workdir", workdir)
+        for trial in sweep["trials"]:
+            if trial["id"] in sweep["frontier"] and trial["status"] == "inaccurate":
+                left = trial.get("repair", {}).get("work_share", 0)
+                name = f"Refused: `{trial['route']['precision']}`, {left:.0%} in fp32"
+                families[name] = [Path(workdir, "engines", trial["engine_sha256"]).absolute()]
+    return families
+
+
 def prepare(workdir, folder, other_export=None):
     """Of each family, keep the file that scores best."""
     folder.mkdir(exist_ok=True)
@@ -83,7 +96,8 @@ def prepare(workdir, folder, other_export=None):
             np.save(stored, answers(path, batches))
         return np.load(stored)
 
-    families = {FP32: [source], OURS: [bundle], **rivals(source, batches, folder, other_export)}
+    families = {FP32: [source], OURS: [bundle], **near_misses(workdir)}
+    families |= rivals(source, batches, folder, other_export)
     expected, chosen = kept_answers(source), {}
     for name, paths in families.items():
         scores = {str(p): score(sweep["gate"]["score"], kept_answers(p), expected) for p in paths}
@@ -116,8 +130,9 @@ def timed(workdir, folder):
     for name, found in times.items():
         ratios = sorted(np.divide(found, times[OURS]))
         lead = f"{statistics.median(ratios):.2f}× ({ratios[1]:.2f} to {ratios[-2]:.2f})"
-        rows.append([name, f"{chosen[name][1]:.4f}", f"{statistics.median(found):.1f}", lead])
-    print_table(["Contender", "Score", "ms a batch", "routetune's speed against it"], rows)
+        gain = f"{statistics.median(np.divide(times[FP32], found)):.2f}×"
+        rows.append([name, f"{chosen[name][1]:.4f}", f"{statistics.median(found):.1f}", gain, lead])
+    print_table(["Contender", "Score", "ms a batch", "Against fp32", "The winner's lead"], rows)
 
 
 if __name__ == "__main__":
