@@ -63,7 +63,10 @@ class Repairer:
             return self._tune(trial, suspects, hint, Part.ALL, deadline), None
         if are_measured(suspects):
             found = self._tune(trial, suspects, hint, Part.TUNING, deadline)
-            return self._widen_until_it_holds(trial, suspects, found, deadline)
+            if found.changes or self._passes(trial, found, Part.HELD_OUT, deadline):
+                return self._widen_until_it_holds(trial, suspects, found, deadline)
+            # The fault is only in samples that the errors were not measured on.
+            suspects = [replace(suspect, error=None) for suspect in suspects]
         builds = 0
         for tuning, judging in _SPLITS:
             found = self._tune(trial, suspects, hint, tuning, deadline)
@@ -81,13 +84,16 @@ class Repairer:
         held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
         for _ in range(_MOST_WIDENINGS):
             # The trial's own gate then finds the second answer known.
-            if self.criteria.passes(held_out) and self.criteria.passes(
-                self._judged(trial, found, Part.ALL, deadline)
-            ):
+            if self.criteria.passes(held_out) and self._passes(trial, found, Part.ALL, deadline):
                 break
             found = widened(suspects, found)
             held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
         return found, held_out
+
+    def _passes(
+        self, trial: TrialRecord, found: Repair, part: Part, deadline: float | None
+    ) -> bool:
+        return self.criteria.passes(self._judged(trial, found, part, deadline))
 
     def _judged(
         self, trial: TrialRecord, found: Repair, part: Part, deadline: float | None
