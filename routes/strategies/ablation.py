@@ -28,7 +28,7 @@ class _Ablation:
     def __init__(self, product: Product, precision: Axis, *, repairs: bool) -> None:
         self.product = product
         self.precision = precision
-        self.rewrites = [axis for axis in product.axes if axis.knob.takes_sites and len(axis) > 1]
+        self.rewrites = [a for a in product.axes if a.knob.takes_sites and set(a) == {"off", "on"}]
         self.repairs = repairs
         self.outcomes: dict[Route, Outcome] = {}
 

@@ -56,7 +56,9 @@ class Refiner:
         best = trials.best
         if best is None or budget.spent() or not budget.is_half_left():
             return []
-        if begun := [trial.route for trial in trials if _names_sites(trial.route)]:
+        inherited = {precedent.route for precedent in self.plan.precedents}
+        own = (trial.route for trial in trials if trial.route not in inherited)
+        if begun := [route for route in own if _names_sites(route)]:
             return begun  # An earlier run has held the races.
         try:
             return self.propose(best, least_kinds=2).routes
