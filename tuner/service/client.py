@@ -150,6 +150,11 @@ def _uploads(settings: Settings) -> Iterator[tuple[str, str, Path]]:
     for field in fields.FOLDERS:
         if not (sources := getattr(settings, field)):
             continue
+        if any(source.function for source in sources):
+            raise ConfigError(
+                f"A server runs no script or function. Give --{field} as one file or one folder "
+                "of saved samples."
+            )
         if len(sources) > 1 or not sources[0].path:
             raise ConfigError(f"For a server, give --{field} as one file or one folder.")
         root = Path(sources[0].path)
