@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import onnx
+import ml_dtypes
+import numpy as np
 import onnxruntime as ort
 
 from routetune.evaluators.backends.ort import sessions
@@ -15,19 +16,19 @@ from routetune.evaluators.model.tensors import Array
 if TYPE_CHECKING:
     from routetune.evaluators.backends.gpu_memory import GpuMemory
 
+_CACHE_TYPES = {
+    "tensor(float16)": np.float16,
+    "tensor(bfloat16)": ml_dtypes.bfloat16,
+    "tensor(float)": np.float32,
+    "tensor(double)": np.float64,
+}
+_ONNX_BFLOAT16 = 16  # NumPy's own types are bound as they are, and this one by ONNX's number.
+
 
 def static_cache_of(session: Any) -> StaticCache | None:
     """How the session's engine holds its cache, if that is updated in place."""
     inputs = session.get_inputs()
-    types = {f"tensor({name.lower()})": kind for name, kind in onnx.TensorProto.DataType.items()}
-    to_numpy = onnx.helper.tensor_dtype_to_np_dtype
-    return StaticCache.of(
-        {
-            each.name: (each.shape, to_numpy(types[each.type]))
-            for each in inputs
-            if each.type in types
-        }
-    )
+    return StaticCache.of({each.name: (each.shape, _CACHE_TYPES.get(each.type)) for each in inputs})
 
 
 class OrtExecutor:
@@ -66,7 +67,8 @@ class OrtExecutor:
             ):
                 for name in (each.name for each in declared if each.name in tensors):
                     tensor = tensors[name]
-                    kind = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+                    is_bf16 = tensor.dtype == ml_dtypes.bfloat16
+                    kind = _ONNX_BFLOAT16 if is_bf16 else tensor.dtype.type
                     bind(name, *self._place, kind, tensor.shape, tensor.address)
 
         def launch() -> None:

@@ -62,10 +62,12 @@ def test_a_language_model_generates_as_its_library_does(tmp_path):
     model = transformers.LlamaForCausalLM(configuration).eval()
     model.save_pretrained("saved")
     raw_data.tokenizer(tmp_path / "saved", tokenizer_class="PreTrainedTokenizerFast")
+    Path("saved/chat_template.jinja").write_text("Q {{ messages[0].content }} A")
     prompt = [2, 4, 5, 3]
     expected = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)
     with bundled("saved", inputs="texts.txt", new_tokens=8) as engine:
         assert engine.generate(prompt, max_new_tokens=6) == expected[0, 4:].tolist()
+        assert engine.manifest["info"]["decoder"]["chat"]["before"] == "Q "
 
 
 def test_an_image_classifier_is_scored_on_class_folders():
