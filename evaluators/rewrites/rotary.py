@@ -80,7 +80,8 @@ def _has_equal_halves(value: Value) -> bool:
     rows = graph.weights(lookup.inputs[0]) if lookup else None
     if lookup is None or rows is None or rows.ndim != 2 or graph.attribute(lookup, "axis", 0):
         return False
-    return np.array_equal(*np.array_split(rows, 2, axis=1))
+    first, second = np.array_split(rows, 2, axis=1)
+    return np.array_equal(first, second)
 
 
 def _replace(match: _Match) -> None:
