@@ -19,7 +19,7 @@ from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
 from routetune.workers.tasks import TaskFailure
 
 # A round answers several examples with each contender, and so takes seconds.
-_MOST_ROUNDS = 12
+_MOST_ROUNDS = 24
 
 Choice = Mapping[str, TrialRecord]
 """A trial of each part's own sweep."""

@@ -109,7 +109,8 @@ class WholeSession:
         )
         leader, is_done = search.best()
         contenders = whole.finalists(trials, leader)
-        finals = earlier
+        # A budget may have ended the earlier finals while they were in doubt.
+        finals = None if earlier and earlier.stopped_by is Limit.BUDGET else earlier
         if finals is None or [each.id for each in finals.finalists] != [t.id for t in contenders]:
             finals = whole.hold_finals(contenders, partial(self._round, contenders), self._has_time)
         limits = [own.finals.stopped_by for own in parts.records.values() if own.finals]

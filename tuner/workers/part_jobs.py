@@ -88,7 +88,7 @@ class GateWhole:
 
 @dataclass(frozen=True)
 class TimeWholes:
-    """Plays one round: opens every assembly, and times each in shuffled order."""
+    """Plays one round: opens every assembly, and gives each example to all in shuffled order."""
 
     assemblies: Mapping[int, Assembly]
     examples: Path
@@ -98,12 +98,17 @@ class TimeWholes:
 
     def run(self) -> dict[int, Timing]:
         examples = Examples(self.examples)
-        order = random.Random(self.seed).sample(list(self.assemblies), len(self.assemblies))
+        shuffler, ids = random.Random(self.seed), list(self.assemblies)
+        shuffler.shuffle(ids)
+        timings: dict[int, list[Timing]] = {id: [] for id in ids}
         with ExitStack() as stack:
-            models = {id: stack.enter_context(self.assemblies[id].open()) for id in order}
+            models = {id: stack.enter_context(self.assemblies[id].open()) for id in ids}
             for model in models.values():
                 model.answer(examples[self.timed[0]])
-            return {id: _timed(model, examples, self.timed) for id, model in models.items()}
+            for number in self.timed:
+                for id in shuffler.sample(ids, len(ids)):
+                    timings[id].append(_timed(models[id], examples, [number]))
+        return {id: Timing.joined(own) for id, own in timings.items()}
 
 
 @dataclass(frozen=True)
