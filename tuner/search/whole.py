@@ -104,9 +104,11 @@ def _route(choice: Choice) -> Route:
     return Route(change for route in routes for change in route.items()) or DEFAULT_ROUTE
 
 
-def finalists(trials: Trials, leader: TrialRecord) -> list[TrialRecord]:
-    """The default route, if it ran, and the leader."""
-    contenders = {trial.id: trial for trial in (trials[DEFAULT_TRIAL], leader)}
+def finalists(
+    trials: Trials, leader: TrialRecord, fastest: TrialRecord | None
+) -> list[TrialRecord]:
+    """The default route, if it ran, the leader, and the fastest of this run or an earlier one."""
+    contenders = {trial.id: trial for trial in (trials[DEFAULT_TRIAL], leader, fastest) if trial}
     return [trial for trial in contenders.values() if trial.cost is not None]
 
 

@@ -17,7 +17,7 @@ from routetune.search import whole
 from routetune.search.listening import Listener, Progress
 from routetune.search.retention import frontier
 from routetune.search.snapshot import snapshot
-from routetune.search.trials import Trials
+from routetune.search.trials import Trials, fastest
 from routetune.search.whole import Choice, WholeSearch
 from routetune.session.records import recorded_plan
 from routetune.session.relocation import relocated
@@ -56,12 +56,19 @@ class PartSweeps:
         return choice is not None and whole.engines_sha256(choice) == trial.engine_sha256
 
     def candidates(self, name: str) -> list[TrialRecord]:
-        """A part's winner, then the ever more accurate engines that still beat its default."""
+        """A part's winner, then the ever more accurate engines that still beat its default.
+
+        Where the default stands, its fastest finalist is taken: the finals of the whole decide.
+        """
         finals, trials = self.records[name].finals, self._trials[name]
         winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
         if winner is None:
             return []
         default = trials[0]
+        if winner.is_default and finals:
+            final_ms = {each.id: each.speed.median_ms for each in finals.finalists}
+            timed = (trial for trial in trials if trial.is_eligible and trial.id in final_ms)
+            winner = min(timed, key=lambda trial: final_ms[trial.id], default=winner)
         limit = default.cost if default.is_eligible and default.cost else math.inf
         safer = (
             t for t in frontier(trials) if t.is_eligible and (t.loss or 0) < (winner.loss or 0)
@@ -108,7 +115,8 @@ class WholeSession:
             defaults, candidates, trials, self._gate, self._has_time, self._announce
         )
         leader, is_done = search.best()
-        contenders = whole.finalists(trials, leader)
+        kept = [trial for trial in trials if trial.is_eligible and self._has_engines(trial)]
+        contenders = whole.finalists(trials, leader, fastest(kept))
         # A budget may have ended the earlier finals while they were in doubt.
         finals = None if earlier and earlier.stopped_by is Limit.BUDGET else earlier
         if finals is None or [each.id for each in finals.finalists] != [t.id for t in contenders]:
@@ -126,6 +134,10 @@ class WholeSession:
         choice = self._parts.choice(route)
         assert choice is not None
         return choice
+
+    def _has_engines(self, trial: TrialRecord) -> bool:
+        own = self._choice(trial.route).values()
+        return all(self._folder.engines.has(each.engine_sha256) for each in own)
 
     def _assembly(self, choice: Choice) -> Assembly:
         store, engines = self._folder.engines, {}

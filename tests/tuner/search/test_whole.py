@@ -1,5 +1,9 @@
 """The choice among the parts' engines, with a gate whose answers are known."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
 from routetune.configs.settings import Settings
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
@@ -11,9 +15,10 @@ from routetune.routes.route import Route
 from routetune.search import whole
 from routetune.search.trials import Trials
 from routetune.session.parts import limits_of
+from routetune.session.whole import PartSweeps
 from routetune.storage.states import TrialState
-from routetune.storage.sweep_record import PartSweep
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.sweep_record import Finalist, Finals, PartSweep, Verdict
+from routetune.storage.trial_record import Speed, TrialRecord
 
 BOUND = ScoreCheck("wer")
 ERRORS = {"fp32": 0, "int8": 0.006, "int4": 0.05}
@@ -70,3 +75,14 @@ def test_scoring_stops_only_once_the_bound_is_out_of_reach():
         lambda n: reference[n] if n else "One, two, three!", reference, None, BOUND
     )
     assert (nearly.rows, nearly.value, BOUND.reason(nearly)) == (40, 0.01, None)
+
+
+def test_a_gain_that_a_parts_finals_left_in_doubt_is_tried_in_the_whole():
+    trials = [trial("fp32"), replace(trial("int8"), id=1), replace(trial("int4"), id=2)]
+    trials[2] = replace(trials[2], state=TrialState.INACCURATE)
+    timed = [Finalist(n, "", Speed(ms, ms, 1), ms, ()) for n, ms in enumerate([10, 7, 5])]
+    own = SimpleNamespace(id="own", finals=Finals(Verdict.DEFAULT_STANDS, 0, 6, tuple(timed)))
+    ledger = SimpleNamespace(trials=lambda id: trials, sweep=lambda id: own, folder=None)
+    record = SimpleNamespace(whole=SimpleNamespace(parts=[PartSweep("decoder", 1, "own")]))
+    with mock.patch("routetune.session.whole.relocated", lambda record, folder: record):
+        assert PartSweeps(record, ledger).candidates("decoder") == [trials[1]]
