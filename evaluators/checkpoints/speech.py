@@ -51,7 +51,8 @@ def features(model: Any, folder: Path, target: Path) -> tuple[list[Array], list[
     except ModelError as error:
         return theirs, [str(error)]
     if processor and processor.audio:
-        ours = [waveforms.prepare(clip, processor.audio)[None] for clip in clips]
+        steps = processor.audio
+        ours = [waveforms.prepare(clip[: steps.max_samples], steps)[None] for clip in clips]
         if all(map(_agree, ours, theirs)):
             processor.save(target)
             name = TOKENIZER if processor.answer else VOCABULARY
