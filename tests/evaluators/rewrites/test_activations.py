@@ -116,4 +116,4 @@ def test_gelu_near_misses(change):
 
 def test_the_approximate_rewrites_say_so():
     approximate = {name for name in rewrites.NAMES if not rewrites.named(name).exact}
-    assert approximate == {"tanh_gelu", "softmax_guard"}
+    assert approximate == {"tanh_gelu", "lean_gelu", "softmax_guard", "skip_padding"}

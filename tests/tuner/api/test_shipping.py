@@ -94,7 +94,7 @@ def test_each_difference_is_named_and_may_be_allowed(bundle):
         (lambda m, files: files.update(extra=b""), False, "does not list"),
         (lambda m, files: m.update(route={}, sweep="x"), False, "manifest does not match"),
         (lambda m, files: files.update({"../escaped": b"x"}), True, "no part of a bundle"),
-        (lambda m, files: m.update(format=2), True, "newer routetune"),
+        (lambda m, files: m.update(format=99), True, "newer routetune"),
         (lambda m, files: m.pop("info"), True, "cannot be read"),
         (lambda m, files: m.update(plugins={"00": "ops.so"}), True, "ops.so is not given"),
     ],

@@ -32,9 +32,11 @@ def test_only_routes_with_the_same_builder_settings_share_a_cache(kernel_timing_
     result = kernel_timing_sweep(
         "precision=int8-dynamic + mark=1 micros=500", on_progress=heard.append
     )
-    default, *others = caches_used()
+    swept = caches_used()
+    default, others, of_rebuilds = swept[0], swept[1:3], swept[3:]
     (marked,) = set(others) - {default}
     assert default in others
+    assert len({default, marked, *of_rebuilds}) == 2 + len(of_rebuilds)
     assert marked.parent == Path(".tune/timing-caches").absolute()
 
     (early,) = [each for each in heard if each.forecast]
@@ -42,7 +44,8 @@ def test_only_routes_with_the_same_builder_settings_share_a_cache(kernel_timing_
     assert "2 more routes and the finals will take about" in early.forecast
 
     breakdown = routetune.profile(result)
-    assert set(caches_used()[3:]) == {default, marked}
+    (winners,) = set(caches_used()[len(swept) :]) - {default}
+    assert winners in (marked, *of_rebuilds)
     assert "of a rebuild" in breakdown.notes[0]
     routetune.clean()
     assert not marked.exists()
