@@ -19,7 +19,8 @@ from routetune.evaluators.transform import transform
 from support import cases, decoders, models
 from support.case_files import OPTIONS, prepared, written
 from support.cli import ON_CPU, tune
-from support.models import build, run, save
+from support.last_logits import with_last_logits
+from support.models import run, save
 
 pytestmark = pytest.mark.usefixtures("short_finals")
 
@@ -47,18 +48,7 @@ def test_a_decoder_is_gated_on_its_own_cache(decoder):
 
 
 def test_a_decoder_that_keeps_only_its_last_logits(tmp_path):
-    model = cases.decoder()
-    tail = build(
-        "(int64 num_logits_to_keep) => (float[?,?,?] logits)",
-        "back = Neg(num_logits_to_keep) from = Reshape(back, single) "
-        "logits = Slice(every, from, end, single)",
-        single=[1],
-        end=[1 << 20],
-    ).graph
-    model.graph.node[-1].output[0] = model.graph.node[-1].name = "every"
-    model.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "kept"
-    for part in ("input", "node", "initializer"):
-        getattr(model.graph, part).extend(getattr(tail, part))
+    model = with_last_logits(cases.decoder())
     made = models.workload(save(model, tmp_path / "m.onnx"), prompt_tokens=12, new_tokens=8)
     assert made.reference(0)["logits"].shape == (1, 1, 96)
     assert models.gated(lambda inputs: run(model, inputs), made)[0]
