@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.cpu_load import BUSY_NOTE
 
 # NVML's reasons for a lowered clock that are faults of the machine, by bit.
 _THROTTLES = {
@@ -87,7 +88,7 @@ def cpu_disturbances(machine: Machine) -> list[str]:
 
     if psutil.cpu_percent(interval=0.1) < _BUSY_CPU_PERCENT:
         return []
-    return ["Other programs kept the CPU busy. Stop them, and confirm with `tune compare`."]
+    return [BUSY_NOTE]
 
 
 def used_memory_bytes(device: str) -> int:

@@ -65,9 +65,8 @@ def _round_input(product: ir.Node, scope: ir.Graph) -> ir.Node:
 
 def _integer_product(layer: Linear, rounded: ir.Node, writer: graph.Writer, fine: bool) -> ir.Value:
     """Weights have a scale for each column."""
-    weight = layer.weight if layer.weight_axis else layer.weight.T
-    scale = integers.scales(weight, 1, fine=fine)
-    stored = writer.constant(np.rint(weight / scale), np.int8)
+    scale = integers.scales(layer.matrix, 1, fine=fine)
+    stored = writer.constant(np.rint(layer.matrix / scale), np.int8)
     values, input_scale, input_zero = rounded.outputs
     weight_zero = writer.constant(np.zeros(len(scale), np.int8))
     sums = writer.op("MatMulInteger", values, stored, input_zero, weight_zero)

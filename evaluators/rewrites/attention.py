@@ -12,7 +12,7 @@ import onnx_ir as ir
 from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.base import Pattern
 from routetune.evaluators.rewrites.graph import Value, both_orders, sole_producer
-from routetune.evaluators.rewrites.softmax_guard import guarded_softmax
+from routetune.evaluators.rewrites.softmax_guard import guarded_softmax, zero_where_nan
 from routetune.evaluators.rewrites.symbols import sizes
 
 _MOST_MASKS = 2  # A bias for positions, and one for padding.
@@ -98,9 +98,9 @@ def write(found: Match) -> None:
         inputs.append(writer.op("Expand", mask, writer.op("Concat", *lengths, axis=0)))
     causal = {"is_causal": 1} if found.causal else {}
     result = writer.op("Attention", *inputs, scale=found.scale, **causal)
-    if found.guarded:  # A fully masked row gives zeros, as it did.
+    if found.guarded:
         dtype = (found.node.outputs[0].dtype or ir.DataType.FLOAT).numpy()
-        result = writer.op("Where", writer.op("IsNaN", result), writer.constant(0, dtype), result)
+        result = zero_where_nan(writer, result, dtype)
     writer.replace(found.node.outputs[0], result)
 
 

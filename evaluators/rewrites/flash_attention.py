@@ -5,8 +5,6 @@ mask, its CPU kernel works through the scores in blocks that stay in the cache, 
 them all out. That pays for speech encoders and large images, and loses on short texts.
 """
 
-from typing import Any
-
 import onnx_ir as ir
 
 from routetune.evaluators.rewrites import graph, symbols, whole_attention
@@ -16,15 +14,15 @@ _DOMAIN = "com.microsoft"
 _FEWEST_TOKENS = 512
 
 
-def _match(node: ir.Node) -> Any:
-    match = whole_attention.REWRITE.match(node)
+def _match(node: ir.Node) -> whole_attention.Match | None:
+    match = whole_attention.read(node)
     if match is None or match.masks or match.guarded:
         return None
     lengths = [symbols.sizes(operand)[1] or 0 for operand in match.operands]
     return match if min(lengths) >= _FEWEST_TOKENS else None
 
 
-def _replace(match: Any) -> None:
+def _replace(match: whole_attention.Match) -> None:
     writer = graph.Writer(match.node, "flash_attention")
     result = writer.op(
         "MultiHeadAttention", *match.operands, num_heads=match.heads, scale=match.scale

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import DTypeLike
 
 from routetune.evaluators.rewrites import graph
 from routetune.evaluators.rewrites.base import Pattern
@@ -23,6 +24,11 @@ def guarded_softmax(node: ir.Node | None) -> ir.Node | None:
     if test is None or test.inputs[0] is not source or graph.scalar(fill, source) != 0:
         return None
     return graph.producer(source, "Softmax")
+
+
+def zero_where_nan(writer: graph.Writer, result: ir.Value, dtype: DTypeLike) -> ir.Value:
+    """The guard, for the result of attention: a fully masked row gives zeros, as it did."""
+    return writer.op("Where", writer.op("IsNaN", result), writer.constant(0, dtype), result)
 
 
 def _match(node: ir.Node) -> tuple[ir.Node, list[ir.Node]] | None:

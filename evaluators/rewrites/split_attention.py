@@ -14,6 +14,7 @@ import onnx_ir as ir
 from routetune.evaluators.rewrites import attention, causal_mask, graph, symbols
 from routetune.evaluators.rewrites.base import Pattern
 from routetune.evaluators.rewrites.graph import Value, Writer
+from routetune.evaluators.rewrites.softmax_guard import zero_where_nan
 
 # The slow kernel was not seen with fewer heads over the whole batch, or with fewer queries.
 _LEAST_HEADS = 12
@@ -56,8 +57,8 @@ def _attend(
     for mask in masks:
         scores = writer.op("Add", scores, mask)
     result = writer.op("MatMul", writer.op("Softmax", scores, axis=-1), value)
-    if found.guarded:  # A fully masked row gives zeros, as it did.
-        return writer.op("Where", writer.op("IsNaN", result), writer.constant(0, dtype), result)
+    if found.guarded:
+        return zero_where_nan(writer, result, dtype)
     return result
 
 

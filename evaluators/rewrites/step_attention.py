@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from routetune.evaluators.rewrites import attention, graph, grouped_query, matvec, symbols
 from routetune.evaluators.rewrites.base import Pattern
+from routetune.evaluators.rewrites.softmax_guard import zero_where_nan
 
 TRANSPOSED_VALUES = "/step_values"
 """Ends the name of the Transpose that turns a cache's slots into rows."""
@@ -82,8 +83,8 @@ def _attended(writer: graph.Writer, match: _Match) -> ir.Value:
     if swap := rows.producer():
         swap.name = f"{swap.name}{TRANSPOSED_VALUES}"
     mixed = _mixed(writer, scores, writer.op("Unsqueeze", rows, two), shared, heads // shared)
-    if found.guarded:  # A fully masked row gives zeros, as it did.
-        mixed = writer.op("Where", writer.op("IsNaN", mixed), writer.constant(0, dtype), mixed)
+    if found.guarded:
+        mixed = zero_where_nan(writer, mixed, dtype)
     return writer.reshape(mixed, 0, heads, 1, symbols.sizes(match.value)[3] or 0)
 
 

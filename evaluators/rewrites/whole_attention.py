@@ -14,13 +14,13 @@ from routetune.evaluators.rewrites import attention_scores, graph, symbols
 from routetune.evaluators.rewrites.attention_scores import Mask, unscaled
 from routetune.evaluators.rewrites.base import Pattern
 from routetune.evaluators.rewrites.graph import Value, producer
-from routetune.evaluators.rewrites.softmax_guard import guarded_softmax
+from routetune.evaluators.rewrites.softmax_guard import guarded_softmax, zero_where_nan
 
 _HEADS_FIRST, _TOKENS_LAST = [0, 2, 1, 3], [0, 2, 3, 1]
 
 
 @dataclass(frozen=True)
-class _Match:
+class Match:
     """Attention by the Reshape that joins its heads."""
 
     node: ir.Node
@@ -32,7 +32,8 @@ class _Match:
     guarded: bool
 
 
-def _match(node: ir.Node) -> _Match | None:
+def read(node: ir.Node) -> Match | None:
+    """The attention whose heads this node joins, if it does."""
     if not graph.is_op(node, "Reshape") or node.outputs[0].dtype != ir.DataType.FLOAT:
         return None
     product = producer(_past_idle_reshape(_before(node.inputs[0], _HEADS_FIRST)), "MatMul")
@@ -52,7 +53,7 @@ def _match(node: ir.Node) -> _Match | None:
     scale = scores.scale * on_query
     if scale <= 0:
         return None
-    return _Match(node, operands, width // depth, scale, scores.masks, guarded is not None)
+    return Match(node, operands, width // depth, scale, scores.masks, guarded is not None)
 
 
 def _before(value: Value, perm: list[int]) -> Value:
@@ -96,20 +97,19 @@ def _shapes_fit(operands: list[ir.Value], cut: list[Value], result: ir.Value) ->
     return is_one_depth and keeps_shape and key == value and query[::2] == key[::2]
 
 
-def _replace(match: _Match) -> None:
+def _replace(match: Match) -> None:
     writer = graph.Writer(match.node, "whole_attention")
     inputs: list[Value] = list(match.operands)
     if match.masks:
         inputs.append(_mask(match, writer))
     heads = {"q_num_heads": match.heads, "kv_num_heads": match.heads}
     result = writer.op("Attention", *inputs, scale=match.scale, **heads)
-    if match.guarded:  # A fully masked row gives zeros, as it did.
-        zero = writer.constant(0, np.float32)
-        result = writer.op("Where", writer.op("IsNaN", result), zero, result)
+    if match.guarded:
+        result = zero_where_nan(writer, result, np.float32)
     writer.replace(match.node.outputs[0], result)
 
 
-def _mask(match: _Match, writer: graph.Writer) -> ir.Value:
+def _mask(match: Match, writer: graph.Writer) -> ir.Value:
     """Runtimes want four axes, with the last two in full."""
     total = reduce(lambda a, b: writer.op("Add", a, b), (m.term(writer) for m in match.masks))
     query, key = (writer.slice(writer.op("Shape", each), 0, 1, 2) for each in match.operands[:2])
@@ -121,7 +121,7 @@ def _mask(match: _Match, writer: graph.Writer) -> ir.Value:
 REWRITE = Pattern(
     name="whole_attention",
     help="Fuse attention with the cutting into heads and the joining",
-    match=_match,
+    match=read,
     replace=_replace,
     opset=23,
     needs_symbols=True,

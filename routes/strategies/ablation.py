@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from routetune.routes.precisions import REPAIRED
+from routetune.routes.precisions import REPAIRED, repaired
 from routetune.routes.route import Route
 from routetune.routes.space import Axis, Product, Space
 from routetune.routes.strategies.base import Outcome, Search, Step, Strategy
@@ -107,7 +107,7 @@ class _Ablation:
         else:
             could_win = outcome.inaccurate and outcome.cost * _WORTH_A_REPAIR < self.best_cost()
         if could_win:
-            yield from self.measure([Route({**route, "precision": REPAIRED[precision]})])
+            yield from self.measure([repaired(route)])
 
     def try_other_precisions(self, fastest: Route) -> Search:
         """bf16 and fp32 run no faster than fp16, so they are tried only where it needs repair."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from routetune.routes.knobs import Stage
-from routetune.routes.precisions import REPAIRED
+from routetune.routes.precisions import REPAIRED, repaired
 from routetune.routes.route import Route
 from routetune.routes.space import Axis, Product, Space
 from routetune.routes.strategies.base import Outcome, Search, Step, Strategy
@@ -81,7 +81,7 @@ class _Likeliest:
 
     def repair(self, route: Route) -> Search:
         if self.repairs and route.get("precision") in REPAIRED and self.could_win(route):
-            yield from self.measure([Route({**route, "precision": REPAIRED[route["precision"]]})])
+            yield from self.measure([repaired(route)])
 
     def retune(self, route: Route) -> Search:
         """Another calibration may pass where this one needed a repair."""

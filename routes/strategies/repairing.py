@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from routetune.routes.precisions import REPAIRED
+from routetune.routes.precisions import REPAIRED, repaired
 from routetune.routes.route import Route
 from routetune.routes.strategies.base import Outcome, Search, Step, answered_by
 
@@ -22,10 +22,6 @@ def with_repairs(search: Search) -> Search:
 def _may_be_repaired(route: Route, outcome: Outcome) -> bool:
     """A fusion barrier can also get past a kernel that crashes or hangs, as some in fp16 do."""
     return outcome.inaccurate or (outcome.broke_in_running and route["precision"] == "fp16")
-
-
-def _repaired(route: Route) -> Route:
-    return Route({**route, "precision": REPAIRED[route["precision"]]})
 
 
 class _Repairs:
@@ -54,13 +50,13 @@ class _Repairs:
         }
         wanted = [route for route in expected if self.is_worth(route, expected[route])]
         if wanted:
-            repairs = yield [_repaired(route) for route in wanted]
+            repairs = yield [repaired(route) for route in wanted]
             for route, after in zip(wanted, repairs, strict=True):
                 self.learn(route, outcomes[route], after)
         return [self.repaired.get(r) or expected.get(r) or outcomes[r] for r in asked]
 
     def as_asked(self, route: Route) -> Route:
-        return _repaired(route) if route.get("precision") in self.always_repaired else route
+        return repaired(route) if route.get("precision") in self.always_repaired else route
 
     def learn(self, route: Route, before: Outcome, after: Outcome) -> None:
         is_clear = after.rank * _CLEAR_GAIN < self.best_unrepaired

@@ -131,7 +131,7 @@ class Profiler:
 
 
 def _notes_on_rebuilding(plan: Plan) -> list[str]:
-    if plan.backend.builds_in_parallel:  # It times nothing as it builds, so it picks alike.
+    if not plan.times_kernels:
         return []
     unless = "" if plan.settings.ray else ", unless the timing cache still has its choices"
     return [

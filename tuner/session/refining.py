@@ -9,6 +9,7 @@ from pathlib import Path
 from routetune.configs.errors import InputError, MachineError
 from routetune.evaluators.diagnosis.findings import Gap
 from routetune.routes.route import Route
+from routetune.routes.sites import Sites
 from routetune.search import refining
 from routetune.search.budget import Budget
 from routetune.search.listening import Say
@@ -127,4 +128,4 @@ class Refiner:
 
 
 def _names_sites(route: Route) -> bool:
-    return any(value.startswith(("at-", "except-")) for value in route.values())
+    return any(sites.kinds for value in route.values() if (sites := Sites.parse(value)))
