@@ -11,8 +11,8 @@ import portalocker
 
 from routetune.evaluators.drafts import whole_file
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.precision import channels, quantize, ranges
+from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.precision import channels, patches, quantize, ranges
 from routetune.evaluators.precision.channels import Channels
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.rewrites.affine import Linear
@@ -54,6 +54,19 @@ def by_channel(model: ir.Model, recipe: Recipe, workload: Workload) -> dict[str,
     names = [str(value.name) for value in layouts]
     with np.load(kept(workload, "channels", (recipe.rewrites, names), write)) as stored:
         return {name: Channels(*stored[f"arr_{number}"]) for number, name in enumerate(names)}
+
+
+def covariances(model: ir.Model, recipe: Recipe, workload: Workload) -> dict[str, Array]:
+    """Those of the inputs under each convolution's filter, where they are worth measuring."""
+    names = [str(layer.node.name) for layer in quantize.layers(model)]
+
+    def write(file: BinaryIO) -> None:
+        measured = patches.covariances(model, _samples(workload), workload.info.plugins)
+        np.savez(file, *(measured.get(name, np.empty(0)) for name in names))
+
+    with np.load(kept(workload, "covariances", (recipe.rewrites, names), write)) as stored:
+        found = {name: stored[f"arr_{number}"] for number, name in enumerate(names)}
+    return {name: covariance for name, covariance in found.items() if covariance.size}
 
 
 def kept(workload: Workload, kind: str, key: object, write: Callable[[BinaryIO], None]) -> Path:

@@ -10,14 +10,14 @@ import onnx_ir as ir
 
 from routetune.evaluators import calibrating
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.precision import ranges, suspects
+from routetune.evaluators.precision import blocks, ranges, suspects
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.samples.workload import Part, Workload
 
 # Each group of layers takes one run to measure. Neighbours go together, since a lone fp32 layer
 # among 8-bit ones pays for two changes of type and of layout.
-_MOST_GROUPS = 18
+_GROUPS = 18
 _ROWS_TO_MEASURE_ON = 8
 
 Quantize = Callable[[ir.Model, Recipe], None]
@@ -32,8 +32,7 @@ def ranked(
     workload: Workload,
 ) -> list[Suspect]:
     """The nodes that add the most error for their work come first."""
-    size = math.ceil(len(nodes) / _MOST_GROUPS) or 1
-    groups = [nodes[start : start + size] for start in range(0, len(nodes), size)]
+    groups = blocks.grouped(model.graph, nodes, math.ceil(len(nodes) / _GROUPS) or 1)
     names = [[str(node.name) for node in group] for group in groups]
 
     def write(file: BinaryIO) -> None:

@@ -2,10 +2,12 @@
 
 from functools import partial
 
+import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators import calibrating, layer_errors
-from routetune.evaluators.precision import quantize, smoothing, suspects
+from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.precision import floors, kept_layers, quantize, smoothing, suspects
 from routetune.evaluators.precision.channels import Channels
 from routetune.evaluators.precision.repair import Suspect
 from routetune.evaluators.recipe import Recipe
@@ -15,7 +17,7 @@ from routetune.evaluators.samples.workload import Workload
 def apply(model: ir.Model, recipe: Recipe, workload: Workload) -> None:
     """Quantize each layer of a standardised model that the recipe does not keep."""
     if recipe.fine_weights:
-        _quantize(model, recipe, calibrating.by_channel(model, recipe, workload))
+        _calibrated(model, recipe, workload)(model, recipe)
     else:
         quantize.quantize(model, recipe, calibrating.whole_ranges(model, recipe, workload))
 
@@ -25,14 +27,35 @@ def find_suspects(model: ir.Model, recipe: Recipe, workload: Workload) -> list[S
     if not recipe.fine_weights:
         return suspects.for_8_bits(model, calibrating.whole_ranges(model, recipe, workload))
     nodes = [layer.node for layer in quantize.layers(model)]
+    return layer_errors.ranked(model, nodes, _calibrated(model, recipe, workload), recipe, workload)
+
+
+def _calibrated(model: ir.Model, recipe: Recipe, workload: Workload) -> layer_errors.Quantize:
     seen = calibrating.by_channel(model, recipe, workload)
-    return layer_errors.ranked(model, nodes, partial(_quantize, seen=seen), recipe, workload)
+    covariances = calibrating.covariances(model, recipe, workload)
+    return partial(_quantize, seen=seen, covariances=covariances)
 
 
-def _quantize(model: ir.Model, recipe: Recipe, seen: dict[str, Channels]) -> None:
+def _quantize(
+    model: ir.Model, recipe: Recipe, seen: dict[str, Channels], covariances: dict[str, Array]
+) -> None:
+    seen = floors.raised(model, seen)
     if recipe.smoothing:
-        seen = dict(seen)
         smoothing.smooth(model, seen, recipe.keep)
     limits = {name: each.range(recipe.calibration) for name, each in seen.items()}
     means = {name: each.means.mean(0) for name, each in seen.items()}
-    quantize.quantize(model, recipe, limits, means)
+    quantize.quantize(model, recipe, limits, means, _as_smoothed(model, covariances, seen))
+    kept_layers.guard(model, recipe.keep)
+
+
+def _as_smoothed(
+    model: ir.Model, covariances: dict[str, Array], seen: dict[str, Channels]
+) -> dict[str, Array]:
+    result = {}
+    for node in model.graph:
+        if node.name in covariances and (source := node.inputs[0]):
+            covariance, channels = covariances[node.name], seen[str(source.name)]
+            divisors = np.broadcast_to(channels.divisors, channels.peaks.shape)
+            divisors = np.repeat(divisors, len(covariance) // len(divisors))
+            result[node.name] = covariance / np.outer(divisors, divisors)
+    return result

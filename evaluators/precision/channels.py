@@ -21,15 +21,24 @@ class Channels:
     lows: Array
     highs: Array
     means: Array
+    divisors: Array | float = 1.0
+    """What each channel has been divided by since it was measured."""
 
     @property
     def peaks(self) -> Array:
         """Each channel's largest magnitude."""
         return np.asarray(np.maximum(self.highs.max(0), -self.lows.min(0)))
 
+    @property
+    def surprise(self) -> float:
+        """The most by which one sample exceeds all the others in a channel. A new one may too."""
+        sizes = np.sort(np.maximum(self.highs, -self.lows), axis=0)
+        return float((sizes[-1] - sizes[-2]).max() if len(sizes) > 1 else sizes.max())
+
     def divided_by(self, factors: Array) -> "Channels":
         """As they are once each channel is divided by a positive factor."""
-        return Channels(self.lows / factors, self.highs / factors, self.means / factors)
+        lows, highs, means = (each / factors for each in (self.lows, self.highs, self.means))
+        return Channels(lows, highs, means, self.divisors * factors)
 
     def range(self, calibration: str) -> tuple[float, float]:
         """The range to quantize, by one of `recipe.CALIBRATIONS`. What lies outside is clipped."""

@@ -44,6 +44,19 @@ def can_overflow(stored: Array, axis: int) -> bool:
     return bool((_pairs(_rows(stored.astype(np.int16), axis)) > _LARGEST_PAIR).any())
 
 
+def places(filters: Array) -> Array:
+    """For each of a filter's weights, its place in the order in which the kernels read them."""
+    numbers = np.arange(filters[0].size).reshape(1, *filters.shape[1:])
+    return np.argsort(_rows(numbers, 0)[0])
+
+
+def held_between(stored: Array, before: Array, after: Array) -> Array:
+    """The nearest int8 weights that cannot overflow beside these neighbours."""
+    least = np.maximum(-_LARGEST_PAIR - np.minimum(before, after), -_LARGEST_8_BIT)
+    most = np.minimum(_LARGEST_PAIR - np.maximum(before, after), _LARGEST_8_BIT)
+    return np.asarray(np.minimum(np.maximum(stored, least), most))
+
+
 def _rows(weight: Array, axis: int) -> Array:
     """Each output's weights as the kernels read them: a filter's input channels go last."""
     rows = np.moveaxis(weight, axis, 0)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.precision import biases, integers
+from routetune.evaluators.precision import biases, integers, rounding
 from routetune.evaluators.precision.ranges import Ranges
 from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.rewrites import graph, normalize
@@ -39,13 +39,18 @@ def observed(model: ir.Model) -> list[ir.Value]:
 
 
 def quantize(
-    model: ir.Model, recipe: Recipe, ranges: Ranges, means: Mapping[str, Array] | None = None
+    model: ir.Model,
+    recipe: Recipe,
+    ranges: Ranges,
+    means: Mapping[str, Array] | None = None,
+    covariances: Mapping[str, Array] | None = None,
 ) -> None:
     """Quantize each layer of a standardised model that the recipe does not keep.
 
     Given the `means` of its input's channels, a layer's bias makes up for its rounded weights.
+    A convolution that is named in `covariances` has weights whose rounding errors cancel.
     """
-    quantizer = _Quantizer(recipe, ranges, means or {}, model.graph)
+    quantizer = _Quantizer(recipe, ranges, means or {}, covariances or {}, model.graph)
     for layer in layers(model):
         if layer.node.name not in recipe.keep:
             quantizer.add(layer)
@@ -73,11 +78,17 @@ class _Quantizer:
     """Rounds layers one at a time, and each activation once."""
 
     def __init__(
-        self, recipe: Recipe, ranges: Ranges, means: Mapping[str, Array], nodes: ir.Graph
+        self,
+        recipe: Recipe,
+        ranges: Ranges,
+        means: Mapping[str, Array],
+        covariances: Mapping[str, Array],
+        nodes: ir.Graph,
     ) -> None:
         precision = recipe.precision
         self.ranges = ranges
         self.means = dict(means)
+        self.covariances = covariances
         self.recipe = recipe
         self.cpu = recipe.cpu
         self.places = {node: place for place, node in enumerate(nodes)}
@@ -98,7 +109,7 @@ class _Quantizer:
         node.replace_input_with(0, rounded)
         if self.cpu:
             scale = self.cpu_scales(with_bias or layer, biases.scale_of(rounded))
-            stored = np.rint(layer.weight / integers.along(scale, layer.weight, layer.weight_axis))
+            stored = self.cpu_weights(layer, scale)
             if with_bias and (means := self.means.get(str(source.name))) is not None:
                 with_bias = biases.corrected(with_bias, stored, scale, means, writer)
             node.replace_input_with(1, _stored_weight(stored, scale, layer.weight_axis, writer))
@@ -141,6 +152,11 @@ class _Quantizer:
         if self.recipe.fine_weights and layer.bias is not None:  # Dead channels have tiny weights.
             scale = np.maximum(scale, np.abs(layer.bias) / input_scale / _LARGEST_BIAS)
         return scale if self.recipe.per_channel else np.asarray(scale.max())
+
+    def cpu_weights(self, layer: Linear, scale: Array) -> Array:
+        steps = layer.weight / integers.along(scale, layer.weight, layer.weight_axis)
+        covariance = self.covariances.get(str(layer.node.name))
+        return np.rint(steps) if covariance is None else rounding.compensated(steps, covariance)
 
     def gpu_weight(self, layer: Linear, writer: graph.Writer) -> ir.Value:
         """TensorRT rounds the weights itself as it builds."""

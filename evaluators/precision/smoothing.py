@@ -2,7 +2,8 @@
 
 One scale serves all channels of an activation, so a few large ones leave the rest few steps.
 Dividing each channel by a factor, and multiplying the weights that read it, changes no result.
-The factors share the unevenness equally between the two, as in SmoothQuant (Xiao et al., 2023).
+Before a product, the factors share the unevenness equally between the two, as in SmoothQuant (Xiao
+et al., 2023). A convolution's weights take nearly all of it, since their rounding errors cancel.
 """
 
 from collections.abc import Collection, Sequence
@@ -20,6 +21,7 @@ from routetune.evaluators.rewrites.affine import Linear, linear_making
 _PASS_FACTORS = ("Relu", "LeakyRelu", "Add", "MaxPool", "AveragePool")
 # A channel that was quiet on the calibration samples need not be so on others.
 _LEAST_SHARE = 1 / 8
+_LEAST_LIKELY_SHARE = 1 / 64
 
 
 def smooth(model: ir.Model, seen: dict[str, Channels], keep: Collection[str]) -> None:
@@ -40,7 +42,7 @@ def smooth(model: ir.Model, seen: dict[str, Channels], keep: Collection[str]) ->
 def _before_products(source: ir.Value, layers: Sequence[Linear], seen: dict[str, Channels]) -> None:
     """A Mul does it, since a residual sum may read the value too."""
     channels = seen[str(source.name)]
-    factors = _factors([channels], layers)
+    factors = _factors([np.sqrt(_shares(channels.peaks))], layers, 1 / 2)
     if factors is None:
         return
     writer = graph.Writer(layers[0].node, "smoothing")
@@ -61,7 +63,7 @@ def _between_convolutions(start: ir.Value, seen: dict[str, Channels]) -> set[ir.
     if not is_closed or None in makers or len(readers) < len(users):
         return set(values)
     names = [str(value.name) for value in values if value.name in seen]
-    factors = _factors([seen[name] for name in names], readers)
+    factors = _factors([_likely_peaks(seen[name]) for name in names], readers, 1 / 4)
     if factors is None or any(layer and layer.channels != len(factors) for layer in makers):
         return set(values)
     for layer in filter(None, makers):
@@ -92,18 +94,22 @@ def _convolution(node: ir.Node | None) -> Linear | None:
     return linear_making(node.outputs[0]) if node else None
 
 
-def _factors(activations: Sequence[Channels], readers: Sequence[Linear]) -> Array | None:
-    sizes = {len(each.peaks) for each in activations} | {len(_reliance(r)) for r in readers}
-    if len(sizes) > 1:
+def _factors(peaks: Sequence[Array], readers: Sequence[Linear], power: float) -> Array | None:
+    """Each channel's largest share in `peaks`, over this power of the readers' reliance on it."""
+    reliances = [_shares(_reliance(layer)) for layer in readers]
+    if len({len(each) for each in (*peaks, *reliances)}) > 1:
         return None
-    peaks = np.max([_shares(each.peaks) for each in activations], axis=0)
-    reliance = np.max([_shares(_reliance(layer)) for layer in readers], axis=0)
-    factors = np.sqrt(peaks / reliance).astype(np.float32)
+    factors = (np.max(peaks, axis=0) / np.max(reliances, axis=0) ** power).astype(np.float32)
     return factors if np.isfinite(factors).all() else None
 
 
-def _shares(sizes: Array) -> Array:
-    return np.asarray(np.maximum(sizes / (sizes.max() or 1), _LEAST_SHARE))
+def _likely_peaks(channels: Channels) -> Array:
+    """As shares of the largest. Channels that answer to rare features are thus left as they are."""
+    return _shares(channels.peaks + channels.surprise, _LEAST_LIKELY_SHARE)
+
+
+def _shares(sizes: Array, least: float = _LEAST_SHARE) -> Array:
+    return np.asarray(np.maximum(sizes / (sizes.max() or 1), least))
 
 
 def _reliance(layer: Linear) -> Array:

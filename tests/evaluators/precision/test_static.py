@@ -7,7 +7,7 @@ import pytest
 
 from routetune.evaluators.backends.ort import portability
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
-from routetune.evaluators.precision import integers
+from routetune.evaluators.precision import blocks, integers, patches, quantize, rounding
 from routetune.evaluators.precision.channels import Channels
 from routetune.evaluators.precision.repair import Suspect, repair, widened
 from routetune.evaluators.recipe import Recipe
@@ -82,6 +82,93 @@ def test_the_bias_makes_up_for_what_rounded_weights_add_to_the_mean(tmp_path):
     assert case.error() < case.error(fine_weights=False) / 4
 
 
+def smooth_images(noise):
+    """As in a photo, neighbouring pixels and channels are much alike."""
+    return noise[:, :1, :1, :1] + noise / 30
+
+
+@pytest.mark.parametrize("smoothing", [False, True])
+def test_rounding_errors_cancel_where_inputs_vary_together(tmp_path, monkeypatch, smoothing):
+    """An edge detector's output is far smaller than its weights, so their errors stand out."""
+    weight = normal(8, 16, 3, 3)
+    weight -= weight.mean((1, 2, 3), keepdims=True)
+    text = "a = Conv(x, u) c = Conv(a, w) y = GlobalAveragePool(c)"
+    shape, uneven = (16, 16, 12, 12), np.linspace(1, 1 / 4, 16, dtype=np.float32)
+    first = np.diag(uneven)[..., None, None]
+    model = build(signature(4, x=shape), text, u=first, w=weight / uneven[:, None, None])
+    case = Case(tmp_path, model, shape, smooth_images)
+    compensated = case.error(smoothing=smoothing, keep=("a",))
+    monkeypatch.setattr(rounding, "compensated", lambda steps, _: np.rint(steps))
+    assert compensated < case.error(smoothing=smoothing, keep=("a",)) / 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_weights_that_make_up_for_others_still_cannot_overflow(seed):
+    steps = 63.5 + normal(8, 5, 3, 3, seed=seed) / 10
+    mixing = normal(45, 3, seed=seed)
+    stored = rounding.compensated(steps, mixing @ mixing.T)
+    assert not integers.can_overflow(stored, 0)
+    assert np.abs(stored - steps).mean() < 1
+
+
+@pytest.mark.parametrize("kernel", [(1, 1), (2, 3), (3,)])
+def test_a_covariance_is_that_of_the_patches_that_the_filter_reads(kernel):
+    """A filter's variance, worked out from it, is that of the layer's real output."""
+    shape, weight = (6, 3, *(14 for _ in kernel)), normal(1, 3, *kernel)
+    twos, ones = [2] * len(kernel), [1] * 2 * len(kernel)
+    attributes = f"<strides={twos}, dilations={twos}, pads={ones}>" if max(kernel) > 1 else ""
+    text = f"y = Conv{attributes}(x, w)"
+    model = build(signature(len(shape), x=shape), text, w=weight)
+    inputs = {"x": 5 + normal(*shape).cumsum(-1).cumsum(1)}
+    (covariance,) = patches.covariances(ir.from_proto(model), [inputs], ()).values()
+    variance = weight.ravel() @ covariance @ weight.ravel()
+    assert variance == pytest.approx(run(model, inputs)["y"].var(), rel=1e-3)
+
+
+def test_too_few_patches_give_no_covariance():
+    model = build(signature(4, x=(1, 8, 4, 4)), "y = Conv(x, w)", w=normal(4, 8, 1, 1))
+    assert not patches.covariances(ir.from_proto(model), [{"x": normal(1, 8, 4, 4)}], ())
+
+
+def test_no_steps_go_on_a_branch_that_the_relu_after_its_sum_cuts_off(tmp_path):
+    text = """a = Conv(x, u) r = Relu(a) c = Conv(r, v, b) s = Add(c, r) t = Relu(s)
+    y = Conv(t, w)"""
+    weights = {name: normal(8, 8, 1, 1, seed=seed) / 3 for seed, name in enumerate("uvw")}
+    model = build(signature(4, x=(4, 8, 8, 8)), text, **weights, b=[-500.0] + [0] * 7)
+    case = Case(tmp_path, model, (4, 8, 8, 8))
+    assert case.error() < case.error(fine_weights=False) / 4
+
+
+def test_a_channel_that_one_sample_lit_up_is_a_warning_for_the_quiet_ones():
+    highs = np.array([[9.0, 1, 0], [8, 1, 0], [8, 7, 0]])
+    assert Channels(0 * highs, highs, highs).surprise == 6
+    assert Channels(0 * highs[:1], highs[:1], highs[:1]).surprise == 9
+
+
+@pytest.mark.parametrize("between", ["Relu", "MaxPool<kernel_shape=[2,2]>"])
+def test_a_layer_kept_between_two_quantized_ones_really_runs_in_fp32(tmp_path, between):
+    text = f"a = Conv(x, u) r = {between}(a) c = Conv(r, v) t = {between}(c) y = Conv(t, w)"
+    weights = {name: normal(8, 8, 1, 1, seed=seed) for seed, name in enumerate("uvw")}
+    case = Case(tmp_path, build(signature(4, x=(4, 8, 8, 8)), text, **weights), (4, 8, 8, 8))
+    found = operators(case.engine(keep=("c",)))
+    assert found.count("QLinearConv") == 1
+    assert found.count("Conv") + found.count("FusedConv") == 2
+
+
+def test_a_group_of_suspects_ends_where_a_residual_block_does():
+    text = """a = Conv(x, w) b = Conv(a, w) c = Conv(b, w) d = Conv(a, w) s = Add(c, d)
+    e = Conv(s, w) f = Conv(e, w) y = Conv(f, w)"""
+    model = ir.from_proto(build(signature(4, x=(1, 2, 2, 2)), text, w=normal(2, 2, 1, 1)))
+    nodes = [layer.node for layer in quantize.layers(model)]
+
+    def groups(size):
+        found = blocks.grouped(model.graph, nodes, size)
+        return " ".join("".join(node.outputs[0].name for node in group) for group in found)
+
+    assert groups(2) == "a bcd ef y"
+    assert groups(1) == "a b c d e f y"
+
+
 def test_a_dead_channel_keeps_its_bias(tmp_path):
     weight = normal(4, 4, 1, 1)
     weight[0] = 1e-9
@@ -134,3 +221,13 @@ def test_measured_suspects_take_one_bisection():
     found = repair(suspects, lambda sets: [len(each) >= 20 for each in sets])
     assert (found.keep, found.builds) == (tuple(map(str, range(20))), 8)
     assert widened(suspects, found).keep == tuple(map(str, range(42)))
+
+
+def test_layers_in_a_subgraph_are_grouped_too():
+    text = """a = MatMul(x, w) c = Constant<value = bool {1}>()
+    y = If(c) <then_branch = t () => (float[2,2] b) { b = MatMul(a, w) },
+    else_branch = e () => (float[2,2] d) { d = MatMul(x, w) }>"""
+    model = ir.from_proto(build(signature(2, x=(2, 2)), text, w=normal(2, 2)))
+    nodes = [layer.node for layer in quantize.layers(model, nested=True)]
+    assert len(nodes) == 3
+    assert blocks.grouped(model.graph, nodes, 3) == [nodes]
