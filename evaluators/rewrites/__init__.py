@@ -68,7 +68,7 @@ ON_REQUEST = ("group_depthwise", "flatten_matmul", "barrier_norms", "barrier_dep
 FOR_GPU = (
     *("split_attention", "step_attention", "lean_gelu", "merge_gathers", "recurrent_inputs"),
     *("token_conv", "token_layout", "long_kernel", "pad_hidden", "tap_products"),
-    *("pointwise_matmul", "pointwise_conv", "pooled_mean", "pad_pairs"),
+    *("pointwise_matmul", "pointwise_conv", "pooled_mean", "pad_pairs", "matvec"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
 FOR_CPU = (

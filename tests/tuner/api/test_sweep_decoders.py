@@ -18,7 +18,7 @@ from routetune.evaluators.recipe import Recipe
 from routetune.evaluators.transform import transform
 from support import cases, decoders, models
 from support.case_files import OPTIONS, prepared, written
-from support.cli import ON_CPU, tune
+from support.cli import ON_CPU, tune, tune_json
 from support.last_logits import with_last_logits
 from support.models import run, save
 
@@ -107,6 +107,13 @@ def test_a_decoder_with_matvec_passes_the_gate(where):
     path, options = written("decoder")
     result = routetune.sweep(path, "matvec=on", **where, **options)
     assert [trial.status for trial in result.trials] == ["eligible"] * 2
+
+
+def test_a_cpu_tries_matvec_only_when_it_is_written_out():
+    path, _ = written("decoder")
+    offered = tune_json("knobs", path, *ON_CPU)
+    assert "matvec" in [knob["name"] for knob in offered["knobs"]]
+    assert "matvec" not in offered["groups"]["rewrites"].split()
 
 
 @pytest.mark.parametrize(
