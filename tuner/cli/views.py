@@ -11,6 +11,7 @@ from routetune.cli.terminal import Row, line, table
 from routetune.cli.upkeep_views import comparison as comparison
 from routetune.cli.upkeep_views import removed as removed
 from routetune.cli.upkeep_views import sweeps as sweeps
+from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
 
@@ -51,9 +52,17 @@ def exported(document: Document, command_line: CommandLine) -> None:
     )
     for need in document["needs"]:
         line(need)
-    for name, low in document["shapes"]["min"].items():
-        bounds = dict.fromkeys(map(show_shape, (low, document["shapes"]["max"][name])))
-        line(f"It was gated with '{name}' at {' to '.join(bounds)}")
+    for bounds, names in _inputs_by_range(document["shapes"]).items():
+        line(f"It was gated with {some(names, most=3)} at {bounds}")
+
+
+def _inputs_by_range(shapes: Document) -> dict[str, list[str]]:
+    """A decoder has two inputs for each layer, and all of them have one range."""
+    inputs: dict[str, list[str]] = {}
+    for name, low in shapes["min"].items():
+        bounds = dict.fromkeys(map(show_shape, (low, shapes["max"][name])))
+        inputs.setdefault(" to ".join(bounds), []).append(f"'{name}'")
+    return inputs
 
 
 def written(document: Document, command_line: CommandLine) -> None:

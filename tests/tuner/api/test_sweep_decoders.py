@@ -81,6 +81,15 @@ def test_a_decoder_is_reported_in_tokens(decoder):
         assert part in shown
 
 
+def test_an_export_gives_the_range_of_the_whole_cache_once(tmp_path):
+    path = save(decoders.grouped_query(), tmp_path / "m.onnx")
+    routetune.sweep(path, "threads=1", prompt_tokens=4, new_tokens=4, **CPU)
+    exported = tune("export", "--format", "bundle", "-o", "model.bundle").stdout.splitlines()
+    [of_the_cache] = [line for line in exported if line.startswith("It was gated with 'past")]
+    assert ".0.key" in of_the_cache
+    assert ".0.value" in of_the_cache
+
+
 def test_batch_is_searched_under_a_bound_for_each_token(sweep, mlp):
     save(cases.decoder(), mlp)
     routes = "batch=2 micros=9000 + batch=4 second=2 + batch=8 second=3"
