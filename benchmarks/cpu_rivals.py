@@ -69,18 +69,19 @@ def for_images(source, batches, folder):
     convolutions = [place for place, kind in enumerate(kinds) if kind == "Conv"]
     families = {}
     for left in CONVOLUTIONS_LEFT:
-        path = folder / f"static-{left}.onnx"
-        if not path.exists():
-            quantization.quantize_static(
-                source,
-                path,
-                _Reader(batches),
-                per_channel=True,
-                reduce_range=True,
-                activation_type=quantization.QuantType.QUInt8,
-                nodes_to_exclude=names[: convolutions[left]],
-            )
-        families[f"`quantize_static`, {left} convolutions left out"] = [path]
+        paths = {True: folder / f"static-{left}.onnx", False: folder / f"static-{left}-full.onnx"}
+        for reduce_range, path in paths.items():
+            if not path.exists():
+                quantization.quantize_static(
+                    source,
+                    path,
+                    _Reader(batches),
+                    per_channel=True,
+                    reduce_range=reduce_range,
+                    activation_type=quantization.QuantType.QUInt8,
+                    nodes_to_exclude=names[: convolutions[left]],
+                )
+        families[f"`quantize_static`, {left} convolutions left out"] = list(paths.values())
     return families
 
 
