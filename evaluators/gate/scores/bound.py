@@ -93,7 +93,7 @@ class ScoreCheck:
         if result.interval and result.drop < allowed:
             # The interval narrows with the square root of the number of rows, or faster.
             needed = result.rows * ((high - result.drop) / (allowed - result.drop)) ** 2
-            advice = f"Give more samples: {float(f'{needed:.1g}'):,.0f} rows or fewer may tell."
+            advice = f"Give more samples. It may take {float(f'{needed:.1g}'):,.0f} rows."
         return (
             f"There are too few samples to tell whether {self.label} stays within its bound "
             f"beyond these {result.rows:,} rows. {advice}"
