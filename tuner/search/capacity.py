@@ -12,6 +12,8 @@ _GIB = 1 << 30
 _SMALLEST_BATCH = 8
 # Trying three sets at once halves the steps of a bisection, for half as many builds again.
 _REPAIR_WIDTH = 3
+# Each trial of a batch has a rewritten model and an engine on disk, both about the model's size.
+_LARGE_ENGINES_ON_A_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,10 @@ class Capacity:
         host_bytes = _free_host_bytes()
         device_bytes = machine.free_device_bytes or host_bytes
         open_engines = max(1, device_bytes // (_GIB + 2 * model.size_bytes))
-        if model.is_large:  # Then the peak of memory stays within three times the weights.
-            open_engines = 1
+        if model.is_large and machine.device == "cpu":
+            open_engines = 1  # Then the peak of memory stays within three times the weights.
+        elif model.is_large:
+            open_engines = min(open_engines, _LARGE_ENGINES_ON_A_GPU)
         # A worker holds several copies of the weights as it rewrites or builds.
         by_memory = host_bytes // (_GIB // 2 + 6 * model.size_bytes)
         jobs = jobs or max(1, min(machine.cores, by_memory, open_engines))
@@ -42,7 +46,7 @@ class Capacity:
         return cls(
             jobs,
             open_engines,
-            keeps_best_open=not model.is_large,
+            keeps_best_open=not model.is_large or open_engines > 1,
             rewritten_models=1 if model.is_large else max(_SMALLEST_BATCH, jobs),
             repair_width=_REPAIR_WIDTH if has_room_to_widen else 1,
         )
