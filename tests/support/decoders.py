@@ -158,6 +158,7 @@ def fused():
 def uncached_logits(reference, tokens):
     """The last position's logits, from the whole sequence and an empty cache."""
     inputs = {
+        "use_cache_branch": np.array([False]),
         "input_ids": np.array([tokens]),
         "attention_mask": np.ones((1, len(tokens)), np.int64),
         "position_ids": np.arange(len(tokens))[None],

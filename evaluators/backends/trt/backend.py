@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from routetune.evaluators.backends.trt.library import Library
     from routetune.evaluators.model.tensors import Tensors
 
-_FOLDS = ("fold_constants", "fold_batchnorm")
+# TensorRT-RTX has failed to build a merged decoder's If.
+_FOLDS = ("one_branch", "fold_constants", "fold_batchnorm")
 _GRAPH_FUSION = {
     "none": Fusion(),
     "fold": Fusion(_FOLDS),

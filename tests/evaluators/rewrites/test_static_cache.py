@@ -142,6 +142,18 @@ def test_tensorrt_builds_it(tmp_path):
     assert (tmp_path / "e").stat().st_size
 
 
+def test_tensorrt_builds_a_merged_decoder_once_it_is_folded(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    backend, subject = (
+        tensorrt("tensorrt-rtx", "cuda:0", ()),
+        inspected(decoders.merged(), tmp_path),
+    )
+    folded = rewritten(subject, Recipe(backend.fusion("fold", backend.describe()).rewrites))
+    decoders.save(folded, model := tmp_path / "folded.onnx")
+    backend.build(model, {}, subject.info.profiles, tmp_path / "e")
+    assert (tmp_path / "e").stat().st_size
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("name", "recipe", "dim", "tolerance"),
