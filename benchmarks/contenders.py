@@ -1,5 +1,6 @@
 """The steps of the suite that run in one model's own process, which keeps what they open."""
 
+import os
 import random
 import shutil
 import traceback
@@ -36,6 +37,7 @@ def export(name, folder):
 def compile_with_torch():
     from torch_baseline import Compiled
 
+    os.nice(10)  # The sweeps are timed, and this compilation is not.
     try:
         held.runners["torch.compile"] = Compiled(held.network)
     except Exception:  # Its column stays empty.

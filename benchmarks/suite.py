@@ -2,7 +2,8 @@
 
 Sweeps may run side by side, taking turns on the GPU to time. After each, one process holds all of
 its model's contenders, takes the GPU's lock, and times them in shuffled rounds. It also holds each
-to PyTorch's fp32 output, on inputs that the sweep never saw.
+to PyTorch's fp32 output, on inputs that the sweep never saw. When all the sweeps have ended, each
+model is timed again on the idle GPU, and those times stand.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import statistics
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -39,6 +41,10 @@ def measure(name, process, swept, arguments):
     """Return the sweep's JSON with its contenders' times, which is saved at once."""
     result = swept.result()
     process.submit(contenders.open_engines, name, arguments.folder, result).result()
+    return timed(name, process, result, arguments)
+
+
+def timed(name, process, result, arguments):
     result |= process.submit(contenders.measure).result()
     print(*row(name, result), sep=" | ", flush=True)
     if arguments.save:
@@ -111,14 +117,19 @@ def main():
     with ExitStack() as stack:
         sweeps = stack.enter_context(ThreadPoolExecutor(arguments.at_once))
         waiting = stack.enter_context(ThreadPoolExecutor(len(models.SUITE)))
-        measured = {}
+        measured, processes = {}, {}
         for name in names:
             process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
             exported = process.submit(contenders.export, name, arguments.folder)
             process.submit(contenders.compile_with_torch)
             swept = sweeps.submit(sweep, name, exported, arguments)
+            processes[name] = process
             measured[name] = waiting.submit(measure, name, process, swept, arguments)
         results |= {name: attempt(name, each.result) for name, each in measured.items()}
+        # The lock does not stop a sweep from loading an engine, which swells others' times.
+        for name in filter(results.get, names):
+            again = partial(timed, name, processes[name], results[name], arguments)
+            results[name] = attempt(name, again)
         report(results)
 
 
