@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.rewrites import normalize
+from routetune.evaluators.rewrites.graph import STAYS_IN_FP32
 
 FLOAT = ir.DataType.FLOAT
 TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
@@ -53,6 +54,8 @@ def clamp(array: Array, dtype: ir.DataType) -> Array:
 
 def _can_narrow(node: ir.Node, dtype: ir.DataType, opset: int) -> bool:
     if node.domain or node.op_type in (*_NEVER_NARROWED, "Constant", "Shape", "Size"):
+        return False
+    if f"/{STAYS_IN_FP32}/" in str(node.name):
         return False
     if node.op_type in ("Cast", "ConstantOfShape"):
         return node.outputs[0].dtype == FLOAT

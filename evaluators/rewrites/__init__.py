@@ -41,8 +41,11 @@ NAMES = (
     "pad_pairs",
     "recurrent_inputs",
     "subpixel_conv",
+    "late_resize",
     "token_conv",
     "token_layout",
+    "late_norm",
+    "image_norm",
     "patch_matmul",
     "space_to_depth",
     "long_kernel",
@@ -50,6 +53,7 @@ NAMES = (
     "tap_products",
     "pointwise_matmul",
     "pointwise_conv",
+    "split_depthwise",
     "group_depthwise",
     "pooled_mean",
     "channels_last_mean",
@@ -59,6 +63,7 @@ NAMES = (
     "rescore_top",
     "matvec",
     "unfused_norms",
+    "split_batch",
     "barrier_norms",
     "barrier_depthwise",
 )
@@ -68,7 +73,8 @@ ON_REQUEST = ("group_depthwise", "flatten_matmul", "barrier_norms", "barrier_dep
 FOR_GPU = (
     *("split_attention", "step_attention", "lean_gelu", "merge_gathers", "recurrent_inputs"),
     *("token_conv", "token_layout", "long_kernel", "pad_hidden", "tap_products"),
-    *("pointwise_matmul", "pointwise_conv", "pooled_mean", "pad_pairs", "matvec"),
+    *("pointwise_matmul", "pointwise_conv", "pooled_mean", "pad_pairs", "matvec", "split_batch"),
+    *("late_resize", "late_norm", "image_norm", "split_depthwise"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
 FOR_CPU = (
@@ -82,7 +88,7 @@ FOR_CPU = (
 # On a GPU they lose about as often as they gain, so its search starts without them.
 SELDOM_ON_GPU = (
     *("fold_constants", "gelu", "attention", "pack_qkv", "patch_matmul", "channels_last_mean"),
-    "grouped_query",
+    *("grouped_query", "split_batch"),
 )
 # Each has got a model past a kernel that TensorRT compiled wrongly, or could not compile. They are
 # tried before any repair.

@@ -38,6 +38,8 @@ class Pattern(Rewrite):
     """The lowest that its replacement can be written in."""
     needs_sizes: bool = False
     """Whether it must know dimensions other than the batch."""
+    needs_batch: bool = False
+    """Whether it must know the batch too."""
     needs_symbols: bool = False
     """Whether it compares open dimensions, through `symbols`."""
     needs_steps: Callable[[Any], bool] | None = None

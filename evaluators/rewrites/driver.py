@@ -48,7 +48,7 @@ def apply(model: ir.Model, profile: Profile, rewrites: Sequence[Rewrite]) -> ir.
     patterns = [rewrite for rewrite in rewrites if isinstance(rewrite, Pattern)]
     model = normalize.upgrade_opset(model, max((pattern.opset for pattern in patterns), default=0))
     needs_sizes = any(p.needs_sizes for p in patterns) and _has_open_sizes(model)
-    if static_shapes.REWRITE in rewrites or needs_sizes:
+    if static_shapes.REWRITE in rewrites or needs_sizes or any(p.needs_batch for p in patterns):
         static_shapes.REWRITE.run(model, profile)
     for rewrite in rewrites:
         if isinstance(rewrite, Preparation) and rewrite not in _NEEDED_BY_PATTERNS:

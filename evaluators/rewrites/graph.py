@@ -14,6 +14,8 @@ ELEMENTWISE = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Neg"),
     *("Erf", "Tanh", "Sigmoid", "Relu", "Gelu"),
 )
+STAYS_IN_FP32 = "stays_in_fp32"
+"""A `Writer`'s tag for the nodes that no precision may narrow."""
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -115,6 +117,14 @@ def reduced_axes(node: ir.Node) -> list[int] | None:
     if not axes or not attribute(node, "keepdims", 1) or (max(axes) >= 0 and not dimensions):
         return None
     return sorted(axis if axis < 0 else axis - (dimensions or 0) for axis in axes)
+
+
+def is_last_axis_norm(norm: ir.Node) -> bool:
+    """Whether a LayerNormalization spans the last axis alone, and gives no statistics."""
+    last = (rank(norm.inputs[0]) or 0) - 1
+    return attribute(norm, "axis", -1) in (-1, last) and not any(
+        each.uses() or each.is_graph_output() for each in norm.outputs[1:]
+    )
 
 
 class Writer:

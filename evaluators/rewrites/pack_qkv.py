@@ -60,12 +60,9 @@ def _replace(match: _Match) -> None:
         wide = layers[0].rebuilt(writer, wide, *side_by_side(layers, axis=1))
     tokens, count, depth = (size or 0 for size in symbols.sizes(match.heads[0])[1:])
     # A zero copies the input's dimension.
-    packed = writer.reshape(wide, -1 if tokens else 0, tokens, len(match.heads), count, depth)
-    packed = writer.transpose(packed, 2, 0, 3, 1, 4)
-    parts = [
-        writer.op("Squeeze", writer.slice(packed, 0, index, index + 1), writer.integers(0))
-        for index in range(len(match.heads))
-    ]
+    packed = writer.reshape(wide, -1 if tokens else 0, tokens, len(match.heads) * count, depth)
+    packed = writer.transpose(packed, 0, 2, 1, 3)
+    parts = [writer.slice(packed, 1, n * count, (n + 1) * count) for n in range(len(match.heads))]
     # These cancel the Transposes that follow.
     for old, new in zip(match.heads, [writer.transpose(p, 0, 2, 1, 3) for p in parts], strict=True):
         writer.replace(old, new)

@@ -44,7 +44,10 @@ def _match(node: ir.Node) -> _Match | None:
     if not queries or not keys or queries < _LEAST_QUERIES:
         return None
     heads = math.prod(size or _LEAST_HEADS for size in leading)  # An open batch may be large.
-    return _Match(found, queries, keys) if heads >= _LEAST_HEADS else None
+    match = _Match(found, queries, keys)
+    # TensorRT fuses no attention that has an axis of one head. As a batch, it has none.
+    is_unfused = leading[1:] == [1] and _suits_a_batch(match)
+    return match if heads >= _LEAST_HEADS or is_unfused else None
 
 
 def _attend(
@@ -89,25 +92,34 @@ def _as_a_batch(writer: Writer, match: _Match) -> ir.Value:
     found = match.found
     heads, _, depth = (size or 0 for size in symbols.sizes(found.query)[1:])
     value_depth = symbols.sizes(found.value)[3] or 0
-
-    def repeated(tokens: ir.Value, width: int) -> ir.Value:
-        tokens = writer.reshape(tokens, -1, 1, match.keys, heads, width)
-        tokens = writer.op("Expand", tokens, writer.integers(1, match.pieces, 1, 1, 1))
-        return writer.reshape(tokens, -1, match.keys, heads, width)
-
     # Tokens go before heads, as the projections made them, so that these Transposes cancel.
     query = writer.transpose(found.query, 0, 2, 1, 3)
-    query = writer.reshape(query, -1, match.queries // match.pieces, heads, depth)
-    key = repeated(writer.transpose(found.transposed_key, 0, 3, 1, 2), depth)
-    value = repeated(writer.transpose(found.value, 0, 2, 1, 3), value_depth)
-    operands: list[Value] = [
-        writer.transpose(query, 0, 2, 1, 3),
-        writer.transpose(key, 0, 2, 3, 1),
-        writer.transpose(value, 0, 2, 1, 3),
+    key = _repeated(
+        writer, match, writer.transpose(found.transposed_key, 0, 3, 1, 2), heads * depth
+    )
+    value = _repeated(writer, match, writer.transpose(found.value, 0, 2, 1, 3), heads * value_depth)
+    queries = match.queries // match.pieces
+    operands: list[Value]
+    if heads == 1:
+        key = writer.transpose(writer.reshape(key, -1, match.keys, depth), 0, 2, 1)
+        value = writer.reshape(value, -1, match.keys, value_depth)
+        operands = [writer.reshape(query, -1, queries, depth), key, value]
+        result = _attend(writer, found, operands, [])
+        return writer.reshape(result, -1, 1, match.queries, value_depth)
+    operands = [
+        writer.transpose(writer.reshape(query, -1, queries, heads, depth), 0, 2, 1, 3),
+        writer.transpose(writer.reshape(key, -1, match.keys, heads, depth), 0, 2, 3, 1),
+        writer.transpose(writer.reshape(value, -1, match.keys, heads, value_depth), 0, 2, 1, 3),
     ]
     result = writer.transpose(_attend(writer, found, operands, []), 0, 2, 1, 3)
     result = writer.reshape(result, -1, match.queries, heads, value_depth)
     return writer.transpose(result, 0, 2, 1, 3)
+
+
+def _repeated(writer: Writer, match: _Match, tokens: ir.Value, width: int) -> ir.Value:
+    """The keys or the values, once for each piece."""
+    tokens = writer.reshape(tokens, -1, 1, match.keys, width)
+    return writer.op("Expand", tokens, writer.integers(1, match.pieces, 1, 1))
 
 
 def _suits_a_batch(match: _Match) -> bool:

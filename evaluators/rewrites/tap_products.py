@@ -2,7 +2,8 @@
 
 A convolution is the sum, over its taps, of a 1×1 convolution moved by that tap's offset. One matrix
 product makes them all while reading the image once. That pays where the filters are too few to
-fill a tensor core, or where a wide dilation has no fast kernel.
+fill a tensor core, where a wide dilation has no fast kernel, or where a small image with many
+channels has too few outputs to fill the GPU.
 """
 
 import itertools
@@ -19,6 +20,8 @@ _MULTIPLE = 8
 _FEW_FILTERS = 8
 _WIDE_DILATION = 8
 _MOST_TAPS = 25
+_LONG_SUM = 2048
+_FEW_OUTPUTS = 400_000
 
 
 def _match(node: ir.Node) -> Convolution | None:
@@ -29,7 +32,16 @@ def _match(node: ir.Node) -> Convolution | None:
     taps = math.prod(conv.kernel)
     is_slow = filters <= _FEW_FILTERS or max(conv.dilations) >= _WIDE_DILATION
     writes_little = filters * taps <= 2 * channels
-    return conv if is_slow and writes_little and 1 < taps <= _MOST_TAPS and _taps(conv) else None
+    pays = (is_slow and writes_little) or _has_few_long_sums(conv)
+    return conv if pays and 1 < taps <= _MOST_TAPS and _taps(conv) else None
+
+
+def _has_few_long_sums(conv: Convolution) -> bool:
+    """Whether most multiprocessors would have no output to work on, for a long time."""
+    outputs = graph.sizes(conv.node.outputs[0])
+    if not outputs or None in outputs or conv.weight[0].size < _LONG_SUM:
+        return False
+    return math.prod(size or 0 for size in outputs) <= _FEW_OUTPUTS
 
 
 def _taps(conv: Convolution) -> dict[tuple[int, ...], list[int]]:

@@ -2,7 +2,8 @@
 
 A product that feeds the convolution becomes a 1×1 convolution, which writes the layout that the
 next one reads. A GELU after it acts on the image, where it is fused with the convolution. Both
-treat each pixel alone, so it does not matter how the pixels are arranged.
+treat each pixel alone, so it does not matter how the pixels are arranged. Where the next one is 1×1
+too, the two become one.
 """
 
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from routetune.evaluators.rewrites import gelu, graph, token_layout
 from routetune.evaluators.rewrites.affine import Linear, linear_making
 from routetune.evaluators.rewrites.base import Pattern
+from routetune.evaluators.rewrites.convolution import convolution
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,27 @@ def _replace(match: _Match) -> None:
     writer = graph.Writer(move.last, "on_image")
     channels, filters = step.matrix.shape
     image = token_layout.to_image(writer, step.node.inputs[0], channels, move.extent)
-    weight = step.matrix.T.reshape(filters, channels, *[1] * len(move.extent))
-    parameters = [writer.constant(each) for each in (weight, step.bias) if each is not None]
-    writer.replace(move.last.outputs[0], writer.op("Conv", image, *parameters))
+    matrix, bias, result = step.matrix.T, step.bias, move.last.outputs[0]
+    if (after := _mergeable(result, channels)) is not None:
+        second = after.weight.reshape(after.channels, filters)
+        shift = None if bias is None else second @ bias
+        bias = after.bias if shift is None else shift + (0 if after.bias is None else after.bias)
+        matrix, result = second @ matrix, after.output
+    weight = matrix.reshape(*matrix.shape, *[1] * len(move.extent))
+    parameters = [
+        writer.constant(each, matrix.dtype) for each in (weight, bias) if each is not None
+    ]
+    writer.replace(result, writer.op("Conv", image, *parameters))
+
+
+def _mergeable(image: ir.Value, channels: int) -> Linear | None:
+    """The 1×1 convolution that reads the image, if one from `channels` is less work than both."""
+    conv = convolution(image.consumers()[0])
+    if conv is None or not conv.is_pointwise:
+        return None
+    filters, between = conv.weight.shape[:2]
+    is_less = channels * filters < between * (channels + filters)
+    return linear_making(conv.node.outputs[0]) if is_less else None
 
 
 REWRITE = Pattern(

@@ -226,3 +226,78 @@ def test_token_conv(batch, bias):
     weights = {"w": normal(5, 6), "b": normal(6), "depthwise": normal(6, 1, 3, 3)}
     model = build(signature(3, x=(batch, 12, 5)), body, opset=20, **shapes, **weights)
     assert operators(equivalent(model, "token_conv"))[2:5] == ["Conv", "Conv", "Gelu"]
+
+
+@given(batches, st.sampled_from([7, 9]), st.sampled_from([1, 2]), st.booleans())
+def test_split_depthwise(batch, side, stride, bias):
+    attributes = f"group=3, strides=[{stride},{stride}], pads=[1,{side // 2},2,{side // 2}]"
+    model = conv((batch, 3, 11, 10), (3, 1, side, side), attributes, bias)
+    widths = [shape[3] for shape in weight_shapes(equivalent(model, "split_depthwise"))]
+    assert widths == [3] + [2] * (side // 2 - 1)
+
+
+@pytest.mark.parametrize(
+    ("side", "weight", "attributes"),
+    [
+        (12, (2, 1, 5, 5), "group=2, pads=[2,2,2,2]"),
+        (12, (2, 1, 7, 7), "group=2"),
+        (12, (2, 2, 7, 7), "pads=[3,3,3,3]"),
+        (20, (2, 1, 7, 7), "group=2, pads=[3,3,3,3], dilations=[2,2]"),
+        (7, (2, 1, 7, 7), "group=2, pads=[3,3,3,3]"),
+    ],
+)
+def test_convolutions_that_are_not_split_into_columns(side, weight, attributes):
+    assert "split_depthwise" not in offered(conv((1, 2, side, side), weight, attributes))
+
+
+def joined(batch, resize, images="big, x", kernel=1, bias=True):
+    body = f"big = {resize} all = Concat<axis=1>({images}) y = Conv(all, w{', b' * bias})"
+    if "other" in images:
+        body = f'other = Resize(s, "", scales) {body}'
+    channels = sum({"big": 2, "other": 2, "x": 3}[name] for name in images.split(", "))
+    return build(
+        signature(4, x=(batch, 3, 6, 8), s=(batch, 2, 3, 4)),
+        body,
+        w=normal(5, channels, kernel, kernel),
+        b=normal(5),
+        scales=[1.0, 1.0, 2.0, 2.0],
+        sizes=[batch if batch != "N" else 2, 2, 6, 8],
+        region=[0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 2.0, 2.0],
+    )
+
+
+@given(
+    batches,
+    st.sampled_from(["nearest", "linear", "cubic"]),
+    st.sampled_from(["big, x", "x, big, x", "big, other"]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_late_resize(batch, mode, images, by_size, bias):
+    target = '"", sizes' if by_size and batch != "N" else "scales"
+    model = joined(batch, f'Resize<mode="{mode}">(s, "", {target})', images, bias=bias)
+    left = operators(equivalent(model, "late_resize"))
+    assert left.index("Conv") < left.index("Resize")
+
+
+def test_a_resize_stays_before_a_wider_kernel_and_where_it_fills_in():
+    assert "late_resize" not in offered(joined(1, 'Resize(s, "", scales)', kernel=3))
+    cropping = 'Resize<coordinate_transformation_mode="tf_crop_and_resize">(s, region, "", sizes)'
+    assert "late_resize" not in offered(joined(1, cropping))
+
+
+@given(st.booleans(), st.booleans())
+def test_a_product_before_a_1x1_convolution_joins_it(first_bias, second_bias):
+    body = f"""p = MatMul(x, w) {"q = Add(p, b)" if first_bias else "q = Identity(p)"}
+        t = Transpose<perm=[0,2,1]>(q) i = Reshape(t, image) y = Conv(i, k{", c" * second_bias})"""
+    weights = {"w": normal(3, 4), "b": normal(4), "k": normal(5, 4, 1, 1), "c": normal(5)}
+    model = build(signature(4, x=(2, 6, 3)), body, image=[-1, 4, 2, 3], **weights)
+    assert weight_shapes(equivalent(model, "token_conv")) == [(5, 3, 1, 1)]
+
+
+def test_tap_products_of_a_small_image_with_many_channels():
+    def deep(batch):
+        return conv((batch, 256, 4, 4), (64, 256, 3, 3), "pads=[1,1,1,1]")
+
+    assert "Conv" not in operators(equivalent(deep(2), "tap_products"))
+    assert "tap_products" not in offered(deep(512))

@@ -27,6 +27,7 @@ def attention(leading, queries, keys, mask=None, guarded=False):
         ((2, 6), 1025, 20, 3),
         ((1, 12), 1026, 690, 3),
         ((12,), 700, 20, 2),
+        ((2, 1), 1026, 20, 1),
     ],
 )
 def test_pieces_share_a_batch_where_that_copies_little(leading, queries, keys, softmaxes):
