@@ -1,6 +1,5 @@
 """The steps of the suite that run in one model's own process, which keeps what they open."""
 
-import os
 import random
 import shutil
 import traceback
@@ -37,7 +36,6 @@ def export(name, folder):
 def compile_with_torch():
     from torch_baseline import Compiled
 
-    os.nice(10)  # The sweeps are timed, and this compilation is not.
     try:
         held.runners["torch.compile"] = Compiled(held.network)
     except Exception:  # Its column stays empty.
@@ -98,6 +96,7 @@ def measure():
         outputs = {kind: runner.run(held.inputs)["output"] for kind, runner in runners.items()}
         for _ in range(ROUNDS):
             for kind in shuffler.sample(list(runners), len(runners)):
-                medians[kind].append(timing.measure(runners[kind], WINDOW).median_ms)
+                timed = timing.measure_between_others(runners[kind], WINDOW)
+                medians[kind].append(timed.median_ms)
     losses = {kind: Metric("rel").loss(each, held.reference) for kind, each in outputs.items()}
     return {"medians": medians, "losses": losses}

@@ -13,6 +13,12 @@ if TYPE_CHECKING:
 
 _MOST_CALLS = 5000
 _END_TO_END_CALLS = 5
+# Each turn that another process takes on an H200 adds about 0.2 ms to a call. Alone, calls differ
+# by 1 or 2%.
+_STEADY_MS = 0.1
+_STEADY_SHARE = 0.03
+_MOST_TRIES = 5
+_PAUSE_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,25 @@ def measure(runner: "Runner", window: Window) -> Timing:
     _extended(runner, warm_up, window.least_warm_up_ms)
     timing = runner.time(max(window.least_calls, _calls(window.timed_ms, warm_up)))
     return _extended(runner, timing, window.least_timed_ms)
+
+
+def measure_between_others(runner: "Runner", window: Window) -> Timing:
+    """Time on a GPU that other processes use too, again while they break in.
+
+    They only ever add time, so if no try is steady the quickest stands.
+    """
+    tries = [measure(runner, window)]
+    while not _is_steady(tries[-1]) and len(tries) < _MOST_TRIES:
+        time.sleep(_PAUSE_S)
+        tries.append(measure(runner, window))
+    return tries[-1] if _is_steady(tries[-1]) else min(tries, key=lambda each: each.median_ms)
+
+
+def _is_steady(timing: Timing) -> bool:
+    """The slowest tenth of the calls is left out, since a tail may be the engine's own."""
+    calls = sorted(timing.latencies_ms)
+    spread_ms = calls[int(0.9 * len(calls))] - calls[0]
+    return spread_ms <= max(_STEADY_MS, _STEADY_SHARE * timing.median_ms)
 
 
 def _extended(runner: "Runner", timing: Timing, least_ms: float) -> Timing:

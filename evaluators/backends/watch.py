@@ -18,6 +18,7 @@ _THROTTLES = {
     0x80: "its power supply",
 }
 _BUSY_CPU_PERCENT = 30
+OTHER_PROCESS_NOTE = "Another process was on the GPU. Stop it, and confirm with `tune compare`."
 
 while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
 """Put around each wait for a GPU's lock. A worker sets it, so that its time limit is paused."""
@@ -76,7 +77,7 @@ def gpu_disturbances(machine: Machine, own_workers: int) -> list[str]:
         if reasons & bit
     ]
     if others > 0:
-        found.append("Another process was on the GPU. Stop it, and confirm with `tune compare`.")
+        found.append(OTHER_PROCESS_NOTE)
     return found
 
 

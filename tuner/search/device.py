@@ -1,7 +1,7 @@
 """Runs trials' engines on the device, through the workers that hold them open."""
 
-from collections.abc import Hashable
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from routetune.evaluators.backends import watch
@@ -40,6 +40,7 @@ class Device:
         self._engines = engines
         self._workload = workload
         self._open: dict[Hashable, TrialRecord] = {}
+        self._has_company = False
 
     @property
     def is_cpu(self) -> bool:
@@ -71,7 +72,7 @@ class Device:
 
     def time(self, trial: TrialRecord, window: Window, process: int | None = None) -> Timing:
         """Time an engine, or raise TaskFailure. Hold `exclusive` meanwhile."""
-        job = device_jobs.Time(self._engine(trial), window)
+        job = device_jobs.Time(self._engine(trial), window, self._has_company)
         flow = self._workers.step(job, trial.id, **self._place(trial, process))
         return self._workers.complete(flow)
 
@@ -103,9 +104,12 @@ class Device:
         for key in closing:
             self._workers.release(key)
 
-    def exclusive(self) -> AbstractContextManager[None]:
-        """Keep this user's other sweeps off the GPU."""
-        return watch.gpu_lock(self._machine.gpu_uuid, exclusive=True)
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Keep this user's other sweeps off the GPU, as far as they take its lock."""
+        with watch.gpu_lock(self._machine.gpu_uuid, exclusive=True):
+            self._has_company = watch.OTHER_PROCESS_NOTE in self.gpu_disturbances()
+            yield
 
     def disturbances(self) -> list[str]:
         """Notes on what else is using the device. A busy CPU shows only while we have no worker."""

@@ -86,7 +86,7 @@ class Open:
     doing = "loading its engine"
 
     def run(self) -> None:
-        self.engine.open()
+        # Loading takes turns on the GPU too. The gate's first load is long, and is left outside.
         with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
             for profile in reversed(range(len(self.engine.weights))):  # Each compiles its kernels.
                 self.engine.runner(profile)
@@ -152,11 +152,14 @@ class Time:
 
     engine: Engine
     window: timing.Window
+    has_company: bool = False
+    """Whether other processes are on the GPU."""
     doing = "being timed"
 
     def run(self) -> Timing:
         weights = self.engine.weights
-        parts = [timing.measure(self.engine.runner(n), self.window) for n in range(len(weights))]
+        measure = timing.measure_between_others if self.has_company else timing.measure
+        parts = [measure(self.engine.runner(n), self.window) for n in range(len(weights))]
         return Mix.of(parts, weights)
 
 

@@ -88,8 +88,9 @@ class RaceForms(_OnRegion):
         self.open()
         stack, runners = _open.pop(self.region.plain)
         medians: tuple[list[float], list[float]] = [], []
+        measure = timing.measure_between_others if self.runtime.gpu_uuid else timing.measure
         with stack, watch.gpu_lock(self.runtime.gpu_uuid, exclusive=True):
             for number in range(_ROUNDS):
                 for form in (0, 1) if number % 2 else (1, 0):
-                    medians[form].append(timing.measure(runners[form], _WINDOW).median_ms)
+                    medians[form].append(measure(runners[form], _WINDOW).median_ms)
         return medians
