@@ -36,7 +36,6 @@ NAMES = (
     "early_slice",
     "skip_padding",
     "lean_gelu",
-    "gated_product",
     "pack_qkv",
     "merge_gathers",
     "pad_pairs",
@@ -75,7 +74,7 @@ FOR_GPU = (
     *("split_attention", "step_attention", "lean_gelu", "merge_gathers", "recurrent_inputs"),
     *("token_conv", "token_layout", "long_kernel", "pad_hidden", "tap_products"),
     *("pointwise_matmul", "pointwise_conv", "pooled_mean", "pad_pairs", "matvec", "split_batch"),
-    *("gated_product", "late_resize", "late_norm", "image_norm", "split_depthwise"),
+    *("late_resize", "late_norm", "image_norm", "split_depthwise"),
 )
 # They are made for ONNX Runtime's kernels on a CPU, and are offered nowhere else.
 FOR_CPU = (

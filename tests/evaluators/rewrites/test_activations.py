@@ -117,27 +117,3 @@ def test_gelu_near_misses(change):
 def test_the_approximate_rewrites_say_so():
     approximate = {name for name in rewrites.NAMES if not rewrites.named(name).exact}
     assert approximate == {"tanh_gelu", "lean_gelu", "softmax_guard", "skip_padding"}
-
-
-SWIGLU = "a = MatMul(x, w) g = MatMul(x, v) s = Sigmoid(g) u = Mul(g, s) y = Mul(u, a)"
-GEGLU = """p = MatMul(x, wide) q = Add(p, bias) a, g = Split<axis=-1>(q)
-    e = Mul(g, half) t = Erf(e) o = Add(t, half) u = Mul(g, o) y = Mul(a, u)"""
-
-
-def gated(body, batch=1, tokens=256):
-    weights = {"w": normal(3, 4), "v": normal(3, 4, seed=1), "wide": normal(3, 8)}
-    return build(signature(3, x=(batch, tokens, 3)), body, bias=normal(8), half=0.5, **weights)
-
-
-@pytest.mark.parametrize("batch", [1, "N"])
-@pytest.mark.parametrize("body", [SWIGLU, GEGLU])
-def test_the_products_of_a_gated_layer_read_different_inputs(body, batch):
-    rewritten = equivalent(gated(body, batch), "gated_product")
-    assert len({node.input[0] for node in rewritten.graph.node if node.op_type == "MatMul"}) == 2
-    assert "gated_product" not in offered(rewritten)
-
-
-def test_what_is_no_gated_layer_or_has_few_rows_is_left():
-    assert "gated_product" not in offered(gated(SWIGLU, tokens=255))
-    assert "gated_product" not in offered(gated(SWIGLU.replace("Sigmoid", "Softmax")))
-    assert "gated_product" not in offered(gated("a = MatMul(x, w) s = Sigmoid(a) y = Mul(a, s)"))
