@@ -81,7 +81,8 @@ def before_precision(source: Path, recipe: Recipe, workload: Workload) -> ir.Mod
     if workload.info.decoder and workload.info.decoder.needs_slot_mask:
         slot_mask.apply(model)
     opset = max(recipe.opset, _OPSETS.get(recipe.precision, 0))
-    model = rewrites.apply(normalize.upgrade_opset(model, opset), names, workload.info.profile)
+    model = normalize.upgrade_opset(model, opset)
+    model = rewrites.apply(model, names, workload.info.profile, recipe.version)
     if "skip_padding" in names:
         skipped_padding.require_gated(model, workload)
     if recipe.barriers:

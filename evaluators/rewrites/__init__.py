@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.recipe import VERSION
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -95,9 +96,13 @@ SELDOM_ON_GPU = (
 WORKAROUNDS = ("token_layout", "long_kernel", "pointwise_matmul", "pointwise_conv")
 
 
-def named(name: str) -> "Rewrite":
-    """The rewrite that a name in `NAMES` stands for."""
-    rewrite: Rewrite = import_module(f"{__name__}.{name}").REWRITE
+def named(name: str, version: int = VERSION) -> "Rewrite":
+    """The rewrite that a name in `NAMES` stands for, in a recipe of this version.
+
+    A stored trial's model may have to be written again, so a module keeps its released forms.
+    """
+    module = import_module(f"{__name__}.{name}")
+    rewrite: Rewrite = getattr(module, f"IN_VERSION_{version}", module.REWRITE)
     return rewrite
 
 
@@ -111,7 +116,9 @@ def matching(model: "ir.Model", profile: Profile, *, steps: bool = False) -> lis
     return driver.matching(model, profile, [named(name) for name in NAMES], steps=steps)
 
 
-def apply(model: "ir.Model", names: Collection[str], profile: Profile) -> "ir.Model":
+def apply(
+    model: "ir.Model", names: Collection[str], profile: Profile, version: int = VERSION
+) -> "ir.Model":
     """Return the rewritten model. This uses the given one up.
 
     A name may carry the sites to act at, as a route writes them: `long_kernel=at-3fa9c1`.
@@ -119,4 +126,5 @@ def apply(model: "ir.Model", names: Collection[str], profile: Profile) -> "ir.Mo
     from routetune.evaluators.rewrites import sites
 
     written = {name: value for name, _, value in (each.partition("=") for each in names)}
-    return sites.apply(model, profile, [(named(n), written[n]) for n in NAMES if n in written])
+    chosen = [(named(name, version), written[name]) for name in NAMES if name in written]
+    return sites.apply(model, profile, chosen)

@@ -5,7 +5,8 @@ They are parted only after the Transpose: TensorRT takes a MatMul apart again if
 A model that has the wide product already, followed by a Split, gets the single Transpose.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import onnx_ir as ir
 
@@ -53,16 +54,32 @@ def _as_heads(part: ir.Value) -> ir.Value | None:
     return heads if keeps_tokens else None
 
 
-def _replace(match: _Match) -> None:
-    writer, layers = graph.Writer(match.anchor, "packed"), match.layers
-    wide = match.anchor.inputs[0]
-    if layers:
-        wide = layers[0].rebuilt(writer, wide, *side_by_side(layers, axis=1))
+def _along_the_heads(writer: graph.Writer, wide: graph.Value, match: _Match) -> list[ir.Value]:
+    """Each part, as [batch, heads, tokens, depth]. TensorRT copies all three in one kernel."""
     tokens, count, depth = (size or 0 for size in symbols.sizes(match.heads[0])[1:])
     # A zero copies the input's dimension.
     packed = writer.reshape(wide, -1 if tokens else 0, tokens, len(match.heads) * count, depth)
     packed = writer.transpose(packed, 0, 2, 1, 3)
-    parts = [writer.slice(packed, 1, n * count, (n + 1) * count) for n in range(len(match.heads))]
+    return [writer.slice(packed, 1, n * count, (n + 1) * count) for n in range(len(match.heads))]
+
+
+def _along_a_new_axis(writer: graph.Writer, wide: graph.Value, match: _Match) -> list[ir.Value]:
+    """The same parts, as recipes of version 1 have them."""
+    tokens, count, depth = (size or 0 for size in symbols.sizes(match.heads[0])[1:])
+    packed = writer.reshape(wide, -1 if tokens else 0, tokens, len(match.heads), count, depth)
+    packed = writer.transpose(packed, 2, 0, 3, 1, 4)
+    return [
+        writer.op("Squeeze", writer.slice(packed, 0, index, index + 1), writer.integers(0))
+        for index in range(len(match.heads))
+    ]
+
+
+def _replace(match: _Match, *, is_version_1: bool = False) -> None:
+    writer, layers = graph.Writer(match.anchor, "packed"), match.layers
+    wide = match.anchor.inputs[0]
+    if layers:
+        wide = layers[0].rebuilt(writer, wide, *side_by_side(layers, axis=1))
+    parts = (_along_a_new_axis if is_version_1 else _along_the_heads)(writer, wide, match)
     # These cancel the Transposes that follow.
     for old, new in zip(match.heads, [writer.transpose(p, 0, 2, 1, 3) for p in parts], strict=True):
         writer.replace(old, new)
@@ -76,3 +93,4 @@ REWRITE = Pattern(
     needs_sizes=True,
     needs_symbols=True,
 )
+IN_VERSION_1 = replace(REWRITE, replace=partial(_replace, is_version_1=True))
