@@ -1,6 +1,6 @@
 """On a GPU: real generation with llama.py's decoders, beside PyTorch and the sweep's own figure.
 
-python benchmarks/decoder_gpu.py FOLDER small|batch|billion [--unswept | flags of `tune sweep`]
+python benchmarks/decoder_gpu.py FOLDER small|batch|billion [flags of `tune sweep`]
 """
 
 import argparse
@@ -10,12 +10,10 @@ from pathlib import Path
 import llama
 import numpy as np
 import torch
-from common import fresh, print_table
+from common import print_table
 from decoding import (
-    build_unswept,
     bundle_of,
     gpu_to_ourselves,
-    load_unswept,
     mixed_prompts,
     reported_seconds,
     seconds_of,
@@ -65,8 +63,7 @@ def alone(engine, winner, peer, prompt, new):
             seconds_of(firsts),
             read_bytes_per_s(),
         )
-    if winner:
-        seconds["as the sweep reports"] = reported_seconds(winner, new)
+    seconds["as the sweep reports"] = reported_seconds(winner, new)
     rows = [
         [name, f"{new / each:.0f}", f"{seconds['PyTorch'] / each:.2f}"]
         for name, each in seconds.items()
@@ -97,9 +94,8 @@ def together(engine, winner, prompt, new, count):
         [f"{count} of mixed lengths", f"{count * new / seconds['mixed']:.0f}"],
         [f"{count} of the tuned length", f"{count * new / seconds['equal']:.0f}"],
     ]
-    if winner:
-        reported = winner["first_token_ms"] / 1000 + count * (new - 1) / winner["tokens_per_s"]
-        rows.append(["the same, as the sweep reports", f"{count * new / reported:.0f}"])
+    reported = winner["first_token_ms"] / 1000 + count * (new - 1) / winner["tokens_per_s"]
+    rows.append(["the same, as the sweep reports", f"{count * new / reported:.0f}"])
     print_table(["Prompts at once", "Tokens a second"], rows)
 
 
@@ -107,9 +103,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="for the model and its work folder")
     parser.add_argument("case", choices=CASES)
-    parser.add_argument(
-        "--unswept", action="store_true", help="build the usual winner alone, which is far quicker"
-    )
     arguments, sweep_flags = parser.parse_known_args()
     shape, length, new, count = CASES[arguments.case]
     path = arguments.folder / arguments.case / "llama.onnx"
@@ -119,23 +112,15 @@ def main():
     options = {"prompt_tokens": length, "new_tokens": new, "max_context": length + new + 1}
     options["dim"] = f"batch_size=1,{count},{count}"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    route = ("step_attention", "static_cache", *(["matvec"] if count == 1 else []))
     with ThreadPoolExecutor() as pool:
-        if arguments.unswept:
-            making = pool.submit(fresh, build_unswept, path, route, options)
-        else:
-            making = pool.submit(bundle_of, path, arguments.case, *flags, *sweep_flags)
+        making = pool.submit(bundle_of, path, arguments.case, *flags, *sweep_flags)
         if count == 1:
             peer = StaticLlama(model, length + new)
             peer.record()
             print("PyTorch's step is compiled.", flush=True)
-    if arguments.unswept:
-        engine, winner = load_unswept(path, making.result()), None
-    else:
-        bundle, winner = making.result()
-        engine = routetune.load(bundle)
+    bundle, winner = making.result()
     prompt = np.random.default_rng(0).integers(shape.vocabulary, size=length).tolist()
-    with engine:
+    with routetune.load(bundle) as engine:
         if count == 1:
             alone(engine, winner, peer, prompt, new)
         else:

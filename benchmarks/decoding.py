@@ -1,13 +1,9 @@
 """What the decoder benchmarks share: bundles, and an outside clock."""
 
 import statistics
-import tempfile
 import time
-from types import SimpleNamespace
 
 from common import route_text, tune, winner_of
-
-from routetune.runtime.engine import LoadedEngine
 
 ROUNDS = 5
 
@@ -21,47 +17,6 @@ def bundle_of(model, name, *flags):
         outcome = trial.get("reason") or trial.get("tokens_per_s") or trial["status"]
         print(f"{name}, {seconds:.0f} s: {route_text(trial['route'])}: {outcome}", flush=True)
     return bundle, winner_of(result)
-
-
-def build_unswept(model, route, options):
-    """Build these rewrites in fp16 with TensorRT-RTX, with no gate. Return the model's info."""
-    from routetune.configs.settings import make_settings
-    from routetune.evaluators.inspection import inspect
-    from routetune.evaluators.model import files
-    from routetune.evaluators.recipe import Recipe
-    from routetune.evaluators.transform import transform
-
-    info = inspect(make_settings(None, {"model": model, **options}))
-    print(f"{model} is inspected.", flush=True)
-    rewritten = model.parent / "route" / "model.onnx"
-    rewritten.parent.mkdir(exist_ok=True)
-    files.save(transform(model, Recipe(route, "fp16"), SimpleNamespace(info=info)), rewritten)
-    print(f"{model} is rewritten.", flush=True)
-    tensorrt().build(rewritten, {}, info.profiles, model.with_suffix(".plan"))
-    print(f"{model} is built.", flush=True)
-    return info
-
-
-def tensorrt():
-    from routetune.evaluators.backends.trt.backend import create
-
-    return create("tensorrt-rtx", "cuda:0", ())
-
-
-def load_unswept(model, info):
-    """That engine, behind the `generate` that a bundle has."""
-    plan = model.with_suffix(".plan")
-    manifest = SimpleNamespace(info=info, run_settings={})
-    contents = SimpleNamespace(
-        manifest=manifest,
-        manifest_json={},
-        path=plan,
-        folder=plan.parent,
-        backend=tensorrt(),
-        engine=plan,
-        kernels=plan.with_suffix(".kernels"),
-    )
-    return LoadedEngine(contents, tempfile.TemporaryDirectory())
 
 
 def gpu_to_ourselves():
