@@ -127,6 +127,19 @@ def is_last_axis_norm(norm: ir.Node) -> bool:
     )
 
 
+def resize_keeps_axis(resize: ir.Node, axis: int) -> bool:
+    """Whether a Resize treats each index of this axis alone, and fills in no constant."""
+    crops = attribute(resize, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    stretches = attribute(resize, "keep_aspect_ratio_policy", "stretch") == "stretch"
+    if crops or not stretches or "axes" in resize.attributes:
+        return False
+    if sizes(resize.inputs[0])[axis : axis + 1] != sizes(resize.outputs[0])[axis : axis + 1]:
+        return False
+    scales = constant(operand(resize, 2))
+    is_given_sizes = operand(resize, 3) is not None
+    return is_given_sizes or (scales is not None and bool(scales[axis] == 1))
+
+
 class Writer:
     """Adds nodes before an anchor, named after it: names are part of an engine's bytes."""
 

@@ -31,9 +31,8 @@ def _match(node: ir.Node) -> _Match | None:
     if conv is None or concat is None or not conv.is_pointwise:
         return None
     images = list(concat.inputs)
-    if graph.attribute(concat, "axis") % conv.weight.ndim != 1 or None in map(
-        graph.channels, images
-    ):
+    joins_channels = graph.attribute(concat, "axis") % conv.weight.ndim == 1
+    if not joins_channels or None in map(graph.channels, images):
         return None
     return _Match(conv, images) if any(map(_enlarging, images)) else None
 
@@ -41,17 +40,9 @@ def _match(node: ir.Node) -> _Match | None:
 def _enlarging(image: graph.Value) -> ir.Node | None:
     """The Resize that makes the image from a smaller one, with the same batch and channels."""
     node = graph.sole_producer(image, "Resize")
-    if node is None or "axes" in node.attributes:
+    if node is None or not all(graph.resize_keeps_axis(node, axis) for axis in (0, 1)):
         return None
-    if graph.attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize":
-        return None  # It fills in a constant.
-    if graph.attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
-        return None
-    before, after = graph.sizes(node.inputs[0]), graph.sizes(image)
-    if before[:2] != after[:2] or None in (*before[1:], *after[1:]):
-        return None
-    scales = graph.constant(graph.operand(node, 2))
-    if graph.operand(node, 3) is None and (scales is None or (scales[:2] != 1).any()):
+    if None in (*graph.sizes(node.inputs[0])[1:], *graph.sizes(image)[1:]):
         return None
     return node if _pixels(node.inputs[0]) < _pixels(image) else None
 

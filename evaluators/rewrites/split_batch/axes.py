@@ -149,14 +149,7 @@ def _pad(node: ir.Node, axis: int) -> int | None:
 
 
 def _resize(node: ir.Node, axis: int) -> int | None:
-    crops = graph.attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
-    if crops or graph.attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
-        return None
-    if "axes" in node.attributes or shape(node.inputs[0])[axis] != shape(node.outputs[0])[axis]:
-        return None
-    scales = graph.constant(graph.operand(node, 2))
-    is_given_sizes = graph.operand(node, 3) is not None
-    return axis if is_given_sizes or (scales is not None and scales[axis] == 1) else None
+    return axis if graph.resize_keeps_axis(node, axis) else None
 
 
 def _expand(node: ir.Node, axis: int) -> int:
