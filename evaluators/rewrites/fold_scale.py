@@ -30,7 +30,7 @@ def _match(node: ir.Node) -> _Match | None:
             continue
         perm = []
         if transpose := graph.sole_producer(source, "Transpose"):
-            perm, source = list(graph.attribute(transpose, "perm", ())), transpose.inputs[0]
+            perm, source = graph.permutation(transpose), transpose.inputs[0]
         linear = linear_making(source)
         if linear is None or not graph.is_private(linear.output) or (transpose and not perm):
             continue

@@ -63,6 +63,11 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if found is None else found.value
 
 
+def permutation(transpose: ir.Node) -> list[int]:
+    """A Transpose's `perm`. Empty if it gives none."""
+    return list(attribute(transpose, "perm", ()))
+
+
 def constant(value: Value) -> Array | None:
     """The value as an array, if it is a constant."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)

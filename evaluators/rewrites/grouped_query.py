@@ -25,7 +25,7 @@ def sources(found: attention.Match) -> tuple[Value, Value] | None:
     """The keys and values before their repeats, as [batch, heads, 1, tokens, depth]."""
     *leading, depth, tokens = dims(found.transposed_key)
     swap = producer(_before_reshapes(found.transposed_key), "Transpose")
-    perm = list(graph.attribute(swap, "perm", ())) if swap else []
+    perm = graph.permutation(swap) if swap else []
     if swap is None or perm not in ([0, 2, 1], [0, 1, 3, 2]):
         return None
     if not same(dims(swap.inputs[0])[-2:], [tokens, depth]):

@@ -26,12 +26,7 @@ class _Match:
 
 
 def _match(node: ir.Node) -> _Match | None:
-    if not graph.is_op(node, "Transpose") or list(graph.attribute(node, "perm", ())) != [
-        0,
-        3,
-        1,
-        2,
-    ]:
+    if not graph.is_op(node, "Transpose") or graph.permutation(node) != [0, 3, 1, 2]:
         return None
     reshape = graph.sole_producer(node.inputs[0], "Reshape")
     norm = graph.sole_producer((reshape or node).inputs[0], "LayerNormalization")

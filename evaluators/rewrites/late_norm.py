@@ -50,7 +50,7 @@ def _moves_tokens(node: ir.Node, tokens: list[ir.Value]) -> bool:
         return False
     last = len(before) - 1
     if node.op_type == "Transpose":
-        return list(graph.attribute(node, "perm", ()))[-1:] == [last]
+        return graph.permutation(node)[-1:] == [last]
     if node.op_type == "Slice":
         axes = graph.constant(graph.operand(node, 3))
         return axes is not None and not {last, -1} & set(axes.tolist())

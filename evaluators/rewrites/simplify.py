@@ -56,7 +56,7 @@ def _merge_reshapes(node: ir.Node) -> None:
     # The newer PyTorch exporter swaps K's last two axes as Reshape, Transpose, Reshape.
     swap = graph.producer(node.inputs[0], "Transpose")
     inner = graph.producer(swap.inputs[0], "Reshape") if swap else None
-    if swap is None or inner is None or list(attribute(swap, "perm", ())) != [0, 2, 1]:
+    if swap is None or inner is None or graph.permutation(swap) != [0, 2, 1]:
         return
     shape = [size for size in sizes(inner.inputs[0]) if size]
     if len(shape) == graph.rank(inner.inputs[0]) == 4:

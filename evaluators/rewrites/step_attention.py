@@ -38,7 +38,7 @@ def _match(node: ir.Node) -> _Match | None:
         key, value = (each.inputs[0] if each else None for each in widened)
     else:
         swap = graph.producer(found.transposed_key, "Transpose")
-        is_swap = swap and list(graph.attribute(swap, "perm", ())) == [0, 1, 3, 2]
+        is_swap = swap and graph.permutation(swap) == [0, 1, 3, 2]
         key, value = swap.inputs[0] if swap and is_swap else None, found.value
     if key is None or value is None or not (_is_present(key) and _is_present(value)):
         return None

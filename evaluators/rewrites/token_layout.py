@@ -28,7 +28,7 @@ class Match:
 def _swaps_tokens(node: ir.Node | None) -> bool:
     if node is None or not graph.is_op(node, "Transpose"):
         return False
-    return list(graph.attribute(node, "perm", ())) == [0, 2, 1]
+    return graph.permutation(node) == [0, 2, 1]
 
 
 def match(node: ir.Node) -> Match | None:

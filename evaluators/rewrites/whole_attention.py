@@ -58,7 +58,7 @@ def read(node: ir.Node) -> Match | None:
 
 def _before(value: Value, perm: list[int]) -> Value:
     transpose = producer(value, "Transpose")
-    is_that = transpose and list(graph.attribute(transpose, "perm", ())) == perm
+    is_that = transpose and graph.permutation(transpose) == perm
     return transpose.inputs[0] if transpose and is_that else None
 
 
