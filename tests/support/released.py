@@ -1,4 +1,4 @@
-"""Files that commit 9c0ce136 wrote. They are never regenerated: a new release adds its own."""
+"""Files that releases wrote. They are never regenerated: a new release adds its own."""
 
 import json
 import sqlite3
@@ -13,6 +13,7 @@ from routetune.evaluators.backends.ort.backend import OnnxRuntime
 DATA = Path(__file__).parent.parent / "data/released"
 SURFACE = json.loads((DATA / "surface.json").read_text())
 _WRITTEN_IN = "/srv/tuning"
+_0002_WRITTEN_IN = "/tmp/released"
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,28 @@ def unpack(name, monkeypatch):
         moved = "UPDATE sweeps SET settings = replace(settings, ?, ?)"
         connection.execute(moved, (_WRITTEN_IN, here))
     shown = json.loads(Path("shown.json").read_text().replace(_WRITTEN_IN, here))
+    _as_recorded(shown, monkeypatch)
+    return shown
+
+
+def unpack_unedited(name, monkeypatch):
+    """As `unpack`, but the ledger keeps its old paths, as that of a moved project does."""
+    with zipfile.ZipFile(DATA / name) as archive:
+        archive.extractall()
+    shown = json.loads(Path("shown.json").read_text())
+    _as_recorded(shown, monkeypatch)
+    return shown
+
+
+def unmoved(document):
+    """The document with the paths that it had before `unpack_unedited` moved its project here."""
+    return json.loads(json.dumps(document).replace(str(Path.cwd().resolve()), _0002_WRITTEN_IN))
+
+
+def _as_recorded(shown, monkeypatch):
     machine = next(iter(shown.values()))["machine"]
     backend = AsRecorded("cpu", (), machine["hardware"], machine["version"])
     monkeypatch.setattr(backends, "candidates", lambda *request: [backend])
-    return shown
 
 
 def released_part(now, then):
