@@ -45,8 +45,8 @@ def compile_with_torch():
 def write_plain_fp16(source, target):
     import onnx_ir as ir
 
-    from routetune.evaluators.precision import floats
-    from routetune.evaluators.rewrites import normalize
+    from routetune.evaluators.model import normalize
+    from routetune.evaluators.passes.precision import floats
 
     model = ir.load(source)
     normalize.standardize(model)
@@ -93,7 +93,9 @@ def measure():
     medians = {kind: [] for kind in runners}
     shuffler = random.Random(0)
     with gpu_lock(exclusive=True):
-        outputs = {kind: runner.run(held.inputs)["output"] for kind, runner in runners.items()}
+        outputs = {
+            kind: runner.infer_as_timed(held.inputs)["output"] for kind, runner in runners.items()
+        }
         for _ in range(ROUNDS):
             for kind in shuffler.sample(list(runners), len(runners)):
                 timed = timing.measure_between_others(runners[kind], WINDOW)

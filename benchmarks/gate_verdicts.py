@@ -16,12 +16,12 @@ import onnx
 from common import print_table
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.inspection import inspect
+from routetune.evaluators.gate.preparation import prepare
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.preparation import prepare
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.tasks.inspection import inspect
 
 # The metric's design and constants were chosen with every other model in view.
 HELD_OUT = ("resnet50_v15", "reranker", "detr_other", "detr_other_ranked")

@@ -12,9 +12,9 @@ from common import print_table, route_text, tune, winner_of
 import routetune
 from routetune.configs.settings import make_settings
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.precision.repair import repair
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import find_suspects, transform
+from routetune.evaluators.passes.precision.repair import repair
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import find_suspects, transform
 from routetune.session.hub import fetched
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))

@@ -15,14 +15,14 @@ import onnx.parser
 from common import fresh, print_table
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.inspection import inspect
+from routetune.evaluators.gate.preparation import prepare
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.preparation import prepare
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.samples.workload import Workload
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
+from routetune.evaluators.tasks.inspection import inspect
 
 WIDTH, CLASSES = 12_288, 100  # A sample is as large as a 3x64x64 image.
 

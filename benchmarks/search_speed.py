@@ -48,7 +48,7 @@ def one_route(plan, workload, route):
         asked = time.perf_counter()
         with watch.gpu_lock(plan.machine.gpu_uuid, exclusive=True):
             waited_s = time.perf_counter() - asked
-            outputs = runner.run(workload.inputs(0))
+            outputs = runner.infer_as_timed(workload.inputs(0))
             accuracy = verdict.compare(
                 outputs, workload.reference(0), plan.model.outputs, plan.criteria
             )

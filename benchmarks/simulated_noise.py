@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 from common import print_table
 
-from routetune.evaluators.results import Timing
+from routetune.evaluators.backends.results import Timing
 from routetune.routes.route import Route
 from routetune.search import finals
 from routetune.search.objective import Objective

@@ -17,8 +17,8 @@ from pathlib import Path
 from common import print_table
 
 from routetune.routes import strategies
+from routetune.routes.build_variance import weigh
 from routetune.routes.knobs import Knob, Stage
-from routetune.routes.luck import weigh
 from routetune.routes.space import Axis, Product, Space
 from routetune.routes.strategies.base import Outcome
 from routetune.routes.strategies.rebuilds import with_rebuilds

@@ -6,7 +6,7 @@ import torch
 import torch._inductor.config
 
 from routetune.evaluators.backends import watch
-from routetune.evaluators.results import Timing
+from routetune.evaluators.backends.results import Timing
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 

@@ -2,6 +2,8 @@
 
 from routetune.routes.route import Route
 
+WEIGHT_BITS = {"int8-weights": 8, "int4-weights": 4}
+DYNAMIC = "int8-dynamic"
 REPAIRED = {
     "fp16": "mixed",
     "int8": "mixed-int8",

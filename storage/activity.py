@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from routetune.storage.errors import writing
+from routetune.configs.disk import writing
 
 _PREFIX = "active-"
 # A lock file exists for an instant before it is held.

@@ -13,12 +13,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from routetune.configs.atomic import replacing
+from routetune.configs.disk import StorageError, writing
+from routetune.evaluators.data.raw.processor import PROCESSOR
+from routetune.evaluators.model import layout
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
-from routetune.evaluators.parts import examples, layout
-from routetune.evaluators.processing.processor import PROCESSOR
-from routetune.storage.atomic import replacing
-from routetune.storage.errors import BundleError, StorageError, writing
+from routetune.evaluators.parts import examples
+from routetune.storage.errors import BundleError
 
 FORMAT, PARTS_FORMAT = 1, 2
 ENGINE, KERNELS, TOKENIZER = "engine", "kernels", "tokenizer.json"

@@ -12,9 +12,9 @@ from pathlib import Path
 from sqlalchemy import Connection, StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from routetune.configs.disk import DiskFullError, StorageError, writing
 from routetune.configs.encoding import DecodeError
 from routetune.configs.errors import MachineError
-from routetune.storage.errors import DiskFullError, StorageError, writing
 from routetune.storage.schema import REVISION
 
 _BUSY_TIMEOUT_S = 30

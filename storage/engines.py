@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from routetune.configs.atomic import discard_folder, publish, replacing, sync
+from routetune.configs.disk import StorageError
 from routetune.evaluators.model.fingerprint import file_sha256, fingerprint
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
-from routetune.storage.atomic import discard_folder, publish, replacing, sync
-from routetune.storage.errors import StorageError
 
 _ENGINE = "engine"
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from routetune.configs.disk import writing
 from routetune.storage import activity
 from routetune.storage.engines import EngineStore
-from routetune.storage.errors import BusyError, writing
+from routetune.storage.errors import BusyError
 from routetune.storage.ledger import Ledger, no_sweeps
 
 _OWN_FOLDERS = (

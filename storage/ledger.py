@@ -9,9 +9,9 @@ from sqlalchemy import Connection, Select, Table, Text, delete, func, select, ty
 from sqlalchemy.dialects.sqlite import insert
 
 from routetune.configs import encoding
+from routetune.configs.disk import StorageError
 from routetune.storage import queue, schema, trial_rows
 from routetune.storage.database import Database
-from routetune.storage.errors import StorageError
 from routetune.storage.queue import Ticket
 from routetune.storage.states import UNFINISHED
 from routetune.storage.sweep_record import SweepRecord

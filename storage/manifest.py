@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.gate.criteria import Check
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.results import Speedup
 
 
 @dataclass(frozen=True)

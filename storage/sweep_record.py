@@ -10,11 +10,11 @@ from enum import StrEnum
 from routetune.configs.encoding import digest
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.precision.repair import Repair
-from routetune.evaluators.results import Speedup
-from routetune.routes.luck import Luck
+from routetune.evaluators.passes.precision.repair import Repair
+from routetune.routes.build_variance import Luck
 from routetune.routes.route import Route
 from routetune.storage.trial_record import Speed
 

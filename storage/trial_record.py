@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from routetune.evaluators.backends.results import Timing, parts_of
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.result import ScoreResult
-from routetune.evaluators.precision.repair import Repair
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.results import Timing, parts_of
+from routetune.evaluators.passes.precision.repair import Repair
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.storage.states import Failure, TrialState
 

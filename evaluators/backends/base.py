@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from routetune.evaluators.backends.results import Layer
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.recipe import WEIGHT_BITS
-from routetune.evaluators.results import Layer, Timing
 from routetune.routes.knobs import Catalog, Knob, Stage
-from routetune.routes.precisions import REPAIRED
+from routetune.routes.precisions import REPAIRED, WEIGHT_BITS
 
 if TYPE_CHECKING:
     from routetune.evaluators.model.tensors import Tensors
@@ -77,24 +77,6 @@ class TritonServing:
     def has_defaults(self) -> bool:
         """Whether a request may leave out an input that has a default. A plan holds none."""
         return not self.has_profiles
-
-
-class Runner(Protocol):
-    """An open engine."""
-
-    notes: list[str]
-    """Settings that could not take effect."""
-
-    def run(self, inputs: "Tensors", profile: int = 0) -> "Tensors":
-        """Copy inputs in, make one call just as `time` does, and copy the outputs back."""
-
-    def bind(self, inputs: "Tensors", profile: int = 0) -> None:
-        """Put the inputs on the device, for `time`."""
-
-    def time(self, calls: int) -> Timing:
-        """Make at least this many calls back to back."""
-
-    def close(self) -> None: ...
 
 
 class Backend(Protocol):

@@ -7,8 +7,7 @@ from routetune.evaluators.backends import cpu_knobs
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.recipe import DYNAMIC, WEIGHT_BITS
-from routetune.evaluators.rewrites import (
+from routetune.evaluators.passes import (
     FOR_CPU,
     FOR_GPU,
     NAMES,
@@ -17,7 +16,7 @@ from routetune.evaluators.rewrites import (
     WORKAROUNDS,
 )
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
-from routetune.routes.precisions import REPAIRED
+from routetune.routes.precisions import DYNAMIC, REPAIRED, WEIGHT_BITS
 
 _PRECISIONS = ("bf16", *REPAIRED, *REPAIRED.values(), *WEIGHT_BITS)
 _FLOAT_BASE = Knob(

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.recipe import CALIBRATIONS, DYNAMIC
+from routetune.evaluators.passes.recipe import CALIBRATIONS
 from routetune.routes.knobs import Knob, Stage, switch
-from routetune.routes.precisions import REPAIRED
+from routetune.routes.precisions import DYNAMIC, REPAIRED
 
 # A smaller model's trials are so quick, and its time so much overhead, that no guess is needed.
 _LEAST_BYTES_TO_GUESS_FOR = 4 << 20

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.generation.device import DeviceTensor
 
 CUDA = 2  # DLPack's number for this kind of device.
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}

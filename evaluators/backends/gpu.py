@@ -12,9 +12,9 @@ import pynvml
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.results import Timing
 
 # Finer than any event can resolve. It keeps a call with no kernels from taking no time.
 _SHORTEST_MS = 1e-4

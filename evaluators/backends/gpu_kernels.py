@@ -10,7 +10,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import draw_kernel, gpu
-from routetune.evaluators.generation.device import DeviceTensor, StridedCopy
+from routetune.evaluators.backends.resident import DeviceTensor, StridedCopy
 
 _HEADER = ".version 7.0\n.target sm_75\n.address_size 64\n"
 _COPY_THREADS = 256

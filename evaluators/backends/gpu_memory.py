@@ -8,7 +8,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import gpu, gpu_kernels
-from routetune.evaluators.generation.device import DeviceTensor, StridedCopy
+from routetune.evaluators.backends.resident import DeviceTensor, StridedCopy
 from routetune.evaluators.model.tensors import Array
 
 _TRANSFERS_AT_ONCE = 3

@@ -112,7 +112,7 @@ def _run_and_time(backend: Backend) -> None:
         profile = Profile(shapes, shapes, shapes)
         backend.build(folder / "probe.onnx", {}, [profile], folder / "engine")
         runner = backend.open(folder / "engine", {}, folder / "cache")
-        if not np.array_equal(runner.run(inputs)["y"], -inputs["x"]):
+        if not np.array_equal(runner.infer_as_timed(inputs)["y"], -inputs["x"]):
             raise RouteFailure("a test model gave the wrong answer")
         runner.bind(inputs)
         runner.time(1)

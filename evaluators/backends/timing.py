@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from routetune.evaluators.results import Timing
+from routetune.evaluators.backends.results import Timing
 
 if TYPE_CHECKING:
-    from routetune.evaluators.backends.base import Runner
+    from routetune.evaluators.backends.runner import Runner
     from routetune.evaluators.model.tensors import Tensors
 
 _MOST_CALLS = 5000
@@ -77,7 +77,7 @@ def end_to_end_ms(runner: "Runner", inputs: "Tensors", profile: int) -> float:
     times = []
     for _ in range(_END_TO_END_CALLS):
         start = time.perf_counter()
-        runner.run(inputs, profile)
+        runner.infer(inputs, profile)
         times.append(1000 * (time.perf_counter() - start))
     return statistics.median(times)
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
+from routetune.evaluators.data.raw.configuration import document
 from routetune.evaluators.errors import ModelError, some
-from routetune.evaluators.processing.configuration import document
-from routetune.evaluators.processing.store import folder_sha256
+from routetune.evaluators.model.fingerprint import folder_sha256
 
 MODEL, NOTES, EXAMPLE_SHAPES = "model.onnx", "notes.txt", "example_shapes.json"
 PROGRAM = ".pt2"

@@ -15,8 +15,8 @@ import transformers
 
 from routetune.evaluators.checkpoints import speech, text
 from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
+from routetune.evaluators.model import layout
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.parts import layout
 
 Inputs = dict[str, torch.Tensor]
 _TEXT_TOKENS = (7, 2, 19)

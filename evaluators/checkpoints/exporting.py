@@ -6,21 +6,21 @@ from pathlib import Path
 
 import torch
 
+from routetune.configs import atomic
 from routetune.configs.errors import InputError
 from routetune.evaluators.checkpoints import programs
 from routetune.evaluators.checkpoints import subject as subjects
 from routetune.evaluators.checkpoints.contents import MODEL, NOTES, Checkpoint
 from routetune.evaluators.checkpoints.subject import Case, Subject
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.processing.store import Draft
 
 
 def export(checkpoint: Checkpoint, target: Path) -> None:
     """Make the folder `target`, with the ONNX files, their processor and notes for the user."""
     os.environ["HF_HUB_OFFLINE"] = "1"  # All that it may read is in its folder.
-    with Draft(target.parent) as draft, torch.no_grad():
+    with atomic.draft_folder(target) as draft, torch.no_grad():
         try:
-            described, cases, notes = _write(checkpoint, draft.folder)
+            described, cases, notes = _write(checkpoint, draft)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # Three libraries and an exporter, each with errors of its own.
@@ -28,7 +28,7 @@ def export(checkpoint: Checkpoint, target: Path) -> None:
                 raise
             raise _failed(checkpoint.path, error, target.with_suffix(".log")) from None
         difference = max(
-            subjects.largest_difference(draft.folder / name, own, checkpoint.path)
+            subjects.largest_difference(draft / name, own, checkpoint.path)
             for name, own in cases.items()
         )
         count = max(map(len, cases.values()))
@@ -37,8 +37,8 @@ def export(checkpoint: Checkpoint, target: Path) -> None:
             f"The checkpoint ({described}) was exported by PyTorch {torch.__version__}. {where}, "
             f"its outputs are within {difference:.0e} of PyTorch's."
         )
-        (draft.folder / NOTES).write_text("\n".join([note, *notes]), "utf-8")
-        draft.keep(target.name)
+        (draft / NOTES).write_text("\n".join([note, *notes]), "utf-8")
+        atomic.keep(draft, target.name)
 
 
 def _write(checkpoint: Checkpoint, target: Path) -> tuple[str, dict[str, list[Case]], list[str]]:

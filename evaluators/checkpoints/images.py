@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from PIL import Image
 
+from routetune.configs import atomic
 from routetune.evaluators.checkpoints import contents, loading
 from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
+from routetune.evaluators.data.raw import configuration, pixels
+from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.processing import configuration, pixels
-from routetune.evaluators.processing.processor import Processor
-from routetune.evaluators.processing.store import Draft
 
 _INPUT = "pixel_values"
 _IMAGENET_CLASSES = 1000
@@ -37,10 +37,10 @@ def transformers_model(model: Any, folder: Path, target: Path) -> Subject:
             return np.asarray(own(image, return_tensors="pt")[_INPUT][0])
 
         shape = transform(_pictures()[0]).shape
-        with Draft(target) as draft:
-            own.save_pretrained(draft.folder)  # With the defaults that its file leaves out.
-            shutil.copyfile(folder / "config.json", draft.folder / "config.json")
-            notes = _save_processor(draft.folder, target, transform, is_imagenet=False)
+        with atomic.draft_folder(target / "processor") as draft:
+            own.save_pretrained(draft)  # With the defaults that its file leaves out.
+            shutil.copyfile(folder / "config.json", draft / "config.json")
+            notes = _save_processor(draft, target, transform, is_imagenet=False)
     else:
         side = getattr(model.config, "image_size", 224)
         shape = (model.config.num_channels, side, side)

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from routetune.evaluators.checkpoints.contents import needs_own_code
+from routetune.evaluators.data.raw.configuration import document
 from routetune.evaluators.errors import ModelError, some
-from routetune.evaluators.processing.configuration import document
 
 LOCAL = {"trust_remote_code": False, "local_files_only": True}
 # Eager attention exports as the plain products that the rewrites and the runtimes recognise.

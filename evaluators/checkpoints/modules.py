@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from routetune.configs import atomic
 from routetune.evaluators.checkpoints.contents import PROGRAM, Checkpoint
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.processing.store import Draft
 
 
 def save(module: Any, example_inputs: Any, store: Path) -> Path:
@@ -32,9 +32,9 @@ def save(module: Any, example_inputs: Any, store: Path) -> Path:
         for part, was_training in training.items():
             part.training = was_training
     name = f"module{PROGRAM}"
-    with Draft(store) as draft:
-        torch.export.save(program, draft.folder / name)
-        return draft.keep(Checkpoint.at(draft.folder / name).key()) / name
+    with atomic.draft_folder(store / name) as draft:
+        torch.export.save(program, draft / name)
+        return atomic.keep(draft, Checkpoint.at(draft / name).key()) / name
 
 
 def _call(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

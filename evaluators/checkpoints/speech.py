@@ -10,10 +10,10 @@ import transformers
 
 from routetune.evaluators.checkpoints import loading
 from routetune.evaluators.checkpoints.subject import Case, Subject
+from routetune.evaluators.data.raw import configuration, waveforms
+from routetune.evaluators.data.raw.processor import TOKENIZER, VOCABULARY
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.processing import configuration, waveforms
-from routetune.evaluators.processing.processor import TOKENIZER, VOCABULARY
 
 _CLIPS_S = (1.0, 0.3, 2.1)
 _TOLERANCE = 1e-3

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 import transformers
 
+from routetune.configs import atomic
 from routetune.evaluators.checkpoints import loading
 from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
+from routetune.evaluators.data.raw import configuration
+from routetune.evaluators.data.raw.processor import TOKENIZER
+from routetune.evaluators.data.raw.tokenizing import IDS, Tokenizer
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.processing import configuration
-from routetune.evaluators.processing.processor import TOKENIZER
-from routetune.evaluators.processing.store import Draft
-from routetune.evaluators.processing.tokenizing import IDS, Tokenizer
 
 _AXES = {0: "batch", 1: "sequence"}
 _NAMES = (IDS, "attention_mask", "token_type_ids")
@@ -94,18 +94,18 @@ def save_tokenizer(
 ) -> list[str]:
     """Put the processor beside the export, if it gives the library's own ids. Return notes."""
     ids_of = ids_of or _ids_of(tokenizer)
-    with Draft(target) as draft:
-        tokenizer.save_pretrained(draft.folder)
+    with atomic.draft_folder(target / "processor") as draft:
+        tokenizer.save_pretrained(draft)
         for name in _SETTINGS_FILES:
             if (folder / name).is_file():
-                shutil.copyfile(folder / name, draft.folder / name)
-        processor = configuration.read(draft.folder)
+                shutil.copyfile(folder / name, draft / name)
+        processor = configuration.read(draft)
         if processor and processor.text:
             steps = replace(processor.text, pad_id=tokenizer.pad_token_id or processor.text.pad_id)
-            ours = Tokenizer(draft.folder, steps)
+            ours = Tokenizer(draft, steps)
             if all(ours.encode(text) == ids_of(text) for texts in _BATCHES for text in texts):
                 replace(processor, text=steps).save(target)
-                (draft.folder / TOKENIZER).rename(target / TOKENIZER)
+                (draft / TOKENIZER).rename(target / TOKENIZER)
                 return []
     return [f"Its {type(tokenizer).__name__} cannot run without Transformers, so give .npz files."]
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from routetune.evaluators import usercode
 from routetune.evaluators.gate import rankings
 from routetune.evaluators.gate.auto.loss import judge
 from routetune.evaluators.gate.metrics import AUTO, RANKINGS, Metric
+from routetune.evaluators.model import usercode
 from routetune.evaluators.model.tensors import Array
 
 # Sums are gathered a piece at a time, so that a large output needs no float64 copy.

@@ -11,7 +11,7 @@ from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.samples.texts import Text
+from routetune.evaluators.tasks.generate.texts import Text
 
 Generate = Callable[[list[Request]], None]
 """Runs requests to their end, in the engine's own loop."""

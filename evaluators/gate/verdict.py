@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from routetune.evaluators.data.samples.workload import Numbered, Split, Workload
 from routetune.evaluators.gate import tokens
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.auto.hints import Hints
@@ -18,8 +19,7 @@ from routetune.evaluators.gate.warnings import weak_spots
 from routetune.evaluators.generation.opening import host_loop
 from routetune.evaluators.model.specs import Decoder
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.samples import texts
-from routetune.evaluators.samples.workload import Numbered, Part, Workload
+from routetune.evaluators.tasks.generate import texts
 
 __all__ = ["Run", "check", "compare", "weak_spots"]
 
@@ -33,7 +33,7 @@ def check(
     criteria: Criteria,
     *,
     calibrated: bool,
-    part: Part = Part.ALL,
+    split: Split = Split.ALL,
     generate: tokens.Generate | None = None,
 ) -> Accuracy:
     """Score an engine, or else compare it on every sample and keep each check's worst loss.
@@ -42,12 +42,12 @@ def check(
     """
     if criteria.score:
         return scoring.check(
-            run, workload, criteria.score, calibrated=calibrated, part=part, generate=generate
+            run, workload, criteria.score, calibrated=calibrated, split=split, generate=generate
         )
     info = workload.info
     gate = _Gate(run, workload, criteria, Hints.of(workload))
-    judging = gate.judge_all(workload.gated(calibrated=calibrated, part=part))
-    if answered := texts.read(workload, part):
+    judging = gate.judge_all(workload.gated(calibrated=calibrated, split=split))
+    if answered := texts.read(workload, split):
         generate = generate or host_loop(run, info).finish
         judging = itertools.chain(judging, tokens.judge_texts(generate, answered, info, criteria))
     judged = []

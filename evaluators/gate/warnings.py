@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate.auto.hints import Hints
 from routetune.evaluators.gate.criteria import Check, Criteria
 from routetune.evaluators.gate.metrics import AUTO, Metric
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.samples.workload import Workload
 
 # Within a few default thresholds, the gate can hardly tell one sample's answer from another's.
 _HARDLY_MOVES = 0.03

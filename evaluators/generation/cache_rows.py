@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from routetune.evaluators.generation.arena import Arena, merged, row_of
-from routetune.evaluators.generation.device import DeviceTensor, Memory, StridedCopy
+from routetune.evaluators.backends.arena import Arena, merged, row_of
+from routetune.evaluators.backends.resident import DeviceTensor, Memory, StridedCopy
 from routetune.evaluators.generation.device_calls import Cache
 from routetune.evaluators.model.static_cache import StaticCache
 from routetune.evaluators.model.steps import Steps

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from routetune.evaluators.backends.arena import Arena, copy_tokens, merged, row_of
+from routetune.evaluators.backends.resident import Resident
 from routetune.evaluators.generation import capacities
-from routetune.evaluators.generation.arena import Arena, copy_tokens, merged, row_of
-from routetune.evaluators.generation.device import Executor
 from routetune.evaluators.generation.device_calls import (
     Cache,
     DeviceCalls,
@@ -44,12 +44,12 @@ class _Step:
 
 
 class DeviceBatch:
-    """Runs a decoder that takes padding on an executor."""
+    """Runs a decoder that takes padding on a resident engine."""
 
-    def __init__(self, executor: Executor, model: Steps) -> None:
+    def __init__(self, resident: Resident, model: Steps) -> None:
         self.max_rows = model.max_rows
-        self._calls = DeviceCalls(executor, model)
-        self._memory = executor.memory
+        self._calls = DeviceCalls(resident, model)
+        self._memory = resident.memory
         self._model = model
         self._arenas = {role: Arena(self._memory) for role in ("past", "present")}
         self._spare: list[Arena] = []
@@ -89,7 +89,7 @@ class DeviceBatch:
         return self._is_arranged(requests) and chooses_on_device(requests)
 
     def close(self) -> None:
-        """Free the caches and the executor."""
+        """Free the caches and the resident engine."""
         self._release(list(self._joining))
         for arena in (*self._arenas.values(), *self._spare):
             arena.free()

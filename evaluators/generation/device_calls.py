@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from routetune.evaluators.generation.arena import Arena, row_of
-from routetune.evaluators.generation.device import DeviceTensor, Executor, Launch, StridedCopy
+from routetune.evaluators.backends.arena import Arena, row_of
+from routetune.evaluators.backends.resident import DeviceTensor, Launch, Resident, StridedCopy
 from routetune.evaluators.generation.request import Request
-from routetune.evaluators.generation.sampling import DRAW_NUMBERS, Drawer
+from routetune.evaluators.generation.sampling import Drawer
+from routetune.evaluators.kernels.draw import DRAW_NUMBERS
 from routetune.evaluators.model.steps import DECODE, IDS, PREFILL, Steps
 from routetune.evaluators.model.tensors import Array, Tensors
 
@@ -29,11 +30,11 @@ class _Step:
 
 
 class DeviceCalls:
-    """Runs prefills and steps on an executor, for whichever batch holds the cache."""
+    """Runs prefills and steps on a resident engine, for whichever batch holds the cache."""
 
-    def __init__(self, executor: Executor, model: Steps) -> None:
-        self._executor = executor
-        self._memory = executor.memory
+    def __init__(self, resident: Resident, model: Steps) -> None:
+        self._resident = resident
+        self._memory = resident.memory
         self._model = model
         self._arenas = {role: Arena(self._memory) for role in ("prompt", "inputs", "logits")}
         self._step: _Step | None = None
@@ -50,7 +51,7 @@ class DeviceCalls:
         tensors = self._arenas["prompt"].place(layout)
         gathered = tensors.pop(_WANTED)
         self._write(tensors, values)
-        self._executor.bind(tensors | past | self._as_outputs(present), values, PREFILL)()
+        self._resident.bind(tensors | past | self._as_outputs(present), values, PREFILL)()
         size_bytes = decoder.vocabulary * dtype.itemsize
         for row, position in enumerate(wanted):
             source = tensors[decoder.logits].address + (row * kept + position) * size_bytes
@@ -79,7 +80,7 @@ class DeviceCalls:
             self._memory.argmax(outputs[decoder.logits], inputs[IDS])
 
         tensors = inputs | past | outputs | self._as_outputs(present)
-        launch = self._executor.bind(tensors, values, DECODE, choose)
+        launch = self._resident.bind(tensors, values, DECODE, choose)
         self._step = _Step(inputs, outputs[decoder.logits], launch)
 
     def start_step(self, rows: Rows, values: Tensors) -> Callable[[], list[int]]:
@@ -104,10 +105,10 @@ class DeviceCalls:
         return lambda: list(map(Request.choose, requests, read_logits()[places, 0]))
 
     def close(self) -> None:
-        """Free its tensors and the executor. The cache must have been freed."""
+        """Free its tensors and the resident engine. The cache must have been freed."""
         for arena in self._arenas.values():
             arena.free()
-        self._executor.close()
+        self._resident.close()
 
     def _as_outputs(self, cache: Cache) -> dict[str, DeviceTensor]:
         return {present: cache[past] for past, present in self._model.decoder.cache.items()}

@@ -7,9 +7,9 @@ many slots attention reads. It takes only a few values, so that a step is record
 from collections.abc import Callable, Sequence
 from itertools import count
 
+from routetune.evaluators.backends.resident import Resident
 from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.cache_rows import CacheRows
-from routetune.evaluators.generation.device import Executor
 from routetune.evaluators.generation.device_calls import (
     DeviceCalls,
     Rows,
@@ -26,10 +26,10 @@ from routetune.evaluators.model.tensors import Array, Tensors
 class StaticBatch:
     """Runs a decoder that the `static_cache` rewrite changed."""
 
-    def __init__(self, executor: Executor, model: Steps, form: StaticCache, max_rows: int) -> None:
+    def __init__(self, resident: Resident, model: Steps, form: StaticCache, max_rows: int) -> None:
         self.max_rows = max_rows
-        self._calls = DeviceCalls(executor, model)
-        self._memory = executor.memory
+        self._calls = DeviceCalls(resident, model)
+        self._memory = resident.memory
         self._model = model.padded_on_the_right()
         self._form = form
         self._is_on_cpu = form.capacity is None
@@ -84,7 +84,7 @@ class StaticBatch:
         return not self._is_on_cpu and self._is_arranged(requests) and chooses_on_device(requests)
 
     def close(self) -> None:
-        """Free the caches and the executor."""
+        """Free the caches and the resident engine."""
         self._cache.free()
         self._prompt.free()
         self._calls.close()

@@ -67,6 +67,12 @@ def function_files(functions: Iterable[str]) -> list[Path]:
     return [Path(module) for module in modules if module.endswith(".py")]
 
 
+def folder_sha256(folder: Path, files: Sequence[Path]) -> str:
+    """One hash of these files' bytes, and of their names within the folder."""
+    names = [file.relative_to(folder).as_posix() for file in files]
+    return hashlib.sha256(repr((names, fingerprint(files))).encode()).hexdigest()
+
+
 def fingerprint(files: Sequence[Path]) -> str:
     """One hash of the files' bytes, in order."""
     try:

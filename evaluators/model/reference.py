@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from routetune.evaluators import plugins
+from routetune.evaluators.model import plugins
 from routetune.evaluators.model.tensors import Tensors
 
 OLDEST_OPSET = 7  # The first that ONNX Runtime has all the kernels for.

@@ -9,6 +9,8 @@ from routetune.configs.values import Shapes
 
 # Protobuf cannot write more than 2 GiB. This leaves room for the graph.
 LARGEST_SINGLE_FILE_BYTES = 2_000_000_000
+# What a model that is too old for its back end is brought to.
+UPGRADED_OPSET = 13
 WEIGHTS_PREFIX = "routetune-weights-"
 BOUNDS = ("min", "opt", "max")
 T = TypeVar("T")

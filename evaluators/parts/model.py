@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from routetune.evaluators.data.raw.processor import AnswerSteps
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.generation.request import Sampler
+from routetune.evaluators.model.layout import DECODER, DECODER_WITH_PAST, ENCODER
 from routetune.evaluators.model.specs import TensorSpec, describe
 from routetune.evaluators.model.steps import BRANCH, IDS
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.parts.layout import DECODER, DECODER_WITH_PAST, ENCODER
-from routetune.evaluators.processing.processor import AnswerSteps
 
 LOGITS = "logits"
 _PAST, _PRESENT = "past_key_values.", "present."

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
+from routetune.evaluators.data.raw import preparing, rows, transcripts, waveforms
+from routetune.evaluators.data.raw.processor import TOKENIZER, Processor
+from routetune.evaluators.data.raw.store import stored
+from routetune.evaluators.data.raw.tokenizing import Tokenizer
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.parts import examples
-from routetune.evaluators.processing import preparing, rows, transcripts, waveforms
-from routetune.evaluators.processing.processor import TOKENIZER, Processor
-from routetune.evaluators.processing.store import Draft
-from routetune.evaluators.processing.tokenizing import Tokenizer
 
 _USUAL_TEXT_TOKENS = 512
 
@@ -27,22 +27,21 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     processor = _limited(processor, settings)
     notes = list(settings.notes)
 
-    def stored(sources: Sequence[Source], *, with_labels: bool) -> tuple[Source, ...]:
+    def keep(sources: Sequence[Source], *, with_labels: bool) -> tuple[Source, ...]:
         if not sources:
             return ()
         found = rows.gather(sources, settings.labels, processor)
         labels = transcripts.of(found, settings.labels) if with_labels else None
-        with Draft(store) as draft:
-            examples.write(draft.folder, _read(found, processor), labels)
-            notes.extend(found.notes)
-            if with_labels:
-                notes.extend(_notes(found, processor, folder, has_labels=labels is not None))
-            return (Source(str(draft.keep())),)
+        path = stored(store, lambda draft: examples.write(draft, _read(found, processor), labels))
+        notes.extend(found.notes)
+        if with_labels:
+            notes.extend(_notes(found, processor, folder, has_labels=labels is not None))
+        return (Source(str(path)),)
 
     return replace(
         settings,
-        inputs=stored(settings.inputs, with_labels=True),
-        calibration=stored(settings.calibration, with_labels=False),
+        inputs=keep(settings.inputs, with_labels=True),
+        calibration=keep(settings.calibration, with_labels=False),
         labels=None,
         processor_folder=preparing.store_processor(processor, folder, store),
         notes=tuple(notes),

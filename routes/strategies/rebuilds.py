@@ -1,6 +1,6 @@
 """Builds routes again after a short search, so that there is a spread to judge its gains by."""
 
-from routetune.routes.luck import REBUILD, weigh
+from routetune.routes.build_variance import REBUILD, weigh
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.routes.strategies.base import Outcome, Search, Step, answered_by
 

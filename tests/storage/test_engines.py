@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from routetune.storage.atomic import replacing
+from routetune.configs.atomic import replacing
+from routetune.configs.disk import DiskFullError, StorageError
 from routetune.storage.engines import EngineStore
-from routetune.storage.errors import DiskFullError, StorageError
 
 
 def test_export_checks_the_hash_and_spares_the_old_file(tmp_path):

@@ -7,14 +7,14 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from routetune.configs.disk import DiskFullError, StorageError
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.storage import migrations, schema
 from routetune.storage.database import Database
-from routetune.storage.errors import DiskFullError, StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.states import TrialState

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
 from support import cases, models
 
 DISCRETE = {"x": np.float32([[1, 1.0001, 1.0002, 0.5001, 0.2, 0]]), "id": np.array([2**53])}

@@ -5,9 +5,9 @@ import copy
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from routetune.evaluators.generation.host_memory import HostMemory
+from routetune.evaluators.backends.host_memory import HostMemory
 from routetune.evaluators.model.files import save
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.transform import transform
 from support.cases import renamed
 from support.models import build, normal
 

@@ -100,8 +100,8 @@ def run_jobs_in_this_process():
     """Make `LocalPool` run each job when it is waited for."""
 
     def collect(self, deadline):
-        task = self._queue.pop(0)
-        return [(task, child._attempt(task.job, task.log))]
+        order = self._queue.pop(0)
+        return [(order, child._attempt(order.job, order.log))]
 
     def reset(self):
         self._queue.clear()

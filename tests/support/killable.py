@@ -27,12 +27,12 @@ def reach(point):
             timer.join()
 
 
-def start_and_reach(worker, task):
-    start(worker, task)
-    if task.job.doing == "building":
+def start_and_reach(worker, order):
+    start(worker, order)
+    if order.job.doing == "building":
         reach("building")
-    elif task.job.doing == "being timed":
-        reach("finals" if isinstance(task.affinity, int) else "timing")
+    elif order.job.doing == "being timed":
+        reach("finals" if isinstance(order.affinity, int) else "timing")
 
 
 @event.listens_for(Engine, "after_cursor_execute")

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.rewrites import graph
+from routetune.evaluators.model import graph
 from support import models
 
 

@@ -7,12 +7,12 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.inspection import inspect
+from routetune.evaluators.gate.preparation import prepare
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.preparation import prepare
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.tasks.inspection import inspect
 
 
 def build(signature, body, opset=17, **weights):

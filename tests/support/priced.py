@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import onnx
 
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
-from routetune.evaluators.results import Layer, Timing
+from routetune.evaluators.backends.results import Layer, Timing
 
 
 def price_ms(node, weights):

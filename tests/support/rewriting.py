@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from routetune.evaluators import rewrites
+from routetune.evaluators import passes
 from routetune.evaluators.model.specs import Profile
 from support.models import normal, rel, run
 
@@ -24,12 +24,12 @@ def _profile(model, ranged):
 
 
 def offered(model, ranged=False):
-    found = rewrites.matching(_fresh(model), _profile(model, ranged), steps=ranged)
+    found = passes.matching(_fresh(model), _profile(model, ranged), steps=ranged)
     return {each.name for each in found}
 
 
 def applied(model, *names, ranged=False):
-    return ir.to_proto(rewrites.apply(_fresh(model), names, _profile(model, ranged)))
+    return ir.to_proto(passes.apply(_fresh(model), names, _profile(model, ranged)))
 
 
 def equivalent(model, name, tolerance=1e-5, ranged=False, **given):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate import verdict
-from routetune.evaluators.samples.workload import Part
 from support import models
 
 _TYPES = {"float32": "float", "int64": "int64"}
@@ -29,8 +29,8 @@ def passing_through(outputs, batch=None, extra=None, **options):
     folder.mkdir()
     rows = len(next(iter(given.values())))
     for start in range(0, rows, batch or rows):
-        part = {name: value[start : start + (batch or rows)] for name, value in given.items()}
-        np.savez(folder / f"s{start}.npz", **part)
+        split = {name: value[start : start + (batch or rows)] for name, value in given.items()}
+        np.savez(folder / f"s{start}.npz", **split)
     return models.workload(
         models.save(model, folder.with_suffix(".onnx")), inputs=folder, **options
     )
@@ -55,10 +55,10 @@ def engine(made, outputs, calls=None):
     return run
 
 
-def judged(made, run, score, *, calibrated=False, part=Part.ALL, **bound):
+def judged(made, run, score, *, calibrated=False, split=Split.ALL, **bound):
     """Why an engine fails the gate or None, and its accuracy."""
     criteria = models.criteria(made, score=score, **bound)
-    accuracy = verdict.check(run, made, criteria, calibrated=calibrated, part=part)
+    accuracy = verdict.check(run, made, criteria, calibrated=calibrated, split=split)
     return criteria.reason(accuracy), accuracy
 
 

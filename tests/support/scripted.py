@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
+from routetune.evaluators.backends.results import Timing
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.results import Timing
 from routetune.routes.knobs import Knob, Stage
 
 FAULTS = ("none", "segfault", "hang", "oom", "exit", "refuse", "bug", "disk_full")
@@ -76,20 +77,26 @@ class BuildsNothing(Scripted):
         raise RouteFailure("it has no NonZero")
 
 
-class _Runner:
+class _Runner(Runner):
     def __init__(self, real, options):
         self.real, self.options, self.notes = real, options, []
-        self.close, self.profile = real.close, 0
+        self.profile = 0
+
+    def close(self):
+        self.real.close()
+
+    def resident(self):
+        return self.real.resident()
 
     def bind(self, inputs, profile=0):
         self.real.bind(inputs)
         self.profile = profile
 
-    def run(self, inputs, profile=0):
+    def infer(self, inputs, profile=0):
         suffer(self.options.get("gate_fault"))
         scale = np.float32(1 + int(self.options.get("error", 0)) / 1000)
         scale *= -1 if "flip" in self.options else 1
-        return {name: value * scale for name, value in self.real.run(inputs).items()}
+        return {name: value * scale for name, value in self.real.infer(inputs).items()}
 
     def time(self, calls):
         suffer(self.options.get("timing_fault"))

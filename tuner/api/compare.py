@@ -5,6 +5,7 @@ from dataclasses import replace
 from routetune.api.comparison import Comparison, as_timed
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, winner_of
 from routetune.configs import values
+from routetune.configs.disk import StorageError
 from routetune.configs.errors import ConfigError, MachineError, NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.evaluators.gate.scores.bound import DEFAULT_MAX_DROP
@@ -20,11 +21,10 @@ from routetune.session.baseline import Baseline
 from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan
 from routetune.session.session import Session, reopened
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.trial_record import TrialRecord
-from routetune.workers.tasks import TaskFailure
+from routetune.workers.executor import JobFailure
 
 _ROUNDS = 12
 _DEFAULT_TOLERANCE = 0.05
@@ -149,7 +149,7 @@ def _with_scores(
     if bound and plan.settings.labels:
         try:
             accuracy = session.gate(baseline.as_trial(_OTHER))
-        except TaskFailure as failure:
+        except JobFailure as failure:
             raise MachineError(f"{baseline.name} could not be scored: {failure}.") from None
         theirs = accuracy.score.value if accuracy.score else None
         note = f"Accuracy was not compared, since the baseline's {accuracy.fault}."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from routetune.api.documents import SCHEMA, Document, speedup_document
-from routetune.evaluators.results import Speedup
+from routetune.evaluators.backends.results import Speedup
 from routetune.search.snapshot import Trial, figures, snapshot
 from routetune.storage.sweep_record import Finalist
 from routetune.storage.trial_record import TrialRecord

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from routetune.routes.luck import Luck
+from routetune.routes.build_variance import Luck
 from routetune.storage.trial_record import TrialRecord, by_route
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from routetune.api.result import SweepResult
 from routetune.api.sweep import sweep
+from routetune.configs.atomic import replacing
 from routetune.configs.values import PathLike
 from routetune.evaluators.model.demo import IMAGE, write_demo_model
 from routetune.search.listening import Listener
-from routetune.storage.atomic import replacing
 
 _SAMPLES = 8
 

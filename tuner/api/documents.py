@@ -9,11 +9,11 @@ from routetune.api.comparable import Comparable, comparable_figures
 from routetune.api.contributions import beyond_luck, contributions
 from routetune.api.steps import steps_beyond_luck, steps_to
 from routetune.api.untried import untried_document
+from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model.specs import Profile
-from routetune.evaluators.results import Speedup
-from routetune.routes.luck import Luck
+from routetune.routes.build_variance import Luck
 from routetune.search.retention import frontier
 from routetune.search.snapshot import figures, optional_keys, status_of
 from routetune.storage.sweep_record import SweepRecord, ThreadGains

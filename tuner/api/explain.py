@@ -8,9 +8,10 @@ from pathlib import Path
 
 from routetune.api.documents import SCHEMA, Document, profile_document
 from routetune.api.result import WORKDIR, SweepRef, find
+from routetune.configs.atomic import replacing
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
-from routetune.evaluators.diagnosis.findings import Drift, Piece
+from routetune.evaluators.analysis.findings import Drift, Piece
 from routetune.search.diagnosis import Diagnosis
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.snapshot import Trial, snapshot
@@ -18,12 +19,11 @@ from routetune.session import explaining
 from routetune.session.records import require_one_file
 from routetune.session.session import Session, reopened
 from routetune.session.targets import checked_target
-from routetune.storage.atomic import replacing
 from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord
-from routetune.workers.tasks import TaskFailure
+from routetune.workers.executor import JobFailure
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def explain(
                     record.id, plan, chosen, model.path, folder, executor, say
                 )
                 found = diagnoser.run()
-            except TaskFailure as failure:
+            except JobFailure as failure:
                 raise MachineError(
                     f"Trial {chosen.id} could not be explained: {failure}. Its log is "
                     f"{folder.log(record.id, chosen.id)}."

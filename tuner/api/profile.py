@@ -7,19 +7,19 @@ from pathlib import Path
 
 from routetune.api.documents import SCHEMA, Document
 from routetune.api.result import WORKDIR, SweepRef, find, winner_of
+from routetune.configs.atomic import replacing
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
-from routetune.evaluators.diagnosis.floors import Floor, Peaks, Work
-from routetune.evaluators.results import Layer
+from routetune.evaluators.analysis.roofline import Floor, Peaks, Work
+from routetune.evaluators.backends.results import Layer
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.snapshot import Trial, snapshot
 from routetune.session.profiling import Profiler
 from routetune.session.session import Session, reopened
-from routetune.storage.atomic import replacing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
-from routetune.workers.tasks import TaskFailure
+from routetune.workers.executor import JobFailure
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _measure(
             continue
         try:
             layers, work = profiler.layers(trial)
-        except TaskFailure as failure:
+        except JobFailure as failure:
             raise MachineError(f"{trial.route} could not be profiled: {failure}.") from None
         measured.append((snapshot(trial, finalist.speed), layers, work))
         timed += zip(layers, work, strict=True)

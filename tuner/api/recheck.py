@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from routetune.api.documents import Document
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, read, winner_of
+from routetune.configs.disk import StorageError
 from routetune.configs.errors import NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.evaluators.model.fingerprint import fingerprint
@@ -18,11 +19,10 @@ from routetune.session.plan import Plan, make_plan
 from routetune.session.records import new_record, recorded_plan, require_one_file
 from routetune.session.session import Session
 from routetune.session.workload import prepare_sweep
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Origin, OriginKind, SweepRecord
 from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
-from routetune.workers.tasks import Executor
+from routetune.workers.executor import Executor
 
 _ONLY_THE_DEFAULT = "precision=fp32"
 

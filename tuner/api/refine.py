@@ -14,7 +14,7 @@ from routetune.session.profiling import Profiler
 from routetune.session.refining import Refiner
 from routetune.session.session import Session, reopened
 from routetune.storage.folder import WorkFolder
-from routetune.workers.tasks import TaskFailure
+from routetune.workers.executor import JobFailure
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def refine(
             profiler = Profiler(record.id, plan, folder, session, executor, say)
             try:
                 found = Refiner(record.id, plan, folder, executor, profiler, say).propose(winner)
-            except TaskFailure as failure:
+            except JobFailure as failure:
                 raise MachineError(f"{winner.route} could not be profiled: {failure}.") from None
     tried = {trial.route: trial.id for trial in trials}
     notes = [f"Trial {tried[r]} has tried {r} already." for r in found.routes if r in tried]

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from routetune.api.documents import state_of, sweep_document
+from routetune.configs.disk import StorageError
 from routetune.configs.errors import NoWinnerError
-from routetune.evaluators.results import Speedup
+from routetune.evaluators.backends.results import Speedup
 from routetune.search.snapshot import Trial, snapshot
 from routetune.session.relocation import relocated
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, read
+from routetune.configs.disk import StorageError
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import require_consistent
 from routetune.configs.values import PathLike
@@ -14,7 +15,6 @@ from routetune.session.plan import new_criteria
 from routetune.session.records import new_record
 from routetune.session.session import Session, reopened
 from routetune.session.workload import prepare_workload
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Origin, OriginKind
 from routetune.storage.trial_record import TrialRecord

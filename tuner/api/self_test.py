@@ -13,10 +13,10 @@ import routetune
 from routetune.api import self_test_checks as checks
 from routetune.api.doctor import doctor
 from routetune.api.documents import Document
+from routetune.configs.atomic import replacing
 from routetune.configs.errors import InputError, MachineError, NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
-from routetune.storage.atomic import replacing
 
 _PACKAGES = ("cuda-", "numpy", "nvidia-", "onnx", "polygraphy", "tensorrt")
 _LOG_TAIL = 4000

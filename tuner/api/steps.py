@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from routetune.routes.luck import Luck
+from routetune.routes.build_variance import Luck
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.storage.trial_record import TrialRecord, by_route
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from routetune.configs.atomic import new_folder
 from routetune.configs.encoding import digest
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings, make_settings
@@ -16,7 +17,6 @@ from routetune.routes.knobs import Catalog
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.resolving import resolved_for_now
 from routetune.session.survey import survey
-from routetune.storage.atomic import new_folder
 from routetune.storage.folder import WorkFolder
 from routetune.workers.pool import LocalPool
 from routetune.workers.source_jobs import run_here

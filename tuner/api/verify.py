@@ -10,18 +10,18 @@ from routetune.api.documents import SCHEMA
 from routetune.configs import values
 from routetune.configs.settings import Settings
 from routetune.configs.values import PathLike
+from routetune.evaluators.data.samples.workload import Sample, Workload
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.samples.workload import Sample, Workload
 from routetune.runtime.contents import Contents
 from routetune.runtime.parts_contents import PartsContents
 from routetune.session.survey import as_machines, run_all
 from routetune.storage import bundle
 from routetune.storage.errors import BundleError
 from routetune.workers.device_jobs import Replay
+from routetune.workers.executor import JobFailure
 from routetune.workers.jobs import Describe
 from routetune.workers.part_jobs import Assembly, PartEngine, ReplayWhole
 from routetune.workers.pool import LocalPool
-from routetune.workers.tasks import TaskFailure
 
 
 def verify(
@@ -104,7 +104,7 @@ def _replay(
         backend, contents.engine, contents.kernels, manifest.run_settings, workload, criteria
     )
     (replayed,) = run_all(pool, [job], settings)
-    fault = str(replayed) if isinstance(replayed, TaskFailure) else criteria.reason(replayed[0])
+    fault = str(replayed) if isinstance(replayed, JobFailure) else criteria.reason(replayed[0])
     if fault:
         raise _fails(contents.path, fault)
     accuracy, latency_ms = replayed
@@ -125,7 +125,7 @@ def _replay_whole(
     }
     job = ReplayWhole(Assembly(engines, contents.folder), contents.folder)
     (replayed,) = run_all(pool, [job], settings)
-    if isinstance(replayed, TaskFailure):
+    if isinstance(replayed, JobFailure):
         raise _fails(contents.path, str(replayed))
     loss, latency_ms = replayed
     bound = min((contents.manifest.score.sample_bounds or {}).values(), default=0.0)

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
+from routetune.configs.disk import machine_fault
 from routetune.configs.errors import InputError, MachineError, NoWinnerError
 from routetune.report.text import printable
-from routetune.storage.errors import machine_fault
 
 if TYPE_CHECKING:
     from routetune.search.listening import Progress

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from routetune.configs.values import Shapes
 from routetune.evaluators.backends.base import Options
+from routetune.evaluators.model.plugins import is_for_onnxruntime
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.plugins import is_for_onnxruntime
 
 # By `knob=value` or, for any value, by knob. `{}` stands for the value.
 _TRTEXEC = {

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from routetune.configs.atomic import new_folder, replacing
 from routetune.configs.errors import ConfigError
 from routetune.evaluators.backends.base import Options, TritonServing
 from routetune.evaluators.errors import some
@@ -14,7 +15,6 @@ from routetune.formats import protobuf_text
 from routetune.formats.protobuf_text import Word
 from routetune.session.plan import Plan
 from routetune.session.workload import workload_of
-from routetune.storage.atomic import new_folder, replacing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
 

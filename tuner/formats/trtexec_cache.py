@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from routetune.configs.atomic import replacing
+from routetune.configs.disk import StorageError
 from routetune.configs.files import decode_text
-from routetune.storage.atomic import replacing
-from routetune.storage.errors import StorageError
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from routetune.api.result import WORKDIR, SweepRef, find
+from routetune.configs.atomic import replacing
 from routetune.configs.errors import ConfigError
 from routetune.configs.values import PathLike
 from routetune.report import effects, facts, layers, markup, reasons, rows, text
 from routetune.report.evidence import Evidence, gather
 from routetune.session.targets import checked_target
-from routetune.storage.atomic import replacing
 from routetune.storage.folder import WorkFolder
 
 _COLUMNS = (

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from routetune.evaluators.data.raw.processor import PROCESSOR, Processor
+from routetune.evaluators.data.raw.tokenizing import IDS, Tokenizer, text_inputs
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.specs import ModelInfo, Profile, describe
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.processing.processor import PROCESSOR, Processor
-from routetune.evaluators.processing.tokenizing import IDS, Tokenizer, text_inputs
 
 # In the order in which the cosine score prefers them, so that what was scored is what is returned.
 _OUTPUTS = (r"^sentence_embedding", r"(?<!token_)embed", r"last_hidden_state|token_embed")

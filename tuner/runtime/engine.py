@@ -10,10 +10,9 @@ from routetune.configs import values
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
 from routetune.evaluators.backends import dlpack
-from routetune.evaluators.backends.base import Runner
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.errors import ModelError, RouteFailure
-from routetune.evaluators.generation.device import DeviceTensor
-from routetune.evaluators.generation.opening import Serves, open_loop
+from routetune.evaluators.generation.opening import open_loop
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.tensors import Array
 from routetune.runtime import parts_contents, prompts
@@ -51,7 +50,6 @@ class LoadedEngine:
         except RouteFailure as failure:
             raise MachineError(f"{contents.path} did not open: {failure}.") from None
         self._runner: Runner | None = runner
-        self._server = runner if isinstance(runner, Serves) else None
 
     def __enter__(self) -> Self:
         return self
@@ -68,13 +66,14 @@ class LoadedEngine:
         on_host = {name: value for name, value in inputs.items() if name not in on_gpu}
         with self._lock:
             runner = self._open_runner()
-            borrowed = {name: self._borrow(name, value) for name, value in on_gpu.items()}
+            borrowed = {name: runner.borrow(name, value) for name, value in on_gpu.items()}
             on_device = {name: tensor for name, (tensor, _) in borrowed.items()}
             tensors = checked(self._info, on_host, on_device)
-            call = self._server.serve if self._server else runner.run
-            profile = profile_for(self._info, tensors, any_shape=self._any_shape)
+            profile = profile_for(
+                self._info, tensors, any_shape=self._any_shape and runner.takes_any_shape
+            )
             try:
-                outputs: dict[str, Any] = call(tensors, profile)
+                outputs: dict[str, Any] = runner.infer(tensors, profile)
             except RouteFailure as failure:
                 raise MachineError(f"The call failed: {failure}.") from None
             return outputs
@@ -153,14 +152,6 @@ class LoadedEngine:
             self._runner = None
             self._folder.cleanup()
 
-    def _borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]:
-        if self._server is None:
-            raise ModelError(
-                f"'{name}' is on a GPU, where only a TensorRT bundle without static_cache takes "
-                "it. Copy it to the host."
-            )
-        return self._server.borrow(name, array)
-
     def _open_runner(self) -> Runner:
         if self._runner is None:
             raise ModelError("This engine is closed. Load its bundle again.")
@@ -210,9 +201,7 @@ def load(
     try:
         contents = Contents.unpack(source, Path(folder.name), device, libraries)
         contents.require_fit(contents.backend.describe(), allow)
-        # A TensorRT plan is built for its range, and can take nothing else.
-        any_shape = "shapes" in allow and contents.backend.name == "onnxruntime"
-        return LoadedEngine(contents, folder, any_shape=any_shape)
+        return LoadedEngine(contents, folder, any_shape="shapes" in allow)
     except BaseException:
         folder.cleanup()
         raise

@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from routetune.evaluators.generation.loop import Loop
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
+from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.runtime import answers, prompts
 from routetune.runtime.answers import Answer, Piece
@@ -19,7 +19,7 @@ class Generator:
     """Turns callers' prompts into requests to one loop."""
 
     def __init__(
-        self, loop: Loop, advance: Callable[[], None], info: ModelInfo, tokenizer: Path
+        self, loop: Scheduler, advance: Callable[[], None], info: ModelInfo, tokenizer: Path
     ) -> None:
         """`advance` advances the loop, once the engine is free."""
         self.loop = loop

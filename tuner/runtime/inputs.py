@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from routetune.evaluators.backends.resident import DeviceTensor
+from routetune.evaluators.data.samples.reading import RawSample
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.generation.device import DeviceTensor
 from routetune.evaluators.model.specs import ModelInfo, describe, show_shape
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.samples.reading import RawSample
 
 
 def checked(

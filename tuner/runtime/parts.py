@@ -1,7 +1,7 @@
 """Runs a model in parts, from raw data to text. Bundles, the gate and the timings all use this."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -9,35 +9,29 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from routetune.configs.errors import MachineError
-from routetune.evaluators.backends.base import Runner
+from routetune.evaluators.backends.runner import Runner
+from routetune.evaluators.data.raw import waveforms
+from routetune.evaluators.data.raw.processor import TOKENIZER, Processor
+from routetune.evaluators.data.raw.tokenizing import Tokenizer
 from routetune.evaluators.errors import ModelError, RouteFailure, some
-from routetune.evaluators.generation.opening import Serves, TakesAnyShape
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.parts import model
 from routetune.evaluators.parts.examples import Example
 from routetune.evaluators.parts.model import Decoding, OpenPart
-from routetune.evaluators.processing import waveforms
-from routetune.evaluators.processing.processor import TOKENIZER, Processor
-from routetune.evaluators.processing.tokenizing import Tokenizer
 from routetune.runtime import prompts, text, transcribing
 
 
 def open_part(runner: Runner, inputs: Sequence[TensorSpec], closing: ExitStack) -> OpenPart:
     """A part whose calls queue, and go the fastest way that its runner has."""
-    call: Callable[[Tensors, int], Tensors] = runner.run
-    if isinstance(runner, TakesAnyShape):
-        call = runner.call
-    elif isinstance(runner, Serves):
-        call = runner.serve
     lock, closed = threading.Lock(), threading.Event()
 
     def guarded(tensors: Tensors) -> Tensors:
         with lock:
             if closed.is_set():
                 raise ModelError("This engine is closed. Load its bundle again.")
-            return call(tensors, 0)
+            return runner.infer(tensors)
 
     def close() -> None:
         with lock:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from routetune.configs import encoding
 from routetune.configs.errors import MachineError
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.parts import layout
+from routetune.evaluators.model import layout
 from routetune.runtime.contents import Contents
 from routetune.runtime.parts import LoadedParts, open_part
 from routetune.storage import bundle

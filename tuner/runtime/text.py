@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.specs import ChatFormat
@@ -27,7 +28,7 @@ class Tokenizer:
                 "Text needs tokenizers. In routetune's folder, run pip install '.[data]'."
             ) from None
         try:
-            loaded = tokenizers.Tokenizer.from_file(str(path))
+            loaded: Any = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # It raises no narrower class.
             raise ModelError(
                 f"The bundle's tokenizer.json cannot be read: {first_line(error)}. Give token ids."

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from routetune.evaluators.data.raw import waveforms
+from routetune.evaluators.data.raw.processor import PROCESSOR, AudioSteps, Processor
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.processing import waveforms
-from routetune.evaluators.processing.processor import PROCESSOR, AudioSteps, Processor
 
 
 def transcribed(

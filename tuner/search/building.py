@@ -8,7 +8,7 @@ import routetune
 from routetune.configs.encoding import digest
 from routetune.evaluators.backends.base import Backend, Options
 from routetune.evaluators.model.specs import Profile
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.search.rewriting import Rewriter
 from routetune.search.timing_caches import TimingCaches
 from routetune.storage.activity import take_up
@@ -16,8 +16,8 @@ from routetune.storage.engines import EngineStore
 from routetune.storage.ledger import Build, Ledger
 from routetune.storage.trial_record import TrialRecord
 from routetune.workers import jobs
+from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow
-from routetune.workers.tasks import TaskFailure
 from routetune.workers.workers import Workers
 
 # A back end may name only one refused operator at a time.
@@ -114,7 +114,7 @@ class Builder:
             try:
                 model = yield from self._rewriter.rewrite(recipe, trial)
                 return (yield from self._build_model(model, recipe, trial, key))
-            except TaskFailure as failure:
+            except JobFailure as failure:
                 new = set(failure.refused_operators) - set(recipe.refused)
                 if recipe.precision == "fp32" or not new or len(refused) > _MOST_REFUSALS:
                     raise

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from routetune.evaluators.diagnosis.findings import Deviation, Deviations, Piece
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.analysis.findings import Deviation, Deviations, Piece
+from routetune.evaluators.passes.recipe import Recipe
 
 # Sums in another order, and a runtime's own exp and erf, stay under this in fp32.
 FP32_NOISE = 1e-4

@@ -6,12 +6,12 @@ from typing import Any
 
 from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.timing import Window
+from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.scores.stored import can_hold_out
-from routetune.evaluators.results import Timing
-from routetune.evaluators.samples.workload import Part, Workload
 from routetune.search.duplicates import engine_of
 from routetune.storage.engines import EngineStore
 from routetune.storage.trial_record import TrialRecord
@@ -54,16 +54,16 @@ class Device:
         return can_hold_out(self._workload, calibrated=calibrated)
 
     def gate(
-        self, trial: TrialRecord, criteria: Criteria, part: Part, similar: TrialRecord | None
+        self, trial: TrialRecord, criteria: Criteria, split: Split, similar: TrialRecord | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
         """Return the accuracy and the runner's notes. A `similar` engine lends its kernels."""
         assert trial.recipe is not None
         kernels_from = similar.engine_sha256 if similar else None
         job = device_jobs.Gate(
-            self._engine(trial), criteria, trial.recipe.is_8_bit, part, kernels_from
+            self._engine(trial), criteria, trial.recipe.is_8_bit, split, kernels_from
         )
         return self._workers.step(
-            job, trial.id, shared_as=(engine_of(trial), part), **self._place(trial)
+            job, trial.id, shared_as=(engine_of(trial), split), **self._place(trial)
         )
 
     def open(self, trial: TrialRecord, process: int | None = None) -> Flow[None]:
@@ -71,19 +71,19 @@ class Device:
         return self._workers.step(job, trial.id, **self._place(trial, process))
 
     def time(self, trial: TrialRecord, window: Window, process: int | None = None) -> Timing:
-        """Time an engine, or raise TaskFailure. Hold `exclusive` meanwhile."""
+        """Time an engine, or raise JobFailure. Hold `exclusive` meanwhile."""
         job = device_jobs.Time(self._engine(trial), window, self._has_company)
         flow = self._workers.step(job, trial.id, **self._place(trial, process))
         return self._workers.complete(flow)
 
     def end_to_end_ms(self, trial: TrialRecord, process: int) -> float:
-        """The wall time of a call with its copies, or raise TaskFailure."""
+        """The wall time of a call with its copies, or raise JobFailure."""
         job = device_jobs.TimeEndToEnd(self._engine(trial))
         flow = self._workers.step(job, trial.id, **self._place(trial, process))
         return self._workers.complete(flow)
 
     def memory_bytes(self, trial: TrialRecord) -> int:
-        """What opening and running an engine takes in a fresh process, or raise TaskFailure."""
+        """What opening and running an engine takes in a fresh process, or raise JobFailure."""
         job = device_jobs.MeasureMemory(self._engine(trial))
         self._workers.reset()
         try:

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from routetune.evaluators.diagnosis.findings import Deviation, Subject, Trail
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.analysis.findings import Deviation, Subject, Trail
+from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.search import causes, shrinking
 from routetune.search.causes import Cause, Margins
 from routetune.search.reproducing import MOST_BUILDS, Attempt, Reproducer, WrongOutput
 from routetune.workers import explain_jobs as jobs
-from routetune.workers.tasks import Job, TaskFailure
+from routetune.workers.executor import Job, JobFailure
 from routetune.workers.workers import Workers
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class Case:
 
 
 class Diagnoser:
-    """Examines one case. A job that it cannot do without raises TaskFailure."""
+    """Examines one case. A job that it cannot do without raises JobFailure."""
 
     def __init__(
         self, case: Case, workers: Workers, width: int, scratch: Path, say: Callable[[str], None]
@@ -180,7 +180,7 @@ class Diagnoser:
     def _do_all(self, *work: Job[T]) -> list[T]:
         results = []
         for result in self._workers.gather([self._workers.step(j, self._case.trial) for j in work]):
-            if isinstance(result, TaskFailure):
+            if isinstance(result, JobFailure):
                 raise result
             results.append(result)
         return results

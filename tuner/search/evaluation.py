@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.precision.repair import changed
-from routetune.evaluators.samples.workload import Part
+from routetune.evaluators.passes.precision.repair import changed
 from routetune.search import duplicates
 from routetune.search.building import Builder
 from routetune.search.calibration import CalibrationRule
@@ -21,8 +21,8 @@ from routetune.search.repair import Repairer
 from routetune.search.rewriting import Rewriter
 from routetune.search.trials import fastest
 from routetune.storage.trial_record import TrialRecord
+from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow, OutOfTime
-from routetune.workers.tasks import TaskFailure
 from routetune.workers.workers import Workers
 
 _KERNEL_LENDERS = 64
@@ -127,7 +127,7 @@ class Evaluator:
         try:
             hints = [*self._precedents, *earlier]
             repair, held_out = self._repairer.repair(unrepaired, hints, deadline)
-        except TaskFailure as failure:
+        except JobFailure as failure:
             return self._failed(unrepaired, failure)
         return replace(trial, repair=repair, held_out=held_out, recipe=None)
 
@@ -138,46 +138,46 @@ class Evaluator:
             trial = yield from self._builder.build(trial)
             if engine_of(trial) in originals:
                 return replace(trial, duplicate_of=originals[engine_of(trial)])
-            accuracy, notes = yield from self._gate(trial, Part.ALL, best)
-        except TaskFailure as failure:
+            accuracy, notes = yield from self._gate(trial, Split.ALL, best)
+        except JobFailure as failure:
             return self._failed(trial, failure)
         return self._calibration.applied(replace(trial, accuracy=accuracy, notes=tuple(notes)))
 
-    def _accuracy_of(self, candidate: TrialRecord, part: Part) -> Flow[Accuracy]:
+    def _accuracy_of(self, candidate: TrialRecord, split: Split) -> Flow[Accuracy]:
         candidate = yield from self._builder.build(candidate)
-        accuracy, _ = yield from self._gate(candidate, part, None)
+        accuracy, _ = yield from self._gate(candidate, split, None)
         return accuracy
 
     def _gate(
-        self, trial: TrialRecord, part: Part, best: TrialRecord | None
+        self, trial: TrialRecord, split: Split, best: TrialRecord | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
         first = self._first_to_open.setdefault(trial.engine_sha256, trial)
         if engine_of(first) != engine_of(trial):
             # The first to open an engine compiles its kernels, and the others find them cached.
             try:
-                yield from self._gate_once(first, part, best)
-            except TaskFailure:
+                yield from self._gate_once(first, split, best)
+            except JobFailure:
                 self._first_to_open.pop(trial.engine_sha256, None)
-        return (yield from self._gate_once(trial, part, best))
+        return (yield from self._gate_once(trial, split, best))
 
     def _gate_once(
-        self, trial: TrialRecord, part: Part, best: TrialRecord | None
+        self, trial: TrialRecord, split: Split, best: TrialRecord | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
-        key = engine_of(trial), part
+        key = engine_of(trial), split
         if key not in self._gated:
             opened = [
                 each for each in (*self._opened, best) if each and self._device.has_engine(each)
             ]
             similar = most_alike(trial, opened)
-            self._gated[key] = yield from self._device.gate(trial, self._criteria, part, similar)
+            self._gated[key] = yield from self._device.gate(trial, self._criteria, split, similar)
             self._opened.append(trial)
         return self._gated[key]
 
     def _open_for_timing(self, best: TrialRecord) -> Flow[None]:
-        with contextlib.suppress(TaskFailure):
+        with contextlib.suppress(JobFailure):
             yield from self._device.open(best)
 
-    def _failed(self, trial: TrialRecord, failure: TaskFailure) -> TrialRecord:
+    def _failed(self, trial: TrialRecord, failure: JobFailure) -> TrialRecord:
         self._ran_out_of_memory |= failure.failure.is_out_of_memory
         return replace(trial, failure=failure.failure)
 

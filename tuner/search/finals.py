@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from routetune.evaluators.results import Speedup
+from routetune.evaluators.backends.results import Speedup
 from routetune.search.interval import speedup
 from routetune.storage.sweep_record import Verdict
 from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from functools import cache
 
-from routetune.evaluators.results import Speedup
+from routetune.evaluators.backends.results import Speedup
 
 _TRIMMED = 0.15  # From each end
 

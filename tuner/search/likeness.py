@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.trial_record import TrialRecord
 
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from routetune.evaluators.backends.results import Timing, parts_of
 from routetune.evaluators.backends.timing import Window
-from routetune.evaluators.results import Timing, parts_of
 from routetune.routes.route import Route
 
 # Fewer calls than this have no 99th percentile apart from their maximum.

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from routetune.configs.disk import writing
 from routetune.search.budget import Budget
 from routetune.search.listening import Listener, Progress
 from routetune.search.snapshot import snapshot
 from routetune.search.trials import Trials
-from routetune.storage.errors import writing
 from routetune.storage.trial_record import TrialRecord
 
 

@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.timing import Window
-from routetune.evaluators.results import Timing
 from routetune.search.objective import Objective
 
 _MOST_ROUNDS = 20

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from routetune.evaluators.backends.base import Backend, Machine
-from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.recipe import DYNAMIC, UPGRADED_OPSET, WEIGHT_BITS, Recipe
+from routetune.evaluators.model.specs import UPGRADED_OPSET, ModelInfo
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.knobs import Catalog, Stage
-from routetune.routes.precisions import REPAIRED
+from routetune.routes.precisions import DYNAMIC, REPAIRED, WEIGHT_BITS
 from routetune.routes.route import Route
 
 _UNREPAIRED = {repaired: plain for plain, repaired in REPAIRED.items()}

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from routetune.evaluators.diagnosis.findings import Region, Survey
+from routetune.evaluators.analysis.findings import Region, SiteMap
 from routetune.routes.route import Route
 from routetune.routes.sites import Sites
 from routetune.search.interval import speedup
+from routetune.workers.executor import JobFailure
 from routetune.workers.explain_jobs import Runtime
 from routetune.workers.region_jobs import BuildForms, RaceForms
-from routetune.workers.tasks import TaskFailure
 from routetune.workers.workers import Workers
 
 MOST_REGIONS = 16
@@ -37,9 +37,11 @@ class Race:
         return f"{site}: {self.plain_ms:.4g} ms without, {self.rewritten_ms:.4g} ms with"
 
 
-def race(surveys: Sequence[Survey], runtime: Runtime, workers: Workers, trial: int) -> list[Race]:
+def race(
+    site_maps: Sequence[SiteMap], runtime: Runtime, workers: Workers, trial: int
+) -> list[Race]:
     """Build the regions furthest from their floors side by side, then time them one by one."""
-    regions = [region for survey in surveys for region in survey.regions]
+    regions = [region for site_map in site_maps for region in site_map.regions]
     regions = sorted(regions, key=lambda region: -region.gap_ms)[:MOST_REGIONS]
     alone = not runtime.backend.builds_in_parallel
     builds = [
@@ -48,31 +50,31 @@ def race(surveys: Sequence[Survey], runtime: Runtime, workers: Workers, trial: i
     ]
     races = []
     for region, built in zip(regions, workers.gather(builds), strict=True):
-        if isinstance(built, TaskFailure):
+        if isinstance(built, JobFailure):
             races.append(Race(region, failure=str(built)))
             continue
         timing = workers.step(RaceForms(runtime, region), trial, affinity=region.plain, alone=True)
         try:
             races.append(_judged(region, *workers.complete(timing)))
-        except TaskFailure as failure:
+        except JobFailure as failure:
             races.append(Race(region, failure=str(failure)))
         workers.release(region.plain)
     return races
 
 
-def routes_from(winner: Route, surveys: Sequence[Survey], races: Sequence[Race]) -> list[Route]:
+def routes_from(winner: Route, site_maps: Sequence[SiteMap], races: Sequence[Race]) -> list[Route]:
     """The winner with each rewrite moved to the sites where it won, and then with all of them."""
     changes = {}
-    for survey in surveys:
-        now = Sites.parse(winner.get(survey.rewrite, "off"))
+    for site_map in site_maps:
+        now = Sites.parse(winner.get(site_map.rewrite, "off"))
         assert now is not None
-        before = {kind for kind in survey.kinds if kind in now}
-        own = [each for each in races if each.region.rewrite == survey.rewrite]
+        before = {kind for kind in site_map.kinds if kind in now}
+        own = [each for each in races if each.region.rewrite == site_map.rewrite]
         won = {each.region.kind for each in own if each.rewrite_wins}
         lost = {each.region.kind for each in own if each.rewrite_wins is False}
         after = (before | won) - lost
         if after != before:
-            changes[survey.rewrite] = str(Sites.shortest(after, survey.kinds))
+            changes[site_map.rewrite] = str(Sites.shortest(after, site_map.kinds))
     routes = [_changed(winner, {name: value}) for name, value in changes.items()]
     return [*routes, _changed(winner, changes)] if len(changes) > 1 else routes
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.precision.repair import (
+from routetune.evaluators.passes.precision.repair import (
     Changes,
     Repair,
     Suspect,
@@ -16,12 +17,11 @@ from routetune.evaluators.precision.repair import (
     repair,
     widened,
 )
-from routetune.evaluators.samples.workload import Part
 from routetune.search.rewriting import Rewriter
 from routetune.storage.states import TrialState
 from routetune.storage.trial_record import TrialRecord
+from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow
-from routetune.workers.tasks import TaskFailure
 from routetune.workers.workers import Workers
 
 # The least repair that passes sits just under the threshold, and new samples then go over it.
@@ -29,7 +29,7 @@ _SHARE_OF_THRESHOLD = 0.75
 # After this share of the time left, a repair that passes is made no smaller.
 _SHARE_OF_BUDGET = 1 / 3
 # If the held-out samples are the harder ones, the two parts change places.
-_SPLITS = ((Part.TUNING, Part.HELD_OUT), (Part.HELD_OUT, Part.TUNING))
+_SPLITS = ((Split.TUNING, Split.HELD_OUT), (Split.HELD_OUT, Split.TUNING))
 _MOST_WIDENINGS = 3
 
 
@@ -40,7 +40,7 @@ class Repairer:
     workers: Workers
     rewriter: Rewriter
     criteria: Criteria
-    accuracy_of: Callable[[TrialRecord, Part], Flow[Accuracy]]
+    accuracy_of: Callable[[TrialRecord, Split], Flow[Accuracy]]
     """Builds a candidate, and gates it on a part of the samples."""
     can_hold_out: Callable[[bool], bool]
     """Whether there are samples enough for two parts, given whether the engine is calibrated."""
@@ -52,7 +52,7 @@ class Repairer:
     def repair(
         self, trial: TrialRecord, earlier: Sequence[TrialRecord], deadline: float | None
     ) -> tuple[Repair, Accuracy | None]:
-        """Return the repair of a trial's recipe, or raise TaskFailure.
+        """Return the repair of a trial's recipe, or raise JobFailure.
 
         With it comes its accuracy on samples that it was not tuned on, if there are any.
         """
@@ -60,10 +60,10 @@ class Repairer:
         suspects = self.workers.complete(self.rewriter.suspects(trial.recipe, trial.id), deadline)
         hint = _hint(trial, earlier)
         if not self.can_hold_out(trial.recipe.is_8_bit):
-            return self._tune(trial, suspects, hint, Part.ALL, deadline), None
+            return self._tune(trial, suspects, hint, Split.ALL, deadline), None
         if are_measured(suspects):
-            found = self._tune(trial, suspects, hint, Part.TUNING, deadline)
-            if found.changes or self._passes(trial, found, Part.HELD_OUT, deadline):
+            found = self._tune(trial, suspects, hint, Split.TUNING, deadline)
+            if found.changes or self._passes(trial, found, Split.HELD_OUT, deadline):
                 return self._widen_until_it_holds(trial, suspects, found, deadline)
             # The fault is only in samples that the errors were not measured on.
             suspects = [replace(suspect, error=None) for suspect in suspects]
@@ -74,51 +74,53 @@ class Repairer:
             held_out = self._judged(trial, found, judging, deadline)
             if self.criteria.passes(held_out):
                 break
-            hint = frozenset()  # It was tuned on the part that is about to judge.
+            hint = frozenset()  # It was tuned on the split that is about to judge.
         return replace(found, builds=builds), held_out
 
     def _widen_until_it_holds(
         self, trial: TrialRecord, suspects: Sequence[Suspect], found: Repair, deadline: float | None
     ) -> tuple[Repair, Accuracy]:
         """The least repair that passes often does so by luck, as a second one would."""
-        held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
+        held_out = self._judged(trial, found, Split.HELD_OUT, deadline)
         for _ in range(_MOST_WIDENINGS):
             # The trial's own gate then finds the second answer known.
-            if self.criteria.passes(held_out) and self._passes(trial, found, Part.ALL, deadline):
+            if self.criteria.passes(held_out) and self._passes(trial, found, Split.ALL, deadline):
                 break
             found = widened(suspects, found)
-            held_out = self._judged(trial, found, Part.HELD_OUT, deadline)
+            held_out = self._judged(trial, found, Split.HELD_OUT, deadline)
         return found, held_out
 
     def _passes(
-        self, trial: TrialRecord, found: Repair, part: Part, deadline: float | None
+        self, trial: TrialRecord, found: Repair, split: Split, deadline: float | None
     ) -> bool:
-        return self.criteria.passes(self._judged(trial, found, part, deadline))
+        return self.criteria.passes(self._judged(trial, found, split, deadline))
 
     def _judged(
-        self, trial: TrialRecord, found: Repair, part: Part, deadline: float | None
+        self, trial: TrialRecord, found: Repair, split: Split, deadline: float | None
     ) -> Accuracy:
         assert trial.recipe is not None
         repaired = replace(trial, recipe=changed(trial.recipe, found.changes))
-        return self.workers.complete(self.accuracy_of(repaired, part), deadline)
+        return self.workers.complete(self.accuracy_of(repaired, split), deadline)
 
     def _tune(
         self,
         trial: TrialRecord,
         suspects: Sequence[Suspect],
         hint: Changes,
-        part: Part,
+        split: Split,
         deadline: float | None,
     ) -> Repair:
         recipe = trial.recipe
         assert recipe is not None
-        failures: list[TaskFailure] = []
+        failures: list[JobFailure] = []
 
         def evaluate(sets: Sequence[Changes], criteria: Criteria) -> list[bool]:
             self.say(f"Repairing {trial.route}: trying {len(sets[0])} of {len(suspects)} changes")
             candidates = [replace(trial, recipe=changed(recipe, each)) for each in sets]
-            results = self.workers.gather([self.accuracy_of(c, part) for c in candidates], deadline)
-            failures.extend(result for result in results if isinstance(result, TaskFailure))
+            results = self.workers.gather(
+                [self.accuracy_of(c, split) for c in candidates], deadline
+            )
+            failures.extend(result for result in results if isinstance(result, JobFailure))
             self.close_engines()
             return [isinstance(each, Accuracy) and criteria.passes(each) for each in results]
 
@@ -135,7 +137,7 @@ class Repairer:
                 return found
         if failures:
             raise failures[-1]
-        raise TaskFailure(TrialState.INACCURATE, "it fails the gate even with every node kept wide")
+        raise JobFailure(TrialState.INACCURATE, "it fails the gate even with every node kept wide")
 
 
 def _end_of_share(deadline: float | None) -> float | None:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from routetune.evaluators.diagnosis.findings import Deviations, Piece, Selection, Subject
+from routetune.evaluators.analysis.findings import Deviations, Piece, Selection, Subject
+from routetune.workers.executor import JobFailure
 from routetune.workers.explain_jobs import CutPiece, RecordValues, RunPiece, Runtime
 from routetune.workers.flows import Flow
-from routetune.workers.tasks import TaskFailure
 from routetune.workers.workers import Workers
 
 # Past this, the smallest piece so far is the answer.
@@ -99,8 +99,8 @@ class Reproducer:
             self.builds += 1
             flows.append(self._flow(selection, mark_all, self._scratch / str(self.builds)))
         results = self._workers.gather(flows)
-        self.failures += [str(each) for each in results if isinstance(each, TaskFailure)]
-        return [None if isinstance(each, TaskFailure) else each for each in results]
+        self.failures += [str(each) for each in results if isinstance(each, JobFailure)]
+        return [None if isinstance(each, JobFailure) else each for each in results]
 
     def _flow(self, selection: Selection, mark_all: bool, folder: Path) -> Flow[Attempt]:
         cut = CutPiece(self._subject, selection, mark_all, folder)

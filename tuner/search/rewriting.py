@@ -5,20 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from routetune.configs.disk import writing
 from routetune.configs.encoding import digest
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.engines import EngineStore
-from routetune.storage.errors import writing
 from routetune.storage.trial_record import TrialRecord
 from routetune.workers import jobs
+from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow
 from routetune.workers.jobs import Rewritten
-from routetune.workers.tasks import TaskFailure
 from routetune.workers.workers import Workers
 
 if TYPE_CHECKING:
-    from routetune.evaluators.precision.repair import Suspect
+    from routetune.evaluators.passes.precision.repair import Suspect
 
 
 class Rewriter:
@@ -74,7 +74,7 @@ class Rewriter:
             return
         try:
             model = self._workers.complete(self.restore(winner))
-        except TaskFailure:  # The engine stands without it, and an export will say what is wrong.
+        except JobFailure:  # The engine stands without it, and an export will say what is wrong.
             return
         if model.sha256 == winner.model_sha256 and model.path.is_relative_to(self._scratch):
             with writing(self._store.folder):

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from routetune.evaluators.backends import cpu_load
-from routetune.evaluators.results import Speedup, Timing
+from routetune.evaluators.backends.results import Speedup, Timing
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
 from routetune.search.objective import Objective
 from routetune.storage.states import Failure
 from routetune.storage.sweep_record import Finalist, Round
 from routetune.storage.trial_record import Speed, TrialRecord
+from routetune.workers.executor import DeviceLostError, JobFailure
 from routetune.workers.flows import Flow
-from routetune.workers.tasks import DeviceLostError, TaskFailure
 from routetune.workers.workers import Workers
 
 _MOST_STORED_CALLS = 200
@@ -124,7 +124,7 @@ class Rounds:
         for trial in self._shuffled():  # Where an engine lands in memory can change its speed.
             try:
                 yield from self._device.open(trial, process)
-            except TaskFailure as failure:
+            except JobFailure as failure:
                 return DroppedOut(trial, failure.failure)
         return None
 
@@ -149,7 +149,7 @@ class Rounds:
 def _dropping_out(trial: TrialRecord) -> Iterator[None]:
     try:
         yield
-    except TaskFailure as failure:
+    except JobFailure as failure:
         raise DroppedOut(trial, failure.failure) from None
 
 

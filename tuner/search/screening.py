@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.results import Timing
 from routetune.search import duplicates, memory
 from routetune.search.device import Device
 from routetune.search.evaluation import describe
@@ -15,7 +15,7 @@ from routetune.search.objective import Objective
 from routetune.search.race import Entrant, race
 from routetune.search.trials import judged
 from routetune.storage.trial_record import Speed, TrialRecord
-from routetune.workers.tasks import TaskFailure
+from routetune.workers.executor import JobFailure
 
 _MIB = 1 << 20
 
@@ -54,7 +54,7 @@ class Screener:
         def stopwatch(id: int, window: Window) -> Timing | None:
             try:
                 return self.device.time(by_id[id], window)
-            except TaskFailure as failure:
+            except JobFailure as failure:
                 by_id[id] = replace(by_id[id], failure=failure.failure)
                 return None
 
@@ -91,7 +91,7 @@ class Screener:
                 lambda: self.device.memory_bytes(trial),
                 lambda: bool(self.device.gpu_disturbances()),
             )
-        except TaskFailure as failure:
+        except JobFailure as failure:
             return replace(trial, failure=failure.failure)
         if not is_sure:
             self.note([memory.UNSETTLED])

@@ -6,7 +6,7 @@ build and misleads nothing.
 
 from collections.abc import Callable, Sequence
 
-from routetune.evaluators.diagnosis.findings import Selection
+from routetune.evaluators.analysis.findings import Selection
 
 FirstShowing = Callable[[Sequence[Selection]], int | None]
 """Tries selections, side by side if it can. Returns the place of the first that shows the fault."""

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from routetune.configs.disk import writing
 from routetune.configs.encoding import digest
 from routetune.evaluators.backends.base import Machine, Options
-from routetune.storage.errors import writing
 
 _MOST_BYTES = 2 << 30
 _CHOOSES_NO_KERNEL = ("layer_info",)

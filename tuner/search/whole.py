@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from routetune.configs.encoding import digest
+from routetune.evaluators.backends.results import Speedup, Timing
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.results import Speedup, Timing
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.search import finals
 from routetune.search.trials import Trials
 from routetune.storage.states import Failure, TrialState
 from routetune.storage.sweep_record import Finalist, Finals, Round, Verdict
 from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
-from routetune.workers.tasks import TaskFailure
+from routetune.workers.executor import JobFailure
 
 # A round answers several examples with each contender, and so takes seconds.
 _MOST_ROUNDS = 24
@@ -94,7 +94,7 @@ class WholeSearch:
                 return replace(trial, failure=Failure(TrialState.FAILED, reason))
         try:
             accuracy, timing = self.gate(choice, trial.id)
-        except TaskFailure as failure:
+        except JobFailure as failure:
             return replace(trial, failure=failure.failure)
         return replace(trial, accuracy=accuracy, speed=Speed.of(timing), cost=timing.median_ms)
 

@@ -16,6 +16,7 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from routetune import __version__
+from routetune.configs.disk import DiskFullError, StorageError
 from routetune.configs.errors import ConfigError, InputError, MachineError, NoWinnerError
 from routetune.service import routes, submitting, upkeep
 from routetune.service.dispatch import Dispatcher
@@ -25,7 +26,6 @@ from routetune.service.refusals import refusal_document
 from routetune.service.staging import NotStagedError, Staging
 from routetune.service.state import Service
 from routetune.service.status import Status
-from routetune.storage.errors import DiskFullError, StorageError
 from routetune.storage.folder import WorkFolder
 
 _CODES = {

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import httpx
 
+from routetune.configs.atomic import replacing
 from routetune.configs.errors import ConfigError, MachineError
 from routetune.configs.flags import changed_options
 from routetune.configs.option import Sent
@@ -23,7 +24,6 @@ from routetune.search.listening import Listener, Progress
 from routetune.search.snapshot import Status, Trial
 from routetune.service import fields
 from routetune.session import hub
-from routetune.storage.atomic import replacing
 
 Document = dict[str, Any]
 

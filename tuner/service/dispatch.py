@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from routetune.configs.disk import StorageError
 from routetune.configs.errors import InputError, MachineError
 from routetune.service import messages
 from routetune.service.leftovers import upload_of
 from routetune.service.messages import Limits, RunProgress
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import ACTIVE, Phase, Ticket
 from routetune.storage.sweep_record import SweepRecord

@@ -8,16 +8,16 @@ from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.data.raw import kinds
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.processing import kinds
 from routetune.service.signature import ReadSignature, Signature
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.plan import make_plan
 from routetune.session.records import new_record
 from routetune.session.survey import run_all
 from routetune.storage.sweep_record import SweepRecord
+from routetune.workers.executor import JobFailure
 from routetune.workers.pool import LocalPool
-from routetune.workers.tasks import TaskFailure
 
 
 class Intake:
@@ -58,7 +58,7 @@ class Intake:
             (signature,) = run_all(self._pool, [ReadSignature(settings.model)], settings)
         finally:
             self._pool.reset()
-        if isinstance(signature, TaskFailure):
+        if isinstance(signature, JobFailure):
             raise ModelError(f"{settings.model} could not be read: {signature}. Export it again.")
         assert isinstance(signature, Signature)
         asked = backends.candidates(settings.backend, settings.device)

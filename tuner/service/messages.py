@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from routetune.configs.atomic import replacing
 from routetune.search.listening import Progress
-from routetune.storage.atomic import replacing
 
 _PROGRESS = b"progress "
 _LIMITS_FILE = "limits.json"

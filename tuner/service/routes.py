@@ -14,6 +14,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 from starlette.background import BackgroundTask
 
 from routetune.api.export import export
+from routetune.configs.disk import StorageError, writing
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.report import forms
@@ -21,7 +22,6 @@ from routetune.service.leftovers import upload_of
 from routetune.service.messages import Limits
 from routetune.service.state import Own, Record
 from routetune.service.view import view_document
-from routetune.storage.errors import StorageError, writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import ACTIVE
 from routetune.storage.sweep_record import SweepRecord

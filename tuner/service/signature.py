@@ -73,8 +73,8 @@ class ReadSignature:
     doing = "reading the model"
 
     def run(self) -> Signature:
-        from routetune.evaluators.inspection import declared_tensors
         from routetune.evaluators.model import decoder, files
+        from routetune.evaluators.tasks.inspection import declared_tensors
 
         model = files.load(self.model)
         inputs, outputs = declared_tensors(model)

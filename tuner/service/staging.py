@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from routetune.configs.disk import writing
 from routetune.configs.errors import InputError
-from routetune.storage.errors import writing
 
 _KEPT_S = 3600
 _MOST_KEPT = 8

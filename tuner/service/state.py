@@ -7,12 +7,12 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
+from routetune.configs.disk import StorageError
 from routetune.service.dispatch import Dispatcher
 from routetune.service.intake import Intake
 from routetune.service.leftovers import drop_unused
 from routetune.service.staging import Staging
 from routetune.service.status import Status
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 

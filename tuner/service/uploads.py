@@ -8,12 +8,12 @@ from typing import BinaryIO
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from routetune.configs.disk import writing
 from routetune.configs.errors import InputError, suggest
 from routetune.configs.options import OPTIONS
 from routetune.configs.settings import Settings, make_settings
 from routetune.routes.expression import MOST_BYTES
 from routetune.service.fields import FILES, FOLDERS, MODEL_FILES, REPEATED, SINGLE_FILES, STAGED
-from routetune.storage.errors import writing
 
 _MOST_PARTS = 2000
 _LONGEST_NAME = 255

@@ -4,16 +4,16 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from routetune.configs.atomic import replacing
+from routetune.configs.disk import writing
 from routetune.configs.errors import ConfigError
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.model.specs import ModelInfo, describe, show_shape
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.runtime.contents import Contents
 from routetune.session.plan import Plan
-from routetune.storage.atomic import replacing
 from routetune.storage.engines import EngineStore, with_weights
-from routetune.storage.errors import writing
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord
 

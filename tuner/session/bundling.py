@@ -7,13 +7,13 @@ from typing import Any
 
 import routetune
 from routetune.configs import encoding
+from routetune.configs.disk import StorageError
+from routetune.evaluators.data.raw.processor import PROCESSOR, TOKENIZER
 from routetune.evaluators.gate.criteria import Check
 from routetune.evaluators.model.fingerprint import fingerprint
-from routetune.evaluators.processing.processor import PROCESSOR, TOKENIZER
 from routetune.session.records import recorded_plan
 from routetune.session.workload import workload_of
 from routetune.storage import bundle
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.manifest import Manifest, SourceModel
 from routetune.storage.sweep_record import SweepRecord

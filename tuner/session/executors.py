@@ -5,8 +5,8 @@ import os
 
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
+from routetune.workers.executor import Executor
 from routetune.workers.pool import LocalPool
-from routetune.workers.tasks import Executor
 
 # Enough to read the model while the back ends are probed. A sweep then sets its own number.
 SURVEY_WORKERS = 4

@@ -13,8 +13,8 @@ from routetune.storage.folder import WorkFolder
 from routetune.storage.states import TrialState
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord
+from routetune.workers.executor import Executor
 from routetune.workers.explain_jobs import Runtime
-from routetune.workers.tasks import Executor
 from routetune.workers.workers import Workers
 
 _WIDEST_FIRST = ("fp32", "fp16", "bf16")

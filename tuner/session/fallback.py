@@ -14,7 +14,7 @@ from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.trial_record import TrialRecord
-from routetune.workers.tasks import Executor
+from routetune.workers.executor import Executor
 
 
 def run_with_fallback(

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from routetune.configs.errors import ConfigError, suggest
 from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints import contents
-from routetune.evaluators.parts import layout
+from routetune.evaluators.model import layout
 from routetune.session.repository import Repository
 from routetune.workers.source_jobs import ListWeightFiles, run_here
 

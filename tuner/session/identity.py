@@ -5,6 +5,7 @@ import json
 from dataclasses import fields
 from pathlib import Path
 
+from routetune.configs.disk import StorageError
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.gate.scores import stored
@@ -14,7 +15,6 @@ from routetune.evaluators.model.fingerprint import (
     sources_fingerprint,
 )
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.storage.errors import StorageError
 from routetune.storage.sweep_record import Identity
 
 _WORDS = {

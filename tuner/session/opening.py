@@ -3,12 +3,12 @@
 from routetune.search.listening import Listener, Progress
 from routetune.session import records
 from routetune.session.plan import Plan
-from routetune.session.precedents import with_precedents
+from routetune.session.warm_start import with_precedents
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
-from routetune.workers.tasks import Executor
+from routetune.workers.executor import Executor
 
 
 def opened_sweep(

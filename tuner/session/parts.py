@@ -25,7 +25,7 @@ from routetune.session.whole import WholeSession
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import PartSweep, SweepRecord
-from routetune.workers.tasks import Executor
+from routetune.workers.executor import Executor
 
 # The rest of a budget is for gating and timing the whole.
 _PARTS_SHARE = 0.7

@@ -8,13 +8,13 @@ from typing import Any
 
 import routetune
 from routetune.configs import encoding
+from routetune.configs.disk import StorageError, writing
 from routetune.evaluators.parts import examples
 from routetune.session import parts_plan, restoring
 from routetune.session.bundling import processor_files, write_bundle
 from routetune.session.records import recorded_plan
 from routetune.session.whole import PartSweeps
 from routetune.storage import bundle
-from routetune.storage.errors import StorageError, writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.manifest import PartsManifest, SourceModel

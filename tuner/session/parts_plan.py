@@ -13,8 +13,8 @@ from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate.criteria import KL_THRESHOLD, Criteria
 from routetune.evaluators.gate.scores.bound import ScoreCheck
+from routetune.evaluators.model import layout
 from routetune.evaluators.model.fingerprint import fingerprint
-from routetune.evaluators.parts import layout
 from routetune.evaluators.parts.model import LOGITS
 from routetune.evaluators.parts.recording import SUMMARY, Recording
 from routetune.routes import expression
@@ -23,9 +23,9 @@ from routetune.session.survey import run_all, survey
 from routetune.storage.activity import take_up
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Identity, PartSweep, SweepRecord, Whole
+from routetune.workers.executor import Executor, JobFailure
 from routetune.workers.recording_jobs import CALIBRATION, INPUTS, RecordParts
 from routetune.workers.source_jobs import ListWeightFiles, run_here
-from routetune.workers.tasks import Executor, TaskFailure
 
 SCORE = "wer"
 _TAKEN = (
@@ -63,7 +63,7 @@ def new_record(settings: Settings, executor: Executor) -> SweepRecord:
     for path, named in zip(
         paths, run_all(executor, [*map(ListWeightFiles, paths)], settings), strict=True
     ):
-        if isinstance(named, TaskFailure):
+        if isinstance(named, JobFailure):
             raise ModelError(f"{path} could not be read: {named}. Export it again.")
         weights += named
     identity = identity_of(settings, found.machine, tuple(weights))

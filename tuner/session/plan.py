@@ -29,7 +29,7 @@ from routetune.search.objective import Objective
 from routetune.session.identity import identity_of
 from routetune.session.survey import survey
 from routetune.storage.sweep_record import Identity, Precedent
-from routetune.workers.tasks import Executor
+from routetune.workers.executor import Executor
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from routetune.configs.atomic import replacing
 from routetune.configs.encoding import digest
-from routetune.evaluators.diagnosis.floors import Peaks, Work
-from routetune.evaluators.results import Layer
+from routetune.evaluators.analysis.roofline import Peaks, Work
+from routetune.evaluators.backends.results import Layer
 from routetune.search.listening import Say
 from routetune.session.plan import Plan
 from routetune.session.workload import workload_of
-from routetune.storage.atomic import replacing
 from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
-from routetune.workers.floor_jobs import CountWork, MeasureCopies, MeasureProducts, NameNodes
+from routetune.workers.executor import Executor, Job, JobFailure
 from routetune.workers.jobs import Rewritten
-from routetune.workers.tasks import Executor, Job, TaskFailure
+from routetune.workers.roofline_jobs import CountWork, MeasureCopies, MeasureProducts, NameNodes
 from routetune.workers.workers import Workers
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ class Profiler:
         self.notes: list[str] = _notes_on_rebuilding(plan)
 
     def layers(self, trial: TrialRecord) -> tuple[list[Layer], list[Work | None]]:
-        """Each layer's time, and its work. Raises TaskFailure if they cannot be timed."""
+        """Each layer's time, and its work. Raises JobFailure if they cannot be timed."""
         self._say(f"Profiling {trial.route}")
         model = self._session.model_of(trial)
         if model.sha256 != trial.model_sha256:
@@ -71,7 +71,7 @@ class Profiler:
         batch = int(trial.run_options["batch"]) if "batch" in trial.run_options else None
         try:
             work, unclaimed = self._do(CountWork(named, layers, self._workload, batch), trial.id)
-        except TaskFailure as failure:
+        except JobFailure as failure:
             self.notes.append(f"The layers of {trial.route} have no floors: {failure}.")
             return layers, [None] * len(layers)
         if unclaimed >= _SHARE_WORTH_A_NOTE:
@@ -109,14 +109,14 @@ class Profiler:
             self._say("Measuring the device's memory")
             try:
                 copies = self._do(MeasureCopies(backend, gpu_uuid), trial)
-            except TaskFailure as failure:
+            except JobFailure as failure:
                 self.notes.append(f"There are no floors, since a copy was not timed: {failure}.")
                 return None
         for precision in sorted(precisions - rates.keys()):
             self._say(f"Measuring the device's arithmetic in {precision}")
             try:
                 rates[precision] = self._do(MeasureProducts(backend, gpu_uuid, precision), trial)
-            except TaskFailure as failure:
+            except JobFailure as failure:
                 self.notes.append(f"The floors leave out {precision} arithmetic: {failure}.")
         return Peaks(rates, copies)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from routetune.configs.disk import writing
 from routetune.configs.errors import InputError, MachineError
-from routetune.evaluators.diagnosis.findings import Gap
+from routetune.evaluators.analysis.findings import Gap
 from routetune.routes.route import Route
 from routetune.routes.sites import Sites
 from routetune.search import refining
@@ -18,12 +19,11 @@ from routetune.search.trials import Trials
 from routetune.session.plan import Plan
 from routetune.session.profiling import Profiler
 from routetune.session.workload import workload_of
-from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import TrialRecord
+from routetune.workers.executor import Executor, JobFailure
 from routetune.workers.explain_jobs import Runtime
-from routetune.workers.region_jobs import SurveySites
-from routetune.workers.tasks import Executor, TaskFailure
+from routetune.workers.region_jobs import MapSites
 from routetune.workers.workers import Workers
 
 # Sites with less than this share of the time to gain could not make a winner really faster.
@@ -63,7 +63,7 @@ class Refiner:
             return begun  # An earlier run has held the races.
         try:
             return self.propose(best, least_kinds=2).routes
-        except TaskFailure as failure:
+        except JobFailure as failure:
             cause = f"profiling failed: {failure}."
         except (InputError, MachineError):
             raise
@@ -75,7 +75,7 @@ class Refiner:
         return []
 
     def propose(self, winner: TrialRecord, *, least_kinds: int = 1) -> Proposal:
-        """Race the rewrites with so many kinds of site. Raises TaskFailure if profiling fails."""
+        """Race the rewrites with so many kinds of site. Raises JobFailure if profiling fails."""
         recipe, plan = winner.recipe, self.plan
         assert recipe is not None
         gaps, total_ms = self._gaps(winner)
@@ -87,20 +87,20 @@ class Refiner:
         model = plan.model_path, recipe, workload_of(plan, self.folder)
         wanted = gaps, _LEAST_GAP * total_ms, least_kinds
         scratch = self.folder.scratch(self.sweep) / "regions"
-        jobs = [SurveySites(*model, name, *wanted, scratch / name) for name in names]
-        surveys, notes = [], list(self.profiler.notes)
+        jobs = [MapSites(*model, name, *wanted, scratch / name) for name in names]
+        site_maps, notes = [], list(self.profiler.notes)
         results = workers.gather([workers.step(job, winner.id) for job in jobs])
         for name, result in zip(names, results, strict=True):
-            if isinstance(result, TaskFailure):
+            if isinstance(result, JobFailure):
                 notes.append(f"The sites of {name} were not raced: {result}.")
             else:
-                surveys.append(result)
+                site_maps.append(result)
 
         self.say("Racing their forms")
         runtime = Runtime(plan.backend, recipe, plan.machine.gpu_uuid)
-        races = refining.race(surveys, runtime, workers, winner.id)
+        races = refining.race(site_maps, runtime, workers, winner.id)
         self._log(winner, [*notes, *races])
-        return Proposal(races, refining.routes_from(winner.route, surveys, races), notes)
+        return Proposal(races, refining.routes_from(winner.route, site_maps, races), notes)
 
     def _log(self, trial: TrialRecord, lines: Sequence[object]) -> Path:
         log = self.folder.log(self.sweep, trial.id)

@@ -10,10 +10,10 @@ from typing import Self
 from urllib.parse import quote
 
 from routetune.configs import encoding
+from routetune.configs.atomic import replacing
+from routetune.configs.disk import writing
 from routetune.configs.errors import ConfigError
 from routetune.evaluators.errors import first_line
-from routetune.storage.atomic import replacing
-from routetune.storage.errors import writing
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 

@@ -11,19 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from routetune.configs.disk import writing
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints import contents
 from routetune.evaluators.checkpoints.contents import Checkpoint
+from routetune.evaluators.data.raw import kinds
+from routetune.evaluators.data.raw.configuration import document
+from routetune.evaluators.data.raw.processor import PROCESSOR
+from routetune.evaluators.model import layout
 from routetune.evaluators.model.fingerprint import sample_files
-from routetune.evaluators.parts import layout
-from routetune.evaluators.processing import kinds
-from routetune.evaluators.processing.configuration import document
-from routetune.evaluators.processing.processor import PROCESSOR
 from routetune.search.listening import Say
 from routetune.session import hub, parts_plan
 from routetune.session.repository import cache_folder
-from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
 from routetune.workers.source_jobs import ExportCheckpoint, PrepareRawData, run_here
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from routetune.configs.disk import StorageError
 from routetune.configs.errors import MachineError, NoWinnerError
 from routetune.search.trials import judged
 from routetune.session.plan import Plan
@@ -13,13 +14,12 @@ from routetune.session.seal import is_whole
 from routetune.session.session import Session, reopened
 from routetune.session.workload import prepare_workload, workload_of
 from routetune.storage.engines import copy_checked
-from routetune.storage.errors import StorageError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import TrialRecord
+from routetune.workers.executor import JobFailure
 from routetune.workers.pool import LocalPool
-from routetune.workers.tasks import TaskFailure
 
 
 def workload(sweep: str, plan: Plan, folder: WorkFolder) -> None:
@@ -62,7 +62,7 @@ def copy_model(
     with folder.writer(sweep), LocalPool(1) as pool:
         try:
             model = Session(sweep, plan, folder, ledger, pool).model_of(trial)
-        except TaskFailure as failure:
+        except JobFailure as failure:
             raise MachineError(f"The model could not be written: {failure}.") from None
         if model.sha256 != sha256:
             raise StorageError(

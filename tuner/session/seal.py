@@ -2,16 +2,15 @@
 
 import msgspec
 
-from routetune.evaluators.samples.workload import Workload
-from routetune.storage.atomic import replacing
+from routetune.configs.atomic import is_draft, replacing
+from routetune.evaluators.data.samples.workload import Workload
 
 _SIZES = "sizes"
-_DRAFT = "."  # Each is hidden, and gone once another sweep has finished writing it.
 
 
 def seal(workload: Workload) -> None:
     """Record the size of each file of a workload that has just been found whole."""
-    files = (path for path in workload.folder.iterdir() if not path.name.startswith(_DRAFT))
+    files = (path for path in workload.folder.iterdir() if not is_draft(path))
     by_name = {path.name: path.stat().st_size for path in sorted(files) if path.name != _SIZES}
     sizes = msgspec.json.encode(by_name)
     path = workload.folder / _SIZES

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from routetune.evaluators.backends.results import Layer
+from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.stored import reference_score
-from routetune.evaluators.results import Layer
-from routetune.evaluators.samples.workload import Part
-from routetune.routes.luck import weigh
+from routetune.routes.build_variance import weigh
 from routetune.search import retention
 from routetune.search.budget import Budget, FinalsCost
 from routetune.search.building import BuildCache, Builder, BuildSetup
@@ -45,8 +45,8 @@ from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import Limit, SweepRecord
 from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord, by_route
 from routetune.workers.device_jobs import TimeLayers
+from routetune.workers.executor import Executor
 from routetune.workers.jobs import Rewritten
-from routetune.workers.tasks import Executor
 from routetune.workers.workers import Workers
 
 
@@ -116,8 +116,8 @@ class Session:
         return Rounds(contenders, self._workers, self._device, objective, self._capacity, seed, say)
 
     def gate(self, trial: TrialRecord) -> Accuracy:
-        """Judge an engine that is in the store, or raise TaskFailure."""
-        flow = self._device.gate(trial, self._plan.criteria, Part.ALL, None)
+        """Judge an engine that is in the store, or raise JobFailure."""
+        flow = self._device.gate(trial, self._plan.criteria, Split.ALL, None)
         accuracy, _ = self._workers.complete(flow)
         return accuracy
 

@@ -13,8 +13,8 @@ from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.errors import BackendError, ModelError
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.workers import jobs
+from routetune.workers.executor import Executor, Job, JobFailure, Order
 from routetune.workers.flows import gather, step
-from routetune.workers.tasks import Executor, Job, Task, TaskFailure
 
 # A short --trial-timeout is meant for trials, not for reading the model.
 LEAST_SETUP_TIMEOUT_S = 600.0
@@ -85,7 +85,7 @@ def _look(
     unknown = [backend for backend in options if backend not in known]
     results = run_all(executor, [*inspection, *map(jobs.Probe, unknown)], settings)
     model = results.pop(0) if inspection else None
-    if isinstance(model, TaskFailure):
+    if isinstance(model, JobFailure):
         raise ModelError(f"{settings.model} could not be read: {model}. Export it again.")
     machines = known | dict(zip(unknown, as_machines(unknown, results), strict=True))
     for backend, machine in machines.items():
@@ -109,7 +109,7 @@ def run_all(executor: Executor, work: Sequence[Job[Any]], settings: Settings) ->
     """Run jobs that belong to no trial side by side. Return each one's result or failure."""
     timeout_s = max(LEAST_SETUP_TIMEOUT_S, settings.trial_timeout_s)
     with tempfile.TemporaryDirectory() as logs:
-        flows = [step(Task(job, Path(logs, "log"), timeout_s)) for job in work]
+        flows = [step(Order(job, Path(logs, "log"), timeout_s)) for job in work]
         try:
             return gather(executor, flows)
         except BaseException:
@@ -118,12 +118,12 @@ def run_all(executor: Executor, work: Sequence[Job[Any]], settings: Settings) ->
 
 
 def as_machines(
-    options: Sequence[Backend], results: Sequence[Machine | TaskFailure]
+    options: Sequence[Backend], results: Sequence[Machine | JobFailure]
 ) -> list[Machine]:
     """What probes found. A probe that crashed or hung gives a machine with that problem."""
     machines = []
     for backend, result in zip(options, results, strict=True):
-        if isinstance(result, TaskFailure):
+        if isinstance(result, JobFailure):
             problem = f"{backend.name} is broken: {result}. Install it again"
             result = Machine(backend.name, backend.device, problem)
         machines.append(result)

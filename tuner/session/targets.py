@@ -5,7 +5,7 @@ from pathlib import Path
 from routetune.configs import values
 from routetune.configs.errors import ConfigError
 from routetune.configs.values import PathLike
-from routetune.evaluators.parts import layout
+from routetune.evaluators.model import layout
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 

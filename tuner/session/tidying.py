@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from routetune.configs.atomic import discard_folder
+from routetune.configs.disk import writing
 from routetune.search.retention import needed_by
 from routetune.session.relocation import relocated
 from routetune.storage import activity
-from routetune.storage.atomic import discard_folder
-from routetune.storage.errors import BusyError, writing
+from routetune.storage.errors import BusyError
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.queue import ACTIVE

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from routetune.configs.errors import MachineError
 from routetune.evaluators.backends import watch
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.parts.recording import Recording
-from routetune.evaluators.results import Timing
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.search import whole
 from routetune.search.listening import Listener, Progress
@@ -25,8 +25,8 @@ from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import Finals, Limit, SweepRecord
 from routetune.storage.trial_record import TrialRecord, by_route
+from routetune.workers.executor import Executor, JobFailure
 from routetune.workers.part_jobs import Assembly, GateWhole, PartEngine, TimeWholes
-from routetune.workers.tasks import Executor, TaskFailure
 from routetune.workers.workers import Workers
 
 _BUSY = "Other programs kept the CPU busy. Stop them, and confirm with `tune verify`."
@@ -172,7 +172,7 @@ class WholeSession:
         try:
             with watch.gpu_lock(record.machine.gpu_uuid, exclusive=True):
                 return self._workers.complete(self._workers.step(job, contenders[-1].id))
-        except TaskFailure as failure:
+        except JobFailure as failure:
             raise MachineError(
                 f"The finals broke off: {failure}. Free some memory, and run "
                 f"`tune resume {record.id}`."

@@ -1,17 +1,17 @@
 """Makes a plan's samples and references ready in the work folder."""
 
+from routetune.configs.atomic import discard_folder
+from routetune.configs.disk import writing
 from routetune.configs.errors import MachineError
 from routetune.evaluators.backends import watch
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.session.plan import Plan
 from routetune.session.seal import is_whole, seal
 from routetune.session.survey import run_all
 from routetune.storage.activity import take_up
-from routetune.storage.atomic import discard_folder
-from routetune.storage.errors import writing
 from routetune.storage.folder import WorkFolder
 from routetune.workers import jobs
-from routetune.workers.tasks import Executor, TaskFailure
+from routetune.workers.executor import Executor, JobFailure
 
 
 def workload_of(plan: Plan, folder: WorkFolder) -> Workload:
@@ -29,7 +29,7 @@ def prepare_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> list
             discard_folder(workload.folder)
     job = jobs.Prepare(plan.settings, workload, plan.criteria)
     (warnings,) = run_all(executor, [job], plan.settings)
-    if isinstance(warnings, TaskFailure):
+    if isinstance(warnings, JobFailure):
         raise MachineError(
             f"The reference could not be computed: {warnings}. Use smaller shapes, or give the "
             "expected outputs with --inputs and --reference."

@@ -17,18 +17,18 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from routetune.configs.disk import machine_fault
 from routetune.configs.errors import InputError, MachineError
 from routetune.evaluators.backends import watch
 from routetune.evaluators.errors import RouteFailure
-from routetune.storage.errors import machine_fault
 from routetune.storage.states import TrialState
-from routetune.workers.tasks import Job, LockWait, TaskFailure, WorkerBugError
+from routetune.workers.executor import Job, JobFailure, LockWait, WorkerBugError
 
 _PR_SET_PDEATHSIG = 1
 _WORTH_LOGGING_S = 0.2
 # None of these starts a thread or loads a runtime, either of which a fork would spoil.
 _FOR_ALL = ("routetune.workers.device_jobs", "routetune.workers.jobs")
-_FOR_MODELS = ("routetune.evaluators.rewrites.driver", "routetune.evaluators.inspection")
+_FOR_MODELS = ("routetune.evaluators.passes.driver", "routetune.evaluators.tasks.inspection")
 
 
 def serve(connection: Connection) -> None:
@@ -60,9 +60,9 @@ def _attempt(job: Job[Any], log: Path) -> Any:
         return result
     except RouteFailure as failure:
         print(failure.__cause__ or failure, file=sys.stderr)  # noqa: T201
-        return TaskFailure(TrialState.FAILED, failure.reason, failure.refused_operators)
+        return JobFailure(TrialState.FAILED, failure.reason, failure.refused_operators)
     except MemoryError:
-        return TaskFailure(TrialState.CRASHED, f"it ran out of memory while {job.doing}")
+        return JobFailure(TrialState.CRASHED, f"it ran out of memory while {job.doing}")
     except (InputError, MachineError) as error:
         return error
     except Exception as error:

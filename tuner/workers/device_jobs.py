@@ -6,14 +6,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
-from routetune.evaluators.backends import decoding, timing, watch
-from routetune.evaluators.backends.base import Backend, Options, Runner
+from routetune.evaluators.backends import timing, watch
+from routetune.evaluators.backends.base import Backend, Options
+from routetune.evaluators.backends.results import Layer, Mix, Timing
+from routetune.evaluators.backends.runner import Runner
+from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.generation import timed_calls
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.results import Layer, Mix, Timing
-from routetune.evaluators.samples.workload import Part, Workload
 from routetune.storage.engines import EngineStore
 
 _runners: dict[Hashable, Runner] = {}
@@ -67,7 +69,7 @@ class Engine:
                 close_all()
             path, cache = self.store.path(self.sha256), self.store.cache_path(self.sha256)
             runner = self.backend.open(path, self.options, cache)
-            _runners[self.key] = decoding.for_timing(runner, self.workload.info)
+            _runners[self.key] = timed_calls.for_timing(runner, self.workload.info)
         return _runners[self.key]
 
 
@@ -112,7 +114,7 @@ class Gate:
     engine: Engine
     criteria: Criteria
     calibrated: bool
-    part: Part = Part.ALL
+    split: Split = Split.ALL
     kernels_from: str | None = None
     """An engine that has most of the same kernels, compiled already."""
     doing = "running the gate"
@@ -127,10 +129,10 @@ class Gate:
 
         def run(inputs: Tensors, profile: int) -> Tensors:
             with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
-                return runner.run(inputs, profile)
+                return runner.infer_as_timed(inputs, profile)
 
         def generate(requests: list[Request]) -> None:
-            assert isinstance(runner, decoding.GeneratingRunner)
+            assert isinstance(runner, timed_calls.GeneratingRunner)
             with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
                 runner.loop.finish(requests)
 
@@ -139,8 +141,8 @@ class Gate:
             self.engine.workload,
             self.criteria,
             calibrated=self.calibrated,
-            part=self.part,
-            generate=generate if isinstance(runner, decoding.GeneratingRunner) else None,
+            split=self.split,
+            generate=generate if isinstance(runner, timed_calls.GeneratingRunner) else None,
         )
         Open(self.engine).run()
         return accuracy, runner.notes
@@ -236,8 +238,10 @@ class Replay:
         from routetune.evaluators.gate import verdict
 
         runner = self.backend.open(self.engine_file, self.options, self.cache)
-        accuracy = verdict.check(runner.run, self.workload, self.criteria, calibrated=False)
-        runner = decoding.for_timing(runner, self.workload.info)
+        accuracy = verdict.check(
+            runner.infer_as_timed, self.workload, self.criteria, calibrated=False
+        )
+        runner = timed_calls.for_timing(runner, self.workload.info)
         runner.bind(self.workload.timed_inputs(_batch(self.options)))
         # In a new process on a CPU, the first quarter of a second can run at half speed.
         window = timing.Window(warm_up_ms=700, timed_ms=500)

@@ -7,9 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from routetune.evaluators.backends import watch
-from routetune.evaluators.backends.base import Backend, Runner
-from routetune.evaluators.diagnosis.findings import (
+from routetune.evaluators.analysis.findings import (
     Deviations,
     Piece,
     Selection,
@@ -17,10 +15,13 @@ from routetune.evaluators.diagnosis.findings import (
     Trail,
     WorstSample,
 )
+from routetune.evaluators.backends import watch
+from routetune.evaluators.backends.base import Backend
+from routetune.evaluators.backends.runner import Runner
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.engines import with_weights
 from routetune.workers.jobs import ReadsModels
 
@@ -46,7 +47,7 @@ class Runtime:
     def run(self, runner: Runner, inputs: Tensors, profile: int = 0) -> Tensors:
         """Make one call, when no other sweep is timing on this GPU."""
         with watch.gpu_lock(self.gpu_uuid, exclusive=False):
-            return runner.run(inputs, profile)
+            return runner.infer_as_timed(inputs, profile)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class FindWorstSample:
             )
 
     def _samples(self, runner: Runner) -> Iterator[WorstSample]:
-        from routetune.evaluators.diagnosis.deviation import deviations
+        from routetune.evaluators.analysis.deviation import deviations
 
         workload = self.workload
         for index, sample in workload.gated(calibrated=self.runtime.recipe.is_8_bit):
@@ -97,8 +98,8 @@ class RunPiece:
         return [*with_weights(self.piece.model), self.piece.inputs, self.piece.reference]
 
     def run(self) -> Deviations:
-        from routetune.evaluators.diagnosis import archives
-        from routetune.evaluators.diagnosis.deviation import deviations
+        from routetune.evaluators.analysis import archives
+        from routetune.evaluators.analysis.deviation import deviations
 
         with self.runtime.engine_of(self.piece.model, self.piece.profiles) as runner:
             outputs = self.runtime.run(runner, archives.read(self.piece.inputs))
@@ -126,7 +127,7 @@ class WriteBaseline(ReadsModels):
 
     def run(self) -> None:
         from routetune.evaluators.model import files
-        from routetune.evaluators.transform import before_precision
+        from routetune.evaluators.passes.transform import before_precision
 
         self.target.parent.mkdir(parents=True)
         files.save(before_precision(self.source, self.recipe, self.workload), self.target)
@@ -143,8 +144,8 @@ class Emulate(ReadsModels):
     doing = "computing the model as it is written"
 
     def run(self) -> Deviations:
-        from routetune.evaluators.diagnosis import emulation, subgraphs
-        from routetune.evaluators.diagnosis.deviation import deviations
+        from routetune.evaluators.analysis import emulation, subgraphs
+        from routetune.evaluators.analysis.deviation import deviations
 
         workload, sample = self.subject.workload, self.subject.sample
         model = subgraphs.load(self.model, workload.info)
@@ -165,7 +166,7 @@ class CountSteps(ReadsModels):
     doing = "reading the model"
 
     def run(self) -> int:
-        from routetune.evaluators.diagnosis.pieces import cutter_for
+        from routetune.evaluators.analysis.pieces import cutter_for
 
         return len(cutter_for(self.subject).steps.all)
 
@@ -180,7 +181,7 @@ class RecordValues(ReadsModels):
     doing = "computing the right values"
 
     def run(self) -> None:
-        from routetune.evaluators.diagnosis.pieces import cutter_for
+        from routetune.evaluators.analysis.pieces import cutter_for
 
         cutter_for(self.subject).record(self.selections, mark_all=self.mark_all)
 
@@ -196,7 +197,7 @@ class CutPiece(ReadsModels):
     doing = "cutting out a part of the model"
 
     def run(self) -> Piece:
-        from routetune.evaluators.diagnosis.pieces import cutter_for
+        from routetune.evaluators.analysis.pieces import cutter_for
 
         return cutter_for(self.subject).cut(self.selection, self.folder, mark_all=self.mark_all)
 
@@ -210,6 +211,6 @@ class FollowDrift(ReadsModels):
     doing = "following the error"
 
     def run(self) -> Trail | None:
-        from routetune.evaluators.diagnosis.drift import follow
+        from routetune.evaluators.analysis.drift import follow
 
         return follow(self.subject, self.output)

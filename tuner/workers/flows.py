@@ -1,22 +1,22 @@
-"""Runs many chains of tasks side by side, each written as a plain generator."""
+"""Runs many chains of orders side by side, each written as a plain generator."""
 
 from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
-from routetune.workers.tasks import Executor, Task, TaskFailure
+from routetune.workers.executor import Executor, JobFailure, Order
 
 T = TypeVar("T")
-Flow: TypeAlias = Generator[Task[Any], Any, T]
-"""Yields tasks. Each yield gives the task's value, or raises its TaskFailure."""
+Flow: TypeAlias = Generator[Order[Any], Any, T]
+"""Yields orders. Each yield gives the order's value, or raises its JobFailure."""
 
 
 class OutOfTime(Exception):
     """The deadline passed. All workers have been ended."""
 
 
-def step(task: Task[T]) -> Flow[T]:
-    """The flow of one task."""
-    return cast(T, (yield task))
+def step(order: Order[T]) -> Flow[T]:
+    """The flow of one order."""
+    return cast(T, (yield order))
 
 
 def run_flows(
@@ -28,12 +28,12 @@ def run_flows(
     while True:
         for flow, result in ready:
             try:
-                task = flow.throw(result) if isinstance(result, TaskFailure) else flow.send(result)
+                order = flow.throw(result) if isinstance(result, JobFailure) else flow.send(result)
             except StopIteration as end:
                 yield end.value
                 continue
-            if (key := task.shared_as or task) not in waiting:
-                executor.submit(task)
+            if (key := order.shared_as or order) not in waiting:
+                executor.submit(order)
             waiting.setdefault(key, []).append(flow)
         if not waiting:
             return
@@ -42,19 +42,19 @@ def run_flows(
             executor.reset()
             raise OutOfTime
         ready = []
-        for task, result in finished:
-            ready += [(flow, result) for flow in waiting.pop(task.shared_as or task)]
+        for order, result in finished:
+            ready += [(flow, result) for flow in waiting.pop(order.shared_as or order)]
 
 
 def gather(
     executor: Executor, flows: Sequence[Flow[T]], deadline: float | None = None
-) -> list[T | TaskFailure]:
+) -> list[T | JobFailure]:
     """Return each flow's result or failure, in order."""
 
-    def numbered(index: int, flow: Flow[T]) -> Flow[tuple[int, T | TaskFailure]]:
+    def numbered(index: int, flow: Flow[T]) -> Flow[tuple[int, T | JobFailure]]:
         try:
             return index, (yield from flow)
-        except TaskFailure as failure:
+        except JobFailure as failure:
             return index, failure
 
     results = dict(run_flows(executor, (numbered(*pair) for pair in enumerate(flows)), deadline))

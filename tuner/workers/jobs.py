@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.base import Backend, Machine, Options
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.engines import EngineStore, hash_of, with_weights
 
 if TYPE_CHECKING:
-    from routetune.evaluators.precision.repair import Suspect
+    from routetune.evaluators.passes.precision.repair import Suspect
 
 
 class ReadsModels:
@@ -56,7 +56,7 @@ class Inspect:
     doing = "reading the model"
 
     def run(self) -> ModelInfo:
-        from routetune.evaluators.inspection import inspect
+        from routetune.evaluators.tasks.inspection import inspect
 
         return inspect(self.settings)
 
@@ -71,8 +71,8 @@ class Prepare:
     doing = "computing the reference"
 
     def run(self) -> list[str]:
+        from routetune.evaluators.gate.preparation import prepare, require_repeatable
         from routetune.evaluators.gate.warnings import weak_spots
-        from routetune.evaluators.preparation import prepare, require_repeatable
 
         prepare(self.settings, self.workload)
         require_repeatable(self.settings, self.workload, self.criteria)
@@ -107,7 +107,7 @@ class Rewrite:
         if self.recipe.changes_nothing and not info.weight_files and not info.needs_clean_copy:
             return Rewritten([self.source], hash_of([self.source]))
         from routetune.evaluators.model import files
-        from routetune.evaluators.transform import transform
+        from routetune.evaluators.passes.transform import transform
 
         shutil.rmtree(self.target.parent, ignore_errors=True)
         self.target.parent.mkdir()
@@ -125,7 +125,7 @@ class FindSuspects:
     doing = "measuring its activations"
 
     def run(self) -> list["Suspect"]:
-        from routetune.evaluators.transform import find_suspects
+        from routetune.evaluators.passes.transform import find_suspects
 
         return find_suspects(self.source, self.recipe, self.workload)
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from routetune.configs.errors import MachineError
 from routetune.evaluators.backends.base import Backend, Options
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.parts.examples import Examples
 from routetune.evaluators.parts.recording import Recording
-from routetune.evaluators.results import Timing
 
 if TYPE_CHECKING:
     from routetune.runtime.parts import LoadedParts

@@ -8,9 +8,9 @@ from typing import Any, Self
 from routetune.evaluators.backends.probing import has_driver
 from routetune.storage.states import TrialState
 from routetune.workers import jobs
+from routetune.workers.executor import JobFailure, LockWait, Order
 from routetune.workers.forker import Forker
 from routetune.workers.process import Worker
-from routetune.workers.tasks import LockWait, Task, TaskFailure
 
 _LONGEST_WAIT_S = 3600.0
 
@@ -27,7 +27,7 @@ class LocalPool:
         self.has_gpu = has_driver()
         self.size = size
         self._workers: list[Worker] = []
-        self._queue: list[Task[Any]] = []
+        self._queue: list[Order[Any]] = []
         self._forker: Forker | None = None
 
     def __enter__(self) -> Self:
@@ -45,26 +45,26 @@ class LocalPool:
         return len(self._workers)
 
     def resize(self, size: int) -> None:
-        """Set the number of workers. Call this between tasks."""
+        """Set the number of workers. Call this between orders."""
         self.size = size
         self._retire(self._workers[size:])
 
-    def submit(self, task: Task[Any]) -> None:
-        self._queue.append(task)
+    def submit(self, order: Order[Any]) -> None:
+        self._queue.append(order)
         self._dispatch()
 
-    def wait(self, deadline: float | None = None) -> list[tuple[Task[Any], Any]]:
+    def wait(self, deadline: float | None = None) -> list[tuple[Order[Any], Any]]:
         finished = self.collect(deadline)
         for _, result in finished:
-            if isinstance(result, Exception) and not isinstance(result, TaskFailure):
+            if isinstance(result, Exception) and not isinstance(result, JobFailure):
                 raise result
         return finished
 
-    def collect(self, deadline: float | None) -> list[tuple[Task[Any], Any]]:
+    def collect(self, deadline: float | None) -> list[tuple[Order[Any], Any]]:
         """As `wait`, but every error is returned."""
         while True:
             self._dispatch()
-            busy = [worker for worker in self._workers if worker.task]
+            busy = [worker for worker in self._workers if worker.order]
             assert busy, "nothing was submitted"
             soonest = min(deadline or float("inf"), *(worker.deadline for worker in busy))
             pause_s = min(_LONGEST_WAIT_S, max(0.0, soonest - time.monotonic()))
@@ -90,41 +90,41 @@ class LocalPool:
         self._queue.clear()
         self._retire(list(self._workers))
 
-    def _collect(self, worker: Worker, *, replied: bool) -> tuple[Task[Any], Any]:
-        task = worker.task
-        assert task is not None
-        late = f"it was still {task.job.doing} after {task.timeout_s:g} s (--trial-timeout)"
-        result = worker.reply() if replied else TaskFailure(TrialState.TIMED_OUT, late)
+    def _collect(self, worker: Worker, *, replied: bool) -> tuple[Order[Any], Any]:
+        order = worker.order
+        assert order is not None
+        late = f"it was still {order.job.doing} after {order.timeout_s:g} s (--trial-timeout)"
+        result = worker.reply() if replied else JobFailure(TrialState.TIMED_OUT, late)
         if not isinstance(result, LockWait):
-            worker.task = None
+            worker.order = None
         # A fault on the device can spoil the process for whatever runs there next.
-        if isinstance(result, TaskFailure) and (
-            result.failure.state != TrialState.FAILED or task.affinity is not None
+        if isinstance(result, JobFailure) and (
+            result.failure.state != TrialState.FAILED or order.affinity is not None
         ):
             self._retire([worker])
-        return task, result
+        return order, result
 
     def _dispatch(self) -> None:
-        for task in list(self._queue):
-            running = [worker.task for worker in self._workers if worker.task]
-            if any(each.alone for each in running) or (task.alone and running):
+        for order in list(self._queue):
+            running = [worker.order for worker in self._workers if worker.order]
+            if any(each.alone for each in running) or (order.alone and running):
                 return
-            if worker := self._worker_for(task):
-                self._queue.remove(task)
-                if task.affinity is not None:
-                    worker.affinities.add(task.affinity)
-                worker.start(task)
+            if worker := self._worker_for(order):
+                self._queue.remove(order)
+                if order.affinity is not None:
+                    worker.affinities.add(order.affinity)
+                worker.start(order)
 
-    def _worker_for(self, task: Task[Any]) -> Worker | None:
+    def _worker_for(self, order: Order[Any]) -> Worker | None:
         for worker in self._workers:
-            if task.affinity in worker.affinities:
-                return None if worker.task else worker
-        idle = sorted((w for w in self._workers if not w.task), key=lambda w: len(w.affinities))
-        wants_room = not idle or (task.affinity is not None and idle[0].affinities)
+            if order.affinity in worker.affinities:
+                return None if worker.order else worker
+        idle = sorted((w for w in self._workers if not w.order), key=lambda w: len(w.affinities))
+        wants_room = not idle or (order.affinity is not None and idle[0].affinities)
         if wants_room and len(self._workers) < self.size:
             if not (self._forker and self._forker.is_alive):
                 self._forker = Forker()
-            reads_models = isinstance(task.job, jobs.MODEL_READERS)
+            reads_models = isinstance(order.job, jobs.MODEL_READERS)
             self._workers.append(Worker(self._forker, reads_models=reads_models))
             return self._workers[-1]
         return idle[0] if idle else None

@@ -10,40 +10,40 @@ from multiprocessing import Pipe
 from typing import Any
 
 from routetune.storage.states import TrialState
+from routetune.workers.executor import JobFailure, LockWait, Order
 from routetune.workers.forker import Forker
-from routetune.workers.tasks import LockWait, Task, TaskFailure
 
 
 class Worker:
-    """A process that runs one task at a time."""
+    """A process that runs one order at a time."""
 
     def __init__(self, forker: Forker, *, reads_models: bool) -> None:
         self.connection, theirs = Pipe()
-        self.task: Task[Any] | None = None
+        self.order: Order[Any] | None = None
         self.deadline = 0.0
         self.affinities: set[Hashable] = set()
         self._forker = forker
         self._left_s = 0.0
-        """Of its task's time limit, while that is paused."""
+        """Of its order's time limit, while that is paused."""
         self._exit_code: int | None = None
         with theirs:
             self._pid = forker.fork(theirs, reads_models=reads_models)
 
-    def start(self, task: Task[Any]) -> None:
-        self.task, self.deadline = task, time.monotonic() + task.timeout_s
+    def start(self, order: Order[Any]) -> None:
+        self.order, self.deadline = order, time.monotonic() + order.timeout_s
         with contextlib.suppress(OSError):  # A dead worker shows when its reply is read.
-            self.connection.send((task.job, task.log))
+            self.connection.send((order.job, order.log))
 
     def reply(self) -> Any:
         """The job's value, its exception or a LockWait. Call it when the connection is readable."""
-        assert self.task is not None
+        assert self.order is not None
         try:
             message = self.connection.recv()
         except (EOFError, OSError):
             self.kill()
             death = _describe_death(self.reap())
-            return TaskFailure(
-                TrialState.CRASHED, f"its process {death} while {self.task.job.doing}"
+            return JobFailure(
+                TrialState.CRASHED, f"its process {death} while {self.order.job.doing}"
             )
         # Another sweep's long build is no fault of this trial's.
         if isinstance(message, LockWait) and message.has_ended:

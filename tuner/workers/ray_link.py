@@ -9,12 +9,12 @@ from typing import Any
 
 import ray
 
-from routetune.storage.atomic import replacing
+from routetune.configs.atomic import replacing
+from routetune.configs.disk import writing
 from routetune.storage.engines import with_weights
-from routetune.storage.errors import writing
 from routetune.workers import device_jobs, jobs
+from routetune.workers.executor import Order
 from routetune.workers.ray_node import PIECE_BYTES, pack
-from routetune.workers.tasks import Task
 
 
 class Link:
@@ -22,7 +22,7 @@ class Link:
 
     def __init__(self, actor: Any) -> None:
         self.actor = actor
-        self.tasks: dict[int, Task[Any]] = {}
+        self.orders: dict[int, Order[Any]] = {}
         self.polling: Any = None
         self._held: dict[Path, int] = {}
         """The files that the node has, each with the time of the version sent."""
@@ -30,9 +30,9 @@ class Link:
     def call(self, method: str, *arguments: object) -> Any:
         return ray.get(getattr(self.actor, method).remote(*arguments))
 
-    def submit(self, number: int, task: Task[Any], size: int) -> None:
-        job, folders = task.job, list[Path]()
-        self.tasks[number] = task
+    def submit(self, number: int, order: Order[Any], size: int) -> None:
+        job, folders = order.job, list[Path]()
+        self.orders[number] = order
         if isinstance(job, jobs.BuildEngine):
             folders = [job.store.folder, job.scratch]
             self._forget_the_dropped()
@@ -40,11 +40,11 @@ class Link:
             folders = [job.scratch.parent]
         for path in _needs(job):
             self._send(path)
-        self.call("submit", number, pack(task), list(map(str, folders)), size)
+        self.call("submit", number, pack(order), list(map(str, folders)), size)
 
-    def bring_back(self, task: Task[Any], result: Any) -> Any:
+    def bring_back(self, order: Order[Any], result: Any) -> Any:
         """Copy what a job made into the work folder: only the coordinator writes there."""
-        job = task.job
+        job = order.job
         if isinstance(job, jobs.BuildEngine):
             paths = [
                 Path(each) for each in self.call("engine_files", str(job.store.folder), result)

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from routetune.storage.engines import EngineStore
+from routetune.workers.executor import Order
 from routetune.workers.pool import LocalPool
-from routetune.workers.tasks import Task
 
 PIECE_BYTES = 32 << 20
 
 
-def pack(task: Task[Any]) -> bytes:
-    """Pickle a task of the coordinator's own, with its paths marked for the node to map."""
+def pack(order: Order[Any]) -> bytes:
+    """Pickle an order of the coordinator's own, with its paths marked for the node to map."""
 
     class Packer(pickle.Pickler):
         """Leaves paths out of the pickle."""
@@ -29,7 +29,7 @@ def pack(task: Task[Any]) -> bytes:
         def persistent_id(self, value: object) -> str | None:
             return str(value) if isinstance(value, Path) else None
 
-    Packer(buffer := io.BytesIO()).dump(task)
+    Packer(buffer := io.BytesIO()).dump(order)
     return buffer.getvalue()
 
 
@@ -39,7 +39,7 @@ class Node:
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="routetune-node-")
         self._pool = LocalPool(1)
-        self._numbers: dict[Task[Any], int] = {}
+        self._numbers: dict[Order[Any], int] = {}
 
     def put(self, path: str, offset: int, piece: bytes) -> None:
         self._local(path).parent.mkdir(parents=True, exist_ok=True)
@@ -72,19 +72,19 @@ class Node:
 
         for folder in folders:
             local(folder).mkdir(parents=True, exist_ok=True)
-        task = replace(Unpacker(io.BytesIO(packed)).load(), log=local(f"/{number}.log"))
-        self._numbers[task], self._pool.size = number, size
-        self._pool.submit(task)
+        order = replace(Unpacker(io.BytesIO(packed)).load(), log=local(f"/{number}.log"))
+        self._numbers[order], self._pool.size = number, size
+        self._pool.submit(order)
 
     def poll(self, patience_s: float) -> list[tuple[int, Any, bytes]]:
-        """Return each task that has ended, with its result and its log."""
+        """Return each order that has ended, with its result and its log."""
         if not self._numbers:
             return []
         ended = []
-        for task, result in self._pool.collect(time.monotonic() + patience_s):
-            log = task.log.read_bytes() if task.log.exists() else b""
-            task.log.unlink(missing_ok=True)
-            ended.append((self._numbers.pop(task), result, log))
+        for order, result in self._pool.collect(time.monotonic() + patience_s):
+            log = order.log.read_bytes() if order.log.exists() else b""
+            order.log.unlink(missing_ok=True)
+            ended.append((self._numbers.pop(order), result, log))
         return ended
 
     def release(self, affinity: Any) -> None:

@@ -14,21 +14,21 @@ from typing import Any, Self
 import ray
 from ray.exceptions import RayActorError, RayError
 
+from routetune.configs.disk import writing
 from routetune.configs.errors import ConfigError, MachineError
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.probing import usable_cores
 from routetune.evaluators.errors import first_line
-from routetune.storage.errors import writing
 from routetune.storage.states import TrialState
 from routetune.workers import jobs, ray_cluster
+from routetune.workers.executor import DeviceLostError, JobFailure, Order
 from routetune.workers.pool import LocalPool
 from routetune.workers.ray_link import Link
 from routetune.workers.ray_node import pack
-from routetune.workers.tasks import DeviceLostError, Task, TaskFailure
 
 _POLL_S = 0.02
 _START_S = 120
-# A task that was under way on this many lost nodes may be what brings them down.
+# An order that was under way on this many lost nodes may be what brings them down.
 _MOST_LOSSES = 3
 
 
@@ -40,8 +40,8 @@ class RayPool:
         self._home, self._at_home = LocalPool(usable_cores()), 0
         self._links: list[Link] = []
         self._affinities: dict[Hashable, Link] = {}
-        self._waiting: list[Task[Any]] = []
-        self._losses: Counter[Task[Any]] = Counter()
+        self._waiting: list[Order[Any]] = []
+        self._losses: Counter[Order[Any]] = Counter()
         self._numbers, self._size = itertools.count(), 1
         self._finals_link: Link | None = None
         try:
@@ -81,14 +81,14 @@ class RayPool:
         self._size = size
         self._home.resize(min(size * self.devices, usable_cores()))
 
-    def submit(self, task: Task[Any]) -> None:
-        if isinstance(task.job, jobs.MODEL_READERS):
+    def submit(self, order: Order[Any]) -> None:
+        if isinstance(order.job, jobs.MODEL_READERS):
             self._at_home += 1
-            self._home.submit(task)
+            self._home.submit(order)
         else:
-            self._waiting.append(task)
+            self._waiting.append(order)
 
-    def wait(self, deadline: float | None = None) -> list[tuple[Task[Any], Any]]:
+    def wait(self, deadline: float | None = None) -> list[tuple[Order[Any], Any]]:
         while True:
             finished = [*self._dispatch(), *self._collect()]
             if self._at_home:
@@ -108,43 +108,43 @@ class RayPool:
     def reset(self) -> None:
         self._home.reset()
         for link in list(self._links):
-            link.tasks, link.polling = {}, None
+            link.orders, link.polling = {}, None
             with self._guard(link):
                 link.call("reset")
         self._at_home, self._waiting, self._affinities = 0, [], {}
 
-    def _dispatch(self) -> Iterator[tuple[Task[Any], Any]]:
+    def _dispatch(self) -> Iterator[tuple[Order[Any], Any]]:
         while self._waiting:
-            task = self._waiting.pop(0)
-            if self._losses[task] >= _MOST_LOSSES:
-                reason = f"three nodes were lost while it was {task.job.doing}"
-                yield task, TaskFailure(TrialState.CRASHED, reason)
-            elif isinstance(task.job, jobs.Probe):
-                yield task, self._probe(task)
+            order = self._waiting.pop(0)
+            if self._losses[order] >= _MOST_LOSSES:
+                reason = f"three nodes were lost while it was {order.job.doing}"
+                yield order, JobFailure(TrialState.CRASHED, reason)
+            elif isinstance(order.job, jobs.Probe):
+                yield order, self._probe(order)
             else:
-                link = self._link_for(task)
+                link = self._link_for(order)
                 with self._guard(link):
-                    link.submit(next(self._numbers), task, self._size)
+                    link.submit(next(self._numbers), order, self._size)
 
-    def _link_for(self, task: Task[Any]) -> Link:
+    def _link_for(self, order: Order[Any]) -> Link:
         if not self._links:
             raise MachineError("Every node of the Ray cluster was lost. Restore it, and resume.")
-        if task.one_device:
+        if order.one_device:
             if self._finals_link and self._finals_link not in self._links:
                 self._finals_link = None
                 raise DeviceLostError
             link = self._finals_link = self._finals_link or self._links[0]
         else:
             bound = Counter(self._affinities.values())
-            link = self._affinities.get(task.affinity) or min(
-                self._links, key=lambda each: (len(each.tasks), bound[each])
+            link = self._affinities.get(order.affinity) or min(
+                self._links, key=lambda each: (len(each.orders), bound[each])
             )
-        if task.affinity is not None:
-            self._affinities[task.affinity] = link
+        if order.affinity is not None:
+            self._affinities[order.affinity] = link
         return link
 
-    def _collect(self) -> Iterator[tuple[Task[Any], Any]]:
-        busy = [link for link in self._links if link.tasks]
+    def _collect(self) -> Iterator[tuple[Order[Any], Any]]:
+        busy = [link for link in self._links if link.orders]
         for link in busy:
             link.polling = link.polling or link.actor.poll.remote(_POLL_S)
         ready = ray.wait([link.polling for link in busy], timeout=_POLL_S)[0] if busy else []
@@ -152,24 +152,24 @@ class RayPool:
             with self._guard(link):
                 reply, link.polling = link.polling, None
                 for number, result, log in ray.get(reply):
-                    task = link.tasks[number]
-                    with writing(task.log), task.log.open("ab") as file:
+                    order = link.orders[number]
+                    with writing(order.log), order.log.open("ab") as file:
                         file.write(log)
                     if not isinstance(result, Exception):
-                        result = link.bring_back(task, result)
-                    elif not isinstance(result, TaskFailure):
+                        result = link.bring_back(order, result)
+                    elif not isinstance(result, JobFailure):
                         raise result
-                    yield link.tasks.pop(number), result
+                    yield link.orders.pop(number), result
 
-    def _probe(self, task: Task[Any]) -> Machine | TaskFailure:
+    def _probe(self, order: Order[Any]) -> Machine | JobFailure:
         """Every device is asked, and all must be alike: their timings are compared."""
         found: list[Machine] = []
         for link in list(self._links):
             with self._guard(link):
-                link.call("submit", 0, pack(task), [], self._size)
+                link.call("submit", 0, pack(order), [], self._size)
                 while not (ended := link.call("poll", 1)):
                     pass
-                if isinstance(result := ended[0][1], TaskFailure):
+                if isinstance(result := ended[0][1], JobFailure):
                     return result
                 if isinstance(result, Exception):
                     raise result
@@ -180,13 +180,13 @@ class RayPool:
 
     @contextlib.contextmanager
     def _guard(self, link: Link) -> Iterator[None]:
-        """A lost node's tasks go back in line, for the others to take."""
+        """A lost node's orders go back in line, for the others to take."""
         try:
             yield
         except RayActorError:
             self._links.remove(link)
-            self._losses.update(link.tasks.values())
-            self._waiting += link.tasks.values()
+            self._losses.update(link.orders.values())
+            self._waiting += link.orders.values()
             self._affinities = {
                 affinity: each for affinity, each in self._affinities.items() if each is not link
             }

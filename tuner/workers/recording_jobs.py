@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from routetune.configs import encoding
+from routetune.configs import atomic, encoding
 from routetune.configs.errors import MachineError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
+from routetune.evaluators.data.raw import waveforms
+from routetune.evaluators.data.raw.processor import TOKENIZER, Processor
+from routetune.evaluators.data.raw.tokenizing import Tokenizer
 from routetune.evaluators.errors import ModelError, RouteFailure
 from routetune.evaluators.gate.scores.speech import words
-from routetune.evaluators.parts import layout, recording
+from routetune.evaluators.model import layout
+from routetune.evaluators.parts import recording
 from routetune.evaluators.parts.examples import Example, Examples
 from routetune.evaluators.parts.model import LOGITS, Decoding, OpenPart
 from routetune.evaluators.parts.recording import Recorder, Recording
-from routetune.evaluators.processing import waveforms
-from routetune.evaluators.processing.processor import TOKENIZER, Processor
-from routetune.evaluators.processing.store import Draft
-from routetune.evaluators.processing.tokenizing import Tokenizer
 
 if TYPE_CHECKING:
     from routetune.runtime.parts import LoadedParts
@@ -47,12 +47,12 @@ class RecordParts:
         settings = self.settings
         assert settings.model is not None and settings.processor_folder is not None
         try:
-            with ExitStack() as closing, Draft(self.target.parent) as draft:
+            with ExitStack() as closing, atomic.draft_folder(self.target) as draft:
                 recorder = Recorder(_opened(settings, closing))
                 model = LoadedParts(recorder.parts, settings.processor_folder, closing)
-                summary = _record(model, recorder, settings, draft.folder)
-                (draft.folder / recording.SUMMARY).write_text(encoding.encode(summary), "utf-8")
-                draft.keep(self.target.name)
+                summary = _record(model, recorder, settings, draft)
+                (draft / recording.SUMMARY).write_text(encoding.encode(summary), "utf-8")
+                atomic.keep(draft, self.target.name)
         except (RouteFailure, MachineError) as error:
             raise ModelError(
                 f"The parts in {settings.model} do not run together: {error.__cause__ or error}. "

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from routetune.evaluators.analysis.findings import Gap, Region, SiteMap
 from routetune.evaluators.backends import timing, watch
-from routetune.evaluators.backends.base import Runner
-from routetune.evaluators.diagnosis.findings import Gap, Region, Survey
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.samples.workload import Workload
+from routetune.evaluators.backends.runner import Runner
+from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.workers.explain_jobs import Runtime
 from routetune.workers.jobs import ReadsModels
 
@@ -20,7 +20,7 @@ _open: dict[Path, tuple[ExitStack, list[Runner]]] = {}
 
 
 @dataclass(frozen=True)
-class SurveySites(ReadsModels):
+class MapSites(ReadsModels):
     """Finds one rewrite's sites, and writes the regions that are worth a race."""
 
     source: Path
@@ -33,11 +33,11 @@ class SurveySites(ReadsModels):
     folder: Path
     doing = "cutting out regions"
 
-    def run(self) -> Survey:
-        from routetune.evaluators.diagnosis.regions import Surveyor
+    def run(self) -> SiteMap:
+        from routetune.evaluators.analysis.regions import SiteMapper
 
-        surveyor = Surveyor(self.source, self.recipe, self.workload, self.rewrite, self.folder)
-        return surveyor.survey(self.gaps, self.least_gap_ms, self.least_kinds)
+        mapper = SiteMapper(self.source, self.recipe, self.workload, self.rewrite, self.folder)
+        return mapper.map(self.gaps, self.least_gap_ms, self.least_kinds)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _OnRegion:
 
     def open(self) -> None:
         """Build both forms and compile their kernels, unless this worker holds them."""
-        from routetune.evaluators.diagnosis import archives
+        from routetune.evaluators.analysis import archives
 
         region = self.region
         if region.plain in _open:

@@ -9,8 +9,8 @@ from routetune.configs.errors import MachineError
 from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints.contents import Checkpoint
 from routetune.workers import flows
+from routetune.workers.executor import Job, JobFailure, Order
 from routetune.workers.pool import LocalPool
-from routetune.workers.tasks import Job, Task, TaskFailure
 
 T = TypeVar("T")
 # A short --trial-timeout is meant for trials. A large model takes many minutes to export.
@@ -54,8 +54,8 @@ class PrepareRawData:
     doing = "preparing the samples"
 
     def run(self) -> Settings:
+        from routetune.evaluators.data.raw import preparing
         from routetune.evaluators.parts import preparing as for_parts
-        from routetune.evaluators.processing import preparing
 
         prepare = for_parts.prepare if self.settings.has_parts else preparing.prepare
         return prepare(self.settings, self.processor_folders, self.store)
@@ -66,8 +66,8 @@ def run_here(job: Job[T], settings: Settings) -> T:
     timeout_s = max(_LEAST_TIMEOUT_S, settings.trial_timeout_s)
     with tempfile.TemporaryDirectory() as logs, LocalPool(1) as pool:
         try:
-            return flows.complete(pool, flows.step(Task(job, Path(logs, "log"), timeout_s)))
-        except TaskFailure as failure:
+            return flows.complete(pool, flows.step(Order(job, Path(logs, "log"), timeout_s)))
+        except JobFailure as failure:
             raise MachineError(
                 f"A worker stopped: {failure}. Free some memory, or raise --trial-timeout."
             ) from None

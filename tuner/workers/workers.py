@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from routetune.workers import flows
+from routetune.workers.executor import Executor, Job, JobFailure, Order
 from routetune.workers.flows import Flow
-from routetune.workers.tasks import Executor, Job, Task, TaskFailure
 
 T = TypeVar("T")
 
@@ -28,8 +28,8 @@ class Workers:
         return self._executor.live_workers
 
     def step(self, job: Job[T], trial: int, **placement: Any) -> Flow[T]:
-        """A flow of one job. `placement` holds the optional fields of `Task`."""
-        return flows.step(Task(job, self._log_of(trial), self._timeout_s, **placement))
+        """A flow of one job. `placement` holds the optional fields of `Order`."""
+        return flows.step(Order(job, self._log_of(trial), self._timeout_s, **placement))
 
     def complete(self, flow: Flow[T], deadline: float | None = None) -> T:
         """Return one flow's result, or raise its failure."""
@@ -37,7 +37,7 @@ class Workers:
 
     def gather(
         self, work: Sequence[Flow[T]], deadline: float | None = None
-    ) -> list[T | TaskFailure]:
+    ) -> list[T | JobFailure]:
         """Return each flow's result or failure, in order."""
         return flows.gather(self._executor, work, deadline)
 
@@ -46,7 +46,7 @@ class Workers:
         return flows.run_flows(self._executor, work, deadline)
 
     def is_bound(self, affinity: Hashable) -> bool:
-        """Whether a worker still takes the tasks of this affinity."""
+        """Whether a worker still takes the orders of this affinity."""
         return self._executor.is_bound(affinity)
 
     def release(self, affinity: Hashable) -> None:

@@ -13,18 +13,18 @@ from routetune.evaluators.backends.base import (
     Fusion,
     Machine,
     Options,
-    Runner,
     TritonServing,
     gpu_precisions,
     precision_knob,
 )
 from routetune.evaluators.backends.ort import portability
+from routetune.evaluators.backends.results import Layer
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.backends.static_runner import StaticCacheRunner
+from routetune.evaluators.model.plugins import is_for_onnxruntime
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.plugins import is_for_onnxruntime
-from routetune.evaluators.recipe import DYNAMIC
-from routetune.evaluators.results import Layer
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
+from routetune.routes.precisions import DYNAMIC
 
 if TYPE_CHECKING:
     from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
@@ -156,11 +156,11 @@ class OnnxRuntime:
         building.build(model, self.device, level, self.plugins, engine, is_decoder=is_decoder)
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
-        from routetune.evaluators.backends.ort.executor import OrtExecutor, static_cache_of
+        from routetune.evaluators.backends.ort.resident import static_cache_of
 
         runner = self._runner(engine, options)
         if form := static_cache_of(runner.session()):
-            return StaticCacheRunner(runner, form, lambda: OrtExecutor(runner.session, self.device))
+            return StaticCacheRunner(runner, form)
         return runner
 
     def _runner(self, engine: Path, options: Options) -> "CpuRunner | CudaRunner":

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,18 @@ import onnxruntime as ort
 
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.ort import sessions
-from routetune.evaluators.model.steps import KEPT
+from routetune.evaluators.backends.ort.resident import ResidentSession
+from routetune.evaluators.backends.results import Timing
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.results import Timing
 
 _ERRORS = 3
 
 
-class CpuRunner:
+class CpuRunner(Runner):
     """An open CPU engine: one session, with a binding for each stream."""
+
+    is_on_host = takes_any_shape = True
 
     def __init__(self, engine: Path, options: Options, plugins: Sequence[str]) -> None:
         self.notes: list[str] = []
@@ -28,7 +31,7 @@ class CpuRunner:
         settings.log_severity_level = _ERRORS  # It warns of every optional input.
         self._session = sessions.create(engine, "cpu", settings, {})
         self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
-        self._optional = {each.name for each in self._session.get_overridable_initializers()}
+        self.optional_inputs = {each.name for each in self._session.get_overridable_initializers()}
         self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
         self._inputs: Tensors = {}
         self._has_run = False
@@ -38,17 +41,17 @@ class CpuRunner:
         if not self._has_run:  # Until a call ends, its new threads spin and slow other engines.
             self._call(self._bindings[0], 1)
 
-    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        self._take(inputs)
-        self._call(self._bindings[0], 1)
-        return dict(zip(self._outputs, self._bindings[0].copy_outputs_to_cpu(), strict=True))
-
-    def call(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        """Make one call of a decoder, with no copies, for its last position's logits."""
-        if KEPT in self._optional:
-            inputs = {KEPT: np.array(1), **inputs}
+    def infer(self, inputs: Mapping[str, Any], profile: int = 0) -> Tensors:
+        self._has_run = True
         with sessions.failures("run it"):
             return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+
+    def infer_as_timed(self, inputs: Tensors, profile: int = 0) -> Tensors:
+        """A CPU makes a call in the same way whether it is bound or not."""
+        return self.infer(inputs)
+
+    def resident(self) -> ResidentSession:
+        return ResidentSession(self.session, "cpu")
 
     def session(self) -> Any:
         """Its one session."""
@@ -75,7 +78,9 @@ class CpuRunner:
         with sessions.failures("take the inputs"):
             for binding in self._bindings:
                 for name, value in self._inputs.items():
-                    if name in self._optional:  # `bind_cpu_input` knows only the required ones.
+                    if (
+                        name in self.optional_inputs
+                    ):  # `bind_cpu_input` knows only the required ones.
                         binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(value))
                     else:
                         binding.bind_cpu_input(name, value)

@@ -1,7 +1,7 @@
 """Runs and times an ONNX Runtime engine with CUDA, on a stream of ours so that events see it."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,11 @@ import onnxruntime as ort
 from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.ort import sessions
-from routetune.evaluators.backends.ort.executor import OrtExecutor
+from routetune.evaluators.backends.ort.resident import ResidentSession
+from routetune.evaluators.backends.results import Timing
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.results import Timing
 
 
 class _StreamSession:
@@ -48,6 +49,8 @@ class _StreamSession:
             buffer.upload(inputs[name], self.stream)
         if is_new:
             self._bind_buffers(inputs)
+        for buffer in self.outputs.values():
+            buffer.poison(self.stream)
 
     def enqueue(self) -> None:
         with sessions.failures("run it"):
@@ -89,12 +92,14 @@ class _StreamSession:
         self.stream.wait()
 
 
-class CudaRunner:
+class CudaRunner(Runner):
     """An open CUDA engine.
 
     ONNX Runtime refuses a CUDA graph where a node runs on the CPU, or waits for a result. The
     engine is then opened again without one, and any other cause of the failure recurs.
     """
+
+    takes_any_shape = True
 
     def __init__(self, engine: Path, device: str, options: Options, plugins: Sequence[str]) -> None:
         gpu.use(device)
@@ -105,6 +110,7 @@ class CudaRunner:
         self._plugins = plugins
         self._graph = options.get("cuda_graph") != "off"
         self._sessions: list[_StreamSession] = []
+        self._last_shapes: dict[str, tuple[int, ...]] | None = None
         try:
             self._open()
         except RouteFailure as failure:
@@ -112,6 +118,7 @@ class CudaRunner:
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
         gpu.use(self._device)
+        self._last_shapes = _shapes(inputs)
         try:
             for session in self._sessions:
                 session.bind(inputs)
@@ -136,23 +143,22 @@ class CudaRunner:
         self._open()
         self.notes.append("it cannot be captured as a CUDA graph, and ran without one")
 
-    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        self.bind(inputs)
+    def infer(self, inputs: Mapping[str, Any], profile: int = 0) -> Tensors:
+        """Shapes may change from call to call, so a graph is recorded only when they repeat."""
+        gpu.use(self._device)
+        shapes, before = _shapes(inputs), self._last_shapes
+        self._last_shapes = shapes
+        if shapes != before or not self._graph:
+            return self._sessions[0].run_plainly(dict(inputs))
+        self.bind(dict(inputs))
         session = self._sessions[0]
-        for buffer in session.outputs.values():
-            buffer.poison(session.stream)
         session.enqueue()
         session.stream.wait()
         return {name: buffer.download() for name, buffer in session.outputs.items()}
 
-    def call(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        """Make one call without a CUDA graph, which would be recorded for this shape alone."""
-        gpu.use(self._device)
-        return self._sessions[0].run_plainly(inputs)
-
-    def executor(self) -> OrtExecutor:
+    def resident(self) -> ResidentSession:
         """Return what runs this engine on tensors that stay on the device."""
-        return OrtExecutor(self.session, self._device)
+        return ResidentSession(self.session, self._device)
 
     def session(self) -> Any:
         """The first stream's session, as it now is."""
@@ -168,6 +174,10 @@ class CudaRunner:
         for session in self._sessions:
             session.close()
         self._sessions = []
+
+
+def _shapes(inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in inputs.items()}
 
 
 def _run_options(graph_id: str) -> Any:

@@ -8,7 +8,7 @@ import onnxruntime as ort
 
 from routetune.evaluators.backends.ort import last_logits, portability
 from routetune.evaluators.model import protos
-from routetune.evaluators.precision import integers
+from routetune.evaluators.passes.precision import integers
 
 _PREFIX = "routetune."
 # For each operator that multiplies uint8 by int8 on a CPU, the input that holds its weights.

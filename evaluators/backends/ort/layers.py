@@ -9,9 +9,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from routetune.evaluators.backends.base import Options
-from routetune.evaluators.backends.ort import building, executor, sessions
+from routetune.evaluators.backends.ort import building, resident, sessions
+from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.results import Layer
 
 _PROFILED_CALLS = 11
 # What ONNX Runtime adds to the name of the node that a fused one replaces.
@@ -35,7 +35,7 @@ def measure(
     settings.enable_profiling = True
     settings.profile_file_prefix = str(engine.with_name("profile"))
     session = sessions.create(engine, device, settings, sessions.provider_options(options))
-    if form := executor.static_cache_of(session):
+    if form := resident.static_cache_of(session):
         inputs = form.inputs(inputs)
     with sessions.failures("run it"):
         for _ in range(_PROFILED_CALLS):

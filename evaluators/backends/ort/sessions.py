@@ -9,9 +9,9 @@ from typing import Any
 
 import onnxruntime as ort
 
-from routetune.evaluators import plugins
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.errors import RouteFailure, first_line
+from routetune.evaluators.model import plugins
 
 LEVELS = {
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,

@@ -12,16 +12,16 @@ from routetune.evaluators.backends.base import (
     Fusion,
     Machine,
     Options,
-    Runner,
     TritonServing,
     gpu_precisions,
     precision_knob,
 )
+from routetune.evaluators.backends.results import Layer
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.backends.static_runner import StaticCacheRunner
 from routetune.evaluators.backends.trt import features
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.results import Layer
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 from routetune.routes.native import native_groups, native_knobs, unreadable_knobs
 
@@ -215,7 +215,7 @@ class TensorRT:
 
         runner = TensorRTRunner(self._library(), self.device, engine.read_bytes(), options, cache)
         if runner.static_cache:
-            return StaticCacheRunner(runner, runner.static_cache, runner.executor)
+            return StaticCacheRunner(runner, runner.static_cache)
         return runner
 
     def layers(

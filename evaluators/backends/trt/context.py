@@ -8,8 +8,8 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import gpu
-from routetune.evaluators.backends.trt.plan import Plan
-from routetune.evaluators.generation.device import DeviceTensor
+from routetune.evaluators.backends.resident import DeviceTensor
+from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
 from routetune.evaluators.model.tensors import Array, Tensors
 
 Inputs = Mapping[str, Array | DeviceTensor]
@@ -38,7 +38,7 @@ class _ReusedBuffer(gpu.Buffer):
 class StreamContext:
     """An execution context that holds one set of inputs, and the outputs of the last call."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LoadedPlan) -> None:
         self.context = plan.new_context()
         self.stream = gpu.Stream()
         self.launch: Callable[[], None] = self.enqueue

@@ -8,8 +8,8 @@ import numpy as np
 
 from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.dlpack import DeviceArray
+from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.generation.device import DeviceTensor
 
 
 class OutputPool:

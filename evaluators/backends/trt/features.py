@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 from routetune.evaluators.backends.base import Machine
-from routetune.evaluators.plugins import is_for_onnxruntime
+from routetune.evaluators.model.plugins import is_for_onnxruntime
+from routetune.routes.build_variance import REBUILD
 from routetune.routes.knobs import Knob, Stage, switch
-from routetune.routes.luck import REBUILD
 
 _COUNTS = range(1, 1 << 31)
 

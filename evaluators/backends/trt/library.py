@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
-from routetune.evaluators import plugins
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.errors import RouteFailure, first_line
+from routetune.evaluators.model import plugins
 
 T = TypeVar("T")
 

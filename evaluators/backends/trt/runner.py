@@ -9,19 +9,20 @@ from typing import Any
 
 from routetune.evaluators.backends import dlpack, gpu
 from routetune.evaluators.backends.base import Options
+from routetune.evaluators.backends.resident import DeviceTensor
+from routetune.evaluators.backends.results import Layer, Timing
+from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.backends.trt.context import Inputs, StreamContext
 from routetune.evaluators.backends.trt.device_arrays import OutputPool
-from routetune.evaluators.backends.trt.executor import TensorRTExecutor
 from routetune.evaluators.backends.trt.library import Library
-from routetune.evaluators.backends.trt.plan import Plan
-from routetune.evaluators.generation.device import DeviceTensor
+from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
+from routetune.evaluators.backends.trt.resident import ResidentPlan
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.results import Layer, Timing
 
 _PROFILED_CALLS = 21
 
 
-class TensorRTRunner:
+class TensorRTRunner(Runner):
     """An open plan, with an execution context for each stream."""
 
     def __init__(
@@ -33,7 +34,7 @@ class TensorRTRunner:
         self._library = library
         self._device = device
         self._wants_graph = options.get("cuda_graph") != "off"
-        self._plan = Plan(library, plan, cache, has_host_code="version_compatible" in options)
+        self._plan = LoadedPlan(library, plan, cache, has_host_code="version_compatible" in options)
         self.static_cache = self._plan.static_cache
         self._contexts = [StreamContext(self._plan) for _ in range(int(options.get("streams", 1)))]
         self._pool = OutputPool(device)
@@ -50,22 +51,15 @@ class TensorRTRunner:
                 context.stream.wait()
                 self._plan.save_kernels()
             self._capture(context)
-
-    def run(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        """Make one call just as `time` does, into outputs that are filled with NaN."""
-        self.bind(inputs, profile)
-        context = self._contexts[0]
-        context.poison()
-        context.launch()
-        return context.download()
+            context.poison()
 
     def borrow(self, name: str, array: Any) -> tuple[DeviceTensor, object]:
         """Return where another library's array lies, and what keeps it there."""
         stream = int(self._contexts[0].stream.handle)
         return dlpack.borrow(name, array, self._pool.device_id, stream)
 
-    def serve(self, inputs: Inputs, profile: int) -> dict[str, Any]:
-        """Make one call for a user. If any input is on the device, the outputs stay there.
+    def infer(self, inputs: Inputs, profile: int = 0) -> dict[str, Any]:
+        """Make one call. If any input is on the device, the outputs stay there.
 
         Such a call returns once its inputs have been read, and whoever takes its outputs waits
         for them on the device. Shapes may change, so a graph is recorded only when they repeat.
@@ -89,10 +83,10 @@ class TensorRTRunner:
         self._inputs_read.wait()
         return outputs
 
-    def executor(self) -> TensorRTExecutor:
+    def resident(self) -> ResidentPlan:
         """Return what runs this engine on tensors that stay on the device."""
         on_failure = self._do_without_graph if self._wants_graph else None
-        return TensorRTExecutor(self._plan, self._device, on_failure)
+        return ResidentPlan(self._plan, self._device, on_failure)
 
     def time(self, calls: int) -> Timing:
         """Make at least this many calls back to back."""

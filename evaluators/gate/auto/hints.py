@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from routetune.evaluators.drafts import whole_file
+from routetune.configs.atomic import cache_file
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate.auto.loss import OutputHints
 from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.samples.workload import Workload
 
 Kind = Literal["noise", "moments", "keys", "next", "gain", "tail"]
 
@@ -62,7 +62,7 @@ def write(workload: Workload, index: int, kind: Kind, arrays: Tensors) -> None:
     """Store arrays by output. Another sweep may be reading, so each file appears whole."""
     for number, spec in enumerate(workload.info.outputs):
         if spec.name in arrays:
-            with whole_file(workload.folder / f"{index}.{kind}.{number}.npy") as file:
+            with cache_file(workload.folder / f"{index}.{kind}.{number}.npy") as file:
                 np.save(file, arrays[spec.name])
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import masks
 from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.gate.auto.table import channel_axes
@@ -16,7 +17,6 @@ from routetune.evaluators.gate.auto.view import FEW_ROWS, usual_table
 from routetune.evaluators.model import files
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.samples.workload import Workload
 
 # A spread above this share of the operands' size is far from fp32's rounding of them.
 _FAINT = 1e-3

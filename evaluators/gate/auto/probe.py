@@ -7,10 +7,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from routetune.evaluators.model import files
+from routetune.evaluators.model import files, graph
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.rewrites import graph
 
 _FED = "routetune.picks."
 

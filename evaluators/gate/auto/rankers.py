@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate.auto import hints
 from routetune.evaluators.gate.auto.probe import Probe, Ranking
+from routetune.evaluators.model import graph
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.rewrites import graph
-from routetune.evaluators.samples.workload import Workload
 
 # Those nearest the outputs. A mixture of experts has one in every layer, and none ranks a row.
 _MOST_RANKERS = 3

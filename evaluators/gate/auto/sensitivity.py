@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate.auto import hints
 from routetune.evaluators.gate.auto.loss import row_losses
 from routetune.evaluators.gate.auto.noise import nudged
 from routetune.evaluators.gate.auto.view import FEW_ROWS
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.samples.workload import Workload
 
 _FUSED_ATTENTION = ("Attention", "MultiHeadAttention", "GroupQueryAttention", "GridSample")
 _BETWEEN = ("Cast", "Dropout", "Identity", "Mul", "Reshape", "Transpose", "Where")

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import onnxruntime.capi.onnxruntime_pybind11_state as ort_errors
 
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.gate import masks
 from routetune.evaluators.gate.auto import hints, noise, rankers, sensitivity
 from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.gate.auto.view import FEW_ROWS, usual_table
 from routetune.evaluators.model import files
+from routetune.evaluators.model.normalize import inline_functions
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.rewrites.normalize import inline_functions
-from routetune.evaluators.samples.workload import Workload
 
 _DONE = "studied"
 _NOISE_SAMPLES = 4

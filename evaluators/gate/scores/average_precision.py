@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from routetune.evaluators.data.labels.coco import Annotated
 from routetune.evaluators.gate.scores import boxes
 from routetune.evaluators.gate.scores.base import Batch, Score
-from routetune.evaluators.gate.scores.coco import Annotated
 from routetune.evaluators.gate.scores.detectors import Detector
 from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.gate.scores.rows import Rows

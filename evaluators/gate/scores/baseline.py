@@ -13,8 +13,11 @@ import numpy as np
 from routetune.configs.errors import suggest
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
+from routetune.evaluators.data.labels import reading
+from routetune.evaluators.data.samples.expected import ReferenceRunner
+from routetune.evaluators.data.samples.workload import Sample, Split, Workload, in_split
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.gate.scores import decoding, labels
+from routetune.evaluators.gate.scores import decoding
 from routetune.evaluators.gate.scores.average_precision import MeanAveragePrecision
 from routetune.evaluators.gate.scores.base import Batch
 from routetune.evaluators.gate.scores.bound import split_output
@@ -28,8 +31,6 @@ from routetune.evaluators.gate.scores.speech import WordErrorRate
 from routetune.evaluators.gate.scores.stored import BASELINE
 from routetune.evaluators.model.decoder import IDS
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.samples.expected import ReferenceRunner
-from routetune.evaluators.samples.workload import Part, Sample, Workload, in_part
 
 AnyScore = (
     ClassAccuracy | Cosine | Recall | MeanAveragePrecision | Perplexity | WordErrorRate | UserScore
@@ -79,7 +80,7 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     given = None
     if settings.labels:
         names = [scored[index].label for index, size in sizes.items() for _ in range(size)]
-        given = labels.read(Path(settings.labels), name, names)
+        given = reading.read(Path(settings.labels), name, names)
 
     def own_labels(index: int) -> Array | None:
         return None if given is None else given[starts[index] : starts[index] + sizes[index]]
@@ -98,7 +99,7 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
         settings, name, output, list(map(batch, spaced)), example_labels, given, total
     )
     baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {})
-    counted = [index for index, _ in in_part(list(scored.items()), Part.ALL)]
+    counted = [index for index, _ in in_split(list(scored.items()), Split.ALL)]
     rows = baseline.rows(workload, counted)
     for index in filled:
         answered = batch(index)

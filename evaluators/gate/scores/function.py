@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from routetune.evaluators import usercode
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate.scores.base import Batch, Score
 from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.gate.scores.rows import Rows, by_row, joined
+from routetune.evaluators.model import usercode
 from routetune.evaluators.model.tensors import Array
 
 _ARGUMENTS = ("outputs", "inputs", "labels", "reference")

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.samples.workload import Workload
 
 
 def count_rows(inputs: Tensors, outputs: Tensors) -> int:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from routetune.evaluators.data.samples.workload import Split, Workload, in_split, is_held_out
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores import decoding, structure
 from routetune.evaluators.gate.scores.base import Batch
@@ -21,7 +22,6 @@ from routetune.evaluators.gate.scores.structure import Fault
 from routetune.evaluators.gate.tokens import Generate
 from routetune.evaluators.model.decoder import IDS
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.samples.workload import Part, Workload, in_part, is_held_out
 
 Run = Callable[[Tensors, int], Tensors]
 
@@ -32,7 +32,7 @@ def check(
     bound: ScoreCheck,
     *,
     calibrated: bool,
-    part: Part = Part.ALL,
+    split: Split = Split.ALL,
     generate: Generate | None = None,
 ) -> Accuracy:
     """The engine's score. Its loss is the relative drop, or 0 where it scores better.
@@ -42,7 +42,7 @@ def check(
     try:
         if bound.sample_bounds is not None:
             return _replay(run, workload, bound.sample_bounds)
-        result = _Scorer(run, workload, bound, generate).result(calibrated, part)
+        result = _Scorer(run, workload, bound, generate).result(calibrated, split)
     except Fault as fault:
         return Accuracy({}, str(fault))
     return Accuracy({"drop": max(result.drop, 0.0)}, score=result)
@@ -78,13 +78,13 @@ class _Scorer:
         self._timed = next(i for i, sample in enumerate(self._samples) if 0 in sample.times)
         self._sample_losses: dict[str, float] = {}
 
-    def result(self, calibrated: bool, part: Part) -> ScoreResult:
+    def result(self, calibrated: bool, split: Split) -> ScoreResult:
         """Check the samples that have no labels, and then score the others."""
-        reference = self._rows(calibrated, part)
+        reference = self._rows(calibrated, split)
         if not reference.chosen:
             raise Fault("no sample is left to score")
         gated = [(index, sample) for index, sample in enumerate(self._samples) if sample.gates]
-        for index, sample in in_part(gated, part):
+        for index, sample in in_split(gated, split):
             if self._workload.info.decoder or not sample.scored:
                 for profile in sample.profiles:
                     self._checked(index, profile)
@@ -99,16 +99,16 @@ class _Scorer:
                 result = replace(result, unseen=self._compared(engine, reference, unseen))
         return replace(result, sample_losses=self._sample_losses)
 
-    def _rows(self, calibrated: bool, part: Part) -> Rows:
+    def _rows(self, calibrated: bool, split: Split) -> Rows:
         """The rows that count. Where there is only one sample, its rows are split instead."""
         scored = [(index, self._samples[index]) for index in self._baseline.sizes]
-        if calibrated and part is not Part.ALL:
+        if calibrated and split is not Split.ALL:
             scored = [(index, sample) for index, sample in scored if not sample.calibrates]
-        if len(scored) > 1 or part is Part.ALL:
-            return self._baseline.rows(self._workload, [i for i, _ in in_part(scored, part)])
+        if len(scored) > 1 or split is Split.ALL:
+            return self._baseline.rows(self._workload, [i for i, _ in in_split(scored, split)])
         index = scored[0][0]
         every = range(self._baseline.sizes[index])
-        own = [row for row in every if is_held_out(row) == (part is Part.HELD_OUT)]
+        own = [row for row in every if is_held_out(row) == (split is Split.HELD_OUT)]
         return replace(self._baseline.rows(self._workload, []), chosen={index: own} if own else {})
 
     def _record_all(self, engine: Rows, reference: Rows) -> ScoreResult | None:

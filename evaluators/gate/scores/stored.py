@@ -7,9 +7,9 @@ import msgspec
 
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
+from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.gate.scores.bound import split_output
 from routetune.evaluators.model import fingerprint as hashes
-from routetune.evaluators.samples.workload import Part, Workload
 
 BASELINE = "score.json"
 VOCABULARIES = ("vocab.json", "tokens.txt")
@@ -32,7 +32,7 @@ def can_hold_out(workload: Workload, *, calibrated: bool) -> bool:
     """Whether anything is left to judge a repair that has tuned on the tuning part."""
     summary = _summary(workload)
     if summary is None:
-        return bool(workload.gated(calibrated=calibrated, part=Part.HELD_OUT))
+        return bool(workload.gated(calibrated=calibrated, split=Split.HELD_OUT))
     samples = workload.samples
     unseen = [i for i in summary.sizes if not (calibrated and samples[i].calibrates)]
     return sum(summary.sizes[index] for index in unseen) > 1

@@ -17,8 +17,8 @@ from routetune.evaluators.backends.trt import building, library
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
 from support import models, strict_tensorrt
 from support.models import build, save, workload
 
@@ -50,7 +50,7 @@ def test_an_engine_passes_the_gate_at_every_shape_and_is_timed(engine, backend, 
         pytest.skip(problem)
     engine(backend)
     runner = backend.open(engine.path, options, tmp_path / "cache")
-    assert models.gated(runner.run, engine.workload)[0]
+    assert models.gated(runner.infer_as_timed, engine.workload)[0]
     measured = timing.measure(runner, timing.Window(1, 1, least_calls=10))
     runner.close()
     assert len(measured.latencies_ms) >= 10

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from routetune.evaluators.backends import dlpack
+from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.generation.device import DeviceTensor
 
 
 class Foreign:

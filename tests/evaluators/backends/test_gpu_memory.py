@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from routetune.evaluators.generation.arena import Arena, copy_tokens
+from routetune.evaluators.backends.arena import Arena, copy_tokens
 from routetune.evaluators.generation.sampling import Sampling
 
 pytestmark = pytest.mark.gpu

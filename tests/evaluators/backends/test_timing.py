@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from routetune.evaluators.backends import timing
-from routetune.evaluators.results import Timing
+from routetune.evaluators.backends.results import Timing
 
 STEADY = [2.0, 2.01] * 5
 WITH_A_TAIL = [2.0] * 19 + [5.0]

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from routetune.evaluators import plugins
 from routetune.evaluators.backends import probing
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.backends.trt.features import plugin_problem
 from routetune.evaluators.errors import ModelError, RouteFailure
+from routetune.evaluators.model import plugins
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.routes.errors import RouteError
 from routetune.routes.expression import parse

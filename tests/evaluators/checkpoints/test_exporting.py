@@ -7,8 +7,8 @@ import pytest
 
 import routetune
 from routetune.evaluators.checkpoints.contents import MODEL, Checkpoint
+from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.processing.processor import Processor
 from support import models, raw_data
 
 torch = pytest.importorskip("torch")

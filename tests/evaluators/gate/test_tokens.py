@@ -12,9 +12,9 @@ from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.model import files
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.samples import texts
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
+from routetune.evaluators.tasks.generate import texts
 from support import decoders, models
 
 LENGTHS = {"prompt_tokens": 6, "new_tokens": 6}

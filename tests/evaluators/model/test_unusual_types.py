@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import files
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
 from support import models
 from support.models import build, normal, run, save
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import routetune
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.folder import WorkFolder
 from support import released
 from support.knobs import DOCUMENT

@@ -10,8 +10,8 @@ import routetune
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
 from support.case_files import prepared, written
 from support.models import gated, normal, run
 

@@ -14,8 +14,8 @@ from routetune.configs.errors import ConfigError
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.model import files
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
 from support import cases, decoders, models
 from support.case_files import OPTIONS, prepared, written
 from support.cli import ON_CPU, tune, tune_json

@@ -11,8 +11,8 @@ import routetune
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.model import defaults, files
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
 from support import cases, models
 from support.models import build, normal, run, save
 
@@ -138,4 +138,4 @@ def test_weights_that_are_all_listed_as_inputs_still_fold(ir_version):
     for source in (path, Path("folded.onnx")):
         OnnxRuntime("cpu").build(source, {}, [], Path("engine"))
         runner = OnnxRuntime("cpu").open(Path("engine"), {"layout": "on"}, Path("cache"))
-        assert models.rel(runner.run(made.inputs(0))["y"], made.reference(0)["y"]) < 1e-5
+        assert models.rel(runner.infer_as_timed(made.inputs(0))["y"], made.reference(0)["y"]) < 1e-5

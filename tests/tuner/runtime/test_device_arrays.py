@@ -5,8 +5,8 @@ import pytest
 
 import routetune
 from routetune.configs.settings import make_settings
-from routetune.evaluators.generation.device import DeviceTensor
-from routetune.evaluators.inspection import inspect
+from routetune.evaluators.backends.resident import DeviceTensor
+from routetune.evaluators.tasks.inspection import inspect
 from routetune.runtime.inputs import checked, profile_for
 from support import models
 

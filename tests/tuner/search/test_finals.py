@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.results import Timing
 from routetune.routes.route import Route
 from routetune.search import finals
 from routetune.search.interval import speedup, t_critical

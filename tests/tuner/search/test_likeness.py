@@ -1,4 +1,4 @@
-from routetune.evaluators.recipe import Recipe
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.search.likeness import most_alike
 from routetune.storage.trial_record import TrialRecord

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import routetune
-from routetune.storage.errors import DiskFullError
-from routetune.workers.tasks import WorkerBugError
+from routetune.configs.disk import DiskFullError
+from routetune.workers.executor import WorkerBugError
 from support import models
 from support.scripted import builds
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 from unittest import mock
 
 from routetune.configs.settings import Settings
+from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.parts import scoring
-from routetune.evaluators.results import Timing
 from routetune.routes.route import Route
 from routetune.search import whole
 from routetune.search.trials import Trials

@@ -8,7 +8,7 @@ import pytest
 
 from routetune import InputError
 from routetune.configs.settings import make_settings
-from routetune.evaluators.parts import layout
+from routetune.evaluators.model import layout
 from routetune.evaluators.parts.preparing import prepare
 from routetune.workers.recording_jobs import RecordParts
 from support import parts

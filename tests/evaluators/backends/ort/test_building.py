@@ -18,8 +18,8 @@ from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.ort import building, portability
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.recipe import Recipe
-from routetune.evaluators.transform import transform
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.transform import transform
 from support import cases, models
 from support.models import build, normal, run, save
 
@@ -80,7 +80,7 @@ def test_it_is_laid_out_on_opening_only_where_its_run_options_say_so(options, le
     runner = CPU.open(engine, options, Path("cache"))
     opened_at = runner._session.get_session_options().graph_optimization_level.name
     assert opened_at == ("ORT_ENABLE_ALL" if options else "ORT_DISABLE_ALL")
-    assert models.rel(runner.run(IMAGE)["y"], run(cases.cpu_layout(), IMAGE)["y"]) < 1e-5
+    assert models.rel(runner.infer_as_timed(IMAGE)["y"], run(cases.cpu_layout(), IMAGE)["y"]) < 1e-5
     assert CPU.triton_serving(options).optimization["graph"] == {"level": level}
     assert ("ORT_ENABLE_ALL" in CPU.engine_needs(engine, options)[0]) == bool(options)
 
@@ -99,7 +99,7 @@ def test_layers_are_timed_as_laid_out_and_traced_to_the_model(monkeypatch, has_w
 @pytest.mark.skipif(not HAS_AVX512, reason="it needs a CPU for which channels are blocked")
 def test_an_engine_that_holds_a_layout_still_opens_and_says_so():
     engine = laid_out(save(cases.cpu_layout(), Path("model.onnx")))
-    outputs = CPU.open(engine, {}, Path("cache")).run(IMAGE)
+    outputs = CPU.open(engine, {}, Path("cache")).infer(IMAGE)
     assert models.rel(outputs["y"], run(cases.cpu_layout(), IMAGE)["y"]) < 1e-5
     assert "one processor's vector width" in CPU.engine_needs(engine, {})[-1]
 
@@ -147,7 +147,7 @@ def test_fp16_loads_where_both_branches_read_an_outer_value(options):
     runner = CPU.open(engine, ALL.run_options, Path("cache"))
     for condition in (True, False):
         inputs = {"x": normal(4, 8), "c": np.array(condition)}
-        assert models.rel(runner.run(inputs)["y"], run(model, inputs)["y"]) < 0.01
+        assert models.rel(runner.infer_as_timed(inputs)["y"], run(model, inputs)["y"]) < 0.01
 
 
 @pytest.mark.parametrize("batch", [{"dim_param": "N"}, {}, {"dim_value": -1}, {"dim_param": ""}])
@@ -157,7 +157,7 @@ def test_stale_declared_shapes_are_not_folded_into_the_default_engine(batch):
         onnx.TensorShapeProto.Dimension(**batch)
     )
     runner = CPU.open(built(with_precision(model, "fp32")), ALL.run_options, Path("cache"))
-    assert runner.run({"x": normal(3, 4, 8)})["y"].shape == (3, 32)
+    assert runner.infer_as_timed({"x": normal(3, 4, 8)})["y"].shape == (3, 32)
 
 
 def test_an_optional_input_is_bound_anew_for_each_call():
@@ -165,7 +165,7 @@ def test_an_optional_input_is_bound_anew_for_each_call():
     runner = CPU.open(built(model), ALL.run_options, Path("cache"))
     for gain in (2, 3):
         inputs = {"x": normal(32, 4).T, "gain": np.array(gain, np.float32)}
-        assert models.rel(runner.run(inputs)["y"], run(model, inputs)["y"]) < 1e-5
+        assert models.rel(runner.infer_as_timed(inputs)["y"], run(model, inputs)["y"]) < 1e-5
 
 
 @contextmanager
@@ -206,4 +206,4 @@ def test_opening_an_engine_imports_nothing_that_builds_one():
         subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     )
     assert "onnxruntime" in modules
-    assert not modules & {"onnx", "onnx_ir", "onnxscript", "routetune.evaluators.rewrites.graph"}
+    assert not modules & {"onnx", "onnx_ir", "onnxscript", "routetune.evaluators.model.graph"}

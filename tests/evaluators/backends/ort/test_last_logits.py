@@ -9,8 +9,8 @@ import pytest
 from routetune.configs.settings import make_settings
 from routetune.evaluators.backends.ort import last_logits
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
-from routetune.evaluators.inspection import inspect
 from routetune.evaluators.model.steps import Steps
+from routetune.evaluators.tasks.inspection import inspect
 from support import decoders, models
 
 
@@ -23,8 +23,13 @@ def test_the_loop_s_call_keeps_one_position_and_run_keeps_all():
     runner = backend.open(Path("engine"), {}, Path("cache"))
     inputs = Steps.of(info).inputs(np.array([[1, 2, 3], [4, 5, 6]]))
     expected = models.run(model, inputs)["logits"]
-    assert models.rel(runner.call(inputs)["logits"], expected[:, -1:]) < 1e-5
-    assert models.rel(runner.run(inputs)["logits"], expected) < 1e-5
+    assert (
+        models.rel(
+            runner.infer(inputs | {"num_logits_to_keep": np.array(1)})["logits"], expected[:, -1:]
+        )
+        < 1e-5
+    )
+    assert models.rel(runner.infer_as_timed(inputs)["logits"], expected) < 1e-5
 
 
 @pytest.mark.parametrize(

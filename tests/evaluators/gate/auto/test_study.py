@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from routetune.evaluators.data.samples.workload import Sample, Workload
 from routetune.evaluators.gate import verdict
-from routetune.evaluators.samples.workload import Sample, Workload
 from support import models
 from support.models import build, gated, normal, run, run_truly
 

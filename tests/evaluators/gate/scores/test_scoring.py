@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from routetune.configs import encoding
+from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores import statistics, stored
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
-from routetune.evaluators.samples.workload import Part
 from support import models
 from support.models import normal
 from support.scoring import engine, judged, passing_through
@@ -134,10 +134,10 @@ def test_the_parts_of_a_repair_share_no_row(batch):
     for row in (0, 11, 199):
         run = engine(made, with_wrong([row]))
         parts = [
-            judged(made, run, "accuracy", part=p)[1].score for p in (Part.TUNING, Part.HELD_OUT)
+            judged(made, run, "accuracy", split=p)[1].score for p in (Split.TUNING, Split.HELD_OUT)
         ]
-        assert [part.rows for part in parts] == [100, 100]
-        assert sorted(part.value for part in parts) == [0.99, 1]
+        assert [split.rows for split in parts] == [100, 100]
+        assert sorted(split.value for split in parts) == [0.99, 1]
 
 
 def test_a_calibrated_engine_must_also_pass_on_what_it_has_not_seen(made):

@@ -1,0 +1,108 @@
+"""Measures what a runtime can do at best on its device: a large product, and a large copy."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from routetune.evaluators.analysis import precisions
+from routetune.evaluators.analysis.roofline import COPY_STEP, Copy
+from routetune.evaluators.backends import timing
+from routetune.evaluators.backends.base import Backend
+from routetune.evaluators.backends.runner import Runner
+from routetune.evaluators.model import files, normalize
+from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.passes.recipe import Recipe
+
+FLOAT = ir.DataType.FLOAT
+_OPSET, _IR_VERSION = 21, 10
+_WINDOW = timing.Window(warm_up_ms=20, timed_ms=100, least_calls=5)
+# The side of the square matrices, and how many products follow each other. Several in a row make
+# the casts at the two ends count for little. On a CPU, the large one keeps many cores busy, and
+# the small one can end before another program interrupts it.
+_CPU_PRODUCTS = ((256, 2), (768, 2))
+_GPU_PRODUCTS = ((4096, 8),)
+_COPY_COLUMNS = 1 << 14  # With 8 rows of floats in and out, a copy moves 1 MiB.
+_FEWEST_ROWS = 8
+# The largest moves 256 MiB on a CPU and 1 GiB on a GPU, far more than their caches hold.
+_CPU_COPIES, _GPU_COPIES = 5, 6
+
+
+def operations_per_s(backend: Backend, precision: str) -> float:
+    """The rate of matrix products in a precision, built just as a route's would be."""
+    on_cpu = backend.device == "cpu"
+    recipe = Recipe(precision=precision, cpu=on_cpu)
+    sizes = _CPU_PRODUCTS if on_cpu else _GPU_PRODUCTS
+    return max(_product_rate(backend, recipe, side, count) for side, count in sizes)
+
+
+def _product_rate(backend: Backend, recipe: Recipe, side: int, count: int) -> float:
+    matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
+    model = _products(matrix * np.float32((2 / side) ** 0.5), count)
+    precisions.convert(model, recipe)
+    with _opened(backend, model, ()) as runner:
+        runner.bind({"x": matrix})
+        return 2 * side**3 * count / _best_s(runner)
+
+
+def copies(backend: Backend) -> list[Copy]:
+    """The rate of an elementwise kernel at each of several sizes."""
+    count = _CPU_COPIES if backend.device == "cpu" else _GPU_COPIES
+    shapes = [(_FEWEST_ROWS * COPY_STEP**step, _COPY_COLUMNS) for step in range(count)]
+    source = ir.val("x", FLOAT, ["rows", _COPY_COLUMNS])
+    # A runtime would do away with a plain Identity.
+    node = ir.node("Neg", [source], outputs=[ir.val("y", FLOAT, source.shape)])
+    profile = Profile({"x": shapes[0]}, {"x": shapes[-1]}, {"x": shapes[-1]})
+    measured = []
+    with _opened(backend, _model(source, [node]), [profile]) as runner:
+        for shape in shapes:
+            data = np.ones(shape, np.float32)
+            runner.bind({"x": data})
+            measured.append(Copy(2 * data.nbytes, 2 * data.nbytes / _best_s(runner)))
+    return measured
+
+
+def _products(weights: Array, count: int) -> ir.Model:
+    """A Relu between each two keeps the runtime from multiplying the weights together first."""
+    source = value = ir.val("x", FLOAT, weights.shape)
+    matrix = ir.val("w", FLOAT, weights.shape, const_value=ir.Tensor(weights))
+    nodes = []
+    for number in range(count):
+        product = ir.node("MatMul", [value, matrix], outputs=[ir.val(f"product_{number}", FLOAT)])
+        value = ir.val(f"positive_{number}", FLOAT, weights.shape)
+        nodes += [product, ir.node("Relu", product.outputs, outputs=[value])]
+    return _model(source, nodes, [matrix])
+
+
+def _model(source: ir.Value, nodes: list[ir.Node], weights: Sequence[ir.Value] = ()) -> ir.Model:
+    graph = ir.Graph(
+        [source],
+        nodes[-1].outputs,
+        nodes=nodes,
+        initializers=weights,
+        opset_imports={"": _OPSET},
+        name="peak",
+    )
+    model = ir.Model(graph, ir_version=_IR_VERSION)
+    normalize.standardize(model)
+    normalize.infer_shapes(model)
+    return model
+
+
+@contextmanager
+def _opened(backend: Backend, model: ir.Model, profiles: Sequence[Profile]) -> Iterator[Runner]:
+    with tempfile.TemporaryDirectory() as folder:
+        source, engine = Path(folder, "model.onnx"), Path(folder, "engine")
+        files.save(model, source)
+        backend.build(source, {}, profiles, engine)
+        with closing(backend.open(engine, {}, Path(folder, "cache"))) as runner:
+            yield runner
+
+
+def _best_s(runner: Runner) -> float:
+    """A peak is the best call, since whatever disturbs one only slows it."""
+    return min(timing.measure(runner, _WINDOW).latencies_ms) / 1000

@@ -1,0 +1,86 @@
+"""Runs an ONNX Runtime engine on tensors that stay where they are."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+import onnxruntime as ort
+
+from routetune.evaluators.backends.host_memory import HostMemory
+from routetune.evaluators.backends.ort import sessions
+from routetune.evaluators.backends.resident import DeviceTensor, Launch
+from routetune.evaluators.model.static_cache import StaticCache
+from routetune.evaluators.model.tensors import Array
+
+if TYPE_CHECKING:
+    from routetune.evaluators.backends.gpu_memory import GpuMemory
+
+_CACHE_TYPES = {
+    "tensor(float16)": np.float16,
+    "tensor(bfloat16)": ml_dtypes.bfloat16,
+    "tensor(float)": np.float32,
+    "tensor(double)": np.float64,
+}
+_ONNX_BFLOAT16 = 16  # NumPy's own types are bound as they are, and this one by ONNX's number.
+
+
+def static_cache_of(session: Any) -> StaticCache | None:
+    """How the session's engine holds its cache, if that is updated in place."""
+    inputs = session.get_inputs()
+    return StaticCache.of({each.name: (each.shape, _CACHE_TYPES.get(each.type)) for each in inputs})
+
+
+class ResidentSession:
+    """The `Resident` of a session. Each call has ended when it returns, and none is recorded."""
+
+    def __init__(self, session: Callable[[], Any], device: str) -> None:
+        """`session` gives the runner's own, which that may open again."""
+        self._session = session
+        kind, _, index = device.partition(":")
+        self._place = kind, int(index or 0)
+        self._options = ort.RunOptions()
+        self.memory: HostMemory | GpuMemory
+        if device == "cpu":
+            self.memory = HostMemory()
+        else:
+            from routetune.evaluators.backends import gpu_memory
+
+            self.memory = gpu_memory.GpuMemory(device)
+            self._options.add_run_config_entry("gpu_graph_id", sessions.NO_GRAPH)
+
+    def bind(
+        self,
+        tensors: Mapping[str, DeviceTensor],
+        values: Mapping[str, Array],
+        profile: int,
+        then: Launch | None = None,
+    ) -> Launch:
+        """Return what runs the engine on these tensors, and `then`."""
+        session = self._session()
+        binding = session.io_binding()
+        inputs = (*session.get_inputs(), *session.get_overridable_initializers())
+        with sessions.failures("bind it"):
+            for bind, declared in (
+                (binding.bind_input, inputs),
+                (binding.bind_output, session.get_outputs()),
+            ):
+                for name in (each.name for each in declared if each.name in tensors):
+                    tensor = tensors[name]
+                    is_bf16 = tensor.dtype == ml_dtypes.bfloat16
+                    kind = _ONNX_BFLOAT16 if is_bf16 else tensor.dtype.type
+                    bind(name, *self._place, kind, tensor.shape, tensor.address)
+
+        def launch() -> None:
+            if not isinstance(self.memory, HostMemory):
+                self.memory.stream().wait()  # The session has a stream of its own.
+            with sessions.failures("run it"):
+                session.run_with_iobinding(binding, self._options)
+            if then:
+                then()
+
+        return launch
+
+    def close(self) -> None:
+        """Free its memory."""
+        self.memory.close()

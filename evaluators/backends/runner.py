@@ -1,0 +1,64 @@
+"""What an open engine is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from routetune.evaluators.backends.results import Timing
+from routetune.evaluators.errors import ModelError
+
+if TYPE_CHECKING:
+    from routetune.evaluators.backends.resident import DeviceTensor, Resident
+    from routetune.evaluators.model.static_cache import StaticCache
+    from routetune.evaluators.model.tensors import Tensors
+
+
+class Runner(ABC):
+    """An open engine. Users, the gate and the timer all call it through `infer`."""
+
+    notes: list[str]
+    """Settings that could not take effect."""
+    is_on_host = False
+    """Whether it computes in the host's memory."""
+    takes_any_shape = False
+    """Whether it also runs shapes outside its profiles."""
+    optional_inputs: Collection[str] = ()
+    """Those of the engine's inputs that a call may leave out."""
+    static_cache: "StaticCache | None" = None
+    """How it holds a decoder's cache, if it updates that in place."""
+
+    @abstractmethod
+    def infer(self, inputs: Mapping[str, Any], profile: int = 0) -> dict[str, Any]:
+        """Make one call. If any input is a `DeviceTensor`, the outputs stay on the device."""
+
+    @abstractmethod
+    def bind(self, inputs: "Tensors", profile: int = 0) -> None:
+        """Get ready to repeat this call, in `time` or in `infer`.
+
+        A GPU compiles its kernels, records its graph, and fills its outputs with NaN, so that a
+        value which the call fails to write cannot pass the gate.
+        """
+
+    @abstractmethod
+    def time(self, calls: int) -> Timing:
+        """Repeat the bound call at least this many times, back to back."""
+
+    @abstractmethod
+    def resident(self) -> "Resident":
+        """The engine on tensors that stay in its device's memory. Close it before the runner."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the engine."""
+
+    def borrow(self, name: str, array: Any) -> "tuple[DeviceTensor, object]":
+        """Return where another library's array lies on the GPU, and what keeps it there."""
+        raise ModelError(
+            f"'{name}' is on a GPU, where only a TensorRT bundle without static_cache takes it. "
+            "Copy it to the host."
+        )
+
+    def infer_as_timed(self, inputs: "Tensors", profile: int = 0) -> "Tensors":
+        """Bind a call and then make it, so that it runs just as `time` repeats it."""
+        self.bind(inputs, profile)
+        return self.infer(inputs, profile)

@@ -1,0 +1,1 @@
+"""Reads the right answers that the user gives with --labels."""

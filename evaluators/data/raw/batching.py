@@ -1,0 +1,159 @@
+"""Makes batches of texts, prompts or images for one model."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from routetune.configs.settings import Settings
+from routetune.evaluators.data.raw import pixels, sizes
+from routetune.evaluators.data.raw.processor import ImageSteps, Processor, TextSteps
+from routetune.evaluators.data.raw.sizes import Asked, Shape
+from routetune.evaluators.data.raw.texts import Item
+from routetune.evaluators.data.raw.tokenizing import IDS, Tokenizer, text_inputs
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import chat
+from routetune.evaluators.model.specs import TensorSpec, show_shape
+from routetune.evaluators.model.tensors import Tensors
+
+
+class Batcher(Protocol):
+    """Prepares one kind of raw data."""
+
+    noun: str
+    processor: Processor
+    """As it is used here, which may be with the user's own limit."""
+    batch: tuple[int, int, int]
+    """The least, the timed and the largest number of rows."""
+
+    def tensors(self, items: Sequence[Item]) -> Tensors:
+        """One sample, with a row for each item."""
+
+    def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
+        """The settings, with a range of shapes that holds these samples."""
+
+    def notes(self) -> list[str]:
+        """What the user should know of the samples that were made."""
+
+
+class TextBatcher:
+    """Pads each batch to its longest text, or to the length that is asked for."""
+
+    noun = "text"
+
+    def __init__(
+        self, processor: Processor, folder: Path, inputs: Sequence[TensorSpec], settings: Settings
+    ) -> None:
+        assert processor.text is not None
+        self._inputs = text_inputs(inputs)
+        ids = self._inputs[0]
+        self.batch = sizes.batch_sizes(ids, Asked.of(ids, 0, inputs, settings), settings)
+        self._length = length = Asked.of(ids, 1, inputs, settings)
+        self._steps = _limited(processor.text, length.high)
+        self.processor = replace(processor, text=self._steps)
+        self._tokenizer = Tokenizer(folder, self._steps)
+        self._lengths: list[int] = []
+
+    def tensors(self, items: Sequence[Item]) -> Tensors:
+        rows, segments = zip(*map(self._tokenizer.encode_with_segments, items), strict=True)
+        self._lengths += map(len, rows)
+        return self._tokenizer.batch(rows, self._inputs, self._length.low or 1, segments)
+
+    def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
+        """A batch of the median length is timed."""
+        fewest, timed, most = self.batch
+        rows = min(timed, max(shape[0] for shape in seen))
+        lengths = [length for _, length in seen]
+        usual = self._length.opt or statistics.median_low(n for size, n in seen if size == rows)
+        shortest = self._length.low or min(len(self._tokenizer.encode("a")), usual, *lengths)
+        longest = self._length.high or max(usual, *lengths)
+        return sizes.with_range(
+            settings, self._inputs, (fewest, shortest), (rows, usual), (most, longest)
+        )
+
+    def notes(self) -> list[str]:
+        return _notes_on_lengths(self._lengths, self._steps)
+
+
+class PromptBatcher:
+    """Makes each prompt a sample of its own, without padding, as a decoder takes it."""
+
+    noun = "prompt"
+    batch = (1, 1, 1)
+
+    def __init__(self, processor: Processor, folder: Path, settings: Settings) -> None:
+        assert processor.text is not None
+        self.processor = processor
+        self._steps = _limited(processor.text, settings.prompt_tokens)
+        self._tokenizer = Tokenizer(folder, self._steps)
+        self._lengths: list[int] = []
+        # A score judges the texts themselves, and not answers to them.
+        self._chat = chat.read(settings.model) if settings.model and not settings.score else None
+
+    def tensors(self, items: Sequence[Item]) -> Tensors:
+        if self._chat:
+            ids = self._tokenizer.encode_as_written(self._chat.prompt(str(items[0])))
+        else:
+            ids = self._tokenizer.encode(str(items[0]))
+        self._lengths.append(len(ids))
+        return {IDS: np.array([ids], np.int64)}
+
+    def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
+        """A decoder's profiles follow from its prompts already."""
+        return settings
+
+    def notes(self) -> list[str]:
+        return _notes_on_lengths(self._lengths, self._steps)
+
+
+class ImageBatcher:
+    """Stacks images, which the processor brings to one size."""
+
+    noun = "image"
+
+    def __init__(
+        self, processor: Processor, inputs: Sequence[TensorSpec], settings: Settings
+    ) -> None:
+        assert processor.image is not None
+        self.processor = processor
+        self._steps: ImageSteps = processor.image
+        self._input = spec = pixels.image_input(inputs, self._steps)
+        self.batch = sizes.batch_sizes(spec, Asked.of(spec, 0, inputs, settings), settings)
+        size = self._steps.crop or self._steps.resize
+        if not isinstance(size, tuple):
+            raise ModelError(
+                "The processor leaves images at different sizes, which cannot be batched. Give "
+                "them as .npz files."
+            )
+        asked = [Asked.of(spec, axis, inputs, settings).opt for axis in (2, 3)]
+        if any(wanted not in (None, made) for wanted, made in zip(asked, size, strict=True)):
+            raise ModelError(
+                f"The processor makes images of {show_shape(size)}, but the model or the flags ask "
+                f"for {show_shape(asked)}. Name one that fits with --processor."
+            )
+
+    def tensors(self, items: Sequence[Item]) -> Tensors:
+        images = [pixels.prepare(pixels.read(Path(str(item))), self._steps) for item in items]
+        return {self._input.name: np.stack(images).astype(self._input.dtype)}
+
+    def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
+        fewest, _, most = self.batch
+        image = seen[0][1:]
+        return sizes.with_range(settings, [self._input], (fewest, *image), seen[0], (most, *image))
+
+    def notes(self) -> list[str]:
+        return []
+
+
+def _limited(steps: TextSteps, limit: int | None) -> TextSteps:
+    return replace(steps, max_tokens=min(filter(None, [steps.max_tokens, limit]), default=None))
+
+
+def _notes_on_lengths(lengths: Sequence[int], steps: TextSteps) -> list[str]:
+    note = f"They have {min(lengths):,} to {max(lengths):,} tokens."
+    if full := sum(length == steps.max_tokens for length in lengths):
+        note += f" Longer ones are cut at that limit, which {full:,} reached."
+    return [note]

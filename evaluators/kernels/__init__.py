@@ -1,0 +1,1 @@
+"""Our own CUDA C++, and what each kernel computes, written in NumPy."""

@@ -1,0 +1,26 @@
+"""Replaces the erf GELU with its tanh approximation, for which GPUs have an instruction.
+
+Approximate: the two differ by at most 0.0005 at any input.
+"""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from routetune.evaluators.passes import gelu
+from routetune.evaluators.passes.base import Pattern
+
+
+def _match(node: ir.Node) -> gelu.Gelu | None:
+    found = gelu.in_any_form(node)
+    return replace(found, approximate="tanh") if found and found.approximate == "none" else None
+
+
+REWRITE = Pattern(
+    name="tanh_gelu",
+    help="Compute GELU with tanh",
+    exact=False,
+    match=_match,
+    replace=gelu.write,
+    opset=20,
+)

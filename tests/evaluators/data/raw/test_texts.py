@@ -1,0 +1,80 @@
+"""Files of texts, as people save them."""
+
+import pytest
+
+from routetune import InputError
+from routetune.evaluators.data.raw import texts
+
+WANTED = ["Yes, the café", 'A "dog" ran']
+
+
+def read(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return texts.read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", 'Yes, the café\nA "dog" ran'),
+        ("a.TXT", '\ufeffYes, the café \r\n\r\n  \r\nA "dog" ran\r\n'),
+        ("a.txt", 'Yes, the café\rA "dog" ran'.encode("utf-16")),
+        ("a.jsonl", '"Yes, the café"\n\n"A \\"dog\\" ran"\n'),
+        ("a.jsonl", '{"id": 1, "Text": "Yes, the café"}\n{"text": "A \\"dog\\" ran"}'),
+        ("a.jsonl", '{"body": "Yes, the café"}\n{"body": "A \\"dog\\" ran"}'),
+        ("a.csv", '"Yes, the café"\n"A ""dog"" ran"\n'),
+        ("a.csv", 'id,text\n1,"Yes, the café"\n,\n2,"A ""dog"" ran"\n'),
+        ("a.csv", 'sep=;\nid; Sentence ;\n1;Yes, the café;\n2;"A ""dog"" ran";\n'),
+        ("a.csv", 'Reviews\n\nid,text\n1,"Yes, the café"\n2,"A ""dog"" ran"\n'),
+        ("a.csv", 'text\nYes, the café\n"A ""dog"" ran"\n'),
+        ("a.csv", '```csv\ntext\n"Yes, the café"\n"A ""dog"" ran"\n```\n'),
+        ("a.tsv", 'sentence\tid\nYes, the café\t1\nA "dog" ran\t2\n'),
+    ],
+)
+def test_every_form_gives_the_same_texts(tmp_path, name, content):
+    assert read(tmp_path, name, content).texts == WANTED
+
+
+def test_a_column_of_labels_stays_with_its_texts(tmp_path):
+    found = read(tmp_path, "a.csv", 'label,text\nbad,"two\nlines"\ngood,\ngood,fine\n')
+    assert (found.texts, found.labels) == (["two\nlines", "fine"], ["bad", "good"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "\n \n", "holds no text"),
+        ("a.txt", "café".encode("cp1252"), "not UTF-8"),
+        ("a.txt", "cat".encode("utf-16-le"), "not UTF-8"),
+        ("a.jsonl", '"a"\n{"text": }', "Line 2 .* is not JSON"),
+        ("a.jsonl", '{"text": "a"}\n{"text": 3}', "Line 2 .* has no text"),
+        ("a.jsonl", '{"en": "a", "fr": "b"}', "not clear .* 'en', 'fr'"),
+        ("a.csv", "query,document\na,b\n", "not clear .* 'query', 'document'"),
+        ("a.csv", "en;fr\na;b\n", "not clear .* 'en', 'fr'"),
+        ("a.csv", "id,text\n1,Yes, it is\n", "more cells than the header"),
+        ("a.csv", 'id,text\n1,"open\n2,b\n', "Close its quotes"),
+    ],
+)
+def test_what_is_unclear_is_named(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id;Passage;Query;label\n1;b, c;a;1\n;;;\n2;e;d;0\n"),
+        ("a.tsv", "sentence1\tsentence2\tlabel\na\tb, c\t1\nd\te\t0"),
+        ("a.jsonl", '{"premise": "a", "hypothesis": "b, c"}\n{"hypothesis": "e", "premise": "d"}'),
+        ("a.jsonl", '["a", "b, c"]\n\n["d", "e"]'),
+    ],
+)
+def test_pairs_are_read_in_their_own_order(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert texts.read(tmp_path / name, takes_pairs=True).texts == [("a", "b, c"), ("d", "e")]
+
+
+def test_half_a_pair_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("query,passage\na,b\nc,\n")
+    with pytest.raises(InputError, match="pair with 'c'.*only one text"):
+        texts.read(tmp_path / "a.csv", takes_pairs=True)

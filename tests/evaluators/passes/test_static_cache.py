@@ -1,0 +1,182 @@
+"""An engine that updates its cache in place still is the model, call by call and in the loop."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+from routetune.configs.settings import make_settings
+from routetune.evaluators.backends.ort.backend import create as onnxruntime
+from routetune.evaluators.backends.trt.backend import create as tensorrt
+from routetune.evaluators.generation.opening import open_loop
+from routetune.evaluators.generation.request import Request
+from routetune.evaluators.generation.sampling import Sampling
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.model.steps import DECODE, PREFILL, Steps
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.tasks.inspection import inspect
+from support import decoders, models
+from support.decoders import built, rewritten
+
+PROMPTS = [[5, 6, 7], [9], [3] * 6, list(range(20, 50)), [8, 1]]
+STATIC = ("one_branch", "static_cache", "step_attention")
+CPU = onnxruntime("onnxruntime", "cpu", ())
+
+
+def inspected(model, folder, **options):
+    path = models.save(model, folder / "m.onnx")
+    options = {"model": path, "prompt_tokens": 6, "new_tokens": 6} | options
+    return SimpleNamespace(path=path, info=inspect(make_settings(None, options)))
+
+
+def with_tail(op_type, *constants):
+    model = decoders.grouped_query()
+    model.graph.node[-1].output[0] = "raw"
+    names = [f"tail{n}" for n in range(len(constants))]
+    model.graph.initializer.extend(map(numpy_helper.from_array, constants, names))
+    model.graph.node.append(helper.make_node(op_type, ["raw", *names], ["logits"], "tail"))
+    return model
+
+
+def with_window():
+    model = decoders.grouped_query()
+    place = next(n for n, node in enumerate(model.graph.node) if node.name == "seen")
+    model.graph.node[place].input[0] = "both"
+    model.graph.initializer.append(numpy_helper.from_array(np.array(40), "window"))
+    for step in (
+        ("And", ["causal", "near"], ["both"]),
+        ("Less", ["distance", "window"], ["near"]),
+        ("Sub", ["down", "across"], ["distance"]),
+    ):
+        model.graph.node.insert(place, helper.make_node(*step))
+    return model
+
+
+def assert_is_the_model(runner, subject, tolerance):
+    steps, reference = Steps.of(subject.info), Reference(subject.path)
+    cache = None
+    for ids, profile in (([4, 5, 6], PREFILL), ([7], DECODE), ([8], DECODE)):
+        inputs = steps.inputs(np.array([ids] * steps.min_rows), cache)
+        outputs, expected = runner.infer_as_timed(inputs, profile), reference.run(inputs)
+        for name, value in expected.items():
+            np.testing.assert_allclose(outputs[name], value, atol=tolerance, strict=True)
+        cache = steps.next_cache(outputs)
+    requests = [Request(list(each), len(each) + 45 - 9 * n) for n, each in enumerate(PROMPTS)]
+    loop = open_loop(runner, subject.info)
+    loop.finish(requests)
+    loop.close()
+    for prompt, request in zip(PROMPTS, requests, strict=True):
+        for place in range(len(prompt), request.length):
+            logits = decoders.uncached_logits(reference, request.tokens[:place])
+            assert logits.max() - logits[request.tokens[place]] <= tolerance
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        decoders.masked_by_position,
+        decoders.repeated_heads,
+        lambda: with_tail("Add", models.normal(decoders.VOCABULARY)),
+        lambda: with_tail("LogSoftmax"),
+    ],
+)
+def test_on_the_cpu(tmp_path, make):
+    subject = inspected(make(), tmp_path)
+    assert "static_cache" in subject.info.rewrites
+    runner = built(CPU, subject, Recipe(STATIC, cpu=True))
+    assert runner.static_cache.capacity is None
+    assert_is_the_model(runner, subject, 1e-4)
+
+
+def test_a_gpu_s_cache_has_one_length_and_the_type_that_is_computed_in(tmp_path):
+    subject = inspected(decoders.repeated_heads(), tmp_path, dim="batch_size=1,1,3")
+    runner = built(CPU, subject, Recipe(STATIC, "fp16"))
+    assert runner.static_cache.capacity == 128
+    assert len(runner.static_cache.transposed) == 2
+    assert set(runner.static_cache.dtypes.values()) == {np.dtype(np.float16)}
+    assert_is_the_model(runner, subject, 0.05)
+
+
+@pytest.mark.parametrize("shared", [2, 4])
+def test_step_attention_alone(tmp_path, shared):
+    subject = inspected(decoders.repeated_heads(shared), tmp_path)
+    recipe = Recipe(("step_attention",))
+    assert [node.op_type for node in rewritten(subject, recipe).graph].count("ReduceSum") == 4
+    assert_is_the_model(built(CPU, subject, recipe), subject, 1e-4)
+
+
+def test_short_prompts_share_a_prefill_on_a_gpu(tmp_path):
+    subject = inspected(decoders.repeated_heads(), tmp_path, dim="batch_size=1,1,4")
+    loop = open_loop(built(CPU, subject, Recipe(STATIC)), subject.info)
+    requests = [Request(list(prompt), 40) for prompt in PROMPTS]
+    for request in requests:
+        loop.submit(request)
+    loop.advance()
+    reference = Reference(subject.path)
+    expected = [prompt + decoders.greedy(reference, prompt, 1) for prompt in PROMPTS[:3]]
+    assert [each.tokens for each in requests] == expected + PROMPTS[3:]
+
+
+def test_the_output_layer_sees_only_the_positions_asked_for(tmp_path):
+    subject = inspected(with_tail("Tanh"), tmp_path)
+    graph = rewritten(subject, Recipe(STATIC, cpu=True)).graph
+    indices = next(each for each in graph.inputs if each.name == "logits_indices")
+    (picked,) = (node for node in indices.consumers() if node.op_type == "Gather")
+    (joined,) = picked.successors()
+    assert [node.op_type for node in joined.successors()] == ["MatMul"]
+
+
+def test_a_window_that_counts_slots_is_not_offered_it(tmp_path):
+    info = inspected(with_window(), tmp_path).info
+    assert info.decoder.takes_padding
+    assert "static_cache" not in info.rewrites
+
+
+def test_tensorrt_builds_it(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    subject = inspected(decoders.repeated_heads(), tmp_path)
+    model = tmp_path / "static.onnx"
+    decoders.save(rewritten(subject, Recipe((*STATIC, "matvec"), "fp16")), model)
+    tensorrt("tensorrt-rtx", "cuda:0", ()).build(model, {}, subject.info.profiles, tmp_path / "e")
+    assert (tmp_path / "e").stat().st_size
+
+
+def test_tensorrt_builds_a_merged_decoder_once_it_is_folded(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    backend, subject = (
+        tensorrt("tensorrt-rtx", "cuda:0", ()),
+        inspected(decoders.merged(), tmp_path),
+    )
+    folded = rewritten(subject, Recipe(backend.fusion("fold", backend.describe()).rewrites))
+    decoders.save(folded, model := tmp_path / "folded.onnx")
+    backend.build(model, {}, subject.info.profiles, tmp_path / "e")
+    assert (tmp_path / "e").stat().st_size
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "recipe", "dim", "tolerance"),
+    [
+        ("tensorrt-rtx", Recipe((*STATIC, "matvec"), "fp16"), "batch_size=1", 0.05),
+        ("tensorrt-rtx", Recipe(STATIC, "bf16"), "batch_size=2", 0.5),
+        ("tensorrt-rtx", Recipe(STATIC), "batch_size=1,1,4", 0.02),
+        ("onnxruntime", Recipe(STATIC, "fp16"), "batch_size=1,1,4", 0.05),
+        ("onnxruntime", Recipe(), "batch_size=1,1,4", 0.05),
+    ],
+)
+def test_on_a_gpu(tmp_path, name, recipe, dim, tolerance):
+    subject = inspected(decoders.repeated_heads(), tmp_path, dim=dim)
+    backend = (onnxruntime if name == "onnxruntime" else tensorrt)(name, "cuda:0", ())
+    runner = built(backend, subject, recipe)
+    assert_is_the_model(runner, subject, tolerance)
+    sampling = Sampling(0.8, top_k=20, top_p=0.9, seed=1)
+    on_host = sampling.sampler()
+    samplers = sampling.sampler(), lambda logits: on_host(logits)
+    requests = [Request([1, 2], 30, sampler) for sampler in samplers]
+    loop = open_loop(runner, subject.info)
+    for request in requests:
+        loop.finish([request])
+    loop.close()
+    runner.close()
+    assert requests[0].tokens == requests[1].tokens
