@@ -199,6 +199,16 @@ class ModelInfo:
     """Whether its time goes on products with large weights, as a transformer's does."""
 
     @property
+    def is_weight_bound(self) -> bool:
+        """Whether its time goes on reading weights, as when it computes a token at a time."""
+        return self.decoder is not None
+
+    @property
+    def batches_itself(self) -> bool:
+        """Whether a scheduler joins its requests, so that it has no use for streams."""
+        return self.decoder is not None
+
+    @property
     def profile(self) -> Profile:
         """One range that holds the shapes of all the profiles."""
         return envelope(self.profiles)
