@@ -20,7 +20,7 @@ from routetune.search import finals
 from routetune.search.objective import Objective
 from routetune.search.race import Entrant, race
 from routetune.storage.states import TrialState
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 ROUTES, WAVE, LATENCY_MS = 24, 8, 2.0
 OBJECTIVE = Objective()
@@ -57,7 +57,7 @@ def ours(seed, gain, window_noise):
             entrants, best and (Entrant(best.id), best.cost), device.window, OBJECTIVE, shuffler
         )
         for id, cost in costs.items():
-            trial = TrialRecord(id, Route({"knob": str(id)} if id else {}), TrialState.ELIGIBLE)
+            trial = Trial(id, Route({"knob": str(id)} if id else {}), TrialState.ELIGIBLE)
             trials.append(replace(trial, cost=cost))
     finalists = [trials[0], *finals.challengers(trials)]
     costs = {trial.id: [] for trial in finalists}

@@ -15,7 +15,7 @@ from routetune.storage.database import Database
 from routetune.storage.queue import Ticket
 from routetune.storage.states import UNFINISHED
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 _MOST_MATCHES_SHOWN = 5
 
@@ -66,7 +66,7 @@ class Ledger:
             raise StorageError(f"'{prefix}' could mean {ids}. Give more of the id.")
         return found[0]
 
-    def trials(self, sweep: str) -> list[TrialRecord]:
+    def trials(self, sweep: str) -> list[Trial]:
         """A sweep's trials, in the order of their ids."""
         table = schema.trials
         route_text = type_coerce(table.c.route, Text)
@@ -96,7 +96,7 @@ class Ledger:
                 connection.execute(delete(table).where(table.c.sweep.in_(sweeps)))
             connection.execute(delete(schema.sweeps).where(schema.sweeps.c.id.in_(sweeps)))
 
-    def save(self, sweep: SweepRecord, trials: Iterable[TrialRecord] = ()) -> None:
+    def save(self, sweep: SweepRecord, trials: Iterable[Trial] = ()) -> None:
         with self._database.transaction(write=True) as connection:
             _upsert(connection, schema.sweeps, [_sweep_row(sweep)])
             _upsert(
@@ -118,7 +118,7 @@ class Ledger:
             _upsert(connection, schema.sweeps, [_sweep_row(record)])
         return new
 
-    def save_trials(self, sweep: str, trials: Iterable[TrialRecord]) -> None:
+    def save_trials(self, sweep: str, trials: Iterable[Trial]) -> None:
         with self._database.transaction(write=True) as connection:
             _upsert(connection, schema.trials, [trial_rows.write(sweep, each) for each in trials])
 

@@ -22,7 +22,7 @@ trials = Table(
     Column("id", Integer, primary_key=True),
     Column("route", JSON, nullable=False),
     Column("status", Text, nullable=False),
-    Column("record", Text, nullable=False),  # The rest of a TrialRecord, as JSON
+    Column("record", Text, nullable=False),  # The rest of a Trial, as JSON
 )
 
 builds = Table(

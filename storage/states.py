@@ -25,7 +25,13 @@ class TrialState(StrEnum):
     def is_finished(self) -> bool:
         return self not in UNFINISHED
 
+    @property
+    def status(self) -> str:
+        """What users are told: how the trial ended, or that it is pending, for whatever reason."""
+        return self.value if self.is_finished else PENDING
 
+
+PENDING = "pending"
 UNFINISHED = frozenset({TrialState.IMPORTED, TrialState.WAITING, TrialState.RUNNING})
 _BROKEN = {TrialState.FAILED, TrialState.CRASHED, TrialState.TIMED_OUT}
 # A finalist whose engine is lost waits to be built again, and one can break in the finals.

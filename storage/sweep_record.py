@@ -4,7 +4,7 @@ A field may be added if its default fits the sweeps that are stored. Any other c
 migration.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from routetune.configs.encoding import digest
@@ -16,7 +16,7 @@ from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.passes.precision.repair import Repair
 from routetune.routes.build_variance import Luck
 from routetune.routes.route import Route
-from routetune.storage.trial_record import Speed
+from routetune.storage.trial_record import Speed, Trial
 
 
 class Verdict(StrEnum):
@@ -226,6 +226,11 @@ class SweepRecord:
     def part_sweeps(self) -> list[str]:
         """The ids of its parts' sweeps, if it is of a model in parts."""
         return [part.sweep for part in self.whole.parts if part.sweep] if self.whole else []
+
+    def as_timed_last(self, trial: Trial) -> Trial:
+        """The trial with its times from the finals, if it took part in them."""
+        finalist = self.finals.finalist(trial.id) if self.finals else None
+        return replace(trial, speed=finalist.speed) if finalist else trial
 
     def source(self, kind: OriginKind) -> str | None:
         """What it was made from, if that command made it."""

@@ -1,4 +1,4 @@
-"""A trial as the ledger holds it.
+"""A trial, as the ledger holds it and as callers of the Python API get it.
 
 A field may be added if its default fits the trials that are stored. Any other change needs a
 migration.
@@ -35,9 +35,16 @@ class Speed:
         profiles = tuple(map(cls.of, parts)) if len(parts) > 1 else ()
         return cls(timing.median_ms, timing.p99_ms, timing.throughput_qps, profiles)
 
+    def to_json(self) -> dict[str, float]:
+        return {
+            "median_ms": self.median_ms,
+            "p99_ms": self.p99_ms,
+            "throughput_qps": self.throughput_qps,
+        }
+
 
 @dataclass(frozen=True, slots=True)
-class TrialRecord:
+class Trial:
     """One route, and what has been learned of it. A finished one's state follows from the rest."""
 
     id: int
@@ -75,6 +82,11 @@ class TrialRecord:
     """The row of trtexec's cache, as it was written."""
 
     @property
+    def status(self) -> str:
+        """How it ended, or `pending`."""
+        return self.state.status
+
+    @property
     def is_default(self) -> bool:
         return self.id == DEFAULT_TRIAL
 
@@ -87,16 +99,33 @@ class TrialRecord:
         return self.accuracy.loss if self.accuracy else None
 
     @property
-    def score(self) -> ScoreResult | None:
+    def score_result(self) -> ScoreResult | None:
         return self.accuracy.score if self.accuracy else None
+
+    @property
+    def score(self) -> float | None:
+        """Its `--score`, over all the samples."""
+        return self.score_result.value if self.score_result else None
+
+    @property
+    def median_ms(self) -> float | None:
+        return self.speed.median_ms if self.speed else None
+
+    @property
+    def p99_ms(self) -> float | None:
+        return self.speed.p99_ms if self.speed else None
+
+    @property
+    def throughput_qps(self) -> float | None:
+        return self.speed.throughput_qps if self.speed else None
 
     @property
     def run_options(self) -> Mapping[str, str]:
         return self.recipe.run_options if self.recipe else {}
 
-    def unmeasured(self) -> "TrialRecord":
+    def unmeasured(self) -> "Trial":
         """The trial as it would wait to be built again, in just the same way."""
-        return TrialRecord(
+        return Trial(
             self.id,
             self.route,
             repair=self.repair,
@@ -106,7 +135,7 @@ class TrialRecord:
         )
 
 
-def by_route(trials: Iterable[TrialRecord]) -> dict[Route, TrialRecord]:
+def by_route(trials: Iterable[Trial]) -> dict[Route, Trial]:
     """Each finished route, with the trial that measured its engine."""
     finished = {trial.id: trial for trial in trials if trial.state.is_finished}
     measured = {}

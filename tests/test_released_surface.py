@@ -13,16 +13,25 @@ from routetune.configs.settings import make_settings
 from support import released, surface
 from support.released import SURFACE as RELEASED
 
+# The docs never showed these, and CHANGELOG.md says what to use in their place.
+DROPPED = {"Trial": {"losses", "detail", "afresh", "kept_nodes"}}
+UNORDERED = ("Trial", "compare()")  # Callers get these and never make them.
+
 
 @pytest.mark.parametrize("kind", ["python", "flags", "http"])
 def test_every_released_name_is_still_there(kind):
     now = surface.current()[kind]
 
-    def unmarked(parts):  # An argument that was required may have become optional.
-        return {part.removesuffix("!") for part in parts}
+    def unmarked(name, parts):  # An argument that was required may have become optional.
+        names = {part.removesuffix("!") for part in parts}
+        return {each.rpartition(":")[2] for each in names} if name in UNORDERED else names
 
-    lost = {name: unmarked(parts) - unmarked(now[name]) for name, parts in RELEASED[kind].items()}
-    assert {name: parts for name, parts in lost.items() if parts} == {}
+    lost = {
+        name: unmarked(name, parts) - unmarked(name, now[name])
+        for name, parts in RELEASED[kind].items()
+    }
+    expected = DROPPED if kind == "python" else {}
+    assert {name: parts for name, parts in lost.items() if parts} == expected
 
 
 def test_no_function_has_gained_a_required_argument():

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from routetune.report.forms import write_report as write_report
     from routetune.runtime.engine import load as load
     from routetune.search.listening import Progress as Progress
-    from routetune.search.snapshot import Trial as Trial
     from routetune.storage.errors import BundleError as BundleError
+    from routetune.storage.trial_record import Trial as Trial
 
 __version__ = "0.2.0"
 
@@ -48,7 +48,7 @@ _HOMES = {
     "write_report": "report.forms",
     "BundleError": "storage.errors",
     "SweepResult": "api.result",
-    "Trial": "search.snapshot",
+    "Trial": "storage.trial_record",
     "Progress": "search.listening",
     "InputError": "configs.errors",
     "MachineError": "configs.errors",

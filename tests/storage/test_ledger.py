@@ -19,13 +19,13 @@ from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.states import TrialState
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 PATH = Path("ledger.db")
 SWEEP = SweepRecord(
     "3f9c2a1b", 1.0, 1.0, Settings(), Machine("any", "cpu", features=[]), "precision", "full"
 )
-TRIAL = TrialRecord(
+TRIAL = Trial(
     0,
     Route({"k": "'; DROP TABLE trials; --"}),
     TrialState.ELIGIBLE,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, Trial
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +35,20 @@ class Comparable:
         }
 
 
-def comparable_figures(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> dict[int, Comparable]:
+def comparable_figures(sweep: SweepRecord, trials: Sequence[Trial]) -> dict[int, Comparable]:
     """The figures of each timed trial, by its id."""
     objective, default_batch = sweep.settings.objective, _default_batch(sweep)
     finalists = {each.id: each.speed for each in sweep.finals.finalists} if sweep.finals else {}
 
-    def batch_of(trial: TrialRecord) -> int:
+    def batch_of(trial: Trial) -> int:
         return int(trial.route["batch"]) if "batch" in trial.route else default_batch
 
-    def cost_of(trial: TrialRecord, speed: Speed) -> float:
+    def cost_of(trial: Trial, speed: Speed) -> float:
         if objective == "throughput":
             return 1000 / speed.throughput_qps * default_batch / batch_of(trial)
         return speed.p99_ms if objective == "p99" else speed.median_ms
 
-    def figures(trial: TrialRecord, speed: Speed) -> Comparable:
+    def figures(trial: Trial, speed: Speed) -> Comparable:
         return Comparable(speed, batch_of(trial), cost_of(trial, speed), trial.id in finalists)
 
     found = {t.id: figures(t, finalists[t.id]) for t in trials if t.id in finalists}

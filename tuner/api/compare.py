@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from routetune.api.comparison import Comparison, as_timed
+from routetune.api.comparison import Comparison
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, winner_of
 from routetune.configs import values
 from routetune.configs.disk import StorageError
 from routetune.configs.errors import ConfigError, MachineError, NoWinnerError
 from routetune.configs.values import PathLike
+from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.bound import DEFAULT_MAX_DROP
-from routetune.evaluators.gate.scores.result import relative_drop
+from routetune.evaluators.gate.scores.result import ScoreResult, relative_drop
 from routetune.routes.expression import parse_route
 from routetune.routes.route import Route
 from routetune.search.interval import speedup
 from routetune.search.listening import Listener, Progress, Say, ignore
 from routetune.search.rounds import DroppedOut
-from routetune.search.snapshot import Status
 from routetune.search.trials import judged
 from routetune.session.baseline import Baseline
 from routetune.session.plan import Plan
@@ -23,7 +23,8 @@ from routetune.session.records import recorded_plan
 from routetune.session.session import Session, reopened
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.states import TrialState
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
 
 _ROUNDS = 12
@@ -83,10 +84,8 @@ def _allowed_slowdown(against: str, baseline: object, tolerance: object) -> floa
     return values.for_flag("--tolerance", values.drop, tolerance)
 
 
-def _built(
-    session: Session, plan: Plan, route: Route, trials: list[TrialRecord], say: Say
-) -> TrialRecord:
-    known = next((trial for trial in trials if trial.route == route), TrialRecord(_OTHER, route))
+def _built(session: Session, plan: Plan, route: Route, trials: list[Trial], say: Say) -> Trial:
+    known = next((trial for trial in trials if trial.route == route), Trial(_OTHER, route))
     *_, other = session.evaluator(say).build_and_gate([replace(known.unmeasured(), id=_OTHER)])
     if other.failure:
         raise NoWinnerError(
@@ -110,19 +109,19 @@ def _baseline(
     return Baseline.of_sweep(earlier, winner_of(earlier, ledger.trials(earlier.id)), folder.engines)
 
 
-def _timed(
-    sweep: str, session: Session, winner: TrialRecord, other: TrialRecord, say: Say
-) -> Comparison:
+def _timed(sweep: str, session: Session, winner: Trial, other: Trial, say: Say) -> Comparison:
     rounds = session.rounds([winner, other], say)
     try:
         costs = rounds.play_until(_ROUNDS)
     except DroppedOut as dropped:
         raise MachineError(f"The comparison broke off, at {dropped}.") from None
+    ours, theirs = rounds.result(winner), rounds.result(other)
     return Comparison(
         sweep,
-        as_timed(winner, rounds.result(winner)),
-        as_timed(other, rounds.result(other)),
+        replace(winner, speed=ours.speed),
+        replace(other, speed=theirs.speed),
         speedup(costs[other.id], costs[winner.id]),
+        (ours.end_to_end_ms, theirs.end_to_end_ms),
         _ROUNDS,
         list(dict.fromkeys(rounds.notes)),
     )
@@ -138,10 +137,10 @@ def _with_speed(comparison: Comparison, allowed_slowdown: float) -> Comparison:
 
 
 def _with_scores(
-    comparison: Comparison, session: Session, plan: Plan, winner: TrialRecord, baseline: Baseline
+    comparison: Comparison, session: Session, plan: Plan, winner: Trial, baseline: Baseline
 ) -> Comparison:
     """With labels, the baseline is scored on this sweep's samples. Without, its record counts."""
-    bound, ours = plan.criteria.score, winner.score
+    bound, ours = plan.criteria.score, winner.score_result
     theirs = baseline.score if bound and baseline.score_name == bound.label else None
     note = (
         "Accuracy was not compared. That needs both sweeps to have a --score, or this one --labels."
@@ -153,10 +152,14 @@ def _with_scores(
             raise MachineError(f"{baseline.name} could not be scored: {failure}.") from None
         theirs = accuracy.score.value if accuracy.score else None
         note = f"Accuracy was not compared, since the baseline's {accuracy.fault}."
-    against = replace(comparison.against, status=Status.ELIGIBLE, score=theirs)
+    against = replace(comparison.against, state=TrialState.ELIGIBLE)
     comparison = replace(comparison, against=against, baseline=baseline.name)
     if bound is None or ours is None or theirs is None:
         return replace(comparison, notes=[*comparison.notes, note])
+    scored = Accuracy(
+        {}, score=ScoreResult(theirs, ours.reference, ours.lower_is_better, ours.rows)
+    )
+    comparison = replace(comparison, against=replace(against, accuracy=scored))
     allowed = DEFAULT_MAX_DROP if bound.max_drop is None else bound.max_drop
     drop = relative_drop(ours.value, theirs, ours.lower_is_better)
     if round(drop, 9) <= allowed:

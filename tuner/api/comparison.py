@@ -1,12 +1,10 @@
 """What `compare` gives back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from routetune.api.documents import SCHEMA, Document, speedup_document
 from routetune.evaluators.backends.results import Speedup
-from routetune.search.snapshot import Trial, figures, snapshot
-from routetune.storage.sweep_record import Finalist
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 @dataclass(frozen=True)
@@ -18,6 +16,8 @@ class Comparison:
     against: Trial
     speedup: Speedup
     """Of the winner over the other engine, with its 95% interval."""
+    end_to_end_ms: tuple[float, float]
+    """Of the winner and of the other engine, with copies."""
     rounds: int
     notes: list[str]
     baseline: str | None = None
@@ -43,8 +43,8 @@ class Comparison:
             "sweep": self.sweep,
             "verdict": self.verdict,
             "speedup": speedup_document(self.speedup),
-            "winner": _side(self.winner),
-            "against": _side(self.against),
+            "winner": _side(self.winner, self.end_to_end_ms[0]),
+            "against": _side(self.against, self.end_to_end_ms[1]),
             "rounds": self.rounds,
             "notes": self.notes,
             "baseline": self.baseline,
@@ -52,30 +52,15 @@ class Comparison:
         }
 
 
-def as_timed(trial: TrialRecord, timed: Finalist) -> Trial:
-    """The trial with the figures of some rounds, and all that they gave as its detail."""
-    detail = {
-        "engine_sha256": timed.engine_sha256,
-        **figures(timed.speed),
-        "profiles": [figures(each) for each in timed.speed.profiles] or None,
-        "end_to_end_ms": timed.end_to_end_ms,
-        "rounds": [
-            {"latencies_ms": list(r.latencies_ms), "calls": r.calls, "median_ms": r.median_ms}
-            for r in timed.rounds
-        ],
-    }
-    return replace(snapshot(trial, timed.speed), detail=detail)
-
-
-def _side(trial: Trial) -> Document:
+def _side(trial: Trial, end_to_end_ms: float) -> Document:
     return {
         "route": dict(trial.route),
-        "status": str(trial.status),
+        "status": trial.status,
         "reason": trial.reason,
         "loss": trial.loss,
         "score": trial.score,
         "latency_ms": {"median": trial.median_ms, "p99": trial.p99_ms},
         "throughput_qps": trial.throughput_qps,
-        "end_to_end_ms": trial.detail["end_to_end_ms"],
+        "end_to_end_ms": end_to_end_ms,
         "engine_sha256": trial.engine_sha256,
     }

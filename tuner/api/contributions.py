@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from routetune.routes.build_variance import Luck
-from routetune.storage.trial_record import TrialRecord, by_route
+from routetune.storage.trial_record import Trial, by_route
 
 
 @dataclass(frozen=True)
@@ -28,14 +28,14 @@ class Contribution:
         }
 
 
-def beyond_luck(winner: TrialRecord, luck: Luck) -> list[Contribution]:
+def beyond_luck(winner: Trial, luck: Luck) -> list[Contribution]:
     """Where builds do not repeat, two trials tell little. Only a credited knob has a speed-up."""
     credited = [Contribution(each.knob, each.value, each.speedup) for each in luck.credits]
     rest = winner.route.without(*(each.knob for each in credited))
     return credited + [Contribution(knob, value) for knob, value in rest.items()]
 
 
-def contributions(winner: TrialRecord, trials: Sequence[TrialRecord]) -> list[Contribution]:
+def contributions(winner: Trial, trials: Sequence[Trial]) -> list[Contribution]:
     """One for each knob, from the pair of trials nearest to the winner. The largest comes first."""
     if not winner.route:
         return []

@@ -15,9 +15,8 @@ from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model.specs import Profile
 from routetune.routes.build_variance import Luck
 from routetune.search.retention import frontier
-from routetune.search.snapshot import figures, optional_keys, status_of
 from routetune.storage.sweep_record import SweepRecord, ThreadGains
-from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, Trial
 
 SCHEMA = 1
 Document = dict[str, Any]
@@ -28,7 +27,7 @@ def state_of(sweep: SweepRecord) -> str:
     return "incomplete" if sweep.finals is None else "complete"
 
 
-def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path) -> Document:
+def sweep_document(sweep: SweepRecord, trials: Sequence[Trial], logs: Path) -> Document:
     """What `sweep`, `resume` and `show` print with `--json`."""
     finals, plan, machine = sweep.finals, sweep.plan, sweep.machine
     profiles = plan.model.profiles if plan else ()
@@ -84,25 +83,25 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[TrialRecord], logs: Path
     }
 
 
-def trial_document(trial: TrialRecord, sweep: SweepRecord) -> Document:
+def trial_document(trial: Trial, sweep: SweepRecord) -> Document:
     """One of a sweep's `trials`. A finalist has its times from the finals."""
     finalist = sweep.finals.finalist(trial.id) if sweep.finals else None
-    speed = finalist.speed if finalist else trial.speed
+    speed = sweep.as_timed_last(trial).speed
     document = {
         "id": trial.id,
         "route": dict(trial.route),
-        "status": str(status_of(trial)),
+        "status": trial.status,
         "reason": trial.reason,
         "loss": trial.loss,
         "losses": dict(trial.accuracy.losses) if trial.accuracy else {},
-        "score": trial.score.value if trial.score else None,
+        "score": trial.score,
         "latency_ms": {"median": speed.median_ms, "p99": speed.p99_ms} if speed else None,
         "throughput_qps": speed.throughput_qps if speed else None,
         "cost": trial.cost,
         "engine_sha256": trial.engine_sha256,
         "duplicate_of": trial.duplicate_of,
         "finals": None,
-        **optional_keys(trial),
+        **_optional_keys(trial),
     }
     if finalist:
         document["finals"] = {
@@ -110,13 +109,43 @@ def trial_document(trial: TrialRecord, sweep: SweepRecord) -> Document:
             "end_to_end_ms": finalist.end_to_end_ms,
         }
     bound = sweep.criteria.score if sweep.criteria else None
-    if bound and trial.score:
-        document["score_detail"] = _score(bound, trial.score)
+    if bound and trial.score_result:
+        document["score_detail"] = _score(bound, trial.score_result)
     if bound and trial.held_out and trial.held_out.score:
         document["held_out"]["score_detail"] = _score(bound, trial.held_out.score)
     if speed and speed.profiles:
         document |= _by_profile(trial, speed, sweep)
     return document
+
+
+def _optional_keys(trial: Trial) -> Document:
+    """Those keys of a trial's JSON that are left out where they do not apply."""
+    keys: Document = {}
+    if trial.model_sha256:
+        keys["model_sha256"] = trial.model_sha256
+    if trial.recipe and trial.recipe.refused:
+        keys["refused_operators"] = list(trial.recipe.refused)
+    if trial.repair:
+        keys["repair"] = {
+            "nodes": list(trial.repair.keep),
+            "barriers": list(trial.repair.barriers),
+            "work_share": trial.repair.work_share,
+            "builds": trial.repair.builds,
+        }
+    if trial.held_out:
+        score = trial.held_out.score
+        keys["held_out"] = {"loss": trial.held_out.loss, "score": score.value if score else None}
+    if trial.calibrated_on_generated:
+        keys["calibrated_on_generated"] = {"may_win": not trial.is_unproven}
+    if trial.notes:
+        keys["notes"] = list(trial.notes)
+    if trial.memory_bytes is not None:
+        keys["memory_bytes"] = trial.memory_bytes
+    if trial.violation:
+        keys["violation"] = trial.violation
+    if trial.imported_row is not None:
+        keys["imported"] = trial.imported_row
+    return keys
 
 
 def parts_document(sweep: SweepRecord) -> list[Document]:
@@ -152,9 +181,7 @@ def profile_document(profile: Profile) -> Document:
     }
 
 
-def _earned(
-    winner: TrialRecord, trials: Sequence[TrialRecord], luck: Luck | None
-) -> list[Document]:
+def _earned(winner: Trial, trials: Sequence[Trial], luck: Luck | None) -> list[Document]:
     earned = contributions(winner, trials) if luck is None else beyond_luck(winner, luck)
     return [each.to_json() for each in earned]
 
@@ -168,9 +195,9 @@ def _luck(luck: Luck) -> Document:
 
 
 def _steps(
-    winner: TrialRecord,
+    winner: Trial,
     sweep: SweepRecord,
-    trials: Sequence[TrialRecord],
+    trials: Sequence[Trial],
     comparable: Mapping[int, Comparable],
 ) -> list[Document]:
     if sweep.finals and sweep.finals.luck and sweep.finals.speedup:
@@ -182,12 +209,12 @@ def _steps(
     return [step.to_json() for step in steps_to(winner, trials, costs)]
 
 
-def _gate(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> Document:
+def _gate(sweep: SweepRecord, trials: Sequence[Trial]) -> Document:
     if sweep.criteria is None:
         return {"metric": None, "threshold": None, "checks": []}
     document: Document = sweep.criteria.to_json()
     bound = sweep.criteria.score
-    scored = next((trial.score for trial in trials if trial.score), None)
+    scored = next((trial.score_result for trial in trials if trial.score_result), None)
     if bound and scored:  # A trial's loss is its drop, so --min-score is given as a drop too.
         document["threshold"] = bound.allowed_drop(scored.reference, scored.lower_is_better)
     return document
@@ -205,12 +232,12 @@ def _shapes(profile: Profile) -> Document:
     }
 
 
-def _by_profile(trial: TrialRecord, speed: Speed, sweep: SweepRecord) -> Document:
+def _by_profile(trial: Trial, speed: Speed, sweep: SweepRecord) -> Document:
     """Each shape's figures, and a decoder's in its own terms."""
     assert sweep.plan is not None
     model = sweep.plan.model
     pairs = zip(model.profiles, speed.profiles, strict=True)
-    document: Document = {"profiles": [{"name": p.name, **figures(each)} for p, each in pairs]}
+    document: Document = {"profiles": [{"name": p.name, **each.to_json()} for p, each in pairs]}
     if model.decoder:
         prefill, decode = speed.profiles
         batch = int(trial.route.get("batch", model.profiles[1].opt["input_ids"][0]))

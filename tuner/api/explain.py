@@ -14,7 +14,6 @@ from routetune.configs.values import PathLike
 from routetune.evaluators.analysis.findings import Drift, Piece
 from routetune.search.diagnosis import Diagnosis
 from routetune.search.listening import Listener, Progress, ignore
-from routetune.search.snapshot import Trial, snapshot
 from routetune.session import explaining
 from routetune.session.records import require_one_file
 from routetune.session.session import Session, reopened
@@ -22,7 +21,7 @@ from routetune.session.targets import checked_target
 from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
 
 
@@ -31,7 +30,8 @@ class Explanation:
     """Why one trial's outputs are not the reference's."""
 
     _sweep: SweepRecord
-    _trial: TrialRecord
+    trial: Trial
+    """The one that was explained."""
     _found: Diagnosis
     path: Path | None
     """The small model, if there is one. Its inputs and right outputs lie beside it."""
@@ -39,12 +39,7 @@ class Explanation:
     notes: Sequence[str]
 
     def __repr__(self) -> str:
-        return f"<Explanation of trial {self._trial.id}: {self.cause}, at {self.nodes}>"
-
-    @property
-    def trial(self) -> Trial:
-        """The one that was explained."""
-        return snapshot(self._trial)
+        return f"<Explanation of trial {self.trial.id}: {self.cause}, at {self.nodes}>"
 
     @property
     def cause(self) -> str:
@@ -59,14 +54,14 @@ class Explanation:
 
     def to_json(self) -> Document:
         """The document of `tune explain --json`. An error that is not finite is null."""
-        found, machine, recipe = self._found, self._sweep.machine, self._trial.recipe
+        found, machine, recipe = self._found, self._sweep.machine, self.trial.recipe
         assert recipe is not None
         return {
             "schema": SCHEMA,
             "sweep": self._sweep.id,
-            "trial": self._trial.id,
-            "route": dict(self._trial.route),
-            "reason": self._trial.reason,
+            "trial": self.trial.id,
+            "route": dict(self.trial.route),
+            "reason": self.trial.reason,
             "cause": self.cause,
             "sample": found.sample,
             "output": found.output,

@@ -24,7 +24,7 @@ from routetune.session.targets import checked_target
 from routetune.session.whole import PartSweeps
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 FORMATS = ("engine", "onnx", "bundle", "triton")
 
@@ -94,12 +94,12 @@ def write_out(
         return document
 
 
-def _changes_inputs(trial: TrialRecord) -> bool:
+def _changes_inputs(trial: Trial) -> bool:
     """A bundle hides that from its caller. No other format can."""
     return static_cache.NAME in trial.route
 
 
-def _best_with_own_inputs(trials: Sequence[TrialRecord]) -> TrialRecord | None:
+def _best_with_own_inputs(trials: Sequence[Trial]) -> Trial | None:
     passed = [each for each in trials if each.is_eligible and not _changes_inputs(each)]
     return min(passed, key=lambda each: each.cost or math.inf, default=None)
 
@@ -112,7 +112,7 @@ def _only_as_bundle(record: SweepRecord) -> str:
 
 
 def _parts_document(
-    record: SweepRecord, trial: TrialRecord, parts: PartSweeps, folder: WorkFolder, path: Path
+    record: SweepRecord, trial: Trial, parts: PartSweeps, folder: WorkFolder, path: Path
 ) -> Document:
     """The keys of any export. Those of the parts are joined, under the parts' names."""
     own = {
@@ -139,7 +139,7 @@ def _parts_document(
     }
 
 
-def _passed(record: SweepRecord, trials: Sequence[TrialRecord], number: int) -> TrialRecord:
+def _passed(record: SweepRecord, trials: Sequence[Trial], number: int) -> Trial:
     """The trial of this number, with the measurements of its original if it is a duplicate."""
     by_id = {trial.id: trial for trial in trials}
     if number not in by_id:
@@ -157,8 +157,8 @@ def _passed(record: SweepRecord, trials: Sequence[TrialRecord], number: int) -> 
 def _document(
     sweep: str,
     plan: Plan,
-    trial: TrialRecord,
-    measured: TrialRecord,
+    trial: Trial,
+    measured: Trial,
     folder: WorkFolder,
     path: Path,
     format: str,

@@ -13,12 +13,11 @@ from routetune.configs.values import PathLike
 from routetune.evaluators.analysis.roofline import Floor, Peaks, Work
 from routetune.evaluators.backends.results import Layer
 from routetune.search.listening import Listener, Progress, ignore
-from routetune.search.snapshot import Trial, snapshot
 from routetune.session.profiling import Profiler
 from routetune.session.session import Session, reopened
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 from routetune.workers.executor import JobFailure
 
 
@@ -119,21 +118,20 @@ def _kept_at(folder: WorkFolder, record: SweepRecord) -> Path:
 
 
 def _measure(
-    record: SweepRecord, trials: Sequence[TrialRecord], profiler: Profiler
+    record: SweepRecord, trials: Sequence[Trial], profiler: Profiler
 ) -> dict[int, LayerTimes]:
     """The layers of those trials that ran in the finals."""
     assert record.finals is not None
     measured = []
     timed: list[tuple[Layer, Work | None]] = []
     for trial in trials:
-        finalist = record.finals.finalist(trial.id)
-        if finalist is None:
+        if record.finals.finalist(trial.id) is None:
             continue
         try:
             layers, work = profiler.layers(trial)
         except JobFailure as failure:
             raise MachineError(f"{trial.route} could not be profiled: {failure}.") from None
-        measured.append((snapshot(trial, finalist.speed), layers, work))
+        measured.append((record.as_timed_last(trial), layers, work))
         timed += zip(layers, work, strict=True)
     peaks = profiler.peaks(timed, trials[-1].id)
     return {trial.id: LayerTimes(trial, layers, work, peaks) for trial, layers, work in measured}

@@ -21,7 +21,7 @@ from routetune.session.session import Session
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Origin, OriginKind, SweepRecord
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 from routetune.workers.executor import Executor
 
 _ONLY_THE_DEFAULT = "precision=fp32"
@@ -72,7 +72,7 @@ def recheck(
             on_progress(Progress("Computing the reference", note=plan.choice_of_backend))
             notes = [plan.choice_of_backend, *prepare_sweep(plan, folder, executor)]
             record = new_record(plan, notes, Origin(OriginKind.RECHECK, old.id))
-            trials = [TrialRecord(DEFAULT_TRIAL, Route())]
+            trials = [Trial(DEFAULT_TRIAL, Route())]
             if route:
                 trials.append(replace(winner.unmeasured(), id=1, route=route))
             with folder.writer(record.id):
@@ -107,7 +107,7 @@ def _plan(old: SweepRecord, route: Route, executor: Executor) -> Plan:
     return replace(plan, settings=replace(plan.settings, routes=routes), routes=routes)
 
 
-def _as_offered_now(winner: TrialRecord, catalog: Catalog) -> Route:
+def _as_offered_now(winner: Trial, catalog: Catalog) -> Route:
     """The winner's route, less the builder and run knobs whose value has become the default."""
     assert winner.recipe is not None
     options = {**winner.recipe.build_options, **winner.recipe.run_options}

@@ -10,12 +10,11 @@ from routetune.api.documents import state_of, sweep_document
 from routetune.configs.disk import StorageError
 from routetune.configs.errors import NoWinnerError
 from routetune.evaluators.backends.results import Speedup
-from routetune.search.snapshot import Trial, snapshot
 from routetune.session.relocation import relocated
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 
 WORKDIR = ".tune"
 
@@ -25,7 +24,7 @@ class SweepResult:
     """A sweep's trials and its verdict, as they stood when it was read."""
 
     _sweep: SweepRecord
-    _trials: Sequence[TrialRecord]
+    _trials: Sequence[Trial]
     _logs: Path
 
     def __repr__(self) -> str:
@@ -60,9 +59,7 @@ class SweepResult:
     @cached_property
     def trials(self) -> Sequence[Trial]:
         """Every trial. A finalist has its times from the finals."""
-        finalists = self._sweep.finals.finalists if self._sweep.finals else ()
-        final_speeds = {finalist.id: finalist.speed for finalist in finalists}
-        return [snapshot(trial, final_speeds.get(trial.id)) for trial in self._trials]
+        return [self._sweep.as_timed_last(trial) for trial in self._trials]
 
     @property
     def baseline(self) -> Trial | None:
@@ -110,7 +107,7 @@ def read(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> SweepResult:
     return SweepResult(record, ledger.trials(record.id), folder.logs(record.id))
 
 
-def winner_of(record: SweepRecord, trials: Sequence[TrialRecord]) -> TrialRecord:
+def winner_of(record: SweepRecord, trials: Sequence[Trial]) -> Trial:
     """The winner's record, or an error that says why there is none."""
     if record.finals is None:
         raise StorageError(

@@ -17,7 +17,7 @@ from routetune.session.session import Session, reopened
 from routetune.session.workload import prepare_workload
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Origin, OriginKind
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 # How the warning begins that depends on the threshold.
 _GATE_WARNING = "An all-zero "
@@ -61,9 +61,9 @@ def select(
         return read(folder, ledger, record.id)
 
 
-def _judged_again(trial: TrialRecord, criteria: Criteria) -> TrialRecord:
+def _judged_again(trial: Trial, criteria: Criteria) -> Trial:
     """A trial whose scoring stopped early, under a far stricter bound, must be tried again."""
     bound = criteria.score
-    if bound and trial.score and bound.needs_scoring_again(trial.score):
+    if bound and trial.score_result and bound.needs_scoring_again(trial.score_result):
         return trial.unmeasured()
     return judged(trial, criteria)

@@ -15,11 +15,11 @@ from routetune.api.verify import verify
 from routetune.configs.settings import make_settings
 from routetune.evaluators import backends
 from routetune.evaluators.model.self_test import sample, write_model
-from routetune.search.snapshot import Status
 from routetune.storage.folder import WorkFolder
+from routetune.storage.states import TrialState
 
 _BATCH = 4
-_PASSING = (Status.ELIGIBLE, Status.DUPLICATE)
+_PASSING = (TrialState.ELIGIBLE, TrialState.DUPLICATE)
 # Switches that TensorRT 11.1 to 11.3 have, and that assert nothing about the graph.
 _NATIVE_KNOBS = ("-conv_lowering", "-slice_fusion", "-transpose_fusion")
 
@@ -93,7 +93,7 @@ def _gate(bench: Bench) -> str:
     bench.first_sweep()
     result = bench.sweep("fusion", max_trials=1, **bench.sample_files(error=1.0))
     (trial,) = result.trials
-    if trial.status is not Status.INACCURATE:
+    if trial.state is not TrialState.INACCURATE:
         raise CheckFailed(f"against a wrong reference, the default route is {trial.status}")
     return "an engine is refused when one element of the reference is wrong"
 
@@ -146,7 +146,7 @@ def _export(bench: Bench) -> str:
 
 def _require_all_passed(result: SweepResult) -> int:
     for trial in result.trials:
-        if trial.status not in _PASSING:
+        if trial.state not in _PASSING:
             raise CheckFailed(f"{trial.route} is {trial.status}: {trial.reason}")
     return len(result.trials)
 

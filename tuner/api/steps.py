@@ -7,7 +7,7 @@ from typing import Any
 
 from routetune.routes.build_variance import Luck
 from routetune.routes.route import DEFAULT_ROUTE, Route
-from routetune.storage.trial_record import TrialRecord, by_route
+from routetune.storage.trial_record import Trial, by_route
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,7 @@ def steps_beyond_luck(winner: Route, luck: Luck, speedup: float) -> list[Step]:
     return steps
 
 
-def steps_to(
-    winner: TrialRecord, trials: Sequence[TrialRecord], costs: Mapping[int, float]
-) -> list[Step]:
+def steps_to(winner: Trial, trials: Sequence[Trial], costs: Mapping[int, float]) -> list[Step]:
     """The way to the winner through timed routes. Each step is the smallest, then the fastest."""
     if not winner.route:
         return []

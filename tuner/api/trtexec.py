@@ -19,7 +19,7 @@ from routetune.session.records import recorded_plan
 from routetune.session.targets import checked_target
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 # The cache is written whole, so a long sweep writes it again only as it grows by this share.
 _WRITES_PER_DOUBLING = 50
@@ -67,7 +67,7 @@ def _continued(cache: Cache) -> tuple[CommandLine, dict[str, Any]]:
 
 
 def _engines_to_save(
-    command: CommandLine, result: SweepResult, tried: Sequence[TrialRecord]
+    command: CommandLine, result: SweepResult, tried: Sequence[Trial]
 ) -> dict[str, str | None]:
     """The hash of the engine for each file that the command asks for."""
     target = command.flags.get("saveEngine")
@@ -104,7 +104,7 @@ class _CacheWriter:
             self.write(progress.sweep)
         self.listener(progress)
 
-    def write(self, sweep: str) -> tuple[SweepRecord, list[TrialRecord]]:
+    def write(self, sweep: str) -> tuple[SweepRecord, list[Trial]]:
         """Write the cache. Return the sweep, and the trial behind each of its rows."""
         with self.folder.ledger() as ledger:
             record = ledger.sweep(sweep)

@@ -8,12 +8,12 @@ from typing import Any
 from routetune.routes.errors import RouteError
 from routetune.routes.space import Space
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 _MOST_VALUES = 20
 
 
-def untried_document(sweep: SweepRecord, trials: Sequence[TrialRecord]) -> dict[str, Any] | None:
+def untried_document(sweep: SweepRecord, trials: Sequence[Trial]) -> dict[str, Any] | None:
     """How many routes are left, where that is known, and knob values that no trial had."""
     if sweep.plan is None or sweep.finals is None or sweep.finals.stopped_by is None:
         return None

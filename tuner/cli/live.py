@@ -13,9 +13,9 @@ from rich.text import Text
 
 from routetune.report import text
 from routetune.search.listening import Progress
-from routetune.search.snapshot import Status
+from routetune.storage.states import TrialState
 
-_STYLES = {Status.ELIGIBLE: "", Status.DUPLICATE: "dim", Status.INACCURATE: "yellow"}
+_STYLES = {TrialState.ELIGIBLE: "", TrialState.DUPLICATE: "dim", TrialState.INACCURATE: "yellow"}
 _NOTES_SHOWN = 6
 
 
@@ -43,11 +43,11 @@ class PlainDisplay:
             if trial.score is not None:
                 accuracy = f"score {trial.score:.4g}"
             outcome = f"{trial.status}, {trial.reason}"
-            if trial.status == Status.ELIGIBLE:
+            if trial.is_eligible:
                 outcome = f"{text.figure(trial.median_ms)} ms, {accuracy}"
             self.write(
                 f"#{trial.id} {text.brief_route(trial.route)}: {outcome} ({_tally(progress)} done)",
-                _STYLES.get(trial.status, "red"),
+                _STYLES.get(trial.state, "red"),
             )
 
     def write(self, message: str, style: str) -> None:

@@ -16,14 +16,14 @@ from routetune.formats.protobuf_text import Word
 from routetune.session.plan import Plan
 from routetune.session.workload import workload_of
 from routetune.storage.folder import WorkFolder
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 _MARK = "# Written by routetune."
 
 Shapes = Mapping[str, tuple[int, ...]]
 
 
-def write(plan: Plan, winner: TrialRecord, folder: WorkFolder, repository: Path) -> None:
+def write(plan: Plan, winner: Trial, folder: WorkFolder, repository: Path) -> None:
     """Write the model's folder. A new one appears whole, or not at all."""
     assert winner.recipe is not None and winner.engine_sha256 is not None
     home = repository / model_name(plan)

@@ -17,7 +17,7 @@ from routetune.routes.route import Route
 from routetune.session.records import new_id
 from routetune.storage.states import TrialState
 from routetune.storage.sweep_record import Origin, OriginKind, SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 # How the recorded run searched, and where. These do not bind a new one.
 _NOT_IMPORTED = ("search", "budget", "device")
@@ -99,7 +99,7 @@ def record_of(cache: Cache, path: Path, settings: Settings) -> SweepRecord:
     )
 
 
-def trials_of(cache: Cache) -> list[TrialRecord]:
+def trials_of(cache: Cache) -> list[Trial]:
     """A trial for each route. Where a route has several rows, the last counts."""
     defaults = tokens(cache.header.get("default_build_route", ""))
     rows = {}
@@ -113,11 +113,11 @@ def trials_of(cache: Cache) -> list[TrialRecord]:
         reason = (
             f"trtexec recorded {result} ({problem})" if problem else f"trtexec recorded {result}"
         )
-        trials.append(TrialRecord(id, route, TrialState.IMPORTED, reason, imported_row=row))
+        trials.append(Trial(id, route, TrialState.IMPORTED, reason, imported_row=row))
     return trials
 
 
-def routes_to_measure(imported: Sequence[TrialRecord]) -> list[str]:
+def routes_to_measure(imported: Sequence[Trial]) -> list[str]:
     """The default route, then those that did not crash, the fastest on record first."""
     timed = [
         (trial.imported_row.get("gpu_time") or math.inf, str(trial.route))

@@ -13,13 +13,13 @@ from routetune.routes.strategies.base import Outcome, drive
 from routetune.search.proposals import outcome_of
 from routetune.session.plan import Plan
 from routetune.storage.states import TrialState
-from routetune.storage.trial_record import TrialRecord, by_route
+from routetune.storage.trial_record import Trial, by_route
 
 
-def in_search_order(plan: Plan, trials: Sequence[TrialRecord]) -> dict[Route, TrialRecord]:
+def in_search_order(plan: Plan, trials: Sequence[Trial]) -> dict[Route, Trial]:
     """The finished routes of the search, each with the trial that measured its engine."""
     finished = by_route(trials)
-    ordered: dict[Route, TrialRecord] = {}
+    ordered: dict[Route, Trial] = {}
 
     def answer(routes: list[Route]) -> list[Outcome] | None:
         ordered.update((route, finished[route]) for route in routes if route in finished)
@@ -35,7 +35,7 @@ def cache_of(
     sweep: str,
     plan: Plan,
     command: CommandLine,
-    tried: Mapping[Route, TrialRecord],
+    tried: Mapping[Route, Trial],
     earlier: Cache | None,
 ) -> Cache:
     """A row for each route that was tried, then those of an earlier cache for other routes."""
@@ -76,7 +76,7 @@ def _header(sweep: str, plan: Plan, command: CommandLine) -> dict[str, Any]:
     }
 
 
-def _row(plan: Plan, route: Route, trial: TrialRecord) -> dict[str, Any]:
+def _row(plan: Plan, route: Route, trial: Trial) -> dict[str, Any]:
     return {
         "build_route": _written(plan.space.spell_out(route)),
         "crash": trial.state not in (TrialState.ELIGIBLE, TrialState.INACCURATE),

@@ -14,7 +14,7 @@ from routetune.session.records import recorded_plan
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def gather(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> Evidence:
     return Evidence(result.to_json(), command_line(record.settings), samples, usage, profile)
 
 
-def _usage(record: SweepRecord, winner: TrialRecord, folder: WorkFolder) -> Usage:
+def _usage(record: SweepRecord, winner: Trial, folder: WorkFolder) -> Usage:
     plan = recorded_plan(record)
     knobs = (knob for knob in plan.catalog.knobs.values() if knob.stage is Stage.RUN)
     settings = {knob.name: knob.default for knob in knobs} | dict(winner.run_options)

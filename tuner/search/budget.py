@@ -8,7 +8,7 @@ from routetune.evaluators.backends.timing import Window
 from routetune.search import finals
 from routetune.search.trials import Trials
 from routetune.storage.sweep_record import Limit
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 # Rough costs, which err on the long side: a fresh process, and loading an engine.
 _PROCESS_S = 1.5
@@ -25,7 +25,7 @@ class FinalsCost:
     model_bytes: int
     jobs: int
 
-    def seconds(self, default: TrialRecord | None, fastest_ms: float | None = None) -> float:
+    def seconds(self, default: Trial | None, fastest_ms: float | None = None) -> float:
         """About how long their first look will take. The challengers are about `fastest_ms`."""
         rounds = min(finals.LOOKS)
         call_ms = default.speed.median_ms if default and default.speed else 0

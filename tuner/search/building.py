@@ -14,7 +14,7 @@ from routetune.search.timing_caches import TimingCaches
 from routetune.storage.activity import take_up
 from routetune.storage.engines import EngineStore
 from routetune.storage.ledger import Build, Ledger
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers import jobs
 from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow
@@ -87,7 +87,7 @@ class Builder:
         self.built: set[str] = set()
         """Every engine handed out, those that a repair only tried included."""
 
-    def build(self, trial: TrialRecord) -> Flow[TrialRecord]:
+    def build(self, trial: Trial) -> Flow[Trial]:
         """Return the trial with its engine. One that was built before gets the same model."""
         assert trial.recipe is not None
         if trial.model_sha256:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class CalibrationRule:
     written_precisions: tuple[str, ...] | None
     """None allows any."""
 
-    def applied(self, trial: TrialRecord) -> TrialRecord:
+    def applied(self, trial: Trial) -> Trial:
         """The trial, marked if its recipe calibrates on generated samples."""
         if not (self.samples_are_generated and trial.recipe and trial.recipe.is_8_bit):
             return trial

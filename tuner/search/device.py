@@ -14,7 +14,7 @@ from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.scores.stored import can_hold_out
 from routetune.search.duplicates import engine_of
 from routetune.storage.engines import EngineStore
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers import device_jobs
 from routetune.workers.flows import Flow
 from routetune.workers.workers import Workers
@@ -39,14 +39,14 @@ class Device:
         self._machine = machine
         self._engines = engines
         self._workload = workload
-        self._open: dict[Hashable, TrialRecord] = {}
+        self._open: dict[Hashable, Trial] = {}
         self._has_company = False
 
     @property
     def is_cpu(self) -> bool:
         return self._machine.device == "cpu"
 
-    def has_engine(self, trial: TrialRecord) -> bool:
+    def has_engine(self, trial: Trial) -> bool:
         return self._engines.has(trial.engine_sha256)
 
     def can_hold_out(self, calibrated: bool) -> bool:
@@ -54,7 +54,7 @@ class Device:
         return can_hold_out(self._workload, calibrated=calibrated)
 
     def gate(
-        self, trial: TrialRecord, criteria: Criteria, split: Split, similar: TrialRecord | None
+        self, trial: Trial, criteria: Criteria, split: Split, similar: Trial | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
         """Return the accuracy and the runner's notes. A `similar` engine lends its kernels."""
         assert trial.recipe is not None
@@ -66,23 +66,23 @@ class Device:
             job, trial.id, shared_as=(engine_of(trial), split), **self._place(trial)
         )
 
-    def open(self, trial: TrialRecord, process: int | None = None) -> Flow[None]:
+    def open(self, trial: Trial, process: int | None = None) -> Flow[None]:
         job = device_jobs.Open(self._engine(trial))
         return self._workers.step(job, trial.id, **self._place(trial, process))
 
-    def time(self, trial: TrialRecord, window: Window, process: int | None = None) -> Timing:
+    def time(self, trial: Trial, window: Window, process: int | None = None) -> Timing:
         """Time an engine, or raise JobFailure. Hold `exclusive` meanwhile."""
         job = device_jobs.Time(self._engine(trial), window, self._has_company)
         flow = self._workers.step(job, trial.id, **self._place(trial, process))
         return self._workers.complete(flow)
 
-    def end_to_end_ms(self, trial: TrialRecord, process: int) -> float:
+    def end_to_end_ms(self, trial: Trial, process: int) -> float:
         """The wall time of a call with its copies, or raise JobFailure."""
         job = device_jobs.TimeEndToEnd(self._engine(trial))
         flow = self._workers.step(job, trial.id, **self._place(trial, process))
         return self._workers.complete(flow)
 
-    def memory_bytes(self, trial: TrialRecord) -> int:
+    def memory_bytes(self, trial: Trial) -> int:
         """What opening and running an engine takes in a fresh process, or raise JobFailure."""
         job = device_jobs.MeasureMemory(self._engine(trial))
         self._workers.reset()
@@ -92,7 +92,7 @@ class Device:
         finally:
             self._workers.reset()
 
-    def close_engines(self, but: TrialRecord | None = None) -> None:
+    def close_engines(self, but: Trial | None = None) -> None:
         spared = engine_of(but) if but else None
         closing = {key: self._open.pop(key) for key in list(self._open) if key != spared}
         flows = [
@@ -119,7 +119,7 @@ class Device:
     def gpu_disturbances(self) -> list[str]:
         return watch.gpu_disturbances(self._machine, self._workers.live)
 
-    def _engine(self, trial: TrialRecord) -> device_jobs.Engine:
+    def _engine(self, trial: Trial) -> device_jobs.Engine:
         assert trial.engine_sha256 is not None
         return device_jobs.Engine(
             self._backend,
@@ -130,7 +130,7 @@ class Device:
             self._machine.gpu_uuid,
         )
 
-    def _place(self, trial: TrialRecord, process: int | None = None) -> dict[str, Any]:
+    def _place(self, trial: Trial, process: int | None = None) -> dict[str, Any]:
         if process is not None:
             return {"affinity": process, "one_device": True}
         self._open[engine_of(trial)] = trial

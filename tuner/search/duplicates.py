@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.device_jobs import engine_key
 
 
-def engine_of(trial: TrialRecord) -> Hashable:
+def engine_of(trial: Trial) -> Hashable:
     """What two trials share if they are duplicates: the engine's bytes, and its run options."""
     assert trial.engine_sha256 is not None
     return engine_key(trial.engine_sha256, trial.run_options)
 
 
-def originals(trials: Iterable[TrialRecord]) -> dict[Hashable, int]:
+def originals(trials: Iterable[Trial]) -> dict[Hashable, int]:
     """For each engine, the finished trial that measured it."""
     return {
         engine_of(trial): trial.id
@@ -23,9 +23,9 @@ def originals(trials: Iterable[TrialRecord]) -> dict[Hashable, int]:
     }
 
 
-def split(trials: Iterable[TrialRecord]) -> tuple[list[TrialRecord], list[TrialRecord]]:
+def split(trials: Iterable[Trial]) -> tuple[list[Trial], list[Trial]]:
     """Return the shortest route to each engine, and the others marked as its duplicates."""
-    distinct: dict[Hashable, TrialRecord] = {}
+    distinct: dict[Hashable, Trial] = {}
     duplicates = []
     for trial in sorted(trials, key=_shortest_first):
         original = distinct.setdefault(engine_of(trial), trial)
@@ -34,7 +34,7 @@ def split(trials: Iterable[TrialRecord]) -> tuple[list[TrialRecord], list[TrialR
     return list(distinct.values()), duplicates
 
 
-def handed_to_shortest(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
+def handed_to_shortest(trials: Iterable[Trial]) -> list[Trial]:
     """Give each eligible engine's measurements to its shortest route. Return what changes.
 
     A search often builds a long route before it learns that a part of it gives the same engine.
@@ -55,11 +55,11 @@ def handed_to_shortest(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     return changed
 
 
-def _shortest_first(trial: TrialRecord) -> tuple[int, int]:
+def _shortest_first(trial: Trial) -> tuple[int, int]:
     return len(trial.route), trial.id
 
 
-def with_measurements(trial: TrialRecord, original: TrialRecord) -> TrialRecord:
+def with_measurements(trial: Trial, original: Trial) -> Trial:
     """A duplicate, with all that was measured of its original."""
     return replace(
         original,

@@ -20,7 +20,7 @@ from routetune.search.recipes import Recipes, asks_for_repair
 from routetune.search.repair import Repairer
 from routetune.search.rewriting import Rewriter
 from routetune.search.trials import fastest
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow, OutOfTime
 from routetune.workers.workers import Workers
@@ -42,7 +42,7 @@ class Evaluator:
         calibration: CalibrationRule,
         capacity: Capacity,
         say: Callable[[str], None],
-        precedents: Sequence[TrialRecord] = (),
+        precedents: Sequence[Trial] = (),
     ) -> None:
         """`precedents` are other sweeps' winners, whose repairs are the first to be tried."""
         self._precedents = precedents
@@ -66,17 +66,17 @@ class Evaluator:
             say,
         )
         self._gated: dict[Hashable, tuple[Accuracy, list[str]]] = {}
-        self._first_to_open: dict[str | None, TrialRecord] = {}
-        self._opened: deque[TrialRecord] = deque(maxlen=_KERNEL_LENDERS)
+        self._first_to_open: dict[str | None, Trial] = {}
+        self._opened: deque[Trial] = deque(maxlen=_KERNEL_LENDERS)
         """The latest to be gated. Their kernels are compiled, whether they passed or not."""
         self._ran_out_of_memory = False
 
     def build_and_gate(
         self,
-        batch: Sequence[TrialRecord],
-        earlier: Sequence[TrialRecord] = (),
+        batch: Sequence[Trial],
+        earlier: Sequence[Trial] = (),
         deadline: float | None = None,
-    ) -> Iterator[TrialRecord]:
+    ) -> Iterator[Trial]:
         """Yield each trial as it is repaired, and as it fails, proves a duplicate or is gated.
 
         A gated engine is left open, ready to be timed. The deadline ends the yields early.
@@ -86,7 +86,7 @@ class Evaluator:
             best = None
         originals = duplicates.originals(earlier)
         with contextlib.suppress(OutOfTime):
-            flows: list[Flow[TrialRecord | None]] = []
+            flows: list[Flow[Trial | None]] = []
             for trial in batch:
                 if asks_for_repair(trial.route) and not (trial.repair or trial.failure):
                     trial = self._repaired(trial, earlier, deadline)
@@ -102,7 +102,7 @@ class Evaluator:
                 flows.append(self._open_for_timing(best))
             yield from filter(None, self._workers.as_completed(flows, deadline))
 
-    def close_engines(self, but: TrialRecord | None = None) -> None:
+    def close_engines(self, but: Trial | None = None) -> None:
         """Close the open engines, and delete all but the latest rewritten models."""
         self._device.close_engines(but if self._capacity.keeps_best_open else None)
         self._first_to_open.clear()
@@ -111,7 +111,7 @@ class Evaluator:
             self._workers.reset()
             self._ran_out_of_memory = False
 
-    def _with_recipe(self, trial: TrialRecord) -> TrialRecord:
+    def _with_recipe(self, trial: Trial) -> Trial:
         """A trial that was built before keeps its own."""
         if trial.recipe is not None:
             return trial
@@ -120,9 +120,7 @@ class Evaluator:
             recipe = changed(recipe, trial.repair.changes)
         return replace(trial, recipe=recipe)
 
-    def _repaired(
-        self, trial: TrialRecord, earlier: Sequence[TrialRecord], deadline: float | None
-    ) -> TrialRecord:
+    def _repaired(self, trial: Trial, earlier: Sequence[Trial], deadline: float | None) -> Trial:
         unrepaired = self._with_recipe(trial)
         try:
             hints = [*self._precedents, *earlier]
@@ -132,8 +130,8 @@ class Evaluator:
         return replace(trial, repair=repair, held_out=held_out, recipe=None)
 
     def _evaluate(
-        self, trial: TrialRecord, originals: Mapping[Hashable, int], best: TrialRecord | None
-    ) -> Flow[TrialRecord]:
+        self, trial: Trial, originals: Mapping[Hashable, int], best: Trial | None
+    ) -> Flow[Trial]:
         try:
             trial = yield from self._builder.build(trial)
             if engine_of(trial) in originals:
@@ -143,13 +141,13 @@ class Evaluator:
             return self._failed(trial, failure)
         return self._calibration.applied(replace(trial, accuracy=accuracy, notes=tuple(notes)))
 
-    def _accuracy_of(self, candidate: TrialRecord, split: Split) -> Flow[Accuracy]:
+    def _accuracy_of(self, candidate: Trial, split: Split) -> Flow[Accuracy]:
         candidate = yield from self._builder.build(candidate)
         accuracy, _ = yield from self._gate(candidate, split, None)
         return accuracy
 
     def _gate(
-        self, trial: TrialRecord, split: Split, best: TrialRecord | None
+        self, trial: Trial, split: Split, best: Trial | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
         first = self._first_to_open.setdefault(trial.engine_sha256, trial)
         if engine_of(first) != engine_of(trial):
@@ -161,7 +159,7 @@ class Evaluator:
         return (yield from self._gate_once(trial, split, best))
 
     def _gate_once(
-        self, trial: TrialRecord, split: Split, best: TrialRecord | None
+        self, trial: Trial, split: Split, best: Trial | None
     ) -> Flow[tuple[Accuracy, list[str]]]:
         key = engine_of(trial), split
         if key not in self._gated:
@@ -173,15 +171,15 @@ class Evaluator:
             self._opened.append(trial)
         return self._gated[key]
 
-    def _open_for_timing(self, best: TrialRecord) -> Flow[None]:
+    def _open_for_timing(self, best: Trial) -> Flow[None]:
         with contextlib.suppress(JobFailure):
             yield from self._device.open(best)
 
-    def _failed(self, trial: TrialRecord, failure: JobFailure) -> TrialRecord:
+    def _failed(self, trial: Trial, failure: JobFailure) -> Trial:
         self._ran_out_of_memory |= failure.failure.is_out_of_memory
         return replace(trial, failure=failure.failure)
 
 
-def describe(trials: Sequence[TrialRecord], plural: str) -> str:
+def describe(trials: Sequence[Trial], plural: str) -> str:
     """One trial's route, or how many there are."""
     return f"{len(trials)} {plural}" if len(trials) > 1 else str(trials[0].route)

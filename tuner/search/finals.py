@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from routetune.evaluators.backends.results import Speedup
 from routetune.search.interval import speedup
 from routetune.storage.sweep_record import Verdict
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 
 # The rounds after which the finals may end, and each one's part of the 5% risk.
 LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
@@ -40,7 +40,7 @@ class Decision:
     """A trial that was up to 2% faster than the winner, and clearly less accurate."""
 
 
-def challengers(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
+def challengers(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that meet the default route in the finals.
 
     They are the fastest, which comes first, and the simplest and the most accurate of those that
@@ -61,7 +61,7 @@ def challengers(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
 
 
 def hold(
-    finalists: Sequence[TrialRecord],
+    finalists: Sequence[Trial],
     play_until: Callable[[int], Costs],
     has_time_for: Callable[[int], bool] = lambda rounds: True,
 ) -> Decision:
@@ -81,7 +81,7 @@ def hold(
     return decision
 
 
-def _decide(finalists: Sequence[TrialRecord], costs: Costs, alpha: float) -> Decision:
+def _decide(finalists: Sequence[Trial], costs: Costs, alpha: float) -> Decision:
     """A route displaces one nearer the default only by a gain that is real."""
     default = next((trial for trial in finalists if trial.is_default), None)
     over_default = {}
@@ -116,7 +116,7 @@ def _decide(finalists: Sequence[TrialRecord], costs: Costs, alpha: float) -> Dec
     return Decision(verdict, winner.id, over_default, is_in_doubt, displaced)
 
 
-def _more_accurate(trials: Iterable[TrialRecord], than: TrialRecord) -> list[TrialRecord]:
+def _more_accurate(trials: Iterable[Trial], than: Trial) -> list[Trial]:
     """The eligible trials that are clearly more accurate than another, the most so first."""
     if than.loss is None or than.loss < _LOSS_FLOOR:
         return []
@@ -125,6 +125,6 @@ def _more_accurate(trials: Iterable[TrialRecord], than: TrialRecord) -> list[Tri
     return sorted(found, key=lambda trial: trial.loss or 0)
 
 
-def _cost(trial: TrialRecord) -> float:
+def _cost(trial: Trial) -> float:
     assert trial.cost is not None
     return trial.cost

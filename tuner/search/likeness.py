@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from routetune.evaluators.passes.recipe import Recipe
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
-def most_alike(trial: TrialRecord, others: Sequence[TrialRecord]) -> TrialRecord | None:
+def most_alike(trial: Trial, others: Sequence[Trial]) -> Trial | None:
     """The one whose recipe is nearest: in precision, then in rewrites, then in its repair."""
     own = trial.recipe or Recipe()
 
-    def distance(other: TrialRecord) -> tuple[bool, int, int]:
+    def distance(other: Trial) -> tuple[bool, int, int]:
         recipe = other.recipe or Recipe()
         rewrites = set(own.rewrites) ^ set(recipe.rewrites)
         kept = set(own.keep) ^ set(recipe.keep)

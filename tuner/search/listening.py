@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from routetune.search.snapshot import Trial
+from routetune.storage.trial_record import Trial
 
 
 @dataclass(frozen=True)

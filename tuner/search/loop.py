@@ -13,7 +13,7 @@ from routetune.search.screening import Screener
 from routetune.search.trials import Trials
 from routetune.search.winner import FinalsStage
 from routetune.storage.sweep_record import Finals
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class SweepLoop:
         self.evaluator.close_engines(but=self.trials.best)
         self.retention.make_room(list(self.trials))
 
-    def _try_again(self, trial: TrialRecord) -> None:
+    def _try_again(self, trial: Trial) -> None:
         """Build, gate and time afresh a finalist whose engine is gone."""
         self.trials.reopen(trial)
         self._try([trial.route], deadline=None)
 
-    def _record(self, measured: Sequence[TrialRecord]) -> None:
+    def _record(self, measured: Sequence[Trial]) -> None:
         self.reporter.announce(self.trials.record(measured))

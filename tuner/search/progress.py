@@ -8,9 +8,8 @@ from pathlib import Path
 from routetune.configs.disk import writing
 from routetune.search.budget import Budget
 from routetune.search.listening import Listener, Progress
-from routetune.search.snapshot import snapshot
 from routetune.search.trials import Trials
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 class Reporter:
@@ -77,14 +76,14 @@ class Reporter:
             progress = self._progress("Timing", self._trials.finished_count)
             self._listener(replace(progress, note=note))
 
-    def announce(self, finished: Sequence[TrialRecord]) -> None:
+    def announce(self, finished: Sequence[Trial]) -> None:
         """Tell of trials that have just been committed."""
         first = self._trials.finished_count - len(finished) + 1
         for done, trial in enumerate(sorted(finished, key=lambda trial: trial.id), first):
             log = self._log_of(trial.id)
             with writing(log), log.open("a", encoding="utf-8", errors="replace") as file:
                 file.write(f"{trial.route}: {trial.state}. {trial.reason or ''}\n")
-            self._listener(replace(self._progress("Recording", done), finished=snapshot(trial)))
+            self._listener(replace(self._progress("Recording", done), finished=trial))
 
     def _pace_s(self, done: int) -> float:
         """The time for each of the trials that this run has finished."""
@@ -94,15 +93,14 @@ class Reporter:
         total = max(self._total, done) if self._total else None
         left = max(0, (total or self._expected) - done)
         search_s = left * self._pace_s(done) if done > self._done_before else None
-        best, default = self._trials.best, self._trials.default
         return Progress(
             doing,
             self._sweep,
             done,
             total,
             self._budget.remaining_s(search_s),
-            snapshot(best) if best else None,
-            snapshot(default) if default else None,
+            self._trials.best,
+            self._trials.default,
         )
 
 

@@ -6,10 +6,10 @@ from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.routes.strategies.base import Outcome, Search, in_order
 from routetune.search.trials import Trials
 from routetune.storage.states import TrialState
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
-def outcome_of(trial: TrialRecord) -> Outcome:
+def outcome_of(trial: Trial) -> Outcome:
     """What a strategy is told of a finished trial."""
     is_inaccurate = trial.state is TrialState.INACCURATE
     failure = "the gate" if is_inaccurate else None

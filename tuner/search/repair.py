@@ -19,7 +19,7 @@ from routetune.evaluators.passes.precision.repair import (
 )
 from routetune.search.rewriting import Rewriter
 from routetune.storage.states import TrialState
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow
 from routetune.workers.workers import Workers
@@ -40,7 +40,7 @@ class Repairer:
     workers: Workers
     rewriter: Rewriter
     criteria: Criteria
-    accuracy_of: Callable[[TrialRecord, Split], Flow[Accuracy]]
+    accuracy_of: Callable[[Trial, Split], Flow[Accuracy]]
     """Builds a candidate, and gates it on a part of the samples."""
     can_hold_out: Callable[[bool], bool]
     """Whether there are samples enough for two parts, given whether the engine is calibrated."""
@@ -50,7 +50,7 @@ class Repairer:
     say: Callable[[str], None]
 
     def repair(
-        self, trial: TrialRecord, earlier: Sequence[TrialRecord], deadline: float | None
+        self, trial: Trial, earlier: Sequence[Trial], deadline: float | None
     ) -> tuple[Repair, Accuracy | None]:
         """Return the repair of a trial's recipe, or raise JobFailure.
 
@@ -78,7 +78,7 @@ class Repairer:
         return replace(found, builds=builds), held_out
 
     def _widen_until_it_holds(
-        self, trial: TrialRecord, suspects: Sequence[Suspect], found: Repair, deadline: float | None
+        self, trial: Trial, suspects: Sequence[Suspect], found: Repair, deadline: float | None
     ) -> tuple[Repair, Accuracy]:
         """The least repair that passes often does so by luck, as a second one would."""
         held_out = self._judged(trial, found, Split.HELD_OUT, deadline)
@@ -90,13 +90,11 @@ class Repairer:
             held_out = self._judged(trial, found, Split.HELD_OUT, deadline)
         return found, held_out
 
-    def _passes(
-        self, trial: TrialRecord, found: Repair, split: Split, deadline: float | None
-    ) -> bool:
+    def _passes(self, trial: Trial, found: Repair, split: Split, deadline: float | None) -> bool:
         return self.criteria.passes(self._judged(trial, found, split, deadline))
 
     def _judged(
-        self, trial: TrialRecord, found: Repair, split: Split, deadline: float | None
+        self, trial: Trial, found: Repair, split: Split, deadline: float | None
     ) -> Accuracy:
         assert trial.recipe is not None
         repaired = replace(trial, recipe=changed(trial.recipe, found.changes))
@@ -104,7 +102,7 @@ class Repairer:
 
     def _tune(
         self,
-        trial: TrialRecord,
+        trial: Trial,
         suspects: Sequence[Suspect],
         hint: Changes,
         split: Split,
@@ -151,7 +149,7 @@ def _with_margin(criteria: Criteria) -> Criteria:
     return replace(criteria, checks=tuple(checks), score=score)
 
 
-def _hint(trial: TrialRecord, earlier: Sequence[TrialRecord]) -> Changes:
+def _hint(trial: Trial, earlier: Sequence[Trial]) -> Changes:
     """What the latest repair in the same precision changed."""
     for other in reversed(earlier):
         is_alike = other.route.get("precision") == trial.route["precision"]

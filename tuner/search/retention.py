@@ -9,13 +9,13 @@ from routetune.search.finals import challengers
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import Finals, SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 # Until this many are stored, a loser's engine stays, in case a later route shares it.
 _SPARE_ENGINES = 32
 
 
-def frontier(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
+def frontier(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that no other beats in both speed and loss, fastest first."""
     timed = [(t.cost, t.loss, t) for t in trials if t.cost and not (t.violation or t.is_unproven)]
     usable = [(cost, loss, trial) for cost, loss, trial in timed if loss is not None]
@@ -28,7 +28,7 @@ def frontier(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
     return found
 
 
-def files_to_keep(trials: Sequence[TrialRecord], finals: Finals) -> tuple[str, ...]:
+def files_to_keep(trials: Sequence[Trial], finals: Finals) -> tuple[str, ...]:
     """The hashes of the engines that a complete sweep needs, and of its winner's model."""
     kept = _worth_keeping(trials) | {finalist.engine_sha256 for finalist in finals.finalists}
     kept |= {t.model_sha256 for t in trials if t.id == finals.winner and t.model_sha256}
@@ -63,14 +63,14 @@ class Retention:
     model_bytes: int
     keeps_losers: bool
 
-    def make_room(self, trials: Sequence[TrialRecord]) -> None:
+    def make_room(self, trials: Sequence[Trial]) -> None:
         """Delete the losers so far, if there are many or the disk is nearly full."""
         free_bytes = shutil.disk_usage(self.folder.root).free
         is_tight = free_bytes < 4 * _SPARE_ENGINES * self.model_bytes
         if is_tight or len(self.built) > _SPARE_ENGINES:
             self._drop(_engines(trials), kept=_worth_keeping(trials))
 
-    def finish(self, trials: Sequence[TrialRecord], finals: Finals) -> None:
+    def finish(self, trials: Sequence[Trial], finals: Finals) -> None:
         """Delete all that the complete sweep does not need."""
         self._drop(_engines(trials) | _models(trials), kept=set(finals.kept_files))
 
@@ -81,7 +81,7 @@ class Retention:
         self.built.clear()
 
 
-def _worth_keeping(trials: Sequence[TrialRecord]) -> set[str]:
+def _worth_keeping(trials: Sequence[Trial]) -> set[str]:
     """The engines of the default route, the finalists and the frontier."""
     default = [trial for trial in trials if trial.is_default]
     return _engines([*default, *challengers(trials), *frontier(trials)])
@@ -95,9 +95,9 @@ def needed_by(sweep: SweepRecord, ledger: Ledger) -> set[str]:
     return set(sweep.finals.kept_files)
 
 
-def _engines(trials: Iterable[TrialRecord]) -> set[str]:
+def _engines(trials: Iterable[Trial]) -> set[str]:
     return {trial.engine_sha256 for trial in trials if trial.engine_sha256}
 
 
-def _models(trials: Iterable[TrialRecord]) -> set[str]:
+def _models(trials: Iterable[Trial]) -> set[str]:
     return {trial.model_sha256 for trial in trials if trial.model_sha256}

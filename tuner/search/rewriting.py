@@ -10,7 +10,7 @@ from routetune.configs.encoding import digest
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.engines import EngineStore
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers import jobs
 from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow
@@ -45,7 +45,7 @@ class Rewriter:
         self._made[recipe] = model  # The most recently used goes last.
         return model
 
-    def restore(self, trial: TrialRecord) -> Flow[Rewritten]:
+    def restore(self, trial: Trial) -> Flow[Rewritten]:
         """The model that a trial's engine was built from: the stored one, if there is one.
 
         Any other is made again from the stored recipe. Its hash tells whether it is the same.
@@ -67,7 +67,7 @@ class Rewriter:
         job = jobs.FindSuspects(self._source, recipe, self._workload)
         return self._workers.step(job, trial)
 
-    def store(self, winner: TrialRecord) -> None:
+    def store(self, winner: Trial) -> None:
         """Keep the winner's model for good, unless it is the user's own. Call this last."""
         assert winner.recipe is not None
         if winner.recipe.changes_nothing:

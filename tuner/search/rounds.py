@@ -13,7 +13,7 @@ from routetune.search.device import Device
 from routetune.search.objective import Objective
 from routetune.storage.states import Failure
 from routetune.storage.sweep_record import Finalist, Round
-from routetune.storage.trial_record import Speed, TrialRecord
+from routetune.storage.trial_record import Speed, Trial
 from routetune.workers.executor import DeviceLostError, JobFailure
 from routetune.workers.flows import Flow
 from routetune.workers.workers import Workers
@@ -24,7 +24,7 @@ _MOST_STORED_CALLS = 200
 class DroppedOut(Exception):
     """A contender failed, crashed or hung in a round."""
 
-    def __init__(self, trial: TrialRecord, failure: Failure) -> None:
+    def __init__(self, trial: Trial, failure: Failure) -> None:
         super().__init__(f"{trial.route}: {failure.reason}")
         self.trial = trial
         self.failure = failure
@@ -35,7 +35,7 @@ class Rounds:
 
     def __init__(
         self,
-        contenders: Sequence[TrialRecord],
+        contenders: Sequence[Trial],
         workers: Workers,
         device: Device,
         objective: Objective,
@@ -93,7 +93,7 @@ class Rounds:
         """The bound on latency that a contender broke over these rounds."""
         return self._objective.violation(Timing.joined(self._timings[trial]))
 
-    def result(self, trial: TrialRecord, speedup: Speedup | None = None) -> Finalist:
+    def result(self, trial: Trial, speedup: Speedup | None = None) -> Finalist:
         """A contender's figures from these rounds."""
         assert trial.engine_sha256 is not None
         timings = self._timings[trial.id]
@@ -103,7 +103,7 @@ class Rounds:
         end_to_end_ms = self._end_to_end_ms[trial.id]
         return Finalist(trial.id, trial.engine_sha256, speed, end_to_end_ms, rounds, speedup)
 
-    def _costs(self, trial: TrialRecord) -> list[float]:
+    def _costs(self, trial: Trial) -> list[float]:
         ratio = self._objective.batch_ratio(trial.route)
         return [self._objective.cost(timing, ratio) for timing in self._timings[trial.id]]
 
@@ -141,12 +141,12 @@ class Rounds:
             self._timings[id].append(timing)
         self.played += 1
 
-    def _shuffled(self) -> list[TrialRecord]:
+    def _shuffled(self) -> list[Trial]:
         return self._shuffler.sample(self._contenders, len(self._contenders))
 
 
 @contextmanager
-def _dropping_out(trial: TrialRecord) -> Iterator[None]:
+def _dropping_out(trial: Trial) -> Iterator[None]:
     try:
         yield
     except JobFailure as failure:

@@ -14,7 +14,7 @@ from routetune.search.evaluation import describe
 from routetune.search.objective import Objective
 from routetune.search.race import Entrant, race
 from routetune.search.trials import judged
-from routetune.storage.trial_record import Speed, TrialRecord
+from routetune.storage.trial_record import Speed, Trial
 from routetune.workers.executor import JobFailure
 
 _MIB = 1 << 20
@@ -33,8 +33,8 @@ class Screener:
     note: Callable[[Sequence[str]], None]
 
     def screen(
-        self, gated: Sequence[TrialRecord], best: TrialRecord | None, deadline: float | None
-    ) -> list[TrialRecord]:
+        self, gated: Sequence[Trial], best: Trial | None, deadline: float | None
+    ) -> list[Trial]:
         """Race the distinct engines against the best so far. Commit the results together."""
         distinct, repeated = duplicates.split(gated)
         if not distinct:
@@ -46,9 +46,7 @@ class Screener:
         self.note(self.device.gpu_disturbances())
         return [*map(self._with_memory, timed), *repeated]
 
-    def _race(
-        self, trials: list[TrialRecord], best: TrialRecord | None, deadline: float | None
-    ) -> list[TrialRecord]:
+    def _race(self, trials: list[Trial], best: Trial | None, deadline: float | None) -> list[Trial]:
         by_id = {trial.id: trial for trial in (*trials, best) if trial}
 
         def stopwatch(id: int, window: Window) -> Timing | None:
@@ -78,11 +76,11 @@ class Screener:
                 )
         return [by_id[trial.id] for trial in trials]
 
-    def _entrant(self, trial: TrialRecord) -> Entrant:
+    def _entrant(self, trial: Trial) -> Entrant:
         can_win = judged(trial, self.criteria).is_eligible
         return Entrant(trial.id, can_win, self.objective.batch_ratio(trial.route))
 
-    def _with_memory(self, trial: TrialRecord) -> TrialRecord:
+    def _with_memory(self, trial: Trial) -> Trial:
         limit = self.max_memory_bytes
         if limit is None or trial.cost is None:
             return trial

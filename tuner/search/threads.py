@@ -9,7 +9,7 @@ from dataclasses import replace
 from routetune.search.finals import Costs
 from routetune.search.interval import speedup
 from routetune.storage.sweep_record import ThreadGains
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 
 KNOB = "threads"
 NOT_CHOSEN = (
@@ -18,7 +18,7 @@ NOT_CHOSEN = (
 )
 
 
-def twins(finalists: Sequence[TrialRecord]) -> list[TrialRecord]:
+def twins(finalists: Sequence[Trial]) -> list[Trial]:
     """For each finalist with a thread count, its engine at the default route's. They cannot win."""
     default = next((trial for trial in finalists if trial.is_default), None)
     if default is None:
@@ -26,7 +26,7 @@ def twins(finalists: Sequence[TrialRecord]) -> list[TrialRecord]:
     return [_twin(trial, default) for trial in finalists if KNOB in trial.route]
 
 
-def is_twin(trial: TrialRecord) -> bool:
+def is_twin(trial: Trial) -> bool:
     """Whether `twins` made it. The ledger has no such trial."""
     return trial.id < 0
 
@@ -39,13 +39,13 @@ def gains(winner: int | None, costs: Costs) -> ThreadGains | None:
     return ThreadGains(speedup(costs[DEFAULT_TRIAL], twin), speedup(twin, costs[winner]))
 
 
-def only_adding_threads(trials: Sequence[TrialRecord]) -> set[int]:
+def only_adding_threads(trials: Sequence[Trial]) -> set[int]:
     """The trials with a thread count whose route is also eligible without it."""
     eligible = {trial.route for trial in trials if trial.is_eligible}
     return {t.id for t in trials if KNOB in t.route and t.route.without(KNOB) in eligible}
 
 
-def _twin(trial: TrialRecord, default: TrialRecord) -> TrialRecord:
+def _twin(trial: Trial, default: Trial) -> Trial:
     assert trial.recipe is not None
     options = {name: value for name, value in trial.run_options.items() if name != KNOB}
     options |= {name: value for name, value in default.run_options.items() if name == KNOB}

@@ -11,14 +11,14 @@ from routetune.evaluators.gate.criteria import Criteria
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.search.duplicates import handed_to_shortest
 from routetune.storage.states import Failure, TrialState, require_legal
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 # A trial that was under way at this many kills may be their cause, and is tried by itself.
 _ALONE_AFTER = 3
 _GIVE_UP_AFTER = 6
 
 
-def judged(trial: TrialRecord, criteria: Criteria) -> TrialRecord:
+def judged(trial: Trial, criteria: Criteria) -> Trial:
     """The trial in the state that follows from what is known of it."""
     if trial.duplicate_of is not None:
         reason = f"the same engine as trial {trial.duplicate_of}"
@@ -40,7 +40,7 @@ def judged(trial: TrialRecord, criteria: Criteria) -> TrialRecord:
     return replace(trial, state=TrialState.ELIGIBLE, reason=None)
 
 
-def fastest(trials: Iterable[TrialRecord]) -> TrialRecord | None:
+def fastest(trials: Iterable[Trial]) -> Trial | None:
     """The eligible trial with the lowest cost."""
     eligible = (trial for trial in trials if trial.is_eligible)
     return min(eligible, key=lambda trial: trial.cost or 0, default=None)
@@ -51,9 +51,9 @@ class Trials:
 
     def __init__(
         self,
-        stored: Iterable[TrialRecord],
+        stored: Iterable[Trial],
         criteria: Criteria,
-        save: Callable[[Sequence[TrialRecord]], None],
+        save: Callable[[Sequence[Trial]], None],
     ) -> None:
         self._by_id = {trial.id: trial for trial in stored}
         self._ids = {trial.route: trial.id for trial in self._by_id.values()}
@@ -63,10 +63,10 @@ class Trials:
         self._batch_size = 0
         self._short_of_memory: set[int] = set()
 
-    def __iter__(self) -> Iterator[TrialRecord]:
+    def __iter__(self) -> Iterator[Trial]:
         return iter(self._by_id.values())
 
-    def __getitem__(self, id: int) -> TrialRecord:
+    def __getitem__(self, id: int) -> Trial:
         return self._by_id[id]
 
     @property
@@ -74,11 +74,11 @@ class Trials:
         return sum(trial.state.is_finished for trial in self)
 
     @property
-    def best(self) -> TrialRecord | None:
+    def best(self) -> Trial | None:
         return fastest(self)
 
     @property
-    def default(self) -> TrialRecord | None:
+    def default(self) -> Trial | None:
         """The default route's trial, once it is finished."""
         return None if self.untried([DEFAULT_ROUTE]) else self[self._ids[DEFAULT_ROUTE]]
 
@@ -90,13 +90,13 @@ class Trials:
             if route not in self._ids or not self[self._ids[route]].state.is_finished
         ]
 
-    def measuring(self, route: Route) -> TrialRecord:
+    def measuring(self, route: Route) -> Trial:
         """The trial that holds the measurements of this route's engine."""
         trial = self[self._ids[route]]
         return trial if trial.duplicate_of is None else self[trial.duplicate_of]
 
     @contextmanager
-    def running(self, routes: Sequence[Route]) -> Iterator[list[TrialRecord]]:
+    def running(self, routes: Sequence[Route]) -> Iterator[list[Trial]]:
         """Start trials of the routes, or only of one that must run alone.
 
         Those that are not finished by the end go back to wait, and the attempt is not counted.
@@ -117,7 +117,7 @@ class Trials:
                 [replace(t, state=TrialState.WAITING, attempts=t.attempts - 1) for t in unfinished]
             )
 
-    def record(self, measured: Sequence[TrialRecord]) -> list[TrialRecord]:
+    def record(self, measured: Sequence[Trial]) -> list[Trial]:
         """Commit what has been learned of these trials together. Return those that it finishes."""
         changed = []
         for trial in measured:
@@ -128,7 +128,7 @@ class Trials:
         self._save(changed)
         return [trial for trial in changed if trial.state.is_finished]
 
-    def reopen(self, trial: TrialRecord) -> None:
+    def reopen(self, trial: Trial) -> None:
         """Forget a trial's measurements, so that it is tried again."""
         self._save([trial.unmeasured()])
 
@@ -136,23 +136,23 @@ class Trials:
         """Let the shortest route to each eligible engine stand for it."""
         self.record(handed_to_shortest(self))
 
-    def _trial_for(self, route: Route) -> TrialRecord:
+    def _trial_for(self, route: Route) -> Trial:
         if route not in self._ids:
             self._ids[route] = self._next_id
-            self._by_id[self._next_id] = TrialRecord(self._next_id, route)
+            self._by_id[self._next_id] = Trial(self._next_id, route)
             self._next_id += 1
         return self[self._ids[route]]
 
-    def _must_run_alone(self, trial: TrialRecord) -> bool:
+    def _must_run_alone(self, trial: Trial) -> bool:
         return trial.attempts >= _ALONE_AFTER or trial.id in self._short_of_memory
 
-    def _was_crowded_out(self, trial: TrialRecord) -> bool:
+    def _was_crowded_out(self, trial: Trial) -> bool:
         """Whether it ran out of memory while others were being built and gated beside it."""
         if trial.failure is None or trial.accuracy is not None:
             return False
         return trial.failure.is_out_of_memory and self._batch_size > 1
 
-    def _started(self, trial: TrialRecord) -> TrialRecord:
+    def _started(self, trial: Trial) -> Trial:
         failure = None
         if trial.attempts >= _GIVE_UP_AFTER:
             reason = f"the sweep was killed {trial.attempts} times while it was under way"
@@ -161,7 +161,7 @@ class Trials:
             trial, state=TrialState.RUNNING, attempts=trial.attempts + 1, failure=failure
         )
 
-    def _save(self, trials: Sequence[TrialRecord]) -> None:
+    def _save(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
             require_legal(self[trial.id].state, trial.state)
         if trials:

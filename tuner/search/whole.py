@@ -15,13 +15,13 @@ from routetune.search import finals
 from routetune.search.trials import Trials
 from routetune.storage.states import Failure, TrialState
 from routetune.storage.sweep_record import Finalist, Finals, Round, Verdict
-from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, Trial
 from routetune.workers.executor import JobFailure
 
 # A round answers several examples with each contender, and so takes seconds.
 _MOST_ROUNDS = 24
 
-Choice = Mapping[str, TrialRecord]
+Choice = Mapping[str, Trial]
 """A trial of each part's own sweep."""
 
 
@@ -46,15 +46,15 @@ class WholeSearch:
     """Finds the fastest engines that pass together, then holds the finals against the default."""
 
     defaults: Choice
-    candidates: Mapping[str, Sequence[TrialRecord]]
+    candidates: Mapping[str, Sequence[Trial]]
     """For each part, its winner and then ever more accurate ones. The slowest part comes first."""
     trials: Trials
     gate: Callable[[Choice, int], tuple[Accuracy, Timing]]
     """Also takes the number of the trial."""
     has_time: Callable[[], bool]
-    announce: Callable[[TrialRecord], None]
+    announce: Callable[[Trial], None]
 
-    def best(self) -> tuple[TrialRecord, bool]:
+    def best(self) -> tuple[Trial, bool]:
         """The trial to meet the default route, and whether the search came to its end.
 
         If the parts' winners fail together, each part in turn takes the fastest engine that passes
@@ -77,14 +77,14 @@ class WholeSearch:
                     break
         return leader, True
 
-    def _trial(self, choice: Choice) -> TrialRecord:
+    def _trial(self, choice: Choice) -> Trial:
         route = _route(choice)
         if self.trials.untried([route]):
             with self.trials.running([route]) as (started,):
                 self.announce(*self.trials.record([self._measured(started, choice)]))
         return self.trials.measuring(route)
 
-    def _measured(self, trial: TrialRecord, choice: Choice) -> TrialRecord:
+    def _measured(self, trial: Trial, choice: Choice) -> Trial:
         trial = replace(trial, engine_sha256=engines_sha256(choice))
         if trial.failure:
             return trial
@@ -104,16 +104,14 @@ def _route(choice: Choice) -> Route:
     return Route(change for route in routes for change in route.items()) or DEFAULT_ROUTE
 
 
-def finalists(
-    trials: Trials, leader: TrialRecord, fastest: TrialRecord | None
-) -> list[TrialRecord]:
+def finalists(trials: Trials, leader: Trial, fastest: Trial | None) -> list[Trial]:
     """The default route, if it ran, the leader, and the fastest of this run or an earlier one."""
     contenders = {trial.id: trial for trial in (trials[DEFAULT_TRIAL], leader, fastest) if trial}
     return [trial for trial in contenders.values() if trial.cost is not None]
 
 
 def hold_finals(
-    contenders: Sequence[TrialRecord],
+    contenders: Sequence[Trial],
     play_round: Callable[[int], Mapping[int, Timing]],
     has_time: Callable[[], bool],
 ) -> Finals:
@@ -138,7 +136,7 @@ def hold_finals(
     )
 
 
-def _result(trial: TrialRecord, timings: Sequence[Timing], speedup: Speedup | None) -> Finalist:
+def _result(trial: Trial, timings: Sequence[Timing], speedup: Speedup | None) -> Finalist:
     median_ms = statistics.median(timing.median_ms for timing in timings)
     speed = replace(Speed.of(Timing.joined(timings)), median_ms=median_ms)
     rounds = tuple(Round(tuple(t.latencies_ms), len(t.latencies_ms), t.median_ms) for t in timings)

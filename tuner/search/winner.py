@@ -9,7 +9,7 @@ from routetune.search.rounds import DroppedOut, Rounds
 from routetune.search.trials import Trials
 from routetune.storage.engines import EngineStore
 from routetune.storage.sweep_record import Finals
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,12 @@ class FinalsStage:
 
     trials: Trials
     engines: EngineStore
-    new_rounds: Callable[[Sequence[TrialRecord]], Rounds]
+    new_rounds: Callable[[Sequence[Trial]], Rounds]
     has_time: Callable[[float], bool]
     """Whether the budget allows so many more seconds."""
     note: Callable[[Sequence[str]], None]
 
-    def hold(self, try_again: Callable[[TrialRecord], None]) -> Finals:
+    def hold(self, try_again: Callable[[Trial], None]) -> Finals:
         """Choose the winner. A finalist that fails here cannot win, and the finals start over."""
         self.trials.prefer_shortest_routes()
         left_out: set[int] = set()
@@ -60,7 +60,7 @@ class FinalsStage:
                 was_busy=rounds.was_busy,
             )
 
-    def _play(self, finalists: Sequence[TrialRecord], rounds: Rounds) -> finals.Decision:
+    def _play(self, finalists: Sequence[Trial], rounds: Rounds) -> finals.Decision:
         started = time.monotonic()
 
         def has_time_for(count: int) -> bool:
@@ -69,9 +69,7 @@ class FinalsStage:
 
         return finals.hold(finalists, rounds.play_until, has_time_for)
 
-    def _finalists(
-        self, try_again: Callable[[TrialRecord], None], left_out: set[int]
-    ) -> list[TrialRecord]:
+    def _finalists(self, try_again: Callable[[Trial], None], left_out: set[int]) -> list[Trial]:
         """The default route and the best challenger are built again if their engines are gone."""
         while True:
             default = self.trials[DEFAULT_TRIAL]
@@ -86,5 +84,5 @@ class FinalsStage:
                 self.engines.drop(lost.engine_sha256)
             try_again(lost)
 
-    def _is_intact(self, trial: TrialRecord) -> bool:
+    def _is_intact(self, trial: Trial) -> bool:
         return self.engines.is_intact(trial.engine_sha256)

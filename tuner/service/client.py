@@ -17,13 +17,16 @@ from routetune.configs.errors import ConfigError, MachineError
 from routetune.configs.flags import changed_options
 from routetune.configs.option import Sent
 from routetune.configs.settings import Settings
+from routetune.evaluators.gate.accuracy import Accuracy
+from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model import files
 from routetune.evaluators.model.fingerprint import sample_files
 from routetune.routes.route import Route
 from routetune.search.listening import Listener, Progress
-from routetune.search.snapshot import Status, Trial
 from routetune.service import fields
 from routetune.session import hub
+from routetune.storage.states import PENDING, TrialState
+from routetune.storage.trial_record import Speed, Trial
 
 Document = dict[str, Any]
 
@@ -162,24 +165,31 @@ def _uploads(settings: Settings) -> Iterator[tuple[str, str, Path]]:
             yield field, path.relative_to(root if root.is_dir() else root.parent).as_posix(), path
 
 
+def _trial(told: Mapping[str, Any]) -> Trial:
+    """As much of a finished trial as the display of progress shows."""
+    latency, scored = told["latency_ms"], told.get("score_detail")
+    score = scored and ScoreResult(
+        scored["value"],
+        scored["reference"],
+        lower_is_better=(scored["drop"] > 0) == (scored["value"] > scored["reference"]),
+        rows=scored["rows"],
+    )
+    return Trial(
+        told["id"],
+        Route(told["route"]),
+        TrialState(told["status"]),
+        told["reason"],
+        accuracy=None if told["loss"] is None else Accuracy(told["losses"], score=score),
+        speed=latency and Speed(latency["median"], latency["p99"], told["throughput_qps"]),
+        cost=told["cost"],
+    )
+
+
 def _tell(document: Mapping[str, Any], told: set[int], listener: Listener) -> None:
     ahead = document["queue"]["ahead"]
     doing = f"Waiting behind {ahead} on the server" if ahead else "Running on the server"
-    trials = [
-        Trial(
-            each["id"],
-            Route(each["route"]),
-            Status(each["status"]),
-            each["reason"],
-            loss=each["loss"],
-            median_ms=(each["latency_ms"] or {}).get("median"),
-            cost=each["cost"],
-            score=each.get("score"),
-        )
-        for each in document["trials"]
-        if each["status"] != Status.PENDING
-    ]
-    eligible = (trial for trial in trials if trial.status == Status.ELIGIBLE)
+    trials = [_trial(each) for each in document["trials"] if each["status"] != PENDING]
+    eligible = (trial for trial in trials if trial.is_eligible)
     best = min(eligible, key=lambda trial: trial.cost or 0, default=None)
     default = next((trial for trial in trials if trial.id == 0), None)
     heard = document["queue"].get("progress") or {}

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from routetune.search.snapshot import Status
 from routetune.storage.folder import WorkFolder
 from routetune.storage.queue import Phase, Ticket
 from routetune.storage.states import TrialState
@@ -21,9 +20,9 @@ def exposition(
 ) -> str:
     """All are gauges, since removing a sweep lowers them."""
     phases = Counter(ticket.phase for ticket in tickets)
-    outcomes = dict.fromkeys(map(str, Status), 0)
+    outcomes = {state.status: 0 for state in TrialState}
     for state, count in states.items():
-        outcomes[state if TrialState(state).is_finished else Status.PENDING] += count
+        outcomes[TrialState(state).status] += count
     gauges = [
         _gauge(
             "queue_sweeps",

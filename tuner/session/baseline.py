@@ -15,7 +15,7 @@ from routetune.runtime.contents import Contents
 from routetune.session.plan import Plan
 from routetune.storage.engines import EngineStore, with_weights
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Baseline:
     score: float | None
 
     @classmethod
-    def of_sweep(cls, sweep: SweepRecord, winner: TrialRecord, store: EngineStore) -> "Baseline":
+    def of_sweep(cls, sweep: SweepRecord, winner: Trial, store: EngineStore) -> "Baseline":
         assert sweep.plan is not None and winner.engine_sha256 is not None
         store.intact_files(winner.engine_sha256)
         bound = sweep.plan.criteria.score
@@ -45,7 +45,7 @@ class Baseline:
             sweep.machine,
             sweep.plan.model,
             bound.label if bound else None,
-            winner.score.value if winner.score else None,
+            winner.score,
         )
 
     @classmethod
@@ -74,8 +74,8 @@ class Baseline:
             manifest.measurements.get("score"),
         )
 
-    def as_trial(self, id: int) -> TrialRecord:
-        return TrialRecord(id, self.route, recipe=self.recipe, engine_sha256=self.engine_sha256)
+    def as_trial(self, id: int) -> Trial:
+        return Trial(id, self.route, recipe=self.recipe, engine_sha256=self.engine_sha256)
 
     def require_same_work(self, plan: Plan) -> None:
         """Refuse unless it can run on the plan's back end, on the samples that the plan times."""

@@ -17,12 +17,12 @@ from routetune.storage import bundle
 from routetune.storage.folder import WorkFolder
 from routetune.storage.manifest import Manifest, SourceModel
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 def write_bundle(
     record: SweepRecord,
-    trial: TrialRecord,
+    trial: Trial,
     measurements: Mapping[str, Any],
     folder: WorkFolder,
     target: Path,
@@ -57,7 +57,7 @@ def write_bundle(
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
         info=replace(plan.model, plugins=()),
         checks=tuple(map(_without_code, plan.criteria.checks)),
-        score=bound.for_bundle(trial.score) if bound and trial.score else None,
+        score=bound.for_bundle(trial.score_result) if bound and trial.score_result else None,
     )
     bundle.write(target, encoding.to_json(manifest), members)
 

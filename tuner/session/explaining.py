@@ -12,7 +12,7 @@ from routetune.session.workload import workload_of
 from routetune.storage.folder import WorkFolder
 from routetune.storage.states import TrialState
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import Executor
 from routetune.workers.explain_jobs import Runtime
 from routetune.workers.workers import Workers
@@ -21,8 +21,8 @@ _WIDEST_FIRST = ("fp32", "fp16", "bf16")
 
 
 def choose(
-    record: SweepRecord, trials: Sequence[TrialRecord], number: int | None, folder: WorkFolder
-) -> TrialRecord:
+    record: SweepRecord, trials: Sequence[Trial], number: int | None, folder: WorkFolder
+) -> Trial:
     """The trial of that number, or else the most surprising one that failed the gate.
 
     That is the one in the widest type, with the shortest route. If none failed, it is the winner.
@@ -45,7 +45,7 @@ def choose(
 def diagnoser(
     sweep: str,
     plan: Plan,
-    trial: TrialRecord,
+    trial: Trial,
     model: Path,
     folder: WorkFolder,
     executor: Executor,
@@ -72,8 +72,8 @@ def diagnoser(
 
 
 def _numbered(
-    record: SweepRecord, trials: Sequence[TrialRecord], number: int, folder: WorkFolder
-) -> TrialRecord:
+    record: SweepRecord, trials: Sequence[Trial], number: int, folder: WorkFolder
+) -> Trial:
     by_id = {trial.id: trial for trial in trials}
     if number not in by_id:
         raise ConfigError(
@@ -92,17 +92,17 @@ def _numbered(
     )
 
 
-def _was_gated(trial: TrialRecord) -> bool:
+def _was_gated(trial: Trial) -> bool:
     return None not in (trial.accuracy, trial.recipe, trial.model_sha256)
 
 
-def _narrowness(trial: TrialRecord) -> int:
+def _narrowness(trial: Trial) -> int:
     assert trial.recipe is not None
     precision = trial.recipe.precision
     return _WIDEST_FIRST.index(precision) if precision in _WIDEST_FIRST else len(_WIDEST_FIRST)
 
 
-def _outputs(plan: Plan, trial: TrialRecord) -> list[str]:
+def _outputs(plan: Plan, trial: Trial) -> list[str]:
     """Those that failed the gate. All of them, where it names none."""
     assert trial.accuracy is not None
     losses = trial.accuracy.losses

@@ -13,7 +13,7 @@ from routetune.session.session import Session
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import Executor
 
 
@@ -56,7 +56,7 @@ def _has_next_backend(plan: Plan) -> bool:
     return plan.backend != backends.candidates("auto", settings.device, settings.plugins)[-1]
 
 
-def _shared_cause(trials: Sequence[TrialRecord]) -> str | None:
+def _shared_cause(trials: Sequence[Trial]) -> str | None:
     """Why the default route failed, if no engine got as far as the gate's verdict."""
     default = trials[0]
     if default.failure is None or any(trial.accuracy for trial in trials):

@@ -19,20 +19,20 @@ from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.manifest import PartsManifest, SourceModel
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 def write_parts_bundle(
     record: SweepRecord,
-    trial: TrialRecord,
-    describe: Callable[[TrialRecord, SweepRecord], Mapping[str, Any]],
+    trial: Trial,
+    describe: Callable[[Trial, SweepRecord], Mapping[str, Any]],
     folder: WorkFolder,
     ledger: Ledger,
     target: Path,
 ) -> None:
     """Write each part's own bundle, the processor, the timed examples and the evidence."""
     whole, finals, settings = record.whole, record.finals, record.settings
-    assert whole and whole.criteria.score and finals and trial.score
+    assert whole and whole.criteria.score and finals and trial.score_result
     parts = PartSweeps(record, ledger)
     choice = parts.choice(trial.route)
     are_complete = all(own.finals for own in parts.records.values())
@@ -51,7 +51,7 @@ def write_parts_bundle(
         model=SourceModel(
             Path(record.model_label).name, whole.identity.model, whole.identity.weight_files
         ),
-        score=whole.criteria.score.for_bundle(trial.score),
+        score=whole.criteria.score.for_bundle(trial.score_result),
     )
     with writing(target), TemporaryDirectory(prefix="routetune-") as scratch:
         for name, own in parts.records.items():

@@ -16,7 +16,7 @@ from routetune.session.plan import Plan
 from routetune.session.workload import workload_of
 from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import Executor, Job, JobFailure
 from routetune.workers.jobs import Rewritten
 from routetune.workers.roofline_jobs import CountWork, MeasureCopies, MeasureProducts, NameNodes
@@ -31,9 +31,9 @@ _PEAK_TOLERANCE = 1.25
 class OpenSweep(Protocol):
     """What profiling needs of a session."""
 
-    def model_of(self, trial: TrialRecord) -> Rewritten: ...
+    def model_of(self, trial: Trial) -> Rewritten: ...
 
-    def time_layers(self, trial: TrialRecord, model: Rewritten) -> list[Layer]: ...
+    def time_layers(self, trial: Trial, model: Rewritten) -> list[Layer]: ...
 
 
 class Profiler:
@@ -59,7 +59,7 @@ class Profiler:
         self._peaks_file = folder.peaks / f"{device[:16]}.json"
         self.notes: list[str] = _notes_on_rebuilding(plan)
 
-    def layers(self, trial: TrialRecord) -> tuple[list[Layer], list[Work | None]]:
+    def layers(self, trial: Trial) -> tuple[list[Layer], list[Work | None]]:
         """Each layer's time, and its work. Raises JobFailure if they cannot be timed."""
         self._say(f"Profiling {trial.route}")
         model = self._session.model_of(trial)

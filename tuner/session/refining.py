@@ -20,7 +20,7 @@ from routetune.session.plan import Plan
 from routetune.session.profiling import Profiler
 from routetune.session.workload import workload_of
 from routetune.storage.folder import WorkFolder
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import Executor, JobFailure
 from routetune.workers.explain_jobs import Runtime
 from routetune.workers.region_jobs import MapSites
@@ -74,7 +74,7 @@ class Refiner:
         note([f"No rewrite was tried at some sites only, because {cause}"])
         return []
 
-    def propose(self, winner: TrialRecord, *, least_kinds: int = 1) -> Proposal:
+    def propose(self, winner: Trial, *, least_kinds: int = 1) -> Proposal:
         """Race the rewrites with so many kinds of site. Raises JobFailure if profiling fails."""
         recipe, plan = winner.recipe, self.plan
         assert recipe is not None
@@ -102,13 +102,13 @@ class Refiner:
         self._log(winner, [*notes, *races])
         return Proposal(races, refining.routes_from(winner.route, site_maps, races), notes)
 
-    def _log(self, trial: TrialRecord, lines: Sequence[object]) -> Path:
+    def _log(self, trial: Trial, lines: Sequence[object]) -> Path:
         log = self.folder.log(self.sweep, trial.id)
         with writing(log), log.open("a", encoding="utf-8", errors="replace") as file:
             file.writelines(f"{line}\n" for line in lines)
         return log
 
-    def _gaps(self, winner: TrialRecord) -> tuple[list[Gap], float]:
+    def _gaps(self, winner: Trial) -> tuple[list[Gap], float]:
         """How far each layer is from its floor, and the time of them all."""
         layers, work = self.profiler.layers(winner)
         timed = list(zip(layers, work, strict=True))
@@ -119,7 +119,7 @@ class Refiner:
             gaps.append(Gap(layer.nodes, max(0.0, layer.time_ms - floor_ms)))
         return gaps, sum(layer.time_ms for layer in layers)
 
-    def _may_move(self, name: str, winner: TrialRecord) -> bool:
+    def _may_move(self, name: str, winner: Trial) -> bool:
         """One that the level of `fusion` brings with it is not the route's to limit."""
         assert winner.recipe is not None
         knob = self.plan.catalog.knobs.get(name)

@@ -17,7 +17,7 @@ from routetune.storage.engines import copy_checked
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
 from routetune.workers.pool import LocalPool
 
@@ -32,8 +32,8 @@ def workload(sweep: str, plan: Plan, folder: WorkFolder) -> None:
 
 @contextmanager
 def engine(
-    record: SweepRecord, trial: TrialRecord, folder: WorkFolder, ledger: Ledger
-) -> Iterator[TrialRecord]:
+    record: SweepRecord, trial: Trial, folder: WorkFolder, ledger: Ledger
+) -> Iterator[Trial]:
     """Build and gate again a loser whose engine was dropped, and keep it for a while."""
     with reopened(record, folder) as (plan, executor):
         session = Session(record.id, plan, folder, ledger, executor)
@@ -48,7 +48,7 @@ def engine(
 
 
 def copy_model(
-    sweep: str, plan: Plan, trial: TrialRecord, folder: WorkFolder, ledger: Ledger, target: Path
+    sweep: str, plan: Plan, trial: Trial, folder: WorkFolder, ledger: Ledger, target: Path
 ) -> None:
     """Write the model that a trial was built from, as its hash shows it to be."""
     assert trial.recipe is not None and trial.model_sha256 is not None

@@ -43,7 +43,7 @@ from routetune.session.workload import prepare_workload, workload_of
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import Limit, SweepRecord
-from routetune.storage.trial_record import DEFAULT_TRIAL, TrialRecord, by_route
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial, by_route
 from routetune.workers.device_jobs import TimeLayers
 from routetune.workers.executor import Executor
 from routetune.workers.jobs import Rewritten
@@ -108,14 +108,14 @@ class Session:
             CalibrationRule(self._workload.calibrates_on_generated, plan.written_precisions),
             self._capacity,
             say,
-            [TrialRecord(-1, each.route, repair=each.repair) for each in plan.precedents],
+            [Trial(-1, each.route, repair=each.repair) for each in plan.precedents],
         )
 
-    def rounds(self, contenders: Sequence[TrialRecord], say: Say) -> Rounds:
+    def rounds(self, contenders: Sequence[Trial], say: Say) -> Rounds:
         objective, seed = self._plan.objective, self._plan.settings.seed
         return Rounds(contenders, self._workers, self._device, objective, self._capacity, seed, say)
 
-    def gate(self, trial: TrialRecord) -> Accuracy:
+    def gate(self, trial: Trial) -> Accuracy:
         """Judge an engine that is in the store, or raise JobFailure."""
         flow = self._device.gate(trial, self._plan.criteria, Split.ALL, None)
         accuracy, _ = self._workers.complete(flow)
@@ -125,11 +125,11 @@ class Session:
         """Have `drop_new_engines` take an engine that was put in the store from elsewhere."""
         self._builder.built.add(sha256)
 
-    def model_of(self, trial: TrialRecord) -> Rewritten:
+    def model_of(self, trial: Trial) -> Rewritten:
         """The model that a trial was built from, as `Rewriter.restore` gives it."""
         return self._workers.complete(self._rewriter.restore(trial))
 
-    def time_layers(self, trial: TrialRecord, model: Rewritten) -> list[Layer]:
+    def time_layers(self, trial: Trial, model: Rewritten) -> list[Layer]:
         """Build a trial's model with profiling on, and time each layer."""
         assert trial.recipe is not None
         job = TimeLayers(

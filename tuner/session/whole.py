@@ -16,7 +16,6 @@ from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.search import whole
 from routetune.search.listening import Listener, Progress
 from routetune.search.retention import frontier
-from routetune.search.snapshot import snapshot
 from routetune.search.trials import Trials, fastest
 from routetune.search.whole import Choice, WholeSearch
 from routetune.session.records import recorded_plan
@@ -24,7 +23,7 @@ from routetune.session.relocation import relocated
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import Finals, Limit, SweepRecord
-from routetune.storage.trial_record import TrialRecord, by_route
+from routetune.storage.trial_record import Trial, by_route
 from routetune.workers.executor import Executor, JobFailure
 from routetune.workers.part_jobs import Assembly, GateWhole, PartEngine, TimeWholes
 from routetune.workers.workers import Workers
@@ -50,12 +49,12 @@ class PartSweeps:
         present = {name: trial for name, trial in found.items() if trial}
         return present if len(present) == len(found) else None
 
-    def still_has(self, trial: TrialRecord) -> bool:
+    def still_has(self, trial: Trial) -> bool:
         """Whether the parts' engines are those that a trial of the whole was measured with."""
         choice = self.choice(trial.route)
         return choice is not None and whole.engines_sha256(choice) == trial.engine_sha256
 
-    def candidates(self, name: str) -> list[TrialRecord]:
+    def candidates(self, name: str) -> list[Trial]:
         """A part's winner, then the ever more accurate engines that still beat its default.
 
         Where the default stands, its fastest finalist is taken: the finals of the whole decide.
@@ -135,7 +134,7 @@ class WholeSession:
         assert choice is not None
         return choice
 
-    def _has_engines(self, trial: TrialRecord) -> bool:
+    def _has_engines(self, trial: Trial) -> bool:
         own = self._choice(trial.route).values()
         return all(self._folder.engines.has(each.engine_sha256) for each in own)
 
@@ -158,7 +157,7 @@ class WholeSession:
         with watch.gpu_lock(self._record.machine.gpu_uuid, exclusive=False):
             return self._workers.complete(self._workers.step(job, trial))
 
-    def _round(self, contenders: Sequence[TrialRecord], number: int) -> Mapping[int, Timing]:
+    def _round(self, contenders: Sequence[Trial], number: int) -> Mapping[int, Timing]:
         """Each round has a fresh process, and the device to itself."""
         record = self._record
         self._listener(Progress(f"Timing the whole model afresh: round {number + 1}", record.id))
@@ -181,6 +180,6 @@ class WholeSession:
     def _has_time(self) -> bool:
         return time.monotonic() < self._deadline
 
-    def _announce(self, trial: TrialRecord) -> None:
+    def _announce(self, trial: Trial) -> None:
         doing = "Answering the samples with the whole model"
-        self._listener(Progress(doing, self._record.id, trial.id + 1, finished=snapshot(trial)))
+        self._listener(Progress(doing, self._record.id, trial.id + 1, finished=trial))

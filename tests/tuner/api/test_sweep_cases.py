@@ -54,7 +54,7 @@ def test_each_passes_on_the_gpu(name):
     assert default.status == "eligible", default.reason
     if name == "layernorm_overflow":
         assert (half.status, mixed[0].status) == ("inaccurate", "eligible")
-        assert "square" in mixed[0].kept_nodes
+        assert "square" in mixed[0].repair.keep
     elif name == "discrete_outputs":
         assert half.status == "inaccurate"
     else:

@@ -107,6 +107,6 @@ def test_a_repair_is_judged_on_samples_that_it_was_not_tuned_on(sweep, mlp):
         np.save(f"samples/{number}.npy", normal(4, 32, seed=number) * (8 if number == 1 else 1))
     samples = {"inputs": "samples", "calibration": "calibration.npy"}
     result = sweep("precision=mixed-int8 micros=500", metric="rel", threshold=0.1, **samples)
-    assert (result.winner.id, result.winner.kept_nodes) == (1, ["a"])
-    assert 0 < result.winner.detail["held_out"]["loss"] < 0.1
+    assert (result.winner.id, result.winner.repair.keep) == (1, ("a",))
+    assert 0 < result.winner.held_out.loss < 0.1
     assert "On samples held out from its repair: loss" in verdict_of(result)

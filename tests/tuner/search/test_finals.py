@@ -11,16 +11,14 @@ from routetune.search.interval import speedup, t_critical
 from routetune.search.objective import Objective
 from routetune.search.race import Entrant, race
 from routetune.storage.states import TrialState
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=()):
     """Trial n changes n knobs. The machine drifts by 1% a round."""
     generator, costs = random.Random(seed), {id: [] for id in range(len(levels))}
     trials = [
-        TrialRecord(
-            id, Route({str(k): "on" for k in range(id)}), TrialState.ELIGIBLE if id else default
-        )
+        Trial(id, Route({str(k): "on" for k in range(id)}), TrialState.ELIGIBLE if id else default)
         for id in costs
     ]
     for id, loss in enumerate(losses):

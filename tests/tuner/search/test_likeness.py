@@ -1,11 +1,11 @@
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.search.likeness import most_alike
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 
 def trial(precision, *rewrites):
-    return TrialRecord(0, Route(), recipe=Recipe(rewrites, precision))
+    return Trial(0, Route(), recipe=Recipe(rewrites, precision))
 
 
 def test_kernels_are_borrowed_in_the_same_precision_from_the_nearest_rewrites():

@@ -152,7 +152,7 @@ def test_max_memory(sweep, mlp):
     models.save(models.build(form, "y = Mul(x, w)", w=models.normal(1, 8_000_000)), mlp)
     (trial,) = sweep("inert=off", max_memory="16MiB").trials
     assert "over --max-memory 16 MiB" in trial.reason
-    assert sweep("inert=off", max_memory="2GiB").winner.detail["memory_bytes"] > 16 << 20
+    assert sweep("inert=off", max_memory="2GiB").winner.memory_bytes > 16 << 20
 
 
 def test_compare_times_again_and_changes_nothing(sweep):

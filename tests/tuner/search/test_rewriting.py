@@ -35,21 +35,21 @@ def change_the_winners_recipe(**changes):
 
 def test_the_stored_model_is_used_when_rewriting_would_give_another(sweep, mlp):
     winner = sweep(ROUTE, threshold=0.2).winner
-    assert [path.name for path in Path(".tune/models").iterdir()] == [winner.detail["model_sha256"]]
+    assert [path.name for path in Path(".tune/models").iterdir()] == [winner.model_sha256]
     change_the_winners_recipe(precision="fp16")
     assert routetune.profile().notes == ()
     Path(".tune/engines", winner.engine_sha256).unlink()
     assert routetune.resume().winner.engine_sha256 == winner.engine_sha256
     assert routetune.recheck().now.winner.engine_sha256 == winner.engine_sha256
     mlp.unlink()
-    assert exported_sha256() == winner.detail["model_sha256"]
+    assert exported_sha256() == winner.model_sha256
 
 
 def test_a_model_that_is_gone_is_made_from_its_recipe_and_checked(sweep):
     winner = sweep(ROUTE, threshold=0.2).winner
     shutil.rmtree(".tune/models")
     with recipes_with(precision="fp16"):
-        assert exported_sha256() == winner.detail["model_sha256"]
+        assert exported_sha256() == winner.model_sha256
     change_the_winners_recipe(precision="fp16")
     with pytest.raises(routetune.InputError, match="no longer gives the one that was measured"):
         exported_sha256()

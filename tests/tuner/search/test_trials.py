@@ -8,7 +8,7 @@ from routetune.evaluators.gate.metrics import Metric
 from routetune.routes.route import Route
 from routetune.search.trials import Trials, judged
 from routetune.storage.states import Failure, TrialState
-from routetune.storage.trial_record import TrialRecord
+from routetune.storage.trial_record import Trial
 
 CRITERIA = Criteria((Check("y", "y", Metric("rel"), 0.01),))
 RIGHT, WRONG = Accuracy({"y": 0.001}), Accuracy({"y": 0.5})
@@ -32,7 +32,7 @@ def trials_of(*stored):
     ],
 )
 def test_a_state_follows_from_what_is_known(facts, state):
-    trial = judged(TrialRecord(1, ROUTES[1], **facts), CRITERIA)
+    trial = judged(Trial(1, ROUTES[1], **facts), CRITERIA)
     assert (trial.state, trial.reason is None) == (state, state == "eligible")
 
 
@@ -47,9 +47,7 @@ def test_an_interruption_puts_unfinished_trials_back_and_does_not_count():
 
 @pytest.mark.parametrize(("kills", "is_given_up"), [(3, False), (6, True)])
 def test_a_trial_that_was_under_way_at_many_kills_runs_alone(kills, is_given_up):
-    trials = trials_of(
-        TrialRecord(0, ROUTES[0]), TrialRecord(1, ROUTES[1], TrialState.RUNNING, attempts=kills)
-    )
+    trials = trials_of(Trial(0, ROUTES[0]), Trial(1, ROUTES[1], TrialState.RUNNING, attempts=kills))
     with trials.running(ROUTES) as (alone,):
         assert (alone.id, alone.failure is not None) == (1, is_given_up)
 
@@ -64,6 +62,6 @@ def test_running_out_of_memory_counts_only_when_the_trial_ran_alone():
 
 
 def test_an_illegal_move_is_a_bug():
-    crashed = TrialRecord(0, Route(), TrialState.CRASHED)
+    crashed = Trial(0, Route(), TrialState.CRASHED)
     with pytest.raises(RuntimeError, match="from crashed to eligible"):
         trials_of(crashed).record([replace(crashed, accuracy=RIGHT)])

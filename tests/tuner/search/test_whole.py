@@ -18,7 +18,7 @@ from routetune.session.parts import limits_of
 from routetune.session.whole import PartSweeps
 from routetune.storage.states import TrialState
 from routetune.storage.sweep_record import Finalist, Finals, PartSweep, Verdict
-from routetune.storage.trial_record import Speed, TrialRecord
+from routetune.storage.trial_record import Speed, Trial
 
 BOUND = ScoreCheck("wer")
 ERRORS = {"fp32": 0, "int8": 0.006, "int4": 0.05}
@@ -26,7 +26,7 @@ ERRORS = {"fp32": 0, "int8": 0.006, "int4": 0.05}
 
 def trial(precision):
     route = Route({} if precision == "fp32" else {"precision": precision})
-    return TrialRecord(0, route, TrialState.ELIGIBLE, engine_sha256=precision)
+    return Trial(0, route, TrialState.ELIGIBLE, engine_sha256=precision)
 
 
 def search(encoder, decoder, has_time=lambda: True):
@@ -55,7 +55,7 @@ def test_a_search_without_time_says_that_it_is_not_done():
 
 
 def test_a_faster_whole_wins_its_finals():
-    contenders = [trial("fp32"), TrialRecord(1, Route({"a.b": "c"}), TrialState.ELIGIBLE)]
+    contenders = [trial("fp32"), Trial(1, Route({"a.b": "c"}), TrialState.ELIGIBLE)]
     times = {0: Timing([20.0, 40.0], 60.0), 1: Timing([10.0, 20.0], 30.0)}
     finals = whole.hold_finals(contenders, lambda number: times, lambda: True)
     assert (finals.winner, round(finals.speedup.estimate, 6)) == (1, 2)
