@@ -1,10 +1,12 @@
 """The registry of graph rewrites. Each is a module here that defines `REWRITE`, and is a knob."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.model.steps import IDS
 from routetune.evaluators.passes.recipe import VERSION
 
 if TYPE_CHECKING:
@@ -114,6 +116,24 @@ def matching(model: "ir.Model", profile: Profile, *, steps: bool = False) -> lis
     from routetune.evaluators.passes import driver
 
     return driver.matching(model, profile, [named(name) for name in NAMES], steps=steps)
+
+
+def offered(model: "ir.Model", info: ModelInfo) -> ModelInfo:
+    """The description, with the rewrites that suit the model. This uses the model up."""
+    steps = info.decoder is not None and all(p.max[IDS][0] == 1 for p in info.profiles)
+    found = matching(model, info.profile, steps=steps)
+    if not (info.decoder and info.decoder.takes_gaps):
+        found = [rewrite for rewrite in found if rewrite.name != "static_cache"]
+    return replace(
+        info,
+        rewrites={rewrite.name: rewrite.help for rewrite in found},
+        approximate=tuple(rewrite.name for rewrite in found if not rewrite.exact),
+    )
+
+
+def changing_inputs(names: Collection[str]) -> list[str]:
+    """Those of these knobs that give an engine other inputs than the model's."""
+    return [name for name in names if name == "static_cache"]
 
 
 def apply(

@@ -19,7 +19,6 @@ from routetune.evaluators.model import (
     plugins,
     shapes,
     signature,
-    static_cache,
     symbols,
 )
 from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
@@ -74,7 +73,7 @@ def inspect(settings: Settings) -> ModelInfo:
     )
     # These two come last, since they change the model.
     info = _with_true_shapes(info, model)
-    return _with_rewrites(info, model)
+    return passes.offered(model, info)
 
 
 def declared_tensors(model: ir.Model) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
@@ -144,18 +143,6 @@ def _with_true_shapes(info: ModelInfo, model: ir.Model) -> ModelInfo:
         return info
     normalize.infer_shapes(model)
     return replace(info, outputs=signature.outputs(model), needs_clean_copy=True)
-
-
-def _with_rewrites(info: ModelInfo, model: ir.Model) -> ModelInfo:
-    steps = info.decoder is not None and all(p.max[decoder.IDS][0] == 1 for p in info.profiles)
-    offered = passes.matching(model, info.profile, steps=steps)
-    if not (info.decoder and info.decoder.takes_gaps):
-        offered = [rewrite for rewrite in offered if rewrite.name != static_cache.NAME]
-    return replace(
-        info,
-        rewrites={rewrite.name: rewrite.help for rewrite in offered},
-        approximate=tuple(rewrite.name for rewrite in offered if not rewrite.exact),
-    )
 
 
 def _left_out(

@@ -9,7 +9,7 @@ from routetune.api.documents import SCHEMA, Document, profile_document, trial_do
 from routetune.api.result import WORKDIR, SweepRef, find, winner_of
 from routetune.configs.errors import ConfigError, NoWinnerError
 from routetune.configs.values import PathLike
-from routetune.evaluators.model import static_cache
+from routetune.evaluators import passes
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import Profile
 from routetune.formats import rebuild, triton
@@ -96,7 +96,7 @@ def write_out(
 
 def _changes_inputs(trial: Trial) -> bool:
     """A bundle hides that from its caller. No other format can."""
-    return static_cache.NAME in trial.route
+    return bool(passes.changing_inputs(trial.route))
 
 
 def _best_with_own_inputs(trials: Sequence[Trial]) -> Trial | None:
