@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.cpu_load import BUSY_NOTE
@@ -18,7 +19,7 @@ _THROTTLES = {
     0x80: "its power supply",
 }
 _BUSY_CPU_PERCENT = 30
-OTHER_PROCESS_NOTE = "Another process was on the GPU. Stop it, and confirm with `tune compare`."
+_OTHER_PROCESS_NOTE = "Another process was on the GPU. Stop it, and confirm with `tune compare`."
 
 while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
 """Put around each wait for a GPU's lock. A worker sets it, so that its time limit is paused."""
@@ -53,32 +54,39 @@ def _create_unless_link(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
 
-def gpu_disturbances(machine: Machine, own_workers: int) -> list[str]:
-    """Notes on throttling, and on other users of the GPU.
+class GpuState(NamedTuple):
+    """What would disturb a timing on a GPU."""
+
+    has_company: bool
+    """Whether another process is known to be on it."""
+    notes: list[str]
+
+
+def gpu_state(machine: Machine, own_workers: int) -> GpuState:
+    """Look for throttling, and for other users of the GPU.
 
     NVML does not start CUDA, so the coordinator may call this.
     Processes are counted, not matched: in a container NVML gives the host's process ids.
     """
     if machine.gpu_uuid is None:
-        return []
+        return GpuState(False, [])
     import pynvml
 
     try:
         pynvml.nvmlInit()
         device = pynvml.nvmlDeviceGetHandleByUUID(machine.gpu_uuid)
-        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(device)) - own_workers
+        has_company = len(pynvml.nvmlDeviceGetComputeRunningProcesses(device)) > own_workers
         reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(device)
         pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
-        return [f"Other users of the GPU and throttling could not be checked (NVML: {error})."]
-    found = [
+        note = f"Other users of the GPU and throttling could not be checked (NVML: {error})."
+        return GpuState(False, [note])
+    notes = [
         f"The GPU was throttled by {cause}, so times may be high. Ratios come from shuffled rounds."
         for bit, cause in _THROTTLES.items()
         if reasons & bit
     ]
-    if others > 0:
-        found.append(OTHER_PROCESS_NOTE)
-    return found
+    return GpuState(has_company, [*notes, _OTHER_PROCESS_NOTE] if has_company else notes)
 
 
 def cpu_disturbances(machine: Machine) -> list[str]:

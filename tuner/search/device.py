@@ -108,7 +108,7 @@ class Device:
     def exclusive(self) -> Iterator[None]:
         """Keep this user's other sweeps off the GPU, as far as they take its lock."""
         with watch.gpu_lock(self._machine.gpu_uuid, exclusive=True):
-            self._has_company = watch.OTHER_PROCESS_NOTE in self.gpu_disturbances()
+            self._has_company = watch.gpu_state(self._machine, self._workers.live).has_company
             yield
 
     def disturbances(self) -> list[str]:
@@ -117,7 +117,7 @@ class Device:
         return on_the_cpu + self.gpu_disturbances()
 
     def gpu_disturbances(self) -> list[str]:
-        return watch.gpu_disturbances(self._machine, self._workers.live)
+        return watch.gpu_state(self._machine, self._workers.live).notes
 
     def _engine(self, trial: Trial) -> device_jobs.Engine:
         assert trial.engine_sha256 is not None

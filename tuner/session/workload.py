@@ -47,7 +47,7 @@ def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[st
         *plan.notes_on_the_builder,
         *_notes_on_the_runtime(plan),
         *_notes_on_the_samples(plan, workload_of(plan, folder)),
-        *watch.gpu_disturbances(plan.machine, executor.live_workers),
+        *watch.gpu_state(plan.machine, executor.live_workers).notes,
     ]
 
 

@@ -170,8 +170,9 @@ def test_other_users_and_throttling_are_reported(monkeypatch, processes, reasons
         "nvmlDeviceGetCurrentClocksThrottleReasons": reasons,
     }.items():
         monkeypatch.setattr(pynvml, name, MagicMock(return_value=result))
-    notes = watch.gpu_disturbances(Machine("tensorrt", "cuda:0", gpu_uuid="GPU-0"), own_workers=2)
-    assert all(part in note for part, note in zip(said, notes, strict=True))
+    state = watch.gpu_state(Machine("tensorrt", "cuda:0", gpu_uuid="GPU-0"), own_workers=2)
+    assert all(part in note for part, note in zip(said, state.notes, strict=True))
+    assert state.has_company == (processes > 2)
 
 
 def test_a_new_cpu_engine_makes_one_call_as_it_is_bound_so_that_its_threads_rest(mlp):
