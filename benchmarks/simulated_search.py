@@ -1,8 +1,8 @@
 """Simulation: how many builds each strategy needs on spaces over TensorRT 11.3's 215 knobs.
 
 In each space a few changes help, two pairs help only together, and some hurt, crash or break
-accuracy. Each build's cost is off by a spread of luck, and by 0.3% of noise in timing it. A route's
-gain is that of its knobs alone: its luck does not count. No engine is built.
+accuracy. Each build's cost is off by build variance, and by 0.3% of noise in timing it. A route's
+gain is that of its knobs alone: build variance does not count. No engine is built.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Tells a knob's effect from a lucky build, for a back end whose builds do not repeat."""
+"""Tells a knob's effect from build variance, for a back end whose builds do not repeat."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _SURE = 0.98
 _MOST_PAIRED = 3
 _FEWEST_BUILDS = 5
 _MOST_BUILDS = 256  # The work grows with their cube. The default and the most alike are kept.
-_FARTHEST = 4.5  # In spreads: the luckiest of a hundred builds, against an unlucky one.
+_FARTHEST = 4.5  # In spreads: the fastest of a hundred builds, against a slow one.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Credit:
 
 
 @dataclass(frozen=True)
-class Luck:
+class BuildVariance:
     """How much builds differ by chance, and which of a route's changes stand out from that."""
 
     spread: float
@@ -54,7 +54,7 @@ class Luck:
         return abs(math.log(speedup)) <= _FARTHEST * self.spread
 
 
-def weigh(route: Route, costs: Mapping[Route, float]) -> Luck:
+def weigh(route: Route, costs: Mapping[Route, float]) -> BuildVariance:
     """Judge a route's changes by the costs of the builds that were timed."""
     nearest = sorted(costs, key=lambda each: len(each.items() ^ route.items()) if each else 0)
     costs = {each: costs[each] for each in nearest[:_MOST_BUILDS]}
@@ -73,7 +73,7 @@ def weigh(route: Route, costs: Mapping[Route, float]) -> Luck:
         effect, change = min((worth(each, own.difference(sure)).mean(), each) for each in sure)
         credits.append(Credit(*change, math.exp(-effect)))
         sure.remove(change)
-    return Luck(spread, len(costs), tuple(credits))
+    return BuildVariance(spread, len(costs), tuple(credits))
 
 
 def _fit(builds: Sequence[Term], log_costs: Floats) -> tuple[list[Term], Floats, float]:

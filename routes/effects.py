@@ -1,4 +1,4 @@
-"""Sparse Bayesian regression: which few changes move the cost, and how much of the rest is luck.
+"""Sparse Bayesian regression: which few changes move the cost, and how much of the rest is noise.
 
 A build's log cost is a constant, plus the effects of its changes, plus normal noise whose size, the
 spread, is unknown. Most effects are zero. Each of many Gibbs chains holds one guess at those that

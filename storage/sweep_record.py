@@ -14,7 +14,7 @@ from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.passes.precision.repair import Repair
-from routetune.routes.build_variance import Luck
+from routetune.routes.build_variance import BuildVariance
 from routetune.routes.route import Route
 from routetune.storage.trial_record import Speed, Trial
 
@@ -72,7 +72,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Precedent:
+class WarmStart:
     """A route that won an earlier sweep of the same graph, or of a similar one."""
 
     sweep: str
@@ -94,7 +94,7 @@ class StoredPlan:
     """The routes to try, where there is to be no search."""
     written_precisions: tuple[str, ...] | None = None
     """Those that may win even if they are calibrated on generated samples. None allows any."""
-    precedents: tuple[Precedent, ...] = ()
+    warm_starts: tuple[WarmStart, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class Finals:
     thread_gains: ThreadGains | None = None
     was_busy: bool = False
     """Whether other programs kept the CPU busy while it was the device being timed."""
-    luck: Luck | None = None
+    build_variance: BuildVariance | None = None
     """For a back end whose builds do not repeat: which of the winner's changes are not chance."""
 
     def finalist(self, trial: int | None) -> Finalist | None:

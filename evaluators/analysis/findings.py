@@ -104,7 +104,7 @@ class Trail:
 
 @dataclass(frozen=True)
 class Gap:
-    """How far one layer is above its floor."""
+    """How far one layer is above its roofline."""
 
     nodes: Sequence[str]
     ms: float
@@ -134,4 +134,4 @@ class SiteMap:
     rewrite: str
     kinds: tuple[str, ...]
     regions: Sequence[Region]
-    """Only those that are far from their floors."""
+    """Only those that are far from their rooflines."""

@@ -26,7 +26,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Floor:
+class Roofline:
     """A layer's least time by its arithmetic, and by its bytes. The two can overlap."""
 
     arithmetic_ms: float
@@ -52,11 +52,11 @@ class Peaks:
     copies: Sequence[Copy] = ()
     """From the smallest, which stays in a cache, to the largest, which does not."""
 
-    def floor(self, work: Work) -> Floor:
+    def roofline(self, work: Work) -> Roofline:
         """Arithmetic in a precision whose peak is not known counts for nothing."""
         rates = self.operations_per_s
         arithmetic_s = sum(n / rates[kind] for kind, n in work.operations.items() if kind in rates)
-        return Floor(1000 * arithmetic_s, 1000 * work.moved_bytes / self._rate(work.moved_bytes))
+        return Roofline(1000 * arithmetic_s, 1000 * work.moved_bytes / self._rate(work.moved_bytes))
 
     def _rate(self, moved_bytes: int) -> float:
         """The fastest copy of about this size or more: a small layer's data stays in a cache."""

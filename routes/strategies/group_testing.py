@@ -21,7 +21,7 @@ _GROUPS = 20
 # Fewer changes are soon tried singly, and more are all but sure to break something together.
 _PREVIEWED = range(6, _GROUPS + 1)
 _PASSES = 2
-# Only full TensorRT has so many, and luck in its builds would pass for their effects.
+# Only full TensorRT has so many, and its build variance would pass for their effects.
 _MANY_BUILDER_CHANGES = 40
 _MOST_VALUES = 8
 _MOST_CHUNKS = 8

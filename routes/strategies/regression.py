@@ -1,9 +1,10 @@
 """The search among hundreds of builder knobs, of which few matter and whose builds do not repeat.
 
-Comparing two builds cannot tell a small effect from luck. So each build changes about half of the
-knobs, and a regression over all the builds says which changes matter: every build then bears on
-every knob. An exploring build follows one random draw of the effects, as in Thompson sampling. A
-greedy one makes each change that is not thought to hurt, since some help only beside another.
+Comparing two builds cannot tell a small effect from build variance. So each build changes about
+half of the knobs, and a regression over all the builds says which changes matter: every build then
+bears on every knob. An exploring build follows one random draw of the effects, as in Thompson
+sampling. A greedy one makes each change that is not thought to hurt, since some help only beside
+another.
 """
 
 import math

@@ -29,18 +29,18 @@ def weighed(tried):
     return weigh(winner, {route: outcome.cost for route, outcome in tried.items()})
 
 
-def credited(luck):
-    return {credit.knob: credit.speedup for credit in luck.credits}
+def credited(variance):
+    return {credit.knob: credit.speedup for credit in variance.credits}
 
 
-def test_effects_among_hundreds_of_knobs_are_told_from_luck():
+def test_effects_among_hundreds_of_knobs_are_told_from_build_variance():
     gains = {("-conv_lowering", "off"): 0.9, ("-kgen:tiling", "0"): 0.88}
     tried = replay(start("auto", parse("@native", CATALOG), 0), device(gains))
-    luck = weighed(tried)
+    variance = weighed(tried)
     assert len(tried) <= 55
-    assert luck.spread == pytest.approx(0.02, abs=0.006)
+    assert variance.spread == pytest.approx(0.02, abs=0.006)
     expected = {"-conv_lowering": 1 / 0.9, "-kgen:tiling": 1 / 0.88}
-    assert credited(luck) == pytest.approx(expected, abs=0.03)
+    assert credited(variance) == pytest.approx(expected, abs=0.03)
 
 
 def test_where_no_knob_matters_the_search_soon_stops_and_credits_none():
@@ -58,9 +58,9 @@ def test_a_gain_that_depends_on_precision_is_not_taken_for_spread():
         )
         cost = (0.4 * (0.8 if "a" in route else 1)) if "half" in route else 1
         costs[route] = cost * chance.gauss(1, 0.005)
-    luck = weigh(min(costs, key=costs.get), costs)
-    assert luck.spread < 0.01
-    assert credited(luck) == pytest.approx({"half": 2.5, "a": 1.25}, rel=0.02)
+    variance = weigh(min(costs, key=costs.get), costs)
+    assert variance.spread < 0.01
+    assert credited(variance) == pytest.approx({"half": 2.5, "a": 1.25}, rel=0.02)
 
 
 @pytest.mark.parametrize(("gain", "builds"), [(0.99, 6), (0.4, 2)])

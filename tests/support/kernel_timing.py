@@ -13,7 +13,7 @@ from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from support.scripted import Scripted
 
 GPU = f"test-{os.getpid()}"
-_LUCK = {"2": 1.02, "3": 0.97, "4": 1.01}
+_VARIANCE = {"2": 1.02, "3": 0.97, "4": 1.01}
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class TimesKernels(Scripted):
 
     def open(self, engine, options, cache):
         """An engine's mark, its last byte, tells which build it is of."""
-        luck = _LUCK.get(chr(engine.read_bytes()[-1]), 1)
-        micros = round(int(options.get("micros", 1000)) * luck)
+        chance = _VARIANCE.get(chr(engine.read_bytes()[-1]), 1)
+        micros = round(int(options.get("micros", 1000)) * chance)
         return super().open(engine, {**options, "micros": str(micros)}, cache)
 
     def build(self, model, options, profile, engine):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from routetune.routes.build_variance import Luck
+from routetune.routes.build_variance import BuildVariance
 from routetune.storage.trial_record import Trial, by_route
 
 
@@ -28,9 +28,9 @@ class Contribution:
         }
 
 
-def beyond_luck(winner: Trial, luck: Luck) -> list[Contribution]:
+def beyond_variance(winner: Trial, variance: BuildVariance) -> list[Contribution]:
     """Where builds do not repeat, two trials tell little. Only a credited knob has a speed-up."""
-    credited = [Contribution(each.knob, each.value, each.speedup) for each in luck.credits]
+    credited = [Contribution(each.knob, each.value, each.speedup) for each in variance.credits]
     rest = winner.route.without(*(each.knob for each in credited))
     return credited + [Contribution(knob, value) for knob, value in rest.items()]
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from routetune.api.comparable import Comparable, comparable_figures
-from routetune.api.contributions import beyond_luck, contributions
-from routetune.api.steps import steps_beyond_luck, steps_to
+from routetune.api.contributions import beyond_variance, contributions
+from routetune.api.steps import steps_beyond_variance, steps_to
 from routetune.api.untried import untried_document
 from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model.specs import Profile
-from routetune.routes.build_variance import Luck
+from routetune.routes.build_variance import BuildVariance
 from routetune.search.retention import frontier
 from routetune.storage.sweep_record import SweepRecord, ThreadGains
 from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, Trial
@@ -33,7 +33,7 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[Trial], logs: Path) -> D
     profiles = plan.model.profiles if plan else ()
     winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
     comparable = comparable_figures(sweep, trials)
-    luck = finals.luck if finals else None
+    variance = finals.build_variance if finals else None
     return {
         "schema": SCHEMA,
         "sweep": sweep.id,
@@ -66,9 +66,9 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[Trial], logs: Path) -> D
         "untried": untried_document(sweep, trials),
         "displaced": finals.displaced if finals else None,
         "rounds": finals.rounds if finals else 0,
-        "earned": _earned(winner, trials, luck) if winner else [],
+        "earned": _earned(winner, trials, variance) if winner else [],
         "steps": _steps(winner, sweep, trials, comparable) if winner else [],
-        "luck": _luck(luck) if luck else None,
+        "luck": _build_variance(variance) if variance else None,
         "frontier": [trial.id for trial in frontier(trials)],
         "notes": list(sweep.notes),
         "parts": parts_document(sweep),
@@ -181,16 +181,20 @@ def profile_document(profile: Profile) -> Document:
     }
 
 
-def _earned(winner: Trial, trials: Sequence[Trial], luck: Luck | None) -> list[Document]:
-    earned = contributions(winner, trials) if luck is None else beyond_luck(winner, luck)
+def _earned(
+    winner: Trial, trials: Sequence[Trial], variance: BuildVariance | None
+) -> list[Document]:
+    earned = (
+        contributions(winner, trials) if variance is None else beyond_variance(winner, variance)
+    )
     return [each.to_json() for each in earned]
 
 
-def _luck(luck: Luck) -> Document:
+def _build_variance(variance: BuildVariance) -> Document:
     return {
-        "spread": luck.spread if luck.is_measured else None,
-        "builds": luck.builds,
-        "credited": {each.knob: each.value for each in luck.credits},
+        "spread": variance.spread if variance.is_measured else None,
+        "builds": variance.builds,
+        "credited": {each.knob: each.value for each in variance.credits},
     }
 
 
@@ -200,9 +204,9 @@ def _steps(
     trials: Sequence[Trial],
     comparable: Mapping[int, Comparable],
 ) -> list[Document]:
-    if sweep.finals and sweep.finals.luck and sweep.finals.speedup:
-        luck, speedup = sweep.finals.luck, sweep.finals.speedup.estimate
-        return [step.to_json() for step in steps_beyond_luck(winner.route, luck, speedup)]
+    if sweep.finals and sweep.finals.build_variance and sweep.finals.speedup:
+        variance, speedup = sweep.finals.build_variance, sweep.finals.speedup.estimate
+        return [step.to_json() for step in steps_beyond_variance(winner.route, variance, speedup)]
     costs = {id: each.cost for id, each in comparable.items()}
     if sweep.finals and sweep.finals.speedup:  # The steps multiply to just that figure.
         costs[DEFAULT_TRIAL] = costs[winner.id] * sweep.finals.speedup.estimate

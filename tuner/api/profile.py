@@ -10,7 +10,7 @@ from routetune.api.result import WORKDIR, SweepRef, find, winner_of
 from routetune.configs.atomic import replacing
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
-from routetune.evaluators.analysis.roofline import Floor, Peaks, Work
+from routetune.evaluators.analysis.roofline import Peaks, Roofline, Work
 from routetune.evaluators.backends.results import Layer
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session.profiling import Profiler
@@ -33,22 +33,22 @@ class LayerTimes:
     peaks: Peaks | None = None
 
     @property
-    def floors(self) -> list[Floor | None]:
+    def rooflines(self) -> list[Roofline | None]:
         """For each layer, the least time that its work could take, where that is known."""
         if self.peaks is None or not self.work:
             return [None] * len(self.layers)
-        return [self.peaks.floor(work) if work else None for work in self.work]
+        return [self.peaks.roofline(work) if work else None for work in self.work]
 
     def to_json(self) -> Document:
         """One side of `tune profile --json`."""
-        floors, work = self.floors, self.work or [None] * len(self.layers)
-        known = [floor.ms for floor in floors if floor]
+        rooflines, work = self.rooflines, self.work or [None] * len(self.layers)
+        known = [roofline.ms for roofline in rooflines if roofline]
         return {
             "route": dict(self.trial.route),
             "latency_ms": self.trial.median_ms,
             "total_ms": sum(layer.time_ms for layer in self.layers),
             "floor_ms": sum(known) if known else None,
-            "layers": [_layer(*each) for each in zip(self.layers, work, floors, strict=True)],
+            "layers": [_layer(*each) for each in zip(self.layers, work, rooflines, strict=True)],
         }
 
 
@@ -78,7 +78,7 @@ class Breakdown:
 def profile(
     sweep: SweepRef = None, *, workdir: PathLike = WORKDIR, on_progress: Listener = ignore
 ) -> Breakdown:
-    """Build the two routes again with profiling on, time each layer, and give it its floor.
+    """Build the two routes again with profiling on, time each layer, and give it its roofline.
 
     The result is kept for the sweep's report.
     """
@@ -137,13 +137,13 @@ def _measure(
     return {trial.id: LayerTimes(trial, layers, work, peaks) for trial, layers, work in measured}
 
 
-def _layer(layer: Layer, work: Work | None, floor: Floor | None) -> Document:
+def _layer(layer: Layer, work: Work | None, roofline: Roofline | None) -> Document:
     return {
         "name": layer.name,
         "time_ms": layer.time_ms,
-        "floor_ms": floor.ms if floor else None,
-        "gap_ms": max(0.0, layer.time_ms - floor.ms) if floor else None,
-        "bound": floor.bound if floor else None,
+        "floor_ms": roofline.ms if roofline else None,
+        "gap_ms": max(0.0, layer.time_ms - roofline.ms) if roofline else None,
+        "bound": roofline.bound if roofline else None,
         "operations": dict(work.operations) if work else None,
         "moved_bytes": work.moved_bytes if work else None,
         "nodes": list(layer.nodes),

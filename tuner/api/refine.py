@@ -41,7 +41,7 @@ class Refinement:
 def refine(
     sweep: SweepRef = None, *, workdir: PathLike = WORKDIR, on_progress: Listener = ignore
 ) -> Refinement:
-    """Race the forms of the regions furthest from their floors, then sweep the winning ones.
+    """Race the forms of the regions furthest from their rooflines, then sweep the winning ones.
 
     Each rewrite is applied only at the sites where it won. The new sweep gates and times whole
     engines as any other does, with the old winner among them.

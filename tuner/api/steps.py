@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from routetune.routes.build_variance import Luck
+from routetune.routes.build_variance import BuildVariance
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.storage.trial_record import Trial, by_route
 
@@ -19,7 +19,7 @@ class Step:
     """None if the route before it could not be timed."""
     trials: tuple[int, int] | None = None
     """Without the changes, and with them."""
-    is_luck: bool = False
+    is_chance: bool = False
     """Whether the changes are not shown to do anything, and chance explains the gain."""
 
     def to_json(self) -> dict[str, Any]:
@@ -27,18 +27,18 @@ class Step:
             "route": dict(self.changes),
             "speedup": self.speedup,
             "trials": list(self.trials) if self.trials else None,
-            "is_luck": self.is_luck,
+            "is_luck": self.is_chance,
         }
 
 
-def steps_beyond_luck(winner: Route, luck: Luck, speedup: float) -> list[Step]:
+def steps_beyond_variance(winner: Route, variance: BuildVariance, speedup: float) -> list[Step]:
     """Each change that stands out from the spread between builds, and then all the rest as one."""
-    steps = [Step(Route({each.knob: each.value}), each.speedup) for each in luck.credits]
-    rest = winner.without(*(each.knob for each in luck.credits))
-    left = speedup / math.prod(each.speedup for each in luck.credits)
-    is_luck = not rest or (luck.is_measured and luck.explains(left))
+    steps = [Step(Route({each.knob: each.value}), each.speedup) for each in variance.credits]
+    rest = winner.without(*(each.knob for each in variance.credits))
+    left = speedup / math.prod(each.speedup for each in variance.credits)
+    is_chance = not rest or (variance.is_measured and variance.explains(left))
     if winner:
-        steps.append(Step(rest, left, is_luck=is_luck))
+        steps.append(Step(rest, left, is_chance=is_chance))
     return steps
 
 

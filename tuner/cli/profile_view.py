@@ -7,13 +7,13 @@ from routetune.report import text
 
 _LAYERS_SHOWN = 15
 _NODES_SHOWN = 3
-_HEADINGS = (">ms", ">Share", ">Floor", ">Gap", "Bound by", "Layer", "ONNX nodes")
+_HEADINGS = (">ms", ">Share", ">Roofline", ">Gap", "Bound by", "Layer", "ONNX nodes")
 # Timed one by one, the layers of a TensorRT engine were measured to take 1.2 to 3 times as long.
 _OVERHEAD_WORTH_A_NOTE = 1.2
 
 
 def breakdown(document: Document, command_line: CommandLine) -> None:
-    """Print the slowest layers of the winner and the default route, each with its floor."""
+    """Print the slowest layers of the winner and the default route, each with its roofline."""
     _side("Winner", document["winner"])
     if document["winner"]["route"] and document["default"]:
         _side("Default", document["default"])
@@ -30,14 +30,14 @@ def breakdown(document: Document, command_line: CommandLine) -> None:
 
 def _side(title: str, side: Document) -> None:
     layers = sorted(side["layers"], key=lambda layer: -layer["time_ms"])
-    total_ms, whole_ms, floor_ms = side["total_ms"], side["latency_ms"], side["floor_ms"]
+    total_ms, whole_ms, roofline_ms = side["total_ms"], side["latency_ms"], side["floor_ms"]
     line(
         f"{title} ({text.brief_route(side['route'])}): {text.count(len(layers), 'layer')}, "
         f"{text.figure(total_ms)} ms one by one, {text.figure(whole_ms)} ms as a whole",
         "bold",
     )
-    if floor_ms is not None:
-        line(f"Their floors add up to {text.figure(floor_ms)} ms.")
+    if roofline_ms is not None:
+        line(f"Their rooflines add up to {text.figure(roofline_ms)} ms.")
     if total_ms > _OVERHEAD_WORTH_A_NOTE * whole_ms:
         extra_ms = (total_ms - whole_ms) / len(layers)
         line(f"Timed alone, a layer took {extra_ms:.2g} ms more on average. Gaps include that.")

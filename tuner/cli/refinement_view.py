@@ -13,7 +13,7 @@ def refinement(document: Document, command_line: CommandLine) -> None:
     before, races = document["before"], document["races"]
     line(f"The winner of sweep {before['sweep']} is {text.route(before['route'])}.", "bold")
     if races:
-        line("Its regions furthest from their floors, each timed alone, in ms:")
+        line("Its regions furthest from their rooflines, each timed alone, in ms:")
         table(_HEADINGS, map(_row, races))
     for race in races:
         if race["failure"]:
@@ -26,7 +26,7 @@ def refinement(document: Document, command_line: CommandLine) -> None:
     elif races:
         line("The races gave no new route, so it stands.", "bold")
     else:
-        line("No rewrite has a site that is far from its floor, so it stands.", "bold")
+        line("No rewrite has a site that is far from its roofline, so it stands.", "bold")
 
 
 def _row(race: Document) -> Row:

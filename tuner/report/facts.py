@@ -59,7 +59,7 @@ def measurements(sweep: Document) -> list[str]:
         )
         lines.append(f"Earned by: {', then '.join(parts)}")
     if sweep.get("luck"):
-        lines.append(_on_luck(sweep))
+        lines.append(_on_build_variance(sweep))
     repaired = [t for t in trials.values() if is_repaired(t) and t["comparable"]]
     if repaired:
         shown = winner if winner in repaired else repaired[0]
@@ -90,28 +90,32 @@ def earning_steps(sweep: Document) -> list[tuple[str, float | None]]:
 
 
 def _label(step: Document) -> str:
-    return "luck in the build" if step.get("is_luck") else text.brief_route(step["route"])
+    return "build variance" if step.get("is_luck") else text.brief_route(step["route"])
 
 
-def _on_luck(sweep: Document) -> str:
+def _on_build_variance(sweep: Document) -> str:
     """How much builds differ, and whether the winner owes its gain to that or to its knobs."""
-    luck, rest = sweep["luck"], sweep["steps"][-1] if sweep["speedup"] and sweep["steps"] else None
-    if luck["spread"] is None:
+    variance = sweep["luck"]
+    rest = sweep["steps"][-1] if sweep["speedup"] and sweep["steps"] else None
+    if variance["spread"] is None:
         return (
             "Builds of one route differ by chance, and there were too few to measure that. "
             "Add rebuild=[1..4] to --routes."
         )
-    spread = f"Builds differ by {luck['spread']:.1%} by chance, as {luck['builds']} of them show."
+    spread = (
+        f"Builds differ by {variance['spread']:.1%} by chance, "
+        f"as {variance['builds']} of them show."
+    )
     if rest is None:
         return spread
     if not rest["route"]:
         return f"{spread} Each of the winner's changes does more than that."
-    which = "The winner's other changes" if luck["credited"] else "The winner's changes"
+    which = "The winner's other changes" if variance["credited"] else "The winner's changes"
     if not rest["is_luck"]:
         return f"{spread} {which} do more than that together, but were not told apart."
     return (
-        f"{spread} {which} are not shown to do anything. Its engine keeps any luck, so ship that "
-        "one: a new build of the route may not."
+        f"{spread} {which} are not shown to do anything. Ship the engine that was timed: a new "
+        "build of the route may be slower."
     )
 
 

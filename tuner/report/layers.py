@@ -1,4 +1,4 @@
-"""The winner's slowest layers and their floors, from the sweep's last `tune profile`."""
+"""The winner's slowest layers and their rooflines, from the sweep's last `tune profile`."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from routetune.report import text
 from routetune.report.evidence import Evidence
 from routetune.report.reasons import Document
 
-HEADINGS = ("ms", "Floor", "Gap", "Bound by")
+HEADINGS = ("ms", "Roofline", "Gap", "Bound by")
 _MOST_LAYERS = 15
 _LONGEST_NAME = 80
 
@@ -19,14 +19,14 @@ class LayerRow:
     figures: list[str]
     """One for each of `HEADINGS`."""
     time_share: float
-    floor_share: float
+    roofline_share: float
 
 
 def summary(evidence: Evidence) -> list[str]:
     """What the table of layers shows or, without one, how to get it."""
     if evidence.profile is None:
         id = evidence.sweep["sweep"]
-        return [f"Run `tune profile {id}` to add each layer's time and floor."]
+        return [f"Run `tune profile {id}` to add each layer's time and roofline."]
     winner = evidence.profile["winner"]
     lines = [
         f"Its {text.count(len(winner['layers']), 'layer')} take {text.figure(winner['total_ms'])} "
@@ -35,8 +35,8 @@ def summary(evidence: Evidence) -> list[str]:
     ]
     if winner["floor_ms"] is not None:
         lines.append(
-            "A floor is the least time that the device's measured peaks allow. The floors add up "
-            f"to {text.figure(winner['floor_ms'])} ms."
+            "A layer's roofline is the least time that the device's measured peaks allow. They "
+            f"add up to {text.figure(winner['floor_ms'])} ms."
         )
     return lines + list(evidence.profile["notes"])
 
@@ -50,10 +50,10 @@ def slowest(evidence: Evidence) -> list[LayerRow]:
 
 def _row(layer: Document, longest_ms: float) -> LayerRow:
     figures = [text.figure(layer[key]) for key in ("time_ms", "floor_ms", "gap_ms")]
-    floor_ms = min(layer["floor_ms"] or 0, layer["time_ms"])
+    roofline_ms = min(layer["floor_ms"] or 0, layer["time_ms"])
     return LayerRow(
         layer["name"][:_LONGEST_NAME],
         [*figures, layer["bound"] or "-"],
         round(100 * layer["time_ms"] / longest_ms, 1),
-        round(100 * floor_ms / longest_ms, 1),
+        round(100 * roofline_ms / longest_ms, 1),
     )

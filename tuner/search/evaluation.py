@@ -42,10 +42,10 @@ class Evaluator:
         calibration: CalibrationRule,
         capacity: Capacity,
         say: Callable[[str], None],
-        precedents: Sequence[Trial] = (),
+        warm_starts: Sequence[Trial] = (),
     ) -> None:
-        """`precedents` are other sweeps' winners, whose repairs are the first to be tried."""
-        self._precedents = precedents
+        """`warm_starts` are other sweeps' winners, whose repairs are tried first."""
+        self._warm_starts = warm_starts
         self._workers = workers
         self._recipes = recipes
         self._rewriter = rewriter
@@ -123,7 +123,7 @@ class Evaluator:
     def _repaired(self, trial: Trial, earlier: Sequence[Trial], deadline: float | None) -> Trial:
         unrepaired = self._with_recipe(trial)
         try:
-            hints = [*self._precedents, *earlier]
+            hints = [*self._warm_starts, *earlier]
             repair, held_out = self._repairer.repair(unrepaired, hints, deadline)
         except JobFailure as failure:
             return self._failed(unrepaired, failure)

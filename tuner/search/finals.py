@@ -15,7 +15,7 @@ LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
 _MOST_ROUNDS_TO_ORDER = 12
 _MOST_CHALLENGERS = 3
 _NEAR_BEST = 1.02
-# Losses must differ by this factor, and one be over the floor, to be more than luck and rounding.
+# Losses must differ by this factor, and one be over the floor, to be more than chance and rounding.
 _CLEARLY_MORE_ACCURATE = 2
 _LOSS_FLOOR = 1e-4
 _FAR_FROM_BEST = 1.10

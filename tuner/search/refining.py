@@ -40,7 +40,7 @@ class Race:
 def race(
     site_maps: Sequence[SiteMap], runtime: Runtime, workers: Workers, trial: int
 ) -> list[Race]:
-    """Build the regions furthest from their floors side by side, then time them one by one."""
+    """Build the regions furthest from their rooflines side by side, then time them one by one."""
     regions = [region for site_map in site_maps for region in site_map.regions]
     regions = sorted(regions, key=lambda region: -region.gap_ms)[:MOST_REGIONS]
     alone = not runtime.backend.builds_in_parallel

@@ -80,7 +80,7 @@ class Repairer:
     def _widen_until_it_holds(
         self, trial: Trial, suspects: Sequence[Suspect], found: Repair, deadline: float | None
     ) -> tuple[Repair, Accuracy]:
-        """The least repair that passes often does so by luck, as a second one would."""
+        """The least repair that passes often does so by chance, as a second one would."""
         held_out = self._judged(trial, found, Split.HELD_OUT, deadline)
         for _ in range(_MOST_WIDENINGS):
             # The trial's own gate then finds the second answer known.

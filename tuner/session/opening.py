@@ -3,7 +3,7 @@
 from routetune.search.listening import Listener, Progress
 from routetune.session import records
 from routetune.session.plan import Plan
-from routetune.session.warm_start import with_precedents
+from routetune.session.warm_start import with_warm_starts
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
@@ -18,7 +18,7 @@ def opened_sweep(
     why = plan.choice_of_backend
     listener(Progress("Computing the reference", note=why))
     record = records.same_request(plan, ledger)
-    plan = records.continuing(record, plan) if record else with_precedents(plan, ledger)
+    plan = records.continuing(record, plan) if record else with_warm_starts(plan, ledger)
     notes = prepare_sweep(plan, folder, executor)
     record = record or records.register(plan, [why, *notes], folder, ledger)
     for note in notes:

@@ -28,7 +28,7 @@ from routetune.search import finals
 from routetune.search.objective import Objective
 from routetune.session.identity import identity_of
 from routetune.session.survey import survey
-from routetune.storage.sweep_record import Identity, Precedent
+from routetune.storage.sweep_record import Identity, WarmStart
 from routetune.workers.executor import Executor
 
 
@@ -49,7 +49,7 @@ class Plan:
     """The routes to try, where there is to be no search."""
     written_precisions: tuple[str, ...] | None = None
     """Those that may win even if they are calibrated on generated samples. None allows any."""
-    precedents: tuple[Precedent, ...] = ()
+    warm_starts: tuple[WarmStart, ...] = ()
     """The routes to try before the search."""
     choice_of_backend: str = ""
     """Why this back end was taken, in a sentence."""

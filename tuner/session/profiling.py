@@ -72,12 +72,12 @@ class Profiler:
         try:
             work, unclaimed = self._do(CountWork(named, layers, self._workload, batch), trial.id)
         except JobFailure as failure:
-            self.notes.append(f"The layers of {trial.route} have no floors: {failure}.")
+            self.notes.append(f"The layers of {trial.route} have no rooflines: {failure}.")
             return layers, [None] * len(layers)
         if unclaimed >= _SHARE_WORTH_A_NOTE:
             self.notes.append(
-                f"The floors of {trial.route} leave out {unclaimed:.0%} of its arithmetic, which "
-                f"{self._plan.backend.name} traces to no layer."
+                f"The rooflines of {trial.route} leave out {unclaimed:.0%} of its arithmetic, "
+                f"which {self._plan.backend.name} traces to no layer."
             )
         return layers, work
 
@@ -88,16 +88,16 @@ class Profiler:
         """
         known = [(layer, work) for layer, work in timed if work]
         peaks = self._stored_peaks()
-        if peaks.copies and _beats_its_floors(known, peaks):
+        if peaks.copies and _beats_its_rooflines(known, peaks):
             peaks = Peaks()  # They were measured on a busy machine.
         precisions = {precision for _, work in known for precision in work.operations}
         completed = self._complete(peaks, precisions, trial)
         if completed and completed != peaks:
             with replacing(self._peaks_file) as draft:
                 draft.write_bytes(msgspec.json.encode(completed))
-        if completed and _beats_its_floors(known, completed):
+        if completed and _beats_its_rooflines(known, completed):
             self.notes.append(
-                "The layers beat their floors, so the device's peaks were measured too low. "
+                "The layers beat their rooflines, so the device's peaks were measured too low. "
                 "Stop other programs, and profile again."
             )
         return completed
@@ -110,14 +110,14 @@ class Profiler:
             try:
                 copies = self._do(MeasureCopies(backend, gpu_uuid), trial)
             except JobFailure as failure:
-                self.notes.append(f"There are no floors, since a copy was not timed: {failure}.")
+                self.notes.append(f"There are no rooflines, since a copy was not timed: {failure}.")
                 return None
         for precision in sorted(precisions - rates.keys()):
             self._say(f"Measuring the device's arithmetic in {precision}")
             try:
                 rates[precision] = self._do(MeasureProducts(backend, gpu_uuid, precision), trial)
             except JobFailure as failure:
-                self.notes.append(f"The floors leave out {precision} arithmetic: {failure}.")
+                self.notes.append(f"The rooflines leave out {precision} arithmetic: {failure}.")
         return Peaks(rates, copies)
 
     def _stored_peaks(self) -> Peaks:
@@ -140,6 +140,6 @@ def _notes_on_rebuilding(plan: Plan) -> list[str]:
     ]
 
 
-def _beats_its_floors(known: Sequence[tuple[Layer, Work]], peaks: Peaks) -> bool:
-    floors_ms = sum(peaks.floor(work).ms for _, work in known)
-    return floors_ms > _PEAK_TOLERANCE * sum(layer.time_ms for layer, _ in known)
+def _beats_its_rooflines(known: Sequence[tuple[Layer, Work]], peaks: Peaks) -> bool:
+    rooflines_ms = sum(peaks.roofline(work).ms for _, work in known)
+    return rooflines_ms > _PEAK_TOLERANCE * sum(layer.time_ms for layer, _ in known)

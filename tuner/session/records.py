@@ -32,7 +32,7 @@ def new_record(plan: Plan, notes: Sequence[str], origin: Origin | None = None) -
         plan.workload_name,
         plan.listed,
         plan.written_precisions,
-        plan.precedents,
+        plan.warm_starts,
     )
     return SweepRecord(
         new_id(),
@@ -75,7 +75,7 @@ def recorded_plan(record: SweepRecord) -> Plan:
         record.routes,
         stored.listed,
         stored.written_precisions,
-        stored.precedents,
+        stored.warm_starts,
     )
 
 

@@ -57,7 +57,7 @@ class Refiner:
         best = trials.best
         if best is None or budget.spent() or not budget.is_half_left():
             return []
-        inherited = {precedent.route for precedent in self.plan.precedents}
+        inherited = {warm_start.route for warm_start in self.plan.warm_starts}
         own = (trial.route for trial in trials if trial.route not in inherited)
         if begun := [route for route in own if _names_sites(route)]:
             return begun  # An earlier run has held the races.
@@ -80,7 +80,7 @@ class Refiner:
         assert recipe is not None
         gaps, total_ms = self._gaps(winner)
 
-        self.say("Cutting out the regions furthest from their floors")
+        self.say("Cutting out the regions furthest from their rooflines")
         log_of = partial(self.folder.log, self.sweep)
         workers = Workers(self.executor, log_of, plan.settings.trial_timeout_s)
         names = [name for name in plan.model.rewrites if self._may_move(name, winner)]
@@ -109,14 +109,14 @@ class Refiner:
         return log
 
     def _gaps(self, winner: Trial) -> tuple[list[Gap], float]:
-        """How far each layer is from its floor, and the time of them all."""
+        """How far each layer is from its roofline, and the time of them all."""
         layers, work = self.profiler.layers(winner)
         timed = list(zip(layers, work, strict=True))
         peaks = self.profiler.peaks(timed, winner.id)
         gaps = []
         for layer, needed in timed:
-            floor_ms = peaks.floor(needed).ms if peaks and needed else 0.0
-            gaps.append(Gap(layer.nodes, max(0.0, layer.time_ms - floor_ms)))
+            roofline_ms = peaks.roofline(needed).ms if peaks and needed else 0.0
+            gaps.append(Gap(layer.nodes, max(0.0, layer.time_ms - roofline_ms)))
         return gaps, sum(layer.time_ms for layer in layers)
 
     def _may_move(self, name: str, winner: Trial) -> bool:

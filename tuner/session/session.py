@@ -108,7 +108,7 @@ class Session:
             CalibrationRule(self._workload.calibrates_on_generated, plan.written_precisions),
             self._capacity,
             say,
-            [Trial(-1, each.route, repair=each.repair) for each in plan.precedents],
+            [Trial(-1, each.route, repair=each.repair) for each in plan.warm_starts],
         )
 
     def rounds(self, contenders: Sequence[Trial], say: Say) -> Rounds:
@@ -185,7 +185,7 @@ class Session:
         refiner = Refiner(sweep, plan, folder, self._executor, profiler, reporter.say)
         last = partial(refiner.last_routes, trials, budget, reporter.note) if plan.refines else list
         return SweepLoop(
-            Proposer(plan.search(), trials, [each.route for each in plan.precedents], last),
+            Proposer(plan.search(), trials, [each.route for each in plan.warm_starts], last),
             trials,
             budget,
             self.evaluator(reporter.say),
@@ -205,7 +205,9 @@ class Session:
             self._rewriter.store(loop.trials[finals.winner])
             if self._plan.times_kernels:
                 costs = {route: each.cost for route, each in by_route(trials).items() if each.cost}
-                finals = replace(finals, luck=weigh(loop.trials[finals.winner].route, costs))
+                finals = replace(
+                    finals, build_variance=weigh(loop.trials[finals.winner].route, costs)
+                )
         finals = replace(finals, kept_files=retention.files_to_keep(trials, finals))
         if finals.stopped_by is None:
             loop.reporter.note(_routes_left_out(self._plan, loop.trials))

@@ -7,7 +7,7 @@ from routetune.evaluators.model.specs import ModelInfo
 from routetune.routes.route import Route
 from routetune.session.plan import Plan
 from routetune.storage.ledger import Ledger
-from routetune.storage.sweep_record import Precedent
+from routetune.storage.sweep_record import WarmStart
 
 # With the default route, this makes three builds.
 _MOST = 2
@@ -16,19 +16,19 @@ _LEAST_LIKENESS = 0.5
 _SAME_GRAPH = 2.0
 
 
-def with_precedents(plan: Plan, ledger: Ledger) -> Plan:
+def with_warm_starts(plan: Plan, ledger: Ledger) -> Plan:
     """The plan of a new sweep, with what to try first. Other strategies keep their own order."""
     if plan.listed is not None or plan.settings.search != "auto":
         return plan
-    found: dict[Route, Precedent] = {}
-    for precedent in _winners(plan, ledger):
-        found.setdefault(precedent.route, precedent)
+    found: dict[Route, WarmStart] = {}
+    for warm_start in _winners(plan, ledger):
+        found.setdefault(warm_start.route, warm_start)
         if len(found) == _MOST:
             break
-    return replace(plan, precedents=tuple(found.values()))
+    return replace(plan, warm_starts=tuple(found.values()))
 
 
-def _winners(plan: Plan, ledger: Ledger) -> Iterator[Precedent]:
+def _winners(plan: Plan, ledger: Ledger) -> Iterator[WarmStart]:
     """Those on this back end and kind of device: the most alike first, and then the latest."""
     alike = []
     for sweep in ledger.sweeps():
@@ -43,7 +43,7 @@ def _winners(plan: Plan, ledger: Ledger) -> Iterator[Precedent]:
             return
         winner = next(trial for trial in ledger.trials(sweep_id) if trial.id == winner_id)
         if route := _within(plan, winner.route):
-            yield Precedent(sweep_id, route, winner.repair if likeness == _SAME_GRAPH else None)
+            yield WarmStart(sweep_id, route, winner.repair if likeness == _SAME_GRAPH else None)
 
 
 def _likeness(one: ModelInfo, other: ModelInfo) -> float:

@@ -54,7 +54,8 @@ def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[st
 def _notes_on_the_runtime(plan: Plan) -> list[str]:
     notes = list(plan.catalog.notes) if plan.settings.routes is None else []
     notes += [
-        f"{each.route} is tried first, since it won sweep {each.sweep}." for each in plan.precedents
+        f"{each.route} is tried first, since it won sweep {each.sweep}."
+        for each in plan.warm_starts
     ]
     if plan.model.opset < plan.backend.oldest_opset:
         notes.append(

@@ -1,4 +1,4 @@
-"""The jobs that give each layer its floor. Each imports its runtime as it runs."""
+"""The jobs that give each layer its roofline. Each imports its runtime as it runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -71,9 +71,9 @@ def test_narrow_types_have_their_own_arithmetic_and_bytes():
     assert work_of(small, inputs, "a")[0] == [Work({"int8": operations}, read + 4 * 4 * 64)]
 
 
-def test_a_floor_is_the_slower_of_arithmetic_and_memory_at_the_layers_own_size():
+def test_a_roofline_is_the_slower_of_arithmetic_and_memory_at_the_layers_own_size():
     peaks = Peaks({"fp16": 1e9}, [Copy(1000, 4e6), Copy(4000, 2e6), Copy(16000, 1e6)])
-    assert peaks.floor(Work({}, 400)).ms == pytest.approx(0.1)
-    assert peaks.floor(Work({}, 10**6)).ms == pytest.approx(1000)
-    floor = peaks.floor(Work({"fp16": 10**7}, 400))
-    assert (floor.ms, floor.bound) == (pytest.approx(10), "arithmetic")
+    assert peaks.roofline(Work({}, 400)).ms == pytest.approx(0.1)
+    assert peaks.roofline(Work({}, 10**6)).ms == pytest.approx(1000)
+    roofline = peaks.roofline(Work({"fp16": 10**7}, 400))
+    assert (roofline.ms, roofline.bound) == (pytest.approx(10), "arithmetic")

@@ -3,7 +3,7 @@ from routetune.report import facts
 from support.kernel_timing import TimesKernels
 
 
-def test_the_verdict_says_what_is_effect_and_what_is_luck(sweep, monkeypatch):
+def test_the_verdict_says_what_is_effect_and_what_is_build_variance(sweep, monkeypatch):
     backends = [TimesKernels("cpu")]
     monkeypatch.setattr("routetune.evaluators.backends.candidates", lambda *request: backends)
     sweep("micros=[1000|500] rebuild=[1..4]")
@@ -13,7 +13,7 @@ def test_the_verdict_says_what_is_effect_and_what_is_luck(sweep, monkeypatch):
     assert document["luck"]["credited"] == {"micros": "500"}
     assert 0.01 < document["luck"]["spread"] < 0.04
     assert [each["speedup"] is None for each in document["earned"]] == [False, True]
-    earned, on_luck = facts.measurements(document)[1:]
+    earned, on_variance = facts.measurements(document)[1:]
     assert earned.startswith("Earned by: micros=500 2.0")
-    assert "then luck in the build 1.0" in earned
-    assert "other changes are not shown to do anything" in on_luck
+    assert "then build variance 1.0" in earned
+    assert "other changes are not shown to do anything" in on_variance

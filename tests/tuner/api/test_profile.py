@@ -12,7 +12,7 @@ from support import models
 pytestmark = pytest.mark.usefixtures("short_finals")
 
 
-def test_layers_get_floors_from_peaks_that_are_measured_once_unless_too_low():
+def test_layers_get_rooflines_from_peaks_that_are_measured_once_unless_too_low():
     model = models.mlp()
     for node in model.graph.node:
         node.name = ""
@@ -34,7 +34,7 @@ def test_layers_get_floors_from_peaks_that_are_measured_once_unless_too_low():
     (stored,) = Path(".tune/peaks").iterdir()
     stored.write_text(json.dumps(document["peaks"] | {"operations_per_s": {"fp32": 1.0}}))
     text = CliRunner().invoke(main, ["profile"], catch_exceptions=False).stdout
-    assert "Floor" in text and "Gap" in text and "measured peaks: fp32" in text
+    assert "Roofline" in text and "Gap" in text and "measured peaks: fp32" in text
     assert json.loads(stored.read_text())["operations_per_s"]["fp32"] > 1e6
 
 

@@ -83,7 +83,7 @@ def test_a_profile_adds_the_winners_layers(short_finals):
     assert "Run `tune profile" in routetune.write_report(output="r.html").read_text()
     layers = routetune.profile().to_json()["winner"]["layers"]
     page = routetune.write_report(output="r.html").read_text()
-    assert page.count('class="floor"') == len(layers)
+    assert page.count('class="roofline"') == len(layers)
     assert "<b>" not in page
     figures = (text.figure(layers[0][key]) for key in ("time_ms", "floor_ms", "gap_ms"))
     assert " | ".join(figures) in routetune.write_report(output="r.md").read_text()
