@@ -109,12 +109,16 @@ class Ledger:
             connection.execute(delete(schema.trials).where(schema.trials.c.sweep == sweep.id))
             _upsert(connection, schema.sweeps, [_sweep_row(sweep)])
 
-    def add_notes(self, sweep: str, notes: Iterable[str]) -> list[str]:
+    def add_notes(
+        self, sweep: str, notes: Iterable[str], warnings: Iterable[str] = ()
+    ) -> list[str]:
         """Add those of the notes that the sweep lacks, and return them."""
         with self._database.transaction(write=True) as connection:
             (record,) = _sweeps(connection, _latest_first().where(schema.sweeps.c.id == sweep))
             new = [note for note in dict.fromkeys(notes) if note not in record.notes]
-            record = replace(record, notes=(*record.notes, *new))
+            record = replace(
+                record, notes=(*record.notes, *new), warnings=(*record.warnings, *warnings)
+            )
             _upsert(connection, schema.sweeps, [_sweep_row(record)])
         return new
 

@@ -207,6 +207,8 @@ class SweepRecord:
     finals: Finals | None = None
     """None until the sweep is complete."""
     whole: Whole | None = None
+    warnings: tuple[str, ...] = ()
+    """Those of its notes which say that passing the gate proves little."""
 
     @property
     def criteria(self) -> Criteria | None:

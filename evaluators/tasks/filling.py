@@ -21,5 +21,6 @@ def fill(settings: Settings, workload: Workload) -> ReferenceRunner:
     if read := workload.samples_read:
         counted = "1 sample was" if read == 1 else f"{read:,} samples were"
         workload.add_notes([f"{counted} read from --inputs."])
-    workload.add_notes(draft.reader.notes + branches.notes(settings.model, workload))
+    workload.add_notes(draft.reader.notes)
+    workload.add_warnings(branches.warnings(settings.model, workload))
     return draft.reference

@@ -71,6 +71,7 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[Trial], logs: Path) -> D
         "luck": _build_variance(variance) if variance else None,
         "frontier": [trial.id for trial in frontier(trials)],
         "notes": list(sweep.notes),
+        "warnings": list(sweep.warnings),
         "parts": parts_document(sweep),
         "trials": [
             {

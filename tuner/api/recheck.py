@@ -70,8 +70,9 @@ def recheck(
             route = _as_offered_now(winner, plan.catalog)
             plan = replace(plan, listed=(route,), written_precisions=None)
             on_progress(Progress("Computing the reference", note=plan.choice_of_backend))
-            notes = [plan.choice_of_backend, *prepare_sweep(plan, folder, executor)]
-            record = new_record(plan, notes, Origin(OriginKind.RECHECK, old.id))
+            notes, warnings = prepare_sweep(plan, folder, executor)
+            origin = Origin(OriginKind.RECHECK, old.id)
+            record = new_record(plan, [plan.choice_of_backend, *notes], warnings, origin)
             trials = [Trial(DEFAULT_TRIAL, Route())]
             if route:
                 trials.append(replace(winner.unmeasured(), id=1, route=route))

@@ -50,6 +50,6 @@ def resume(
             return read(folder, ledger, record.id)
         with reopened(record, folder) as (plan, executor):
             if not record.notes:  # It was queued, and has not begun.
-                ledger.add_notes(record.id, prepare_sweep(plan, folder, executor))
+                ledger.add_notes(record.id, *prepare_sweep(plan, folder, executor))
             run_with_fallback(record.id, plan, folder, ledger, executor, started, on_progress)
         return read(folder, ledger, record.id)

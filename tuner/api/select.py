@@ -19,9 +19,6 @@ from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Origin, OriginKind
 from routetune.storage.trial_record import Trial
 
-# How the warning begins that depends on the threshold.
-_GATE_WARNING = "An all-zero "
-
 
 def select(
     sweep: SweepRef = None,
@@ -51,10 +48,10 @@ def select(
             trials = [_judged_again(trial, criteria) for trial in ledger.trials(source.id)]
             unfinished = tuple(trial.route for trial in trials if not trial.state.is_finished)
             plan = replace(plan, settings=settings, criteria=criteria, listed=unfinished)
-            notes = [note for note in source.notes if not note.startswith(_GATE_WARNING)]
-            notes += prepare_workload(plan, folder, executor)
-            notes.append(f"Chosen again from the trials of sweep {source.id}.")
-            record = new_record(plan, notes, Origin(OriginKind.SELECT, source.id))
+            warnings = prepare_workload(plan, folder, executor)  # Some depend on the bound.
+            notes = [note for note in source.notes if note not in source.warnings]
+            notes += [*warnings, f"Chosen again from the trials of sweep {source.id}."]
+            record = new_record(plan, notes, warnings, Origin(OriginKind.SELECT, source.id))
             with folder.writer(record.id):
                 ledger.save(replace(record, search=source.search), trials)
                 Session(record.id, plan, folder, ledger, executor).carry_on(started, on_progress)

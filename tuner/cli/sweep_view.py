@@ -40,7 +40,7 @@ def sweep(document: Document, command_line: CommandLine) -> None:
     for each in (*rest, *facts.measurements(document)):
         line(each)
     _frontier(document)
-    warnings = reasons.gate_warnings(document)
+    warnings = document.get("warnings", ())
     for note in document["notes"]:
         line(f"Note: {note}", "yellow" if note in warnings else "dim")
     _next_steps(document, command_line)

@@ -1,6 +1,5 @@
 """A sweep's verdict in words, from its JSON: who won, and what that does not show."""
 
-import re
 from typing import Any
 
 from routetune.evaluators import backends
@@ -13,8 +12,6 @@ _WORTH_TELLING = 1.05
 _KNOBS_NAMED = 12
 _VALUES_NAMED = 4
 _MORE_TRIALS = 100
-# Notes are stored as text, so these are known by the words of evaluators/gate.
-_WEAK_GATE = re.compile(r"would pass|could pass|nothing was verified|gate only checks|is only \d")
 
 
 def winner_of(document: Document) -> Document | None:
@@ -183,12 +180,7 @@ def wider_limit(document: Document) -> tuple[str, str] | None:
     return _limit_flag(document), str(len(document["trials"]) + min(left, _MORE_TRIALS))
 
 
-def gate_warnings(document: Document) -> list[str]:
-    """The notes which say that passing the gate proves little."""
-    return [note for note in document["notes"] if _WEAK_GATE.search(note)]
-
-
 def is_doubtful(document: Document) -> bool:
     """Whether there is reason to think twice before the winner is shipped."""
     winner = winner_of(document) or {}
-    return bool(gate_warnings(document)) or "calibrated_on_generated" in winner
+    return bool(document["warnings"]) or "calibrated_on_generated" in winner

@@ -90,6 +90,6 @@ def _outcome(sweep: Document, queue: Document | None) -> dict[str, str]:
     if sweep["speedup"]:
         outcome["Over its default route"] = f"{sweep['speedup']['estimate']:.2f}×"
     outcome["Trials"] = f"{len(sweep['trials']):,}"
-    if warnings := reasons.gate_warnings(sweep):
+    if warnings := sweep["warnings"]:
         outcome["Warnings"] = text.printable(" ".join(warnings))
     return outcome

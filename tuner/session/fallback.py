@@ -45,8 +45,9 @@ def run_with_fallback(
         now = f"{plan.backend.name} on {plan.machine.hardware}"
         note = f"{'; '.join(passed_over)}, so the sweep went on to {now}."
         listener(Progress("Computing the reference", sweep, note=note))
-        notes = [note, *prepare_sweep(plan, folder, executor)]
-        ledger.start_over(replace(new_record(plan, notes), id=sweep, created=record.created))
+        notes, warnings = prepare_sweep(plan, folder, executor)
+        afresh = new_record(plan, [note, *notes], warnings)
+        ledger.start_over(replace(afresh, id=sweep, created=record.created))
 
 
 def _has_next_backend(plan: Plan) -> bool:

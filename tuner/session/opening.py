@@ -19,8 +19,8 @@ def opened_sweep(
     listener(Progress("Computing the reference", note=why))
     record = records.same_request(plan, ledger)
     plan = records.continuing(record, plan) if record else with_warm_starts(plan, ledger)
-    notes = prepare_sweep(plan, folder, executor)
-    record = record or records.register(plan, [why, *notes], folder, ledger)
+    notes, warnings = prepare_sweep(plan, folder, executor)
+    record = record or records.register(plan, [why, *notes], warnings, folder, ledger)
     for note in notes:
         listener(Progress("Starting", record.id, note=note))
     return record, plan

@@ -22,7 +22,9 @@ def new_id() -> str:
     return secrets.token_hex(4)
 
 
-def new_record(plan: Plan, notes: Sequence[str], origin: Origin | None = None) -> SweepRecord:
+def new_record(
+    plan: Plan, notes: Sequence[str], warnings: Sequence[str] = (), origin: Origin | None = None
+) -> SweepRecord:
     """The record of a sweep that has yet to begin."""
     now = time.time()
     stored = StoredPlan(
@@ -45,6 +47,7 @@ def new_record(plan: Plan, notes: Sequence[str], origin: Origin | None = None) -
         stored,
         origin,
         tuple(dict.fromkeys(notes)),
+        warnings=tuple(warnings),
     )
 
 
@@ -102,12 +105,14 @@ def same_request(plan: Plan, ledger: Ledger) -> SweepRecord | None:
     return None
 
 
-def register(plan: Plan, notes: Sequence[str], folder: WorkFolder, ledger: Ledger) -> SweepRecord:
+def register(
+    plan: Plan, notes: Sequence[str], warnings: Sequence[str], folder: WorkFolder, ledger: Ledger
+) -> SweepRecord:
     """Put a new sweep in the ledger, unless another command has just asked for the same."""
     with folder.exclusive():
         record = same_request(plan, ledger)
         if record is None:
-            record = new_record(plan, notes)
+            record = new_record(plan, notes, warnings)
             ledger.save(record)
     return record
 

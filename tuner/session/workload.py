@@ -35,13 +35,16 @@ def prepare_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> list
             "expected outputs with --inputs and --reference."
         )
     seal(workload)
-    return list(warnings)
+    return [*workload.warnings, *warnings]
 
 
-def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[str]:
-    """Make the workload ready, and return what the user should know of it and of the machine."""
-    return [
-        *prepare_workload(plan, folder, executor),
+def prepare_sweep(
+    plan: Plan, folder: WorkFolder, executor: Executor
+) -> tuple[list[str], list[str]]:
+    """Make the workload ready. Return the sweep's notes, and those of them that are warnings."""
+    warnings = prepare_workload(plan, folder, executor)
+    notes = [
+        *warnings,
         *plan.settings.notes,
         *plan.model.notes,
         *plan.notes_on_the_builder,
@@ -49,6 +52,7 @@ def prepare_sweep(plan: Plan, folder: WorkFolder, executor: Executor) -> list[st
         *_notes_on_the_samples(plan, workload_of(plan, folder)),
         *watch.gpu_state(plan.machine, executor.live_workers).notes,
     ]
+    return notes, warnings
 
 
 def _notes_on_the_runtime(plan: Plan) -> list[str]:

@@ -16,7 +16,7 @@ _SIDES = ("then", "else")
 _AXES_AS_INPUT_OPSET = 13
 
 
-def notes(source: Path, workload: Workload) -> list[str]:
+def warnings(source: Path, workload: Workload) -> list[str]:
     """Run the gated samples through a copy of the model that counts the branches that it takes."""
     model = files.load(source)
     normalize.inline_functions(model)

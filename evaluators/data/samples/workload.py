@@ -14,6 +14,7 @@ from routetune.evaluators.model.tensors import Tensors
 
 _MANIFEST = "samples.json"
 _NOTES = "notes.json"
+_WARNINGS = "warnings.json"
 
 
 class Split(enum.Enum):
@@ -114,7 +115,15 @@ class Workload:
     @property
     def notes(self) -> list[str]:
         """What the user should know of how the samples were read, generated and scored."""
-        path = self.folder / _NOTES
+        return self._sentences(_NOTES)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why passing the gate on these samples proves little."""
+        return self._sentences(_WARNINGS)
+
+    def _sentences(self, name: str) -> list[str]:
+        path = self.folder / name
         return msgspec.json.decode(path.read_bytes(), type=list[str]) if path.exists() else []
 
     @property
@@ -177,8 +186,15 @@ class Workload:
 
     def add_notes(self, notes: Sequence[str]) -> None:
         """Store more for the user to know."""
-        if notes:
-            (self.folder / _NOTES).write_bytes(msgspec.json.encode([*self.notes, *notes]))
+        self._add_sentences(_NOTES, notes)
+
+    def add_warnings(self, warnings: Sequence[str]) -> None:
+        """Store more reasons why passing the gate proves little."""
+        self._add_sentences(_WARNINGS, warnings)
+
+    def _add_sentences(self, name: str, more: Sequence[str]) -> None:
+        if more:
+            (self.folder / name).write_bytes(msgspec.json.encode([*self._sentences(name), *more]))
 
     def finish(self, samples: Sequence[Sample]) -> None:
         """Store the list of samples, which makes the workload ready."""

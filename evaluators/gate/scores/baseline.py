@@ -107,7 +107,8 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
         rows.truth.add(index, [truth])
         rows.recorded.add(index, baseline.score.record(answered, truth))
     baseline.reference = baseline.score.value(rows, rows)
-    workload.add_notes(evidence.notes + _remarks(settings, name, baseline))
+    workload.add_notes(evidence.notes)
+    workload.add_warnings(_remarks(settings, name, baseline))
     (workload.folder / BASELINE).write_bytes(msgspec.json.encode(baseline))
 
 

@@ -104,7 +104,7 @@ def test_progress_numbers_trials_as_the_table_does_and_leaves_notes_to_it(sweep,
 
 def test_a_gate_that_zeros_would_pass_is_a_warning_beside_the_verdict(sweep):
     document = sweep("inert=off", metric="l2", threshold=500).to_json()
-    (warning,) = reasons.gate_warnings(document)
+    (warning,) = document["warnings"]
     assert warning.startswith("An all-zero 'y' would pass")
     page = Path(routetune.write_report(output="r.html")).read_text()
     assert "Warning: An all-zero" in page.partition('"verdict doubtful"')[2].split("</section>")[0]

@@ -27,19 +27,19 @@ def test_an_input_takes_the_constant_that_it_is_compared_with(tmp_path):
     made = by_rate(tmp_path, "c = Equal(rate, usual)")
     assert made.timed_inputs()["rate"] == 16000
     assert {int(made.inputs(index)["rate"]) for index, _ in made.gated()} > {16000}
-    assert made.notes == []
+    assert made.notes == made.warnings == []
 
 
 def test_an_input_falls_on_both_sides_of_a_threshold(tmp_path):
     made = by_rate(tmp_path, "r = Cast<to=1>(rate) u = Cast<to=1>(usual) c = Less(u, r)")
     assert {15999, 16001} <= {int(made.inputs(index)["rate"]) for index, _ in made.gated()}
-    assert made.notes == []
+    assert made.notes == made.warnings == []
 
 
 def test_a_branch_that_no_sample_ran_is_named(tmp_path):
     np.savez("in.npz", x=normal(4), rate=8000)
     made = by_rate(tmp_path, "c = Equal(rate, usual)", inputs="in.npz")
-    assert made.notes[-1].startswith("No sample ran the then branch of If 'y', so nothing")
+    assert made.warnings[-1].startswith("No sample ran the then branch of If 'y', so nothing")
 
 
 @pytest.mark.parametrize("opset", [11, 17])
@@ -51,7 +51,7 @@ def test_branches_within_loops_and_branches_are_seen(tmp_path, opset):
         next = If(is_last) <then_branch = t () => (float[4] inner) {{ {inner} }},
                             else_branch = e () => (float[4] same) {{ same = Relu(last) }}> }}>"""
     model = build("(float[4] x) => (float[4] y)", body, opset, three=3, two=2)
-    (note,) = workload(save(model, tmp_path / "m.onnx")).notes
+    (note,) = workload(save(model, tmp_path / "m.onnx")).warnings
     assert note.startswith("No sample ran the then branch of If 'inner', so nothing")
 
 
