@@ -1,8 +1,8 @@
 """The steps of the suite that run in one model's own process, which keeps what they open."""
 
-import random
 import shutil
 import traceback
+from functools import partial
 from types import SimpleNamespace
 
 import models
@@ -10,6 +10,7 @@ from common import winner_of
 
 from routetune.evaluators import backends
 from routetune.evaluators.backends import timing
+from routetune.evaluators.backends.interleaving import interleaved
 from routetune.storage.folder import WorkFolder
 
 ROUNDS = 10
@@ -90,15 +91,15 @@ def measure():
     from routetune.evaluators.gate.metrics import Metric
 
     runners = held.runners
-    medians = {kind: [] for kind in runners}
-    shuffler = random.Random(0)
+    calls = {
+        kind: partial(timing.measure_between_others, runner, WINDOW)
+        for kind, runner in runners.items()
+    }
     with gpu_lock(exclusive=True):
         outputs = {
             kind: runner.infer_as_timed(held.inputs)["output"] for kind, runner in runners.items()
         }
-        for _ in range(ROUNDS):
-            for kind in shuffler.sample(list(runners), len(runners)):
-                timed = timing.measure_between_others(runners[kind], WINDOW)
-                medians[kind].append(timed.median_ms)
+        timings = interleaved(calls, ROUNDS)
+    medians = {kind: [each.median_ms for each in own] for kind, own in timings.items()}
     losses = {kind: Metric("rel").loss(each, held.reference) for kind, each in outputs.items()}
     return {"medians": medians, "losses": losses}

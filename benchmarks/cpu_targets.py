@@ -13,6 +13,7 @@ import random
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import cpu_rivals
@@ -20,6 +21,7 @@ import numpy as np
 from common import print_table, tune
 
 import routetune
+from routetune.evaluators.backends.interleaving import one_round
 
 OURS, FP32 = "routetune", "ONNX Runtime fp32"
 ROUNDS, ROUND_S = 8, 0.8
@@ -124,8 +126,9 @@ def timed(workdir, folder):
     times = {name: [] for name in runs}
     for _ in range(ROUNDS):
         some = shuffler.sample(batches, count)
-        for name in shuffler.sample(list(runs), len(runs)):
-            times[name].append(mean_ms(runs[name], some))
+        calls = {name: partial(mean_ms, run, some) for name, run in runs.items()}
+        for name, ms in one_round(calls, shuffler).items():
+            times[name].append(ms)
     rows = []
     for name, found in times.items():
         ratios = sorted(np.divide(found, times[OURS]))

@@ -2,8 +2,11 @@
 
 import statistics
 import time
+from functools import partial
 
 from common import route_text, tune, winner_of
+
+from routetune.evaluators.backends.interleaving import interleaved, wall_ms
 
 ROUNDS = 5
 
@@ -29,13 +32,12 @@ def gpu_to_ourselves():
 
 def seconds_of(calls, pause_s=0):
     """Each call's median wall time, over interleaved rounds after one to warm up."""
-    times = {name: [] for name in calls}
-    for _ in range(1 + ROUNDS):
-        for name, call in calls.items():
-            time.sleep(pause_s)
-            start = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - start)
+
+    def after_a_pause(call):
+        time.sleep(pause_s)
+        return wall_ms(call) / 1000
+
+    times = interleaved({name: partial(after_a_pause, calls[name]) for name in calls}, 1 + ROUNDS)
     return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 

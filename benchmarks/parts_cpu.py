@@ -13,12 +13,14 @@ import json
 import shlex
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from common import print_table, route_text, tune
 
 import routetune
+from routetune.evaluators.backends.interleaving import interleaved
 from routetune.evaluators.data.raw import waveforms
 from routetune.evaluators.parts.scoring import error_rate
 from routetune.search.interval import speedup
@@ -70,14 +72,16 @@ def ask_optimum(process, sample):
 
 
 def race(contenders, samples):
-    """Each contender's answers and times. The order changes with every sample."""
-    results = {name: [] for name in contenders}
+    """Each contender's answers and times. Each sample is a round."""
     for ask in contenders.values():
         ask(samples[0])
-    for number, sample in enumerate(samples):
-        for name in list(contenders)[:: 1 if number % 2 else -1]:
-            time.sleep(SETTLE_S)
-            results[name].append(contenders[name](sample))
+
+    def settled(ask, remaining):
+        time.sleep(SETTLE_S)
+        return ask(next(remaining))
+
+    calls = {name: partial(settled, ask, iter(samples)) for name, ask in contenders.items()}
+    results = interleaved(calls, len(samples))
     return {name: list(zip(*pairs, strict=True)) for name, pairs in results.items()}
 
 

@@ -10,10 +10,12 @@ import argparse
 import random
 import statistics
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from common import print_table
 
+from routetune.evaluators.backends.interleaving import one_round
 from routetune.evaluators.backends.results import Timing
 from routetune.routes.route import Route
 from routetune.search import finals
@@ -64,8 +66,9 @@ def ours(seed, gain, window_noise):
 
     def play_until(rounds):
         while len(costs[0]) < rounds:
-            for id in shuffler.sample(list(costs), len(costs)):
-                costs[id].append(OBJECTIVE.cost(device.window(id, OBJECTIVE.final)))
+            turns = {id: partial(device.window, id, OBJECTIVE.final) for id in costs}
+            for id, timing in one_round(turns, shuffler).items():
+                costs[id].append(OBJECTIVE.cost(timing))
         return costs
 
     winner = finals.hold(finalists, play_until).winner

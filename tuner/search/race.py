@@ -5,7 +5,9 @@ import random
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from routetune.evaluators.backends.interleaving import one_round
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.timing import Window
 from routetune.search.objective import Objective
@@ -57,8 +59,8 @@ def race(
     running = list(everyone)
     for round_number in range(1, _MOST_ROUNDS + 1):
         window = objective.first_window if round_number == 1 else objective.race_window
-        for entrant in shuffler.sample(running, len(running)):
-            timing = stopwatch(entrant.id, window)
+        turns = {entrant: partial(stopwatch, entrant.id, window) for entrant in running}
+        for entrant, timing in one_round(turns, shuffler).items():
             if timing is None:
                 running.remove(entrant)
                 everyone.remove(entrant)

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from routetune.evaluators.analysis.findings import Gap, Region, SiteMap
 from routetune.evaluators.backends import timing, watch
+from routetune.evaluators.backends.interleaving import interleaved
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.passes.recipe import Recipe
@@ -87,10 +89,8 @@ class RaceForms(_OnRegion):
     def run(self) -> tuple[list[float], list[float]]:
         self.open()
         stack, runners = _open.pop(self.region.plain)
-        medians: tuple[list[float], list[float]] = [], []
         measure = timing.measure_between_others if self.runtime.gpu_uuid else timing.measure
         with stack, watch.gpu_lock(self.runtime.gpu_uuid, exclusive=True):
-            for number in range(_ROUNDS):
-                for form in (0, 1) if number % 2 else (1, 0):
-                    medians[form].append(measure(runners[form], _WINDOW).median_ms)
-        return medians
+            forms = {form: partial(measure, runners[form], _WINDOW) for form in (0, 1)}
+            plain, rewritten = interleaved(forms, _ROUNDS).values()
+        return [each.median_ms for each in plain], [each.median_ms for each in rewritten]
