@@ -1,13 +1,10 @@
 """Lets a winner's profile choose the regions to race."""
 
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from routetune.configs.disk import writing
-from routetune.configs.errors import InputError, MachineError
 from routetune.evaluators.analysis.findings import Gap
 from routetune.routes.route import Route
 from routetune.routes.sites import Sites
@@ -64,15 +61,8 @@ class Refiner:
         try:
             return self.propose(best, least_kinds=2).routes
         except JobFailure as failure:
-            cause = f"profiling failed: {failure}."
-        except (InputError, MachineError):
-            raise
-        except Exception:  # It would recur on every resume, and a winner is there without it.
-            self.executor.reset()
-            log = self._log(best, [traceback.format_exc()])
-            cause = f"of a fault in routetune. See {log}"
-        note([f"No rewrite was tried at some sites only, because {cause}"])
-        return []
+            note([f"No rewrite was tried at some sites only, since profiling failed: {failure}."])
+            return []
 
     def propose(self, winner: Trial, *, least_kinds: int = 1) -> Proposal:
         """Race the rewrites with so many kinds of site. Raises JobFailure if profiling fails."""
@@ -102,11 +92,10 @@ class Refiner:
         self._log(winner, [*notes, *races])
         return Proposal(races, refining.routes_from(winner.route, site_maps, races), notes)
 
-    def _log(self, trial: Trial, lines: Sequence[object]) -> Path:
+    def _log(self, trial: Trial, lines: Sequence[object]) -> None:
         log = self.folder.log(self.sweep, trial.id)
         with writing(log), log.open("a", encoding="utf-8", errors="replace") as file:
             file.writelines(f"{line}\n" for line in lines)
-        return log
 
     def _gaps(self, winner: Trial) -> tuple[list[Gap], float]:
         """How far each layer is from its roofline, and the time of them all."""

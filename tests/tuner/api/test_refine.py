@@ -70,9 +70,8 @@ def test_a_sweep_ends_by_moving_a_rewrite_to_where_it_wins():
 
 
 @pytest.mark.usefixtures("refining_sweeps")
-def test_a_fault_in_the_races_costs_a_sweep_only_their_gain(monkeypatch):
-    monkeypatch.setattr(refining, "race", lambda *arguments: 1 / 0)
-    result = routetune.sweep(odd_convolutions(), "pad_channels", jobs=2)
-    assert result.winner.route == {"pad_channels": "on"}
-    (note,) = (note for note in result.to_json()["notes"] if "some sites" in note)
-    assert "ZeroDivisionError" in Path(note.rpartition(" See ")[2]).read_text()
+def test_a_bug_of_ours_in_the_races_stops_the_sweep_and_loses_no_trial(monkeypatch):
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(refining, "race", lambda *arguments: 1 / 0)
+        routetune.sweep(odd_convolutions(), "pad_channels", jobs=2)
+    assert [trial.status for trial in routetune.show().trials] == ["eligible", "eligible"]
