@@ -66,7 +66,7 @@ def ours(seed, gain, window_noise):
 
     def play_until(rounds):
         while len(costs[0]) < rounds:
-            turns = {id: partial(device.window, id, OBJECTIVE.final) for id in costs}
+            turns = {id: partial(device.window, id, OBJECTIVE.final_window) for id in costs}
             for id, timing in one_round(turns, shuffler).items():
                 costs[id].append(OBJECTIVE.cost(timing))
         return costs

@@ -8,6 +8,7 @@ from typing import Any
 from routetune.cli.terminal import line, table
 from routetune.evaluators import backends
 from routetune.report import facts, reasons, rows, text
+from routetune.report.gate import shown_gate
 
 Document = dict[str, Any]
 CommandLine = Callable[..., str]
@@ -29,7 +30,7 @@ def sweep(document: Document, command_line: CommandLine) -> None:
     line(
         f"Sweep {document['sweep']}: {Path(document['model']).name} on {machine['hardware']} "
         f"({document['backend']} {machine['version']}), "
-        f"gate {text.gate(document['gate'])}",
+        f"gate {shown_gate(document).rule}",
         "bold",
     )
     line()
@@ -77,7 +78,7 @@ def _frontier(document: Document) -> None:
         f"#{t['id']} {text.figure(t['comparable']['median_ms'])} ms at {text.loss(t['loss'])}"
         for t in points
     )
-    select = text.select_command(document["gate"])
+    select = shown_gate(document).select_command
     line(f"Speed against loss: {', '.join(parts)}. {select} chooses again.")
 
 

@@ -46,15 +46,14 @@ def comparison(document: Document, command_line: CommandLine) -> None:
     other_name = text.route(other["route"])
     if document["baseline"]:
         other_name = f"{document['baseline']} ({other_name})"
-    has_score = winner["score"] is not None
+    measure, written = ("loss", text.loss) if winner["score"] is None else ("score", text.figure)
 
     def row(name: str, side: Document) -> Row:
         figures = (*side["latency_ms"].values(), side["end_to_end_ms"], side["throughput_qps"])
-        accuracy = text.figure(side["score"]) if has_score else text.loss(side["loss"])
-        return [name, *map(text.figure, figures), accuracy], ""
+        return [name, *map(text.figure, figures), written(side[measure])], ""
 
     table(
-        ["Route", ">ms", ">p99 ms", ">With copies", ">Calls/s", ">Score" if has_score else ">Loss"],
+        ["Route", ">ms", ">p99 ms", ">With copies", ">Calls/s", f">{measure.title()}"],
         [row(text.route(winner["route"]), winner), row(other_name, other)],
     )
     line()

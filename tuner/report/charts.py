@@ -9,13 +9,12 @@ from typing import Any
 from routetune.report import text
 from routetune.report.effects import Effect
 from routetune.report.evidence import Evidence
+from routetune.report.gate import shown_gate
 from routetune.report.reasons import Document
 
 _HEIGHT = 260
 _BINS = 80
 _MOST_TICKS = 8
-_LEAST_LOSS = 1e-8
-_LEAST_DROP = 1e-4
 _LEAST_FULL_BAR = math.log(1.5)
 _AXIS_TITLES = {
     "latency": "median latency, ms",
@@ -73,12 +72,10 @@ def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
     timed = [t for t in sweep["trials"] if t["comparable"] and t["loss"] is not None]
     if not timed:
         return None
-    has_score = bool(sweep["gate"].get("score"))
-    floor = _LEAST_DROP if has_score else _LEAST_LOSS
-    thresholds = [sweep["gate"]] if has_score else sweep["gate"]["checks"]
-    gates = sorted({each["threshold"] for each in thresholds if each["threshold"] is not None})
-    heights = [max(gate, floor) for gate in gates]
-    losses = [max(trial["loss"], floor) for trial in timed]
+    shown = shown_gate(sweep)
+    least, gates = shown.least_loss, shown.thresholds
+    heights = [max(gate, least) for gate in gates]
+    losses = [max(trial["loss"], least) for trial in timed]
     speeds = [_speed(trial["comparable"], sweep["objective"]) for trial in timed]
     across = Scale.over(speeds, 0, 100)
     up = Scale.over([*losses, *heights, *(2 * each for each in heights)], _HEIGHT - 22, 24)
@@ -98,10 +95,11 @@ def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
         "height": _HEIGHT,
         "title": _AXIS_TITLES[sweep["objective"]],
         "faster": "Right" if sweep["objective"] == "throughput" else "Left",
-        "floor": f"{floor:g}" if floor in losses else None,
+        "loss_name": shown.loss_name,
+        "least": f"{least:g}" if least in losses else None,
         "across": across.ticks,
         "up": up.ticks,
-        "gates": [(up(max(gate, floor)), f"{gate:.3g}") for gate in gates],
+        "gates": [(up(max(gate, least)), f"{gate:.3g}") for gate in gates],
         "points": sorted(points, key=lambda point: bool(point["label"])),
     }
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
+from routetune.report.gate import shown_gate
 from routetune.report.reasons import Document, is_repaired, winner_of
 
 _INPUTS_NAMED = 6
@@ -23,7 +24,7 @@ def request(sweep: Document) -> dict[str, str]:
     if sweep["inputs"] == "given":
         samples = "given" if sweep["samples"] is None else f"{sweep['samples']:,} given"
     facts = {
-        "Gate": text.gate(sweep["gate"]),
+        "Gate": shown_gate(sweep).rule,
         "Samples": samples,
         "Timed at": "; ".join(map(_timed_at, sweep["profiles"])),
         "Range": "; ".join(filter(None, map(_range, sweep["profiles"]))),
@@ -47,11 +48,8 @@ def measurements(sweep: Document) -> list[str]:
         f"{text.figure(winner['finals']['end_to_end_ms'])} ms, back to back "
         f"{text.figure(winner['throughput_qps'])} calls/s",
         *_by_profile(sweep, winner, trials[sweep["baseline"]]),
+        *_rate(sweep, winner, trials[sweep["baseline"]]),
     ]
-    if sweep["objective"] == "throughput" and "tokens_per_s" not in winner:
-        first = next(iter(sweep["shapes"]["opt"].values()), None) or [1]
-        batch = int(winner["route"].get("batch", first[0]))
-        lines.append(f"{text.figure(winner['throughput_qps'] * batch)} samples/s at batch {batch}")
     if len(steps := earning_steps(sweep)) > 1:
         parts = (
             f"{change} {gain:.2f}×" if gain else f"{change} (needed to run at all)"
@@ -146,13 +144,21 @@ def _by_profile(sweep: Document, winner: Document, default: Document) -> list[st
             f"  {figures['name']} (weight {sweep['profiles'][number]['weight']:g}): "
             f"{text.figure(figures['median_ms'])} ms{was}"
         )
-    if "tokens_per_s" in winner:
-        was = f" (default route {text.figure(default['tokens_per_s'])})" if before else ""
-        lines.append(
-            f"First token in {text.figure(winner['first_token_ms'])} ms, then "
-            f"{text.figure(winner['tokens_per_s'])} tokens/s{was}"
-        )
     return lines
+
+
+def _rate(sweep: Document, winner: Document, default: Document) -> list[str]:
+    """How much the winner does in a second, in tokens where it generates them."""
+    if "tokens_per_s" in winner:
+        before = default.get("tokens_per_s")
+        was = f" (default route {text.figure(before)})" if before else ""
+        first_ms, rate = text.figure(winner["first_token_ms"]), text.figure(winner["tokens_per_s"])
+        return [f"First token in {first_ms} ms, then {rate} tokens/s{was}"]
+    if sweep["objective"] != "throughput":
+        return []
+    first = next(iter(sweep["shapes"]["opt"].values()), None) or [1]
+    batch = int(winner["route"].get("batch", first[0]))
+    return [f"{text.figure(winner['throughput_qps'] * batch)} samples/s at batch {batch}"]
 
 
 def _wider_nodes(trial: Document, sweep: Document) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from routetune.evaluators import backends
 from routetune.evaluators.errors import some
 from routetune.report import text
+from routetune.report.gate import shown_gate
 
 Document = dict[str, Any]
 
@@ -137,7 +138,7 @@ def _unproven_gain(document: Document, winner: Document | None) -> list[str]:
 def _next_step(document: Document) -> list[str]:
     trials = document["trials"]
     if document["frontier"]:
-        select = text.select_command(document.get("gate", {}))
+        select = shown_gate(document).select_command
         return [f"If a larger loss will do, {select} chooses again."]
     if not any(trial["engine_sha256"] for trial in trials):
         return list(backends.named(document["backend"]).advice_if_nothing_builds)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from routetune.report import text
+from routetune.report.gate import shown_gate
 from routetune.report.reasons import Document, winner_of
 
 _ORDER = ("eligible", "inaccurate", "failed", "crashed", "timed_out", "duplicate", "pending")
@@ -36,7 +37,7 @@ def headings(sweep: Document) -> list[str]:
     speed = ["ms", "p99 ms"]
     if sweep["objective"] == "throughput":
         speed.append("Samples/s" if _varies_batch(sweep) else "Calls/s")
-    return speed + (["Score", "Drop"] if sweep["gate"].get("score") else ["Loss"])
+    return [*speed, *shown_gate(sweep).headings]
 
 
 def in_order(sweep: Document) -> list[Document]:

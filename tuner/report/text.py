@@ -1,7 +1,6 @@
 """Formats values for people."""
 
 from collections.abc import Mapping
-from typing import Any
 
 _LONGEST_ROUTE = 24
 _KNOBS_OF_A_LONG_ROUTE = 4
@@ -25,16 +24,6 @@ def brief_route(values: Mapping[str, str]) -> str:
     return f"{route(first)} and {len(values) - len(first)} more"
 
 
-def gate(document: Mapping[str, Any]) -> str:
-    """What the gate asks, as in `auto < 0.01`."""
-    if document.get("min_score") is not None:
-        return f"{document['score']} no worse than {document['min_score']:g}"
-    if document.get("score"):
-        return f"{document['score']} within {100 * document['max_drop']:g}% of the reference's"
-    rules = (f"{check['metric']} < {check['threshold']:g}" for check in document["checks"])
-    return ", ".join(dict.fromkeys(rules)) or ("exact" if document["metric"] else "to come")
-
-
 def figure(value: float | None) -> str:
     """A time or a rate, to four digits."""
     if value is None:
@@ -45,11 +34,6 @@ def figure(value: float | None) -> str:
 def loss(value: float | None) -> str:
     """A loss, to two digits."""
     return "-" if value is None else f"{value:.2g}"
-
-
-def select_command(gate: Mapping[str, Any]) -> str:
-    """The command that chooses again under another bound of this gate's kind."""
-    return "`tune select --max-drop`" if gate.get("score") else "`tune select --threshold`"
 
 
 def duration(seconds: float) -> str:

@@ -73,6 +73,7 @@ def test_hostile_names_stay_text_in_csv_markdown_and_the_terminal(swept):
 def test_with_no_winner_the_verdict_gives_the_next_step(backend, frontier, advice):
     document = {"state": "complete", "winner": None, "speedup": None, "backend": backend}
     document |= {"frontier": frontier, "trials": [{"id": 0, "engine_sha256": None}]}
+    document["gate"] = {"metric": "exact", "checks": []}
     assert advice in reasons.verdict(document)[1]
 
 
