@@ -16,6 +16,9 @@ from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Tensors
 
+# A session never frees a graph, so a caller whose shapes keep changing must not add them for ever.
+_MOST_GRAPHS = 64
+
 
 class _StreamSession:
     """A session with its own CUDA stream and buffers. A session can have only one stream."""
@@ -38,10 +41,12 @@ class _StreamSession:
         self.inputs: dict[str, gpu.Buffer] = {}
         self.outputs: dict[str, gpu.Buffer] = {}
 
+    def holds(self, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+        return bool(self.outputs) and _shapes(self.inputs) == shapes
+
     def bind(self, inputs: Tensors) -> None:
         # Without a graph, the shapes of the outputs may follow from the values of the inputs.
-        is_new = not (self.outputs and self.graph)
-        is_new |= any(each.shape != inputs[name].shape for name, each in self.inputs.items())
+        is_new = not (self.graph and self.holds(_shapes(inputs)))
         if is_new:
             self.free()
             self.inputs = {name: gpu.Buffer(v.shape, v.dtype) for name, v in inputs.items()}
@@ -49,6 +54,8 @@ class _StreamSession:
             buffer.upload(inputs[name], self.stream)
         if is_new:
             self._bind_buffers(inputs)
+
+    def poison(self) -> None:
         for buffer in self.outputs.values():
             buffer.poison(self.stream)
 
@@ -122,6 +129,7 @@ class CudaRunner(Runner):
         try:
             for session in self._sessions:
                 session.bind(inputs)
+                session.poison()
         except RouteFailure as failure:
             self._do_without_graph(failure)
             self.bind(inputs)
@@ -146,12 +154,17 @@ class CudaRunner(Runner):
     def infer(self, inputs: Mapping[str, Any], profile: int = 0) -> Tensors:
         """Shapes may change from call to call, so a graph is recorded only when they repeat."""
         gpu.use(self._device)
-        shapes, before = _shapes(inputs), self._last_shapes
+        given, session = dict(inputs), self._sessions[0]
+        shapes, before = _shapes(given), self._last_shapes
         self._last_shapes = shapes
-        if shapes != before or not self._graph:
-            return self._sessions[0].run_plainly(dict(inputs))
-        self.bind(dict(inputs))
-        session = self._sessions[0]
+        is_worth_recording = shapes == before and session.graphs_made < _MOST_GRAPHS
+        if not (self._graph and (session.holds(shapes) or is_worth_recording)):
+            return session.run_plainly(given)
+        try:
+            session.bind(given)
+        except RouteFailure as failure:
+            self._do_without_graph(failure)
+            return self.infer(given)
         session.enqueue()
         session.stream.wait()
         return {name: buffer.download() for name, buffer in session.outputs.items()}

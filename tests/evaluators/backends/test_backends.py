@@ -51,6 +51,7 @@ def test_an_engine_passes_the_gate_at_every_shape_and_is_timed(engine, backend, 
     engine(backend)
     runner = backend.open(engine.path, options, tmp_path / "cache")
     assert models.gated(runner.infer_as_timed, engine.workload)[0]
+    runner.bind(engine.workload.timed_inputs(None))
     measured = timing.measure(runner, timing.Window(1, 1, least_calls=10))
     runner.close()
     assert len(measured.latencies_ms) >= 10
