@@ -47,6 +47,8 @@ class Machine:
     free_device_bytes: int | None = None
     native_knobs: str = ""
     features: Sequence[str] = ()
+    lacks: tuple[str, ...] = ()
+    """Features that a runtime is taken to have, and this one was found to be without."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,10 @@ class Backend(Protocol):
         """How an engine's file name ends, without the dot."""
 
     @property
+    def has_own_operators(self) -> bool:
+        """Whether it may run, with no plugin, an operator that the reference does not know."""
+
+    @property
     def advice_if_nothing_builds(self) -> Sequence[str]:
         """What the user can do when it built no route at all."""
 
@@ -111,6 +117,12 @@ class Backend(Protocol):
 
     def install_warnings(self) -> list[str]:
         """What is amiss in how the runtime is installed."""
+
+    def cuda_12_fix(self) -> str | None:
+        """What to do with a driver that runs only CUDA 12. None if what is installed suits that."""
+
+    def build_commands(self, model: ModelInfo, options: Options, exported: Path) -> list[str]:
+        """Commands of the runtime's own tools that build an exported model with these options."""
 
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
         """What a program that opens this engine itself must do, or have, to get what was measured.

@@ -16,15 +16,6 @@ from routetune.evaluators.model.specs import Profile
 
 # How cuda-bindings says that the driver lacks a function.
 _MISSING_DRIVER_FUNCTION = re.compile(r'Function "cu\w+" not found')
-_CUDA_12_FIXES = {
-    **{
-        name: f"Run pip uninstall -y {name} {name}-cu13 {name}-cu13-bindings {name}-cu13-libs, "
-        f"then in routetune's folder pip install '.[{extra}]'"
-        for name, extra in (("tensorrt", "tensorrt-cu12"), ("tensorrt-rtx", "rtx-cu12"))
-    },
-    "onnxruntime": "Update the driver to 580 or later, or use TensorRT: in routetune's folder, "
-    "run pip install '.[tensorrt-cu12]'",
-}
 
 
 def usable_cores() -> int:
@@ -57,10 +48,9 @@ def describe_device(machine: Machine) -> Machine:
 
 def try_out(backend: Backend, machine: Machine) -> Machine:
     """Run and time a tiny model, since a runtime can import, list the GPU, and still refuse it."""
+    fix = backend.cuda_12_fix() if "CUDA 12." in machine.driver else None
     if machine.problem:
-        is_missing = machine.version is None and machine.backend != "onnxruntime"
-        if is_missing and _has_cuda_12(machine):
-            fix = _CUDA_12_FIXES[machine.backend]
+        if fix and machine.version is None:
             return replace(machine, problem=f"no {machine.backend} for CUDA 12 is installed. {fix}")
         return machine
     try:
@@ -68,10 +58,10 @@ def try_out(backend: Backend, machine: Machine) -> Machine:
     except RouteFailure as failure:
         problem = f"{machine.backend} {machine.version} refuses {machine.hardware}: {failure}. "
         problem += "Install a release that supports it, or choose another --backend"
-        if _has_cuda_12(machine) and not _is_built_for_cuda_12(machine.backend):
+        if fix:
             problem = (
                 f"{machine.backend} {machine.version} is built for CUDA 13, and the driver "
-                f"({machine.driver}) is older. {_CUDA_12_FIXES[machine.backend]}"
+                f"({machine.driver}) is older. {fix}"
             )
         return replace(machine, problem=problem)
     except RuntimeError as error:
@@ -85,17 +75,9 @@ def try_out(backend: Backend, machine: Machine) -> Machine:
     return machine
 
 
-def _has_cuda_12(machine: Machine) -> bool:
-    return "CUDA 12." in machine.driver
-
-
-def _is_built_for_cuda_12(backend: str) -> bool:
-    """Whether the back end's CUDA 12 wheel is the one that is installed."""
-    names = {str(each.name).lower().replace("_", "-") for each in metadata.distributions()}
-    if backend == "onnxruntime":
-        needs = metadata.requires("onnxruntime-gpu") if "onnxruntime-gpu" in names else None
-        return not any("cu13" in need for need in needs or ())
-    return f"{backend}-cu13" not in names
+def installed_wheels() -> set[str]:
+    """Their names, in lower case and with dashes."""
+    return {str(each.name).lower().replace("_", "-") for each in metadata.distributions()}
 
 
 def _run_and_time(backend: Backend) -> None:

@@ -49,5 +49,6 @@ def module(release):
         init_libnvinfer_plugins=lambda logger, namespace: True,
         OnnxParser=lambda network, logger: made["OnnxParser"],
         IBuilderConfig=config,
+        INetworkDefinition=made["INetworkDefinition"],
         **{name: IntEnum(name, members) for name, members in RELEASES[release]["enums"].items()},
     )

@@ -12,7 +12,7 @@ from routetune.configs.values import PathLike
 from routetune.evaluators import passes
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import Profile
-from routetune.formats import rebuild, triton
+from routetune.formats import triton
 from routetune.routes.knobs import Stage
 from routetune.search.duplicates import with_measurements
 from routetune.session import restoring
@@ -176,7 +176,7 @@ def _document(
         caveats.append("Its cache is updated in place, by the inputs that docs/decoders.md lists.")
     needs, commands = [], []
     if format == "onnx":
-        commands = rebuild.commands(plan.backend.name, plan.model, trial.recipe.build_options, path)
+        commands = plan.backend.build_commands(plan.model, trial.recipe.build_options, path)
     else:
         needs = plan.backend.engine_needs(folder.engines.path(str(trial.engine_sha256)), options)
     return {

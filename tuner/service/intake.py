@@ -62,7 +62,7 @@ class Intake:
             raise ModelError(f"{settings.model} could not be read: {signature}. Export it again.")
         assert isinstance(signature, Signature)
         asked = backends.candidates(settings.backend, settings.device)
-        may_use_tensorrt = self._pool.has_gpu and any("tensorrt" in each.name for each in asked)
+        may_use_tensorrt = self._pool.has_gpu and any(each.has_own_operators for each in asked)
         signature.require_runnable(may_use_tensorrt=may_use_tensorrt, has_reference=has_reference)
         return signature
 

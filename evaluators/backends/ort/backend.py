@@ -61,6 +61,7 @@ class OnnxRuntime:
     oldest_opset = 7  # That it has all the kernels for.
     builds_in_parallel = True
     engine_suffix = "onnx"
+    has_own_operators = False
     advice_if_nothing_builds = ()
 
     def refusal(self, model: ModelInfo) -> str | None:
@@ -72,6 +73,19 @@ class OnnxRuntime:
     def install_warnings(self) -> list[str]:
         clash = wheel_clash()
         return [clash] if clash else []
+
+    def cuda_12_fix(self) -> str | None:
+        has_wheel = "onnxruntime-gpu" in probing.installed_wheels()
+        needs = metadata.requires("onnxruntime-gpu") if has_wheel else None
+        if not any("cu13" in need for need in needs or ()):
+            return None
+        return (
+            "Update the driver to 580 or later, or use TensorRT: in routetune's folder, run "
+            "pip install '.[tensorrt-cu12]'"
+        )
+
+    def build_commands(self, model: ModelInfo, options: Options, exported: Path) -> list[str]:
+        return []
 
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
         if options.get("layout") == "on":
@@ -192,7 +206,7 @@ def wheel_clash() -> str | None:
 
     Each installs the same files, so two of them leave a mixture.
     """
-    names = {str(each.name).lower().replace("_", "-") for each in metadata.distributions()}
+    names = probing.installed_wheels()
     flavours = ("", "-gpu", "-directml", "-openvino", "-rocm", "-training")
     wheels = [f"onnxruntime{flavour}" for flavour in flavours if f"onnxruntime{flavour}" in names]
     if len(wheels) < 2:

@@ -19,7 +19,7 @@ from routetune.evaluators.backends.base import (
 from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.backends.static_runner import StaticCacheRunner
-from routetune.evaluators.backends.trt import features
+from routetune.evaluators.backends.trt import commands, editions, features
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
@@ -73,10 +73,6 @@ _BUILDER_KNOBS = (
     switch("tf32", Stage.BUILD, "on", "Allow TF32 for fp32 products", automatic=False),
     switch("sparsity", Stage.BUILD, "off", "Use weights that are 2:4 sparse", automatic=False),
 )
-# Measured on TensorRT-RTX 1.4 and 1.7: the plan's bytes are the same for every value. So they were
-# for `aux_streams` on every benchmark model, which is tried there only when it is written out.
-_INERT_ON_RTX = ("opt_level", "tiling")
-_HOPPER = 90
 _8_BIT = ("int8", "fp8")
 _NO_8_BIT = (
     "int8 and fp8 are left out: TensorRT-RTX 1.4 does not support them on this GPU, where they "
@@ -98,15 +94,19 @@ class TensorRT:
     plugins: tuple[str, ...] = ()
     oldest_opset = 9
     engine_suffix = "plan"
+    has_own_operators = True
     advice_if_nothing_builds = (
         "TensorRT built none. Give the operators that it lacks with --plugin, or use "
         "--backend onnxruntime.",
     )
 
     @property
+    def edition(self) -> editions.Edition:
+        return editions.EDITIONS[self.name]
+
+    @property
     def builds_in_parallel(self) -> bool:
-        """Full TensorRT times kernels on the GPU as it builds. RTX builds on the CPU."""
-        return self.name == "tensorrt-rtx"
+        return not self.edition.times_kernels
 
     def refusal(self, model: ModelInfo) -> str | None:
         if not model.unfit_for_tensorrt:
@@ -120,6 +120,18 @@ class TensorRT:
     def install_warnings(self) -> list[str]:
         return []
 
+    def cuda_12_fix(self) -> str | None:
+        name, wheels = self.name, probing.installed_wheels()
+        if f"{name}-cu13" not in wheels and wheels & {name, f"{name}-cu12"}:
+            return None
+        return (
+            f"Run pip uninstall -y {name} {name}-cu13 {name}-cu13-bindings {name}-cu13-libs, "
+            f"then in routetune's folder pip install '.[{self.edition.extra}-cu12]'"
+        )
+
+    def build_commands(self, model: ModelInfo, options: Options, exported: Path) -> list[str]:
+        return commands.commands(self.edition, model, options, exported)
+
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
         if options.get("version_compatible") == "on":
             return ["It holds the lean runtime: set engine_host_code_allowed before loading it."]
@@ -129,9 +141,7 @@ class TensorRT:
 
     def triton_serving(self, options: Options) -> TritonServing:
         optimization = {"cuda": {"graphs": "cuda_graph" not in options}}
-        caveats = []
-        if self.name == "tensorrt-rtx":
-            caveats.append("Triton's stock TensorRT back end cannot load a TensorRT-RTX plan.")
+        caveats = self.edition.triton_caveats
         return TritonServing("tensorrt_plan", True, optimization, caveats=caveats)
 
     def knobs(self, machine: Machine) -> Catalog:
@@ -152,16 +162,14 @@ class TensorRT:
             refusals["-"] = "only TensorRT 11.1 and later has native knobs"
         if "tiling" not in machine.features:
             refusals["tiling"] = "this TensorRT has no tiling optimisation"
-        if self.name == "tensorrt-rtx":
-            refusals |= dict.fromkeys(_INERT_ON_RTX, "TensorRT-RTX ignores it")
         unreadable = unreadable_knobs(machine.native_knobs)
-        refusals |= features.lacked(machine) | unreadable
+        refusals |= editions.lacked(machine) | unreadable
         on_any = (*_BUILDER_KNOBS, *features.DEPLOYMENT_KNOBS)
-        builder = [knob for knob in on_any if knob.name not in refusals]
-        if self.name == "tensorrt-rtx":
-            builder = [
-                replace(k, automatic=False) if k.name == "aux_streams" else k for k in builder
-            ]
+        builder = [
+            replace(knob, automatic=False) if knob.name in self.edition.on_request else knob
+            for knob in on_any
+            if knob.name not in refusals
+        ]
         graph = replace(CUDA_GRAPH, automatic=False)  # It only ever saves launch time.
         precision, notes = self._precision(machine)
         notes += tuple(f"{name} is left out: {why}." for name, why in unreadable.items())
@@ -171,8 +179,8 @@ class TensorRT:
     def _precision(self, machine: Machine) -> tuple[Knob, tuple[str, ...]]:
         """The knob, and a note on the values that it takes only when they are written out."""
         types = gpu_precisions(machine)
-        is_rtx_1_4 = self.name == "tensorrt-rtx" and (machine.version or "").startswith("1.4.")
-        if not is_rtx_1_4 or machine.compute_capability != _HOPPER:
+        pair = editions.release_of(machine), machine.compute_capability
+        if pair not in self.edition.fails_at_8_bits:
             return precision_knob(types), ()
         floats = [each for each in types if each not in _8_BIT]
         return precision_knob(floats, on_request=_8_BIT), (_NO_8_BIT,)
@@ -180,7 +188,7 @@ class TensorRT:
     def fusion(self, level: str, machine: Machine) -> Fusion:
         """Every level lowers ONNX Runtime's own operators, which TensorRT refuses or misreads."""
         if level in _GRAPH_FUSION:
-            lacked = features.lacked(machine)
+            lacked = editions.lacked(machine)
             parsed = (name for name in _GRAPH_FUSION[level].rewrites if name not in lacked)
             return Fusion(("standard_ops", *parsed))
         known = {knob.name for knob in native_knobs(machine.native_knobs)}
@@ -195,14 +203,13 @@ class TensorRT:
         try:
             library = self._library()
         except (ImportError, OSError) as error:
-            extra = "rtx" if self.name == "tensorrt-rtx" else "tensorrt"
             return replace(
                 machine,
                 problem=f"{self.name} is not installed ({error}). In routetune's folder, run "
-                f"pip install '.[{extra}]'",
+                f"pip install '.[{self.edition.extra}]'",
             )
         machine = library.describe(machine)
-        problem = machine.problem or features.plugin_problem(machine, self.plugins)
+        problem = machine.problem or editions.plugin_problem(machine, self.plugins)
         return replace(machine, problem=problem)
 
     def build(

@@ -70,10 +70,12 @@ class Library:
 
     def describe(self, machine: Machine) -> Machine:
         config_type = self.trt.IBuilderConfig
+        updates_caches = hasattr(self.trt.INetworkDefinition, "add_kv_cache_update")
         machine = replace(
             machine,
             version=self.trt.__version__,
             features=["tiling"] if hasattr(config_type, "tiling_optimization_level") else [],
+            lacks=() if updates_caches else ("kv_cache_update",),
         )
         if not hasattr(config_type, "all_build_routes"):
             return machine

@@ -10,7 +10,7 @@ from routetune.evaluators.backends import probing
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.backends.trt.backend import TensorRT
-from routetune.evaluators.backends.trt.features import plugin_problem
+from routetune.evaluators.backends.trt.editions import plugin_problem
 from routetune.evaluators.errors import ModelError, RouteFailure
 from routetune.evaluators.model import plugins
 from routetune.evaluators.model.specs import ModelInfo, Profile
@@ -51,8 +51,15 @@ def test_rtx_refuses_what_it_would_take_in_name_only():
     machine = Machine("tensorrt-rtx", "cuda:0", version="1.4.0.76")
     with pytest.raises(RouteError, match="no hardware compatibility"):
         with_fixed(catalog(RTX, machine, None), {"hardware_compatible": "ampere"})
+
+
+@pytest.mark.parametrize(
+    ("version", "takes"), [("1.4.0.76", False), ("1.6.1", False), ("1.7", True)]
+)
+def test_rtx_takes_plugins_only_from_1_7(version, takes):
+    machine = Machine("tensorrt-rtx", "cuda:0", version=version)
     Path("p.so").write_bytes(b"getCreators")
-    assert "has no plugins" in plugin_problem(machine, ("p.so",))
+    assert ("has no plugins" not in str(plugin_problem(machine, ("p.so",)))) == takes
     assert plugin_problem(machine, ()) is None
 
 
@@ -91,8 +98,12 @@ def test_a_cuda_12_driver_is_told_the_fix(monkeypatch, error, fix):
     def time(calls):
         raise error
 
-    runner = SimpleNamespace(run=lambda x: {"y": -x["x"]}, bind=lambda x: None, time=time)
-    backend = SimpleNamespace(build=lambda *_: None, open=lambda *_: runner)
+    runner = SimpleNamespace(
+        infer_as_timed=lambda x: {"y": -x["x"]}, bind=lambda x: None, time=time
+    )
+    backend = SimpleNamespace(
+        build=lambda *_: None, open=lambda *_: runner, cuda_12_fix=RTX.cuda_12_fix
+    )
     monkeypatch.setattr(
         metadata, "distributions", lambda: [SimpleNamespace(name="tensorrt_rtx_cu13")]
     )

@@ -43,6 +43,16 @@ def test_every_builder_value_on_offer_uses_names_that_the_release_has(release):
     trt.made["IOptimizationProfile"].set_shape.assert_called_with("x", (1, 4), (2, 4), (8, 4))
 
 
+@pytest.mark.parametrize("release", RELEASES)
+def test_static_cache_is_refused_where_the_bindings_have_no_cache_update(release):
+    trt = strict_tensorrt.module(release)
+    if "all_build_routes" in strict_tensorrt.names(release, "IBuilderConfig"):
+        trt.IBuilderConfig.all_build_routes = ""
+    machine = Library(trt).describe(Machine("tensorrt", "cuda:0"))
+    refusals = TensorRT("tensorrt", "cuda:0").knobs(machine).refusals
+    assert ("10.15" in refusals.get("static_cache", "")) == (release == "10.0.1")
+
+
 def test_a_plan_for_other_releases_and_gpus():
     trt = strict_tensorrt.module(NEWEST)
     build(trt, {"version_compatible": "without_runtime", "hardware_compatible": "ampere"})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from routetune.configs.values import Shapes
 from routetune.evaluators.backends.base import Options
+from routetune.evaluators.backends.trt.editions import Edition
 from routetune.evaluators.model.plugins import is_for_onnxruntime
 from routetune.evaluators.model.specs import ModelInfo, Profile
 
@@ -49,18 +50,18 @@ _POLYGRAPHY = {
 _UNLIKE_POLYGRAPHY = {"tf32": "on", "layer_info": "layer_names_only"}
 
 
-def commands(backend: str, model: ModelInfo, options: Options, exported: Path) -> list[str]:
-    """A command for each tool that can say all of these build options. Only TensorRT has any."""
+def commands(edition: Edition, model: ModelInfo, options: Options, exported: Path) -> list[str]:
+    """A command for each tool that can say all of these build options."""
     has_optional_input = any(spec.default is not None for spec in model.inputs)
     # Both tools take an optional input for a constant, and know nothing of a decoder's steps.
     if has_optional_input or model.decoder:
         return []
-    if backend == "tensorrt":
-        found = [_trtexec(model, options, exported), _polygraphy(model, options, exported)]
-        return [shlex.join(words) for words in found if words]
-    if backend == "tensorrt-rtx" and (words := _polygraphy(model, options, exported)):
-        return [f"POLYGRAPHY_USE_TENSORRT_RTX=1 {shlex.join([*words, '--use-gpu'])}"]
-    return []
+    found = []
+    if edition.has_trtexec and (words := _trtexec(model, options, exported)):
+        found.append(shlex.join(words))
+    if words := _polygraphy(model, options, exported):
+        found.append(edition.polygraphy.format(shlex.join(words)))
+    return found
 
 
 def _trtexec(model: ModelInfo, options: Options, exported: Path) -> list[str] | None:
