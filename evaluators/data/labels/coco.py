@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from routetune.evaluators.data.labels import keys
 from routetune.evaluators.model.tensors import Array
 
 
@@ -55,7 +56,7 @@ class Annotated:
     """The ids of all the data set's categories, in order."""
 
 
-def read(text: str, names: Sequence[str]) -> Array:
+def read(path: Path, text: str, names: Sequence[str]) -> Array:
     """An `Annotated` for each row, in order, or by name if samples are named after images."""
     document = msgspec.json.decode(text, type=_Document, strict=False)
     objects = defaultdict(list)
@@ -64,10 +65,9 @@ def read(text: str, names: Sequence[str]) -> Array:
         corners = (left, top, left + width, top + height)
         objects[each.image_id].append((*corners, each.category_id, each.iscrowd))
     images = document.images
-    by_stem = {Path(image.file_name).stem: image for image in images}
-    stems = [Path(name).stem for name in names]
-    if len(set(stems)) == len(stems) and by_stem.keys() >= set(stems):
-        images = [by_stem[stem] for stem in stems]
+    columns = {0: [each.file_name for each in images], 1: [str(each.id) for each in images]}
+    if found := keys.match(path, columns, names):
+        images = [images[place] for place in found[1]]
     used = {each.category_id for each in document.annotations}
     categories = sorted(used | {each.id for each in document.categories})
     return np.array(

@@ -1,14 +1,13 @@
 """Reads the labels of the samples' rows."""
 
-import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from routetune.configs.files import decode_text
-from routetune.evaluators.data.labels import coco, tables
+from routetune.evaluators.data.labels import coco, columns
+from routetune.evaluators.data.tables import Row, content_of
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.tensors import Array
 
@@ -28,17 +27,14 @@ def read(path: Path, score: str, names: Sequence[str]) -> Array:
             if labels.dtype.kind == "S":
                 labels = np.strings.decode(labels, "utf-8")
         elif suffix == ".json":
-            labels = coco.read(decode_text(path.read_bytes()), names)
+            labels = coco.read(path, content_of(path), names)
         else:
-            text = decode_text(path.read_bytes())
-            table = tables.read(path, text, names, are_sentences=score == "wer")
+            table = columns.read(path, names, are_sentences=score == "wer")
             _require_count(path, len(table), names)
             labels = np.array([row[0] for row in table]) if score == "wer" else _typed(path, table)
     except ModelError:
         raise
-    except UnicodeDecodeError:
-        raise ModelError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except (OSError, ValueError, EOFError, csv.Error) as error:
+    except (OSError, ValueError, EOFError) as error:
         raise ModelError(
             f"Cannot read labels from {path}: {first_line(error).rstrip('.')}. Check the path, and "
             "that it holds plain numbers or text."
@@ -57,10 +53,10 @@ def _require_count(path: Path, count: int, names: Sequence[str]) -> None:
         )
 
 
-def _typed(path: Path, table: tables.Table) -> Array:
+def _typed(path: Path, table: list[Row]) -> Array:
     """Integers, or floats, or else names."""
     cells = [cell for row in table for cell in row]
-    numbers = [tables.number(cell) for cell in cells]
+    numbers = [columns.number(cell) for cell in cells]
     if "" in cells or 0 < 2 * numbers.count(None) < len(cells):
         place = cells.index("") if "" in cells else numbers.index(None)
         raise ModelError(

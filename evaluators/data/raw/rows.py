@@ -9,6 +9,7 @@ from routetune.evaluators.data.labels import reading as label_files
 from routetune.evaluators.data.raw import kinds, texts
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.data.raw.texts import Item
+from routetune.evaluators.data.tables import content_of
 from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.fingerprint import by_number
 
@@ -57,7 +58,7 @@ def gather(
                 _add_texts(rows, file, class_folder, takes_pairs)
             else:
                 rows.items.append(str(file))
-                rows.names.append(file.name)
+                rows.names.append(str(file.relative_to(root.parent)))
                 rows.labels.append(class_folder)
         read = set(wanted)
         if processor.audio and not labels:
@@ -73,7 +74,7 @@ def gather(
 def _add_texts(rows: Rows, file: Path, class_folder: str | None, takes_pairs: bool) -> None:
     found = texts.read(file, takes_pairs=takes_pairs)
     rows.items += found.texts
-    rows.names += [file.name] * len(found.texts)
+    rows.names += found.ids or [file.name] * len(found.texts)
     rows.labels += found.labels or [class_folder] * len(found.texts)
     rows.answers += [cell or None for cell in found.labels or [""] * len(found.texts)]
     if found.second_column:
@@ -92,12 +93,12 @@ def _add_transcripts(rows: Rows, clips: Sequence[Path], files: Sequence[Path]) -
     tables = [file for file in files if file.name.lower() in _TRANSCRIPT_TABLES]
     for table in tables:
         own = [clip for clip in clips if table.parent in clip.parents]
-        said = label_files.read(table, "wer", [clip.name for clip in own])
+        said = label_files.read(table, "wer", [str(c.relative_to(table.parent)) for c in own])
         found |= zip(own, said.tolist(), strict=True)
     by_stem = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".txt"}
     beside = {clip: by_stem.get(clip.with_suffix("")) for clip in clips if clip not in found}
     for clip, file in beside.items():
         if file:
-            found[clip] = " ".join(texts.content_of(file).split())
+            found[clip] = " ".join(content_of(file).split())
     rows.answers += map(found.get, clips)
     return {*tables, *filter(None, beside.values())}

@@ -1,16 +1,13 @@
 """Reads texts from .txt, .jsonl and .csv files, as people and spreadsheets save them."""
 
-import csv
-import io
 import json
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from routetune.configs.files import decode_text
-from routetune.evaluators.errors import ModelError, first_line, some
+from routetune.evaluators.data import tables
+from routetune.evaluators.errors import ModelError, some
 
 _LARGEST_FILE_BYTES = 64 << 20
 # In order of preference: a table with 'text' and 'question' is read by 'text'.
@@ -27,8 +24,7 @@ _PAIR_HEADINGS = (
     (r"query|queries|questions?", r"texts?|sentences?|answers?"),
 )
 _LABEL_HEADING = r"labels?|class|target"
-_SEPARATORS = (",", ";", "\t", "|")
-_MOST_TITLE_ROWS = 20
+_ID_HEADING = r"((sample|text|row)[ _]?)?(id|idx|key)"
 
 Item = str | tuple[str, str]
 """A text, or a pair of texts that a model reads together."""
@@ -42,32 +38,19 @@ class Texts:
     texts: Sequence[Item]
     labels: list[str] | None = None
     """One for each text, where the file has a column of them."""
+    ids: list[str] | None = None
+    """What a file of labels would call each, where the file has a column of them."""
     column: str | None = None
     """The heading or key that the texts were taken from, if there were others."""
     second_column: str | None = None
     """That of each pair's second text."""
 
 
-def content_of(path: Path) -> str:
-    """A text file's content, with plain line ends."""
-    try:
-        if path.stat().st_size > _LARGEST_FILE_BYTES:
-            raise ModelError(f"{path} is over 64 MiB. Give a few thousand of its texts.")
-        content = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes()))
-    except OSError as error:
-        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise ModelError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    if "\0" in content:
-        raise ModelError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it again as that.")
-    return content
-
-
 def read(path: Path, *, takes_pairs: bool = False) -> Texts:
     """Every text in the file that is not blank. Pairs are read as such if they are taken."""
-    content, suffix = content_of(path), path.suffix.lower()
-    if suffix != ".txt" and (fenced := re.fullmatch(r"```\w*\n(.*)```\s*", content, re.DOTALL)):
-        content = fenced[1]
+    if path.is_file() and path.stat().st_size > _LARGEST_FILE_BYTES:
+        raise ModelError(f"{path} is over 64 MiB. Give a few thousand of its texts.")
+    content, suffix = tables.content_of(path), path.suffix.lower()
     if suffix == ".txt":
         found = Texts([line.strip() for line in content.split("\n") if line.strip()])
     elif suffix in (".csv", ".tsv"):
@@ -116,23 +99,17 @@ def _cell(value: object) -> str:
 
 def _table(path: Path, content: str, takes_pairs: bool) -> Texts:
     """The column under a known heading. A table of one column needs no heading."""
-    content = re.sub(r"\Asep=.\n", "", content)
-    csv.field_size_limit(_LARGEST_FILE_BYTES)
-    readings, fault = [], ""
-    for separator in ("\t",) if path.suffix.lower() == ".tsv" else _SEPARATORS:
-        try:
-            readings.append(_rows(content, separator))
-        except csv.Error as error:
-            fault = fault or first_line(error)
-    headed = [found for rows in readings if (found := _below_heading(path, rows, takes_pairs))]
-    if not headed:
-        widest = max((rows[0] for rows in readings if rows), key=len, default=[])
-        if fault and len(widest) < 2:
-            raise ModelError(f"{path} is not a valid table ({fault}). Close its quotes.")
-        if readings and all(len(row) == 1 for row in readings[0]) and len(widest) < 2:
-            return Texts([row[0] for row in readings[0]])
-        raise _unclear(path, widest)
-    header, body, columns = max(headed, key=_fit)
+    header, body = tables.read(path, content, lambda row: _text_columns(path, row, takes_pairs))
+    if not header:
+        if any(len(row) > 1 for row in body):
+            raise _unclear(path, next(row for row in body if len(row) > 1))
+        for row in body[: tables.SHORT_TITLE_ROWS]:
+            if _text_columns(path, row, takes_pairs):
+                raise ModelError(
+                    f"'{row[0]}' in {path} could be a text, or a heading below a title. Make "
+                    "'text' the first line, with only texts below it."
+                )
+        return Texts([row[0] for row in body])
     for row in body:
         if len(row) > len(header):
             raise ModelError(
@@ -140,43 +117,7 @@ def _table(path: Path, content: str, takes_pairs: bool) -> Texts:
                 "text in double quotes, or save one on each line of a .txt file."
             )
     filled = [row + [""] * (len(header) - len(row)) for row in body]
-    return _from_rows(path, header, filled, columns)
-
-
-def _fit(table: tuple[list[str], list[list[str]], Columns]) -> tuple[int, bool]:
-    """The right separator splits the header most, and no row further than that."""
-    header, body, _ = table
-    return len(header), all(len(row) <= len(header) for row in body)
-
-
-def _rows(content: str, separator: str) -> list[list[str]]:
-    """The rows that hold anything, without the empty cells at their ends."""
-    # Tab-separated data sets leave the quotes within a text as they are.
-    has_bare_quotes = separator == "\t" and re.search(r'(^|\t)"[^"\t\n]*"[^"\t\n]', content, re.M)
-    reader = csv.reader(
-        io.StringIO(re.sub(r'"[ \xa0]+$', '"', content, flags=re.M)),
-        delimiter=separator,
-        quoting=csv.QUOTE_NONE if has_bare_quotes else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-        strict=True,
-    )
-    rows = [[cell.strip() for cell in row] for row in reader]
-    for row in rows:
-        while row and not row[-1]:
-            row.pop()
-    return [row for row in rows if row]
-
-
-def _below_heading(
-    path: Path, rows: list[list[str]], takes_pairs: bool
-) -> tuple[list[str], list[list[str]], Columns] | None:
-    """The header, the rows below it and the columns of texts. Titles above it are passed over."""
-    usual_width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
-    top = list(enumerate(rows[:_MOST_TITLE_ROWS]))
-    for place, row in sorted(top, key=lambda each: len(each[1]) < usual_width):
-        if columns := _text_columns(path, row, takes_pairs):
-            return row, [each for each in rows[place + 1 :] if each != row], columns
-    return None
+    return _from_rows(path, header, filled, _text_columns(path, header, takes_pairs))
 
 
 def _text_columns(path: Path, header: Sequence[str], takes_pairs: bool) -> Columns:
@@ -205,9 +146,12 @@ def _from_rows(path: Path, header: Sequence[str], rows: list[list[str]], columns
             shown = (first or rest[0])[:40]
             raise ModelError(f"The pair with '{shown}' in {path} has only one text. Give it both.")
         items.append((first, rest[0]) if rest else first)
-    labelled = _headed(header, _LABEL_HEADING)
+    labels, ids = (
+        [row[found[0]] for row in rows] if (found := _headed(header, pattern)) else None
+        for pattern in (_LABEL_HEADING, _ID_HEADING)
+    )
     names = [header[column].casefold() for column in columns if sum(map(bool, header)) > 1]
-    return Texts(items, [row[labelled[0]] for row in rows] if labelled else None, *names)
+    return Texts(items, labels, ids, *names)
 
 
 def _unclear(path: Path, headings: Sequence[str]) -> ModelError:

@@ -1,5 +1,6 @@
 """Labels as people and spreadsheets save them."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,9 @@ from support.scoring import passing_through
 NAMES = ["a.npz", "b.npz", "c.npz", "d.npz"]
 
 
-def read(name, content, score="accuracy"):
+def read(name, content, score="accuracy", names=NAMES):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return reading.read(Path(name), score, NAMES).tolist()
+    return reading.read(Path(name), score, names).tolist()
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,71 @@ def test_every_form_gives_the_same_classes(name, content):
     assert read(name, content) == [3, 0, 12, 3]
 
 
+@pytest.mark.parametrize(
+    ("sample", "header", "row"),
+    [
+        ("{n}.npy", "id,label", "{n},{label}"),
+        ("{n}.npy", "", "{n},{label}"),
+        ("{n}.npy", "", "{n} {label}"),
+        ("{n}.npy", "label;Nr", "{label};{n}.0"),
+        ("{n}.npy", ",id,label", "{place},{n},{label}"),
+        ("{n:04}.jpg", "id,digit", "{n},{label}"),
+        ("sample_{n}.npz", "id,label", "{n},{label}"),
+        ("img{n}.npy", "file,label", "C:\\val\\IMG{n:03}.JPG,{label}"),
+        ("val/{label}/{tens}.png", "path,label", "{label}/{tens}.png,{label}"),
+    ],
+)
+def test_labels_are_matched_by_their_key(sample, header, row):
+    fields = [{"n": n, "label": n % 10, "tens": n // 10} for n in range(1, 201)]
+    as_text = sorted(fields, key=lambda each: str(each["n"]))
+    rows = [row.format(place=place, **each) for place, each in enumerate(as_text, 1)]
+    names = [sample.format(**each) for each in fields]
+    name, content = "l.txt" if " " in row else "l.csv", "\n".join([header, *rows])
+    wanted = [each["label"] for each in fields]
+    assert read(name, content, names=names) == wanted
+    if "place" not in row:
+        assert read(name, content, names=names[50:70]) == wanted[50:70]
+
+
+def test_a_sample_of_several_rows_is_named_for_each():
+    names = ["a.npz", "a.npz", "b.npz"]
+    assert read("l.csv", "b,5\na,7\na,6", names=names) == [7, 6, 5]
+
+
+def test_an_index_from_0_is_no_key_to_files_from_1():
+    assert read("l.csv", ",label\n0,7\n1,5\n2,6", names=["1.npy", "2.npy", "3.npy"]) == [7, 5, 6]
+
+
+def test_class_names_may_follow_file_names_after_a_space():
+    assert read("l.txt", "d sea lion\nc cat\nb dog\na cat") == ["cat", "dog", "cat", "sea lion"]
+
+
+@pytest.mark.parametrize(
+    ("names", "rows", "cause"),
+    [
+        ("1.npy 2.npy 3.npy", "1,0 2,0 4,1", "no row for 3.npy"),
+        ("1.npy 2.npy 3.npy", "3,0 1,0", "no row for 2.npy"),
+        ("1.npy 2.npy 3.npy", "1,0 2,0 3,1 2,1", "2 rows for 2.npy, which has 1"),
+        ("a.png b.png", "c.png,0 d.png,1", "no row for a.png, b.png"),
+        ("x/a.png y/a.png", "a.png,0 a.png,1", "does not tell x/a.png from y/a.png"),
+        ("a.npy a.npy", "y/a.npy,0 x/a.npy,1", "each could be a.npy"),
+        ("x.npz x.npz x.npz", "2,0 0,0 1,1", "numbered 2, 0, 1.*Sort them"),
+    ],
+)
+def test_a_key_that_is_missing_or_unclear_is_named(names, rows, cause):
+    with pytest.raises(ModelError, match=cause):
+        read("l.csv", "\n".join(["id,label", *rows.split()]), names=names.split())
+
+
+def test_annotations_are_matched_by_their_images_id():
+    images = [{"id": n, "width": n, "file_name": f"p{n}x.jpg"} for n in (30, 4, 12)]
+    content = json.dumps({"images": images, "annotations": []})
+    found = read("l.json", content, "map", ["4.npy", "12.npy", "30.npy"])
+    assert [each.size[0] for each in found] == [4, 12, 30]
+    with pytest.raises(ModelError, match="no row for 31.npy"):
+        read("l.json", content, "map", ["4.npy", "12.npy", "31.npy"])
+
+
 def test_labels_that_count_up_are_no_index_beside_file_names():
     assert read("l.csv", "p.jpg,0\nq.jpg,1\nr.jpg,2\ns.jpg,3") == [0, 1, 2, 3]
 
@@ -47,6 +113,7 @@ def test_labels_that_count_up_are_no_index_beside_file_names():
     ("name", "content"),
     [
         ("l.txt", "yes, it is\n\nno\n42 more\n"),
+        ("l.txt", "d 42 more\nb\na yes, it is\nc no"),
         ("l.csv", 'id,Text\n1,"yes, it is"\n2,\n3,no\n4,42 more'),
         ("l.csv", "a.wav\tyes, it is\nb.wav\t\nc.wav\tno\nd.wav\t42 more"),
     ],
@@ -61,6 +128,7 @@ def test_transcripts_may_hold_commas_or_nothing(name, content):
         ("l.txt", "3\n0\n12", "has 3 labels, and the samples have 4 rows"),
         ("l.txt", "3\n0\n12\n3\n5", "has 5 labels"),
         ("l.csv", "label\n3\n0\n12", "has 3 labels"),
+        ("l.csv", "id,label\n4,\n9,\n7,\n5,", "Label 1 in l.csv is ''"),
         ("l.txt", "", "has 0 labels"),
         ("l.txt", "3\nn/a\n12\n3", "Label 2 in l.txt is 'n/a'"),
         ("l.csv", "gold,guess\n3,3\n0,1\n2,2\n3,3", "could be in gold, guess"),

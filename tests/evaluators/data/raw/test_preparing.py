@@ -104,6 +104,13 @@ def test_a_column_of_labels_is_read_however_it_is_typed(tmp_path):
     assert np.load(settings.labels).tolist() == [0, 1, 0]
 
 
+def test_a_file_of_labels_is_matched_to_the_ids_of_texts(tmp_path):
+    Path("a.csv").write_text("id,text\nq7,cat\nq2,mat\nq5,dog\n")
+    Path("l.csv").write_text("id,label\nq2,2\nq5,5\nq7,7\n")
+    options = {"inputs": "a.csv", "labels": "l.csv", "score": "recall@1"}
+    assert np.load(prepared(raw_data.text_model(tmp_path), **options).labels).tolist() == [7, 2, 5]
+
+
 def test_a_file_of_labels_is_matched_by_name_and_strays_are_named(tmp_path):
     for name, colour in (("10.png", "red"), ("9.JPG", "blue")):
         raw_data.photo(Path("photos", name), colour)

@@ -28,11 +28,39 @@ def read(tmp_path, name, content):
         ("a.csv", 'Reviews\n\nid,text\n1,"Yes, the café"\n2,"A ""dog"" ran"\n'),
         ("a.csv", 'text\nYes, the café\n"A ""dog"" ran"\n'),
         ("a.csv", '```csv\ntext\n"Yes, the café"\n"A ""dog"" ran"\n```\n'),
+        ("a.tsv", 'id,text\n1,"Yes, the café"\n2,"A ""dog"" ran"\n'),
         ("a.tsv", 'sentence\tid\nYes, the café\t1\nA "dog" ran\t2\n'),
     ],
 )
 def test_every_form_gives_the_same_texts(tmp_path, name, content):
     assert read(tmp_path, name, content).texts == WANTED
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+@pytest.mark.parametrize("fifth", ["Reviews", "Questions, anyone?", "text"])
+@pytest.mark.parametrize("above", ["", "text\n", "My reviews\n\nText\n"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\r\n"])
+def test_a_text_that_reads_like_a_heading_is_kept(tmp_path, name, fifth, above, line_end):
+    written = ["good", "bad", "so so", "fine", fifth, "poor", "great"]
+    assert read(tmp_path, name, above + line_end.join(written)).texts == written
+
+
+@pytest.mark.parametrize("row", ["{text}", "{text}\t{id}", "{id}\t{text}", "{id}\t{text}\t{id}"])
+@pytest.mark.parametrize("last", ['a disk of 5"', '"Never', 'he said "no" twice'])
+def test_lone_quotes_between_tabs_join_no_rows(tmp_path, row, last):
+    written = ['"Great', "so so", last, "fine"]
+    lines = [row.format(text=text, id=n) for n, text in enumerate(written)]
+    content = "\n".join([row.format(text="text", id="n"), *lines])
+    assert read(tmp_path, "a.tsv", content).texts == written
+
+
+def test_one_column_keeps_line_breaks_and_separators(tmp_path):
+    assert read(tmp_path, "a.csv", 'text\n"a\nb"\nc;\nd').texts == ["a\nb", "c;", "d"]
+
+
+def test_a_spreadsheet_may_quote_between_tabs(tmp_path):
+    found = read(tmp_path, "a.tsv", 'id\ttext\n7\t"two\nlines"\n3\t"a ""dog"""\n')
+    assert (found.texts, found.ids) == (["two\nlines", 'a "dog"'], ["7", "3"])
 
 
 def test_a_column_of_labels_stays_with_its_texts(tmp_path):
@@ -50,6 +78,8 @@ def test_a_column_of_labels_stays_with_its_texts(tmp_path):
         ("a.jsonl", '{"text": "a"}\n{"text": 3}', "Line 2 .* has no text"),
         ("a.jsonl", '{"en": "a", "fr": "b"}', "not clear .* 'en', 'fr'"),
         ("a.csv", "query,document\na,b\n", "not clear .* 'query', 'document'"),
+        ("a.csv", "Mine\ntext\na\n", "'text' in .* could be a text, or a heading"),
+        ("a.csv", "1,a\n2,b\n3,Reviews\n4,c\n", "not clear .* '1', 'a'"),
         ("a.csv", "en;fr\na;b\n", "not clear .* 'en', 'fr'"),
         ("a.csv", "id,text\n1,Yes, it is\n", "more cells than the header"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', "Close its quotes"),
