@@ -46,9 +46,11 @@ class Knob:
     likely: tuple[str, ...] = ()
     """The values that usually win on such a model and machine, the likeliest first."""
     exact: bool = True
-    """Whether its likely value keeps the model's function, apart from rounding."""
+    """Whether switching it on keeps the model's function, apart from rounding."""
     only_with: tuple[str, ...] = ()
     """The precisions that it acts in, if not all."""
+    repairs: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """For each value that can repair itself, the value that stands for that form."""
 
     def acts_at(self, stage: Stage) -> bool:
         return self.stage is stage or (stage is Stage.RUN and self.acts_on_opening)

@@ -18,7 +18,7 @@ from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files, normalize, symbols
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.passes import sites
-from routetune.evaluators.passes.base import Pattern
+from routetune.evaluators.passes.base import Context, Pattern
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.evaluators.passes.transform import before_precision
 
@@ -64,8 +64,9 @@ class SiteMapper:
 
     def _others(self, *, earlier: bool) -> list[str]:
         """The recipe's rewrites that are applied before this one, or else after it."""
-        place = passes.NAMES.index(self.name)
-        names = passes.NAMES[:place] if earlier else passes.NAMES[place + 1 :]
+        order = list(passes.rewrites())
+        place = order.index(self.name)
+        names = order[:place] if earlier else order[place + 1 :]
         return [each for each in self.recipe.rewrites if each.partition("=")[0] in names]
 
     def _model_before(self, pattern: Pattern) -> ir.Model:
@@ -103,13 +104,13 @@ class SiteMapper:
     def _write_forms(self, piece: Piece, pattern: Pattern, anchor: str) -> tuple[Path, Path]:
         """The piece without the rewrite and with it, both with all the rest of the recipe."""
         shapes = {name: array.shape for name, array in archives.read(piece.inputs).items()}
-        profile = piece.profiles[0] if piece.profiles else Profile(shapes, shapes, shapes)
+        context = Context(piece.profiles[0] if piece.profiles else Profile(shapes, shapes, shapes))
         paths = piece.model.with_name("plain.onnx"), piece.model.with_name("rewritten.onnx")
         for path in paths:
-            model = passes.apply(files.load(piece.model), ["fold_constants"], profile)
+            model = sites.apply(files.load(piece.model), ["fold_constants"], context)
             if path is paths[1]:
                 _apply_at(model, pattern, anchor)
-            model = passes.apply(model, ["fold_constants", *self._others(earlier=False)], profile)
+            model = sites.apply(model, ["fold_constants", *self._others(earlier=False)], context)
             precisions.convert(model, self.recipe)
             files.save(model, path)
         return paths

@@ -9,7 +9,6 @@ from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.routes.knobs import Catalog, Knob, Stage
-from routetune.routes.precisions import REPAIRED, WEIGHT_BITS
 
 if TYPE_CHECKING:
     from routetune.evaluators.model.tensors import Tensors
@@ -170,14 +169,13 @@ class Backend(Protocol):
 
 def precision_knob(native: Sequence[str], on_request: Sequence[str] = ()) -> Knob:
     """The `precision` knob of a back end that computes in these types."""
-    with_repair = [REPAIRED[value] for value in (*native, *on_request) if value in REPAIRED]
     return Knob(
         "precision",
         Stage.REWRITE,
         "fp32",
         tuple(native),
         "The type to compute in. `mixed` leaves out the nodes that break the gate",
-        on_request=(*on_request, *with_repair, *WEIGHT_BITS),
+        on_request=tuple(on_request),
         leading=True,
     )
 

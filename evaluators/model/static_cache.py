@@ -15,7 +15,6 @@ from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.model.steps import IDS, MASK
 from routetune.evaluators.model.tensors import Array, Tensors
 
-NAME = "static_cache"
 WRITE_INDICES = "write_indices"
 """For each row, the slot of the cache that its first new token goes to."""
 LOGITS_INDICES = "logits_indices"

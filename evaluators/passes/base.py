@@ -1,49 +1,76 @@
-"""What a rewrite is."""
+"""What a pass is, and what it is told."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
-from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.passes.precision.repair import Suspect
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.traits import PrecisionTraits, Traits
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that a pass may know, beside the graph."""
+
+    profile: Profile
+    """One range that holds every shape that the engine must take."""
+    info: ModelInfo | None = None
+    """None for a graph that is no user's model, such as a piece that is cut out to be timed."""
+    workload: Workload | None = None
+    """None then too, and while a model is inspected."""
+    recipe: Recipe = field(default_factory=Recipe)
+
+
+Hook = Callable[[ir.Model, Context], None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rewrite:
-    """A change to the graph that is offered as a knob of the same name."""
+class Pass(Traits):
+    """One change to the graph. Write one of the three kinds below."""
 
-    name: str
-    help: str
-    exact: bool = True
-    """Whether it computes the same function, apart from rounding."""
+    check: Hook | None = None
+    """Sees the model after all rewrites, and raises RouteFailure if it must not be built."""
+    finish: Hook | None = None
+    """Does the part of its work that must follow the precision."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preparation(Rewrite):
-    """Acts on the whole model, before any pattern is sought."""
+class Preparation(Pass):
+    """A rewrite that acts on the whole model, before any pattern is sought."""
 
-    run: Callable[[ir.Model, Profile], bool]
+    run: Callable[[ir.Model, Context], bool]
     """Returns whether it changed anything."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pattern(Rewrite):
-    """Is tried at each node of a graph whose constants are folded and whose shapes are inferred."""
+class Pattern(Pass):
+    """A rewrite that is tried at each node, with constants folded and shapes inferred."""
 
     match: Callable[[ir.Node], Any]
     """Returns what `replace` needs, or None. It changes nothing."""
     replace: Callable[[Any], None]
-    opset: int = 13
-    """The lowest that its replacement can be written in."""
+    suits: Callable[[Any, Context], bool] | None = None
+    """It is offered only if this holds for each of its matches."""
     needs_sizes: bool = False
     """Whether it must know dimensions other than the batch."""
     needs_batch: bool = False
     """Whether it must know the batch too."""
     needs_symbols: bool = False
     """Whether it compares open dimensions, through `symbols`."""
-    needs_steps: Callable[[Any], bool] | None = None
-    """Whether a match suits only a decoder whose steps take one token, of one sequence."""
     forwards: bool = False
     """Whether a match grows from its first node. Most grow from their last, and are sought from
     the outputs backwards, so that the longest form is met first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precision(PrecisionTraits, Pass):
+    """A change of type, which follows the rewrites. It spares the nodes that the recipe keeps."""
+
+    run: Hook
+    suspects: Callable[[ir.Model, Context], list[Suspect]] | None = None
+    """The nodes that its `repaired` form may change, most likely first."""

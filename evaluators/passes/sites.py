@@ -1,31 +1,40 @@
-"""Limits a pattern to some of the places where it matches."""
+"""Applies rewrites by name, each everywhere or at only some of the places where it matches."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 
+from routetune.evaluators import passes
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.passes import driver
-from routetune.evaluators.passes.base import Pattern, Rewrite
+from routetune.evaluators.passes.base import Context, Pass, Pattern
 from routetune.routes.sites import KIND_DIGITS, Sites
 
 
-def apply(model: ir.Model, profile: Profile, chosen: Sequence[tuple[Rewrite, str]]) -> ir.Model:
-    """Apply rewrites in order, each at the sites written with it, or everywhere if none are."""
+def in_order(names: Collection[str]) -> dict[str, str]:
+    """These rewrites in the order of application, each with the sites that are written with it."""
+    written = {name: value for name, _, value in (each.partition("=") for each in names)}
+    return {name: written[name] for name in passes.rewrites() if name in written}
+
+
+def apply(model: ir.Model, names: Collection[str], context: Context) -> ir.Model:
+    """Return the rewritten model. This uses the given one up.
+
+    A name may carry the sites to act at, as a route writes them: `long_kernel=at-3fa9c1`.
+    """
     rewrites, limited = [], []
-    for rewrite, written in chosen:
-        sites = Sites.parse(written)
+    for name, written in in_order(names).items():
+        rewrite, sites = passes.named(name), Sites.parse(written)
         if sites is None:
             rewrites.append(rewrite)
         else:
             limited.append(_Limited(rewrite, sites))
             rewrites.append(limited[-1].pattern)
-    model = driver.apply(model, profile, rewrites)
+    model = driver.apply(model, context, rewrites)
     for each in limited:
         each.require_all_met()
     return model
@@ -55,7 +64,7 @@ def _shape(value: ir.Value) -> str:
 class _Limited:
     """A rewrite that acts only at some sites, and remembers which kinds it has met."""
 
-    def __init__(self, rewrite: Rewrite, sites: Sites) -> None:
+    def __init__(self, rewrite: Pass, sites: Sites) -> None:
         if not isinstance(rewrite, Pattern):
             raise RouteFailure(f"{rewrite.name} acts on the whole model. Write {rewrite.name}=on")
         self._whole = rewrite

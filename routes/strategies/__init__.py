@@ -35,4 +35,8 @@ def start(name: str, space: Space, seed: int, *, repair: bool = False) -> Search
     if repair and strategy.search_with_repairs:
         return strategy.search_with_repairs(space, seed)
     search = strategy.search(space, seed)
-    return with_repairs(without_shared_failures(search)) if repair else search
+    if not repair:
+        return search
+    precision = next((knob for knob in space.knobs if knob.repairs), None)
+    search = without_shared_failures(search)
+    return with_repairs(search, precision) if precision else search

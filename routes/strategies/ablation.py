@@ -9,17 +9,15 @@ import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from routetune.routes.precisions import REPAIRED, repaired
 from routetune.routes.route import Route
 from routetune.routes.space import Axis, Product, Space
 from routetune.routes.strategies.base import Outcome, Search, Step, Strategy
 from routetune.routes.strategies.group_testing import GroupTesting
+from routetune.routes.strategies.repairing import is_worth_a_repair, repaired
 from routetune.routes.strategies.shared_failures import without_shared_failures
 
 # A smaller effect than this is taken for noise.
 _LEAST_EFFECT = 1.005
-# A repair gives back some speed, so a route must be this far ahead to be worth one.
-_WORTH_A_REPAIR = 1.05
 
 
 class _Ablation:
@@ -99,15 +97,9 @@ class _Ablation:
 
     def repair(self, route: Route) -> Search:
         """Follow a route that failed with its repaired form, if that could win."""
-        outcome, precision = self.outcomes[route], route.get("precision")
-        if not self.repairs or outcome.eligible or precision not in REPAIRED:
-            return
-        if outcome.cost is None:  # An overflow or a crash, which is what fp16's repair is for.
-            could_win = precision == "fp16" and (outcome.inaccurate or outcome.broke_in_running)
-        else:
-            could_win = outcome.inaccurate and outcome.cost * _WORTH_A_REPAIR < self.best_cost()
-        if could_win:
-            yield from self.measure([repaired(route)])
+        knob = self.precision.knob
+        if self.repairs and is_worth_a_repair(knob, route, self.outcomes[route], self.best_cost()):
+            yield from self.measure([repaired(knob, route)])
 
     def try_other_precisions(self, fastest: Route) -> Search:
         """bf16 and fp32 run no faster than fp16, so they are tried only where it needs repair."""

@@ -10,13 +10,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from routetune.routes.knobs import Stage
-from routetune.routes.precisions import REPAIRED, repaired
 from routetune.routes.route import Route
 from routetune.routes.space import Axis, Product, Space
 from routetune.routes.strategies.base import Outcome, Search, Step, Strategy
+from routetune.routes.strategies.repairing import is_worth_a_repair, repaired
 
-# A repair gives back some speed, so a route must be this far ahead to be worth one.
-_WORTH_A_REPAIR = 1.1
 # Other settings of a precision are worth a repair of their own below this share of its loss.
 _CLEARLY_LESS_LOSS = 0.5
 _LEAST_GAIN = 1.01
@@ -76,12 +74,12 @@ class _Likeliest:
 
     def could_win(self, route: Route) -> bool:
         """Whether it failed the gate, and is fast enough to be worth more work."""
-        outcome = self.outcomes[route]
-        return outcome.inaccurate and (outcome.cost or 0) * _WORTH_A_REPAIR < self.rank(self.best)
+        axis, best = self.precision, self.rank(self.best)
+        return axis is not None and is_worth_a_repair(axis.knob, route, self.outcomes[route], best)
 
     def repair(self, route: Route) -> Search:
-        if self.repairs and route.get("precision") in REPAIRED and self.could_win(route):
-            yield from self.measure([repaired(route)])
+        if self.repairs and self.precision and self.could_win(route):
+            yield from self.measure([repaired(self.precision.knob, route)])
 
     def retune(self, route: Route) -> Search:
         """Another calibration may pass where this one needed a repair."""
@@ -98,7 +96,7 @@ class _Likeliest:
         """Try each change on the best route, and then all together that helped."""
         base = self.best
         # A precision's own settings cost time only where they are on.
-        is_plain = base.get("precision") in REPAIRED
+        is_plain = self.precision and base.get("precision") in self.precision.knob.repairs
         axes = [a for a in axes if not a.knob.only_with or (is_plain and a.knob.name in base)]
         changes = _single_changes(base, sorted(axes, key=lambda axis: bool(axis.knob.likely)))
         yield from self.measure([route for _, _, route in changes])

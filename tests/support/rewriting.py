@@ -5,6 +5,8 @@ import onnx_ir as ir
 
 from routetune.evaluators import passes
 from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.passes import driver, sites
+from routetune.evaluators.passes.base import Context
 from support.models import normal, rel, run
 
 
@@ -23,18 +25,20 @@ def _profile(model, ranged):
     return Profile(*(_shapes(model, size) for size in ((1, 2, 3) if ranged else (2, 2, 2))))
 
 
-def offered(model, ranged=False):
-    found = passes.matching(_fresh(model), _profile(model, ranged), steps=ranged)
+def offered(model, ranged=False, context=None):
+    every = list(map(passes.named, passes.rewrites()))
+    found = driver.matching(_fresh(model), context or Context(_profile(model, ranged)), every)
     return {each.name for each in found}
 
 
-def applied(model, *names, ranged=False):
-    return ir.to_proto(passes.apply(_fresh(model), names, _profile(model, ranged)))
+def applied(model, *names, ranged=False, profile=None):
+    context = Context(profile or _profile(model, ranged))
+    return ir.to_proto(sites.apply(_fresh(model), names, context))
 
 
-def equivalent(model, name, tolerance=1e-5, ranged=False, **given):
+def equivalent(model, name, tolerance=1e-5, ranged=False, context=None, **given):
     """Assert that it is offered, is valid, repeats, and gives the same outputs. Return it."""
-    assert name in offered(model, ranged)
+    assert name in offered(model, ranged, context)
     rewritten = applied(model, name, ranged=ranged)
     onnx.checker.check_model(rewritten, full_check=True)
     assert rewritten == applied(model, name, ranged=ranged)

@@ -2,6 +2,7 @@
 
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.terminal import Row, line, table
+from routetune.evaluators import passes
 from routetune.evaluators.model.specs import BOUNDS, show_shape
 from routetune.report import text
 
@@ -105,9 +106,7 @@ def _advice(document: Document) -> list[str]:
         return ["Check the export, and that each reference belongs to its input."]
     if not document["reason"]:
         return ["There is nothing to repair."]
-    repaired = {"fp16": "mixed", "int8": "mixed-int8", "fp8": "mixed-fp8"}.get(
-        document["precision"]
-    )
+    repaired = passes.repaired_forms().get(document["precision"])
     if cause == "rounding" and repaired:
         return [f"precision={repaired} looks for the fewest nodes to keep in a wider type."]
     return ["Use a wider type, or a gate that allows for this one: see --threshold and --score."]

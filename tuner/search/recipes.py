@@ -2,19 +2,17 @@
 
 from dataclasses import dataclass, replace
 
+from routetune.evaluators import passes
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.model.specs import UPGRADED_OPSET, ModelInfo
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.knobs import Catalog, Stage
-from routetune.routes.precisions import DYNAMIC, REPAIRED, WEIGHT_BITS
 from routetune.routes.route import Route
-
-_UNREPAIRED = {repaired: plain for plain, repaired in REPAIRED.items()}
 
 
 def asks_for_repair(route: Route) -> bool:
     """Whether its precision is one that leaves out the nodes which break the gate."""
-    return route.get("precision") in _UNREPAIRED
+    return route.get("precision") in passes.repaired_forms().values()
 
 
 @dataclass(frozen=True)
@@ -31,29 +29,24 @@ class Recipes:
         fusion = self.backend.fusion(self.catalog.value(route, "fusion"), self.machine)
         rewrites = [n for n in self.model.rewrites if n in route or n in fusion.rewrites]
         rewrites = [n if route.get(n, "on") == "on" else f"{n}={route[n]}" for n in rewrites]
-        precision = self.catalog.value(route, "precision")
-        precision = _UNREPAIRED.get(precision, precision)
-        float_base = "fp32"
-        if precision in ("int8", "fp8", *WEIGHT_BITS) and "float_base" in self.catalog.knobs:
-            float_base = self.catalog.value(route, "float_base")
+        written = self.catalog.value(route, "precision")
+        precision = next(p for p in passes.precisions().values() if written in (p.name, p.repaired))
+        has_base = precision.quantizes and "float_base" in self.catalog.knobs
         recipe = Recipe(
             tuple(rewrites),
-            precision,
-            float_base,
+            precision.name,
+            self.catalog.value(route, "float_base") if has_base else "fp32",
             cpu=self.backend.device == "cpu",
             opset=UPGRADED_OPSET if self.model.opset < self.backend.oldest_opset else 0,
             build_options={**fusion.options, **self.catalog.options(route, Stage.BUILD)},
             run_options={**fusion.run_options, **self.catalog.options(route, Stage.RUN)},
         )
-        return _for_cpu_integers(recipe, route) if recipe.cpu else recipe
+        return _with_calibration(recipe, route) if precision.calibrated else recipe
 
 
-def _for_cpu_integers(recipe: Recipe, route: Route) -> Recipe:
-    if recipe.precision != "int8":
-        return replace(recipe, fine_weights=recipe.precision == DYNAMIC)
+def _with_calibration(recipe: Recipe, route: Route) -> Recipe:
     return replace(
         recipe,
-        fine_weights=True,
         calibration=route.get("calibration", recipe.calibration),
         smoothing=route.get("smoothing") == "on",
         per_channel=route.get("weight_scales") != "tensor",

@@ -1,7 +1,6 @@
 """Rewritten models: each is made once, and the winner's is stored."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,14 +52,7 @@ class Rewriter:
         assert trial.recipe is not None and trial.model_sha256 is not None
         if self._store.is_intact(trial.model_sha256):
             return Rewritten(self._store.files(trial.model_sha256), trial.model_sha256)
-        recipe = trial.recipe
-        model = yield from self.rewrite(recipe, trial.id)
-        may_have_float_sums = recipe.version == 1 and recipe.cpu and recipe.is_8_bit
-        if model.sha256 != trial.model_sha256 and may_have_float_sums:
-            other = yield from self.rewrite(replace(recipe, float_sums=True), trial.id)
-            if other.sha256 == trial.model_sha256:
-                return other
-        return model
+        return (yield from self.rewrite(trial.recipe, trial.id))
 
     def suspects(self, recipe: Recipe, trial: int) -> Flow[list["Suspect"]]:
         """The nodes that a repair of this recipe may keep wide, most likely first."""

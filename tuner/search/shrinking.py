@@ -7,6 +7,7 @@ build and misleads nothing.
 from collections.abc import Callable, Sequence
 
 from routetune.evaluators.analysis.findings import Selection
+from routetune.routes.bisection import least_count
 
 FirstShowing = Callable[[Sequence[Selection]], int | None]
 """Tries selections, side by side if it can. Returns the place of the first that shows the fault."""
@@ -73,15 +74,11 @@ def _shortest(
     width: int,
 ) -> Selection:
     """Search between two counts, with as many tries in each round as can be built at once."""
-    while enough - too_few > 1:
-        parts = min(width, _MOST_WINDOWS, enough - too_few - 1) + 1
-        counts = [too_few + edge for edge in _edges(enough - too_few, parts)[1:-1]]
-        found = first_showing([take(count) for count in counts])
-        if found is None:
-            too_few = counts[-1]
-        else:
-            too_few, enough = [too_few, *counts][found], counts[found]
-    return take(enough)
+
+    def first_enough(counts: Sequence[int]) -> int | None:
+        return first_showing([take(count) for count in counts])
+
+    return take(least_count(too_few, enough, first_enough, min(width, _MOST_WINDOWS)))
 
 
 def _edges(length: int, parts: int) -> list[int]:

@@ -24,7 +24,6 @@ from routetune.evaluators.backends.static_runner import StaticCacheRunner
 from routetune.evaluators.model.plugins import is_for_onnxruntime
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
-from routetune.routes.precisions import DYNAMIC
 
 if TYPE_CHECKING:
     from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
@@ -126,7 +125,7 @@ class OnnxRuntime:
         if self.device == "cpu":
             refusals |= {knob.name: "it needs a GPU" for knob in _CUDA_KNOBS}
             levels: tuple[str, ...] = ("none", "basic", "extended", "all")
-            precision = precision_knob(("fp32", "int8"), ("fp16", "bf16", DYNAMIC))
+            precision = precision_knob(("fp32", "int8"), ("fp16", "bf16"))
             own = [precision, _threads(machine.cores)]
         else:
             refusals["threads"] = "it acts only on the CPU"

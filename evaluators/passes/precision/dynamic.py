@@ -3,18 +3,19 @@
 It needs no calibration. ONNX Runtime fuses the standard operators into one integer kernel.
 """
 
-from collections.abc import Collection
-
 import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import graph, normalize
 from routetune.evaluators.passes.affine import Linear
-from routetune.evaluators.passes.precision import integers
+from routetune.evaluators.passes.base import Context, Precision
+from routetune.evaluators.passes.precision import integers, layer_errors
 from routetune.evaluators.passes.precision import quantize as static
+from routetune.evaluators.passes.precision.repair import Suspect
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.traits import Load, Prior
 
-OPSET = 13
 # Below this, a model's time goes on starting its kernels.
 _LEAST_PRODUCT_BYTES = 4 << 20
 
@@ -34,24 +35,21 @@ def is_mostly_products(model: ir.Model) -> bool:
     return sizes["Gemm"] + sizes["MatMul"] >= max(_LEAST_PRODUCT_BYTES, sizes["Conv"])
 
 
-def quantize(model: ir.Model, keep: Collection[str] = (), *, fine: bool = False) -> None:
-    """Convert a standardised model, leaving the products named in `keep` in fp32.
-
-    `fine` is as `Recipe.fine_weights`.
-    """
+def quantize(model: ir.Model, recipe: Recipe) -> None:
+    """Convert a standardised model, leaving the products that the recipe keeps in fp32."""
     found = layers(model)
     if not found:
         raise RouteFailure("the model has no fp32 MatMul or Gemm with weights to quantize")
     # Products that read one value, as attention's three do, share its rounded form.
     rounded: dict[tuple[ir.Graph, graph.Value], ir.Node] = {}
     for layer in found:
-        if layer.node.name in keep:
+        if layer.node.name in recipe.keep:
             continue
         writer = graph.Writer(layer.node, "dynamic")
         key = writer.graph, layer.node.inputs[0]
         if key not in rounded:
             rounded[key] = _round_input(layer.node, writer.graph)
-        writer.replace(layer.output, _integer_product(layer, rounded[key], writer, fine))
+        writer.replace(layer.output, _integer_product(layer, rounded[key], writer))
     normalize.remove_unused(model)
 
 
@@ -63,9 +61,9 @@ def _round_input(product: ir.Node, scope: ir.Graph) -> ir.Node:
     return node
 
 
-def _integer_product(layer: Linear, rounded: ir.Node, writer: graph.Writer, fine: bool) -> ir.Value:
+def _integer_product(layer: Linear, rounded: ir.Node, writer: graph.Writer) -> ir.Value:
     """Weights have a scale for each column."""
-    scale = integers.scales(layer.matrix, 1, fine=fine)
+    scale = integers.scales(layer.matrix, 1)
     stored = writer.constant(np.rint(layer.matrix / scale), np.int8)
     values, input_scale, input_zero = rounded.outputs
     weight_zero = writer.constant(np.zeros(len(scale), np.int8))
@@ -73,3 +71,23 @@ def _integer_product(layer: Linear, rounded: ir.Node, writer: graph.Writer, fine
     scales = writer.op("Mul", input_scale, writer.constant(scale, np.float32))
     result = writer.op("Mul", writer.op("Cast", sums, to=int(ir.DataType.FLOAT)), scales)
     return result if layer.bias is None else writer.op("Add", result, writer.constant(layer.bias))
+
+
+def _suspects(model: ir.Model, context: Context) -> list[Suspect]:
+    assert context.workload is not None
+    products = [layer.node for layer in layers(model)]
+    return layer_errors.ranked(model, products, quantize, context.recipe, context.workload)
+
+
+PASS = Precision(
+    name="int8-dynamic",
+    order=510,
+    gpu=Prior.NEVER,
+    cpu=Prior.LIKELY,
+    tried_for=(Load.PRODUCTS,),
+    likely_for=(Load.PRODUCTS,),
+    quantizes=True,
+    repaired="mixed-int8-dynamic",
+    run=lambda model, context: quantize(model, context.recipe),
+    suspects=_suspects,
+)

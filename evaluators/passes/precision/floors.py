@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model import graph
-from routetune.evaluators.passes.precision.channels import Channels
+from routetune.evaluators.passes.calibration.channels import Channels
 
 
 def raised(model: ir.Model, seen: dict[str, Channels]) -> dict[str, Channels]:

@@ -13,16 +13,14 @@ from routetune.evaluators.passes.affine import Linear
 
 # A smaller scale would vanish in fp16.
 SMALLEST_SCALE = 2.0**-24
-_LARGEST_7_BIT, _LARGEST_8_BIT = 63.0, 127.0
+_LARGEST_8_BIT = 127.0
 _LARGEST_PAIR = 128
 
 
-def scales(weight: Array, axis: int, *, fine: bool) -> Array:
-    """One for each output channel, which `axis` counts. Without `fine`, they give 7 bits."""
+def scales(weight: Array, axis: int) -> Array:
+    """One for each output channel, which `axis` counts."""
     rows = _rows(weight, axis)
     peaks = np.abs(rows).max(1)
-    if not fine:
-        return np.asarray(np.maximum(peaks / _LARGEST_7_BIT, SMALLEST_SCALE))
     # Rounding two weights adds at most 1 to their sum.
     return np.asarray(np.maximum(np.maximum(peaks, _pairs(rows)) / _LARGEST_8_BIT, SMALLEST_SCALE))
 

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.passes.precision import blocks, calibrating, ranges, suspects
+from routetune.evaluators.passes.calibration import calibrating, ranges
+from routetune.evaluators.passes.precision import blocks, suspects
 from routetune.evaluators.passes.precision.repair import Suspect
 from routetune.evaluators.passes.recipe import Recipe
 

@@ -14,11 +14,9 @@ import onnx_ir as ir
 from routetune.evaluators.model import graph, normalize
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.affine import Linear, linear_from, linear_making
+from routetune.evaluators.passes.calibration.ranges import Ranges
 from routetune.evaluators.passes.precision import biases, integers, rounding
-from routetune.evaluators.passes.precision.ranges import Ranges
 from routetune.evaluators.passes.recipe import Recipe
-
-OPSET = 19  # The first with fp8, and with fp16 scales.
 
 _FP8_LARGEST = 448.0
 _LARGEST_BIAS = 2.0**30  # In steps of its scale. It is stored in 32 bits, and sums are added to it.
@@ -92,7 +90,6 @@ class _Quantizer:
         self.recipe = recipe
         self.cpu = recipe.cpu
         self.places = {node: place for place, node in enumerate(nodes)}
-        self.rounds_sums = recipe.cpu and not recipe.float_sums
         self.dtype = np.dtype(ml_dtypes.float8_e4m3fn if precision == "fp8" else np.int8)
         self.largest = _FP8_LARGEST if precision == "fp8" else 127.0
         self.rounded: dict[ir.Value, ir.Value] = {}
@@ -101,7 +98,7 @@ class _Quantizer:
         node, source = layer.node, layer.node.inputs[0]
         assert source is not None
         writer, is_fused = graph.Writer(node, "quantize"), self.cpu and node.op_type == "Conv"
-        if is_fused and self.rounds_sums and _is_residual(source):
+        if is_fused and _is_residual(source):
             self.round_for_all(source)
         if (rounded := self.activation(source, writer)) is None:
             return
@@ -117,7 +114,7 @@ class _Quantizer:
             node.replace_input_with(1, self.gpu_weight(layer, writer))
         if is_fused:
             self.round_for_all(activated(layer))
-        elif self.rounds_sums and with_bias:
+        elif self.cpu and with_bias:
             biases.store_in_32_bits(with_bias, writer)
 
     def round_for_all(self, value: ir.Value) -> None:
@@ -148,8 +145,8 @@ class _Quantizer:
         return self.rounded[value]
 
     def cpu_scales(self, layer: Linear, input_scale: Array) -> Array:
-        scale = integers.scales(layer.weight, layer.weight_axis, fine=self.recipe.fine_weights)
-        if self.recipe.fine_weights and layer.bias is not None:  # Dead channels have tiny weights.
+        scale = integers.scales(layer.weight, layer.weight_axis)
+        if layer.bias is not None:  # Dead channels have tiny weights.
             scale = np.maximum(scale, np.abs(layer.bias) / input_scale / _LARGEST_BIAS)
         return scale if self.recipe.per_channel else np.asarray(scale.max())
 

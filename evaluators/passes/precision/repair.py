@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from routetune.evaluators.passes.recipe import Recipe
+from routetune.routes.bisection import least_count
 
 Changes = frozenset[str]
 """Each is the name of a node to keep wide, or what `barrier_after` makes of a name."""
@@ -176,15 +177,10 @@ class _Search:
     def shortest_prefix(self, needed: Changes, rest: list[str]) -> int:
         if self.first_passing([needed]) is not None:
             return 0
-        fails, passes = 0, len(rest)
-        while passes - fails > 1 and not self.should_stop():
-            steps = range(1, self.width + 1)
-            counts = sorted(
-                {fails + max(1, (passes - fails) * s // (self.width + 1)) for s in steps}
-            )
+
+        def first_enough(counts: Sequence[int]) -> int | None:
             sets = [needed.union(rest[:count]) for count in counts]
             found = self.first_passing(sets)
-            index = len(sets) if found is None else sets.index(found)
-            fails = [fails, *counts][index]
-            passes = [*counts, passes][index]
-        return passes
+            return None if found is None else sets.index(found)
+
+        return least_count(0, len(rest), first_enough, self.width, self.should_stop)

@@ -14,8 +14,8 @@ import onnx_ir as ir
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.affine import Linear, linear_making
+from routetune.evaluators.passes.calibration.channels import Channels
 from routetune.evaluators.passes.precision import integers, quantize
-from routetune.evaluators.passes.precision.channels import Channels
 
 # A positive factor on each channel of their inputs comes out on their output.
 _PASS_FACTORS = ("Relu", "LeakyRelu", "Add", "MaxPool", "AveragePool")

@@ -7,8 +7,10 @@ import onnx_ir as ir
 
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.passes.base import Context, Precision
+from routetune.evaluators.passes.calibration import calibrating
+from routetune.evaluators.passes.calibration.channels import Channels
 from routetune.evaluators.passes.precision import (
-    calibrating,
     floors,
     kept_layers,
     layer_errors,
@@ -16,22 +18,30 @@ from routetune.evaluators.passes.precision import (
     smoothing,
     suspects,
 )
-from routetune.evaluators.passes.precision.channels import Channels
 from routetune.evaluators.passes.precision.repair import Suspect
 from routetune.evaluators.passes.recipe import Recipe
+from routetune.evaluators.passes.traits import Prior
+
+# A scale changes no kernel's time, so a model that is only timed is not calibrated.
+_ANY_RANGE = -8.0, 8.0
 
 
-def apply(model: ir.Model, recipe: Recipe, workload: Workload) -> None:
-    """Quantize each layer of a standardised model that the recipe does not keep."""
-    if recipe.fine_weights:
+def _run(model: ir.Model, context: Context) -> None:
+    recipe, workload = context.recipe, context.workload
+    if workload is None:
+        ranges = {str(value.name): _ANY_RANGE for value in quantize.observed(model)}
+        quantize.quantize(model, recipe, ranges)
+    elif recipe.cpu:
         _calibrated(model, recipe, workload)(model, recipe)
     else:
         quantize.quantize(model, recipe, calibrating.whole_ranges(model, recipe, workload))
 
 
-def find_suspects(model: ir.Model, recipe: Recipe, workload: Workload) -> list[Suspect]:
+def _suspects(model: ir.Model, context: Context) -> list[Suspect]:
     """On a CPU, the layers that add the most error for their work come first."""
-    if not recipe.fine_weights:
+    recipe, workload = context.recipe, context.workload
+    assert workload is not None
+    if not recipe.cpu:
         return suspects.for_8_bits(model, calibrating.whole_ranges(model, recipe, workload))
     nodes = [layer.node for layer in quantize.layers(model)]
     return layer_errors.ranked(model, nodes, _calibrated(model, recipe, workload), recipe, workload)
@@ -66,3 +76,29 @@ def _as_smoothed(
             divisors = np.repeat(divisors, len(covariance) // len(divisors))
             result[node.name] = covariance / np.outer(divisors, divisors)
     return result
+
+
+# Opset 19 is the first with fp8, and with fp16 scales.
+INT8 = Precision(
+    name="int8",
+    order=520,
+    opset=19,
+    cpu=Prior.LIKELY,
+    native=True,
+    quantizes=True,
+    calibrated=True,
+    repaired="mixed-int8",
+    run=_run,
+    suspects=_suspects,
+)
+FP8 = Precision(
+    name="fp8",
+    order=530,
+    opset=19,
+    native=True,
+    quantizes=True,
+    calibrated=True,
+    repaired="mixed-fp8",
+    run=_run,
+    suspects=_suspects,
+)

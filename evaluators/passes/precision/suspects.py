@@ -8,8 +8,8 @@ import onnx_ir as ir
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.passes import barriers
+from routetune.evaluators.passes.calibration.ranges import Ranges, measure
 from routetune.evaluators.passes.precision import floats, quantize
-from routetune.evaluators.passes.precision.ranges import Ranges, measure
 from routetune.evaluators.passes.precision.repair import Suspect
 
 # Half of fp16's largest value, since other samples may reach further than these.

@@ -13,12 +13,13 @@ import onnx_ir as ir
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import graph, normalize
 from routetune.evaluators.model.tensors import Array
-from routetune.evaluators.passes import matvec
 from routetune.evaluators.passes.affine import Linear
+from routetune.evaluators.passes.base import Precision
+from routetune.evaluators.passes.decoder import matvec
 from routetune.evaluators.passes.precision.integers import SMALLEST_SCALE
 from routetune.evaluators.passes.precision.quantize import layers
+from routetune.evaluators.passes.traits import Load, Prior
 
-OPSET = 21  # The first with blocks, and with int4.
 _CPU_BLOCK, _GPU_BLOCK = 32, 64
 
 
@@ -77,3 +78,24 @@ def _restored(
 ) -> ir.Value:
     layout = {"axis": 1 - output_axis, "block_size": block} if block else {"axis": output_axis}
     return writer.op("DequantizeLinear", *parameters, **layout)
+
+
+# Opset 21 is the first with blocks, and with int4.
+INT8 = Precision(
+    name="int8-weights",
+    order=540,
+    opset=21,
+    cpu=Prior.LIKELY,
+    tried_for=(Load.WEIGHTS, Load.PRODUCTS),
+    likely_for=(Load.WEIGHTS,),
+    quantizes=True,
+    run=lambda model, context: quantize(model, 8, cpu=context.recipe.cpu),
+)
+INT4 = Precision(
+    name="int4-weights",
+    order=550,
+    opset=21,
+    tried_for=(Load.WEIGHTS, Load.PRODUCTS),
+    quantizes=True,
+    run=lambda model, context: quantize(model, 4, cpu=context.recipe.cpu),
+)

@@ -7,10 +7,10 @@ that uses a feature with no counterpart here is left as it is.
 import onnx_ir as ir
 
 from routetune.evaluators.model import normalize
-from routetune.evaluators.model.specs import Profile
-from routetune.evaluators.passes.base import Preparation
+from routetune.evaluators.passes.base import Context, Preparation
 from routetune.evaluators.passes.standard_ops import attention, layers, rotary
 from routetune.evaluators.passes.standard_ops.writer import Lowering, NodeWriter
+from routetune.evaluators.passes.traits import Prior
 
 _DOMAIN = "com.microsoft"
 _OLDEST_OPSET = 13
@@ -27,7 +27,7 @@ _LOWERINGS: dict[str, Lowering] = {
 }
 
 
-def _run(model: ir.Model, profile: Profile) -> bool:
+def _run(model: ir.Model, context: Context) -> bool:
     nodes = [(node, lower) for node in model.graph.all_nodes() if (lower := _lowering(node))]
     if not nodes or model.opset_imports.get("", 0) < _OLDEST_OPSET:
         return False
@@ -53,6 +53,11 @@ def _usual_float_type(model: ir.Model) -> ir.DataType:
     return max(types, key=types.count, default=ir.DataType.FLOAT)
 
 
-REWRITE = Preparation(
-    name="standard_ops", help="Write ONNX Runtime's own operators as standard ones", run=_run
+PASS = Preparation(
+    name="standard_ops",
+    help="Write ONNX Runtime's own operators as standard ones",
+    order=20,
+    gpu=Prior.LIKELY,
+    cpu=Prior.POSSIBLE,
+    run=_run,
 )

@@ -11,7 +11,7 @@ from routetune.evaluators.model import decoder_limits, files, normalize, optiona
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.specs import Decoder
 from routetune.evaluators.model.steps import Steps
-from routetune.evaluators.passes import slot_mask
+from routetune.evaluators.passes.decoder import slot_mask
 
 _RANGE_OPSET = 11
 

@@ -24,7 +24,7 @@ FULL, RTX = TensorRT("tensorrt", "cuda:0"), TensorRT("tensorrt-rtx", "cuda:0")
 
 @pytest.mark.parametrize(
     ("version", "offered"),
-    [("10.13.3.9", []), ("10.14.1.48", ["attention"]), ("11.0.0.114", ["attention", "rms_norm"])],
+    [("10.13.3.9", []), ("10.14.1.48", ["attention"]), ("11.0.0.114", ["rms_norm", "attention"])],
 )
 def test_rewrites_are_offered_only_where_they_parse(version, offered):
     machine = Machine("tensorrt", "cuda:0", version=version)

@@ -1,9 +1,10 @@
 import onnx_ir as ir
 import pytest
 
-from routetune.evaluators import passes
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.passes import sites
+from routetune.evaluators.passes.base import Context
 from routetune.routes.knobs import Knob, Stage
 from support import models
 
@@ -21,7 +22,9 @@ def padded(name, batch=4):
         w=models.normal(12, 16),
     )
     inputs, shapes = {"x": models.normal(4, 12)}, {"x": (4, 12)}
-    changed = ir.to_proto(passes.apply(ir.from_proto(model), [name], Profile(*[shapes] * 3)))
+    changed = ir.to_proto(
+        sites.apply(ir.from_proto(model), [name], Context(Profile(*[shapes] * 3)))
+    )
     assert models.rel(models.run(changed, inputs)["y"], models.run(model, inputs)["y"]) < 1e-6
     return [node.name.split("/")[0] for node in changed.graph.node if node.op_type == "Pad"]
 

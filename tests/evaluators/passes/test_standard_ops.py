@@ -7,9 +7,10 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from routetune.evaluators import passes
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.model.specs import Profile
+from routetune.evaluators.passes import sites
+from routetune.evaluators.passes.base import Context
 from support import models
 from support.models import normal
 
@@ -102,7 +103,7 @@ def built(call, inputs, weights, opset=17):
 def lowered(model, inputs):
     shapes = {name: value.shape for name, value in inputs.items()}
     profile = Profile(shapes, shapes, shapes)
-    return ir.to_proto(passes.apply(ir.from_proto(model), ["standard_ops"], profile))
+    return ir.to_proto(sites.apply(ir.from_proto(model), ["standard_ops"], Context(profile)))
 
 
 @pytest.mark.parametrize("opset", [13, 21])

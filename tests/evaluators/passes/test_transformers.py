@@ -3,9 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routetune.evaluators.passes.recipe import Recipe
-from routetune.evaluators.passes.transform import transform
-from support.models import build, normal, operators, rel, run, save, signature, workload
+from support.models import build, normal, operators, rel, run, signature
 from support.rewriting import applied, equivalent, offered
 
 sizes, batches = st.integers(2, 5), st.sampled_from([1, 3, "N"])
@@ -172,15 +170,6 @@ def test_pack_qkv(batch, tokens, count, depth, biased, split):
         equivalent(heads(batch, tokens, count, depth, biased, split=split), "pack_qkv")
     )
     assert (left.count("MatMul"), left.count("Transpose")) == (1, 1)
-
-
-@pytest.mark.parametrize(("version", "perm"), [(1, [2, 0, 3, 1, 4]), (2, [0, 2, 1, 3])])
-def test_a_released_recipe_packs_as_it_did(tmp_path, version, perm):
-    path = save(heads(2, 3, 2, 2), tmp_path / "m.onnx")
-    model = transform(path, Recipe(("pack_qkv",), version=version), workload(path))
-    assert [list(n.attributes["perm"].value) for n in model.graph if "perm" in n.attributes] == [
-        perm
-    ]
 
 
 def test_products_of_different_inputs_are_not_packed():

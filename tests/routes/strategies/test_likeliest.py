@@ -18,8 +18,11 @@ def rewrite(name, **marks):
 
 INT8 = {"only_with": ("int8", "mixed-int8")}
 TYPES = ("fp32", "int8", "int8-dynamic", "int4-weights")
+REPAIRS = {"int8": "mixed-int8", "int8-dynamic": "mixed-int8-dynamic"}
 KNOBS = [
-    Knob("precision", Stage.REWRITE, "fp32", TYPES, likely=("int8-dynamic", "int8")),
+    Knob(
+        "precision", Stage.REWRITE, "fp32", TYPES, likely=("int8-dynamic", "int8"), repairs=REPAIRS
+    ),
     Knob("threads", Stage.RUN, "auto", ("auto", "1")),
     Knob("calibration", Stage.REWRITE, "max", ("max", "average"), **INT8),
     rewrite("smoothing", likely=("on",), **INT8),

@@ -122,7 +122,7 @@ def test_a_tensorrt_trial_gets_the_recipe_that_it_had(interrupted, route, native
     execute("UPDATE sweeps SET setup = ?", json.dumps(setup))
     execute("UPDATE trials SET route = ? WHERE id = 1", json.dumps(route))
     with WorkFolder.at(".tune").ledger() as ledger:
-        assert ledger.trials(interrupted["sweep"])[1].recipe == Recipe(**expected, version=1)
+        assert ledger.trials(interrupted["sweep"])[1].recipe == Recipe(**expected)
 
 
 @pytest.mark.parametrize("spoilt", ["{", "{}"])

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-import onnx
 import pytest
 
 import routetune
@@ -53,14 +52,3 @@ def test_a_model_that_is_gone_is_made_from_its_recipe_and_checked(sweep):
     change_the_winners_recipe(precision="fp16")
     with pytest.raises(routetune.InputError, match="no longer gives the one that was measured"):
         exported_sha256()
-
-
-@pytest.mark.parametrize("float_sums", [True, False])
-def test_a_cpu_int8_winner_exports_the_form_that_was_measured(sweep, float_sums):
-    with recipes_with(float_sums=float_sums):
-        assert sweep(ROUTE, threshold=0.2).winner.id == 1
-    shutil.rmtree(".tune/models")
-    change_the_winners_recipe(version=1, float_sums=False)  # As a ledger of format 0001 gives it.
-    exported = onnx.load(routetune.export(output="best.onnx", format="onnx"))
-    types = {each.data_type for each in exported.graph.initializer}
-    assert (onnx.TensorProto.INT32 in types) != float_sums

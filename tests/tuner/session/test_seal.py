@@ -1,4 +1,4 @@
-from routetune.evaluators.passes.precision.calibrating import kept
+from routetune.evaluators.passes.calibration.calibrating import kept
 from routetune.session.seal import is_whole, seal
 from support import models
 

@@ -7,8 +7,16 @@ import pytest
 
 from routetune.evaluators.backends.ort import portability
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
-from routetune.evaluators.passes.precision import blocks, integers, patches, quantize, rounding
-from routetune.evaluators.passes.precision.channels import Channels
+from routetune.evaluators.passes.calibration import patches
+from routetune.evaluators.passes.calibration.channels import Channels
+from routetune.evaluators.passes.precision import (
+    biases,
+    blocks,
+    floors,
+    integers,
+    quantize,
+    rounding,
+)
 from routetune.evaluators.passes.precision.repair import Suspect, repair, widened
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.evaluators.passes.transform import find_suspects, transform
@@ -30,7 +38,7 @@ class Case:
         self.inputs = self.made.inputs(2)
 
     def recipe(self, **settings):
-        return Recipe(**{"precision": "int8", "cpu": True, "fine_weights": True} | settings)
+        return Recipe(**{"precision": "int8", "cpu": True} | settings)
 
     def graph(self, **settings):
         model = ir.to_proto(transform(self.path, self.recipe(**settings), self.made))
@@ -75,11 +83,13 @@ def test_smoothing_before_a_product_leaves_a_residual_sum_its_own_input(tmp_path
     assert case.error(smoothing=True) < case.error() / 2
 
 
-def test_the_bias_makes_up_for_what_rounded_weights_add_to_the_mean(tmp_path):
+def test_the_bias_makes_up_for_what_rounded_weights_add_to_the_mean(tmp_path, monkeypatch):
     text = "c = Conv(x, w) r = Relu(c) y = GlobalAveragePool(r)"
     model = build(signature(4, x=(2, 64, 24, 24)), text, w=normal(8, 64, 1, 1))
     case = Case(tmp_path, model, (2, 64, 24, 24), lambda x: 3 + x)
-    assert case.error() < case.error(fine_weights=False) / 4
+    corrected = case.error()
+    monkeypatch.setattr(biases, "corrected", lambda layer, *_: layer)
+    assert corrected < case.error() / 4
 
 
 def smooth_images(noise):
@@ -130,13 +140,15 @@ def test_too_few_patches_give_no_covariance():
     assert not patches.covariances(ir.from_proto(model), [{"x": normal(1, 8, 4, 4)}], ())
 
 
-def test_no_steps_go_on_a_branch_that_the_relu_after_its_sum_cuts_off(tmp_path):
+def test_no_steps_go_on_a_branch_that_the_relu_after_its_sum_cuts_off(tmp_path, monkeypatch):
     text = """a = Conv(x, u) r = Relu(a) c = Conv(r, v, b) s = Add(c, r) t = Relu(s)
     y = Conv(t, w)"""
     weights = {name: normal(8, 8, 1, 1, seed=seed) / 3 for seed, name in enumerate("uvw")}
     model = build(signature(4, x=(4, 8, 8, 8)), text, **weights, b=[-500.0] + [0] * 7)
     case = Case(tmp_path, model, (4, 8, 8, 8))
-    assert case.error() < case.error(fine_weights=False) / 4
+    raised = case.error()
+    monkeypatch.setattr(floors, "raised", lambda model, seen: seen)
+    assert raised < case.error() / 4
 
 
 def test_a_channel_that_one_sample_lit_up_is_a_warning_for_the_quiet_ones():
@@ -204,7 +216,7 @@ def test_the_largest_inputs_overflow_no_kernel(tmp_path, kernel, depth):
     )
     assert case.error() < 0.005
     assert not portability.caveats(tmp_path / "e.onnx")
-    assert (integers.scales(weight, 0, fine=True) < integers.scales(weight, 0, fine=False)).all()
+    assert (integers.scales(weight, 0) < np.abs(weight).reshape(8, -1).max(1) / 63).all()  # 7 bits.
 
 
 def test_the_layer_that_adds_the_error_is_the_first_suspect_though_its_range_is_narrow(tmp_path):
@@ -213,7 +225,7 @@ def test_the_layer_that_adds_the_error_is_the_first_suspect_though_its_range_is_
     model = build(signature(2, x=(64, 16)), text, **weights, w=normal(16, 16), uneven=UNEVEN)
     case = Case(tmp_path, model, (64, 16))
     assert find_suspects(case.path, case.recipe(), case.made)[0].name == "c"
-    assert find_suspects(case.path, case.recipe(fine_weights=False), case.made)[0].name == "y"
+    assert find_suspects(case.path, case.recipe(cpu=False), case.made)[0].name == "y"
 
 
 def test_measured_suspects_take_one_bisection():

@@ -1,0 +1,1 @@
+"""Rewrites of convolutions and poolings, and of the layouts around them."""

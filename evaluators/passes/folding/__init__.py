@@ -1,0 +1,1 @@
+"""Folds constants, shapes and scales, so that less is left to compute."""

@@ -1,0 +1,1 @@
+"""Rewrites of layer norms and RMS norms."""

@@ -1,0 +1,1 @@
+"""Gives products and look-ups the shapes that fast kernels need."""

@@ -1,0 +1,1 @@
+"""Computes fewer rows of a batch, or computes them side by side."""
