@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from routetune.evaluators.backends.base import Machine
-from routetune.evaluators.model import static_cache
 from routetune.evaluators.model.plugins import is_for_onnxruntime
 from routetune.routes.build_variance import REBUILD
 
@@ -98,7 +97,7 @@ def lacked(machine: Machine) -> dict[str, str]:
         if release and release < first
     }
     if "kv_cache_update" in machine.lacks:
-        too_new[static_cache.NAME] = "it needs TensorRT 10.15 or later, to update a cache in place"
+        too_new["static_cache"] = "it needs TensorRT 10.15 or later, to update a cache in place"
     return {**edition.lacks, **too_new}
 
 
