@@ -18,7 +18,7 @@ from routetune.workers.ray_node import PIECE_BYTES, pack
 
 
 class Link:
-    """The connection to one actor. Any method raises a RayActorError once its node is lost."""
+    """The connection to one actor. Any method raises a RayError once its node is lost."""
 
     def __init__(self, actor: Any) -> None:
         self.actor = actor

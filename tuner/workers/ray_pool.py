@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray import exceptions
+from ray.exceptions import RayError
 
 from routetune.configs.disk import writing
 from routetune.configs.errors import ConfigError, MachineError
@@ -30,6 +31,13 @@ _POLL_S = 0.02
 _START_S = 120
 # An order that was under way on this many lost nodes may be what brings them down.
 _MOST_LOSSES = 3
+# Each says that an actor, or a reply that it held, is gone. They share no base class but RayError.
+_LOSSES = (
+    exceptions.RayActorError,
+    exceptions.OutOfMemoryError,
+    exceptions.ObjectLostError,
+    exceptions.NodeDiedError,
+)
 
 
 class RayPool:
@@ -183,7 +191,8 @@ class RayPool:
         """A lost node's orders go back in line, for the others to take."""
         try:
             yield
-        except RayActorError:
+        except _LOSSES:
+            ray.kill(link.actor)  # One that only lost a reply would go on holding its device.
             self._links.remove(link)
             self._losses.update(link.orders.values())
             self._waiting += link.orders.values()

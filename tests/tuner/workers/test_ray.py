@@ -1,13 +1,17 @@
 """A real cluster of two nodes on this machine. Each actor has a folder of its own."""
 
+import os
 import socket
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import routetune
 from routetune.evaluators.backends.base import Machine
+from routetune.workers import flows
+from routetune.workers.executor import Order
 from support import models
 from support.cli import tune_json
 
@@ -67,6 +71,27 @@ def test_a_lost_node_costs_only_a_retry(cluster, mlp, short_finals):
     x = {"x": models.normal(4, 32)}
     with routetune.load(routetune.export(output="a.bundle", format="bundle")) as engine:
         assert models.rel(engine.run(x)["y"], models.run(models.mlp(), x)["y"]) < 0.2
+
+
+def test_a_reply_that_ray_loses_or_kills_for_memory_costs_only_a_retry(cluster, monkeypatch):
+    import ray
+    from ray.exceptions import ObjectLostError, OutOfMemoryError
+
+    from routetune.workers.ray_pool import RayPool
+
+    cluster.add_node(**NODE)
+    errors, get = [OutOfMemoryError("killed"), ObjectLostError("00", b"", "")], ray.get
+
+    def get_or_fail(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        return get(*arguments, **options)
+
+    order = Order(SimpleNamespace(run=os.getuid, doing="asking"), Path("log").absolute(), 60)
+    with RayPool(cluster.address, "cpu") as pool:
+        monkeypatch.setattr(ray, "get", get_or_fail)
+        assert flows.complete(pool, flows.step(order)) == os.getuid()
+        assert (errors, pool.devices) == ([], 1)
 
 
 def test_alone_the_flag_starts_a_local_cluster(mlp):
