@@ -38,4 +38,7 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[dev]'
 	@# Again, because Ray has a `tune` command too, and the last to be installed keeps the name.
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
+	@# The tests want only the Triton server in this wheel, whose Python package needs NumPy 1.
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/triton \
+		"nvidia-pytriton==0.7.0; sys_platform == 'linux' and platform_machine == 'x86_64'"
 	touch $@ $(VENV)/.installed

@@ -141,7 +141,11 @@ class TensorRT:
 
     def triton_serving(self, options: Options) -> TritonServing:
         optimization = {"cuda": {"graphs": "cuda_graph" not in options}}
-        caveats = self.edition.triton_caveats
+        caveats = list(self.edition.triton_caveats)
+        if options.get("version_compatible") == "on":
+            caveats.append("Start Triton with --backend-config=tensorrt,version-compatible=true.")
+        elif "version_compatible" in options:
+            caveats.append("Triton loads no lean runtime, so it needs this release of TensorRT.")
         return TritonServing("tensorrt_plan", True, optimization, caveats=caveats)
 
     def knobs(self, machine: Machine) -> Catalog:

@@ -15,7 +15,7 @@ from google.protobuf import text_format
 
 import routetune
 from routetune.evaluators.backends.trt.backend import TensorRT
-from routetune.formats import protobuf_text, triton
+from routetune.formats import protobuf_text, triton_config
 from routetune.routes.route import Route
 from routetune.session.records import recorded_plan
 from routetune.storage.folder import WorkFolder
@@ -160,11 +160,7 @@ def test_a_triton_repository(work):
     for _ in range(2):
         routetune.export(output="repository", format="triton", workdir=work)
     config = parsed(Path("repository/my_model/config.pbtxt").read_text())
-    assert (config.name, config.platform, config.max_batch_size) == (
-        "my_model",
-        "onnxruntime_onnx",
-        16,
-    )
+    assert (config.platform, config.max_batch_size) == ("onnxruntime_onnx", 16)
     assert list(config.dynamic_batching.preferred_batch_size) == [4]
     tensors = [(each.name, list(each.dims)) for each in (*config.input, *config.output)]
     assert tensors == [("x", [32]), (hostile.TENSOR, [8])]
@@ -181,9 +177,8 @@ def test_tritons_config_carries_the_winners_run_settings(work, graph):
         plan = recorded_plan(ledger.sweep(None))
     settings = replace(plan.settings, objective="throughput")
     plan = replace(plan, settings=settings, backend=TensorRT("tensorrt", "cuda:0"))
-    made = triton.config(
-        plan, Route({"batch": "8", "streams": "2", **graph}), {hostile.TENSOR: (4, 8)}
-    )
+    options = Route({"batch": "8", "streams": "2", **graph})
+    made = triton_config.config(plan, options, Path("model.plan"), {hostile.TENSOR: (4, 8)})
     config = parsed("\n".join(protobuf_text.lines(made)))
     assert (config.platform, config.max_batch_size) == ("tensorrt_plan", 8)
     assert (config.instance_group[0].count, config.optimization.cuda.graphs) == (2, not graph)

@@ -1,24 +1,51 @@
-from types import SimpleNamespace
+import shutil
+from pathlib import Path
 
 import pytest
 
+import routetune
 from routetune.configs.settings import Settings
-from routetune.evaluators.backends.ort.backend import OnnxRuntime
-from routetune.evaluators.model.specs import Profile, TensorSpec
 from routetune.formats import triton
+from support import models
+
+EXPORT = Path("/cache/exports/0123/model.onnx")
 
 
-@pytest.mark.parametrize(("dims", "reshape"), [((), None), (("n",), {})])
-def test_an_empty_reshape_is_written_only_under_a_batch(mlp, dims, reshape):
-    profile = Profile(*({"x": (size,) * len(dims)} for size in (1, 2, 4)))
-    inputs, outputs = ((TensorSpec(name, "float32", dims),) for name in "xy")
-    model = SimpleNamespace(
-        inputs=inputs, outputs=outputs, profile=profile, profiles=(profile,), plugins=()
-    )
-    plan = SimpleNamespace(
-        model=model, model_path=mlp, backend=OnnxRuntime("cpu"), settings=Settings()
-    )
-    config = triton.config(plan, {}, {"y": profile.opt["x"]})
-    for tensor in (*config["input"], *config["output"]):
-        assert (tensor["dims"], tensor.get("reshape")) == ([1], reshape)
-    assert any("no scalars" in each for each in triton.caveats(plan, {})) == (dims == ())
+def exported_from(path):
+    return Settings(model=EXPORT, given=Settings(model=Path(path)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        (Settings(model=Path("/m/my model.onnx")), "my_model"),
+        (exported_from("/m/Qwen2.5-0.5B"), "Qwen2_5-0_5B"),
+        (exported_from("/m/bert/runs/.."), "bert"),
+        (exported_from("/m/bert/model.safetensors"), "bert"),
+        (exported_from("/m/net.pt2"), "net"),
+        (Settings(model=EXPORT, hub="intfloat/e5-small@c0ffee/model.safetensors"), "e5-small"),
+        (Settings(model=EXPORT, hub="a/bert@c0ffee/model.safetensors.index.json"), "bert"),
+        (Settings(model=EXPORT, hub="a/bert@c0ffee/onnx/model.onnx"), "bert"),
+        (Settings(model=EXPORT, hub="a/clip@c0ffee/onnx/text_model.onnx"), "clip_text_model"),
+    ],
+)
+def test_a_model_is_named_as_its_user_named_it(settings, name):
+    assert triton.model_name(settings) == name
+
+
+def test_only_the_same_models_folder_is_replaced():
+    def export(path, seed):
+        Path(path).parent.mkdir(exist_ok=True)
+        routetune.sweep(models.save(models.mlp(seed=seed), Path(path)), "fusion=all", device="cpu")
+        routetune.export(output="repository", format="triton")
+        return served.read_bytes()
+
+    served = Path("repository/model/1/model.onnx")
+    first = export("a/model.onnx", seed=0)
+    with pytest.raises(routetune.InputError, match="exported from another model.*Rename"):
+        export("b/model.onnx", seed=1)
+    assert served.read_bytes() == first
+    retrained = export("a/model.onnx", seed=2)
+    assert retrained != first
+    shutil.rmtree(".tune")
+    assert export("moved/model.onnx", seed=2) == retrained
