@@ -1,7 +1,7 @@
 """Looks up many embedding tables, whose rows are then joined, with one Gather.
 
 The tables are stacked, and each index is moved by the rows above its own table. An index that is
-outside its table was an error, and may now read another's row.
+outside its table is moved past the whole stack, so that it is still an error.
 """
 
 from dataclasses import dataclass
@@ -77,7 +77,11 @@ def _replace(match: _Match) -> None:
     indices = writer.op("Concat", *columns, axis=1)
     counts_from_end = writer.op("Less", indices, writer.constant(0, dtype))
     ends, starts = writer.constant(edges[1:], dtype), writer.constant(edges[:-1], dtype)
-    indices = writer.op("Add", indices, writer.op("Where", counts_from_end, ends, starts))
+    moved = writer.op("Add", indices, writer.op("Where", counts_from_end, ends, starts))
+    is_inside = writer.op(
+        "And", writer.op("GreaterOrEqual", moved, starts), writer.op("Less", moved, ends)
+    )
+    indices = writer.op("Where", is_inside, moved, writer.constant(edges[-1], dtype))
     table = np.concatenate([each.table for each in lookups])
     rows = writer.op("Gather", writer.constant(table), indices)
     if graph.rank(node.outputs[0]) == 2:

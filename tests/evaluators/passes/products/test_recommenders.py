@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from support.models import build, normal, operators, signature
-from support.rewriting import equivalent, offered
+from support.models import build, normal, operators, run, signature
+from support.rewriting import applied, equivalent, offered
 
 IDS = np.array([[0, 5, -1, 2, 8], [4, -6, 6, 7, -9]])
 
@@ -26,6 +26,18 @@ def recommender(stacked, count=5, batch="N"):
 def test_each_index_reads_its_own_table_from_either_end(stacked, batch):
     rewritten = equivalent(recommender(stacked, batch=batch), "merge_gathers", ids=IDS)
     assert operators(rewritten).count("Gather") == 5 + 1
+
+
+@pytest.mark.parametrize("column", range(5))
+def test_an_index_outside_its_own_table_is_still_an_error(column):
+    model, rows = recommender(False), 5 + column
+    merged = applied(model, "merge_gathers")
+    for index in (rows, rows + 3, -rows - 1, np.iinfo(np.int64).max, np.iinfo(np.int64).min):
+        inputs = {"ids": IDS.copy(), "dense": normal(2, 3)}
+        inputs["ids"][1, column] = index
+        for each in (model, merged):
+            with pytest.raises(Exception, match="out of data bounds"):
+                run(each, inputs)
 
 
 def test_a_few_tables_are_left():
