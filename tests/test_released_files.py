@@ -76,7 +76,6 @@ def test_a_finished_sweep_has_nothing_to_resume_and_its_bundle_verifies(then):
     [
         ("rewritten", {"pack_qkv": "on"}),
         ("rewritten", {"precision": "int8"}),
-        ("rewritten", {"precision": "int8-dynamic"}),
         ("rewritten", {"precision": "int8", "weight_scales": "tensor"}),
         (
             "rewritten",
@@ -88,6 +87,13 @@ def test_a_finished_sweep_has_nothing_to_resume_and_its_bundle_verifies(then):
 def test_a_stored_recipe_gives_the_model_that_was_measured(then, route):
     (trial,) = (each for each in then["trials"] if each["route"] == route)
     assert exported_sha256(then, "onnx", trial["id"]) == trial["model_sha256"]
+
+
+@pytest.mark.parametrize("name", ["rewritten"])
+def test_a_model_that_scaled_whole_batches_is_not_passed_off_as_the_measured_one(then):
+    (trial,) = (each for each in then["trials"] if each["route"] == {"precision": "int8-dynamic"})
+    with pytest.raises(routetune.InputError, match="no longer gives the one that was measured"):
+        exported_sha256(then, "onnx", trial["id"])
 
 
 @pytest.mark.parametrize("name", ["interrupted"])

@@ -87,7 +87,9 @@ _COUNTS: dict[str, Count] = {
     "QLinearConv": _convolution(3),
     "ConvTranspose": _transposed_convolution,
     **dict.fromkeys(("MatMul", "Gemm", "MatMulInteger", "QLinearMatMul"), _matrix_product),
-    **dict.fromkeys(("MatMulNBits", "DynamicQuantizeMatMul"), _matrix_product),
+    **dict.fromkeys(
+        ("MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"), _matrix_product
+    ),
     "Einsum": _einsum,
     "Attention": _attention,
     **dict.fromkeys(("LSTM", "GRU", "RNN"), _recurrence),

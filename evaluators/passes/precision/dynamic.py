@@ -1,6 +1,7 @@
-"""Computes products in 8 bits, with each input scaled by its own range as the model runs.
+"""Computes products in 8 bits, with each row of an input scaled by its own peak as the model runs.
 
-It needs no calibration. ONNX Runtime fuses the standard operators into one integer kernel.
+It needs no calibration. One scale for a whole input, as DynamicQuantizeLinear gives, would let a
+large value in one row round away the other rows of its batch.
 """
 
 import numpy as np
@@ -18,6 +19,8 @@ from routetune.evaluators.passes.traits import Load, Prior
 
 # Below this, a model's time goes on starting its kernels.
 _LEAST_PRODUCT_BYTES = 4 << 20
+_DOMAIN = "com.microsoft"
+_ZERO, _LARGEST = 128, 127  # The kernels are fastest on unsigned inputs.
 
 
 def layers(model: ir.Model) -> list[Linear]:
@@ -41,35 +44,44 @@ def quantize(model: ir.Model, recipe: Recipe) -> None:
     if not found:
         raise RouteFailure("the model has no fp32 MatMul or Gemm with weights to quantize")
     # Products that read one value, as attention's three do, share its rounded form.
-    rounded: dict[tuple[ir.Graph, graph.Value], ir.Node] = {}
+    rounded: dict[tuple[ir.Graph, graph.Value], tuple[ir.Value, ir.Value]] = {}
     for layer in found:
         if layer.node.name in recipe.keep:
             continue
         writer = graph.Writer(layer.node, "dynamic")
         key = writer.graph, layer.node.inputs[0]
         if key not in rounded:
-            rounded[key] = _round_input(layer.node, writer.graph)
-        writer.replace(layer.output, _integer_product(layer, rounded[key], writer))
+            rounded[key] = _rounded_rows(layer, writer)
+        writer.replace(layer.output, _integer_product(layer, *rounded[key], writer))
+        model.opset_imports[_DOMAIN] = 1
     normalize.remove_unused(model)
 
 
-def _round_input(product: ir.Node, scope: ir.Graph) -> ir.Node:
-    name = f"{product.name}/dynamic/DynamicQuantizeLinear"
-    outputs = [ir.val(f"{name}_{part}") for part in ("output", "scale", "zero")]
-    node = ir.node("DynamicQuantizeLinear", product.inputs[:1], outputs=outputs, name=name)
-    scope.insert_before(product, node)
-    return node
+def _rounded_rows(layer: Linear, writer: graph.Writer) -> tuple[ir.Value, ir.Value]:
+    """The layer's input as uint8, and each row's scale. A row of zeros has a scale of zero."""
+    op, source, last = writer.op, layer.node.inputs[0], writer.integers(-1)
+    peaks = op("Max", op("ReduceMax", source, last), op("Neg", op("ReduceMin", source, last)))
+    scales = op("Mul", peaks, writer.constant(1 / _LARGEST, np.float32))
+    zeros = op("Expand", writer.constant(_ZERO, np.uint8), op("Shape", scales))
+    blocks = {} if graph.rank(source) == 1 else {"axis": -1, "block_size": len(layer.matrix)}
+    return op("QuantizeLinear", source, scales, zeros, **blocks), scales
 
 
-def _integer_product(layer: Linear, rounded: ir.Node, writer: graph.Writer) -> ir.Value:
-    """Weights have a scale for each column."""
-    scale = integers.scales(layer.matrix, 1)
-    stored = writer.constant(np.rint(layer.matrix / scale), np.int8)
-    values, input_scale, input_zero = rounded.outputs
-    weight_zero = writer.constant(np.zeros(len(scale), np.int8))
-    sums = writer.op("MatMulInteger", values, stored, input_zero, weight_zero)
-    scales = writer.op("Mul", input_scale, writer.constant(scale, np.float32))
-    result = writer.op("Mul", writer.op("Cast", sums, to=int(ir.DataType.FLOAT)), scales)
+def _integer_product(
+    layer: Linear, rows: ir.Value, row_scales: ir.Value, writer: graph.Writer
+) -> ir.Value:
+    """Weights have a scale for each column.
+
+    ONNX Runtime would fuse the standard operators with the bias, and then scale that by row too.
+    """
+    scales = integers.scales(layer.matrix, 1)
+    stored = writer.constant(np.rint(layer.matrix / scales), np.int8)
+    parameters = row_scales, writer.constant(scales, np.float32), writer.constant(_ZERO, np.uint8)
+    result = writer.op("MatMulIntegerToFloat", rows, stored, *parameters)
+    node = result.producer()
+    assert node is not None
+    node.domain = _DOMAIN
+    result.type, result.shape = layer.output.type, layer.output.shape  # ONNX cannot infer these.
     return result if layer.bias is None else writer.op("Add", result, writer.constant(layer.bias))
 
 
@@ -82,6 +94,7 @@ def _suspects(model: ir.Model, context: Context) -> list[Suspect]:
 PASS = Precision(
     name="int8-dynamic",
     order=510,
+    opset=21,
     gpu=Prior.NEVER,
     cpu=Prior.LIKELY,
     tried_for=(Load.PRODUCTS,),

@@ -2,6 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from routetune.evaluators.model import normalize
 from routetune.evaluators.passes.precision import dynamic
 from routetune.evaluators.passes.recipe import Recipe
 from support.models import build, normal, run
@@ -30,7 +31,7 @@ def test_the_likeliest_tokens_keep_their_logits_in_8_bits(ending):
     likeliest = np.argsort(expected)[..., -8:]
 
     def error(candidate):
-        quantized = ir.from_proto(candidate)
+        quantized = normalize.upgrade_opset(ir.from_proto(candidate), dynamic.PASS.opset)
         dynamic.quantize(quantized, Recipe())
         found = run(ir.to_proto(quantized), inputs)["y"]
         return np.abs(np.take_along_axis(found - expected, likeliest, -1)).max()

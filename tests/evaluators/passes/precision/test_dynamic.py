@@ -14,29 +14,59 @@ from support.models import build, normal, operators, rel, run, save, signature, 
 ON_CPU = {"backend": "onnxruntime", "device": "cpu"}
 
 
+def engine_of(model, folder, precision="int8-dynamic", **options):
+    made = workload(path := save(model, folder / "m.onnx"), **options)
+    quantized = ir.to_proto(transform(path, Recipe(precision=precision, cpu=True), made))
+    onnx.checker.check_model(quantized, full_check=True)
+    OnnxRuntime("cpu").build(save(quantized, folder / "q.onnx"), {}, (), folder / "e.onnx")
+    return onnx.load(folder / "e.onnx")
+
+
 @pytest.mark.parametrize(
-    ("shape", "text", "fused"),
+    ("shape", "text", "products"),
     [
-        ((2, 3, 8), "m = MatMul(x, w) y = Add(b, m)", ["DynamicQuantizeMatMul"]),
-        ((2, 8), "y = Gemm<transB=1>(x, w, b)", ["DynamicQuantizeMatMul"]),
-        (
-            (2, 8),
-            "m = MatMul(x, w) n = Gemm<transB=1>(x, w) y = Mul(m, n)",
-            ["DynamicQuantizeLinear", "MatMulIntegerToFloat", "MatMulIntegerToFloat", "Mul"],
-        ),
+        ((2, 3, 8), "m = MatMul(x, w) y = Add(b, m)", 1),
+        ((1, 1, 8), "m = MatMul(x, w) y = Add(b, m)", 1),
+        ((8, 8), "m = MatMul(x, w) y = Add(b, m)", 1),
+        ((8,), "y = MatMul(x, w)", 1),
+        ((2, 8), "y = Gemm<transB=1>(x, w, b)", 1),
+        ((2, 8), "m = MatMul(x, w) n = Gemm<transB=1>(x, w) y = Mul(m, n)", 2),
     ],
 )
-def test_products_run_in_fused_integer_kernels(tmp_path, shape, text, fused):
+def test_products_run_in_integer_kernels(tmp_path, shape, text, products):
     model = build(signature(len(shape), x=shape), text, w=normal(8, 8), b=normal(8))
-    made = workload(path := save(model, tmp_path / "m.onnx"))
-    quantized = ir.to_proto(transform(path, Recipe(precision="int8-dynamic", cpu=True), made))
-    onnx.checker.check_model(quantized, full_check=True)
-    OnnxRuntime("cpu").build(save(quantized, tmp_path / "q.onnx"), {}, (), tmp_path / "e.onnx")
-    engine = onnx.load(tmp_path / "e.onnx")
-    assert sorted(operators(engine)) == fused
+    left = operators(engine := engine_of(model, tmp_path))
+    assert (left.count("QuantizeLinear"), left.count("MatMulIntegerToFloat")) == (1, products)
     for scale in (1, 1000):  # No range was fixed beforehand.
-        inputs = {"x": scale * made.inputs(0)["x"]}
+        inputs = {"x": scale * normal(*shape, seed=3)}
         assert 1e-4 < rel(run(engine, inputs)["y"], run(model, inputs)["y"]) < 0.04
+
+
+def two_layers():
+    text = "m = MatMul(x, u) a = Add(m, b) r = Relu(a) y = MatMul(r, v)"
+    weights = {"u": normal(64, 64) / 8, "v": normal(64, 32, seed=1), "b": normal(64)}
+    return build(signature(2, x=("N", 64)), text, **weights)
+
+
+@pytest.mark.parametrize("precision", ["int8-dynamic", "int8", "int8-weights", "int4-weights"])
+def test_a_row_s_answer_does_not_depend_on_its_neighbours(tmp_path, precision):
+    engine = engine_of(two_layers(), tmp_path, precision, dim="N=1,8,8")
+    batch = np.tanh(normal(8, 64, seed=2))
+    usual = run(engine, {"x": batch})["y"][:7]
+    alone = np.concatenate([run(engine, {"x": row[None]})["y"] for row in batch[:7]])
+    np.testing.assert_allclose(alone, usual, atol=1e-4)
+    for extreme in (100, np.inf, -np.inf, np.nan):
+        batch[7, 3] = extreme
+        np.testing.assert_array_equal(run(engine, {"x": batch})["y"][:7], usual)
+
+
+def test_rows_of_any_size_keep_their_digits_and_so_do_none(tmp_path):
+    model = build(signature(2, x=("N", 64)), "y = MatMul(x, w)", w=normal(64, 32))
+    engine = engine_of(model, tmp_path, dim="N=4")
+    inputs = {"x": normal(4, 64) * np.float32([[0], [1e-20], [1], [1e20]])}
+    found, expected = (run(each, inputs)["y"].astype(float) for each in (engine, model))
+    assert (np.abs(found - expected).max(1) <= 0.03 * np.abs(expected).max(1)).all()
+    assert run(engine, {"x": inputs["x"][:0]})["y"].shape == (0, 32)
 
 
 def test_a_repair_leaves_out_the_product_whose_input_has_an_outlier(tmp_path, short_finals):
