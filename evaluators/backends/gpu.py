@@ -50,6 +50,18 @@ def _driver_release() -> str:
         return ""
 
 
+def compute_capability(handle: Any) -> int:
+    """As one number: 90 for 9.0."""
+    names = cu.CUdevice_attribute
+    major = call(
+        cu.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle
+    )
+    minor = call(
+        cu.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle
+    )
+    return int(10 * major + minor)
+
+
 def describe(machine: Machine) -> Machine:
     """The machine with its GPU's facts filled in, or with why it cannot be opened."""
     try:
@@ -60,20 +72,12 @@ def describe(machine: Machine) -> Machine:
             problem=f"CUDA cannot open {machine.device} ({failure}). Check `nvidia-smi` and "
             "CUDA_VISIBLE_DEVICES",
         )
-    attribute = cu.CUdevice_attribute
-    major, minor = (
-        call(cu.cuDeviceGetAttribute, which, handle)
-        for which in (
-            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-        )
-    )
     version = call(cu.cuDriverGetVersion)
     return replace(
         machine,
         hardware=call(cu.cuDeviceGetName, 128, handle).partition(b"\0")[0].decode(),
         driver=f"{_driver_release()}CUDA {version // 1000}.{version % 1000 // 10}",
-        compute_capability=10 * major + minor,
+        compute_capability=compute_capability(handle),
         gpu_uuid=f"GPU-{uuid.UUID(bytes=bytes(call(cu.cuDeviceGetUuid, handle).bytes))}",
         free_device_bytes=call(cu.cuMemGetInfo)[0],
     )

@@ -107,15 +107,15 @@ class GpuMemory:
 
     def copy(self, copy: StridedCopy) -> None:
         """Queue a copy within the device."""
-        gpu_kernels.copy(self._kernels, self.stream(), copy)
+        self._kernels.copy(self.stream(), copy)
 
     def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
         """Queue writing the place of each row's largest value."""
-        gpu_kernels.argmax(self._kernels, self.stream(), logits, ids)
+        self._kernels.choose("argmax", self.stream(), logits, ids)
 
     def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
         """Queue replacing the id of each row that has a draw."""
-        gpu_kernels.draw(self._kernels, self.stream(), logits, draws, ids)
+        self._kernels.choose("draw", self.stream(), logits, draws, ids)
 
     def close(self) -> None:
         """Free the stream and the pinned memory."""

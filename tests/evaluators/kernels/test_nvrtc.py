@@ -1,0 +1,29 @@
+"""NVRTC needs no GPU. What the kernels compute is tested in backends/test_gpu_memory.py."""
+
+import sys
+
+import pytest
+
+from routetune import MachineError
+from routetune.evaluators.backends.gpu_kernels import SOURCES
+from routetune.evaluators.kernels import nvrtc
+
+OLDEST, NEWEST = 75, 120
+
+
+@pytest.mark.parametrize("capability", [OLDEST, NEWEST])
+@pytest.mark.parametrize("source", sorted(nvrtc.FOLDER.rglob("*.cu")), ids=lambda path: path.name)
+def test_every_source_compiles_with_the_kernels_that_are_launched(source, capability):
+    cubin, symbols = nvrtc.compiled(source, SOURCES[source.name], capability)
+    assert all(b".text." + symbols[name] in cubin for name in SOURCES[source.name])
+
+
+def test_a_missing_package_is_named_with_the_fix(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.core", None)
+    with pytest.raises(MachineError, match=r"cuda\.core.*pip install -U '\.\[cu13\]'"):
+        nvrtc.compiled(nvrtc.FOLDER / "copy.cu", [], NEWEST)
+
+
+def test_a_gpu_that_nvrtc_does_not_know_is_named():
+    with pytest.raises(MachineError, match="NVRTC could not compile copy.cu for this GPU"):
+        nvrtc.compiled(nvrtc.FOLDER / "copy.cu", [], 350)
