@@ -166,8 +166,8 @@ class Event:
     def __init__(self) -> None:
         self._handle = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 
-    def record(self, stream: Stream) -> None:
-        call(cu.cuEventRecord, self._handle, stream.handle)
+    def record(self, stream: int) -> None:
+        call(cu.cuEventRecord, self._handle, stream)
 
     def wait(self) -> None:
         call(cu.cuEventSynchronize, self._handle)

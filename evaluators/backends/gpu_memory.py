@@ -36,7 +36,7 @@ class _Staging:
         return self._bytes[:size_bytes].view(dtype).reshape(shape)
 
     def mark(self, stream: gpu.Stream) -> None:
-        self._event.record(stream)
+        self._event.record(stream.handle)
 
     def wait(self) -> None:
         self._event.wait()

@@ -66,9 +66,10 @@ class TensorRTRunner(Runner):
         """
         gpu.use(self._device)
         context = self._contexts[0]
+        self._pool.reclaim(context.stream)
         if not context.bind(inputs, profile):
             self._capture(context)
-        self._inputs_read.record(context.stream)
+        self._inputs_read.record(context.stream.handle)
         context.launch()
         if not any(isinstance(value, DeviceTensor) for value in inputs.values()):
             return context.download()
@@ -79,7 +80,7 @@ class TensorRTRunner(Runner):
             if isinstance(output, DeviceTensor):
                 address, outputs[name] = self._pool.take(output)
                 context.copy(address, output)
-        self._pool.written.record(context.stream)
+        self._pool.written.record(context.stream.handle)
         self._inputs_read.wait()
         return outputs
 

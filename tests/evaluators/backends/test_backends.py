@@ -58,6 +58,20 @@ def test_an_engine_passes_the_gate_at_every_shape_and_is_timed(engine, backend, 
     assert 0 < measured.median_ms <= measured.p99_ms <= measured.elapsed_ms
 
 
+@pytest.mark.parametrize("backend", ON_GPU)
+def test_calls_at_shapes_that_come_and_go_give_their_own_answers(engine, backend, tmp_path):
+    if problem := backend.probe().problem:
+        pytest.skip(problem)
+    engine(backend)
+    runner = backend.open(engine.path, {"streams": "2"}, tmp_path / "cache")
+    for seed, rows in enumerate((2, 2, 2, 5, 2, 1, 1, 5, 5, 1, 2)):
+        inputs = {"x": models.normal(rows, 3, 16, 16, seed=seed)}
+        expected = models.run(models.convnet("N"), inputs)
+        for name, output in runner.infer(inputs).items():
+            assert models.rel(output, expected[name]) < 0.01
+    runner.close()
+
+
 def test_rtx_builds_repeat_and_precisions_differ(engine):
     recipes = [
         Recipe(),
