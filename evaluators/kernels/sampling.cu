@@ -22,6 +22,12 @@ struct alignas(16) Draw {
 
 __device__ float minus_infinity() { return __uint_as_float(0xFF800000); }
 
+// `exp2f` spends three more instructions on results that are too small to count.
+__device__ float power_of_2(float exponent) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+}
+
 // Keys are unsigned integers that sort as the floats do.
 __device__ unsigned key_of(float value) {
   const unsigned bits = __float_as_uint(value + 0.0f);  // The sum makes -0 into 0.
@@ -35,33 +41,43 @@ __device__ unsigned* own_id(char* ids, size_t id_bytes) {
   return reinterpret_cast<unsigned*>(ids + blockIdx.x * id_bytes);
 }
 
+// Calls `visit(column, logit)` on this thread's share of the columns before `end`, in order. Some
+// columns after it come too, with NaN, which fails every comparison.
+template <typename Logit, typename Visit>
+__device__ void for_each(const Logit* row, unsigned end, Visit visit) {
+  constexpr unsigned AT_ONCE = 8;  // A load takes far longer than its visit.
+  unsigned start = threadIdx.x;
+  const auto visit_batch = [&](bool is_whole) {
+    const Logit* own = row + start;
+    Logit loaded[AT_ONCE];
+    memset(loaded, 0xFF, sizeof loaded);
+    for (unsigned n = 0; n < AT_ONCE; ++n)
+      if (is_whole || start + n * THREADS < end) loaded[n] = own[n * THREADS];
+    for (unsigned n = 0; n < AT_ONCE; ++n) visit(start + n * THREADS, loaded[n]);
+  };
+#pragma unroll 1
+  for (; start + (AT_ONCE - 1) * THREADS < end; start += AT_ONCE * THREADS) visit_batch(true);
+  if (start < end) visit_batch(false);
+}
+
 // Writes the first place that has the row's largest value, as NumPy does.
 template <typename Logit>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 1)
     argmax(const Logit* logits, size_t columns, char* ids, size_t id_bytes) {
-  constexpr unsigned LOADS_AT_ONCE = 8;
   __shared__ unsigned largest, first;
-  const Logit* row = logits + blockIdx.x * columns;
-  const unsigned last = columns - 1;
-  if (threadIdx.x == 0) largest = 0, first = last;
+  if (threadIdx.x == 0) largest = 0, first = columns - 1;
 
   float best = minus_infinity();
   unsigned place = 0;
-  for (unsigned start = threadIdx.x; start <= last; start += LOADS_AT_ONCE * THREADS) {
-    Logit values[LOADS_AT_ONCE];
-    // Past the row's end, its last value is read again.
-    const auto column = [&](unsigned n) { return min(start + n * THREADS, last); };
-#pragma unroll
-    for (unsigned n = 0; n < LOADS_AT_ONCE; ++n) values[n] = row[column(n)];
-#pragma unroll
-    for (unsigned n = 0; n < LOADS_AT_ONCE; ++n)
-      if (float(values[n]) > best) best = values[n], place = column(n);
-  }
+  for_each(logits + blockIdx.x * columns, columns, [&](unsigned column, float logit) {
+    if (logit > best) best = logit, place = column;
+  });
 
   __syncthreads();
-  atomicMax(&largest, key_of(best));
+  const unsigned key = key_of(best);
+  atomicMax(&largest, key);
   __syncthreads();
-  if (key_of(best) == largest) atomicMin(&first, place);
+  if (key == largest) atomicMin(&first, place);
   __syncthreads();
   if (threadIdx.x == 0) {
     unsigned* id = own_id(ids, id_bytes);
@@ -90,11 +106,10 @@ __device__ float block_sum(float value) {
 template <typename Logit, typename Weight>
 __device__ float total(const Logit* row, unsigned end, float floor, Weight weight) {
   float sum = 0;
-#pragma unroll 8
-  for (unsigned column = threadIdx.x; column < end; column += THREADS) {
-    const float logit = row[column];
-    sum += logit >= floor ? weight(logit) : 0;
-  }
+  for_each(row, end, [&](unsigned, float logit) {
+    const float share = weight(logit);  // Outside the condition, which then needs no branch.
+    if (logit >= floor) sum += share;
+  });
   return block_sum(sum);
 }
 
@@ -118,7 +133,7 @@ __device__ float highest_floor(const Logit* row, unsigned end, float least, floa
 // it finds the least logit that `top_k` keeps, then the least that `top_p` keeps, then the token,
 // each bit by bit with one sum over the row for each bit.
 template <typename Logit>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 1)
     draw(const Logit* logits, size_t columns, const Draw* draws, char* ids, size_t id_bytes) {
   const Draw asked = draws[blockIdx.x];
   if (asked.scale == 0) return;
@@ -126,7 +141,7 @@ __global__ void __launch_bounds__(THREADS)
   unsigned* id = own_id(ids, id_bytes);
   const float largest = row[*id];
   const auto one = [](float) { return 1.0f; };
-  const auto weight = [=](float logit) { return exp2f((logit - largest) * asked.scale); };
+  const auto weight = [=](float logit) { return power_of_2((logit - largest) * asked.scale); };
 
   float floor = minus_infinity();
   if (asked.top_k < columns) floor = highest_floor(row, columns, floor, asked.top_k, one);

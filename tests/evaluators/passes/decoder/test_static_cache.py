@@ -168,6 +168,8 @@ def test_tensorrt_builds_a_merged_decoder_once_it_is_folded(tmp_path):
 def test_on_a_gpu(tmp_path, name, recipe, dim, tolerance):
     subject = inspected(decoders.repeated_heads(), tmp_path, dim=dim)
     backend = (onnxruntime if name == "onnxruntime" else tensorrt)(name, "cuda:0", ())
+    if problem := backend.probe().problem:
+        pytest.skip(problem)
     runner = built(backend, subject, recipe)
     assert_is_the_model(runner, subject, tolerance)
     sampling = Sampling(0.8, top_k=20, top_p=0.9, seed=1)
