@@ -35,18 +35,24 @@ class _StreamSession:
             "enable_cuda_graph": str(int(graph)),
         }
         settings = sessions.session_options(options, plugins)
-        self.session = sessions.create(engine, device, settings, cuda_options)
+        self.session = sessions.create_lean(engine, device, settings, cuda_options)
         self.binding = self.session.io_binding()
         self.run_options: Any = None
+        self.bound: object = None
+        """The layout that its buffers and its graph are for."""
+        self._on_host = sessions.read_on_host(self.session)
         self.inputs: dict[str, gpu.Buffer] = {}
         self.outputs: dict[str, gpu.Buffer] = {}
 
-    def holds(self, shapes: Mapping[str, tuple[int, ...]]) -> bool:
-        return bool(self.outputs) and _shapes(self.inputs) == shapes
+    def layout(self, inputs: Tensors) -> object:
+        """What a graph is recorded for: the shapes, and the values that the host reads."""
+        shapes = {name: value.shape for name, value in inputs.items()}
+        return shapes, [inputs[name].tobytes() for name in self._on_host if name in inputs]
 
     def bind(self, inputs: Tensors) -> None:
         # Without a graph, the shapes of the outputs may follow from the values of the inputs.
-        is_new = not (self.graph and self.holds(_shapes(inputs)))
+        layout = self.layout(inputs)
+        is_new = not self.graph or layout != self.bound
         if is_new:
             self.free()
             self.inputs = {name: gpu.Buffer(v.shape, v.dtype) for name, v in inputs.items()}
@@ -54,6 +60,7 @@ class _StreamSession:
             buffer.upload(inputs[name], self.stream)
         if is_new:
             self._bind_buffers(inputs)
+            self.bound = layout
 
     def poison(self) -> None:
         for buffer in self.outputs.values():
@@ -72,6 +79,7 @@ class _StreamSession:
     def free(self) -> None:
         for buffer in (*self.inputs.values(), *self.outputs.values()):
             buffer.free()
+        self.bound = None
         self.inputs = {}
         self.outputs = {}
 
@@ -117,7 +125,7 @@ class CudaRunner(Runner):
         self._plugins = plugins
         self._graph = options.get("cuda_graph") != "off"
         self._sessions: list[_StreamSession] = []
-        self._last_shapes: dict[str, tuple[int, ...]] | None = None
+        self._last_layout: object = None
         try:
             self._open()
         except RouteFailure as failure:
@@ -125,7 +133,6 @@ class CudaRunner(Runner):
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
         gpu.use(self._device)
-        self._last_shapes = _shapes(inputs)
         try:
             for session in self._sessions:
                 session.bind(inputs)
@@ -155,10 +162,10 @@ class CudaRunner(Runner):
         """Shapes may change from call to call, so a graph is recorded only when they repeat."""
         gpu.use(self._device)
         given, session = dict(inputs), self._sessions[0]
-        shapes, before = _shapes(given), self._last_shapes
-        self._last_shapes = shapes
-        is_worth_recording = shapes == before and session.graphs_made < _MOST_GRAPHS
-        if not (self._graph and (session.holds(shapes) or is_worth_recording)):
+        layout, before = session.layout(given), self._last_layout
+        self._last_layout = layout
+        is_worth_recording = layout == before and session.graphs_made < _MOST_GRAPHS
+        if not (self._graph and (layout == session.bound or is_worth_recording)):
             return session.run_plainly(given)
         try:
             session.bind(given)
@@ -187,10 +194,6 @@ class CudaRunner(Runner):
         for session in self._sessions:
             session.close()
         self._sessions = []
-
-
-def _shapes(inputs: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-    return {name: value.shape for name, value in inputs.items()}
 
 
 def _run_options(graph_id: str) -> Any:

@@ -60,20 +60,17 @@ class ResidentSession:
         session = self._session()
         binding = session.io_binding()
         inputs = (*session.get_inputs(), *session.get_overridable_initializers())
-        with sessions.failures("bind it"):
-            for bind, declared in (
-                (binding.bind_input, inputs),
-                (binding.bind_output, session.get_outputs()),
-            ):
-                for name in (each.name for each in declared if each.name in tensors):
-                    tensor = tensors[name]
-                    is_bf16 = tensor.dtype == ml_dtypes.bfloat16
-                    kind = _ONNX_BFLOAT16 if is_bf16 else tensor.dtype.type
-                    bind(name, *self._place, kind, tensor.shape, tensor.address)
+        given = [each.name for each in inputs if each.name in tensors]
+        wanted = [each.name for each in session.get_outputs() if each.name in tensors]
+        # Binding copies an input that the host reads, so that one is bound at each launch.
+        copied = [name for name in sessions.read_on_host(session) if name in tensors]
+        self._bind_all(binding.bind_input, tensors, [n for n in given if n not in copied])
+        self._bind_all(binding.bind_output, tensors, wanted)
 
         def launch() -> None:
             if not isinstance(self.memory, HostMemory):
                 self.memory.stream().wait()  # The session has a stream of its own.
+            self._bind_all(binding.bind_input, tensors, copied)
             with sessions.failures("run it"):
                 session.run_with_iobinding(binding, self._options)
             if then:
@@ -84,3 +81,12 @@ class ResidentSession:
     def close(self) -> None:
         """Free its memory."""
         self.memory.close()
+
+    def _bind_all(
+        self, bind: Callable[..., None], tensors: Mapping[str, DeviceTensor], names: list[str]
+    ) -> None:
+        with sessions.failures("bind it"):
+            for name in names:
+                tensor = tensors[name]
+                kind = _ONNX_BFLOAT16 if tensor.dtype == ml_dtypes.bfloat16 else tensor.dtype.type
+                bind(name, *self._place, kind, tensor.shape, tensor.address)

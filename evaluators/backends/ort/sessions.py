@@ -68,6 +68,23 @@ def create(model: Path, device: str, settings: Any, cuda_options: Options) -> An
     return session
 
 
+def create_lean(model: Path, device: str, settings: Any, cuda_options: Options) -> Any:
+    """The same on a GPU, for a session that takes little more memory than it uses.
+
+    Its arena doubles by default, which can triple what an engine holds. So the weights stay out of
+    it, and it grows exactly where shapes are fixed. With shapes that grow from call to call, as a
+    cache does, exact pieces would never be used again.
+    """
+    settings.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    settings.enable_mem_pattern = False  # The second call would add a block beside the first's.
+    session = create(model, device, settings, cuda_options)
+    if not all(isinstance(size, int) for each in session.get_inputs() for size in each.shape):
+        return session
+    del session  # Only a session tells the shapes, and its arena is set as it is made.
+    exact = {**cuda_options, "arena_extend_strategy": "kSameAsRequested"}
+    return create(model, device, settings, exact)
+
+
 def load(model: Path, device: str, settings: Any, cuda_options: Options) -> Any:
     """Return an `InferenceSession`, which is on the CPU if CUDA did not start."""
     providers: list[Any] = ["CPUExecutionProvider"]
@@ -85,6 +102,16 @@ def require_device(session: Any, device: str) -> None:
         raise RouteFailure(
             "its CUDA provider did not load; pip install '.[cuda]' adds the libraries it needs"
         )
+
+
+def read_on_host(session: Any) -> list[str]:
+    """The inputs that a CUDA session wants in the host's memory, such as an If's or a Slice's."""
+    if "CUDAExecutionProvider" not in session.get_providers():
+        return []
+    places = zip(session.get_inputs(), session.get_input_memory_infos(), strict=True)
+    on_host = [each.name for each, place in places if place.name != "Cuda"]
+    # It does not tell where it wants an optional input.
+    return on_host + [each.name for each in session.get_overridable_initializers()]
 
 
 @cache

@@ -6,10 +6,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
+import numpy as np
 import onnx
 import pytest
 
 from routetune.evaluators.backends import probing, timing, watch
+from routetune.evaluators.backends.arena import Arena
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.ort import backend as ort
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
@@ -70,6 +72,59 @@ def test_calls_at_shapes_that_come_and_go_give_their_own_answers(engine, backend
         for name, output in runner.infer(inputs).items():
             assert models.rel(output, expected[name]) < 0.01
     runner.close()
+
+
+@pytest.mark.gpu
+def test_onnx_runtime_sees_each_new_value_of_an_input_that_the_host_reads():
+    backend = OnnxRuntime("cuda:0")
+    if problem := backend.probe().problem:
+        pytest.skip(problem)
+    model = build(
+        "(float[8] x, int64[1] start, int64[1] end, float[1] unused) => (float[2] y)",
+        "part = Slice(x, start, end) y = Neg(part)",
+    )
+    runner = backend.open(save(model, Path("m.onnx")), {}, Path("cache"))
+    x = np.arange(8, dtype=np.float32)
+    calls = [
+        {"x": x, "start": np.array([n]), "end": np.array([n + 2]), "unused": x[:1]}
+        for n in (0, 0, 0, 3, 3, 5)
+    ]
+    expected = [models.run(model, inputs)["y"].tolist() for inputs in calls]
+    assert [runner.infer(inputs)["y"].tolist() for inputs in calls] == expected
+
+    resident = runner.resident()
+    layout = {name: (value.shape, value.dtype) for name, value in calls[0].items()}
+    tensors = Arena(resident.memory).place(layout | {"y": ((2,), x.dtype)})
+    launch = resident.bind(tensors, {}, 0)
+    for inputs, answer in zip(calls, expected, strict=True):
+        for name, value in inputs.items():
+            resident.memory.write(tensors[name].address, value)
+        launch()
+        assert resident.memory.read(tensors["y"])().tolist() == answer
+    resident.close()
+    runner.close()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "between_mib"), [(19200, 600), ("N", 1024)])
+def test_onnx_runtime_holds_what_its_tensors_take_on_a_gpu(rows, between_mib):
+    """The weights take 192 MiB, and the hidden layer 600. An open shape rounds that one up."""
+    backend = OnnxRuntime("cuda:0")
+    if problem := backend.probe().problem:
+        pytest.skip(problem)
+    model = build(
+        f"(float[{rows},1] x) => (float[{rows},1] y)",
+        "h = MatMul(x, w) s = MatMul(h, v) i = Cast<to=7>(x) g = Gather(t, i) y = Add(s, g)",
+        w=models.normal(1, 8192),
+        v=models.normal(8192, 1),
+        t=np.zeros(48 << 20, np.float32),
+    )
+    path, before = save(model, Path("m.onnx")), watch.used_memory_bytes("cuda:0")
+    runner = backend.open(path, {}, Path("cache"))
+    runner.infer_as_timed({"x": np.ones((19200, 1), np.float32)})
+    held_mib = (watch.used_memory_bytes("cuda:0") - before) >> 20
+    runner.close()
+    assert 0 <= held_mib - 192 - between_mib < 128  # Its cuBLAS handles take about 70 MiB.
 
 
 def test_rtx_builds_repeat_and_precisions_differ(engine):
