@@ -22,27 +22,39 @@ _PASS_FACTORS = ("Relu", "LeakyRelu", "Add", "MaxPool", "AveragePool")
 # A channel that was quiet on the calibration samples need not be so on others.
 _LEAST_SHARE = 1 / 8
 _LEAST_LIKELY_SHARE = 1 / 64
+# Scales that are set as the model runs clip nothing, so there a wrong guess costs little.
+_LEAST_UNCLIPPED_SHARE = 1 / 64
 
 
 def smooth(model: ir.Model, seen: dict[str, Channels], keep: Collection[str]) -> None:
     """Change the model, and `seen` to match. Products named in `keep` are left alone."""
-    readers: dict[ir.Value, list[Linear]] = {}
+    layers = quantize.layers(model)
     done: set[ir.Value] = set()
-    for layer in quantize.layers(model):
+    for layer in layers:
         source = layer.node.inputs[0]
-        assert source is not None
-        if layer.node.op_type == "Conv" and source not in done:
+        if source and layer.node.op_type == "Conv" and source not in done:
             done |= _between_convolutions(source, seen)
-        elif layer.is_plain_product and layer.node.name not in keep:
+    smooth_products([each for each in layers if each.node.name not in keep], seen, _LEAST_SHARE)
+
+
+def smooth_products(
+    layers: Sequence[Linear], seen: dict[str, Channels], least: float = _LEAST_UNCLIPPED_SHARE
+) -> None:
+    """Smooth the inputs of these products. `least` is the lowest share that a channel has."""
+    readers: dict[ir.Value, list[Linear]] = {}
+    for layer in layers:
+        if layer.is_plain_product and (source := layer.node.inputs[0]):
             readers.setdefault(source, []).append(layer)
-    for source, layers in readers.items():
-        _before_products(source, layers, seen)
+    for source, products in readers.items():
+        _before_products(source, products, seen, least)
 
 
-def _before_products(source: ir.Value, layers: Sequence[Linear], seen: dict[str, Channels]) -> None:
+def _before_products(
+    source: ir.Value, layers: Sequence[Linear], seen: dict[str, Channels], least: float
+) -> None:
     """A Mul does it, since a residual sum may read the value too."""
     channels = seen[str(source.name)]
-    factors = _factors([np.sqrt(_shares(channels.peaks))], layers, 1 / 2)
+    factors = _factors([np.sqrt(_shares(channels.peaks, least))], layers, 1 / 2, least)
     if factors is None:
         return
     writer = graph.Writer(layers[0].node, "smoothing")
@@ -63,7 +75,7 @@ def _between_convolutions(start: ir.Value, seen: dict[str, Channels]) -> set[ir.
     if not is_closed or None in makers or len(readers) < len(users):
         return set(values)
     names = [str(value.name) for value in values if value.name in seen]
-    factors = _factors([_likely_peaks(seen[name]) for name in names], readers, 1 / 4)
+    factors = _factors([_likely_peaks(seen[name]) for name in names], readers, 1 / 4, _LEAST_SHARE)
     if factors is None or any(layer and layer.channels != len(factors) for layer in makers):
         return set(values)
     for layer in filter(None, makers):
@@ -94,9 +106,11 @@ def _convolution(node: ir.Node | None) -> Linear | None:
     return linear_making(node.outputs[0]) if node else None
 
 
-def _factors(peaks: Sequence[Array], readers: Sequence[Linear], power: float) -> Array | None:
+def _factors(
+    peaks: Sequence[Array], readers: Sequence[Linear], power: float, least: float
+) -> Array | None:
     """Each channel's largest share in `peaks`, over this power of the readers' reliance on it."""
-    reliances = [_shares(_reliance(layer)) for layer in readers]
+    reliances = [_shares(_reliance(layer), least) for layer in readers]
     if len({len(each) for each in (*peaks, *reliances)}) > 1:
         return None
     factors = (np.max(peaks, axis=0) / np.max(reliances, axis=0) ** power).astype(np.float32)
@@ -108,7 +122,7 @@ def _likely_peaks(channels: Channels) -> Array:
     return _shares(channels.peaks + channels.surprise, _LEAST_LIKELY_SHARE)
 
 
-def _shares(sizes: Array, least: float = _LEAST_SHARE) -> Array:
+def _shares(sizes: Array, least: float) -> Array:
     return np.asarray(np.maximum(sizes / (sizes.max() or 1), least))
 
 

@@ -2,6 +2,9 @@
 
 A decoder's step reads every weight once, so its time follows their size. Scales are symmetric,
 one for each block of rows; TensorRT takes 8 bits only with one for each column.
+
+On a CPU, ONNX Runtime also rounds each block of a row of activations to 8 bits. A few large
+channels would then cause most of the error, so `int8-weights` first smooths them there.
 """
 
 from collections.abc import Iterable
@@ -14,8 +17,10 @@ from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import graph, normalize
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.affine import Linear
-from routetune.evaluators.passes.base import Precision
+from routetune.evaluators.passes.base import Context, Precision
+from routetune.evaluators.passes.calibration import calibrating
 from routetune.evaluators.passes.decoder import matvec
+from routetune.evaluators.passes.precision import smoothing
 from routetune.evaluators.passes.precision.integers import SMALLEST_SCALE
 from routetune.evaluators.passes.precision.quantize import layers
 from routetune.evaluators.passes.traits import Load, Prior
@@ -37,6 +42,16 @@ def quantize(model: ir.Model, bits: int, *, cpu: bool) -> None:
     for layer in chosen:
         _replace(layer, bits, block)
     normalize.remove_unused(model)
+
+
+def _in_8_bits(model: ir.Model, context: Context) -> None:
+    workload, recipe = context.workload, context.recipe
+    products = [layer for layer in layers(model) if _fits(layer, _CPU_BLOCK)]
+    # `matvec` shares one weight between two forms, which smoothing would part.
+    can_smooth = recipe.cpu and products and not matvec.summed_weights(model)
+    if can_smooth and workload and workload.calibration():
+        smoothing.smooth_products(products, calibrating.by_channel(model, recipe, workload))
+    quantize(model, 8, cpu=recipe.cpu)
 
 
 def _fits(layer: Linear, block: int) -> bool:
@@ -89,7 +104,7 @@ INT8 = Precision(
     tried_for=(Load.WEIGHTS, Load.PRODUCTS),
     likely_for=(Load.WEIGHTS,),
     quantizes=True,
-    run=lambda model, context: quantize(model, 8, cpu=context.recipe.cpu),
+    run=_in_8_bits,
 )
 INT4 = Precision(
     name="int4-weights",
