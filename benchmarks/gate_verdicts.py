@@ -16,6 +16,7 @@ import onnx
 from common import print_table
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators import tasks
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.criteria import Criteria
@@ -61,7 +62,8 @@ def judge_pairs(folder):
 
 def judge(outputs, workload, metric):
     criteria = Criteria.of(make_settings(None, {"metric": metric}), workload.info)
-    accuracy = verdict.check(lambda *_: outputs, workload, criteria, calibrated=False)
+    task = tasks.over_function(lambda *_: outputs, workload)
+    accuracy = verdict.check(task, workload, criteria, calibrated=False)
     return accuracy, criteria.reason(accuracy)
 
 

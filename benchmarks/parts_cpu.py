@@ -22,7 +22,7 @@ from common import print_table, route_text, tune
 import routetune
 from routetune.evaluators.backends.interleaving import interleaved
 from routetune.evaluators.data.raw import waveforms
-from routetune.evaluators.parts.scoring import error_rate
+from routetune.evaluators.gate.scores.speech import error_rate
 from routetune.search.interval import speedup
 
 MODELS = {"whisper-tiny": "openai/whisper-tiny", "t5-small": "google-t5/t5-small"}

@@ -59,11 +59,12 @@ def int8(folder, work):
 
 
 def greedy(run, info, count=24):
-    from routetune.evaluators.model import decoder
+    from routetune.evaluators.model.steps import Steps
 
-    ids, outputs, tokens = np.array([PROMPT]), {}, []
+    ids, cache, tokens, model = np.array([PROMPT]), None, [], Steps.of(info)
     for _ in range(count):
-        outputs = run(decoder.step(info.decoder, info.inputs, info.profiles[0], ids, outputs))
+        outputs = run(model.inputs(ids, cache))
+        cache = model.next_cache(outputs)
         ids = outputs["logits"][:, -1:].argmax(-1)
         tokens.append(ids.item())
     return tokens

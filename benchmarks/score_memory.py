@@ -15,6 +15,7 @@ import onnx.parser
 from common import fresh, print_table
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators import tasks
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.criteria import Criteria
@@ -50,9 +51,8 @@ def score(settings, workload, sign=1):
     """Gate the model itself or, with its outputs negated, a clear loser."""
     model = Reference(settings.model)
     criteria = Criteria.of(settings, workload.info)
-    accuracy = verdict.check(
-        lambda inputs, _: {"y": sign * model.run(inputs)["y"]}, workload, criteria, calibrated=False
-    )
+    task = tasks.over_function(lambda inputs, _: {"y": sign * model.run(inputs)["y"]}, workload)
+    accuracy = verdict.check(task, workload, criteria, calibrated=False)
     assert criteria.passes(accuracy) == (sign == 1)
     return accuracy.score.rows
 

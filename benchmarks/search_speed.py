@@ -22,7 +22,7 @@ from common import fresh, print_table, route_text, save, tune, winner_of
 
 from routetune.evaluators.backends import watch
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.gate import verdict
+from routetune.evaluators.gate.comparison import compare
 from routetune.routes.route import Route
 from routetune.search.recipes import Recipes
 from routetune.session.records import recorded_plan
@@ -49,9 +49,7 @@ def one_route(plan, workload, route):
         with watch.gpu_lock(plan.machine.gpu_uuid, exclusive=True):
             waited_s = time.perf_counter() - asked
             outputs = runner.infer_as_timed(workload.inputs(0))
-            accuracy = verdict.compare(
-                outputs, workload.reference(0), plan.model.outputs, plan.criteria
-            )
+            accuracy = compare(outputs, workload.reference(0), plan.model.outputs, plan.criteria)
             for seconds in (0.2, 3.0):
                 latencies, end = [], time.perf_counter() + seconds
                 while time.perf_counter() < end:

@@ -19,15 +19,15 @@ from routetune.evaluators.data.raw.processor import PROCESSOR
 from routetune.evaluators.model import layout
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import WEIGHTS_PREFIX
-from routetune.evaluators.parts import examples
+from routetune.evaluators.tasks.encoder_decoder import examples
 from routetune.storage.errors import BundleError
 
-FORMAT, PARTS_FORMAT = 1, 2
+FORMAT, PARTS_FORMAT = 1, 3
 ENGINE, KERNELS, TOKENIZER = "engine", "kernels", "tokenizer.json"
 _MANIFEST, _SEAL = "manifest.json", "manifest.sha256"
 _MEMBER = re.compile(
     rf"{ENGINE}|{KERNELS}|{re.escape(TOKENIZER)}|{re.escape(PROCESSOR)}|"
-    rf"{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|0\.[a-z]+\.\d+\.npy|"
+    rf"{WEIGHTS_PREFIX}[0-9a-f]{{16}}\.bin|\d\.[a-z]+\.\d+\.npy|"
     rf"({'|'.join(layout.NAMES)})\.bundle|{re.escape(examples.LISTING)}|clip-\d+\.npy"
 )
 _LARGEST_MANIFEST = 64 << 20
@@ -37,15 +37,6 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, 
 def part_member(part: str) -> str:
     """The name of a part's own bundle within that of the whole."""
     return f"{part}.bundle"
-
-
-def has_parts(path: Path) -> bool:
-    """Whether it is the bundle of a model in parts. `unpack` says what is wrong with a bad one."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return part_member(layout.ENCODER) in archive.namelist()
-    except _UNREADABLE:
-        return False
 
 
 def write(target: Path, manifest: Mapping[str, Any], members: Mapping[str, Path]) -> None:
@@ -97,7 +88,7 @@ def _manifest(path: Path, archive: zipfile.ZipFile) -> dict[str, Any]:
     if hashlib.sha256(content).hexdigest().encode() != archive.open(_SEAL).read(99):
         raise damaged(path, ["its manifest does not match its checksum"])
     manifest: dict[str, Any] = json.loads(content)
-    if manifest["format"] not in (FORMAT, PARTS_FORMAT):
+    if manifest["format"] not in range(FORMAT, PARTS_FORMAT + 1):
         fault = f"it has format {manifest['format']}, and this routetune reads up to {PARTS_FORMAT}"
         raise BundleError(f"{path} is from a newer routetune", [fault], "Upgrade routetune.")
     if not {ENGINE, part_member(layout.ENCODER)} & manifest["files"].keys():

@@ -46,6 +46,14 @@ class EngineStore:
     def is_intact(self, sha256: str | None) -> bool:
         return sha256 is not None and self.has(sha256) and hash_of(self.files(sha256)) == sha256
 
+    def has_all(self, hashes: Sequence[str]) -> bool:
+        """Whether there are some, and each is stored."""
+        return bool(hashes) and all(map(self.has, hashes))
+
+    def are_intact(self, hashes: Sequence[str]) -> bool:
+        """Whether there are some, and each is stored as its hash says."""
+        return bool(hashes) and all(map(self.is_intact, hashes))
+
     def add(self, draft: Path) -> str:
         """Move an engine in from a folder of its own on the same disk.
 

@@ -91,8 +91,12 @@ class WorkFolder:
         first = path.relative_to(root).parts[:1] if path.is_relative_to(root) else ()
         return any(name in _OWN_FOLDERS or name.startswith("ledger.db") for name in first)
 
+    @property
+    def workloads(self) -> Path:
+        return self.root / "workloads"
+
     def workload(self, name: str) -> Path:
-        return self.root / "workloads" / name
+        return self.workloads / name
 
     def logs(self, sweep: str) -> Path:
         return self.root / "logs" / sweep

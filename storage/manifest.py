@@ -42,17 +42,3 @@ class Manifest:
     checks: tuple[Check, ...]
     score: ScoreCheck | None = None
     """What takes the place of the checks, where a score decided."""
-
-
-@dataclass(frozen=True)
-class PartsManifest:
-    """What the bundle of a model in parts says of the whole. Each part has a manifest too."""
-
-    routetune: str
-    sweep: str
-    route: Mapping[str, str]
-    verdict: str
-    speedup: Speedup | None
-    measurements: Mapping[str, Any]
-    model: SourceModel
-    score: ScoreCheck

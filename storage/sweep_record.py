@@ -7,7 +7,6 @@ migration.
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from routetune.configs.encoding import digest
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.results import Speedup
@@ -109,22 +108,6 @@ class PartSweep:
 
 
 @dataclass(frozen=True)
-class Whole:
-    """What the sweep of a model in parts has in place of a plan."""
-
-    identity: Identity
-    weight_files: tuple[str, ...]
-    criteria: Criteria
-    parts: tuple[PartSweep, ...] = ()
-    """The slowest comes first."""
-
-    @property
-    def recording(self) -> str:
-        """The name of the prepared folder that holds the reference's answers and parts' samples."""
-        return digest(self.identity)[:16]
-
-
-@dataclass(frozen=True)
 class Round:
     """One finalist's calls in one round."""
 
@@ -198,7 +181,7 @@ class SweepRecord:
     search: str
     """The strategy that runs."""
     plan: StoredPlan | None = None
-    """None for an imported sweep, whose model has not been read, and for a model in parts."""
+    """None for an imported sweep, whose model has not been read."""
     origin: Origin | None = None
     notes: tuple[str, ...] = ()
     samples: int | None = None
@@ -206,20 +189,25 @@ class SweepRecord:
     reference_score: float | None = None
     finals: Finals | None = None
     """None until the sweep is complete."""
-    whole: Whole | None = None
+    parts: tuple[PartSweep, ...] = ()
+    """For a model in parts, the slowest first."""
     warnings: tuple[str, ...] = ()
     """Those of its notes which say that passing the gate proves little."""
 
     @property
     def criteria(self) -> Criteria | None:
         """Its gate. An imported sweep has none."""
-        settled = self.plan or self.whole
-        return settled.criteria if settled else None
+        return self.plan.criteria if self.plan else None
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether its model is in several files."""
+        return bool(self.plan and self.plan.model.parts)
 
     @property
     def model_label(self) -> str:
         """The model's file. One in parts goes by the hub id or the folder that the user named."""
-        if self.whole is None:
+        if not self.has_parts:
             return str(self.settings.model)
         given = self.settings.as_given()
         return f"hf:{given.hub.partition('@')[0]}" if given.hub else str(given.model)
@@ -227,7 +215,7 @@ class SweepRecord:
     @property
     def part_sweeps(self) -> list[str]:
         """The ids of its parts' sweeps, if it is of a model in parts."""
-        return [part.sweep for part in self.whole.parts if part.sweep] if self.whole else []
+        return [part.sweep for part in self.parts if part.sweep]
 
     def as_timed_last(self, trial: Trial) -> Trial:
         """The trial with its times from the finals, if it took part in them."""

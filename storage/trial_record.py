@@ -44,6 +44,16 @@ class Speed:
 
 
 @dataclass(frozen=True, slots=True)
+class PartEngine:
+    """The engine that a trial of a model in parts takes from one part's own sweep."""
+
+    sha256: str
+    run_options: Mapping[str, str]
+    backend: str
+    device: str
+
+
+@dataclass(frozen=True, slots=True)
 class Trial:
     """One route, and what has been learned of it. A finished one's state follows from the rest."""
 
@@ -80,6 +90,15 @@ class Trial:
     duplicate_of: int | None = None
     imported_row: Mapping[str, Any] | None = None
     """The row of trtexec's cache, as it was written."""
+    parts: Mapping[str, PartEngine] | None = None
+    """For a model in parts. Its `engine_sha256` is then a hash of these, and names no file."""
+
+    @property
+    def stored_engines(self) -> list[str]:
+        """The hashes of the files that its program is made of."""
+        if self.parts:
+            return [part.sha256 for part in self.parts.values()]
+        return [self.engine_sha256] if self.engine_sha256 else []
 
     @property
     def status(self) -> str:

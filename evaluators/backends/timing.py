@@ -1,24 +1,27 @@
 """How long to warm an engine up, and how many calls to time."""
 
-import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from routetune.evaluators.backends.interleaving import wall_ms
 from routetune.evaluators.backends.results import Timing
 
-if TYPE_CHECKING:
-    from routetune.evaluators.backends.runner import Runner
-    from routetune.evaluators.model.tensors import Tensors
-
 _MOST_CALLS = 5000
-_END_TO_END_CALLS = 5
 # Each turn that another process takes on an H200 adds about 0.2 ms to a call. Alone, calls differ
 # by 1 or 2%.
 _STEADY_MS = 0.1
 _STEADY_SHARE = 0.03
 _MOST_TRIES = 5
 _PAUSE_S = 0.05
+
+
+class Timed(Protocol):
+    """A runner or a task that has been given a call to repeat."""
+
+    def time(self, calls: int) -> Timing:
+        """Make at least this many calls back to back."""
 
 
 @dataclass(frozen=True)
@@ -33,25 +36,25 @@ class Window:
     """What the user asked for. These two are met, where the first two are only aimed at."""
 
 
-def measure(runner: "Runner", window: Window) -> Timing:
-    """Time the inputs that the runner holds."""
-    warm_up = runner.time(1)
+def measure(timed: Timed, window: Window) -> Timing:
+    """Warm it up, and then time it."""
+    warm_up = timed.time(1)
     if (calls := _calls(window.warm_up_ms - warm_up.elapsed_ms, warm_up)) > 0:
-        warm_up = runner.time(calls)
-    _extended(runner, warm_up, window.least_warm_up_ms)
-    timing = runner.time(max(window.least_calls, _calls(window.timed_ms, warm_up)))
-    return _extended(runner, timing, window.least_timed_ms)
+        warm_up = timed.time(calls)
+    _extended(timed, warm_up, window.least_warm_up_ms)
+    timing = timed.time(max(window.least_calls, _calls(window.timed_ms, warm_up)))
+    return _extended(timed, timing, window.least_timed_ms)
 
 
-def measure_between_others(runner: "Runner", window: Window) -> Timing:
+def measure_between_others(timed: Timed, window: Window) -> Timing:
     """Time on a GPU that other processes use too, again while they break in.
 
     They only ever add time, so if no try is steady the quickest stands.
     """
-    tries = [measure(runner, window)]
+    tries = [measure(timed, window)]
     while not _is_steady(tries[-1]) and len(tries) < _MOST_TRIES:
         time.sleep(_PAUSE_S)
-        tries.append(measure(runner, window))
+        tries.append(measure(timed, window))
     return tries[-1] if _is_steady(tries[-1]) else min(tries, key=lambda each: each.median_ms)
 
 
@@ -62,24 +65,20 @@ def _is_steady(timing: Timing) -> bool:
     return spread_ms <= max(_STEADY_MS, _STEADY_SHARE * timing.median_ms)
 
 
-def _extended(runner: "Runner", timing: Timing, least_ms: float) -> Timing:
+def _extended(timed: Timed, timing: Timing, least_ms: float) -> Timing:
     """The timing, with as many more calls as make it last this long."""
     parts = [timing]
     elapsed_ms = timing.elapsed_ms
     while elapsed_ms < least_ms:
-        parts.append(runner.time(1 + _calls(least_ms - elapsed_ms, parts[-1])))
+        parts.append(timed.time(1 + _calls(least_ms - elapsed_ms, parts[-1])))
         elapsed_ms += parts[-1].elapsed_ms
     return Timing.joined(parts) if len(parts) > 1 else timing
 
 
-def end_to_end_ms(runner: "Runner", inputs: "Tensors", profile: int) -> float:
-    """Median wall time of a call with its copies to and from the device."""
-    times = []
-    for _ in range(_END_TO_END_CALLS):
-        start = time.perf_counter()
-        runner.infer(inputs, profile)
-        times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times)
+def by_the_clock(call: Callable[[], object], calls: int) -> Timing:
+    """Time so many calls of any function by the wall clock."""
+    latencies_ms = [wall_ms(call) for _ in range(calls)]
+    return Timing(latencies_ms, sum(latencies_ms))
 
 
 def _calls(duration_ms: float, seen: Timing) -> int:

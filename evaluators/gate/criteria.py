@@ -7,6 +7,7 @@ from typing import Self
 
 from routetune.configs.errors import suggest
 from routetune.configs.settings import Settings
+from routetune.evaluators import tasks
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.metrics import AUTO, Metric
@@ -15,9 +16,6 @@ from routetune.evaluators.model.specs import ModelInfo
 
 DEFAULT_METRIC = AUTO
 DEFAULT_THRESHOLD = 0.01
-# For means over hundreds of positions. docs/decoders.md has the measurements behind them.
-TOP1_THRESHOLD = 0.2
-KL_THRESHOLD = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,8 @@ class Check:
     output: str
     metric: Metric
     threshold: float
+    is_mean: bool = False
+    """Whether it holds for the mean over all positions, and not for the worst sample."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,9 @@ class Criteria:
             parameters = settings.atol, settings.rtol, settings.top_k, settings.class_axis
             return Check(name, output, Metric(metric, *parameters), threshold)
 
-        if info.decoder and "" not in settings.metric:
-            logits = info.decoder.logits
+        if "" not in settings.metric and (usual := tasks.of(info).default_checks(info)):
             checks = [
-                check("top1", logits, "greedy", TOP1_THRESHOLD),
-                check("kl", logits, "kl", KL_THRESHOLD),
+                replace(check(c.name, c.output, c.metric, c.threshold), is_mean=True) for c in usual
             ]
             checks += [check(name, name, metric) for name, metric in settings.metric.items()]
         else:

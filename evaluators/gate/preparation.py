@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from routetune.configs import atomic
 from routetune.configs.settings import Settings
+from routetune.evaluators import tasks
 from routetune.evaluators.data.samples.expected import ReferenceRunner
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.errors import ModelError, some
@@ -42,9 +43,8 @@ def require_repeatable(settings: Settings, workload: Workload, criteria: Criteri
     model = ReferenceRunner(replace(settings, reference=()), workload.info)
     try:
         model.run(workload.inputs(0), "a sample")  # A new session may begin with the same draws.
-        again = verdict.check(
-            lambda inputs, _: model.run(inputs, "a sample"), workload, criteria, calibrated=False
-        )
+        task = tasks.over_function(lambda inputs, _: model.run(inputs, "a sample"), workload)
+        again = verdict.check(task, workload, criteria, calibrated=False)
     except ModelError:  # Only the back end can run it, so the trials must tell.
         return
     if reason := criteria.reason(again):

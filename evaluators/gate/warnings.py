@@ -21,7 +21,7 @@ def weak_spots(workload: Workload, criteria: Criteria) -> list[str]:
         return []
     noise = Hints.of(workload).noise
     warnings = []
-    for name in (spec.name for spec in workload.info.outputs):
+    for name in (spec.name for spec in workload.info.outputs if spec.dtype != "str"):
         checks = criteria.checks_of(name)
         if not any(np.isfinite(each).any() for each in _values(workload, indices, name)):
             warnings.append(

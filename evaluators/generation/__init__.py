@@ -1,1 +1,1 @@
-"""The loop that generates tokens. A bundle runs it, the gate checks it, and the sweep times it."""
+"""The scheduler that generates tokens, its caches, and sampling."""

@@ -1,4 +1,4 @@
-"""What the loop asks of whatever holds the cache."""
+"""What the scheduler asks of whatever holds the cache."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol

@@ -69,7 +69,7 @@ class DeviceBatch:
         present = self._join(request, len(ids), length)
         kept = 1 if self._model.decoder.last_logits_only else length
         wanted = min(kept, request.cached) - 1
-        return self._calls.prefill(self._model.inputs(ids), {}, present, kept, [wanted])()
+        return self._calls.call(self._model.inputs(ids), {}, present, kept, [wanted])()
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""

@@ -39,10 +39,16 @@ class DeviceCalls:
         self._arenas = {role: Arena(self._memory) for role in ("prompt", "inputs", "logits")}
         self._step: _Step | None = None
 
-    def prefill(
-        self, values: Tensors, past: Cache, present: Cache, kept: int, wanted: Sequence[int]
+    def call(
+        self,
+        values: Tensors,
+        past: Cache,
+        present: Cache,
+        kept: int,
+        wanted: Sequence[int],
+        profile: int = PREFILL,
     ) -> Callable[[], list[Array]]:
-        """Start a prefill with `kept` logits a row. Return what waits for those `wanted`."""
+        """Start one call, with `kept` logits a row. Return what waits for those `wanted`."""
         decoder, rows = self._model.decoder, len(values[IDS])
         dtype = np.dtype(decoder.logits_dtype)
         layout = {name: (value.shape, value.dtype) for name, value in values.items()}
@@ -51,7 +57,7 @@ class DeviceCalls:
         tensors = self._arenas["prompt"].place(layout)
         gathered = tensors.pop(_WANTED)
         self._write(tensors, values)
-        self._resident.bind(tensors | past | self._as_outputs(present), values, PREFILL)()
+        self._resident.bind(tensors | past | self._as_outputs(present), values, profile)()
         size_bytes = decoder.vocabulary * dtype.itemsize
         for row, position in enumerate(wanted):
             source = tensors[decoder.logits].address + (row * kept + position) * size_bytes

@@ -10,13 +10,27 @@ from routetune.evaluators.model.tensors import Array, Tensors
 
 Call = Callable[[Tensors, int], Tensors]
 """Runs an engine on inputs, in the profile of that number. The outputs are the caller's."""
+Prefill = Callable[[Request], tuple[Array, Tensors]]
+"""Caches a request's first `cached` tokens. Returns the last one's logits, and the cache."""
+
+
+def prefill_by(call: Call, model: Steps) -> Prefill:
+    """The prefill of a decoder that reads its own prompt."""
+
+    def prefill(request: Request) -> tuple[Array, Tensors]:
+        ids = np.array([request.tokens[: request.cached]] * model.min_rows)
+        outputs = call(model.inputs(ids), PREFILL)
+        return outputs[model.decoder.logits][0, -1], model.next_cache(outputs)
+
+    return prefill
 
 
 class HostBatch:
     """Hands each step's outputs to the next as they are. Only a join or a leave copies them."""
 
-    def __init__(self, call: Call, model: Steps, max_rows: int) -> None:
+    def __init__(self, prefill: Prefill, call: Call, model: Steps, max_rows: int) -> None:
         self.max_rows = max_rows
+        self._prefill = prefill
         self._call = call
         self._model = model
         self._rows: list[Request] = []
@@ -30,10 +44,8 @@ class HostBatch:
     def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
         """Cache the request's first `cached` tokens, and return the last one's logits."""
         (request,) = requests
-        ids = np.array([request.tokens[: request.cached]] * self._model.min_rows)
-        outputs = self._call(self._model.inputs(ids), PREFILL)
-        logits: Array = outputs[self._model.decoder.logits][0, -1]
-        self.adopt(request, self._model.next_cache(outputs))
+        logits, cache = self._prefill(request)
+        self.adopt(request, cache)
         return [logits]
 
     def adopt(self, request: Request, cache: Tensors) -> None:
@@ -49,7 +61,7 @@ class HostBatch:
         ids = np.array([[each.tokens[each.cached]] for each in rows])
         inputs = self._model.inputs(ids, self._cache, [each.cached for each in rows])
         outputs = self._call(inputs, DECODE)
-        self._cache = self._model.next_cache(outputs)
+        self._cache = self._model.cache_after(self._cache, outputs)
         logits = outputs[self._model.decoder.logits]
         return lambda: [each.choose(logits[row, -1]) for row, each in enumerate(requests)]
 
@@ -69,14 +81,17 @@ class HostBatch:
 
     def _arrange(self, requests: Sequence[Request]) -> None:
         rows = self._filled(requests)
-        longest = max(each.cached for each in rows)
-        cache = self._model.empty_cache(len(rows), longest)
+        is_as_it_came = len(rows) == 1 and rows[0] in self._joining
+        self._cache = self._joining[rows[0]] if is_as_it_came else self._padded(rows)
+        self._rows = list(requests)
+        self._joining = {}
+
+    def _padded(self, rows: Sequence[Request]) -> Tensors:
+        cache = self._model.empty_cache(len(rows), max(each.cached for each in rows))
         for row, request in enumerate(rows):
             source = self._joining.get(request, self._cache)
             source_row = 0 if request in self._joining else self._rows.index(request)
             for name, padded in cache.items():
                 own = self._model.own_tokens(name, source[name], request.cached)
                 self._model.own_tokens(name, padded, request.cached)[row] = own[source_row]
-        self._rows = list(requests)
-        self._cache = cache
-        self._joining = {}
+        return cache

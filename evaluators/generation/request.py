@@ -1,8 +1,10 @@
-"""One prompt and its answer, while the loop works on it."""
+"""One prompt and its answer, while the scheduler works on it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from routetune.configs.errors import MachineError
+from routetune.evaluators.errors import first_line
 from routetune.evaluators.model.tensors import Array
 
 Sampler = Callable[[Array], int]
@@ -20,6 +22,8 @@ class Request:
     sampler: Sampler | None = None
     """None takes the likeliest token."""
     stop: Collection[int] = ()
+    source: Array | None = None
+    """What an encoder reads before the answer begins: token ids, or a clip's features."""
     cached: int = 0
     """How many of its tokens the engine has been given."""
     is_finished: bool = False
@@ -37,3 +41,20 @@ class Request:
         self.tokens.append(token)
         if token in self.stop or len(self.tokens) >= self.length:
             self.is_finished = True
+
+    def raise_if_failed(self) -> None:
+        """For a caller whose request ended in a step that another caller made."""
+        if self.failure:
+            raise MachineError(f"Generation broke off: {first_line(self.failure)}.")
+
+
+class Feeder:
+    """A sampler that keeps the engine's logits, and answers with the given tokens."""
+
+    def __init__(self, answer: Sequence[int]) -> None:
+        self.rows: list[Array] = []
+        self._answer = answer
+
+    def __call__(self, logits: Array) -> int:
+        self.rows.append(logits.copy())
+        return self._answer[len(self.rows) - 1]

@@ -60,7 +60,7 @@ class StaticBatch:
         values |= self._form.added_inputs(0, [0] * rows, positions)
         self._prompt.clear(rows, length)
         cache = self._prompt.tensors
-        wait = self._calls.prefill(values, cache, cache, len(positions), range(len(requests)))
+        wait = self._calls.call(values, cache, cache, len(positions), range(len(requests)))
         self._join(requests)
         return wait()
 

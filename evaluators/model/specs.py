@@ -150,8 +150,8 @@ class Decoder:
     cache: Mapping[str, str]
     """For each past input, the output that feeds it."""
     new_tokens: int
-    max_context: int = 0
-    """The most tokens of a prompt and its answer. Zero where single calls were timed."""
+    max_context: int
+    """The most tokens of a prompt and its answer."""
     takes_padding: bool = False
     """Whether it was seen to ignore masked slots of its cache, so that rows may share a batch."""
     needs_slot_mask: bool = False
@@ -171,32 +171,48 @@ class Decoder:
 
 
 @dataclass(frozen=True)
+class Part:
+    """One of the files of a model that is in several."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """What a sweep needs to know of a model, without loading it again."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]
-    decoder: Decoder | None
-    weight_files: tuple[str, ...]
-    plugins: tuple[str, ...]
-    size_bytes: int
-    opset: int
-    fixed_precision: str | None
+    decoder: Decoder | None = None
+    weight_files: tuple[str, ...] = ()
+    plugins: tuple[str, ...] = ()
+    size_bytes: int = 0
+    opset: int = 0
+    fixed_precision: str | None = None
     """Why it is tuned only in its own precision."""
-    unfit_for_tensorrt: tuple[str, ...]
+    unfit_for_tensorrt: tuple[str, ...] = ()
     """Its nodes that are quantized in a form that TensorRT refuses."""
-    rewrites: Mapping[str, str]
+    rewrites: Mapping[str, str] = field(default_factory=dict)
     """The rewrites whose pattern is in the model, with what each does."""
-    approximate: tuple[str, ...]
-    yielded_sha256: str
+    approximate: tuple[str, ...] = ()
+    yielded_sha256: str = ""
     """Of the samples that the user's functions gave."""
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
     random_nodes: tuple[str, ...] = ()
     needs_clean_copy: bool = False
     """Whether even the default route starts from a copy, for sparse weights or stale shapes."""
     is_mostly_products: bool = False
     """Whether its time goes on products with large weights, as a transformer's does."""
+    task: str = "tensors"
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    """Empty for a model in one file. For any other, `inputs` and `outputs` are the raw data."""
+
+    @property
+    def is_one_call(self) -> bool:
+        """Whether one call of one engine answers a request."""
+        return self.decoder is None and not self.parts
 
     @property
     def is_weight_bound(self) -> bool:

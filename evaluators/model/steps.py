@@ -29,6 +29,7 @@ class Steps:
         self.decoder = decoder
         self.specs = {spec.name: spec for spec in inputs}
         self.length_axes = {past: length_axis(self.specs[past]) for past in decoder.cache}
+        self.max_context = decoder.max_context
         self._profiles = profiles
         self._defaults = defaults.of(inputs)
         self.has_open_batch = not isinstance((self.specs[IDS].dims or ())[0], int)
@@ -41,12 +42,6 @@ class Steps:
         """Those of a model that was recognised as a decoder."""
         assert info.decoder is not None
         return cls(info.decoder, info.inputs, info.profiles)
-
-    @property
-    def max_context(self) -> int:
-        """The most tokens of a prompt and its answer. The last two are in no input's cache."""
-        past, axis = next(iter(self.length_axes.items()))
-        return self._profiles[DECODE].max[past][axis] + 2
 
     def cache_shapes(self, rows: int, length: int) -> dict[str, tuple[int, ...]]:
         """The shape of each past input, when it holds so many tokens."""
@@ -65,6 +60,10 @@ class Steps:
     def next_cache(self, outputs: Tensors) -> Tensors:
         """The past inputs for the step after the one that gave these outputs."""
         return {past: outputs[present] for past, present in self.decoder.cache.items()}
+
+    def cache_after(self, cache: Tensors, outputs: Tensors) -> Tensors:
+        """The same, with the tensors of `cache` that no step changes, such as an encoder's."""
+        return cache | self.next_cache(outputs)
 
     def cache_length(self, cache: Tensors) -> int:
         """How many tokens the past inputs have room for."""
@@ -112,7 +111,7 @@ class Steps:
         return {
             name: np.asarray(values[name], spec.dtype)
             for name, spec in self.specs.items()
-            if name not in self.length_axes
+            if name in values and name not in self.length_axes
         }
 
 

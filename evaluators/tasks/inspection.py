@@ -6,26 +6,23 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from routetune.configs.settings import Settings
-from routetune.evaluators import passes
+from routetune.evaluators import passes, tasks
 from routetune.evaluators.data.samples import roles
-from routetune.evaluators.data.samples.survey import survey
-from routetune.evaluators.errors import ModelError, RouteFailure, some
+from routetune.evaluators.errors import RouteFailure, some
 from routetune.evaluators.model import (
-    decoder,
     files,
     graph,
     normalize,
     optional_inputs,
     plugins,
-    shapes,
     signature,
     symbols,
 )
-from routetune.evaluators.model.specs import Decoder, ModelInfo, Profile, TensorSpec
-from routetune.evaluators.model.steps import Steps
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.model.specs import ModelInfo, TensorSpec
 from routetune.evaluators.passes.precision import dynamic
-from routetune.evaluators.tasks.generate import decoder_padding
+from routetune.evaluators.tasks.encoder_decoder import inspection as whole
+from routetune.evaluators.tasks.generate import inspection as decoders
+from routetune.evaluators.tasks.tensors import inspection as one_call
 
 _NO_OPSET = 1 << 10  # For a model with no standard operator, which is never too old.
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm")
@@ -37,38 +34,30 @@ _RANDOM = (
 
 def inspect(settings: Settings) -> ModelInfo:
     """Describe the model and settle its shapes, or raise ModelError with the fix."""
-    assert settings.model is not None
-    model = files.load(settings.model)
     for library in settings.plugins:
         plugins.is_for_onnxruntime(library)  # It checks that the file is there.
+    info = whole.inspect(settings) if settings.has_parts else _of_one_file(settings)
+    return replace(info, task=tasks.recognise(info, settings.processor_folder))
+
+
+def _of_one_file(settings: Settings) -> ModelInfo:
+    assert settings.model is not None
+    model = files.load(settings.model)
     inputs, outputs = declared_tensors(model)
-    seen = survey(settings, inputs, outputs, decoder.recognise(inputs, outputs, settings))
-    found = seen.decoder
-    if found:
-        prompts = [sample[decoder.IDS] for sample in seen.outlines]
-        found = decoder.with_limits(found, inputs, settings, prompts)
-        steps = Steps(found, inputs, decoder.profiles(found, inputs, settings, prompts))
-        found = decoder_padding.with_slot_mask(steps, model, settings)
-    profiles, notes = _profiles(inputs, found, seen.outlines, settings)
-    notes += _notes_on_defaults(model, inputs, settings)
+    info = decoders.describe(model, inputs, outputs, settings)
+    info = info or one_call.describe(inputs, outputs, settings)
     nodes = list(model.graph.all_nodes())
-    info = ModelInfo(
-        inputs,
-        outputs,
-        profiles,
-        found,
+    info = replace(
+        info,
         weight_files=tuple(files.weight_files(model)),
         plugins=settings.plugins,
         size_bytes=files.weight_bytes(model),
         opset=model.opset_imports.get("", _NO_OPSET),
         fixed_precision=_fixed_precision(model),
         unfit_for_tensorrt=tuple(_named(node) for node in nodes if _is_unfit(node)),
-        rewrites={},
-        approximate=(),
-        yielded_sha256=seen.yielded_sha256,
-        notes=tuple(notes),
+        notes=(*info.notes, *_notes_on_defaults(model, inputs, settings)),
         random_nodes=tuple(_named(node) for node in nodes if _is_random(node)),
-        needs_clean_copy=files.had_sparse_weights(model) or bool(found and found.needs_slot_mask),
+        needs_clean_copy=info.needs_clean_copy or files.had_sparse_weights(model),
         is_mostly_products=dynamic.is_mostly_products(model),
     )
     # These two come last, since they change the model.
@@ -92,27 +81,6 @@ def _inputs(model: ir.Model) -> tuple[TensorSpec, ...]:
     return tuple(
         replace(spec, decides_shape=roles.decides_shape(values[spec.name])) for spec in specs
     )
-
-
-def _profiles(
-    inputs: Sequence[TensorSpec],
-    found: Decoder | None,
-    samples: Sequence[Tensors],
-    settings: Settings,
-) -> tuple[tuple[Profile, ...], list[str]]:
-    """Return the profiles, and a note for each assumption made. `samples` may be outlines."""
-    if found:
-        decoder.refuse_optional_inputs(inputs, samples)
-        profiles = decoder.profiles(found, inputs, settings, [s[decoder.IDS] for s in samples])
-        return profiles, decoder.notes(Steps(found, inputs, profiles))
-    if settings.prompt_tokens or settings.new_tokens or settings.max_context:
-        raise ModelError(
-            "--max-context, --prompt-tokens and --new-tokens need a decoder with input_ids, logits "
-            "and a cache, whose shapes are not otherwise given. Leave them out."
-        )
-    profiles, notes = shapes.resolve(inputs, settings, samples)
-    signature.refuse_empty_timing(inputs, profiles)
-    return profiles, notes + _left_out(inputs, samples, settings)
 
 
 def _notes_on_defaults(
@@ -143,19 +111,6 @@ def _with_true_shapes(info: ModelInfo, model: ir.Model) -> ModelInfo:
         return info
     normalize.infer_shapes(model)
     return replace(info, outputs=signature.outputs(model), needs_clean_copy=True)
-
-
-def _left_out(
-    inputs: Sequence[TensorSpec], samples: Sequence[Tensors], settings: Settings
-) -> list[str]:
-    """A note for each input that the user's samples do not all hold."""
-    names = [spec.name for spec in inputs if any(spec.name not in each for each in samples)]
-    if names and any(not source.function for source in settings.reference):
-        raise ModelError(
-            f"The samples lack the input '{names[0]}', so the reference cannot be reproduced. "
-            "Add its file, or leave the reference out."
-        )
-    return [f"No file is given for '{name}', so its values are generated." for name in names]
 
 
 def _fixed_precision(model: ir.Model) -> str | None:

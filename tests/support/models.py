@@ -7,6 +7,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from routetune.configs.settings import make_settings
+from routetune.evaluators import tasks
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.criteria import Criteria
@@ -83,7 +84,8 @@ def criteria(made, **options):
 def gated(run, made, **options):
     """Whether a function of the inputs passes the gate, and its accuracy."""
     rules = criteria(made, **options)
-    accuracy = verdict.check(lambda inputs, profile: run(inputs), made, rules, calibrated=False)
+    task = tasks.over_function(lambda inputs, profile: run(inputs), made)
+    accuracy = verdict.check(task, made, rules, calibrated=False)
     return rules.passes(accuracy), accuracy
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from routetune.evaluators import tasks
 from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate import verdict
 from support import models
@@ -58,7 +59,9 @@ def engine(made, outputs, calls=None):
 def judged(made, run, score, *, calibrated=False, split=Split.ALL, **bound):
     """Why an engine fails the gate or None, and its accuracy."""
     criteria = models.criteria(made, score=score, **bound)
-    accuracy = verdict.check(run, made, criteria, calibrated=calibrated, split=split)
+    accuracy = verdict.check(
+        tasks.over_function(run, made), made, criteria, calibrated=calibrated, split=split
+    )
     return criteria.reason(accuracy), accuracy
 
 

@@ -19,7 +19,7 @@ from routetune.search.rounds import DroppedOut
 from routetune.search.trials import judged
 from routetune.session.baseline import Baseline
 from routetune.session.plan import Plan
-from routetune.session.records import recorded_plan
+from routetune.session.records import recorded_plan, require_one_file
 from routetune.session.session import Session, reopened
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
@@ -55,6 +55,7 @@ def compare(
         record = find(ledger, sweep)
         trials = ledger.trials(record.id)
         winner = winner_of(record, trials)
+        require_one_file(record)
         route = parse_route(against, recorded_plan(record).catalog)
         with reopened(record, folder) as (plan, executor):
             if not folder.engines.is_intact(winner.engine_sha256):

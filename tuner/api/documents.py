@@ -9,6 +9,7 @@ from routetune.api.comparable import Comparable, comparable_figures
 from routetune.api.contributions import beyond_variance, contributions
 from routetune.api.steps import steps_beyond_variance, steps_to
 from routetune.api.untried import untried_document
+from routetune.evaluators import tasks
 from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
@@ -30,7 +31,7 @@ def state_of(sweep: SweepRecord) -> str:
 def sweep_document(sweep: SweepRecord, trials: Sequence[Trial], logs: Path) -> Document:
     """What `sweep`, `resume` and `show` print with `--json`."""
     finals, plan, machine = sweep.finals, sweep.plan, sweep.machine
-    profiles = plan.model.profiles if plan else ()
+    profiles = plan.model.profiles if plan and not sweep.has_parts else ()
     winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
     comparable = comparable_figures(sweep, trials)
     variance = finals.build_variance if finals else None
@@ -151,8 +152,7 @@ def _optional_keys(trial: Trial) -> Document:
 
 def parts_document(sweep: SweepRecord) -> list[Document]:
     """Each part's own sweep, and its share of the time. A model in one file has none."""
-    parts = sweep.whole.parts if sweep.whole else ()
-    return [{"name": part.name, "sweep": part.sweep, "share": part.share} for part in parts]
+    return [{"name": part.name, "sweep": part.sweep, "share": part.share} for part in sweep.parts]
 
 
 def speedup_document(speedup: Speedup | None) -> Document | None:
@@ -238,14 +238,11 @@ def _shapes(profile: Profile) -> Document:
 
 
 def _by_profile(trial: Trial, speed: Speed, sweep: SweepRecord) -> Document:
-    """Each shape's figures, and a decoder's in its own terms."""
+    """Each shape's figures, and the task's own."""
     assert sweep.plan is not None
     model = sweep.plan.model
     pairs = zip(model.profiles, speed.profiles, strict=True)
     document: Document = {"profiles": [{"name": p.name, **each.to_json()} for p, each in pairs]}
-    if model.decoder:
-        prefill, decode = speed.profiles
-        batch = int(trial.route.get("batch", model.profiles[1].opt["input_ids"][0]))
-        document["first_token_ms"] = prefill.median_ms
-        document["tokens_per_s"] = batch * decode.throughput_qps
-    return document
+    batch = int(trial.route["batch"]) if "batch" in trial.route else None
+    medians, rates = zip(*((p.median_ms, p.throughput_qps) for p in speed.profiles), strict=True)
+    return document | tasks.of(model).figures(model, batch, medians, rates)

@@ -8,10 +8,12 @@ from routetune.api.documents import Document
 from routetune.configs.settings import Settings
 from routetune.routes import strategies
 from routetune.routes.space import MOST_LISTED_ROUTES
-from routetune.session import parts_plan
+from routetune.session import parts
 from routetune.session.executors import SURVEY_WORKERS
-from routetune.session.plan import Plan, make_plan
+from routetune.session.plan import Plan
+from routetune.session.planning import make_plan
 from routetune.session.resolving import resolved
+from routetune.session.workload import prepare_workload, workload_of
 from routetune.storage.folder import WorkFolder
 from routetune.workers.pool import LocalPool
 
@@ -23,14 +25,14 @@ def dry_run(settings: Settings) -> Document:
     with tempfile.TemporaryDirectory() as scratch, LocalPool(SURVEY_WORKERS) as pool:
         folder = WorkFolder.at(scratch)
         with resolved(settings, folder, lambda doing: None) as settings:
-            if not settings.has_parts:
-                return _listing(make_plan(settings, pool, must_run=False))
-            record, recording = parts_plan.recorded(parts_plan.new_record(settings, pool), folder)
-            own = {
-                name: parts_plan.part_settings(record, name, folder) for name in recording.shares
-            }
+            plan = make_plan(settings, pool, must_run=False)
+            if not plan.model.parts:
+                return _listing(plan)
+            prepare_workload(plan, folder, pool)
+            workload = workload_of(plan, folder)
+            own = {name: parts.part_settings(settings, workload, name) for name in plan.model.parts}
             listings = {name: _listing(make_plan(each, pool)) for name, each in own.items()}
-    return _joined(listings, record.notes)
+    return _joined(listings, [plan.choice_of_backend, *settings.notes])
 
 
 def _joined(listings: Mapping[str, Document], notes: Sequence[str]) -> Document:

@@ -1,7 +1,7 @@
 """Writes a sweep's winner out, or another trial that passed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,12 +16,10 @@ from routetune.formats import triton
 from routetune.routes.knobs import Stage
 from routetune.search.duplicates import with_measurements
 from routetune.session import restoring
-from routetune.session.bundling import write_bundle
-from routetune.session.parts_bundling import write_parts_bundle
+from routetune.session.bundling import parts_of, write_bundle
 from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan
 from routetune.session.targets import checked_target
-from routetune.session.whole import PartSweeps
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import Trial
@@ -55,7 +53,7 @@ def write_out(
     with folder.ledger() as ledger, ExitStack() as rebuilt:
         record = find(ledger, sweep)
         trials = ledger.trials(record.id)
-        if record.whole and format != "bundle":
+        if record.has_parts and format != "bundle":
             raise ConfigError(_only_as_bundle(record))
         winner = winner_of(record, trials)
         chosen = winner if trial is None else _passed(record, trials, trial)
@@ -68,11 +66,8 @@ def write_out(
             )
         measured = chosen
         target = checked_target(output, record, folder, is_folder=format == "triton")
-        if record.whole:
-            write_parts_bundle(record, chosen, trial_document, folder, ledger, target)
-            return _parts_document(record, chosen, PartSweeps(record, ledger), folder, target)
         plan = recorded_plan(record)
-        is_dropped = chosen.id != winner.id and not folder.engines.is_intact(chosen.engine_sha256)
+        is_dropped = chosen.id != winner.id and not folder.engines.are_intact(chosen.stored_engines)
         if is_dropped and format != "onnx":
             chosen = rebuilt.enter_context(restoring.engine(record, measured, folder, ledger))
         if format == "engine":
@@ -80,11 +75,12 @@ def write_out(
         elif format == "onnx":
             restoring.copy_model(record.id, plan, chosen, folder, ledger, target)
         elif format == "bundle":
-            restoring.workload(record.id, plan, folder)
-            write_bundle(record, chosen, trial_document(chosen, record), folder, target)
+            write_bundle(record, chosen, trial_document, folder, ledger, target)
         else:
             restoring.workload(record.id, plan, folder)
             triton.write(plan, chosen, folder, target)
+        if parts := parts_of(record, chosen, folder, ledger):
+            return _parts_document(record, chosen, parts, folder, target)
         document = _document(record.id, plan, chosen, measured, folder, target, format)
         if trial is None and chosen.id != winner.id:
             document["caveats"].append(
@@ -112,14 +108,16 @@ def _only_as_bundle(record: SweepRecord) -> str:
 
 
 def _parts_document(
-    record: SweepRecord, trial: Trial, parts: PartSweeps, folder: WorkFolder, path: Path
+    record: SweepRecord,
+    trial: Trial,
+    parts: Mapping[str, tuple[SweepRecord, Trial]],
+    folder: WorkFolder,
+    path: Path,
 ) -> Document:
     """The keys of any export. Those of the parts are joined, under the parts' names."""
     own = {
-        name: _document(
-            record.id, recorded_plan(parts.records[name]), each, each, folder, path, "bundle"
-        )
-        for name, each in (parts.choice(trial.route) or {}).items()
+        name: _document(record.id, recorded_plan(sweep), each, each, folder, path, "bundle")
+        for name, (sweep, each) in parts.items()
     }
 
     def joined(key: str) -> dict[str, str]:

@@ -15,7 +15,8 @@ from routetune.routes.knobs import Catalog
 from routetune.routes.route import Route
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session.executors import executor_for
-from routetune.session.plan import Plan, make_plan
+from routetune.session.plan import Plan
+from routetune.session.planning import make_plan
 from routetune.session.records import new_record, recorded_plan, require_one_file
 from routetune.session.session import Session
 from routetune.session.workload import prepare_sweep

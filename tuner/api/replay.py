@@ -10,7 +10,7 @@ from routetune.routes.route import Route
 from routetune.routes.strategies import replay as replaying
 from routetune.routes.strategies.base import Outcome, Search
 from routetune.search.proposals import outcome_of
-from routetune.session.records import recorded_plan
+from routetune.session.records import recorded_plan, require_one_file
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import by_route
 
@@ -25,6 +25,7 @@ def replay(
     recorded = {route: outcome_of(trial) for route, trial in trials.items()}
     if not any(outcome.eligible for outcome in recorded.values()):
         raise NoWinnerError(f"Sweep {record.id} has no eligible trial for a strategy to find.")
+    require_one_file(record)
     plan = recorded_plan(record)
     rows = [{"search": name, **_row(plan.search(name, seed), recorded)} for name in searches]
     return {"schema": SCHEMA, "sweep": record.id, "recorded": len(recorded), "searches": rows}

@@ -7,7 +7,7 @@ from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, read
 from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session import parts
-from routetune.session.fallback import run_with_fallback
+from routetune.session.running import run_sweep
 from routetune.session.session import reopened
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
@@ -45,11 +45,10 @@ def resume(
             listed = routes_to_measure(ledger.trials(record.id))
             return start(record.settings, folder, on_progress, listed)
         on_progress(Progress("Checking the model and the machine", record.id))
-        if record.whole:
-            parts.resume(record, folder, ledger, started, on_progress)
-            return read(folder, ledger, record.id)
-        with reopened(record, folder) as (plan, executor):
+        if record.has_parts:
+            parts.require_suitable(record.settings, has_raw_data=True)
+        with reopened(record, folder, takes_parts=True) as (plan, executor):
             if not record.notes:  # It was queued, and has not begun.
                 ledger.add_notes(record.id, *prepare_sweep(plan, folder, executor))
-            run_with_fallback(record.id, plan, folder, ledger, executor, started, on_progress)
+            run_sweep(record.id, plan, folder, ledger, executor, started, on_progress)
         return read(folder, ledger, record.id)

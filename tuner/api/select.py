@@ -11,7 +11,7 @@ from routetune.configs.values import PathLike
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.search.listening import Listener, ignore
 from routetune.search.trials import judged
-from routetune.session.plan import new_criteria
+from routetune.session.planning import new_criteria
 from routetune.session.records import new_record
 from routetune.session.session import Session, reopened
 from routetune.session.workload import prepare_workload

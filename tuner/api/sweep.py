@@ -7,12 +7,11 @@ from routetune.api.result import WORKDIR, SweepResult, read
 from routetune.configs.settings import Settings, make_settings
 from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
-from routetune.session import parts
 from routetune.session.executors import executor_for
-from routetune.session.fallback import run_with_fallback
 from routetune.session.opening import opened_sweep
-from routetune.session.plan import make_plan
+from routetune.session.planning import make_plan
 from routetune.session.resolving import resolved, saved_module
+from routetune.session.running import run_sweep
 from routetune.storage.folder import WorkFolder
 
 
@@ -47,10 +46,6 @@ def start(
         executor_for(settings) as executor,
         resolved(settings, folder, lambda doing: listener(Progress(doing))) as settings,
     ):
-        if settings.has_parts:
-            with folder.ledger(create=True) as ledger:
-                id = parts.start(settings, folder, ledger, executor, started, listener)
-                return read(folder, ledger, id)
         listener(Progress("Reading the model"))
         plan = make_plan(settings, executor)
         if listed is not None:
@@ -58,5 +53,5 @@ def start(
         with folder.ledger(create=True) as ledger, folder.active():
             record, plan = opened_sweep(plan, folder, ledger, executor, listener)
             with folder.writer(record.id):
-                run_with_fallback(record.id, plan, folder, ledger, executor, started, listener)
+                run_sweep(record.id, plan, folder, ledger, executor, started, listener)
             return read(folder, ledger, record.id)

@@ -17,6 +17,8 @@ def untried_document(sweep: SweepRecord, trials: Sequence[Trial]) -> dict[str, A
     """How many routes are left, where that is known, and knob values that no trial had."""
     if sweep.plan is None or sweep.finals is None or sweep.finals.stopped_by is None:
         return None
+    if sweep.has_parts:  # Each part's own sweep says what it has left.
+        return None
     from routetune.session.records import recorded_plan  # Reading a sweep needs it only here.
 
     tried = {trial.route for trial in trials if trial.state.is_finished}

@@ -52,7 +52,7 @@ def gather(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> Evidence:
         for finalist in finalists
     }
     usage = None
-    if result.winner and record.plan:
+    if result.winner and record.plan and not record.has_parts:
         winner = next(each for each in ledger.trials(record.id) if each.id == result.winner.id)
         usage = _usage(record, winner, folder)
     profile = last_profile(folder, record)

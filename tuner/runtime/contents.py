@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from routetune.configs import encoding, values
 from routetune.configs.errors import ConfigError
-from routetune.evaluators import backends
+from routetune.evaluators import backends, tasks
 from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.program import MAIN, EngineFile
+from routetune.evaluators.model import layout
 from routetune.evaluators.model.fingerprint import fingerprint
+from routetune.runtime import upgrading
 from routetune.storage import bundle
 from routetune.storage.errors import BundleError
 from routetune.storage.manifest import Manifest
@@ -28,19 +31,30 @@ class Contents:
     manifest: Manifest
     manifest_json: Mapping[str, Any]
     backend: Backend
+    parts: "Mapping[str, Contents]"
+    """The bundles within that of a model in parts."""
 
     @classmethod
     def unpack(cls, path: Path, folder: Path, device: str | None, plugins: Sequence[Path]) -> Self:
-        if bundle.has_parts(path):
-            raise ConfigError(f"{path} holds a model in parts. Give the bundle of a single engine.")
         document = bundle.unpack(path, folder)
+        parts = {}
+        for name in layout.NAMES:
+            if (inner := folder / bundle.part_member(name)).exists():
+                (folder / name).mkdir()
+                parts[name] = replace(cls.unpack(inner, folder / name, device, plugins), path=path)
+                inner.unlink()
         try:
-            manifest = encoding.from_json(document, Manifest)
+            manifest = upgrading.read(document, folder, {n: p.manifest for n, p in parts.items()})
             # Which of several GPUs it was measured on does not matter.
             default = "cpu" if manifest.machine.device == "cpu" else "cuda:0"
             (backend,) = backends.candidates(manifest.machine.backend, default)
-        except (encoding.DecodeError, ValueError) as error:
+        except (encoding.DecodeError, ValueError, LookupError) as error:
             raise bundle.damaged(path, [f"its manifest cannot be read ({error})"]) from None
+        if parts.keys() != manifest.info.parts.keys():
+            raise bundle.damaged(path, ["it lacks a part"])
+        if manifest.info.task not in tasks.NAMES:
+            fault = f"its task is '{manifest.info.task}'"
+            raise BundleError(f"{path} is from a newer routetune", [fault], "Upgrade routetune.")
         chosen = _device(device or default, default)
         (backend,) = backends.candidates(backend.name, chosen, tuple(map(str, plugins)))
         at_hand = {fingerprint([library]) for library in plugins}
@@ -51,7 +65,7 @@ class Contents:
         ]
         if faults:
             raise BundleError(f"{path} needs its plugins", faults, "Give each with --plugin.")
-        return cls(path, folder, manifest, document, backend)
+        return cls(path, folder, manifest, document, backend, parts)
 
     @property
     def engine(self) -> Path:
@@ -61,8 +75,29 @@ class Contents:
     def kernels(self) -> Path:
         return self.folder / bundle.KERNELS
 
+    @property
+    def engines(self) -> "Mapping[str, Contents]":
+        """The bundle that holds each engine of its program."""
+        return self.parts or {MAIN: self}
+
+    @property
+    def program(self) -> dict[str, EngineFile]:
+        """What `Program.open` takes."""
+        return {
+            name: EngineFile(each.backend, each.engine, each.manifest.run_settings, each.kernels)
+            for name, each in self.engines.items()
+        }
+
     def require_model(self, model: Path) -> None:
-        """Refuse if the bundle was made from another model."""
+        """Refuse if the bundle was made from another model. One in parts is a folder."""
+        if self.parts:
+            files = layout.files_in(model) or layout.files_in(model / "onnx")
+            if files.keys() != self.parts.keys():
+                fault = f"it was made from a model in {len(self.parts)} parts, which {model} is not"
+                raise BundleError(f"{self.path} does not fit", [fault], "Name their folder.")
+            for name, part in self.parts.items():
+                part.require_model(files[name])
+            return
         weights = [model.parent / name for name in self.manifest.info.weight_files]
         source = self.manifest.model
         if fingerprint([model]) != source.sha256 or fingerprint(weights) != source.weights_sha256:

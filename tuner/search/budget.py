@@ -51,6 +51,8 @@ class Budget:
     finals_cost: FinalsCost
     builds_in_turn: bool = False
     """Then nothing is lost by finishing the default route first, which gives an early forecast."""
+    least_trials: int = 1
+    """So many are finished whatever the time."""
 
     def spent(self) -> Limit | None:
         """The limit that allows no more trials, if one does."""
@@ -69,6 +71,8 @@ class Budget:
     def search_deadline(self) -> float | None:
         """None until the default route is finished too: there is no result without it."""
         if self.budget_s is None or self.trials.default is None:
+            return None
+        if self.trials.finished_count < self.least_trials:
             return None
         reserve_s = min(self._finals_s(), _LARGEST_RESERVE * self.budget_s)
         return self.started + self.budget_s - reserve_s

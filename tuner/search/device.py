@@ -4,8 +4,10 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from routetune.evaluators import backends
 from routetune.evaluators.backends import watch
-from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.backends.base import Backend, Machine, Options
+from routetune.evaluators.backends.program import MAIN, EngineFile
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.data.samples.workload import Split, Workload
@@ -47,7 +49,7 @@ class Device:
         return self._machine.device == "cpu"
 
     def has_engine(self, trial: Trial) -> bool:
-        return self._engines.has(trial.engine_sha256)
+        return self._engines.has_all(trial.stored_engines)
 
     def can_hold_out(self, calibrated: bool) -> bool:
         """Whether the samples that judge such an engine can be split in two."""
@@ -123,12 +125,24 @@ class Device:
         assert trial.engine_sha256 is not None
         return device_jobs.Engine(
             self._backend,
+            self._files(trial),
             self._engines,
             trial.engine_sha256,
             trial.run_options,
             self._workload,
             self._machine.gpu_uuid,
         )
+
+    def _files(self, trial: Trial) -> dict[str, EngineFile]:
+        def file(backend: Backend, sha256: str, options: Options) -> EngineFile:
+            store = self._engines
+            return EngineFile(backend, store.path(sha256), options, store.cache_path(sha256))
+
+        files = {}
+        for name, part in (trial.parts or {}).items():
+            (backend,) = backends.candidates(part.backend, part.device, self._workload.info.plugins)
+            files[name] = file(backend, part.sha256, part.run_options)
+        return files or {MAIN: file(self._backend, str(trial.engine_sha256), trial.run_options)}
 
     def _place(self, trial: Trial, process: int | None = None) -> dict[str, Any]:
         if process is not None:

@@ -9,14 +9,15 @@ from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.passes.precision.repair import changed
+from routetune.evaluators.passes.recipe import Recipe
+from routetune.routes.route import Route
 from routetune.search import duplicates
-from routetune.search.building import Builder
 from routetune.search.calibration import CalibrationRule
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
 from routetune.search.duplicates import engine_of
 from routetune.search.likeness import most_alike
-from routetune.search.recipes import Recipes, asks_for_repair
+from routetune.search.recipes import asks_for_repair
 from routetune.search.repair import Repairer
 from routetune.search.rewriting import Rewriter
 from routetune.search.trials import fastest
@@ -34,9 +35,9 @@ class Evaluator:
     def __init__(
         self,
         workers: Workers,
-        recipes: Recipes,
+        recipe_for: Callable[[Route], Recipe],
         rewriter: Rewriter,
-        builder: Builder,
+        build: Callable[[Trial], Flow[Trial]],
         device: Device,
         criteria: Criteria,
         calibration: CalibrationRule,
@@ -47,9 +48,9 @@ class Evaluator:
         """`warm_starts` are other sweeps' winners, whose repairs are tried first."""
         self._warm_starts = warm_starts
         self._workers = workers
-        self._recipes = recipes
+        self._recipe_for = recipe_for
         self._rewriter = rewriter
-        self._builder = builder
+        self._build = build
         self._device = device
         self._criteria = criteria
         self._calibration = calibration
@@ -115,7 +116,7 @@ class Evaluator:
         """A trial that was built before keeps its own."""
         if trial.recipe is not None:
             return trial
-        recipe = self._recipes.for_route(trial.route)
+        recipe = self._recipe_for(trial.route)
         if trial.repair:
             recipe = changed(recipe, trial.repair.changes)
         return replace(trial, recipe=recipe)
@@ -133,7 +134,7 @@ class Evaluator:
         self, trial: Trial, originals: Mapping[Hashable, int], best: Trial | None
     ) -> Flow[Trial]:
         try:
-            trial = yield from self._builder.build(trial)
+            trial = yield from self._build(trial)
             if engine_of(trial) in originals:
                 return replace(trial, duplicate_of=originals[engine_of(trial)])
             accuracy, notes = yield from self._gate(trial, Split.ALL, best)
@@ -142,7 +143,7 @@ class Evaluator:
         return self._calibration.applied(replace(trial, accuracy=accuracy, notes=tuple(notes)))
 
     def _accuracy_of(self, candidate: Trial, split: Split) -> Flow[Accuracy]:
-        candidate = yield from self._builder.build(candidate)
+        candidate = yield from self._build(candidate)
         accuracy, _ = yield from self._gate(candidate, split, None)
         return accuracy
 

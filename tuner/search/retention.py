@@ -30,7 +30,7 @@ def frontier(trials: Iterable[Trial]) -> list[Trial]:
 
 def files_to_keep(trials: Sequence[Trial], finals: Finals) -> tuple[str, ...]:
     """The hashes of the engines that a complete sweep needs, and of its winner's model."""
-    kept = _worth_keeping(trials) | {finalist.engine_sha256 for finalist in finals.finalists}
+    kept = _worth_keeping(trials) | _engines(t for t in trials if finals.finalist(t.id))
     kept |= {t.model_sha256 for t in trials if t.id == finals.winner and t.model_sha256}
     return tuple(sorted(kept))
 
@@ -96,7 +96,7 @@ def needed_by(sweep: SweepRecord, ledger: Ledger) -> set[str]:
 
 
 def _engines(trials: Iterable[Trial]) -> set[str]:
-    return {trial.engine_sha256 for trial in trials if trial.engine_sha256}
+    return {sha256 for trial in trials for sha256 in trial.stored_engines}
 
 
 def _models(trials: Iterable[Trial]) -> set[str]:

@@ -5,8 +5,10 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from routetune.evaluators.backends import cpu_load
+from routetune.evaluators.backends.interleaving import one_round
 from routetune.evaluators.backends.results import Speedup, Timing
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
@@ -121,7 +123,8 @@ class Rounds:
             self._notes += self._device.gpu_disturbances()
 
     def _load(self, process: int) -> Flow[DroppedOut | None]:
-        for trial in self._shuffled():  # Where an engine lands in memory can change its speed.
+        # Where an engine lands in memory can change its speed.
+        for trial in self._shuffler.sample(self._contenders, len(self._contenders)):
             try:
                 yield from self._device.open(trial, process)
             except JobFailure as failure:
@@ -129,10 +132,11 @@ class Rounds:
         return None
 
     def _play_round(self, process: int) -> None:
-        timings = {}
-        for trial in self._shuffled():
+        def timed(trial: Trial) -> Timing:
             with _dropping_out(trial):
-                timings[trial.id] = self._device.time(trial, self._objective.final_window, process)
+                return self._device.time(trial, self._objective.final_window, process)
+
+        timings = one_round({t.id: partial(timed, t) for t in self._contenders}, self._shuffler)
         if not self.played:
             for trial in self._contenders:
                 with _dropping_out(trial):
@@ -140,9 +144,6 @@ class Rounds:
         for id, timing in timings.items():
             self._timings[id].append(timing)
         self.played += 1
-
-    def _shuffled(self) -> list[Trial]:
-        return self._shuffler.sample(self._contenders, len(self._contenders))
 
 
 @contextmanager

@@ -85,4 +85,4 @@ class FinalsStage:
             try_again(lost)
 
     def _is_intact(self, trial: Trial) -> bool:
-        return self.engines.is_intact(trial.engine_sha256)
+        return self.engines.are_intact(trial.stored_engines)

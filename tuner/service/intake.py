@@ -12,7 +12,7 @@ from routetune.evaluators.data.raw import kinds
 from routetune.evaluators.errors import ModelError
 from routetune.service.signature import ReadSignature, Signature
 from routetune.session.executors import SURVEY_WORKERS
-from routetune.session.plan import make_plan
+from routetune.session.planning import make_plan
 from routetune.session.records import new_record
 from routetune.session.survey import run_all
 from routetune.storage.sweep_record import SweepRecord

@@ -73,12 +73,13 @@ class ReadSignature:
     doing = "reading the model"
 
     def run(self) -> Signature:
-        from routetune.evaluators.model import decoder, files
+        from routetune.evaluators.model import files
+        from routetune.evaluators.tasks.generate import recognition
         from routetune.evaluators.tasks.inspection import declared_tensors
 
         model = files.load(self.model)
         inputs, outputs = declared_tensors(model)
-        is_decoder = decoder.recognise(inputs, outputs, Settings()) is not None
+        is_decoder = recognition.recognise(inputs, outputs, Settings()) is not None
         return Signature(inputs, outputs, is_decoder, self._custom_operators(model))
 
     def _custom_operators(self, model: "ir.Model") -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.runtime.contents import Contents
 from routetune.session.plan import Plan
+from routetune.session.records import require_one_file
 from routetune.storage.engines import EngineStore, with_weights
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import Trial
@@ -34,6 +35,7 @@ class Baseline:
 
     @classmethod
     def of_sweep(cls, sweep: SweepRecord, winner: Trial, store: EngineStore) -> "Baseline":
+        require_one_file(sweep)
         assert sweep.plan is not None and winner.engine_sha256 is not None
         store.intact_files(winner.engine_sha256)
         bound = sweep.plan.criteria.score
@@ -56,6 +58,8 @@ class Baseline:
             unpacked.mkdir()
             draft.mkdir()
             contents = Contents.unpack(path, unpacked, None, list(map(Path, plan.model.plugins)))
+            if contents.parts:
+                raise ConfigError(f"{path} holds a model in parts. Give the bundle of one engine.")
             for file in with_weights(contents.engine):
                 file.rename(draft / file.name)
             sha256 = store.add(draft / contents.engine.name)

@@ -1,49 +1,95 @@
 """What goes into a bundle."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import routetune
 from routetune.configs import encoding
-from routetune.configs.disk import StorageError
-from routetune.evaluators.data.raw.processor import PROCESSOR, TOKENIZER
+from routetune.configs.disk import StorageError, writing
+from routetune.evaluators import tasks
+from routetune.evaluators.data.raw.store import processor_files
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate.criteria import Check
 from routetune.evaluators.model.fingerprint import fingerprint
+from routetune.session import restoring
+from routetune.session.assembling import PartSweeps
+from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan
 from routetune.session.workload import workload_of
 from routetune.storage import bundle
 from routetune.storage.folder import WorkFolder
+from routetune.storage.ledger import Ledger
 from routetune.storage.manifest import Manifest, SourceModel
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import Trial
+
+Describe = Callable[[Trial, SweepRecord], Mapping[str, Any]]
+"""Gives a trial as the JSON of `tune show` does."""
 
 
 def write_bundle(
     record: SweepRecord,
     trial: Trial,
-    measurements: Mapping[str, Any],
+    describe: Describe,
     folder: WorkFolder,
+    ledger: Ledger,
     target: Path,
 ) -> None:
-    """Write a trial's engine and kernels, one sample, and the evidence."""
-    assert record.finals is not None and trial.engine_sha256 is not None
+    """Write a trial's program, its timed samples, the processor and the evidence."""
     plan = recorded_plan(record)
+    restoring.workload(record.id, plan, folder)
+    with writing(target), TemporaryDirectory(prefix="routetune-") as scratch:
+        members = {} if trial.parts else _engine_files(trial, folder)
+        for name, (own, chosen) in parts_of(record, trial, folder, ledger).items():
+            member = bundle.part_member(name)
+            members[member] = Path(scratch, member)
+            write_bundle(own, chosen, describe, folder, ledger, members[member])
+        members |= _sample_files(workload_of(plan, folder))
+        members |= processor_files(plan.settings.processor_folder)
+        manifest = _manifest(record, plan, trial, describe(trial, record))
+        bundle.write(target, encoding.to_json(manifest), members)
+
+
+def parts_of(
+    record: SweepRecord, trial: Trial, folder: WorkFolder, ledger: Ledger
+) -> dict[str, tuple[SweepRecord, Trial]]:
+    """Each part's own sweep, and the trial of it that this one is made of."""
+    parts = PartSweeps(record, ledger, folder.engines)
+    if not (parts.still_has(trial) and all(own.finals for own in parts.records.values())):
+        raise StorageError(
+            f"A part of sweep {record.id} has changed. Run `tune resume {record.id}`."
+        )
+    return {name: (parts.records[name], own) for name, own in parts.choice(trial.route).items()}
+
+
+def _engine_files(trial: Trial, folder: WorkFolder) -> dict[str, Path]:
+    assert trial.engine_sha256 is not None
     engine, *weights = folder.engines.intact_files(trial.engine_sha256)
-    members = {bundle.ENGINE: engine, **{path.name: path for path in weights}}
+    files = {bundle.ENGINE: engine, **{path.name: path for path in weights}}
     kernels = folder.engines.cache_path(trial.engine_sha256)
-    if kernels.exists():
-        members[bundle.KERNELS] = kernels
-    workload = workload_of(plan, folder)
-    for path in sorted(workload.folder.glob(f"{workload.timed_index()}.*.npy")):
-        members["0." + path.name.partition(".")[2]] = path
-    members |= processor_files(plan.settings.processor_folder)
-    if bundle.TOKENIZER not in members and (workload.folder / bundle.TOKENIZER).exists():
-        members[bundle.TOKENIZER] = workload.folder / bundle.TOKENIZER
+    return files | {bundle.KERNELS: kernels} if kernels.exists() else files
+
+
+def _sample_files(workload: Workload) -> dict[str, Path]:
+    """The timed samples, numbered from 0, and a tokenizer that came without a processor."""
+    files = {path.name: path for path in workload.folder.glob(bundle.TOKENIZER)}
+    for number, index in enumerate(workload.timed_indices()):
+        for path in sorted(workload.folder.glob(f"{index}.*.npy")):
+            files[f"{number}.{path.name.partition('.')[2]}"] = path
+    return files
+
+
+def _manifest(
+    record: SweepRecord, plan: Plan, trial: Trial, measurements: Mapping[str, Any]
+) -> Manifest:
+    assert record.finals is not None
+    task = tasks.recognise(plan.model, plan.settings.processor_folder)
     finalist = record.finals.finalist(trial.id)
     bound = plan.criteria.score
-    manifest = Manifest(
+    return Manifest(
         routetune=routetune.__version__,
         sweep=record.id,
         route=trial.route,
@@ -52,23 +98,15 @@ def write_bundle(
         verdict=record.finals.verdict,
         speedup=finalist.speedup if finalist else None,
         measurements=measurements,
-        model=SourceModel(plan.model_path.name, plan.identity.model, plan.identity.weight_files),
+        model=SourceModel(
+            Path(record.model_label).name, plan.identity.model, plan.identity.weight_files
+        ),
         plugins={fingerprint([Path(each)]): Path(each).name for each in plan.model.plugins},
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
-        info=replace(plan.model, plugins=()),
+        info=replace(plan.model, plugins=(), task=task),
         checks=tuple(map(_without_code, plan.criteria.checks)),
         score=bound.for_bundle(trial.score_result) if bound and trial.score_result else None,
     )
-    bundle.write(target, encoding.to_json(manifest), members)
-
-
-def processor_files(folder: Path | None) -> dict[str, Path]:
-    """The members that a sweep's processor adds to its bundle."""
-    if folder is None:
-        return {}
-    if not (folder / PROCESSOR).is_file():
-        raise StorageError(f"The model's processor is gone from {folder}. Run the sweep again.")
-    return {name: folder / name for name in (PROCESSOR, TOKENIZER) if (folder / name).is_file()}
 
 
 def _without_code(check: Check) -> Check:

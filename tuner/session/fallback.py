@@ -7,9 +7,11 @@ from routetune.evaluators import backends
 from routetune.evaluators.errors import BackendError
 from routetune.routes.errors import RouteError
 from routetune.search.listening import Listener, Progress
-from routetune.session.plan import Plan, make_plan
+from routetune.session.plan import Plan
+from routetune.session.planning import make_plan
 from routetune.session.records import new_record
 from routetune.session.session import Session
+from routetune.session.whole_session import WholeSession
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
@@ -29,7 +31,8 @@ def run_with_fallback(
     """Carry a sweep on as its writer. On another back end it keeps its id, and starts afresh."""
     passed_over = []
     while True:
-        Session(sweep, plan, folder, ledger, executor).carry_on(started, listener)
+        session = WholeSession if plan.model.parts else Session
+        session(sweep, plan, folder, ledger, executor).carry_on(started, listener)
         record = ledger.sweep(sweep)
         if (record.finals and record.finals.winner is not None) or not _has_next_backend(plan):
             return

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from routetune.configs.disk import StorageError
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.gate.scores import stored
+from routetune.evaluators.model import layout
 from routetune.evaluators.model.fingerprint import (
     fingerprint,
     function_files,
@@ -29,9 +30,10 @@ _READABLE = ("runtime", "device", "driver")
 def identity_of(settings: Settings, machine: Machine, model: ModelInfo) -> Identity:
     """Hash the user's files as they are now."""
     assert settings.model is not None
-    return Identity(
-        model=fingerprint([settings.model]),
-        weight_files=fingerprint([settings.model.parent / name for name in model.weight_files]),
+    models, weights = source_files(settings.model, model)
+    identity = Identity(
+        model=fingerprint(models),
+        weight_files=fingerprint(weights),
         plugins=fingerprint([Path(library) for library in settings.plugins]),
         inputs=_inputs(settings, model),
         reference=sources_fingerprint(settings.reference),
@@ -42,6 +44,23 @@ def identity_of(settings: Settings, machine: Machine, model: ModelInfo) -> Ident
         device=machine.hardware,
         driver=machine.driver,
         score=stored.fingerprint(settings) if settings.score else "",
+    )
+    return _of_examples(identity, settings) if model.parts else identity
+
+
+def source_files(path: Path, model: ModelInfo) -> tuple[list[Path], list[Path]]:
+    """A model's ONNX files, and those that hold its weights."""
+    models = list(layout.files_in(path).values()) if model.parts else [path]
+    return models, [(path if model.parts else path.parent) / name for name in model.weight_files]
+
+
+def _of_examples(identity: Identity, settings: Settings) -> Identity:
+    """Examples and their labels lie in folders that are named by their hashes."""
+    assert settings.processor_folder is not None
+    inputs = f"{Path(settings.inputs[0].path).name} {settings.processor_folder.name}"
+    calibration = " ".join(Path(source.path).name for source in settings.calibration)
+    return replace(
+        identity, inputs=inputs, reference="", calibration=calibration, gate_code="", score=""
     )
 
 

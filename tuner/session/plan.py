@@ -6,17 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from routetune.configs.encoding import digest
-from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators.backends.base import Backend, Machine
-from routetune.evaluators.backends.catalog import catalog, default_routes
+from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.backends.timing import Window
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.gate.thresholds import require_plausible
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.routes import expression, strategies
-from routetune.routes.errors import RouteError
 from routetune.routes.fixed import notes_on_fixed, with_fixed
 from routetune.routes.knobs import Catalog
 from routetune.routes.route import DEFAULT_ROUTE, Route
@@ -26,10 +22,7 @@ from routetune.routes.strategies.rebuilds import with_rebuilds
 from routetune.routes.strategies.replay import replay
 from routetune.search import finals
 from routetune.search.objective import Objective
-from routetune.session.identity import identity_of
-from routetune.session.survey import survey
 from routetune.storage.sweep_record import Identity, WarmStart
-from routetune.workers.executor import Executor
 
 
 @dataclass(frozen=True)
@@ -125,7 +118,7 @@ class Plan:
     def refines(self) -> bool:
         """Whether the search ends by moving rewrites to the sites where they win."""
         is_default = self.settings.routes is None and self.strategy == "ablation"
-        return is_default and not self.model.is_large and not self.model.decoder
+        return is_default and not self.model.is_large and self.model.is_one_call
 
     @property
     def precisions(self) -> set[str]:
@@ -133,6 +126,15 @@ class Plan:
         if self.listed is not None:
             return {route["precision"] for route in self.listed if "precision" in route}
         return set(self.space.values("precision"))
+
+    @property
+    def request(self) -> object:
+        """What is asked. Limits on time and resources are no part of it."""
+        settings = self.settings
+        routes = [[(a.knob.name, a.choices) for a in each.axes] for each in self.space.products]
+        search = (routes, settings.routes is None, settings.search, self.listed)
+        aims = (self.criteria, self.objective, settings.max_memory_bytes, self.catalog.fixed)
+        return self.model.profiles, search, aims
 
     def search(self, strategy: str | None = None, seed: int | None = None) -> Search:
         """Begin the search, or one of the same space by another strategy."""
@@ -170,6 +172,35 @@ class Plan:
         return len(replay(self.search(), lambda route: Outcome(1.0, eligible=True), most=planned))
 
 
+class WholePlan(Plan):
+    """That of a model in parts. Its routes are for the parts' own sweeps, and it builds nothing."""
+
+    @property
+    def times_kernels(self) -> bool:
+        return False
+
+    @property
+    def notes_on_the_builder(self) -> list[str]:
+        return []
+
+    @property
+    def request(self) -> object:
+        settings = self.settings
+        return self.criteria, settings.routes, settings.search, dict(settings.fixed)
+
+    def planned_trials(self) -> None:
+        """That depends on whether the parts' winners pass together."""
+
+    def fewest_trials(self) -> int:
+        """The default route, and the parts' winners."""
+        return 2
+
+
+def plan_class(model: ModelInfo) -> type[Plan]:
+    """The kind of plan that a model has."""
+    return WholePlan if model.parts else Plan
+
+
 def _least_round(settings: Settings) -> Window:
     """The timing that was asked for, shared among the fewest rounds that the finals play."""
     rounds = min(finals.LOOKS)
@@ -177,52 +208,4 @@ def _least_round(settings: Settings) -> Window:
         warm_up_ms=1000 * (settings.warm_up_s or 0),
         timed_ms=1000 * (settings.min_time_s or 0) / rounds,
         least_calls=math.ceil((settings.min_calls or 0) / rounds),
-    )
-
-
-def new_criteria(settings: Settings, model: ModelInfo) -> Criteria:
-    """The gate for a new sweep. A stored one keeps its own, even if it would be refused here."""
-    criteria = Criteria.of(settings, model)
-    require_plausible(criteria)
-    return criteria
-
-
-def make_plan(
-    settings: Settings,
-    executor: Executor,
-    *,
-    must_run: bool = True,
-    known: dict[Backend, Machine] | None = None,
-    after: Backend | None = None,
-    criteria: Criteria | None = None,
-) -> Plan:
-    """Read the model, choose a back end, and check the whole request. Nothing is written.
-
-    `criteria` is an earlier sweep's gate, to keep. The other keywords are those of `survey`.
-    """
-    if settings.model is None:
-        raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
-    expression.check_limits(settings.routes or "")
-    found = survey(settings, executor, must_run=must_run, known=known, after=after)
-    assert found.model is not None
-    offered = with_fixed(catalog(found.backend, found.machine, found.model), settings.fixed)
-    routes = settings.routes
-    if routes is None:
-        routes = default_routes(offered, settings.objective)
-    space = expression.parse(routes, offered)
-    strategies.resolve(settings.search, space)  # It refuses a search that could never end.
-    if settings.objective != "throughput" and any(knob.name == "batch" for knob in space.knobs):
-        raise RouteError("`batch` changes the work in a call. Add --objective throughput.")
-    identity = identity_of(settings, found.machine, found.model)
-    return Plan(
-        settings,
-        found.backend,
-        found.machine,
-        found.model,
-        criteria or new_criteria(settings, found.model),
-        identity,
-        digest(identity, found.model.profiles)[:16],
-        routes,
-        written_precisions=tuple(space.values("precision", written_out=True)),
-        choice_of_backend=found.why,
     )

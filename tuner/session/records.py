@@ -10,7 +10,7 @@ from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Machine
 from routetune.routes.errors import RouteError
 from routetune.session.identity import identity_of, require_unchanged
-from routetune.session.plan import Plan
+from routetune.session.plan import Plan, plan_class
 from routetune.session.relocation import relocated
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
@@ -53,8 +53,8 @@ def new_record(
 
 def require_one_file(record: SweepRecord) -> None:
     """Refuse the sweep of a model in parts, for a command that works on one engine."""
-    if record.whole:
-        own = [f"{part.sweep} ({part.name})" for part in record.whole.parts if part.sweep]
+    if record.has_parts:
+        own = [f"{part.sweep} ({part.name})" for part in record.parts if part.sweep]
         raise ConfigError(
             f"Sweep {record.id} is of a model in parts, and this works on one file. Name a part's "
             f"own sweep: {', '.join(own) or 'none has begun'}."
@@ -63,11 +63,10 @@ def require_one_file(record: SweepRecord) -> None:
 
 def recorded_plan(record: SweepRecord) -> Plan:
     """The plan that a sweep began with. This reads none of the user's files."""
-    require_one_file(record)
     stored, machine = record.plan, record.machine
     assert stored is not None, "an imported sweep has no plan"
     (backend,) = backends.candidates(machine.backend, machine.device, stored.model.plugins)
-    return Plan(
+    return plan_class(stored.model)(
         record.settings,
         backend,
         machine,
@@ -98,7 +97,7 @@ def same_request(plan: Plan, ledger: Ledger) -> SweepRecord | None:
             continue
         record = relocated(record, ledger.folder)
         try:
-            if _request(recorded_plan(record)) == _request(plan):
+            if recorded_plan(record).request == plan.request:
                 return record
         except RouteError:  # One of its knobs is no longer on offer.
             continue
@@ -120,12 +119,3 @@ def register(
 def continuing(record: SweepRecord, plan: Plan) -> Plan:
     """An earlier sweep's plan, under the limits of a new request for the same."""
     return replace(recorded_plan(record), settings=plan.settings, machine=plan.machine)
-
-
-def _request(plan: Plan) -> tuple[object, ...]:
-    """What is asked. Limits on time and resources are no part of it."""
-    settings = plan.settings
-    routes = [[(a.knob.name, a.choices) for a in product.axes] for product in plan.space.products]
-    search = (routes, settings.routes is None, settings.search, plan.listed)
-    aims = (plan.criteria, plan.objective, settings.max_memory_bytes, plan.catalog.fixed)
-    return plan.model.profiles, search, aims

@@ -55,21 +55,27 @@ def relocated(record: SweepRecord, work_folder: Path) -> SweepRecord:
 
 def _with_prepared_here(settings: Settings, work_folder: Path) -> Settings:
     """What was made from raw data moves with the work folder, wherever the model is."""
-    new = WorkFolder(work_folder).prepared
     processor = settings.processor_folder
-    if processor is None or processor.parent.name != new.name or processor.parent == new:
+    if processor is None and settings.part is None:
         return settings
-    old = processor.parent
+    folder = WorkFolder(work_folder)
+    homes = {home.name: home for home in (folder.prepared, folder.workloads)}
 
     def moved(path: str) -> str:
-        return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+        for old in Path(path).parents:
+            if (
+                old.name in homes
+                and (new := homes[old.name] / Path(path).relative_to(old)).exists()
+            ):
+                return str(new)
+        return path
 
     return replace(
         settings,
         inputs=tuple(replace(each, path=moved(each.path)) for each in settings.inputs),
         calibration=tuple(replace(each, path=moved(each.path)) for each in settings.calibration),
         labels=settings.labels and moved(settings.labels),
-        processor_folder=new / processor.name,
+        processor_folder=processor and Path(moved(str(processor))),
     )
 
 

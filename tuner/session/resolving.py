@@ -22,7 +22,7 @@ from routetune.evaluators.data.raw.processor import PROCESSOR
 from routetune.evaluators.model import layout
 from routetune.evaluators.model.fingerprint import sample_files
 from routetune.search.listening import Say
-from routetune.session import hub, parts_plan
+from routetune.session import hub, parts
 from routetune.session.repository import cache_folder
 from routetune.storage.folder import WorkFolder
 from routetune.workers.source_jobs import ExportCheckpoint, PrepareRawData, run_here
@@ -45,10 +45,10 @@ def resolved(
     given, named_processor = _named_processor(settings)
     settings = _as_onnx(given, prefers_checkpoint, say)
     if settings.has_parts and not takes_parts:
-        parts = ", ".join(map(str, layout.files_in(Path(str(settings.model))).values()))
-        raise ConfigError(f"This model is in parts, and this takes one file. Name one: {parts}.")
+        names = ", ".join(map(str, layout.files_in(Path(str(settings.model))).values()))
+        raise ConfigError(f"This model is in parts, and this takes one file. Name one: {names}.")
     if settings.has_parts:
-        parts_plan.require_suitable(settings, has_raw_data=_is_all_raw(settings))
+        parts.require_suitable(settings, has_raw_data=_is_all_raw(settings))
     if not (has_raw_data or named_processor):
         yield settings if settings == given else replace(settings, given=given)
         return
@@ -133,11 +133,13 @@ def _as_onnx(settings: Settings, prefers_checkpoint: bool, say: Say) -> Settings
     paths = sorted([*model.glob("*"), *model.glob("onnx/*")])
     listed = [path.relative_to(model).as_posix() for path in paths]
     is_named_checkpoint = str(settings.hub).endswith(contents.WEIGHTS)
-    if parts := hub.choose_parts(
+    if chosen_parts := hub.choose_parts(
         listed, is_named_checkpoint if settings.hub else prefers_checkpoint
     ):
-        notes = () if settings.hub else (f"The model is {', '.join(parts)} of {model}.",)
-        return replace(settings, model=(model / parts[0]).parent, notes=(*settings.notes, *notes))
+        notes = () if settings.hub else (f"The model is {', '.join(chosen_parts)} of {model}.",)
+        return replace(
+            settings, model=(model / chosen_parts[0]).parent, notes=(*settings.notes, *notes)
+        )
     chosen = hub.choose(str(model), None, listed, prefers_checkpoint or bool(settings.hub))
     if chosen in contents.WEIGHTS:
         return _exported(settings, Checkpoint.at(model), say)

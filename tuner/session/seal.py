@@ -10,7 +10,7 @@ _SIZES = "sizes"
 
 def seal(workload: Workload) -> None:
     """Record the size of each file of a workload that has just been found whole."""
-    files = (path for path in workload.folder.iterdir() if not is_draft(path))
+    files = (path for path in workload.folder.iterdir() if not is_draft(path) and path.is_file())
     by_name = {path.name: path.stat().st_size for path in sorted(files) if path.name != _SIZES}
     sizes = msgspec.json.encode(by_name)
     path = workload.folder / _SIZES

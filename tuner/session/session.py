@@ -4,7 +4,7 @@ This is the only place that sees both whole. Each part is handed just what it us
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,10 @@ from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.stored import reference_score
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.build_variance import weigh
+from routetune.routes.route import Route
+from routetune.routes.strategies.base import Search
 from routetune.search import retention
 from routetune.search.budget import Budget, FinalsCost
 from routetune.search.building import BuildCache, Builder, BuildSetup
@@ -35,7 +38,7 @@ from routetune.search.winner import FinalsStage
 from routetune.session.executors import executor_for
 from routetune.session.plan import Plan
 from routetune.session.profiling import Profiler
-from routetune.session.records import recorded_plan, require_still_holds
+from routetune.session.records import recorded_plan, require_one_file, require_still_holds
 from routetune.session.refining import Refiner
 from routetune.session.seal import is_whole
 from routetune.session.survey import probe
@@ -46,6 +49,7 @@ from routetune.storage.sweep_record import Limit, SweepRecord
 from routetune.storage.trial_record import DEFAULT_TRIAL, Trial, by_route
 from routetune.workers.device_jobs import TimeLayers
 from routetune.workers.executor import Executor
+from routetune.workers.flows import Flow
 from routetune.workers.jobs import Rewritten
 from routetune.workers.workers import Workers
 
@@ -100,9 +104,9 @@ class Session:
         plan = self._plan
         return Evaluator(
             self._workers,
-            Recipes(plan.backend, plan.machine, plan.model, plan.catalog),
+            self._recipe_for(),
             self._rewriter,
-            self._builder,
+            self._build,
             self._device,
             plan.criteria,
             CalibrationRule(self._workload.calibrates_on_generated, plan.written_precisions),
@@ -147,6 +151,19 @@ class Session:
         """Delete the engines that were built here, unless a sweep needs them."""
         retention.drop_unneeded(self._folder, self._ledger, self._builder.built)
 
+    def _recipe_for(self) -> Callable[[Route], Recipe]:
+        plan = self._plan
+        return Recipes(plan.backend, plan.machine, plan.model, plan.catalog).for_route
+
+    def _build(self, trial: Trial) -> Flow[Trial]:
+        return self._builder.build(trial)
+
+    def _search(self) -> Search:
+        return self._plan.search()
+
+    def _limited(self, budget: Budget) -> Budget:
+        return budget
+
     def _loop(self, started: float, listener: Listener) -> SweepLoop:
         sweep, plan, folder, ledger = self._sweep, self._plan, self._folder, self._ledger
         settings, size_bytes = plan.settings, plan.model.size_bytes
@@ -160,6 +177,7 @@ class Session:
             FinalsCost(plan.objective.final_window, size_bytes, self._capacity.jobs),
             builds_in_turn=plan.times_kernels,
         )
+        budget = self._limited(budget)
         log_of, add_notes = partial(folder.log, sweep), partial(ledger.add_notes, sweep)
         reporter = Reporter(
             sweep,
@@ -185,7 +203,7 @@ class Session:
         refiner = Refiner(sweep, plan, folder, self._executor, profiler, reporter.say)
         last = partial(refiner.last_routes, trials, budget, reporter.note) if plan.refines else list
         return SweepLoop(
-            Proposer(plan.search(), trials, [each.route for each in plan.warm_starts], last),
+            Proposer(self._search(), trials, [each.route for each in plan.warm_starts], last),
             trials,
             budget,
             self.evaluator(reporter.say),
@@ -238,8 +256,12 @@ def _routes_left_out(plan: Plan, trials: Trials) -> list[str]:
 
 
 @contextmanager
-def reopened(record: SweepRecord, folder: WorkFolder) -> Iterator[tuple[Plan, Executor]]:
+def reopened(
+    record: SweepRecord, folder: WorkFolder, *, takes_parts: bool = False
+) -> Iterator[tuple[Plan, Executor]]:
     """Be a recorded sweep's writer, once its files and its machine are found to be the same."""
+    if not takes_parts:
+        require_one_file(record)
     with folder.writer(record.id), executor_for(record.settings) as executor:
         plan = recorded_plan(record)
         plan = replace(plan, machine=probe(plan.backend, executor, plan.settings))

@@ -1,11 +1,12 @@
 """Checks the paths that commands are asked to write."""
 
+import itertools
 from pathlib import Path
 
 from routetune.configs import values
 from routetune.configs.errors import ConfigError
 from routetune.configs.values import PathLike
-from routetune.evaluators.model import layout
+from routetune.session.identity import source_files
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 
@@ -38,10 +39,7 @@ def _sources(record: SweepRecord) -> set[Path]:
     assert settings.model is not None
     paths: list[Path | str | None] = [settings.model, settings.labels, *settings.plugins]
     if record.plan:
-        paths += [settings.model.parent / name for name in record.plan.model.weight_files]
-    if record.whole:
-        paths += layout.files_in(settings.model).values()
-        paths += [settings.model / name for name in record.whole.weight_files]
+        paths += itertools.chain(*source_files(settings.model, record.plan.model))
     given = settings.as_given()
     paths += [given.labels, *(source.path for source in (*given.inputs, *given.calibration))]
     for source in (*settings.inputs, *settings.reference, *settings.calibration):

@@ -32,7 +32,7 @@ def files_of(sweep: SweepRecord, folder: WorkFolder, ledger: Ledger) -> set[Path
     given = [settings.model, settings.labels, settings.processor_folder]
     given += [source.path for source in (*settings.inputs, *settings.calibration)]
     for path in map(Path, filter(None, given)):
-        for home in (folder.uploads, folder.prepared):
+        for home in (folder.uploads, folder.prepared, folder.workloads):
             if home in path.parents:
                 paths.add(home / path.relative_to(home).parts[0])
     return {path for path in paths if path.exists()}

@@ -2,23 +2,26 @@
 
 import shutil
 import statistics
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from routetune.evaluators import tasks
 from routetune.evaluators.backends import timing, watch
 from routetune.evaluators.backends.base import Backend, Options
+from routetune.evaluators.backends.program import EngineFile, Program
 from routetune.evaluators.backends.results import Layer, Mix, Timing
-from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
-from routetune.evaluators.generation import timed_calls
-from routetune.evaluators.generation.request import Request
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.base import Task
 from routetune.storage.engines import EngineStore
 
-_runners: dict[Hashable, Runner] = {}
+_END_TO_END_CALLS = 5
+
+_tasks: dict[Hashable, Task] = {}
 _bound: dict[Hashable, int] = {}
 """The profile whose inputs each open engine holds."""
 
@@ -34,9 +37,10 @@ def engine_key(sha256: str, options: Options) -> Hashable:
 
 @dataclass(frozen=True)
 class Engine:
-    """A stored engine with its run settings."""
+    """A trial's stored program with its run settings."""
 
     backend: Backend
+    files: Mapping[str, EngineFile]
     store: EngineStore
     sha256: str
     options: Options
@@ -55,29 +59,31 @@ class Engine:
     def weights(self) -> list[float]:
         return [profile.weight for profile in self.workload.info.profiles]
 
-    def runner(self, profile: int = 0) -> Runner:
-        """The open engine, holding the inputs to time."""
-        runner = self.open()
+    def bound(self, profile: int = 0) -> Task:
+        """The open task, ready to be timed."""
+        task = self.open()
         if _bound.get(self.key) != profile:
-            runner.bind(self.workload.timed_inputs(self.batch, profile), profile)
+            task.bind(self.workload, profile, self.batch)
             _bound[self.key] = profile
-        return runner
+        return task
 
-    def open(self) -> Runner:
-        if self.key not in _runners:
+    def open(self) -> Task:
+        if self.key not in _tasks:
             if self.workload.info.is_large and self.backend.device == "cpu":
                 close_all()
-            path, cache = self.store.path(self.sha256), self.store.cache_path(self.sha256)
-            runner = self.backend.open(path, self.options, cache)
-            _runners[self.key] = timed_calls.for_timing(runner, self.workload.info)
-        return _runners[self.key]
+            _tasks[self.key] = _open_task(self.files, self.workload)
+        return _tasks[self.key]
+
+
+def _open_task(files: Mapping[str, EngineFile], workload: Workload) -> Task:
+    return tasks.of(workload.info)(Program.open(files), workload.info, workload.folder)
 
 
 def close_all() -> None:
     """Make room: a large model's engines are held one at a time."""
     _bound.clear()
-    while _runners:
-        _runners.popitem()[1].close()
+    while _tasks:
+        _tasks.popitem()[1].close()
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ class Open:
         # Loading takes turns on the GPU too. The gate's first load is long, and is left outside.
         with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
             for profile in reversed(range(len(self.engine.weights))):  # Each compiles its kernels.
-                self.engine.runner(profile)
+                self.engine.bound(profile)
 
 
 @dataclass(frozen=True)
@@ -103,13 +109,13 @@ class Close:
 
     def run(self) -> None:
         _bound.pop(self.engine.key, None)
-        if runner := _runners.pop(self.engine.key, None):
-            runner.close()
+        if task := _tasks.pop(self.engine.key, None):
+            task.close()
 
 
 @dataclass(frozen=True)
 class Gate:
-    """Checks an engine against the reference. Returns its accuracy, and the runner's notes."""
+    """Checks an engine against the reference. Returns its accuracy, and the program's notes."""
 
     engine: Engine
     criteria: Criteria
@@ -124,28 +130,17 @@ class Gate:
 
         if self.kernels_from is not None:
             self.engine.store.share_cache(self.kernels_from, self.engine.sha256)
-        runner = self.engine.open()
+        task, workload = self.engine.open(), self.engine.workload
         _bound.pop(self.engine.key, None)
-
-        def run(inputs: Tensors, profile: int) -> Tensors:
-            with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
-                return runner.infer_as_timed(inputs, profile)
-
-        def generate(requests: list[Request]) -> None:
-            assert isinstance(runner, timed_calls.GeneratingRunner)
-            with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
-                runner.loop.finish(requests)
-
-        accuracy = verdict.check(
-            run,
-            self.engine.workload,
-            self.criteria,
-            calibrated=self.calibrated,
-            split=self.split,
-            generate=generate if isinstance(runner, timed_calls.GeneratingRunner) else None,
-        )
+        task.turn = partial(watch.gpu_lock, self.engine.gpu_uuid, exclusive=False)
+        try:
+            accuracy = verdict.check(
+                task, workload, self.criteria, calibrated=self.calibrated, split=self.split
+            )
+        finally:
+            task.turn = nullcontext  # While it is timed, the coordinator holds the lock.
         Open(self.engine).run()
-        return accuracy, runner.notes
+        return accuracy, task.program.notes
 
 
 @dataclass(frozen=True)
@@ -161,7 +156,7 @@ class Time:
     def run(self) -> Timing:
         weights = self.engine.weights
         measure = timing.measure_between_others if self.has_company else timing.measure
-        parts = [measure(self.engine.runner(n), self.window) for n in range(len(weights))]
+        parts = [measure(self.engine.bound(n), self.window) for n in range(len(weights))]
         return Mix.of(parts, weights)
 
 
@@ -176,7 +171,8 @@ class TimeEndToEnd:
         engine, times = self.engine, []
         for profile in range(len(engine.weights)):
             inputs = engine.workload.timed_inputs(engine.batch, profile)
-            times.append(timing.end_to_end_ms(engine.runner(profile), inputs, profile))
+            call = partial(engine.bound(profile).answer, inputs, profile, as_timed=False)
+            times.append(timing.by_the_clock(call, _END_TO_END_CALLS).median_ms)
         return statistics.fmean(times, engine.weights)
 
 
@@ -191,7 +187,7 @@ class MeasureMemory:
         self.engine.backend.probe()  # The runtime's own start-up is the same for every route.
         before = watch.used_memory_bytes(self.engine.backend.device)
         for profile in range(len(self.engine.weights)):
-            self.engine.runner(profile).time(1)
+            self.engine.bound(profile).time(1)
         return max(0, watch.used_memory_bytes(self.engine.backend.device) - before)
 
 
@@ -224,11 +220,9 @@ class TimeLayers:
 
 @dataclass(frozen=True)
 class Replay:
-    """Gates an engine from outside the store. Returns its accuracy and its median time."""
+    """Gates a program from outside the store. Returns its accuracy and its median time."""
 
-    backend: Backend
-    engine_file: Path
-    cache: Path
+    files: Mapping[str, EngineFile]
     options: Options
     workload: Workload
     criteria: Criteria
@@ -237,12 +231,9 @@ class Replay:
     def run(self) -> tuple[Accuracy, float]:
         from routetune.evaluators.gate import verdict
 
-        runner = self.backend.open(self.engine_file, self.options, self.cache)
-        accuracy = verdict.check(
-            runner.infer_as_timed, self.workload, self.criteria, calibrated=False
-        )
-        runner = timed_calls.for_timing(runner, self.workload.info)
-        runner.bind(self.workload.timed_inputs(_batch(self.options)))
-        # In a new process on a CPU, the first quarter of a second can run at half speed.
-        window = timing.Window(warm_up_ms=700, timed_ms=500)
-        return accuracy, timing.measure(runner, window).median_ms
+        with closing(_open_task(self.files, self.workload)) as task:
+            accuracy = verdict.check(task, self.workload, self.criteria, calibrated=False)
+            task.bind(self.workload, batch=_batch(self.options))
+            # In a new process on a CPU, the first quarter of a second can run at half speed.
+            window = timing.Window(warm_up_ms=700, timed_ms=500)
+            return accuracy, timing.measure(task, window).median_ms

@@ -54,10 +54,8 @@ class PrepareRawData:
     doing = "preparing the samples"
 
     def run(self) -> Settings:
-        from routetune.evaluators.data.raw import preparing
-        from routetune.evaluators.parts import preparing as for_parts
+        from routetune.evaluators.tasks.preparing import prepare
 
-        prepare = for_parts.prepare if self.settings.has_parts else preparing.prepare
         return prepare(self.settings, self.processor_folders, self.store)
 
 

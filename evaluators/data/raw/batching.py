@@ -88,16 +88,13 @@ class PromptBatcher:
         assert processor.text is not None
         self.processor = processor
         self._steps = _limited(processor.text, settings.prompt_tokens)
-        self._tokenizer = Tokenizer(folder, self._steps)
-        self._lengths: list[int] = []
         # A score judges the texts themselves, and not answers to them.
-        self._chat = chat.read(settings.model) if settings.model and not settings.score else None
+        template = chat.read(settings.model) if settings.model and not settings.score else None
+        self._tokenizer = Tokenizer(folder, self._steps, template)
+        self._lengths: list[int] = []
 
     def tensors(self, items: Sequence[Item]) -> Tensors:
-        if self._chat:
-            ids = self._tokenizer.encode_as_written(self._chat.prompt(str(items[0])))
-        else:
-            ids = self._tokenizer.encode(str(items[0]))
+        ids = self._tokenizer.encode(str(items[0]))
         self._lengths.append(len(ids))
         return {IDS: np.array([ids], np.int64)}
 

@@ -1,9 +1,15 @@
-"""Stores prepared data in folders that are named by the hash of their files."""
+"""Stores a processor and prepared data, in folders that are named by the hash of their files."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from routetune.configs import atomic
+from routetune.configs.disk import StorageError
+from routetune.configs.settings import Settings
+from routetune.evaluators.data.raw import configuration
+from routetune.evaluators.data.raw.processor import PROCESSOR, TOKENIZER, VOCABULARY, Processor
+from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.fingerprint import folder_sha256
 
 
@@ -12,3 +18,39 @@ def stored(store: Path, write: Callable[[Path], object]) -> Path:
     with atomic.draft_folder(store / "prepared") as draft:
         write(draft)
         return atomic.keep(draft, folder_sha256(draft, sorted(draft.iterdir()))[:16])
+
+
+def processor_files(folder: Path | None) -> dict[str, Path]:
+    """The files that a task reads of a stored processor, by name."""
+    if folder is None:
+        return {}
+    if not (folder / PROCESSOR).is_file():
+        raise StorageError(f"The model's processor is gone from {folder}. Run the sweep again.")
+    return {name: folder / name for name in (PROCESSOR, TOKENIZER) if (folder / name).is_file()}
+
+
+def find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, Processor]:
+    """The first of these folders that has a processor, and that processor."""
+    for folder in folders:
+        if processor := configuration.read(folder):
+            return folder, processor
+    wanted = f"{TOKENIZER} or {configuration.IMAGE_CONFIGURATION}"
+    if settings.processor:
+        raise ModelError(f"{settings.processor} has no {wanted}. Name another --processor.")
+    raise ModelError(
+        f"Raw data need the model's processor, and there is no {wanted} beside "
+        f"{settings.model}. Name a folder or hf:OWNER/NAME with --processor, or give .npz files."
+    )
+
+
+def store_processor(processor: Processor, source: Path, store: Path) -> Path:
+    """Keep a processor with the files that it needs, and return their folder."""
+
+    def write(draft: Path) -> None:
+        processor.save(draft)
+        if (processor.text or processor.answer) and (source / TOKENIZER).is_file():
+            shutil.copyfile(source / TOKENIZER, draft / TOKENIZER)
+        elif processor.audio and processor.audio.letters:
+            shutil.copyfile(source / VOCABULARY, draft / VOCABULARY)
+
+    return stored(store, write)

@@ -2,29 +2,47 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from routetune.evaluators.data.raw.configuration import document
+from routetune.evaluators.data.raw.control_tokens import ControlTokens
 from routetune.evaluators.data.raw.processor import TOKENIZER, TextSteps, data_library
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.model.specs import TensorSpec, describe
+from routetune.evaluators.model.specs import ChatFormat, TensorSpec, describe
 from routetune.evaluators.model.tensors import Tensors
 
 IDS = "input_ids"
-_MASKS = ("attention_mask", "input_mask")
+MASKS = ("attention_mask", "input_mask")
 _SEGMENTS = ("token_type_ids", "segment_ids")
 
 
 class Tokenizer:
-    """The tokenizer in a folder. It cuts a text at the steps' limit, and pads only when asked."""
+    """The tokenizer in a folder. It cuts a text at the steps' limit, and pads only when asked.
 
-    def __init__(self, folder: Path, steps: TextSteps) -> None:
-        self._steps = steps
+    A text stays text: the name of a control token in it is spelled out like any other word.
+    """
+
+    def __init__(
+        self, folder: Path, steps: TextSteps | None = None, chat: ChatFormat | None = None
+    ) -> None:
+        """With `chat`, each text is a user's message."""
+        self._steps = steps = steps or TextSteps()
+        if not (folder / TOKENIZER).is_file():
+            raise ModelError(
+                "This model has no tokenizer, so it takes no text. Give token ids, or sweep again "
+                f"with its {TOKENIZER} beside it."
+            )
         library = data_library("tokenizers")
         # The file may hold the padding and the limit of whoever last used it.
-        stated = {**document(folder / TOKENIZER), "padding": None, "truncation": None}
+        stated: dict[str, Any] = {
+            **document(folder / TOKENIZER),
+            "padding": None,
+            "truncation": None,
+        }
         if steps.max_tokens:
             stated["truncation"] = {
                 "max_length": steps.max_tokens,
@@ -33,6 +51,7 @@ class Tokenizer:
                 "stride": 0,
             }
         try:
+            self._control = ControlTokens(stated, chat.before + chat.after if chat else "")
             loaded = library.Tokenizer.from_str(json.dumps(stated))
             # From version 1 of the library, only a compiled tokenizer encodes.
             self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
@@ -40,16 +59,36 @@ class Tokenizer:
             raise ModelError(
                 f"{folder / TOKENIZER} is not a tokenizer: {first_line(error)}. Download it again."
             ) from None
-        self._segment = self._tokenizer.encode("a").type_ids[0]
+        self.special_ids = self._control.special_ids
+        self.byte_ids = _byte_ids(stated["model"])
+        named = self._control.named
+        self._chat = chat and replace(chat, before=named(chat.before), after=named(chat.after))
+        self._segment = next(iter(self._tokenizer.encode("a").type_ids), 0)
 
     def encode(self, text: str) -> list[int]:
-        """A text's token ids, with the special ones that the model expects."""
+        """A text's token ids, with the special ones that the model expects around it."""
+        if self._chat:
+            return self._ids(self._chat.prompt(_usable(text)), add_special_tokens=False)
         return self.encode_with_segments(text)[0]
+
+    def encode_raw(self, text: str) -> list[int]:
+        """The ids of a text that is written out, in which the names of control tokens count.
+
+        A token that the tokenizer puts at an end is not put there again if the text has it.
+        """
+        named = self._control.named(_usable(text))
+        own, framed = (self._ids(named, add_special_tokens=each) for each in (False, True))
+        start = next((n for n in range(len(framed)) if framed[n : n + len(own)] == own), None)
+        if start is None or not own:
+            return framed
+        before, after = framed[:start], framed[start + len(own) :]
+        has_start, has_end = own[: len(before)] == before, own[len(own) - len(after) :] == after
+        return [*([] if has_start else before), *own, *([] if has_end else after)]
 
     def encode_with_segments(self, item: str | tuple[str, str]) -> tuple[list[int], list[int]]:
         """The token ids of a text or a pair, and the segment that each token is in."""
-        first, *rest = [item] if isinstance(item, str) else item
-        texts = [self._steps.prefix + first, *rest]
+        first, *rest = map(_usable, [item] if isinstance(item, str) else item)
+        texts = [self._control.named(self._steps.prefix) + first, *rest]
         texts = [text.lower() for text in texts] if self._steps.lower_case else texts
         if rest:  # Both versions of the library take a pair in this form.
             (encoded,) = self._tokenizer.encode_batch([tuple(texts)])
@@ -57,9 +96,10 @@ class Tokenizer:
             encoded = self._tokenizer.encode(texts[0])
         return list(encoded.ids), list(encoded.type_ids)
 
-    def encode_as_written(self, text: str) -> list[int]:
-        """The ids of a text that has its special tokens already."""
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of these tokens, without the special ones."""
+        text = self._tokenizer.decode(list(tokens), skip_special_tokens=True)
+        return self._control.as_written(str(text))
 
     def batch(
         self,
@@ -79,19 +119,42 @@ class Tokenizer:
             types[number, start : start + len(row)] = (
                 segments[number] if segments else self._segment
             )
-        values = {IDS: ids} | dict.fromkeys(_MASKS, mask)
+        values = {IDS: ids} | dict.fromkeys(MASKS, mask)
         values |= dict.fromkeys(_SEGMENTS, types)
         return {spec.name: values[spec.name].astype(spec.dtype) for spec in inputs}
+
+    def _ids(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+
+def _usable(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise ModelError(
+            f"A text holds half of a surrogate pair, {text[error.start]!a}, at character "
+            f"{error.start}, and so is not Unicode. Decode its source as UTF-8."
+        ) from None
+    return text
+
+
+def _byte_ids(model: dict[str, Any]) -> frozenset[int]:
+    """The tokens that SentencePiece falls back on, each of which is one byte."""
+    vocabulary = model["vocab"]
+    if isinstance(vocabulary, list):
+        vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
+    names = (f"<0x{byte:02X}>" for byte in range(256))
+    return frozenset(vocabulary[name] for name in names if name in vocabulary)
 
 
 def text_inputs(inputs: Sequence[TensorSpec]) -> list[TensorSpec]:
     """Those of a model's inputs that a tokenizer fills, ids first. It must need no others."""
-    filled = [spec for spec in inputs if spec.name in (IDS, *_MASKS, *_SEGMENTS)]
+    filled = [spec for spec in inputs if spec.name in (IDS, *MASKS, *_SEGMENTS)]
     lacking = [spec for spec in inputs if spec not in filled and spec.default is None]
     is_rows_of_tokens = all(len(spec.dims or ()) == 2 for spec in filled)
     if lacking or not is_rows_of_tokens or IDS not in (spec.name for spec in filled):
         raise ModelError(
-            f"A tokenizer gives {IDS}, {_MASKS[0]} and {_SEGMENTS[0]}, a row for each text, but "
+            f"A tokenizer gives {IDS}, {MASKS[0]} and {_SEGMENTS[0]}, a row for each text, but "
             f"the model takes {describe(inputs)}. Give its samples as .npz files."
         )
     return sorted(filled, key=lambda spec: spec.name != IDS)

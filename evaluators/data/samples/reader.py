@@ -1,7 +1,6 @@
 """Streams the user's samples from their files and functions, one at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from routetune.configs.settings import Settings
@@ -10,8 +9,8 @@ from routetune.evaluators.data.samples import formats, layout
 from routetune.evaluators.data.samples.layout import Wanted
 from routetune.evaluators.data.samples.raw import RawFiles
 from routetune.evaluators.data.samples.reading import Hint, RawSample
-from routetune.evaluators.errors import ModelError, some
-from routetune.evaluators.model import decoder, shapes
+from routetune.evaluators.errors import some
+from routetune.evaluators.model import shapes
 from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.model.tensors import Tensors
 
@@ -24,7 +23,6 @@ class Reader:
     ) -> None:
         self.inputs = Wanted(inputs, "input", [spec.name for spec in outputs], settings.labels)
         self.outputs = Wanted(outputs, "output", [spec.name for spec in inputs], settings.labels)
-        self.prompt_inputs = replace(self.inputs, nameless=decoder.IDS)
         self._settings = settings
         self._raw_files = RawFiles()
         self._unread: dict[str, list[Path]] = {}
@@ -67,17 +65,3 @@ class Reader:
         hint = shapes.Resolver(self.inputs.specs, shapes.requests(self._settings)[0]).known
         for stored in self.stored(sources, self.inputs):
             yield Path(stored.origin).name, self.checked(stored, self.inputs, hint)
-
-    def prompts(self, sources: Sequence[Source]) -> Iterator[tuple[str, Tensors]]:
-        """Each sample's label and inputs for a decoder, of which only the token ids are needed."""
-        ids_alone = [spec for spec in self.inputs.specs if spec.name == decoder.IDS]
-        for stored in self.stored(sources, self.prompt_inputs):
-            others = stored.tensors.keys() - {decoder.IDS}
-            held = [spec for spec in self.inputs.specs if spec.name in others]
-            wanted = replace(self.inputs, specs=ids_alone + held)
-            prompt = self.checked(replace(stored, partial=False), wanted, lambda _: (1, None))
-            if "attention_mask" in prompt and not prompt["attention_mask"].all():
-                raise ModelError(
-                    f"{stored.origin} is padded. Save each prompt without its padding."
-                )
-            yield Path(stored.origin).name, prompt

@@ -1,7 +1,7 @@
 """Learns the shapes of the user's samples in one pass, without keeping their values."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.data.samples import layout
 from routetune.evaluators.data.samples.reader import Reader
 from routetune.evaluators.model import defaults
-from routetune.evaluators.model.specs import Decoder, TensorSpec
+from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
 
 
@@ -19,8 +19,6 @@ from routetune.evaluators.model.tensors import Array, Tensors
 class SampleShapes:
     """What settling a model's profiles needs to know of the samples."""
 
-    decoder: Decoder | None
-    """None too where the user brings caches of their own."""
     outlines: list[Tensors]
     """A stand-in for each distinct set of shapes, in order. Only values that decide a shape are
     real."""
@@ -29,21 +27,15 @@ class SampleShapes:
 
 
 def survey(
-    settings: Settings,
-    inputs: Sequence[TensorSpec],
-    outputs: Sequence[TensorSpec],
-    decoder: Decoder | None,
+    settings: Settings, reader: Reader, samples: Iterable[tuple[str, Tensors]]
 ) -> SampleShapes:
-    """Read and check every sample of --inputs."""
-    reader = Reader(settings, inputs, outputs)
-    if decoder and _brings_caches(reader, settings, decoder):
-        decoder = None
+    """Go through the labelled samples of --inputs."""
+    inputs = reader.inputs.specs
     deciding = {spec.name for spec in inputs if spec.decides_shape}
     has_function = any(source.function for source in settings.inputs)
     digest = hashlib.sha256()
     outlines: dict[object, Tensors] = {}
-    read = reader.prompts if decoder else reader.samples
-    for _, sample in read(settings.inputs):
+    for _, sample in samples:
         key = tuple(
             (name, value.shape, value.tobytes() if name in deciding else b"")
             for name, value in sample.items()
@@ -54,10 +46,10 @@ def survey(
             for name, value in sample.items():
                 if not _is_default(name, value, inputs):
                     digest.update(repr(value.shape).encode() + value.tobytes())
-    if _has_mixed_folder(reader, settings, decoder):
+    if _has_mixed_folder(reader, settings):
         # A workload that version 0.1.0 made from the same files lacks samples: it must not serve.
         digest.update(b"every file is read")
-    return SampleShapes(decoder, list(outlines.values()), digest.hexdigest())
+    return SampleShapes(list(outlines.values()), digest.hexdigest())
 
 
 def _outline(value: Array) -> Array:
@@ -70,14 +62,8 @@ def _is_default(name: str, value: Array, inputs: Sequence[TensorSpec]) -> bool:
     return default is not None and np.array_equal(default, value)
 
 
-def _brings_caches(reader: Reader, settings: Settings, decoder: Decoder) -> bool:
-    stored = reader.stored(settings.inputs, reader.prompt_inputs)
-    return any(not decoder.cache.keys().isdisjoint(each.tensors) for each in stored)
-
-
-def _has_mixed_folder(reader: Reader, settings: Settings, decoder: Decoder | None) -> bool:
-    inputs = reader.prompt_inputs if decoder else reader.inputs
-    searches = [(source, inputs) for source in settings.inputs + settings.calibration]
+def _has_mixed_folder(reader: Reader, settings: Settings) -> bool:
+    searches = [(source, reader.inputs) for source in settings.inputs + settings.calibration]
     searches += [(source, reader.outputs) for source in settings.reference]
     return any(
         layout.find(Path(source.path), wanted).is_mixed

@@ -102,10 +102,15 @@ class Workload:
     def files(self) -> list[Path]:
         """All that a worker on another machine needs."""
         return [
-            self.folder / _MANIFEST,
-            *self.folder.glob("*.npy"),
-            *self.folder.glob("score.*"),
+            path
+            for path in self.folder.iterdir()
+            if path.suffix in (".json", ".npy") or path.stem == "score"
         ]
+
+    @property
+    def labels(self) -> Path:
+        """Where the right answers are kept that came with the samples, and not with --labels."""
+        return self.folder / "labels.npy"
 
     @property
     def samples(self) -> list[Sample]:
@@ -165,8 +170,12 @@ class Workload:
         return _Inputs(self, [i for i, sample in enumerate(self.samples) if sample.calibrates])
 
     def timed_index(self, profile: int = 0) -> int:
-        """The index of the sample that a profile is timed on."""
-        return next(i for i, sample in enumerate(self.samples) if profile in sample.times)
+        """The index of the first sample that a profile is timed on."""
+        return self.timed_indices(profile)[0]
+
+    def timed_indices(self, profile: int = 0) -> list[int]:
+        """Those of all such samples. Only a task whose time depends on values has several."""
+        return [i for i, sample in enumerate(self.samples) if profile in sample.times]
 
     def timed_inputs(self, batch: int | None = None, profile: int = 0) -> Tensors:
         """The sample at the opt shapes, its rows repeated or cut to make up `batch`."""

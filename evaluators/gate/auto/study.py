@@ -37,7 +37,7 @@ def study(path: Path, workload: Workload) -> None:
     if (workload.folder / _DONE).exists():
         return
     hints.write(workload, workload.timed_index(), "moments", _pooled_moments(workload))
-    if not workload.info.decoder:
+    if workload.info.is_one_call:
         try:
             _study_model(path, workload)
         except _CANNOT_RUN as error:  # As when only the back end knows one of its operators.

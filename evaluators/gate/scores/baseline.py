@@ -13,11 +13,11 @@ import numpy as np
 from routetune.configs.errors import suggest
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
+from routetune.evaluators import tasks
 from routetune.evaluators.data.labels import reading
 from routetune.evaluators.data.samples.expected import ReferenceRunner
 from routetune.evaluators.data.samples.workload import Sample, Split, Workload, in_split
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.gate.scores import decoding
 from routetune.evaluators.gate.scores.average_precision import MeanAveragePrecision
 from routetune.evaluators.gate.scores.base import Batch
 from routetune.evaluators.gate.scores.bound import split_output
@@ -29,8 +29,8 @@ from routetune.evaluators.gate.scores.perplexity import Perplexity
 from routetune.evaluators.gate.scores.rows import Rows, Spool, count_rows
 from routetune.evaluators.gate.scores.speech import WordErrorRate
 from routetune.evaluators.gate.scores.stored import BASELINE
-from routetune.evaluators.model.decoder import IDS
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.tasks.base import Task
 
 AnyScore = (
     ClassAccuracy | Cosine | Recall | MeanAveragePrecision | Perplexity | WordErrorRate | UserScore
@@ -55,6 +55,8 @@ class Baseline(msgspec.Struct):
     sizes: dict[int, int]
     truth_offsets: dict[int, int]
     record_offsets: dict[int, int]
+    is_postprocessed: bool = False
+    """Whether the score reads the answers that the task makes of the outputs."""
 
     @classmethod
     def load(cls, workload: Workload) -> Self:
@@ -73,12 +75,16 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     """Score the reference on a workload that has just been filled."""
     assert settings.score is not None
     output, name = split_output(settings.score)
-    _require_fit(workload, output, name)
+    task = tasks.over_function(lambda inputs, _: reference.run(inputs, "a sample"), workload)
+    _require_fit(task, output, name)
+    is_postprocessed = not output and name.partition("@")[0] in task.scores
     scored = {index: sample for index, sample in enumerate(workload.samples) if sample.scored}
-    sizes = {index: _size(workload, index, name) for index in scored}
+    sizes = {index: _size(workload, index, sample, name) for index, sample in scored.items()}
     starts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
     given = None
-    if settings.labels:
+    if workload.labels.exists():
+        given = np.load(workload.labels)
+    elif settings.labels:
         names = [scored[index].label for index, size in sizes.items() for _ in range(size)]
         given = reading.read(Path(settings.labels), name, names)
 
@@ -86,19 +92,22 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
         return None if given is None else given[starts[index] : starts[index] + sizes[index]]
 
     def batch(index: int) -> Batch:
-        return _answered(workload, index, scored[index], sizes[index], reference)
+        inputs = workload.inputs(index)
+        outputs = task.outputs_to_score(inputs, lambda: workload.reference(index))
+        answers = task.postprocess(inputs, outputs) if is_postprocessed else outputs
+        return Batch(inputs, answers, sizes[index])
 
     filled = [index for index in scored if sizes[index]]
     if not filled:
         raise ModelError("The samples have no rows to score. Give some with --inputs.")
-    # A decoder's examples are computed, and large.
-    spaced = filled[:: math.ceil(len(filled) / (1 if workload.info.decoder else _EXAMPLES))]
+    # Examples that are not stored must be computed, and are large.
+    spaced = filled[:: math.ceil(len(filled) / (_EXAMPLES if task.scores_stored_samples else 1))]
     example_labels = None if given is None else [np.asarray(own_labels(i)) for i in spaced]
     total = sum(sizes.values())
     evidence = Evidence(
         settings, name, output, list(map(batch, spaced)), example_labels, given, total
     )
-    baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {})
+    baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {}, is_postprocessed)
     counted = [index for index, _ in in_split(list(scored.items()), Split.ALL)]
     rows = baseline.rows(workload, counted)
     for index in filled:
@@ -112,39 +121,23 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     (workload.folder / BASELINE).write_bytes(msgspec.json.encode(baseline))
 
 
-def _require_fit(workload: Workload, output: str, name: str) -> None:
-    info = workload.info
+def _require_fit(task: Task, output: str, name: str) -> None:
+    info = task.info
     if not info.inputs:
         raise ModelError("The model has no inputs, so there are no samples. Leave --score out.")
-    outputs = [info.decoder.logits] if info.decoder else [spec.name for spec in info.outputs]
+    outputs = task.scorable_outputs(info, name)
     if output and output not in outputs:
         raise ModelError(
             f"--score names '{output}', which cannot be scored.{suggest(output, outputs)} Choose "
             f"from {', '.join(outputs)}."
         )
-    if info.decoder and name in ("cosine", "map", "wer"):
-        raise ModelError(f"A decoder has no {name}. Use --score perplexity, or accuracy.")
 
 
-def _size(workload: Workload, index: int, name: str) -> int:
+def _size(workload: Workload, index: int, sample: Sample, name: str) -> int:
     inputs = workload.inputs(index)
-    if workload.info.decoder:
-        return len(inputs[IDS])
     if name == "map" and (image := max(inputs.values(), key=np.size)).ndim > 2:
         return len(image) if image.ndim == 4 else 1  # The count of boxes may be any number.
-    return count_rows(inputs, workload.reference(index))
-
-
-def _answered(
-    workload: Workload, index: int, sample: Sample, rows: int, reference: ReferenceRunner
-) -> Batch:
-    inputs = workload.inputs(index)
-    if not workload.info.decoder:
-        return Batch(inputs, workload.reference(index), rows)
-    outputs = decoding.logits_of(
-        lambda step, _: reference.run(step, sample.label), workload.info, inputs[IDS]
-    )
-    return Batch(inputs, outputs, rows)
+    return count_rows(inputs, workload.reference(index) if sample.gates else inputs)
 
 
 def _fit(evidence: Evidence) -> AnyScore:

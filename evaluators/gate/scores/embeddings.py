@@ -10,6 +10,7 @@ from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.gate.scores.rows import Rows, joined
 from routetune.evaluators.model.specs import show_shape
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.tasks.embed.pooling import OUTPUTS, pooled
 
 _QUERY_BLOCK, _GALLERY_BLOCK = 128, 4096
 _TIED_COSINES = 1e-6
@@ -20,20 +21,18 @@ def embedding_output(evidence: Evidence) -> str:
     name = evidence.output(
         lambda value: value.dtype.kind == "f" and value[0].size > 1,
         "embeddings",
-        r"^sentence_embedding",
-        r"(?<!token_)embed",
-        r"last_hidden_state|token_embed",
+        *OUTPUTS,
     )
     pooling = ", averaged over its unpadded positions" if evidence.values(name)[0].ndim > 2 else ""
     evidence.notes.append(f"'{name}'{pooling}{',' if pooling else ''} is taken for the embedding.")
     return name
 
 
-def pooled(batch: Batch, name: str) -> Array:
+def unit_vectors(batch: Batch, name: str) -> Array:
     """A unit vector for each row: the mean over its tokens, less padding, or over its pixels."""
     value = batch.output(name).astype(np.float64)
     if value.ndim == 3 and value.shape[2] > 1:
-        value = np.where(batch.unpadded(value.shape[:2])[..., None], value, 0).sum(axis=1)
+        value = pooled(value, batch.unpadded(value.shape[:2]))
     elif value.ndim > 2:
         value = value.reshape(*value.shape[:2], -1).sum(axis=2)
     return _unit(value)
@@ -52,7 +51,7 @@ class Cosine(MeanScore, frozen=True):
 
     def truth(self, reference: Batch, labels: Array | None) -> Array:
         """A unit vector for each row."""
-        vectors = pooled(reference, self.output)
+        vectors = unit_vectors(reference, self.output)
         if labels is None:
             return vectors
         if labels.shape != vectors.shape or labels.dtype.kind not in "fiu":
@@ -65,7 +64,7 @@ class Cosine(MeanScore, frozen=True):
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
         """One less each row's cosine."""
-        vectors = pooled(batch, self.output)
+        vectors = unit_vectors(batch, self.output)
         distances = np.maximum(1 - (vectors * truth).sum(axis=1), 0)
         is_same = (vectors == truth).all(axis=1)  # Two zero vectors too.
         return cost_record(np.where(is_same, 0, distances), np.ones(batch.rows, bool))
@@ -101,7 +100,7 @@ class Recall(MeanScore, frozen=True):
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
         """The embeddings."""
-        return [pooled(batch, self.output).astype(np.float32)]
+        return [unit_vectors(batch, self.output).astype(np.float32)]
 
     def costs(self, rows: Rows, reference: Rows) -> Array:
         """Each query's misses, and how many it could have."""

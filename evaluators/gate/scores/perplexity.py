@@ -8,7 +8,7 @@ import numpy as np
 from routetune.evaluators.gate.scores.base import Batch, MeanScore, cost_record
 from routetune.evaluators.gate.scores.classes import IGNORED, class_labels
 from routetune.evaluators.gate.scores.evidence import Evidence
-from routetune.evaluators.model.decoder import IDS
+from routetune.evaluators.model.steps import IDS
 from routetune.evaluators.model.tensors import Array
 
 _PIECE = 1 << 20

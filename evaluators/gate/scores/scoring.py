@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 
 from routetune.evaluators.data.samples.workload import Split, Workload, in_split, is_held_out
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.gate.scores import decoding, structure
+from routetune.evaluators.gate.scores import structure
 from routetune.evaluators.gate.scores.base import Batch
 from routetune.evaluators.gate.scores.baseline import Baseline
 from routetune.evaluators.gate.scores.bound import ScoreCheck
@@ -19,40 +19,36 @@ from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.gate.scores.rows import Rows, Spool
 from routetune.evaluators.gate.scores.stopping import CLEAR_MARGIN, Stopper, only
 from routetune.evaluators.gate.scores.structure import Fault
-from routetune.evaluators.gate.tokens import Generate
-from routetune.evaluators.model.decoder import IDS
 from routetune.evaluators.model.tensors import Tensors
-
-Run = Callable[[Tensors, int], Tensors]
+from routetune.evaluators.tasks.base import Task
 
 
 def check(
-    run: Run,
+    task: Task,
     workload: Workload,
     bound: ScoreCheck,
     *,
     calibrated: bool,
     split: Split = Split.ALL,
-    generate: Generate | None = None,
 ) -> Accuracy:
-    """The engine's score. Its loss is the relative drop, or 0 where it scores better.
-
-    `generate` is a decoder's own loop.
-    """
+    """The engine's score. Its loss is the relative drop, or 0 where it scores better."""
     try:
         if bound.sample_bounds is not None:
-            return _replay(run, workload, bound.sample_bounds)
-        result = _Scorer(run, workload, bound, generate).result(calibrated, split)
+            return _replay(task, workload, bound.sample_bounds)
+        result = _Scorer(task, workload, bound).result(calibrated, split)
     except Fault as fault:
         return Accuracy({}, str(fault))
     return Accuracy({"drop": max(result.drop, 0.0)}, score=result)
 
 
-def _replay(run: Run, workload: Workload, bounds: Mapping[str, float]) -> Accuracy:
+def _replay(task: Task, workload: Workload, bounds: Mapping[str, float]) -> Accuracy:
     """Hold a bundle's engine to the distance from the reference that it had when it was scored."""
-    outputs, reference = run(workload.inputs(0), 0), workload.reference(0)
-    structure.require_alike(outputs, reference, workload.info, counts_may_differ=True)
-    found = structure.distances(outputs, reference)
+    pairs = [
+        (task.answer(workload.inputs(i)), workload.reference(i)) for i in workload.timed_indices()
+    ]
+    for outputs, reference in pairs:
+        structure.require_alike(outputs, reference, workload.info, counts_may_differ=True)
+    found = _distances(pairs)
     losses = {name: found.get(name, math.inf) for name in bounds}
     for name, loss in losses.items():
         if loss > bounds[name]:
@@ -62,21 +58,27 @@ def _replay(run: Run, workload: Workload, bounds: Mapping[str, float]) -> Accura
     return Accuracy(losses or {"structure": 0.0})
 
 
+def _distances(pairs: Sequence[tuple[Tensors, Tensors]]) -> dict[str, float]:
+    """How far the outputs on the timed samples are from the reference's, taken together."""
+    if len(pairs) == 1:
+        return structure.distances(*pairs[0])
+    sides = zip(*pairs, strict=True)
+    joined = ({n: np.concatenate([each[n] for each in side]) for n in side[0]} for side in sides)
+    return structure.distances(*joined)
+
+
 class _Scorer:
     """One engine's pass over the samples."""
 
-    def __init__(
-        self, run: Run, workload: Workload, bound: ScoreCheck, generate: Generate | None
-    ) -> None:
-        self._generate = generate
-        self._run = run
+    def __init__(self, task: Task, workload: Workload, bound: ScoreCheck) -> None:
+        self._task = task
         self._workload = workload
         self._bound = bound
         self._samples = workload.samples
         self._baseline = Baseline.load(workload)
         self._score = self._baseline.score
-        self._timed = next(i for i, sample in enumerate(self._samples) if 0 in sample.times)
-        self._sample_losses: dict[str, float] = {}
+        self._timed = workload.timed_indices()
+        self._on_timed: dict[int, tuple[Tensors, Tensors]] = {}
 
     def result(self, calibrated: bool, split: Split) -> ScoreResult:
         """Check the samples that have no labels, and then score the others."""
@@ -85,7 +87,7 @@ class _Scorer:
             raise Fault("no sample is left to score")
         gated = [(index, sample) for index, sample in enumerate(self._samples) if sample.gates]
         for index, sample in in_split(gated, split):
-            if self._workload.info.decoder or not sample.scored:
+            if not (sample.scored and self._task.scores_stored_samples):
                 for profile in sample.profiles:
                     self._checked(index, profile)
         with tempfile.TemporaryDirectory() as folder:
@@ -97,7 +99,8 @@ class _Scorer:
             unseen = [index for index in reference.chosen if not self._samples[index].calibrates]
             if calibrated and 0 < len(unseen) < len(reference.chosen):
                 result = replace(result, unseen=self._compared(engine, reference, unseen))
-        return replace(result, sample_losses=self._sample_losses)
+        timed = [self._on_timed[index] for index in sorted(self._on_timed)]
+        return replace(result, sample_losses=_distances(timed) if timed else {})
 
     def _rows(self, calibrated: bool, split: Split) -> Rows:
         """The rows that count. Where there is only one sample, its rows are split instead."""
@@ -135,37 +138,29 @@ class _Scorer:
         """The engine's answers. Samples that several profiles take go to each in turn."""
         inputs = self._workload.inputs(index)
         sample = self._samples[index]
-        if not self._workload.info.decoder:
-            profile = (
-                0 if index == self._timed else sample.profiles[position % len(sample.profiles)]
-            )
-            return Batch(inputs, self._checked(index, profile), self._baseline.sizes[index])
 
-        def step(tensors: Tensors, profile: int) -> Tensors:
-            outputs = self._run(tensors, profile)
+        def answer() -> Tensors:
+            in_turn = sample.profiles[position % len(sample.profiles)]
+            return self._checked(index, 0 if index in self._timed else in_turn)
+
+        outputs = self._task.outputs_to_score(inputs, answer)
+        if not self._task.scores_stored_samples:
             with _blamed_on(sample.label):
                 structure.require_usable(outputs, self._workload.info)
-            return outputs
-
-        info = self._workload.info
-        if self._generate is None:
-            outputs = decoding.logits_of(step, info, inputs[IDS])
-        else:
-            outputs = decoding.logits_in_the_loop(step, self._generate, info, inputs[IDS])
-            if not all((logits < np.inf).all() for logits in outputs.values()):
-                raise Fault(f"its logits have NaN or infinity in the loop, on {sample.label}")
+        if self._baseline.is_postprocessed:
+            outputs = self._task.postprocess(inputs, outputs)
         return Batch(inputs, outputs, self._baseline.sizes[index])
 
     def _checked(self, index: int, profile: int) -> Tensors:
-        outputs = self._run(self._workload.inputs(index), profile)
+        outputs = self._task.answer(self._workload.inputs(index), profile)
         reference = self._workload.reference(index)
         may_differ = self._score.counts_may_differ
         with _blamed_on(self._samples[index].label):
             structure.require_alike(
                 outputs, reference, self._workload.info, counts_may_differ=may_differ
             )
-        if (index, profile) == (self._timed, 0):
-            self._sample_losses = structure.distances(outputs, reference)
+        if index in self._timed and profile == 0:
+            self._on_timed[index] = outputs, reference
         return outputs
 
 

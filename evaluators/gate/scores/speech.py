@@ -15,13 +15,14 @@ from routetune.evaluators.gate.scores.base import Batch, MeanScore
 from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.gate.scores.stored import VOCABULARIES, vocabulary_file
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.tasks.transcribe.ctc import without_repeats
 
 _SPECIAL = re.compile(r"<[^<>]+>|\[[A-Z]+\]")
 _WORD_BREAKS = str.maketrans(dict.fromkeys("|\N{LOWER ONE EIGHTH BLOCK}Ġ", " "))
 
 
 class WordErrorRate(MeanScore, frozen=True):
-    """Of CTC scores decoded greedily, or of token ids. Without a vocabulary, a token is a word."""
+    """Of texts, CTC scores or token ids. Without a vocabulary, a token is a word."""
 
     counts_may_differ: ClassVar[bool] = True
     output: str
@@ -35,10 +36,13 @@ class WordErrorRate(MeanScore, frozen=True):
     def fit(cls, evidence: Evidence) -> Self:
         """Find the output, its blank and the vocabulary."""
         name = evidence.output(
-            lambda value: value.ndim >= (3 if value.dtype.kind == "f" else 2),
+            lambda value: value.ndim >= {"f": 3, "U": 1}.get(value.dtype.kind, 2),
             "scores for each frame, or of token ids",
             r"logit|prob|token|ids|sequence",
         )
+        has_text_labels = evidence.labels is None or evidence.labels.dtype.kind == "U"
+        if evidence.values(name)[0].dtype.kind == "U" and has_text_labels:
+            return cls(name, None, None, {})
         first = evidence.examples[0]
         lengths = [
             key
@@ -87,13 +91,15 @@ class WordErrorRate(MeanScore, frozen=True):
 
     def _transcripts(self, batch: Batch) -> list[str]:
         value = batch.output(self.output)
+        if value.dtype.kind == "U":
+            return list(map(str, value))
         rows = (value if self.blank is None else value.argmax(-1)).reshape(batch.rows, -1)
         lengths = batch.outputs[self.lengths] if self.lengths else [None] * batch.rows
         transcripts = []
         for row, length in zip(rows, lengths, strict=True):
             tokens = row[:length].astype(np.int64)
             if self.blank is not None:
-                tokens = tokens[np.diff(tokens, prepend=-1) != 0]
+                tokens = without_repeats(tokens)
             transcripts.append(self._spelled(tokens[tokens >= 0]))
         return transcripts
 
@@ -102,6 +108,12 @@ class WordErrorRate(MeanScore, frozen=True):
         if not self.vocabulary:
             return " ".join(map(str, kept))
         return "".join(self.vocabulary.get(token, "") for token in kept)
+
+
+def error_rate(transcripts: Iterable[str], truth: Iterable[str]) -> float:
+    """The edits for each right word. Where there are none, each edit counts in full."""
+    edits, right_words = word_errors(transcripts, truth).sum(axis=0)
+    return float(edits / max(right_words, 1))
 
 
 def word_errors(transcripts: Iterable[str], truth: Iterable[str]) -> Array:

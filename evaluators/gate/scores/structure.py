@@ -6,6 +6,7 @@ import numpy as np
 
 from routetune.evaluators.gate import masks
 from routetune.evaluators.gate.metrics import AUTO, Metric
+from routetune.evaluators.gate.scores.speech import error_rate
 from routetune.evaluators.model.specs import ModelInfo, TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Array, Tensors
 
@@ -22,6 +23,8 @@ def require_alike(
         raise Fault(f"output '{extra[0]}' is not in the reference")
     for spec in info.outputs:
         actual, expected = _typed(outputs, spec), reference[spec.name]
+        if actual.dtype.kind == "U":
+            continue
         if actual.shape == expected.shape:
             odd = ~(np.isfinite(actual) & np.isfinite(expected))
             if odd.any() and (masked := masks.agreeing(actual, expected)) is not None:
@@ -39,8 +42,8 @@ def require_alike(
 
 
 def require_usable(outputs: Tensors, info: ModelInfo) -> None:
-    """The same for a decoder's step, which has no stored reference. A logit may be -inf."""
-    for spec in info.outputs:
+    """The same for outputs that have no stored reference. A logit may be -inf."""
+    for spec in (spec for spec in info.outputs if spec.name in outputs):
         actual = _typed(outputs, spec)
         if actual.dtype.kind == "f" and not (actual < np.inf).all():
             raise Fault(f"output '{spec.name}' has NaN or infinity")
@@ -55,6 +58,9 @@ def distances(outputs: Tensors, reference: Tensors) -> dict[str, float]:
     for name, value in outputs.items():
         if value.shape != reference[name].shape:
             continue
+        if value.dtype.kind == "U":
+            losses["wer"] = error_rate(value, reference[name])
+            continue
         for metric in ("rel", AUTO) if value.dtype.kind == "f" else ("mismatch",):
             loss = float(Metric(metric).loss(value, reference[name]))
             if math.isfinite(loss):
@@ -65,7 +71,7 @@ def distances(outputs: Tensors, reference: Tensors) -> dict[str, float]:
 def _typed(outputs: Tensors, spec: TensorSpec) -> Array:
     if spec.name not in outputs:
         raise Fault(f"output '{spec.name}' is missing")
-    if outputs[spec.name].dtype != spec.dtype:
+    if outputs[spec.name].dtype != spec.dtype and spec.dtype != "str":
         raise Fault(
             f"output '{spec.name}' has the type {outputs[spec.name].dtype}, not {spec.dtype}"
         )

@@ -1,1 +1,1 @@
-"""Text from a decoder."""
+"""The answer to a prompt, a token at a time."""

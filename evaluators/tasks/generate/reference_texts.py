@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from routetune.evaluators.data.samples.draft import Draft
-from routetune.evaluators.generation.host_batch import HostBatch
+from routetune.evaluators.generation.opening import on_the_host
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
-from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.tasks.generate import texts
@@ -47,15 +46,13 @@ def _answer(draft: Draft, prompts: dict[int, list[int]], context: int, label: st
     rows = _ROWS if model.decoder.takes_padding and not model.decoder.needs_slot_mask else 1
     if not model.has_open_batch:
         rows = min(rows, model.max_rows)
-    loop = Scheduler(
-        HostBatch(lambda inputs, _: draft.reference.run(inputs, label), model, rows), model
-    )
+    scheduler = on_the_host(lambda inputs, _: draft.reference.run(inputs, label), model, rows)
     recorders = {number: _Recorder(number) for number in prompts}
     requests = {
         number: Request(list(prompt), min(context, len(prompt) + _ANSWER_TOKENS), recorders[number])
         for number, prompt in prompts.items()
     }
-    loop.finish(list(requests.values()))
+    scheduler.finish(list(requests.values()))
     for number, request in requests.items():
         logits = np.stack(recorders[number].rows)
         texts.write(draft.workload, texts.Text(number, request.tokens, logits))

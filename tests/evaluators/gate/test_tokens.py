@@ -1,12 +1,12 @@
 """A decoder is judged over all positions together, in each form that people export."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 import pytest
 
+from routetune.evaluators import tasks
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate import verdict
@@ -26,7 +26,7 @@ def prepared(tmp_path_factory):
     return path, models.workload(path, dim="batch_size=1,1,4", **LENGTHS)
 
 
-def judged(prepared, spoil):
+def judged(prepared, spoil, **options):
     path, made = prepared
     reference = Reference(path)
 
@@ -34,7 +34,7 @@ def judged(prepared, spoil):
         outputs = reference.run(inputs)
         return outputs | {"logits": spoil(outputs["logits"], inputs)}
 
-    return models.gated(run, made)
+    return models.gated(run, made, **options)
 
 
 def test_hundreds_of_positions_are_judged_up_to_a_full_context(prepared):
@@ -69,16 +69,12 @@ def test_a_fault_at_few_positions_is_not_lost_in_the_mean(prepared, is_hit):
     assert not passes
 
 
-def test_an_older_sweep_keeps_judging_by_its_worst_sample(prepared):
-    path, made = prepared
-    decoder = replace(made.info.decoder, max_context=0)
-    older = replace(made, info=replace(made.info, decoder=decoder))
-
+def test_a_check_that_is_no_mean_judges_by_the_worst_sample(prepared):
     def second_best_at_the_end(logits, inputs):
         is_best = logits == logits.max(-1, keepdims=True)
         return np.where(is_best & (inputs["attention_mask"].shape == (4, 79)), -9, logits)
 
-    assert judged((path, older), second_best_at_the_end)[1].losses["top1"] == 1
+    assert judged(prepared, second_best_at_the_end, metric="top1")[1].losses["logits"] == 1
     assert judged(prepared, second_best_at_the_end)[1].losses["top1"] < 0.02
 
 
@@ -125,7 +121,8 @@ def test_other_forms_reach_matvec_and_8_bit_weights(tmp_path, form, rewrite):
         assert "If" not in models.operators(proto) and "ReduceSum" in models.operators(proto)
         assert {node.domain for node in proto.graph.node} == {""}
         engine = Reference(proto.SerializeToString())
-        accuracy = verdict.check(lambda x, _, e=engine: e.run(x), made, criteria, calibrated=False)
+        task = tasks.over_function(lambda x, _, e=engine: e.run(x), made)
+        accuracy = verdict.check(task, made, criteria, calibrated=False)
         assert criteria.passes(accuracy) and accuracy.losses["kl"] < most
     pytest.importorskip("tensorrt_rtx")
     files.save(model, Path("q.onnx"))

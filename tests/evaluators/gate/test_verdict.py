@@ -1,4 +1,3 @@
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,12 +5,12 @@ import pytest
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import make_settings
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.gate import verdict
+from routetune.evaluators.gate import comparison
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.metrics import Metric
 from routetune.evaluators.gate.thresholds import require_plausible
-from routetune.evaluators.model.specs import TensorSpec
+from routetune.evaluators.model.specs import ModelInfo, TensorSpec
 from support import models
 
 NAN, INF = np.nan, np.inf
@@ -23,17 +22,17 @@ def floats(*values):
 
 def rules(reference, **options):
     specs = [TensorSpec(name, value.dtype.name, None) for name, value in reference.items()]
-    info = SimpleNamespace(outputs=specs, decoder=None)
+    info = ModelInfo((), specs, ())
     return specs, Criteria.of(make_settings(None, options), info)
 
 
 def compare(outputs, reference, metric="rel"):
-    return verdict.compare(outputs, reference, *rules(reference, metric=metric))
+    return comparison.compare(outputs, reference, *rules(reference, metric=metric))
 
 
 def reason(outputs, reference, metric="rel", **options):
     specs, criteria = rules(reference, metric=metric, **options)
-    return criteria.reason(verdict.compare(outputs, reference, specs, criteria))
+    return criteria.reason(comparison.compare(outputs, reference, specs, criteria))
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from routetune.configs.settings import make_settings
 from routetune.evaluators.backends.ort.backend import create
+from routetune.evaluators.backends.program import FunctionRunner
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.device_batch import DeviceBatch
-from routetune.evaluators.generation.opening import host_loop, open_loop
+from routetune.evaluators.generation.opening import for_decoder
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.generation.scheduler import Scheduler
@@ -53,6 +54,10 @@ def in_place(path, info):
     }
 
 
+def host_loop(call, info):
+    return for_decoder(FunctionRunner(call), Steps.of(info))
+
+
 def on_device(reference, info):
     executor, model = HostExecutor(reference), Steps.of(info)
     return Scheduler(DeviceBatch(executor, model), model), executor
@@ -78,7 +83,7 @@ def test_requests_that_come_and_go_get_the_reference_s_tokens(
         if where == "host":
             loop = host_loop(lambda inputs, _: reference.run(inputs), info)
         if where in in_place:
-            loop = open_loop(in_place[where], info)
+            loop = for_decoder(in_place[where], Steps.of(info))
         expected = {}
         for prompt, count, pause, kind in arrivals:
             answer = greedy(reference, prompt, count)
@@ -186,7 +191,10 @@ def test_a_model_without_position_ids_shares_a_batch(tmp_path, where, rewrites):
 
 def test_a_runner_may_say_that_its_cache_is_not_static(reference, info):
     runner = SimpleNamespace(
-        static_cache=None, is_on_host=False, resident=lambda: HostExecutor(reference)
+        static_cache=None,
+        is_on_host=False,
+        takes_any_shape=False,
+        resident=lambda: HostExecutor(reference),
     )
-    open_loop(runner, info).finish([request := Request([5], 6)])
+    for_decoder(runner, Steps.of(info)).finish([request := Request([5], 6)])
     assert request.tokens[1:] == greedy(reference, [5], 5)

@@ -6,8 +6,8 @@ import pytest
 import routetune
 from routetune.configs.settings import make_settings
 from routetune.evaluators.backends.resident import DeviceTensor
+from routetune.evaluators.tasks.inputs import checked, profile_for
 from routetune.evaluators.tasks.inspection import inspect
-from routetune.runtime.inputs import checked, profile_for
 from support import models
 
 

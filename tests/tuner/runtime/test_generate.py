@@ -2,7 +2,6 @@
 
 import json
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +9,7 @@ from click.testing import CliRunner
 
 import routetune
 from routetune.cli import main
-from routetune.evaluators.model import decoder
 from routetune.evaluators.model.reference import Reference
-from routetune.runtime.text import TextStream, Tokenizer
 from support import cases, decoders, models
 from support.decoders import greedy
 
@@ -174,13 +171,6 @@ def test_a_decoder_that_takes_no_padding_answers_one_prompt_at_a_time(tmp_path):
         assert engine.generate(PROMPTS, max_new_tokens=8) == expected
         with pytest.raises(routetune.InputError, match="no tokenizer.*token ids"):
             engine.generate("text")
-        # As version 0.1.0 described it: prompts of up to 4 tokens, and 20 in all.
-        info = engine._info
-        old = type(info.decoder)("logits", info.decoder.cache, 16)
-        settings = routetune.configs.settings.make_settings(None, {"prompt_tokens": 4})
-        profiles = decoder.profiles(old, info.inputs, settings, [])
-        engine._info, engine._generator = replace(info, decoder=old, profiles=profiles), None
-        assert engine.generate(list(range(9))) == greedy(reference, range(9), 11)
 
 
 def test_a_mask_that_counts_positions_is_rewritten_to_take_padding(tmp_path):
@@ -190,15 +180,6 @@ def test_a_mask_that_counts_positions_is_rewritten_to_take_padding(tmp_path):
         reference = Reference(tmp_path / "m.onnx")
         expected = [greedy(reference, prompt, 8) for prompt in PROMPTS]
         assert engine.generate(PROMPTS, max_new_tokens=8) == expected
-
-
-def test_text_comes_in_whole_characters(tmp_path):
-    tokens = ["a", "b", *(f"<0x{byte:02X}>" for byte in "€".encode())]
-    decoding = {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]}
-    tokenizer = Tokenizer(write_tokenizer(tmp_path / "t.json", tokens, decoding))
-    text = TextStream(tokenizer, [0], ["ab"])
-    pieces = [text.add(token) for token in (2, 3, 4, 0, 0)]
-    assert [*pieces, text.end()] == ["", "", "€", "", "a", "a"]
 
 
 @pytest.mark.gpu

@@ -7,8 +7,8 @@ import pytest
 
 from routetune import InputError
 from routetune.configs.settings import make_settings
-from routetune.evaluators.data.raw.preparing import prepare
 from routetune.evaluators.tasks.inspection import inspect
+from routetune.evaluators.tasks.preparing import prepare
 from support import models, raw_data
 
 TEXTS = ["the cat", "a dog ran", "the cat sat on the mat", "Cat", "the dog sat"]

@@ -9,8 +9,8 @@ import routetune
 from routetune import InputError
 from routetune.configs.settings import make_settings
 from routetune.evaluators.data.raw import waveforms
-from routetune.evaluators.data.raw.preparing import prepare
 from routetune.evaluators.data.raw.processor import AudioSteps
+from routetune.evaluators.tasks.preparing import prepare
 from support import parts
 
 SAID = {"1.wav": "AB A", "2.flac": "B", "10.WAV": "BA AB"}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from routetune.evaluators.data.samples.workload import Sample, Workload
-from routetune.evaluators.gate import verdict
+from routetune.evaluators.gate.warnings import weak_spots
 from support import models
 from support.models import build, gated, normal, run, run_truly
 
@@ -85,7 +85,7 @@ def test_an_output_that_is_zero_up_to_rounding_may_round_otherwise(model):
         assert gated(lambda x: run_truly(model, x), workload)[0]
     assert not gated(lambda x: run_truly(model, x), made, metric="rel")[0]
     assert not gated(lambda x: run(model, x) | {"mean": np.full((64, 1), 0.003, "f")}, made)[0]
-    (warning,) = verdict.weak_spots(made, models.criteria(made))
+    (warning,) = weak_spots(made, models.criteria(made))
     assert "'mean' is zero up to rounding" in warning
 
 
@@ -221,5 +221,5 @@ def test_an_output_that_hardly_moves_draws_a_warning():
         bias=normal(8),
     )
     made = prepared(model)
-    (warning,) = verdict.weak_spots(made, models.criteria(made))
+    (warning,) = weak_spots(made, models.criteria(made))
     assert "'y' hardly moves across the samples" in warning

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from routetune.configs import encoding
+from routetune.evaluators import tasks
 from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.accuracy import Accuracy
@@ -156,7 +157,8 @@ def test_a_bundle_is_held_to_the_distance_that_it_had(made):
 
     def reason(gain):
         run = engine(made, {"y": LOGITS * gain})
-        return in_bundle.reason(verdict.check(run, made, in_bundle, calibrated=False))
+        task = tasks.over_function(run, made)
+        return in_bundle.reason(verdict.check(task, made, in_bundle, calibrated=False))
 
     assert reason(1.11) is None
     assert reason(1.3) == "rel on 'y' is 0.3, and was under 0.2 when it was scored"

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from routetune.configs.settings import make_settings
 from routetune.evaluators.backends.ort.backend import create as onnxruntime
 from routetune.evaluators.backends.trt.backend import create as tensorrt
-from routetune.evaluators.generation.opening import open_loop
+from routetune.evaluators.generation.opening import for_decoder
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.reference import Reference
@@ -63,7 +63,7 @@ def assert_is_the_model(runner, subject, tolerance):
             np.testing.assert_allclose(outputs[name], value, atol=tolerance, strict=True)
         cache = steps.next_cache(outputs)
     requests = [Request(list(each), len(each) + 45 - 9 * n) for n, each in enumerate(PROMPTS)]
-    loop = open_loop(runner, subject.info)
+    loop = for_decoder(runner, Steps.of(subject.info))
     loop.finish(requests)
     loop.close()
     for prompt, request in zip(PROMPTS, requests, strict=True):
@@ -108,7 +108,7 @@ def test_step_attention_alone(tmp_path, shared):
 
 def test_short_prompts_share_a_prefill_on_a_gpu(tmp_path):
     subject = inspected(decoders.repeated_heads(), tmp_path, dim="batch_size=1,1,4")
-    loop = open_loop(built(CPU, subject, Recipe(STATIC)), subject.info)
+    loop = for_decoder(built(CPU, subject, Recipe(STATIC)), Steps.of(subject.info))
     requests = [Request(list(prompt), 40) for prompt in PROMPTS]
     for request in requests:
         loop.submit(request)
@@ -176,7 +176,7 @@ def test_on_a_gpu(tmp_path, name, recipe, dim, tolerance):
     on_host = sampling.sampler()
     samplers = sampling.sampler(), lambda logits: on_host(logits)
     requests = [Request([1, 2], 30, sampler) for sampler in samplers]
-    loop = open_loop(runner, subject.info)
+    loop = for_decoder(runner, Steps.of(subject.info))
     for request in requests:
         loop.finish([request])
     loop.close()

@@ -1,1 +1,0 @@
-"""Models in several ONNX files: an encoder, and a decoder that attends to what it gives."""

@@ -1,0 +1,167 @@
+"""What a task is. Its defaults suit a model that answers a request with one call."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from routetune.evaluators.backends import dlpack
+from routetune.evaluators.backends.program import MAIN, Program
+from routetune.evaluators.backends.results import Timing
+from routetune.evaluators.data.raw.processor import Processor
+from routetune.evaluators.data.samples.workload import Split, Workload
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.inputs import checked, profile_for
+
+if TYPE_CHECKING:
+    from routetune.evaluators.data.samples.draft import Draft
+
+Turn = Callable[[], AbstractContextManager[object]]
+"""Is entered around each use of the engines, for callers who must take turns."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """An answer beside the reference's, for the gate to judge."""
+
+    found: Tensors
+    expected: Tensors
+    label: str
+    index: int | None = None
+    """That of its sample, if `expected` is the sample's stored reference."""
+    positions: int = 1
+    """How many tokens it holds, if its losses are means over those."""
+    is_measured: bool = True
+    """If not, only its form is checked."""
+
+
+@dataclass(frozen=True)
+class DefaultCheck:
+    """A bound on the mean loss over all positions, unless the user names a metric for all."""
+
+    name: str
+    output: str
+    metric: str
+    threshold: float
+
+
+class Task:
+    """One kind of request, answered by an open program. Users, the gate and the timer share it."""
+
+    calls: ClassVar[tuple[str, ...]] = ()
+    """The methods that a loaded bundle offers, beside `run`."""
+    needs: ClassVar[str] = ""
+    """What it takes of a model and its sweep, for a user whose bundle has another task."""
+    scores: ClassVar[tuple[str, ...]] = ()
+    """The scores that are taken of what `postprocess` gives."""
+    scores_stored_samples: ClassVar[bool] = True
+    """Whether a score reads the same outputs as the gate compares."""
+
+    def __init__(
+        self, program: Program, info: ModelInfo, folder: Path, turn: Turn = nullcontext
+    ) -> None:
+        """`folder` holds the model's processor and tokenizer, if it has them."""
+        self.program = program
+        self.info = info
+        self.folder = folder
+        self.turn = turn
+        self.allows_any_shape = False
+
+    # What a sweep asks before there is an engine.
+
+    @classmethod
+    def recognises(cls, info: ModelInfo, processor: Processor) -> bool:
+        """Whether it is the task of this model."""
+        raise NotImplementedError
+
+    @classmethod
+    def for_model(cls, info: ModelInfo) -> type["Task"]:
+        """The class that runs this model, for a task that has several."""
+        return cls
+
+    @classmethod
+    def collect(cls, draft: "Draft") -> None:
+        """Store the samples that gate, time and calibrate engines, with their references."""
+        from routetune.evaluators.tasks.tensors.collecting import Collector
+
+        Collector(draft).collect()
+
+    @classmethod
+    def default_checks(cls, info: ModelInfo) -> Sequence[DefaultCheck]:
+        """With none, every output is held to the default metric."""
+        return ()
+
+    @classmethod
+    def scorable_outputs(cls, info: ModelInfo, score: str) -> list[str]:
+        """Those that this score may read. Raises ModelError if the score does not suit the task."""
+        return [spec.name for spec in info.outputs]
+
+    @classmethod
+    def figures(
+        cls, info: ModelInfo, batch: int | None, median_ms: Sequence[float], rates: Sequence[float]
+    ) -> dict[str, float]:
+        """Its own figures for a trial's JSON, from each profile's time and calls a second."""
+        return {}
+
+    # What users call.
+
+    @cached_property
+    def processor(self) -> Processor:
+        """How raw data become the model's inputs."""
+        return Processor.load(self.folder)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Check a caller's tensors, and return the outputs."""
+        if not isinstance(inputs, Mapping):
+            names = ", ".join(f"{spec.name!r}: ..." for spec in self.info.inputs)
+            raise ModelError(
+                f"run takes a dict of inputs by name, and was given a {type(inputs).__name__}. "
+                f"Call run({{{names}}})."
+            )
+        on_gpu = {name: value for name, value in inputs.items() if dlpack.is_on_gpu(value)}
+        on_host = {name: value for name, value in inputs.items() if name not in on_gpu}
+        with self.turn():
+            runner = self.program[MAIN]
+            borrowed = {name: runner.borrow(name, value) for name, value in on_gpu.items()}
+            tensors = checked(self.info, on_host, {n: each for n, (each, _) in borrowed.items()})
+            any_shape = self.allows_any_shape and runner.takes_any_shape
+            return runner.infer(tensors, profile_for(self.info, tensors, any_shape=any_shape))
+
+    def postprocess(self, inputs: Tensors, outputs: Tensors) -> Tensors:
+        """The answer that users get for these outputs, under the name of the one it comes from."""
+        return outputs
+
+    def close(self) -> None:
+        """Free the program."""
+        self.program.close()
+
+    # What the gate and the timer call.
+
+    def answer(self, inputs: Tensors, profile: int = 0, *, as_timed: bool = True) -> Tensors:
+        """The outputs for a stored sample. `as_timed` makes the call just as `time` repeats it."""
+        with self.turn():
+            runner = self.program[MAIN]
+            return (runner.infer_as_timed if as_timed else runner.infer)(inputs, profile)
+
+    def cases(self, workload: Workload, *, calibrated: bool, split: Split) -> Iterator[Case]:
+        """Answer the samples that judge such an engine, one at a time."""
+        for index, sample in workload.gated(calibrated=calibrated, split=split):
+            for profile in sample.profiles:
+                found = self.answer(workload.inputs(index), profile)
+                yield Case(found, workload.reference(index), sample.label, index)
+
+    def outputs_to_score(self, inputs: Tensors, answer: Callable[[], Tensors]) -> Tensors:
+        """What a score reads of one sample. `answer` gives that sample's own outputs."""
+        return answer()
+
+    def bind(self, workload: Workload, profile: int = 0, batch: int | None = None) -> None:
+        """Get ready to time one profile."""
+        self.program[MAIN].bind(workload.timed_inputs(batch, profile), profile)
+
+    def time(self, calls: int) -> Timing:
+        """Make at least this many of the bound calls."""
+        return self.program[MAIN].time(calls)

@@ -1,0 +1,113 @@
+"""A task whose samples are raw texts or clips, and whose outputs are the texts that answer them."""
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from routetune.evaluators.backends.results import Timing
+from routetune.evaluators.backends.timing import by_the_clock
+from routetune.evaluators.data.raw.processor import AnswerSteps
+from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.generation import opening
+from routetune.evaluators.generation.encoder_decoder import EncoderDecoder
+from routetune.evaluators.generation.request import Request, Sampler
+from routetune.evaluators.generation.scheduler import Scheduler
+from routetune.evaluators.model.specs import Profile, TensorSpec
+from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.tasks.scheduled import ScheduledTask
+
+if TYPE_CHECKING:
+    from routetune.evaluators.data.samples.draft import Draft
+
+SOURCE, TEXT = "source", "text"
+"""The names of a sample's one input and its one output. Each has one row."""
+SIGNATURE = (
+    (TensorSpec(SOURCE, "object", None),),
+    (TensorSpec(TEXT, "str", (1,)),),
+    (Profile({}, {}, {}),),
+)
+"""The inputs, the outputs and the profiles of the whole."""
+
+
+class EncoderDecoderTask(ScheduledTask):
+    """It is gated and timed through its users' own call, from raw data to text."""
+
+    @classmethod
+    def collect(cls, draft: "Draft") -> None:
+        from routetune.evaluators.tasks.encoder_decoder.collecting import collect
+
+        collect(cls, draft)
+
+    def reply(self, example: Array) -> str:
+        """What the users' call gives for a text, or for a clip's samples."""
+        raise NotImplementedError
+
+    def extreme_sources(self, example: Array) -> tuple[Array, Array]:
+        """The smallest and the largest that the encoder can be given, made from an example."""
+        raise NotImplementedError
+
+    @property
+    def answer_steps(self) -> AnswerSteps:
+        """How an answer is generated."""
+        assert self.processor.answer is not None
+        return self.processor.answer
+
+    def open_scheduler(self) -> Scheduler:
+        parts = EncoderDecoder(self.program, self.info.parts, self.answer_steps.max_tokens)
+        return opening.for_encoder_decoder(parts)
+
+    def request(
+        self, source: Array, *, sampler: Sampler | None = None, language: int | None = None
+    ) -> Request:
+        """A request for the answer to a source. Without a `language`, the likeliest is taken."""
+        steps = self.answer_steps
+        prefix = [language if token is None else token for token in steps.prefix]
+        known = prefix[: prefix.index(None)] if None in prefix else prefix
+        guide = _Guide(steps, prefix[len(known) :], sampler)
+        tokens = [token for token in known if token is not None]
+        return Request(tokens, steps.max_tokens, guide, steps.stop_tokens, source)
+
+    def run(self, inputs: Mapping[str, Any]) -> NoReturn:
+        """Refuse: the parts have no one set of inputs."""
+        raise ModelError(f"This bundle holds a model in parts. Call `{self.calls[0]}` instead.")
+
+    def answer(self, inputs: Tensors, profile: int = 0, *, as_timed: bool = True) -> Tensors:
+        return {TEXT: np.array([self.reply(inputs[SOURCE][0])])}
+
+    def bind(self, workload: Workload, profile: int = 0, batch: int | None = None) -> None:
+        self._timed = [workload.inputs(index) for index in workload.timed_indices()]
+
+    def time(self, calls: int) -> Timing:
+        """The samples take turns. Past a lone call, each gets as many as the others."""
+        samples = cycle(self._timed)
+        whole_passes = calls + -calls % len(self._timed) if calls > 1 else 1
+        return by_the_clock(lambda: self.answer(next(samples)), whole_passes)
+
+
+class _Guide:
+    """A sampler that completes the prefix, and then leaves out the tokens that are suppressed."""
+
+    def __init__(self, steps: AnswerSteps, rest: list[int | None], sampler: Sampler | None) -> None:
+        self._steps = steps
+        self._rest = rest
+        self._sampler = sampler
+        self._suppressed = np.array(steps.suppressed, np.intp)
+        self._is_first = True
+
+    def __call__(self, logits: Array) -> int:
+        steps = self._steps
+        if self._rest:
+            forced = self._rest.pop(0)
+            if forced is None:
+                return max(steps.languages.values(), key=logits.__getitem__)
+            return forced
+        logits = logits.copy()
+        logits[self._suppressed] = -np.inf
+        if self._is_first:
+            logits[list(steps.suppressed_first)] = -np.inf
+            self._is_first = False
+        allowed = logits[: None if steps.last_token is None else steps.last_token + 1]
+        return self._sampler(allowed) if self._sampler else int(allowed.argmax())

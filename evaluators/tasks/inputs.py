@@ -1,0 +1,62 @@
+"""Checks the inputs of a call, and finds the profile to run it in."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from routetune.evaluators.backends.resident import DeviceTensor
+from routetune.evaluators.data.samples.reading import RawSample
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.specs import ModelInfo, describe, show_shape
+from routetune.evaluators.model.tensors import Array
+
+
+def checked(
+    info: ModelInfo, on_host: Mapping[str, Any], on_device: Mapping[str, DeviceTensor]
+) -> dict[str, Any]:
+    """Return every input. Those on the host are converted to the model's types."""
+    specs = {spec.name: spec for spec in info.inputs}
+    for name, tensor in on_device.items():
+        spec = specs.get(name)
+        if spec is None or not spec.fits(tensor.shape) or tensor.dtype != spec.dtype:
+            raise ModelError(
+                f"The call gives '{name}' ({tensor.dtype}, {show_shape(tensor.shape)}) on the GPU, "
+                f"where nothing is converted. The model takes {describe(info.inputs)}."
+            )
+        if spec.decides_shape:
+            raise ModelError(f"'{name}' decides a shape, so the host must read it. Give it there.")
+    others = [spec for spec in info.inputs if spec.name not in on_device]
+    if on_device and not others and not on_host:
+        return dict(on_device)
+    sample = RawSample("The call", {name: _as_array(value) for name, value in on_host.items()})
+    return {**sample.checked(others, "input", lambda spec: None), **on_device}
+
+
+def profile_for(info: ModelInfo, tensors: Mapping[str, Any], *, any_shape: bool = False) -> int:
+    """Of the profiles that take the inputs, return the one that was tuned for the nearest size."""
+    profiles = info.profiles
+    fitting = [number for number, profile in enumerate(profiles) if profile.takes(tensors)]
+    if not fitting and any_shape:
+        return 0
+    if not fitting:
+        name = next(n for n, value in tensors.items() if not profiles[0].takes({n: value}))
+        bounds = (p.values.get(name) or (p.min[name], p.max[name]) for p in profiles)
+        ranges = " or ".join(f"{list(each[0])} to {list(each[-1])}" for each in bounds)
+        flags = "--dim" if info.is_one_call else "--dim or --max-context"
+        raise ModelError(
+            f"'{name}' ({show_shape(tensors[name].shape)}) is outside what the engine was "
+            f"gated for: {ranges}. Sweep again with a wider {flags}. ONNX Runtime can also run "
+            'it ungated, if the bundle is loaded with allow=["shapes"].'
+        )
+    if len(fitting) == 1:
+        return fitting[0]
+    size = sum(math.prod(value.shape) for value in tensors.values())
+    return min(fitting, key=lambda n: abs(sum(map(math.prod, profiles[n].opt.values())) - size))
+
+
+def _as_array(value: Any) -> Array:
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)

@@ -1,0 +1,119 @@
+"""Stores text, images or audio as samples, and puts those in their place in the settings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from routetune.configs.settings import Settings
+from routetune.configs.sources import Source
+from routetune.evaluators.data.raw import kinds, rows
+from routetune.evaluators.data.raw.batching import (
+    Batcher,
+    ImageBatcher,
+    PromptBatcher,
+    TextBatcher,
+)
+from routetune.evaluators.data.raw.classes import Classes, labels_of
+from routetune.evaluators.data.raw.clip_batching import ClipBatcher
+from routetune.evaluators.data.raw.processor import Processor
+from routetune.evaluators.data.raw.sizes import Shape
+from routetune.evaluators.data.raw.store import find_processor, store_processor, stored
+from routetune.evaluators.data.raw.texts import Item
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import files, signature
+from routetune.evaluators.model.specs import TensorSpec
+from routetune.evaluators.tasks.encoder_decoder import preparing as as_examples
+from routetune.evaluators.tasks.generate import recognition
+
+_LABELS = "labels.npy"
+
+
+def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Settings:
+    """Prepare the raw data with the processor in the first of these folders that has one."""
+    assert settings.model is not None
+    if settings.has_parts:
+        return as_examples.prepare(settings, folders, store)
+    has_inputs = _is_raw(settings.inputs, settings, "--inputs")
+    has_calibration = _is_raw(settings.calibration, settings, "--calibration")
+    model = files.load(settings.model)
+    inputs, outputs = signature.inputs(model), signature.outputs(model)
+    folder, processor = find_processor(folders, settings)
+    batcher = _batcher(processor, folder, inputs, outputs, settings)
+    # Only a model with a head reads two texts at once. One that embeds takes each alone.
+    takes_pairs = isinstance(batcher, TextBatcher) and any("logits" in s.name for s in outputs)
+    prepared = settings
+    notes = list(settings.notes)
+    if has_inputs:
+        found = rows.gather(settings.inputs, settings.labels, processor, takes_pairs=takes_pairs)
+        labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
+        source, seen = _store_batches(batcher, found.items, store)
+        prepared = replace(batcher.ranged(settings, seen), inputs=(source,))
+        if labels is not None:
+            used = labels[: sum(shape[0] for shape in seen)]
+            path = stored(store, lambda draft: np.save(draft / _LABELS, used))
+            prepared = replace(prepared, labels=str(path / _LABELS))
+        summary = " ".join([_summary(batcher, len(found.items), seen), *batcher.notes()])
+        notes += [summary, *found.notes, *label_notes]
+    if has_calibration:
+        found = rows.gather(
+            settings.calibration, settings.labels, processor, takes_pairs=takes_pairs
+        )
+        source, seen = _store_batches(batcher, found.items, store)
+        prepared = replace(prepared, calibration=(source,))
+        notes += [f"For calibration: {_summary(batcher, len(found.items), seen)}", *found.notes]
+    kept = store_processor(batcher.processor, folder, store)
+    return replace(prepared, processor_folder=kept, notes=tuple(notes))
+
+
+def _is_raw(sources: Sequence[Source], settings: Settings, flag: str) -> bool:
+    are_raw = {kinds.is_raw(source, settings.labels) for source in sources}
+    if len(are_raw) > 1:
+        raise ModelError(f"{flag} names both raw data and tensors. Give one kind.")
+    return True in are_raw
+
+
+def _batcher(
+    processor: Processor,
+    folder: Path,
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    settings: Settings,
+) -> Batcher:
+    if processor.audio:
+        return ClipBatcher(processor, inputs, settings)
+    if processor.image:
+        return ImageBatcher(processor, inputs, settings)
+    if recognition.recognise(inputs, outputs, settings):
+        return PromptBatcher(processor, folder, settings)
+    return TextBatcher(processor, folder, inputs, settings)
+
+
+def _store_batches(
+    batcher: Batcher, items: Sequence[Item], store: Path
+) -> tuple[Source, list[Shape]]:
+    """Also return each batch's shape. A last one that is too small for the model is left out."""
+    fewest, size, _ = batcher.batch
+    if len(items) < fewest:
+        raise ModelError(
+            f"A batch has at least {fewest} {batcher.noun}s, and there are only {len(items)}. "
+            "Give more."
+        )
+    seen = []
+
+    def write(folder: Path) -> None:
+        for number, start in enumerate(range(0, len(items) - fewest + 1, size), 1):
+            tensors = batcher.tensors(items[start : start + size])
+            np.savez(folder / f"batch-{number}.npz", **tensors)  # type: ignore[arg-type]
+            seen.append(next(iter(tensors.values())).shape)
+
+    return Source(str(stored(store, write))), seen
+
+
+def _summary(batcher: Batcher, count: int, seen: Sequence[Shape]) -> str:
+    used = sum(shape[0] for shape in seen)
+    counted = f"1 {batcher.noun} was" if used == 1 else f"{used:,} {batcher.noun}s were"
+    batched = f" in batches of {seen[0][0]}" if seen[0][0] > 1 else ""
+    left_out = f" The last {count - used} fill no batch, and were left out." if count > used else ""
+    return f"{counted} prepared{batched}.{left_out}"

@@ -1,0 +1,48 @@
+"""What the tasks that generate tokens share: one scheduler for all their callers."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from routetune.evaluators.data.raw.tokenizing import Tokenizer
+from routetune.evaluators.generation.request import Request
+from routetune.evaluators.generation.scheduler import Scheduler
+from routetune.evaluators.generation.sharing import SharedScheduler
+from routetune.evaluators.tasks.base import Task
+
+
+class ScheduledTask(Task):
+    """A task that answers a token at a time."""
+
+    _shared: SharedScheduler | None = None
+
+    def open_scheduler(self) -> Scheduler:
+        """Make the scheduler, with the caches that suit the program."""
+        raise NotImplementedError
+
+    @property
+    def shared(self) -> SharedScheduler:
+        """The scheduler, as threads share it. It is opened on first use."""
+        if self._shared is None:  # Without a turn, which another caller holds during each step.
+            with self.turn():
+                self._shared = self._shared or SharedScheduler(
+                    self.open_scheduler(), lambda: self.turn()
+                )
+        return self._shared
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The model's own, which neither cuts nor adds to a text."""
+        return Tokenizer(self.folder)
+
+    def finish(self, requests: Sequence[Request]) -> None:
+        """Run these requests to their end."""
+        with self.shared.running(requests):
+            self.shared.advance_until(lambda: all(each.is_finished for each in requests))
+        for request in requests:
+            request.raise_if_failed()
+
+    def close(self) -> None:
+        if self._shared:
+            self._shared.scheduler.close()
+            self._shared = None
+        super().close()

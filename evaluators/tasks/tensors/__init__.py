@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: the task of any model that has no other."""

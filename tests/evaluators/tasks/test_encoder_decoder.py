@@ -1,0 +1,79 @@
+"""A model in parts as one task, in this process."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from routetune import InputError
+from routetune.configs.settings import make_settings
+from routetune.evaluators import backends, tasks
+from routetune.evaluators.backends.program import EngineFile, Program
+from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.gate import preparation
+from routetune.evaluators.generation.unpadded_batch import UnpaddedBatch
+from routetune.evaluators.model import layout
+from routetune.evaluators.tasks.inspection import inspect
+from routetune.evaluators.tasks.preparing import prepare
+from support import parts
+
+TEXTS = ["the cat sat", "a dog ran on the mat", "the mat"]
+FORMS = ["own", "merged", "split"]
+
+
+def recorded(model, **options):
+    Path("texts.txt").write_text("\n".join(TEXTS))
+    settings = make_settings(None, {"model": model, "inputs": "texts.txt", **options})
+    settings = prepare(settings, [model], Path("store"))
+    workload = Workload(Path("workload"), inspect(settings))
+    preparation.prepare(settings, workload)
+    return workload
+
+
+@pytest.mark.parametrize(
+    ("form", "stepper", "least"),
+    [("own", "decoder", 0), ("merged", "decoder", 0), ("split", "decoder_with_past", 1)],
+)
+def test_each_form_is_recorded_over_all_its_lengths(tmp_path, form, stepper, least):
+    workload = recorded(parts.echo_model(tmp_path / "model", form), calibration="texts.txt")
+    assert [workload.reference(index)["text"][0] for index in range(3)] == TEXTS
+
+    def lengths(part, name, axis):
+        calls = (workload.folder / "inputs" / part).iterdir()
+        return {np.load(path)[name].shape[axis] for path in calls}
+
+    assert lengths("encoder", "input_ids", 1) == {1, 4, 5, 8, 12}
+    past = lengths(stepper, "past_key_values.0.decoder.key", 2)
+    assert (min(past), max(past)) == (least, 15)
+    assert len(list((workload.folder / "calibration" / "encoder").iterdir())) == 3
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_cache_may_stay_in_the_devices_memory(tmp_path, form):
+    model = parts.echo_model(tmp_path / "model", form)
+    workload = recorded(model)
+    (cpu,) = backends.candidates("onnxruntime", "cpu")
+    files = {name: EngineFile(cpu, path, {}, path) for name, path in layout.files_in(model).items()}
+    program = Program.open(files)
+    for runner in program.values():
+        runner.is_on_host = False
+    with closing(tasks.of(workload.info)(program, workload.info, workload.folder)) as task:
+        assert task.generate(TEXTS) == TEXTS
+        assert isinstance(task.shared.scheduler._batch, UnpaddedBatch)
+
+
+def test_a_decoder_without_a_cache_is_refused(tmp_path):
+    model = parts.echo_model(tmp_path / "model", "split")
+    (model / "decoder_with_past_model.onnx").unlink()
+    with pytest.raises(InputError, match="ends in -with-past"):
+        recorded(model)
+
+
+def test_two_decoders_are_preferred_to_the_merged_one():
+    names = ["encoder", "decoder", "decoder_with_past"]
+    files = [f"onnx/{name}_model.onnx" for name in names]
+    merged = "onnx/decoder_model_merged.onnx"
+    assert list(layout.among([*files, merged]).values()) == files
+    assert list(layout.among([*files[:2], merged]).values()) == [files[0], merged]
+    assert layout.among([*files[1:], merged]) == {}
