@@ -13,6 +13,8 @@ from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.tasks.base import Task
+from routetune.evaluators.tasks.generate.decoder_only import DecoderOnly
 from routetune.routes.knobs import Knob, Stage
 
 FAULTS = ("none", "segfault", "hang", "oom", "exit", "refuse", "bug", "disk_full")
@@ -64,6 +66,7 @@ class Scripted(OnnxRuntime):
             file.write(b"\x32\x03" + options.get("mark", "0").zfill(3).encode())
 
     def open(self, engine, options, cache):
+        DecoderOnly.bind, DecoderOnly.time = Task.bind, Task.time  # In this worker, times are ours.
         return _Runner(super().open(engine, options, cache), options)
 
 

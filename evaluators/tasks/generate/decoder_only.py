@@ -19,15 +19,12 @@ from routetune.evaluators.model.steps import DECODE, IDS, PREFILL, Steps
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.base import Case, DefaultCheck
 from routetune.evaluators.tasks.generate import arguments, texts
+from routetune.evaluators.tasks.generate.bounds import KL_THRESHOLD, TOP1_THRESHOLD
 from routetune.evaluators.tasks.generate.task import Generate
 from routetune.evaluators.tasks.generate.teacher_forcing import TeacherForcing
 
 if TYPE_CHECKING:
     from routetune.evaluators.data.samples.draft import Draft
-
-# For means over hundreds of positions.
-TOP1_THRESHOLD = 0.2
-KL_THRESHOLD = 0.05
 
 
 class DecoderOnly(Generate):
