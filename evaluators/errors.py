@@ -32,6 +32,10 @@ class RouteFailure(Exception):
         return self.reason
 
 
+class InputsRefused(RouteFailure):
+    """An engine refused the values of its inputs. In a user's call, that is their mistake."""
+
+
 def first_line(error: object) -> str:
     """Shorten a runtime's message for a table. The log has all of it."""
     lines = str(error).strip().splitlines() or [type(error).__name__]

@@ -33,3 +33,13 @@ def files_in(folder: Path) -> dict[str, Path]:
     """Each part's file in this very folder."""
     listed = [path.name for path in folder.glob("*.onnx")]
     return {part: folder / name for part, name in among(listed).items()}
+
+
+def onnx_files(model: Path) -> list[Path]:
+    """The one file that a path names, or the parts in the folder that it names."""
+    return list(files_in(model).values()) or [model]
+
+
+def folder_of(model: Path) -> Path:
+    """The folder that holds a model's files."""
+    return onnx_files(model)[0].parent

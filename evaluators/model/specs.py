@@ -46,6 +46,8 @@ class TensorSpec:
     """Whether it is an input whose values set a dimension."""
     default: Default | None = None
     """Set for an optional input. `model.defaults` turns it into an array."""
+    table_rows: int | None = field(default=None, compare=False)
+    """For ids: the rows of the smallest table that all of them are looked up in."""
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Whether a tensor of this shape has the declared rank and fixed sizes."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.data.samples.reading import RawSample
-from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.specs import ModelInfo, describe, show_shape
+from routetune.evaluators.errors import ModelError, first_line
+from routetune.evaluators.model.specs import ModelInfo, TensorSpec, describe, show_shape
 from routetune.evaluators.model.tensors import Array
 
 
@@ -30,8 +30,13 @@ def checked(
     others = [spec for spec in info.inputs if spec.name not in on_device]
     if on_device and not others and not on_host:
         return dict(on_device)
-    sample = RawSample("The call", {name: _as_array(value) for name, value in on_host.items()})
-    return {**sample.checked(others, "input", lambda spec: None), **on_device}
+    sample = RawSample(
+        "The call", {name: _as_array(name, value) for name, value in on_host.items()}
+    )
+    tensors = sample.checked(others, "input", lambda spec: None)
+    for spec in others:
+        _require_in_table(spec, tensors[spec.name])
+    return {**tensors, **on_device}
 
 
 def profile_for(info: ModelInfo, tensors: Mapping[str, Any], *, any_shape: bool = False) -> int:
@@ -56,7 +61,23 @@ def profile_for(info: ModelInfo, tensors: Mapping[str, Any], *, any_shape: bool 
     return min(fitting, key=lambda n: abs(sum(map(math.prod, profiles[n].opt.values())) - size))
 
 
-def _as_array(value: Any) -> Array:
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        return np.from_dlpack(value)
-    return np.asarray(value)
+def _require_in_table(spec: TensorSpec, ids: Array) -> None:
+    """TensorRT would answer with zeros. ONNX lets a negative id count from the table's end."""
+    rows = spec.table_rows
+    if rows and ids.size and ids.dtype.kind in "iu" and not -rows <= ids.min() <= ids.max() < rows:
+        wrong = ids.max() if ids.max() >= rows else ids.min()
+        raise ModelError(
+            f"'{spec.name}' holds the id {wrong}, and its table has {rows:,} rows. Give ids from 0 "
+            f"to {rows - 1}."
+        )
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        raise ModelError(
+            f"'{name}' cannot be read as an array: {first_line(error)}. Give a NumPy array."
+        ) from None

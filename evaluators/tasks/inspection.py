@@ -26,6 +26,8 @@ from routetune.evaluators.tasks.tensors import inspection as one_call
 
 _NO_OPSET = 1 << 10  # For a model with no standard operator, which is never too old.
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm")
+_KEEPING_ALL_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Multinomial"),
@@ -79,8 +81,27 @@ def _inputs(model: ir.Model) -> tuple[TensorSpec, ...]:
     optional_inputs.detach_defaults(model, specs)
     values = {value.name: value for value in model.graph.inputs}
     return tuple(
-        replace(spec, decides_shape=roles.decides_shape(values[spec.name])) for spec in specs
+        replace(
+            spec,
+            decides_shape=roles.decides_shape(values[spec.name]),
+            table_rows=_table_rows(values[spec.name]),
+        )
+        for spec in specs
     )
+
+
+def _table_rows(ids: ir.Value) -> int | None:
+    """A lookup within a branch may never be made, and so does not count."""
+    limits = []
+    for node, slot in ids.uses():
+        if node.graph is not ids.graph:
+            continue
+        is_to_index = graph.is_op(node, "Cast") and graph.attribute(node, "to", 0) in _INDEX_TYPES
+        if slot == 0 and (is_to_index or graph.is_op(node, *_KEEPING_ALL_VALUES)):
+            limits.append(_table_rows(node.outputs[0]))
+        elif slot == 1 and graph.is_op(node, "Gather") and (sizes := graph.sizes(node.inputs[0])):
+            limits.append(sizes[graph.attribute(node, "axis", 0)])
+    return min(filter(None, limits), default=None)
 
 
 def _notes_on_defaults(

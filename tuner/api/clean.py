@@ -32,7 +32,7 @@ def clean(
     with folder.ledger() as ledger, ExitStack() as locks:
         candidates = set(tidying.everything_stored(folder))
         # A part stays for as long as a whole that uses it does, so wholes are settled first.
-        sweeps = sorted(ledger.sweeps(), key=lambda sweep: not sweep.has_parts)
+        sweeps = sorted(ledger.sweeps(), key=lambda sweep: not sweep.part_sweeps)
         in_use = Counter(part for sweep in sweeps for part in sweep.part_sweeps)
         for sweep in sweeps:
             if sweep.touched >= cutoff or in_use[sweep.id]:

@@ -15,7 +15,7 @@ from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
 from routetune.evaluators import tasks
 from routetune.evaluators.backends.program import Program
-from routetune.evaluators.errors import ModelError, RouteFailure
+from routetune.evaluators.errors import InputsRefused, ModelError, RouteFailure
 from routetune.runtime.contents import Contents
 
 
@@ -83,6 +83,10 @@ class LoadedEngine:
             self._require_open()
             try:
                 yield
+            except InputsRefused as failure:
+                raise ModelError(
+                    f"The model refuses these inputs: {failure}. Check them."
+                ) from None
             except RouteFailure as failure:
                 raise MachineError(f"The call failed: {failure}.") from None
 

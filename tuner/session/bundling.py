@@ -42,11 +42,12 @@ def write_bundle(
     plan = recorded_plan(record)
     restoring.workload(record.id, plan, folder)
     with writing(target), TemporaryDirectory(prefix="routetune-") as scratch:
-        members = {} if trial.parts else _engine_files(trial, folder)
+        members = {}
         for name, (own, chosen) in parts_of(record, trial, folder, ledger).items():
             member = bundle.part_member(name)
             members[member] = Path(scratch, member)
             write_bundle(own, chosen, describe, folder, ledger, members[member])
+        members = members or _engine_files(trial, folder)
         members |= _sample_files(workload_of(plan, folder))
         members |= processor_files(plan.settings.processor_folder)
         manifest = _manifest(record, plan, trial, describe(trial, record))

@@ -50,8 +50,7 @@ def identity_of(settings: Settings, machine: Machine, model: ModelInfo) -> Ident
 
 def source_files(path: Path, model: ModelInfo) -> tuple[list[Path], list[Path]]:
     """A model's ONNX files, and those that hold its weights."""
-    models = list(layout.files_in(path).values()) if model.parts else [path]
-    return models, [(path if model.parts else path.parent) / name for name in model.weight_files]
+    return layout.onnx_files(path), [layout.folder_of(path) / name for name in model.weight_files]
 
 
 def _of_examples(identity: Identity, settings: Settings) -> Identity:

@@ -117,7 +117,7 @@ def _named_processor(settings: Settings) -> tuple[Settings, Path | None]:
 def _beside(settings: Settings) -> tuple[Path, ...]:
     """Repositories keep their ONNX files in a folder of that name, and the processor above it."""
     assert settings.model is not None
-    folder = settings.model if settings.has_parts else settings.model.parent
+    folder = layout.folder_of(settings.model)
     return (folder, folder.parent) if folder.name == "onnx" else (folder,)
 
 

@@ -36,13 +36,7 @@ def _winners(plan: Plan, ledger: Ledger) -> Iterator[WarmStart]:
         is_comparable = machine.backend == plan.machine.backend and (
             (machine.device == "cpu") == (plan.machine.device == "cpu")
         )
-        if (
-            is_comparable
-            and sweep.plan
-            and not sweep.has_parts
-            and sweep.finals
-            and sweep.finals.winner
-        ):
+        if is_comparable and sweep.plan and sweep.finals and sweep.finals.winner:
             alike.append((_likeness(sweep.plan.model, plan.model), sweep.id, sweep.finals.winner))
     for likeness, sweep_id, winner_id in sorted(alike, key=lambda entry: -entry[0]):
         if likeness < _LEAST_LIKENESS:

@@ -10,7 +10,7 @@ from typing import Any
 import onnxruntime as ort
 
 from routetune.evaluators.backends.base import Options
-from routetune.evaluators.errors import RouteFailure, first_line
+from routetune.evaluators.errors import InputsRefused, RouteFailure, first_line
 from routetune.evaluators.model import plugins
 
 LEVELS = {
@@ -35,7 +35,9 @@ def failures(action: str) -> Iterator[None]:
     except Exception as error:
         operators = tuple(_NO_KERNEL.findall(str(error)))
         cause = first_line(error)
-        raise RouteFailure(f"ONNX Runtime could not {action}: {cause}", operators) from error
+        is_refusal = isinstance(error, ort.capi.onnxruntime_pybind11_state.InvalidArgument)
+        failure = InputsRefused if is_refusal else RouteFailure
+        raise failure(f"ONNX Runtime could not {action}: {cause}", operators) from error
 
 
 def session_options(options: Options, libraries: Sequence[str]) -> Any:

@@ -54,7 +54,7 @@ def commands(edition: Edition, model: ModelInfo, options: Options, exported: Pat
     """A command for each tool that can say all of these build options."""
     has_optional_input = any(spec.default is not None for spec in model.inputs)
     # Both tools take an optional input for a constant, and know nothing of a decoder's steps.
-    if has_optional_input or model.decoder:
+    if has_optional_input or not model.is_one_call:
         return []
     found = []
     if edition.has_trtexec and (words := _trtexec(model, options, exported)):

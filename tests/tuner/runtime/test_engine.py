@@ -25,7 +25,7 @@ def test_loading_a_bundle_imports_no_sql_search_or_rewrite_code():
     program = f"import routetune, sys; routetune.load(sys.argv[1], allow={ELSEWHERE}); "
     command = [sys.executable, "-c", program + "print(*sys.modules)", DATA / "bundle-1.zip"]
     loaded = set(subprocess.check_output(command, text=True).split())
-    ours = ("search", "session", "workers", "routes.strategies", "evaluators.rewrites")
+    ours = ("search", "session", "workers", "routes.strategies", "evaluators.passes")
     heavy = {"sqlalchemy", "sqlite3", "alembic", "optuna", "onnx", "onnx_ir", "onnxscript"}
     assert "onnxruntime" in loaded
     assert not loaded & {*heavy, *(f"routetune.{name}" for name in ours)}
