@@ -48,7 +48,9 @@ class LoadedPlan:
         self._kernels_path = kernels
         self._kernels: Any = None
         self._saved = b""
-        self._config = self._runtime_config()
+        self.compiles_kernels = hasattr(trt, "IRuntimeCache")
+        """Whether it compiles them as it meets each shape, as TensorRT-RTX does."""
+        self._config = self._runtime_config() if self.compiles_kernels else None
 
     def new_context(self) -> Any:
         """Return an execution context."""
@@ -75,10 +77,8 @@ class LoadedPlan:
         self.engine = None
 
     def _runtime_config(self) -> Any:
-        """TensorRT-RTX compiles kernels when it opens an engine, and can cache them."""
+        """Have kernels compiled before a call runs, and kept in the cache."""
         trt = self.library.trt
-        if not hasattr(trt, "IRuntimeCache"):
-            return None
         config = self.engine.create_runtime_config()
         # The default, LAZY, runs a fallback kernel while it compiles the real one.
         eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER

@@ -16,6 +16,7 @@ from routetune.evaluators.backends.trt.context import Inputs, StreamContext
 from routetune.evaluators.backends.trt.device_arrays import OutputPool
 from routetune.evaluators.backends.trt.library import Library
 from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
+from routetune.evaluators.backends.trt.priming import prime
 from routetune.evaluators.backends.trt.resident import ResidentPlan
 from routetune.evaluators.model.tensors import Tensors
 
@@ -35,6 +36,7 @@ class TensorRTRunner(Runner):
         self._device = device
         self._wants_graph = options.get("cuda_graph") != "off"
         self._plan = LoadedPlan(library, plan, cache, has_host_code="version_compatible" in options)
+        prime(self._plan)
         self.static_cache = self._plan.static_cache
         self._contexts = [StreamContext(self._plan) for _ in range(int(options.get("streams", 1)))]
         self._pool = OutputPool(device)

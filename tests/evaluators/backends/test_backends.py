@@ -1,5 +1,6 @@
 """Real runtimes. TensorRT-RTX builds without a GPU, but runs only on one."""
 
+import itertools
 import json
 from importlib import metadata
 from pathlib import Path
@@ -19,6 +20,7 @@ from routetune.evaluators.backends.trt import building, library
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files
+from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.evaluators.passes.transform import transform
 from support import models, strict_tensorrt
@@ -72,6 +74,40 @@ def test_calls_at_shapes_that_come_and_go_give_their_own_answers(engine, backend
         for name, output in runner.infer(inputs).items():
             assert models.rel(output, expected[name]) < 0.01
     runner.close()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("signature", "body", "shapes"),
+    [
+        (
+            "(float[N,32] x) => (float[N,64] y)",
+            "a = MatMul(x, w) y = Add(a, bias)",
+            [(1, 32), (2, 32), (8, 32)],
+        ),
+        (
+            "(float[1,8,H,W] x) => (float[1,64,?,?] y)",
+            "a = Conv<strides=[2,2]>(x, k, bias) y = Relu(a)",
+            [(1, 8, 3, 3), (1, 8, 4, 4), (1, 8, 9, 9)],
+        ),
+    ],
+)
+def test_a_first_call_of_one_row_or_pixel_leaves_later_answers_right(signature, body, shapes):
+    if problem := RTX.probe().problem:
+        pytest.skip(problem)
+    sizes = {"w": (32, 64), "k": (64, 8, 3, 3), "bias": (64,)}
+    weights = {name: models.normal(*size) for name, size in sizes.items() if f", {name}" in body}
+    model = build(signature, body, **weights)
+    profile = Profile(*({"x": shape} for shape in shapes))
+    RTX.build(save(model, Path("m.onnx")), {}, [profile, profile], Path("plan"))
+    for _ in range(2):  # The second time, from saved kernels.
+        runner = RTX.open(Path("plan"), {}, Path("cache"))
+        for number, shape in itertools.product((1, 0), shapes):
+            inputs = {"x": models.normal(*shape)}
+            assert (
+                models.rel(runner.infer(inputs, number)["y"], models.run(model, inputs)["y"]) < 0.01
+            )
+        runner.close()
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """NVRTC needs no GPU. What the kernels compute is tested in backends/test_gpu_memory.py."""
 
+import subprocess
 import sys
 
 import pytest
@@ -16,6 +17,14 @@ OLDEST, NEWEST = 75, 120
 def test_every_source_compiles_with_the_kernels_that_are_launched(source, capability):
     cubin, symbols = nvrtc.compiled(source, SOURCES[source.name], capability)
     assert all(b".text." + symbols[name] in cubin for name in SOURCES[source.name])
+
+
+def test_a_cpu_s_runtime_imports_nothing_of_cuda():
+    modules = "routetune.runtime.engine, routetune.evaluators.backends.ort.cpu_runner"
+    command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
+    loaded = set(subprocess.check_output(command, text=True).split())
+    assert "routetune.evaluators.backends.host_memory" in loaded
+    assert not loaded & {"cuda.core", "cuda.bindings", nvrtc.__name__}
 
 
 def test_a_missing_package_is_named_with_the_fix(monkeypatch):
