@@ -137,7 +137,8 @@ class TensorRT:
             return ["It holds the lean runtime: set engine_host_code_allowed before loading it."]
         if "version_compatible" in options:
             return ["A later TensorRT needs the lean runtime of the release that built it."]
-        return ["A plan loads only in the runtime version, and on the kind of GPU, that built it."]
+        bound = "A plan loads only in the runtime version, and on the kind of GPU, that built it."
+        return [bound, *self.edition.needs]
 
     def triton_serving(self, options: Options) -> TritonServing:
         optimization = {"cuda": {"graphs": "cuda_graph" not in options}}

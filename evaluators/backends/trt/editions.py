@@ -23,6 +23,8 @@ class Edition:
     has_trtexec: bool
     polygraphy: str = "{}"
     """What a Polygraphy command becomes, to use this edition."""
+    needs: tuple[str, ...] = ()
+    """What a program that opens a plan itself must do."""
     triton_caveats: tuple[str, ...] = ()
     lacks: Mapping[str, str] = field(default_factory=dict)
     """Why a knob has no effect, or why one of its values is refused."""
@@ -55,6 +57,10 @@ _RTX = Edition(
     times_kernels=False,
     has_trtexec=False,
     polygraphy="POLYGRAPHY_USE_TENSORRT_RTX=1 {} --use-gpu",
+    needs=(  # priming.py does so.
+        "If it has open shapes, make the first call after each load at the largest: after a first "
+        "call of one row, TensorRT-RTX 1.4 gets other rows wrong.",
+    ),
     triton_caveats=("Triton's stock TensorRT back end cannot load a TensorRT-RTX plan.",),
     lacks={
         **dict.fromkeys(("opt_level", "tiling"), "TensorRT-RTX ignores it"),

@@ -47,6 +47,11 @@ def test_an_unreadable_native_knob_costs_only_itself():
         parse("-odd=a", offered)
 
 
+def test_whoever_opens_an_rtx_plan_is_told_how_to_make_the_first_call():
+    told = ["first call" in " ".join(each.engine_needs(Path(), {})) for each in (FULL, RTX)]
+    assert told == [False, True]
+
+
 def test_rtx_refuses_what_it_would_take_in_name_only():
     machine = Machine("tensorrt-rtx", "cuda:0", version="1.4.0.76")
     with pytest.raises(RouteError, match="no hardware compatibility"):
