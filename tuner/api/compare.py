@@ -18,11 +18,9 @@ from routetune.search.listening import Listener, Progress, Say, ignore
 from routetune.search.rounds import DroppedOut
 from routetune.search.trials import judged
 from routetune.session.baseline import Baseline
-from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan, require_one_file
 from routetune.session.session import Session, reopened
 from routetune.storage.folder import WorkFolder
-from routetune.storage.ledger import Ledger
 from routetune.storage.states import TrialState
 from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
@@ -57,19 +55,18 @@ def compare(
         winner = winner_of(record, trials)
         require_one_file(record)
         route = parse_route(against, recorded_plan(record).catalog)
-        with reopened(record, folder) as (plan, executor):
+        with reopened(record, folder, ledger) as session:
             if not folder.engines.is_intact(winner.engine_sha256):
                 raise StorageError("The winner's engine is missing or damaged. Run `tune resume`.")
-            session = Session(record.id, plan, folder, ledger, executor)
             try:
                 if baseline is None:
-                    other = _built(session, plan, route, trials, say)
+                    other = _built(session, route, trials, say)
                     return _timed(record.id, session, winner, other, say)
-                earlier = _baseline(baseline, record.id, plan, folder, ledger)
+                earlier = _baseline(baseline, session)
                 session.adopt_engine(earlier.engine_sha256)
-                earlier.require_same_work(plan)
+                earlier.require_same_work(session.plan)
                 comparison = _timed(record.id, session, winner, earlier.as_trial(_OTHER), say)
-                comparison = _with_scores(comparison, session, plan, winner, earlier)
+                comparison = _with_scores(comparison, session, winner, earlier)
                 return _with_speed(comparison, allowed_slowdown)
             finally:
                 session.drop_new_engines()
@@ -85,24 +82,23 @@ def _allowed_slowdown(against: str, baseline: object, tolerance: object) -> floa
     return values.for_flag("--tolerance", values.drop, tolerance)
 
 
-def _built(session: Session, plan: Plan, route: Route, trials: list[Trial], say: Say) -> Trial:
+def _built(session: Session, route: Route, trials: list[Trial], say: Say) -> Trial:
     known = next((trial for trial in trials if trial.route == route), Trial(_OTHER, route))
     *_, other = session.evaluator(say).build_and_gate([replace(known.unmeasured(), id=_OTHER)])
     if other.failure:
         raise NoWinnerError(
             f"There is no engine for {route} to compare with: {other.failure.reason}."
         )
-    return judged(other, plan.criteria)
+    return judged(other, session.plan.criteria)
 
 
-def _baseline(
-    named: SweepResult | PathLike, sweep: str, plan: Plan, folder: WorkFolder, ledger: Ledger
-) -> Baseline:
+def _baseline(named: SweepResult | PathLike, session: Session) -> Baseline:
     """Text that could be a sweep's id is taken for one, unless there is such a file."""
+    folder, ledger = session.folder, session.ledger
     if not isinstance(named, SweepResult):
         path = values.for_flag("--baseline", values.path, named)
         if path.is_file() or not str(named).isalnum():
-            return Baseline.of_bundle(path, plan, folder.scratch(sweep), folder.engines)
+            return Baseline.of_bundle(path, session.plan, session.scratch, folder.engines)
         named = str(named)
     earlier = find(ledger, named)
     if earlier.id == sweep:
@@ -138,15 +134,15 @@ def _with_speed(comparison: Comparison, allowed_slowdown: float) -> Comparison:
 
 
 def _with_scores(
-    comparison: Comparison, session: Session, plan: Plan, winner: Trial, baseline: Baseline
+    comparison: Comparison, session: Session, winner: Trial, baseline: Baseline
 ) -> Comparison:
     """With labels, the baseline is scored on this sweep's samples. Without, its record counts."""
-    bound, ours = plan.criteria.score, winner.score_result
+    bound, ours = session.plan.criteria.score, winner.score_result
     theirs = baseline.score if bound and baseline.score_name == bound.label else None
     note = (
         "Accuracy was not compared. That needs both sweeps to have a --score, or this one --labels."
     )
-    if bound and plan.settings.labels:
+    if bound and session.plan.settings.labels:
         try:
             accuracy = session.gate(baseline.as_trial(_OTHER))
         except JobFailure as failure:

@@ -16,7 +16,7 @@ from routetune.search.diagnosis import Diagnosis
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session import explaining
 from routetune.session.records import require_one_file
-from routetune.session.session import Session, reopened
+from routetune.session.session import reopened
 from routetune.session.targets import checked_target
 from routetune.storage.engines import with_weights
 from routetune.storage.folder import WorkFolder
@@ -132,12 +132,10 @@ def explain(
             on_progress(Progress(doing))
 
         say(f"Explaining trial {chosen.id} ({chosen.route})")
-        with reopened(record, folder) as (plan, executor):
+        with reopened(record, folder, ledger) as session:
             try:
-                model = Session(record.id, plan, folder, ledger, executor).model_of(chosen)
-                diagnoser = explaining.diagnoser(
-                    record.id, plan, chosen, model.path, folder, executor, say
-                )
+                model = session.model_of(chosen)
+                diagnoser = explaining.diagnoser(session, chosen, model.path, say)
                 found = diagnoser.run()
             except JobFailure as failure:
                 raise MachineError(

@@ -14,7 +14,7 @@ from routetune.evaluators.analysis.roofline import Peaks, Roofline, Work
 from routetune.evaluators.backends.results import Layer
 from routetune.search.listening import Listener, Progress, ignore
 from routetune.session.profiling import Profiler
-from routetune.session.session import Session, reopened
+from routetune.session.session import reopened
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
@@ -91,9 +91,8 @@ def profile(
         record = find(ledger, sweep)
         trials = ledger.trials(record.id)
         winner = winner_of(record, trials)
-        with reopened(record, folder) as (plan, executor):
-            session = Session(record.id, plan, folder, ledger, executor)
-            profiler = Profiler(record.id, plan, folder, session, executor, say)
+        with reopened(record, folder, ledger) as session:
+            profiler = Profiler(session, say)
             chosen = [trial for trial in trials if trial.id in (DEFAULT_TRIAL, winner.id)]
             times = _measure(record, chosen, profiler)
             notes = tuple(profiler.notes)

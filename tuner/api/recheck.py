@@ -18,6 +18,7 @@ from routetune.session.executors import executor_for
 from routetune.session.plan import Plan
 from routetune.session.planning import make_plan
 from routetune.session.records import new_record, recorded_plan, require_one_file
+from routetune.session.searching import SweepRun
 from routetune.session.session import Session
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
@@ -79,7 +80,8 @@ def recheck(
                 trials.append(replace(winner.unmeasured(), id=1, route=route))
             with folder.writer(record.id):
                 ledger.save(record, trials)
-                Session(record.id, plan, folder, ledger, executor).carry_on(started, on_progress)
+                session = Session(record.id, plan, folder, ledger, executor)
+                SweepRun(session, started, on_progress).carry_on()
         if route and ledger.trials(record.id)[1].model_sha256 != winner.model_sha256:
             note = "The old winner's model was not stored, and rewriting now gives another."
             ledger.add_notes(record.id, [note])

@@ -12,7 +12,7 @@ from routetune.search.listening import Listener, Progress, ignore
 from routetune.search.refining import Race
 from routetune.session.profiling import Profiler
 from routetune.session.refining import Refiner
-from routetune.session.session import Session, reopened
+from routetune.session.session import reopened
 from routetune.storage.folder import WorkFolder
 from routetune.workers.executor import JobFailure
 
@@ -58,11 +58,10 @@ def refine(
         before = read(folder, ledger, record.id)
         if record.plan and record.plan.model.is_large:
             raise ConfigError("A model over 2 GB cannot be refined. Sweep its rewrites whole.")
-        with reopened(record, folder) as (plan, executor):
-            session = Session(record.id, plan, folder, ledger, executor)
-            profiler = Profiler(record.id, plan, folder, session, executor, say)
+        with reopened(record, folder, ledger) as session:
+            profiler = Profiler(session, say)
             try:
-                found = Refiner(record.id, plan, folder, executor, profiler, say).propose(winner)
+                found = Refiner(profiler).propose(winner)
             except JobFailure as failure:
                 raise MachineError(f"{winner.route} could not be profiled: {failure}.") from None
     tried = {trial.route: trial.id for trial in trials}
@@ -73,8 +72,8 @@ def refine(
         settings = replace(
             record.settings,
             routes=" + ".join(str(route) for route in (winner.route, *untried) if route),
-            backend=plan.backend.name,
-            device=plan.backend.device,
+            backend=session.plan.backend.name,
+            device=session.plan.backend.device,
             search="full",
             budget_s=None,
             max_trials=None,

@@ -47,8 +47,8 @@ def resume(
         on_progress(Progress("Checking the model and the machine", record.id))
         if record.has_parts:
             parts.require_suitable(record.settings, has_raw_data=True)
-        with reopened(record, folder, takes_parts=True) as (plan, executor):
+        with reopened(record, folder, ledger, takes_parts=True) as session:
             if not record.notes:  # It was queued, and has not begun.
-                ledger.add_notes(record.id, *prepare_sweep(plan, folder, executor))
-            run_sweep(record.id, plan, folder, ledger, executor, started, on_progress)
+                ledger.add_notes(record.id, *prepare_sweep(session.plan, folder, session.executor))
+            run_sweep(session, started, on_progress)
         return read(folder, ledger, record.id)

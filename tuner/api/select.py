@@ -13,7 +13,8 @@ from routetune.search.listening import Listener, ignore
 from routetune.search.trials import judged
 from routetune.session.planning import new_criteria
 from routetune.session.records import new_record
-from routetune.session.session import Session, reopened
+from routetune.session.searching import SweepRun
+from routetune.session.session import reopened
 from routetune.session.workload import prepare_workload
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import Origin, OriginKind
@@ -43,18 +44,19 @@ def select(
             )
         settings = replace(source.settings.updated(bounds), budget_s=None, max_trials=None)
         require_consistent(settings)
-        with reopened(source, folder) as (plan, executor):
+        with reopened(source, folder, ledger) as earlier:
+            plan = earlier.plan
             criteria = new_criteria(settings, plan.model)
             trials = [_judged_again(trial, criteria) for trial in ledger.trials(source.id)]
             unfinished = tuple(trial.route for trial in trials if not trial.state.is_finished)
             plan = replace(plan, settings=settings, criteria=criteria, listed=unfinished)
-            warnings = prepare_workload(plan, folder, executor)  # Some depend on the bound.
+            warnings = prepare_workload(plan, folder, earlier.executor)  # Some depend on the bound.
             notes = [note for note in source.notes if note not in source.warnings]
             notes += [*warnings, f"Chosen again from the trials of sweep {source.id}."]
             record = new_record(plan, notes, warnings, Origin(OriginKind.SELECT, source.id))
             with folder.writer(record.id):
                 ledger.save(replace(record, search=source.search), trials)
-                Session(record.id, plan, folder, ledger, executor).carry_on(started, on_progress)
+                SweepRun(replace(earlier, id=record.id, plan=plan), started, on_progress).carry_on()
         return read(folder, ledger, record.id)
 
 

@@ -12,6 +12,7 @@ from routetune.session.opening import opened_sweep
 from routetune.session.planning import make_plan
 from routetune.session.resolving import resolved, saved_module
 from routetune.session.running import run_sweep
+from routetune.session.session import Session
 from routetune.storage.folder import WorkFolder
 
 
@@ -53,5 +54,5 @@ def start(
         with folder.ledger(create=True) as ledger, folder.active():
             record, plan = opened_sweep(plan, folder, ledger, executor, listener)
             with folder.writer(record.id):
-                run_sweep(record.id, plan, folder, ledger, executor, started, listener)
+                run_sweep(Session(record.id, plan, folder, ledger, executor), started, listener)
             return read(folder, ledger, record.id)

@@ -66,22 +66,17 @@ class BuildSetup:
         return options
 
 
+@dataclass
 class Builder:
     """Takes a trial with a recipe to one with an engine."""
 
-    def __init__(
-        self,
-        workers: Workers,
-        rewriter: Rewriter,
-        setup: BuildSetup,
-        cache: BuildCache,
-        scratch: Path,
-    ) -> None:
-        self._workers = workers
-        self._rewriter = rewriter
-        self._setup = setup
-        self._cache = cache
-        self._scratch = scratch
+    workers: Workers
+    rewriter: Rewriter
+    setup: BuildSetup
+    cache: BuildCache
+    scratch: Path
+
+    def __post_init__(self) -> None:
         self._refused: dict[str, set[str]] = defaultdict(set)
         """For each precision, the operators that the back end has been seen to lack in it."""
         self.built: set[str] = set()
@@ -91,7 +86,7 @@ class Builder:
         """Return the trial with its engine. One that was built before gets the same model."""
         assert trial.recipe is not None
         if trial.model_sha256:
-            model = yield from self._rewriter.restore(trial)
+            model = yield from self.rewriter.restore(trial)
             build = yield from self._build_model(model, trial.recipe, trial.id)
         else:
             build = yield from self._build_recipe(trial.recipe, trial.id)
@@ -105,14 +100,14 @@ class Builder:
 
     def _build_recipe(self, recipe: Recipe, trial: int) -> Flow[Build]:
         """Operators that the back end refuses stay in fp32, and the build is tried again."""
-        key = self._cache.key(replace(recipe, run_options={}))
-        if build := self._cache.find(key):
+        key = self.cache.key(replace(recipe, run_options={}))
+        if build := self.cache.find(key):
             return build
         refused = self._refused[recipe.precision]
         while True:
             recipe = replace(recipe, refused=tuple(sorted(refused)))
             try:
-                model = yield from self._rewriter.rewrite(recipe, trial)
+                model = yield from self.rewriter.rewrite(recipe, trial)
                 return (yield from self._build_model(model, recipe, trial, key))
             except JobFailure as failure:
                 new = set(failure.refused_operators) - set(recipe.refused)
@@ -124,21 +119,21 @@ class Builder:
         self, model: jobs.Rewritten, recipe: Recipe, trial: int, *other_keys: str
     ) -> Flow[Build]:
         options = recipe.build_options
-        key = self._cache.key(model.sha256, options)  # Different recipes can give one model.
-        if known := self._cache.find(key):
+        key = self.cache.key(model.sha256, options)  # Different recipes can give one model.
+        if known := self.cache.find(key):
             engine_sha256 = known.engine_sha256
         else:
             job = jobs.BuildEngine(
-                self._setup.backend,
+                self.setup.backend,
                 model.path,
-                self._setup.options(recipe),
-                self._setup.profiles,
-                self._cache.engines,
-                self._scratch,
-                self._setup.gpu_uuid,
+                self.setup.options(recipe),
+                self.setup.profiles,
+                self.cache.engines,
+                self.scratch,
+                self.setup.gpu_uuid,
             )
-            alone = not self._setup.backend.builds_in_parallel
-            engine_sha256 = yield from self._workers.step(job, trial, shared_as=key, alone=alone)
+            alone = not self.setup.backend.builds_in_parallel
+            engine_sha256 = yield from self.workers.step(job, trial, shared_as=key, alone=alone)
         build = Build(engine_sha256, model.sha256, recipe.refused)
-        self._cache.add(build, key, *other_keys)
+        self.cache.add(build, key, *other_keys)
         return build

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from routetune.evaluators import backends
@@ -22,38 +23,33 @@ from routetune.workers.flows import Flow
 from routetune.workers.workers import Workers
 
 
+@dataclass
 class Device:
     """The device that a sweep measures on. Each engine stays open in one worker until it is closed.
 
     In the finals, a `process` number puts all of a round's engines in one worker instead.
     """
 
-    def __init__(
-        self,
-        workers: Workers,
-        backend: Backend,
-        machine: Machine,
-        engines: EngineStore,
-        workload: Workload,
-    ) -> None:
-        self._workers = workers
-        self._backend = backend
-        self._machine = machine
-        self._engines = engines
-        self._workload = workload
+    workers: Workers
+    backend: Backend
+    machine: Machine
+    engines: EngineStore
+    workload: Workload
+
+    def __post_init__(self) -> None:
         self._open: dict[Hashable, Trial] = {}
         self._has_company = False
 
     @property
     def is_cpu(self) -> bool:
-        return self._machine.device == "cpu"
+        return self.machine.device == "cpu"
 
     def has_engine(self, trial: Trial) -> bool:
-        return self._engines.has_all(trial.stored_engines)
+        return self.engines.has_all(trial.stored_engines)
 
     def can_hold_out(self, calibrated: bool) -> bool:
         """Whether the samples that judge such an engine can be split in two."""
-        return can_hold_out(self._workload, calibrated=calibrated)
+        return can_hold_out(self.workload, calibrated=calibrated)
 
     def gate(
         self, trial: Trial, criteria: Criteria, split: Split, similar: Trial | None
@@ -64,85 +60,85 @@ class Device:
         job = device_jobs.Gate(
             self._engine(trial), criteria, trial.recipe.is_8_bit, split, kernels_from
         )
-        return self._workers.step(
+        return self.workers.step(
             job, trial.id, shared_as=(engine_of(trial), split), **self._place(trial)
         )
 
     def open(self, trial: Trial, process: int | None = None) -> Flow[None]:
         job = device_jobs.Open(self._engine(trial))
-        return self._workers.step(job, trial.id, **self._place(trial, process))
+        return self.workers.step(job, trial.id, **self._place(trial, process))
 
     def time(self, trial: Trial, window: Window, process: int | None = None) -> Timing:
         """Time an engine, or raise JobFailure. Hold `exclusive` meanwhile."""
         job = device_jobs.Time(self._engine(trial), window, self._has_company)
-        flow = self._workers.step(job, trial.id, **self._place(trial, process))
-        return self._workers.complete(flow)
+        flow = self.workers.step(job, trial.id, **self._place(trial, process))
+        return self.workers.complete(flow)
 
     def end_to_end_ms(self, trial: Trial, process: int) -> float:
         """The wall time of a call with its copies, or raise JobFailure."""
         job = device_jobs.TimeEndToEnd(self._engine(trial))
-        flow = self._workers.step(job, trial.id, **self._place(trial, process))
-        return self._workers.complete(flow)
+        flow = self.workers.step(job, trial.id, **self._place(trial, process))
+        return self.workers.complete(flow)
 
     def memory_bytes(self, trial: Trial) -> int:
         """What opening and running an engine takes in a fresh process, or raise JobFailure."""
         job = device_jobs.MeasureMemory(self._engine(trial))
-        self._workers.reset()
+        self.workers.reset()
         try:
-            with watch.gpu_lock(self._machine.gpu_uuid, exclusive=False):
-                return self._workers.complete(self._workers.step(job, trial.id))
+            with watch.gpu_lock(self.machine.gpu_uuid, exclusive=False):
+                return self.workers.complete(self.workers.step(job, trial.id))
         finally:
-            self._workers.reset()
+            self.workers.reset()
 
     def close_engines(self, but: Trial | None = None) -> None:
         spared = engine_of(but) if but else None
         closing = {key: self._open.pop(key) for key in list(self._open) if key != spared}
         flows = [
-            self._workers.step(device_jobs.Close(self._engine(trial)), trial.id, affinity=key)
+            self.workers.step(device_jobs.Close(self._engine(trial)), trial.id, affinity=key)
             for key, trial in closing.items()
-            if self._workers.is_bound(key)
+            if self.workers.is_bound(key)
         ]
-        self._workers.gather(flows)
+        self.workers.gather(flows)
         for key in closing:
-            self._workers.release(key)
+            self.workers.release(key)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """Keep this user's other sweeps off the GPU, as far as they take its lock."""
-        with watch.gpu_lock(self._machine.gpu_uuid, exclusive=True):
-            self._has_company = watch.gpu_state(self._machine, self._workers.live).has_company
+        with watch.gpu_lock(self.machine.gpu_uuid, exclusive=True):
+            self._has_company = watch.gpu_state(self.machine, self.workers.live).has_company
             yield
 
     def disturbances(self) -> list[str]:
         """Notes on what else is using the device. A busy CPU shows only while we have no worker."""
-        on_the_cpu = [] if self._workers.live else watch.cpu_disturbances(self._machine)
+        on_the_cpu = [] if self.workers.live else watch.cpu_disturbances(self.machine)
         return on_the_cpu + self.gpu_disturbances()
 
     def gpu_disturbances(self) -> list[str]:
-        return watch.gpu_state(self._machine, self._workers.live).notes
+        return watch.gpu_state(self.machine, self.workers.live).notes
 
     def _engine(self, trial: Trial) -> device_jobs.Engine:
         assert trial.engine_sha256 is not None
         return device_jobs.Engine(
-            self._backend,
+            self.backend,
             self._files(trial),
-            self._engines,
+            self.engines,
             trial.engine_sha256,
             trial.run_options,
-            self._workload,
-            self._machine.gpu_uuid,
+            self.workload,
+            self.machine.gpu_uuid,
         )
 
     def _files(self, trial: Trial) -> dict[str, EngineFile]:
         def file(backend: Backend, sha256: str, options: Options) -> EngineFile:
-            store = self._engines
+            store = self.engines
             return EngineFile(backend, store.path(sha256), options, store.cache_path(sha256))
 
         files = {}
         for name, part in (trial.parts or {}).items():
-            (backend,) = backends.candidates(part.backend, part.device, self._workload.info.plugins)
+            (backend,) = backends.candidates(part.backend, part.device, self.workload.info.plugins)
             files[name] = file(backend, part.sha256, part.run_options)
-        return files or {MAIN: file(self._backend, str(trial.engine_sha256), trial.run_options)}
+        return files or {MAIN: file(self.backend, str(trial.engine_sha256), trial.run_options)}
 
     def _place(self, trial: Trial, process: int | None = None) -> dict[str, Any]:
         if process is not None:

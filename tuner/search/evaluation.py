@@ -3,7 +3,7 @@
 import contextlib
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate.accuracy import Accuracy
@@ -29,42 +29,32 @@ from routetune.workers.workers import Workers
 _KERNEL_LENDERS = 64
 
 
+@dataclass
 class Evaluator:
     """Learns a trial's recipe, engine and accuracy, doing each distinct piece of work once."""
 
-    def __init__(
-        self,
-        workers: Workers,
-        recipe_for: Callable[[Route], Recipe],
-        rewriter: Rewriter,
-        build: Callable[[Trial], Flow[Trial]],
-        device: Device,
-        criteria: Criteria,
-        calibration: CalibrationRule,
-        capacity: Capacity,
-        say: Callable[[str], None],
-        warm_starts: Sequence[Trial] = (),
-    ) -> None:
-        """`warm_starts` are other sweeps' winners, whose repairs are tried first."""
-        self._warm_starts = warm_starts
-        self._workers = workers
-        self._recipe_for = recipe_for
-        self._rewriter = rewriter
-        self._build = build
-        self._device = device
-        self._criteria = criteria
-        self._calibration = calibration
-        self._capacity = capacity
-        self._say = say
+    workers: Workers
+    recipe_for: Callable[[Route], Recipe]
+    rewriter: Rewriter
+    build: Callable[[Trial], Flow[Trial]]
+    device: Device
+    criteria: Criteria
+    calibration: CalibrationRule
+    capacity: Capacity
+    say: Callable[[str], None]
+    warm_starts: Sequence[Trial] = ()
+    """Other sweeps' winners, whose repairs are the first to be tried."""
+
+    def __post_init__(self) -> None:
         self._repairer = Repairer(
-            workers,
-            rewriter,
-            criteria,
+            self.workers,
+            self.rewriter,
+            self.criteria,
             self._accuracy_of,
-            device.can_hold_out,
+            self.device.can_hold_out,
             self.close_engines,
-            capacity.repair_width,
-            say,
+            self.capacity.repair_width,
+            self.say,
         )
         self._gated: dict[Hashable, tuple[Accuracy, list[str]]] = {}
         self._first_to_open: dict[str | None, Trial] = {}
@@ -83,7 +73,7 @@ class Evaluator:
         A gated engine is left open, ready to be timed. The deadline ends the yields early.
         """
         best = fastest(earlier)
-        if best and not self._device.has_engine(best):
+        if best and not self.device.has_engine(best):
             best = None
         originals = duplicates.originals(earlier)
         with contextlib.suppress(OutOfTime):
@@ -98,25 +88,25 @@ class Evaluator:
                 if trial.failure is None:
                     flows.append(self._evaluate(self._with_recipe(trial), originals, best))
             if flows:
-                self._say(f"Building {describe(batch, 'routes')}")
-            if best and self._capacity.keeps_best_open:
+                self.say(f"Building {describe(batch, 'routes')}")
+            if best and self.capacity.keeps_best_open:
                 flows.append(self._open_for_timing(best))
-            yield from filter(None, self._workers.as_completed(flows, deadline))
+            yield from filter(None, self.workers.as_completed(flows, deadline))
 
     def close_engines(self, but: Trial | None = None) -> None:
         """Close the open engines, and delete all but the latest rewritten models."""
-        self._device.close_engines(but if self._capacity.keeps_best_open else None)
+        self.device.close_engines(but if self.capacity.keeps_best_open else None)
         self._first_to_open.clear()
-        self._rewriter.trim(self._capacity.rewritten_models, but.recipe if but else None)
+        self.rewriter.trim(self.capacity.rewritten_models, but.recipe if but else None)
         if self._ran_out_of_memory:  # That trial may be tried again, and should have all there is.
-            self._workers.reset()
+            self.workers.reset()
             self._ran_out_of_memory = False
 
     def _with_recipe(self, trial: Trial) -> Trial:
         """A trial that was built before keeps its own."""
         if trial.recipe is not None:
             return trial
-        recipe = self._recipe_for(trial.route)
+        recipe = self.recipe_for(trial.route)
         if trial.repair:
             recipe = changed(recipe, trial.repair.changes)
         return replace(trial, recipe=recipe)
@@ -124,7 +114,7 @@ class Evaluator:
     def _repaired(self, trial: Trial, earlier: Sequence[Trial], deadline: float | None) -> Trial:
         unrepaired = self._with_recipe(trial)
         try:
-            hints = [*self._warm_starts, *earlier]
+            hints = [*self.warm_starts, *earlier]
             repair, held_out = self._repairer.repair(unrepaired, hints, deadline)
         except JobFailure as failure:
             return self._failed(unrepaired, failure)
@@ -134,16 +124,16 @@ class Evaluator:
         self, trial: Trial, originals: Mapping[Hashable, int], best: Trial | None
     ) -> Flow[Trial]:
         try:
-            trial = yield from self._build(trial)
+            trial = yield from self.build(trial)
             if engine_of(trial) in originals:
                 return replace(trial, duplicate_of=originals[engine_of(trial)])
             accuracy, notes = yield from self._gate(trial, Split.ALL, best)
         except JobFailure as failure:
             return self._failed(trial, failure)
-        return self._calibration.applied(replace(trial, accuracy=accuracy, notes=tuple(notes)))
+        return self.calibration.applied(replace(trial, accuracy=accuracy, notes=tuple(notes)))
 
     def _accuracy_of(self, candidate: Trial, split: Split) -> Flow[Accuracy]:
-        candidate = yield from self._build(candidate)
+        candidate = yield from self.build(candidate)
         accuracy, _ = yield from self._gate(candidate, split, None)
         return accuracy
 
@@ -165,16 +155,16 @@ class Evaluator:
         key = engine_of(trial), split
         if key not in self._gated:
             opened = [
-                each for each in (*self._opened, best) if each and self._device.has_engine(each)
+                each for each in (*self._opened, best) if each and self.device.has_engine(each)
             ]
             similar = most_alike(trial, opened)
-            self._gated[key] = yield from self._device.gate(trial, self._criteria, split, similar)
+            self._gated[key] = yield from self.device.gate(trial, self.criteria, split, similar)
             self._opened.append(trial)
         return self._gated[key]
 
     def _open_for_timing(self, best: Trial) -> Flow[None]:
         with contextlib.suppress(JobFailure):
-            yield from self._device.open(best)
+            yield from self.device.open(best)
 
     def _failed(self, trial: Trial, failure: JobFailure) -> Trial:
         self._ran_out_of_memory |= failure.failure.is_out_of_memory

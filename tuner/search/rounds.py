@@ -4,7 +4,7 @@ import random
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from routetune.evaluators.backends import cpu_load
@@ -32,28 +32,23 @@ class DroppedOut(Exception):
         self.failure = failure
 
 
+@dataclass
 class Rounds:
     """The rounds that one set of contenders has played."""
 
-    def __init__(
-        self,
-        contenders: Sequence[Trial],
-        workers: Workers,
-        device: Device,
-        objective: Objective,
-        capacity: Capacity,
-        seed: int,
-        say: Callable[[str], None],
-    ) -> None:
-        self._contenders = contenders
-        self._workers = workers
-        self._device = device
-        self._objective = objective
-        self._say = say
-        self._shuffler = random.Random(seed)
-        by_memory = capacity.open_engines // max(1, len(contenders))
-        self._at_once = max(1, min(capacity.jobs, by_memory))
-        self._timings: dict[int, list[Timing]] = {trial.id: [] for trial in contenders}
+    contenders: Sequence[Trial]
+    workers: Workers
+    device: Device
+    objective: Objective
+    capacity: Capacity
+    seed: int
+    say: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._shuffler = random.Random(self.seed)
+        by_memory = self.capacity.open_engines // max(1, len(self.contenders))
+        self._at_once = max(1, min(self.capacity.jobs, by_memory))
+        self._timings: dict[int, list[Timing]] = {trial.id: [] for trial in self.contenders}
         self._end_to_end_ms: dict[int, float] = {}
         self.played = 0
         self._notes: list[str] = []
@@ -62,7 +57,7 @@ class Rounds:
     @property
     def was_busy(self) -> bool:
         """Whether the device is the CPU, and other programs kept it busy during the timings."""
-        return self._device.is_cpu and self._others.is_busy
+        return self.device.is_cpu and self._others.is_busy
 
     @property
     def notes(self) -> list[str]:
@@ -72,12 +67,12 @@ class Rounds:
     @property
     def costs(self) -> dict[int, list[float]]:
         """Each contender's cost in every round so far."""
-        return {trial.id: self._costs(trial) for trial in self._contenders}
+        return {trial.id: self._costs(trial) for trial in self.contenders}
 
     def play_until(self, rounds: int) -> dict[int, list[float]]:
         """Return each contender's cost in every round so far, or raise DroppedOut."""
         while self.played < rounds:
-            self._say(f"Timing afresh: round {self.played + 1} of {rounds}")
+            self.say(f"Timing afresh: round {self.played + 1} of {rounds}")
             try:
                 self._play(range(self.played, min(rounds, self.played + self._at_once)))
             except DeviceLostError:  # All rounds must come from one device.
@@ -88,12 +83,12 @@ class Rounds:
                     raise
                 self._at_once = 1
             finally:
-                self._workers.reset()
+                self.workers.reset()
         return self.costs
 
     def violation(self, trial: int) -> str | None:
         """The bound on latency that a contender broke over these rounds."""
-        return self._objective.violation(Timing.joined(self._timings[trial]))
+        return self.objective.violation(Timing.joined(self._timings[trial]))
 
     def result(self, trial: Trial, speedup: Speedup | None = None) -> Finalist:
         """A contender's figures from these rounds."""
@@ -106,27 +101,27 @@ class Rounds:
         return Finalist(trial.id, trial.engine_sha256, speed, end_to_end_ms, rounds, speedup)
 
     def _costs(self, trial: Trial) -> list[float]:
-        ratio = self._objective.batch_ratio(trial.route)
-        return [self._objective.cost(timing, ratio) for timing in self._timings[trial.id]]
+        ratio = self.objective.batch_ratio(trial.route)
+        return [self.objective.cost(timing, ratio) for timing in self._timings[trial.id]]
 
     def _play(self, processes: range) -> None:
         """Processes start and load side by side. Then each has the device to itself."""
-        self._workers.reset()
+        self.workers.reset()
         if not self.played:
-            self._notes += self._device.disturbances()
-        for dropped in self._workers.gather([self._load(process) for process in processes]):
+            self._notes += self.device.disturbances()
+        for dropped in self.workers.gather([self._load(process) for process in processes]):
             if dropped:
                 raise dropped
-        with self._device.exclusive(), self._others.watching():
+        with self.device.exclusive(), self._others.watching():
             for process in processes:
                 self._play_round(process)
-            self._notes += self._device.gpu_disturbances()
+            self._notes += self.device.gpu_disturbances()
 
     def _load(self, process: int) -> Flow[DroppedOut | None]:
         # Where an engine lands in memory can change its speed.
-        for trial in self._shuffler.sample(self._contenders, len(self._contenders)):
+        for trial in self._shuffler.sample(self.contenders, len(self.contenders)):
             try:
-                yield from self._device.open(trial, process)
+                yield from self.device.open(trial, process)
             except JobFailure as failure:
                 return DroppedOut(trial, failure.failure)
         return None
@@ -134,13 +129,13 @@ class Rounds:
     def _play_round(self, process: int) -> None:
         def timed(trial: Trial) -> Timing:
             with _dropping_out(trial):
-                return self._device.time(trial, self._objective.final_window, process)
+                return self.device.time(trial, self.objective.final_window, process)
 
-        timings = one_round({t.id: partial(timed, t) for t in self._contenders}, self._shuffler)
+        timings = one_round({t.id: partial(timed, t) for t in self.contenders}, self._shuffler)
         if not self.played:
-            for trial in self._contenders:
+            for trial in self.contenders:
                 with _dropping_out(trial):
-                    self._end_to_end_ms[trial.id] = self._device.end_to_end_ms(trial, process)
+                    self._end_to_end_ms[trial.id] = self.device.end_to_end_ms(trial, process)
         for id, timing in timings.items():
             self._timings[id].append(timing)
         self.played += 1

@@ -1,21 +1,17 @@
 """Chooses the trial to explain, and puts the parts of a diagnosis together."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from routetune.configs.errors import ConfigError
-from routetune.search.capacity import Capacity
 from routetune.search.diagnosis import Case, Diagnoser
 from routetune.session.plan import Plan
-from routetune.session.workload import workload_of
+from routetune.session.session import Session
 from routetune.storage.folder import WorkFolder
 from routetune.storage.states import TrialState
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import Trial
-from routetune.workers.executor import Executor
 from routetune.workers.explain_jobs import Runtime
-from routetune.workers.workers import Workers
 
 _WIDEST_FIRST = ("fp32", "fp16", "bf16")
 
@@ -42,21 +38,13 @@ def choose(
     return next((trial for trial in gated if trial.id == winner), gated[0])
 
 
-def diagnoser(
-    sweep: str,
-    plan: Plan,
-    trial: Trial,
-    model: Path,
-    folder: WorkFolder,
-    executor: Executor,
-    say: Callable[[str], None],
-) -> Diagnoser:
+def diagnoser(session: Session, trial: Trial, model: Path, say: Callable[[str], None]) -> Diagnoser:
     """Ready to examine a trial whose engine was built from `model`."""
-    recipe, workload = trial.recipe, workload_of(plan, folder)
+    plan, recipe, workload = session.plan, trial.recipe, session.workload
     assert recipe is not None
     if not workload.gated(calibrated=recipe.is_8_bit):
         raise ConfigError(
-            f"Sweep {sweep} keeps no reference outputs to compare with. Sweep without --score."
+            f"Sweep {session.id} keeps no reference outputs to compare with. Sweep without --score."
         )
     options = {**recipe.build_options, **recipe.run_options}
     uses_tf32 = plan.backend.device != "cpu" and options.get("tf32") != "off"
@@ -65,10 +53,9 @@ def diagnoser(
     tf32 = uses_tf32 or plan.model.fixed_precision is not None
     runtime = Runtime(plan.backend, recipe, plan.machine.gpu_uuid)
     case = Case(trial.id, runtime, plan.model_path, model, workload, _outputs(plan, trial), tf32)
-    jobs = Capacity.of(plan.backend, plan.machine, plan.model, plan.settings.jobs).jobs
-    width = executor.devices * (jobs if plan.backend.builds_in_parallel else 1)
-    workers = Workers(executor, partial(folder.log, sweep), plan.settings.trial_timeout_s)
-    return Diagnoser(case, workers, width, folder.scratch(sweep) / "explain", say)
+    jobs = session.capacity.jobs if plan.backend.builds_in_parallel else 1
+    width = session.executor.devices * jobs
+    return Diagnoser(case, session.workers, width, session.scratch / "explain", say)
 
 
 def _numbered(

@@ -10,30 +10,19 @@ from routetune.search.listening import Listener, Progress
 from routetune.session.plan import Plan
 from routetune.session.planning import make_plan
 from routetune.session.records import new_record
+from routetune.session.searching import SweepRun
 from routetune.session.session import Session
-from routetune.session.whole_session import WholeSession
 from routetune.session.workload import prepare_sweep
-from routetune.storage.folder import WorkFolder
-from routetune.storage.ledger import Ledger
 from routetune.storage.trial_record import Trial
-from routetune.workers.executor import Executor
 
 
-def run_with_fallback(
-    sweep: str,
-    plan: Plan,
-    folder: WorkFolder,
-    ledger: Ledger,
-    executor: Executor,
-    started: float,
-    listener: Listener,
-) -> None:
+def run_with_fallback(session: Session, started: float, listener: Listener) -> None:
     """Carry a sweep on as its writer. On another back end it keeps its id, and starts afresh."""
+    sweep, folder, ledger, executor = session.id, session.folder, session.ledger, session.executor
     passed_over = []
     while True:
-        session = WholeSession if plan.model.parts else Session
-        session(sweep, plan, folder, ledger, executor).carry_on(started, listener)
-        record = ledger.sweep(sweep)
+        SweepRun(session, started, listener).carry_on()
+        plan, record = session.plan, session.record
         if (record.finals and record.finals.winner is not None) or not _has_next_backend(plan):
             return
         cause = _shared_cause(ledger.trials(sweep))
@@ -51,6 +40,7 @@ def run_with_fallback(
         notes, warnings = prepare_sweep(plan, folder, executor)
         afresh = new_record(plan, [note, *notes], warnings)
         ledger.start_over(replace(afresh, id=sweep, created=record.created))
+        session = replace(session, plan=plan)
 
 
 def _has_next_backend(plan: Plan) -> bool:

@@ -1,9 +1,7 @@
 """Times a trial's layers, and sets each against the least that this device could take."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Protocol, TypeVar
+from pathlib import Path
 
 import msgspec
 
@@ -13,71 +11,50 @@ from routetune.evaluators.analysis.roofline import Peaks, Work
 from routetune.evaluators.backends.results import Layer
 from routetune.search.listening import Say
 from routetune.session.plan import Plan
-from routetune.session.workload import workload_of
-from routetune.storage.engines import with_weights
-from routetune.storage.folder import WorkFolder
+from routetune.session.session import Session
 from routetune.storage.trial_record import Trial
-from routetune.workers.executor import Executor, Job, JobFailure
-from routetune.workers.jobs import Rewritten
+from routetune.workers.device_jobs import TimeLayers
+from routetune.workers.executor import JobFailure
 from routetune.workers.roofline_jobs import CountWork, MeasureCopies, MeasureProducts, NameNodes
-from routetune.workers.workers import Workers
 
-T = TypeVar("T")
 _SHARE_WORTH_A_NOTE = 0.01
 # A model that is all large products may run a little faster than the ones that were measured.
 _PEAK_TOLERANCE = 1.25
 
 
-class OpenSweep(Protocol):
-    """What profiling needs of a session."""
-
-    def model_of(self, trial: Trial) -> Rewritten: ...
-
-    def time_layers(self, trial: Trial, model: Rewritten) -> list[Layer]: ...
-
-
 class Profiler:
     """Profiles the trials of one open sweep."""
 
-    def __init__(
-        self,
-        sweep: str,
-        plan: Plan,
-        folder: WorkFolder,
-        session: OpenSweep,
-        executor: Executor,
-        say: Say,
-    ) -> None:
-        self._plan = plan
-        self._session = session
-        self._say = say
-        self._scratch = folder.scratch(sweep)
-        self._workload = workload_of(plan, folder)
-        self._workers = Workers(executor, partial(folder.log, sweep), plan.settings.trial_timeout_s)
-        machine = plan.machine
+    def __init__(self, session: Session, say: Say) -> None:
+        self.session = session
+        self.say = say
+        machine = session.plan.machine
         device = digest(machine.backend, machine.version, machine.hardware, machine.driver)
-        self._peaks_file = folder.peaks / f"{device[:16]}.json"
-        self.notes: list[str] = _notes_on_rebuilding(plan)
+        self._peaks_file = session.folder.peaks / f"{device[:16]}.json"
+        self.notes: list[str] = _notes_on_rebuilding(session.plan)
 
     def layers(self, trial: Trial) -> tuple[list[Layer], list[Work | None]]:
         """Each layer's time, and its work. Raises JobFailure if they cannot be timed."""
-        self._say(f"Profiling {trial.route}")
-        model = self._session.model_of(trial)
+        self.say(f"Profiling {trial.route}")
+        session = self.session
+        model = session.model_of(trial)
         if model.sha256 != trial.model_sha256:
             self.notes.append(f"Rewriting {trial.route} now gives another model, shown here.")
-        copy = self._scratch / f"named-{trial.id}" / "model.onnx"
-        named = self._do(NameNodes(model.path, self._workload, copy), trial.id)
-        layers = self._session.time_layers(trial, replace(model, files=with_weights(named)))
+        copy = session.scratch / f"named-{trial.id}" / "model.onnx"
+        named = session.do(NameNodes(model.path, session.workload, copy), trial.id)
+        layers = self._time_layers(trial, named)
         batch = int(trial.run_options["batch"]) if "batch" in trial.run_options else None
         try:
-            work, unclaimed = self._do(CountWork(named, layers, self._workload, batch), trial.id)
+            work, unclaimed = session.do(
+                CountWork(named, layers, session.workload, batch), trial.id
+            )
         except JobFailure as failure:
             self.notes.append(f"The layers of {trial.route} have no rooflines: {failure}.")
             return layers, [None] * len(layers)
         if unclaimed >= _SHARE_WORTH_A_NOTE:
             self.notes.append(
                 f"The rooflines of {trial.route} leave out {unclaimed:.0%} of its arithmetic, "
-                f"which {self._plan.backend.name} traces to no layer."
+                f"which {session.plan.backend.name} traces to no layer."
             )
         return layers, work
 
@@ -103,19 +80,20 @@ class Profiler:
         return completed
 
     def _complete(self, peaks: Peaks, precisions: set[str], trial: int) -> Peaks | None:
-        backend, gpu_uuid = self._plan.backend, self._plan.machine.gpu_uuid
+        session = self.session
+        backend, gpu_uuid = session.plan.backend, session.plan.machine.gpu_uuid
         copies, rates = peaks.copies, dict(peaks.operations_per_s)
         if not copies:
-            self._say("Measuring the device's memory")
+            self.say("Measuring the device's memory")
             try:
-                copies = self._do(MeasureCopies(backend, gpu_uuid), trial)
+                copies = session.do(MeasureCopies(backend, gpu_uuid), trial)
             except JobFailure as failure:
                 self.notes.append(f"There are no rooflines, since a copy was not timed: {failure}.")
                 return None
         for precision in sorted(precisions - rates.keys()):
-            self._say(f"Measuring the device's arithmetic in {precision}")
+            self.say(f"Measuring the device's arithmetic in {precision}")
             try:
-                rates[precision] = self._do(MeasureProducts(backend, gpu_uuid, precision), trial)
+                rates[precision] = session.do(MeasureProducts(backend, gpu_uuid, precision), trial)
             except JobFailure as failure:
                 self.notes.append(f"The rooflines leave out {precision} arithmetic: {failure}.")
         return Peaks(rates, copies)
@@ -126,8 +104,20 @@ class Profiler:
         except (FileNotFoundError, msgspec.DecodeError):
             return Peaks()
 
-    def _do(self, job: Job[T], trial: int) -> T:
-        return self._workers.complete(self._workers.step(job, trial))
+    def _time_layers(self, trial: Trial, model: Path) -> list[Layer]:
+        """Build a trial's model with profiling on, and time each layer."""
+        session, engine = self.session, trial.engine_sha256
+        assert trial.recipe is not None
+        job = TimeLayers(
+            session.plan.backend,
+            model,
+            {**session.builder.setup.options(trial.recipe), **trial.recipe.run_options},
+            session.workload,
+            session.scratch / f"profile-{trial.id}",
+            session.plan.machine.gpu_uuid,
+            session.folder.engines.cache_path(engine) if engine else None,
+        )
+        return session.do(job, trial.id)
 
 
 def _notes_on_rebuilding(plan: Plan) -> list[str]:

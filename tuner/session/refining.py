@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from routetune.configs.disk import writing
 from routetune.evaluators.analysis.findings import Gap
@@ -10,18 +9,13 @@ from routetune.routes.route import Route
 from routetune.routes.sites import Sites
 from routetune.search import refining
 from routetune.search.budget import Budget
-from routetune.search.listening import Say
 from routetune.search.refining import Race
 from routetune.search.trials import Trials
-from routetune.session.plan import Plan
 from routetune.session.profiling import Profiler
-from routetune.session.workload import workload_of
-from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import Trial
-from routetune.workers.executor import Executor, JobFailure
+from routetune.workers.executor import JobFailure
 from routetune.workers.explain_jobs import Runtime
 from routetune.workers.region_jobs import MapSites
-from routetune.workers.workers import Workers
 
 # Sites with less than this share of the time to gain could not make a winner really faster.
 _LEAST_GAP = 0.01
@@ -40,12 +34,7 @@ class Proposal:
 class Refiner:
     """Finds the sites at which the rewrites of one open sweep win."""
 
-    sweep: str
-    plan: Plan
-    folder: WorkFolder
-    executor: Executor
     profiler: Profiler
-    say: Say
 
     def last_routes(
         self, trials: Trials, budget: Budget, note: Callable[[Sequence[str]], None]
@@ -54,7 +43,7 @@ class Refiner:
         best = trials.best
         if best is None or budget.spent() or not budget.is_half_left():
             return []
-        inherited = {warm_start.route for warm_start in self.plan.warm_starts}
+        inherited = {warm_start.route for warm_start in self.profiler.session.plan.warm_starts}
         own = (trial.route for trial in trials if trial.route not in inherited)
         if begun := [route for route in own if _names_sites(route)]:
             return begun  # An earlier run has held the races.
@@ -66,17 +55,16 @@ class Refiner:
 
     def propose(self, winner: Trial, *, least_kinds: int = 1) -> Proposal:
         """Race the rewrites with so many kinds of site. Raises JobFailure if profiling fails."""
-        recipe, plan = winner.recipe, self.plan
+        session, say = self.profiler.session, self.profiler.say
+        recipe, plan, workers = winner.recipe, session.plan, session.workers
         assert recipe is not None
         gaps, total_ms = self._gaps(winner)
 
-        self.say("Cutting out the regions furthest from their rooflines")
-        log_of = partial(self.folder.log, self.sweep)
-        workers = Workers(self.executor, log_of, plan.settings.trial_timeout_s)
+        say("Cutting out the regions furthest from their rooflines")
         names = [name for name in plan.model.rewrites if self._may_move(name, winner)]
-        model = plan.model_path, recipe, workload_of(plan, self.folder)
+        model = plan.model_path, recipe, session.workload
         wanted = gaps, _LEAST_GAP * total_ms, least_kinds
-        scratch = self.folder.scratch(self.sweep) / "regions"
+        scratch = session.scratch / "regions"
         jobs = [MapSites(*model, name, *wanted, scratch / name) for name in names]
         site_maps, notes = [], list(self.profiler.notes)
         results = workers.gather([workers.step(job, winner.id) for job in jobs])
@@ -86,14 +74,14 @@ class Refiner:
             else:
                 site_maps.append(result)
 
-        self.say("Racing their forms")
+        say("Racing their forms")
         runtime = Runtime(plan.backend, recipe, plan.machine.gpu_uuid)
         races = refining.race(site_maps, runtime, workers, winner.id)
         self._log(winner, [*notes, *races])
         return Proposal(races, refining.routes_from(winner.route, site_maps, races), notes)
 
     def _log(self, trial: Trial, lines: Sequence[object]) -> None:
-        log = self.folder.log(self.sweep, trial.id)
+        log = self.profiler.session.log_of(trial.id)
         with writing(log), log.open("a", encoding="utf-8", errors="replace") as file:
             file.writelines(f"{line}\n" for line in lines)
 
@@ -111,7 +99,7 @@ class Refiner:
     def _may_move(self, name: str, winner: Trial) -> bool:
         """One that the level of `fusion` brings with it is not the route's to limit."""
         assert winner.recipe is not None
-        knob = self.plan.catalog.knobs.get(name)
+        knob = self.profiler.session.plan.catalog.knobs.get(name)
         is_on_offer = knob is not None and knob.automatic and name not in winner.recipe.rewrites
         return name in winner.route or is_on_offer
 

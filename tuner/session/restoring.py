@@ -35,11 +35,10 @@ def engine(
     record: SweepRecord, trial: Trial, folder: WorkFolder, ledger: Ledger
 ) -> Iterator[Trial]:
     """Build and gate again a loser whose engine was dropped, and keep it for a while."""
-    with reopened(record, folder) as (plan, executor):
-        session = Session(record.id, plan, folder, ledger, executor)
+    with reopened(record, folder, ledger) as session:
         try:
             *_, rebuilt = session.evaluator(lambda doing: None).build_and_gate([trial.unmeasured()])
-            rebuilt = judged(rebuilt, plan.criteria)
+            rebuilt = judged(rebuilt, session.plan.criteria)
             if not rebuilt.is_eligible:
                 raise NoWinnerError(f"Built again, trial {trial.id} fails: {rebuilt.reason}.")
             yield replace(rebuilt, speed=trial.speed, cost=trial.cost)

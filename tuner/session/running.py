@@ -1,6 +1,8 @@
 """Carries a sweep on: each part's own sweep, if its model has parts, and then itself."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,106 +16,80 @@ from routetune.session import parts
 from routetune.session.executors import executor_for
 from routetune.session.fallback import run_with_fallback
 from routetune.session.opening import opened_sweep
-from routetune.session.plan import Plan
 from routetune.session.planning import make_plan
 from routetune.session.relocation import relocated
-from routetune.session.session import reopened
-from routetune.session.workload import workload_of
-from routetune.storage.folder import WorkFolder
-from routetune.storage.ledger import Ledger
-from routetune.storage.sweep_record import PartSweep, SweepRecord
-from routetune.workers.executor import Executor
+from routetune.session.session import Session, reopened
+from routetune.session.whole_search import WholeRun
+from routetune.storage.sweep_record import PartSweep
 
 
-def run_sweep(
-    sweep: str,
-    plan: Plan,
-    folder: WorkFolder,
-    ledger: Ledger,
-    executor: Executor,
-    started: float,
-    listener: Listener,
-) -> None:
-    """Run a sweep to its end, as its writer. Its workload must be ready."""
-    if plan.model.parts:
-        executor.reset()
-        plan = _PartTuner(sweep, plan, folder, ledger, listener).tune_all(started)
-    run_with_fallback(sweep, plan, folder, ledger, executor, started, listener)
+def run_sweep(session: Session, started: float, listener: Listener) -> None:
+    """Run a sweep to its end. Its workload must be ready."""
+    if session.plan.model.parts:
+        WholeRun(_with_tuned_parts(session, started, listener), started, listener).carry_on()
+    else:
+        run_with_fallback(session, started, listener)
 
 
-class _PartTuner:
-    """Gives each part of one model an ordinary sweep, on the calls that were recorded."""
+def _with_tuned_parts(whole: Session, started: float, listener: Listener) -> Session:
+    """Give each part an ordinary sweep. The whole then has it as that sweep describes it."""
+    whole.executor.reset()
+    listed = whole.record.parts or tuple(
+        PartSweep(*each) for each in shares(whole.workload).items()
+    )
+    whole.ledger.save(replace(whole.record, parts=listed, settings=whole.plan.settings))
+    waiting = list(reversed(listed))  # What a small part leaves goes to the next.
+    described = {}
+    while waiting:
+        now = time.monotonic()
+        limits = parts.limits_of(whole.plan.settings, waiting, now - started)
+        part = waiting.pop(0)
+        own_listener = _as_part_of(whole.id, part.name, listener)
+        with _opened_part(whole, part, limits, own_listener) as own:
+            run_sweep(own, now, own_listener)
+        described[part.name] = Part(own.plan.model.inputs, own.plan.model.outputs)
+    model, record = replace(whole.plan.model, parts=described), whole.record
+    assert record.plan is not None
+    whole.ledger.save(replace(record, plan=replace(record.plan, model=model)))
+    return replace(whole, plan=replace(whole.plan, model=model))
 
-    def __init__(
-        self, sweep: str, plan: Plan, folder: WorkFolder, ledger: Ledger, listener: Listener
-    ) -> None:
-        self._sweep = sweep
-        self._plan = plan
-        self._folder = folder
-        self._ledger = ledger
-        self._listener = listener
-        self._workload = workload_of(plan, folder)
 
-    def tune_all(self, started: float) -> Plan:
-        """Return the plan of the whole, with each part as its own sweep describes it."""
-        record = self._ledger.sweep(self._sweep)
-        listed = record.parts or tuple(PartSweep(*each) for each in shares(self._workload).items())
-        self._ledger.save(replace(record, parts=listed, settings=self._plan.settings))
-        waiting = list(reversed(listed))  # What a small part leaves goes to the next.
-        described = {}
-        while waiting:
-            limits = parts.limits_of(self._plan.settings, waiting, time.monotonic() - started)
-            part = waiting.pop(0)
-            own = self._carry_on(part, limits) if part.sweep else self._begin(part, limits)
-            described[part.name] = Part(own.model.inputs, own.model.outputs)
-        model = replace(self._plan.model, parts=described)
-        record = self._ledger.sweep(self._sweep)
-        assert record.plan is not None
-        self._ledger.save(replace(record, plan=replace(record.plan, model=model)))
-        return replace(self._plan, model=model)
+@contextmanager
+def _opened_part(
+    whole: Session, part: PartSweep, limits: dict[str, Any], listener: Listener
+) -> Iterator[Session]:
+    """The part's own sweep under these limits. A new one is on the calls that were recorded."""
+    folder, ledger = whole.folder, whole.ledger
+    if part.sweep:
+        own = relocated(ledger.sweep(part.sweep), ledger.folder)
+        with reopened(replace(own, settings=replace(own.settings, **limits)), folder, ledger) as it:
+            yield it
+        return
+    settings = parts.part_settings(whole.plan.settings, whole.workload, part.name)
+    with executor_for(settings) as executor:
+        listener(Progress("Reading the model"))
+        try:
+            plan = make_plan(replace(settings, **limits), executor)
+        except RouteError as error:
+            raise RouteError(f"For the {part.name}: {error}") from None
+        own, plan = opened_sweep(plan, folder, ledger, executor, listener)
+        begun = tuple(replace(p, sweep=own.id) if p == part else p for p in whole.record.parts)
+        ledger.save(replace(whole.record, parts=begun))
+        with folder.writer(own.id):
+            yield Session(own.id, plan, folder, ledger, executor)
 
-    def _carry_on(self, part: PartSweep, limits: dict[str, Any]) -> Plan:
-        started = time.monotonic()
-        own = relocated(self._ledger.sweep(part.sweep), self._ledger.folder)
-        own = replace(own, settings=replace(own.settings, **limits))
-        with reopened(own, self._folder) as (plan, executor):
-            self._run(own, part, plan, executor, started)
-        return plan
 
-    def _begin(self, part: PartSweep, limits: dict[str, Any]) -> Plan:
-        started, listener = time.monotonic(), self._listener_for(part)
-        settings = parts.part_settings(self._plan.settings, self._workload, part.name)
-        with executor_for(settings) as executor:
-            listener(Progress("Reading the model"))
-            try:
-                plan = make_plan(replace(settings, **limits), executor)
-            except RouteError as error:
-                raise RouteError(f"For the {part.name}: {error}") from None
-            own, plan = opened_sweep(plan, self._folder, self._ledger, executor, listener)
-            record = self._ledger.sweep(self._sweep)
-            begun = tuple(replace(p, sweep=own.id) if p == part else p for p in record.parts)
-            self._ledger.save(replace(record, parts=begun))
-            with self._folder.writer(own.id):
-                self._run(own, part, plan, executor, started)
-        return plan
+def _as_part_of(sweep: str, part: str, listener: Listener) -> Listener:
+    """Pass a part's progress on as that of the whole. Its notes stay with its own sweep."""
 
-    def _run(
-        self, own: SweepRecord, part: PartSweep, plan: Plan, executor: Executor, started: float
-    ) -> None:
-        listener = self._listener_for(part)
-        run_sweep(own.id, plan, self._folder, self._ledger, executor, started, listener)
+    def listen(progress: Progress) -> None:
+        trials = {"best": progress.best, "finished": progress.finished}
+        renamed: dict[str, Any] = {
+            key: replace(trial, route=joined({part: trial.route or Route({"route": "default"})}))
+            for key, trial in trials.items()
+            if trial
+        }
+        doing = f"The {part}: {progress.doing}"
+        listener(replace(progress, doing=doing, sweep=sweep, note=None, **renamed))
 
-    def _listener_for(self, part: PartSweep) -> Listener:
-        """Pass a part's progress on as that of the whole. Its notes stay with its own sweep."""
-
-        def listen(progress: Progress) -> None:
-            trials = {"best": progress.best, "finished": progress.finished}
-            renamed: dict[str, Any] = {
-                key: replace(t, route=joined({part.name: t.route or Route({"route": "default"})}))
-                for key, t in trials.items()
-                if t
-            }
-            doing = f"The {part.name}: {progress.doing}"
-            self._listener(replace(progress, doing=doing, sweep=self._sweep, note=None, **renamed))
-
-        return listen
+    return listen
