@@ -101,8 +101,8 @@ def _baseline(named: SweepResult | PathLike, session: Session) -> Baseline:
             return Baseline.of_bundle(path, session.plan, session.scratch, folder.engines)
         named = str(named)
     earlier = find(ledger, named)
-    if earlier.id == sweep:
-        raise ConfigError(f"Sweep {sweep} is its own baseline. Name the other sweep first.")
+    if earlier.id == session.id:
+        raise ConfigError(f"Sweep {session.id} is its own baseline. Name the other sweep first.")
     return Baseline.of_sweep(earlier, winner_of(earlier, ledger.trials(earlier.id)), folder.engines)
 
 
