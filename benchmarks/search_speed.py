@@ -28,7 +28,7 @@ from routetune.search.recipes import Recipes
 from routetune.session.records import recorded_plan
 from routetune.session.workload import workload_of
 from routetune.storage.folder import WorkFolder
-from routetune.workers.jobs import Rewrite
+from routetune.workers.jobs import rewrite
 
 ROUTES = {
     "resnet18": "precision=[fp32|fp16|bf16] × space_to_depth × channels_last_mean × cuda_graph",
@@ -41,7 +41,7 @@ def one_route(plan, workload, route):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         recipe = Recipes(plan.backend, plan.machine, plan.model, plan.catalog).for_route(route)
-        model = Rewrite(plan.model_path, recipe, workload, folder / "m/model.onnx").run()
+        model = rewrite(plan.model_path, recipe, workload, folder / "m/model.onnx").run()
         plan.backend.build(model.path, recipe.build_options, plan.model.profiles, folder / "e")
         key = hashlib.sha256((folder / "e").read_bytes()).hexdigest(), str(recipe.run_options)
         runner = plan.backend.open(folder / "e", recipe.run_options, folder / "kernels")

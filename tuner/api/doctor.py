@@ -15,7 +15,7 @@ def doctor() -> Document:
     """The document of `tune doctor --json`."""
     options = backends.candidates()
     with LocalPool(SURVEY_WORKERS) as pool:
-        results = run_all(pool, [jobs.Probe(backend) for backend in options], Settings())
+        results = run_all(pool, [jobs.probe(backend) for backend in options], Settings())
     machines = as_machines(options, results)
     warnings = [warning for backend in options for warning in backend.install_warnings()]
     for machine in machines:

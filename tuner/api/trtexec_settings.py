@@ -1,7 +1,7 @@
 """The settings of a trtexec command line, with the flags that depend on the model worked in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from routetune.configs.atomic import new_folder
@@ -18,6 +18,7 @@ from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.resolving import resolved_for_now
 from routetune.session.survey import survey
 from routetune.storage.folder import WorkFolder
+from routetune.workers.executor import job
 from routetune.workers.pool import LocalPool
 from routetune.workers.source_jobs import run_here
 
@@ -41,30 +42,24 @@ def settings_for(
     return _with_precisions(_with_io_types(settings, command, folder), command)
 
 
-@dataclass(frozen=True)
-class Retype:
-    """Writes the model with other input and output types. Returns it, and what changed."""
+@job("changing the model's input and output types")
+def _retyped(
+    path: Path, inputs: tuple[str | None, ...], outputs: tuple[str | None, ...], store: Path
+) -> tuple[Path, list[str]]:
+    """Write the model with other input and output types. Return it, and what changed."""
+    from routetune.evaluators.model import files
+    from routetune.evaluators.model.io_types import retype
 
-    model: Path
-    inputs: tuple[str | None, ...]
-    outputs: tuple[str | None, ...]
-    store: Path
-    doing = "changing the model's input and output types"
-
-    def run(self) -> tuple[Path, list[str]]:
-        from routetune.evaluators.model import files
-        from routetune.evaluators.model.io_types import retype
-
-        model = files.load(self.model)
-        changed = retype(model, self.inputs, self.outputs)
-        if not changed:
-            return self.model, []
-        weights = [self.model.parent / name for name in files.weight_files(model)]
-        home = self.store / digest(fingerprint([self.model, *weights]), self.model.name, changed)
-        if not home.is_dir():
-            with new_folder(home) as draft:
-                files.save(model, draft / self.model.name)
-        return home / self.model.name, changed
+    model = files.load(path)
+    changed = retype(model, inputs, outputs)
+    if not changed:
+        return path, []
+    weights = [path.parent / name for name in files.weight_files(model)]
+    home = store / digest(fingerprint([path, *weights]), path.name, changed)
+    if not home.is_dir():
+        with new_folder(home) as draft:
+            files.save(model, draft / path.name)
+    return home / path.name, changed
 
 
 def _with_io_types(settings: Settings, command: CommandLine, folder: WorkFolder) -> Settings:
@@ -75,7 +70,7 @@ def _with_io_types(settings: Settings, command: CommandLine, folder: WorkFolder)
     if not any((*inputs, *outputs)):
         return settings
     assert settings.model is not None
-    model, changed = run_here(Retype(settings.model, inputs, outputs, folder.prepared), settings)
+    model, changed = run_here(_retyped(settings.model, inputs, outputs, folder.prepared), settings)
     if not changed:
         return settings
     note = f"Every route starts from a copy of {settings.model} with {', '.join(changed)}."

@@ -19,7 +19,7 @@ from routetune.storage import bundle
 from routetune.storage.errors import BundleError
 from routetune.workers.device_jobs import Replay
 from routetune.workers.executor import JobFailure
-from routetune.workers.jobs import Describe
+from routetune.workers.jobs import describe
 from routetune.workers.pool import LocalPool
 
 
@@ -80,7 +80,7 @@ def _fit(
 ) -> tuple[Machine, list[str]]:
     """This machine, and the ways in which it is allowed to differ."""
     backend = contents.backend
-    (here,) = as_machines([backend], run_all(pool, [Describe(backend)], settings))
+    (here,) = as_machines([backend], run_all(pool, [describe(backend)], settings))
     return here, contents.require_fit(here, allow)
 
 

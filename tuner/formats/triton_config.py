@@ -15,7 +15,7 @@ from routetune.evaluators.model.specs import ModelInfo, Profile, TensorSpec
 from routetune.formats.protobuf_text import Word
 from routetune.session.plan import Plan
 from routetune.workers.source_jobs import run_here
-from routetune.workers.triton_jobs import ReadDimensions
+from routetune.workers.triton_jobs import read_dimensions
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -68,7 +68,7 @@ def config(plan: Plan, options: Options, engine: Path, timed_shapes: Shapes) -> 
 def _as_opened(plan: Plan, options: Options, engine: Path) -> ModelInfo:
     """The model with an ONNX engine's own dimensions, which Triton holds the config to."""
     model = plan.model
-    job = ReadDimensions(engine, plan.backend.device, options, model.plugins)
+    job = read_dimensions(engine, plan.backend.device, options, model.plugins)
     dims = run_here(job, plan.settings)
     # An optional input that nothing reads is dropped from the engine.
     inputs = tuple(replace(s, dims=dims[s.name]) for s in model.inputs if s.name in dims)

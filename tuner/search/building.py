@@ -17,8 +17,7 @@ from routetune.storage.ledger import Build, Ledger
 from routetune.storage.trial_record import Trial
 from routetune.workers import jobs
 from routetune.workers.executor import JobFailure
-from routetune.workers.flows import Flow
-from routetune.workers.workers import Workers
+from routetune.workers.flows import Flow, Workers
 
 # A back end may name only one refused operator at a time.
 _MOST_REFUSALS = 24

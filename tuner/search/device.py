@@ -19,8 +19,7 @@ from routetune.search.duplicates import engine_of
 from routetune.storage.engines import EngineStore
 from routetune.storage.trial_record import Trial
 from routetune.workers import device_jobs
-from routetune.workers.flows import Flow
-from routetune.workers.workers import Workers
+from routetune.workers.flows import Flow, Workers
 
 
 @dataclass

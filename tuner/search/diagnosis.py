@@ -14,7 +14,7 @@ from routetune.search.causes import Cause, Margins
 from routetune.search.reproducing import MOST_BUILDS, Attempt, Reproducer, WrongOutput
 from routetune.workers import explain_jobs as jobs
 from routetune.workers.executor import Job, JobFailure
-from routetune.workers.workers import Workers
+from routetune.workers.flows import Workers
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ class Diagnoser:
         self._say("Running the whole model")
         baseline = self._scratch / "baseline" / "model.onnx"
         whole = jobs.FindWorstSample(case.runtime, case.model, case.workload, case.outputs)
-        self._do(jobs.WriteBaseline(case.source, case.runtime.recipe, case.workload, baseline))
+        self._do(jobs.write_baseline(case.source, case.runtime.recipe, case.workload, baseline))
         worst = self._do(whole)
         engine, values = worst.deviations, baseline.with_name("values")
         subject = Subject(
@@ -96,8 +96,8 @@ class Diagnoser:
         )
         self._say("Computing the model as it is written")
         written, wide = self._do_all(
-            jobs.Emulate(subject, case.model, rounds=True),
-            jobs.Emulate(subject, baseline, rounds=False),
+            jobs.emulate(subject, case.model, rounds=True),
+            jobs.emulate(subject, baseline, rounds=False),
         )
 
         def of(cause: Cause, outputs: Collection[str]) -> Diagnosis:
@@ -119,7 +119,7 @@ class Diagnoser:
         is_wrong = partial(causes.wrong_kernel, self._margins, found.engine.error)
         reproducer = self._reproducer(subject, is_wrong)
         shows, width = reproducer.first_showing, self._width
-        whole = tuple(range(self._do(jobs.CountSteps(subject))))
+        whole = tuple(range(self._do(jobs.count_steps(subject))))
         is_certain = self._margins.is_wrong(found.engine, found.rounding)
         if not whole:  # No output depends on an input's values.
             return found if is_certain else None
@@ -140,9 +140,9 @@ class Diagnoser:
         case = self._case
         original = self._scratch / "original" / "model.onnx"
         as_given = Recipe(opset=case.runtime.recipe.opset)
-        self._do(jobs.WriteBaseline(case.source, as_given, case.workload, original))
+        self._do(jobs.write_baseline(case.source, as_given, case.workload, original))
         subject = replace(subject, baseline=original, folder=original.with_name("values"))
-        own = self._do(jobs.Emulate(subject, original, rounds=False))[found.output]
+        own = self._do(jobs.emulate(subject, original, rounds=False))[found.output]
         if own.error >= min(found.engine.error, 1.0) / 2:
             return replace(found, cause=Cause.REFERENCE)
         return self._follow(subject, replace(found, cause=Cause.REWRITE))
@@ -150,7 +150,7 @@ class Diagnoser:
     def _follow(self, subject: Subject, found: Diagnosis) -> Diagnosis:
         """The fault is in the written model, so it is found on the CPU and then seen in a piece."""
         self._say("Following the error from node to node")
-        trail = self._do(jobs.FollowDrift(subject, found.output))
+        trail = self._do(jobs.follow_drift(subject, found.output))
         if trail is None:
             return found
         has_drifted = partial(causes.drifting, trail.first.tensor, trail.first.after)

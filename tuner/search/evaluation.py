@@ -23,8 +23,7 @@ from routetune.search.rewriting import Rewriter
 from routetune.search.trials import fastest
 from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
-from routetune.workers.flows import Flow, OutOfTime
-from routetune.workers.workers import Workers
+from routetune.workers.flows import Flow, OutOfTime, Workers
 
 _KERNEL_LENDERS = 64
 

@@ -10,8 +10,8 @@ from routetune.routes.sites import Sites
 from routetune.search.interval import speedup
 from routetune.workers.executor import JobFailure
 from routetune.workers.explain_jobs import Runtime
+from routetune.workers.flows import Workers
 from routetune.workers.region_jobs import BuildForms, RaceForms
-from routetune.workers.workers import Workers
 
 MOST_REGIONS = 16
 # A region alone is fused and laid out a little differently, so a smaller lead there means nothing.

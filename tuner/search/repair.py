@@ -21,8 +21,7 @@ from routetune.search.rewriting import Rewriter
 from routetune.storage.states import TrialState
 from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
-from routetune.workers.flows import Flow
-from routetune.workers.workers import Workers
+from routetune.workers.flows import Flow, Workers
 
 # The least repair that passes sits just under the threshold, and new samples then go over it.
 _SHARE_OF_THRESHOLD = 0.75

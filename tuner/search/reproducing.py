@@ -7,9 +7,8 @@ from pathlib import Path
 
 from routetune.evaluators.analysis.findings import Deviations, Piece, Selection, Subject
 from routetune.workers.executor import JobFailure
-from routetune.workers.explain_jobs import CutPiece, RecordValues, RunPiece, Runtime
-from routetune.workers.flows import Flow
-from routetune.workers.workers import Workers
+from routetune.workers.explain_jobs import RunPiece, Runtime, cut_piece, record_values
+from routetune.workers.flows import Flow, Workers
 
 # Past this, the smallest piece so far is the answer.
 MOST_BUILDS = 80
@@ -92,7 +91,7 @@ class Reproducer:
     def _run(self, selections: Sequence[Selection], *, mark_all: bool) -> list[Attempt | None]:
         longest = max(map(len, selections))
         self._say(f"Building parts of up to {longest} nodes ({self.builds} built so far)")
-        record = RecordValues(self._subject, selections, mark_all)
+        record = record_values(self._subject, selections, mark_all)
         self._workers.complete(self._workers.step(record, self._trial))
         flows = []
         for selection in selections:
@@ -103,7 +102,7 @@ class Reproducer:
         return [None if isinstance(each, JobFailure) else each for each in results]
 
     def _flow(self, selection: Selection, mark_all: bool, folder: Path) -> Flow[Attempt]:
-        cut = CutPiece(self._subject, selection, mark_all, folder)
+        cut = cut_piece(self._subject, selection, mark_all, folder)
         piece = yield from self._workers.step(cut, self._trial)
         # A fault on the device can spoil a process. With an affinity, a failure ends the worker.
         run = RunPiece(self._runtime, piece)

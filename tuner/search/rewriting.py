@@ -12,9 +12,8 @@ from routetune.storage.engines import EngineStore
 from routetune.storage.trial_record import Trial
 from routetune.workers import jobs
 from routetune.workers.executor import JobFailure
-from routetune.workers.flows import Flow
+from routetune.workers.flows import Flow, Workers
 from routetune.workers.jobs import Rewritten
-from routetune.workers.workers import Workers
 
 if TYPE_CHECKING:
     from routetune.evaluators.passes.precision.repair import Suspect
@@ -39,7 +38,7 @@ class Rewriter:
         model = self._made.pop(recipe, None)
         if model is None:
             target = self._scratch / digest(recipe)[:16] / "model.onnx"
-            job = jobs.Rewrite(self._source, recipe, self._workload, target)
+            job = jobs.rewrite(self._source, recipe, self._workload, target)
             model = yield from self._workers.step(job, trial, shared_as=recipe)
         self._made[recipe] = model  # The most recently used goes last.
         return model
@@ -56,7 +55,7 @@ class Rewriter:
 
     def suspects(self, recipe: Recipe, trial: int) -> Flow[list["Suspect"]]:
         """The nodes that a repair of this recipe may keep wide, most likely first."""
-        job = jobs.FindSuspects(self._source, recipe, self._workload)
+        job = jobs.find_suspects(self._source, recipe, self._workload)
         return self._workers.step(job, trial)
 
     def store(self, winner: Trial) -> None:

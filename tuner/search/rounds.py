@@ -17,8 +17,7 @@ from routetune.storage.states import Failure
 from routetune.storage.sweep_record import Finalist, Round
 from routetune.storage.trial_record import Speed, Trial
 from routetune.workers.executor import DeviceLostError, JobFailure
-from routetune.workers.flows import Flow
-from routetune.workers.workers import Workers
+from routetune.workers.flows import Flow, Workers
 
 _MOST_STORED_CALLS = 200
 

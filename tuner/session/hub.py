@@ -12,7 +12,7 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints import contents
 from routetune.evaluators.model import layout
 from routetune.session.repository import Repository
-from routetune.workers.source_jobs import ListWeightFiles, run_here
+from routetune.workers.source_jobs import list_weight_files, run_here
 
 _USUAL = ("model.onnx", "decoder_model_merged.onnx")
 _DESCRIPTIONS = (
@@ -57,7 +57,7 @@ def _pinned(settings: Settings, repository: Repository, model: Path, names: list
 def _fetch_onnx(repository: Repository, name: str, settings: Settings) -> Path:
     repository.download([name, *_DESCRIPTIONS])
     beside = posixpath.dirname(name)
-    weights = run_here(ListWeightFiles(repository.folder / name), settings)
+    weights = run_here(list_weight_files(repository.folder / name), settings)
     repository.download(posixpath.normpath(posixpath.join(beside, each)) for each in weights)
     return repository.folder / name
 

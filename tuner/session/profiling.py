@@ -15,7 +15,7 @@ from routetune.session.session import Session
 from routetune.storage.trial_record import Trial
 from routetune.workers.device_jobs import TimeLayers
 from routetune.workers.executor import JobFailure
-from routetune.workers.roofline_jobs import CountWork, MeasureCopies, MeasureProducts, NameNodes
+from routetune.workers.roofline_jobs import count_work, measure_copies, measure_products, name_nodes
 
 _SHARE_WORTH_A_NOTE = 0.01
 # A model that is all large products may run a little faster than the ones that were measured.
@@ -41,12 +41,12 @@ class Profiler:
         if model.sha256 != trial.model_sha256:
             self.notes.append(f"Rewriting {trial.route} now gives another model, shown here.")
         copy = session.scratch / f"named-{trial.id}" / "model.onnx"
-        named = session.do(NameNodes(model.path, session.workload, copy), trial.id)
+        named = session.do(name_nodes(model.path, session.workload, copy), trial.id)
         layers = self._time_layers(trial, named)
         batch = int(trial.run_options["batch"]) if "batch" in trial.run_options else None
         try:
             work, unclaimed = session.do(
-                CountWork(named, layers, session.workload, batch), trial.id
+                count_work(named, layers, session.workload, batch), trial.id
             )
         except JobFailure as failure:
             self.notes.append(f"The layers of {trial.route} have no rooflines: {failure}.")
@@ -86,14 +86,14 @@ class Profiler:
         if not copies:
             self.say("Measuring the device's memory")
             try:
-                copies = session.do(MeasureCopies(backend, gpu_uuid), trial)
+                copies = session.do(measure_copies(backend, gpu_uuid), trial)
             except JobFailure as failure:
                 self.notes.append(f"There are no rooflines, since a copy was not timed: {failure}.")
                 return None
         for precision in sorted(precisions - rates.keys()):
             self.say(f"Measuring the device's arithmetic in {precision}")
             try:
-                rates[precision] = session.do(MeasureProducts(backend, gpu_uuid, precision), trial)
+                rates[precision] = session.do(measure_products(backend, gpu_uuid, precision), trial)
             except JobFailure as failure:
                 self.notes.append(f"The rooflines leave out {precision} arithmetic: {failure}.")
         return Peaks(rates, copies)

@@ -15,7 +15,7 @@ from routetune.session.profiling import Profiler
 from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
 from routetune.workers.explain_jobs import Runtime
-from routetune.workers.region_jobs import MapSites
+from routetune.workers.region_jobs import map_sites
 
 # Sites with less than this share of the time to gain could not make a winner really faster.
 _LEAST_GAP = 0.01
@@ -65,7 +65,7 @@ class Refiner:
         model = plan.model_path, recipe, session.workload
         wanted = gaps, _LEAST_GAP * total_ms, least_kinds
         scratch = session.scratch / "regions"
-        jobs = [MapSites(*model, name, *wanted, scratch / name) for name in names]
+        jobs = [map_sites(*model, name, *wanted, scratch / name) for name in names]
         site_maps, notes = [], list(self.profiler.notes)
         results = workers.gather([workers.step(job, winner.id) for job in jobs])
         for name, result in zip(names, results, strict=True):

@@ -25,7 +25,7 @@ from routetune.search.listening import Say
 from routetune.session import hub, parts
 from routetune.session.repository import cache_folder
 from routetune.storage.folder import WorkFolder
-from routetune.workers.source_jobs import ExportCheckpoint, PrepareRawData, run_here
+from routetune.workers.source_jobs import export_checkpoint, prepare_raw_data, run_here
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def resolved(
     say("Preparing the samples")
     processors = (named_processor,) if named_processor else _beside(settings)
     with folder.active():
-        settings = run_here(PrepareRawData(settings, processors, folder.prepared), settings)
+        settings = run_here(prepare_raw_data(settings, processors, folder.prepared), settings)
         yield replace(settings, given=given)
 
 
@@ -169,7 +169,7 @@ def _exported(settings: Settings, checkpoint: Checkpoint, say: Say) -> Settings:
         say("Exporting the checkpoint to ONNX, which is done once")
         with writing(exports):
             exports.mkdir(parents=True, exist_ok=True)
-        run_here(ExportCheckpoint(checkpoint, target), settings)
+        run_here(export_checkpoint(checkpoint, target), settings)
     notes = contents.notes_of(target)
     return replace(
         settings,

@@ -30,8 +30,8 @@ from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import Trial
 from routetune.workers.executor import Executor, Job
+from routetune.workers.flows import Workers
 from routetune.workers.jobs import Rewritten
-from routetune.workers.workers import Workers
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.errors import BackendError, ModelError
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.workers import jobs
-from routetune.workers.executor import Executor, Job, JobFailure, Order
-from routetune.workers.flows import gather, step
+from routetune.workers.executor import Executor, Job, JobFailure
+from routetune.workers.flows import Workers
 
 # A short --trial-timeout is meant for trials, not for reading the model.
 LEAST_SETUP_TIMEOUT_S = 600.0
@@ -81,9 +81,9 @@ def _look(
     known: dict[Backend, Machine],
 ) -> tuple[ModelInfo | None, list[Machine]]:
     """Read the model, if there is one, while the back ends are probed."""
-    inspection = [jobs.Inspect(settings)] if settings.model else []
+    inspection = [jobs.inspect(settings)] if settings.model else []
     unknown = [backend for backend in options if backend not in known]
-    results = run_all(executor, [*inspection, *map(jobs.Probe, unknown)], settings)
+    results = run_all(executor, [*inspection, *map(jobs.probe, unknown)], settings)
     model = results.pop(0) if inspection else None
     if isinstance(model, JobFailure):
         raise ModelError(f"{settings.model} could not be read: {model}. Export it again.")
@@ -97,7 +97,7 @@ def _look(
 
 def probe(backend: Backend, executor: Executor, settings: Settings) -> Machine:
     """The machine as it is now, for a back end that a sweep has used."""
-    (machine,) = as_machines([backend], run_all(executor, [jobs.Probe(backend)], settings))
+    (machine,) = as_machines([backend], run_all(executor, [jobs.probe(backend)], settings))
     if machine.problem:
         raise MachineError(
             f"This sweep ran on {backend.name}, {backend.device}, but {machine.problem}."
@@ -109,9 +109,9 @@ def run_all(executor: Executor, work: Sequence[Job[Any]], settings: Settings) ->
     """Run jobs that belong to no trial side by side. Return each one's result or failure."""
     timeout_s = max(LEAST_SETUP_TIMEOUT_S, settings.trial_timeout_s)
     with tempfile.TemporaryDirectory() as logs:
-        flows = [step(Order(job, Path(logs, "log"), timeout_s)) for job in work]
+        workers = Workers(executor, lambda trial: Path(logs, "log"), timeout_s)
         try:
-            return gather(executor, flows)
+            return workers.gather([workers.step(job, 0) for job in work])
         except BaseException:
             executor.reset()  # Or another job might open its log while the folder is removed.
             raise

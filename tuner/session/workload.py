@@ -27,7 +27,7 @@ def prepare_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> list
         take_up(workload.folder)
         if workload.folder.exists() and not is_whole(workload):
             discard_folder(workload.folder)
-    job = jobs.Prepare(plan.settings, workload, plan.criteria)
+    job = jobs.prepare(plan.settings, workload, plan.criteria)
     (warnings,) = run_all(executor, [job], plan.settings)
     if isinstance(warnings, JobFailure):
         raise MachineError(

@@ -1,13 +1,15 @@
 """What an executor is, and what it is given."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from routetune.storage.states import Failure, TrialState
 
 T_co = TypeVar("T_co", covariant=True)
+P = ParamSpec("P")
 
 
 class Job(Protocol[T_co]):
@@ -18,6 +20,39 @@ class Job(Protocol[T_co]):
         """For messages, as in "it crashed while building"."""
 
     def run(self) -> T_co: ...
+
+
+@dataclass(frozen=True)
+class Call(Generic[T_co]):
+    """The job of calling a function that `job` decorates."""
+
+    function: Any
+    arguments: tuple[object, ...]
+    keywords: Mapping[str, object]
+    doing: str
+    reads_models: bool
+
+    def run(self) -> T_co:
+        result: T_co = self.function.__wrapped__(*self.arguments, **self.keywords)
+        return result
+
+
+def job(
+    doing: str, *, reads_models: bool = False
+) -> Callable[[Callable[P, T_co]], Callable[P, Job[T_co]]]:
+    """Make a call of the function give a Job, which runs the function in a worker.
+
+    One that `reads_models` works on the user's model, and needs no device.
+    """
+
+    def decorate(function: Callable[P, T_co]) -> Callable[P, Job[T_co]]:
+        @functools.wraps(function)  # Pickle then finds it under the function's name.
+        def deferred(*arguments: P.args, **keywords: P.kwargs) -> Job[T_co]:
+            return Call(deferred, arguments, keywords, doing, reads_models)
+
+        return deferred
+
+    return decorate
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +70,10 @@ class Order(Generic[T_co]):
     """Flows that ask for the same thing at once share one run of it."""
     one_device: bool = False
     """Whether it must run on the same device as all others that say so."""
+
+    @property
+    def reads_models(self) -> bool:
+        return isinstance(self.job, Call) and self.job.reads_models
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.engines import with_weights
-from routetune.workers.jobs import ReadsModels
+from routetune.workers.executor import job
 
 
 @dataclass(frozen=True)
@@ -115,102 +115,60 @@ class RunPiece:
         print(f"A part of {span}: off by {errors}", file=sys.stderr)  # noqa: T201
 
 
-@dataclass(frozen=True)
-class WriteBaseline(ReadsModels):
-    """Writes the model with a recipe's rewrites, before its precision changes."""
+@job("rewriting the model", reads_models=True)
+def write_baseline(source: Path, recipe: Recipe, workload: Workload, target: Path) -> None:
+    """Write the model with a recipe's rewrites, before its precision changes."""
+    from routetune.evaluators.model import files
+    from routetune.evaluators.passes.transform import before_precision
 
-    source: Path
-    recipe: Recipe
-    workload: Workload
-    target: Path
-    doing = "rewriting the model"
-
-    def run(self) -> None:
-        from routetune.evaluators.model import files
-        from routetune.evaluators.passes.transform import before_precision
-
-        self.target.parent.mkdir(parents=True)
-        files.save(before_precision(self.source, self.recipe, self.workload), self.target)
+    target.parent.mkdir(parents=True)
+    files.save(before_precision(source, recipe, workload), target)
 
 
-@dataclass(frozen=True)
-class Emulate(ReadsModels):
-    """Computes a whole model on the CPU with no fusion, and compares it with the reference."""
+@job("computing the model as it is written", reads_models=True)
+def emulate(subject: Subject, path: Path, *, rounds: bool) -> Deviations:
+    """Compute a whole model on the CPU with no fusion, and compare it with the reference.
 
-    subject: Subject
-    model: Path
-    rounds: bool
-    """Whether each result is rounded to its written type, or all is fp32."""
-    doing = "computing the model as it is written"
+    If it `rounds`, each result is rounded to its written type. Otherwise all is fp32.
+    """
+    from routetune.evaluators.analysis import emulation, subgraphs
+    from routetune.evaluators.analysis.deviation import deviations
 
-    def run(self) -> Deviations:
-        from routetune.evaluators.analysis import emulation, subgraphs
-        from routetune.evaluators.analysis.deviation import deviations
-
-        workload, sample = self.subject.workload, self.subject.sample
-        model = subgraphs.load(self.model, workload.info)
-        if self.rounds:
-            model = emulation.rounded(model, tf32=self.subject.tf32)
-        else:
-            model = emulation.exact(model)
-        right = workload.reference(sample)
-        outputs = subgraphs.compute(model, workload.inputs(sample), right, workload.info.plugins)
-        return deviations(outputs, right)
+    workload, sample = subject.workload, subject.sample
+    model = subgraphs.load(path, workload.info)
+    model = emulation.rounded(model, tf32=subject.tf32) if rounds else emulation.exact(model)
+    right = workload.reference(sample)
+    outputs = subgraphs.compute(model, workload.inputs(sample), right, workload.info.plugins)
+    return deviations(outputs, right)
 
 
-@dataclass(frozen=True)
-class CountSteps(ReadsModels):
-    """Returns how many steps the subject's model has."""
+@job("reading the model", reads_models=True)
+def count_steps(subject: Subject) -> int:
+    """Return how many steps the subject's model has."""
+    from routetune.evaluators.analysis.pieces import cutter_for
 
-    subject: Subject
-    doing = "reading the model"
-
-    def run(self) -> int:
-        from routetune.evaluators.analysis.pieces import cutter_for
-
-        return len(cutter_for(self.subject).steps.all)
+    return len(cutter_for(subject).steps.all)
 
 
-@dataclass(frozen=True)
-class RecordValues(ReadsModels):
-    """Computes the right values at the ends of some pieces."""
+@job("computing the right values", reads_models=True)
+def record_values(subject: Subject, selections: Sequence[Selection], mark_all: bool) -> None:
+    """Compute the right values at the ends of some pieces."""
+    from routetune.evaluators.analysis.pieces import cutter_for
 
-    subject: Subject
-    selections: Sequence[Selection]
-    mark_all: bool
-    doing = "computing the right values"
-
-    def run(self) -> None:
-        from routetune.evaluators.analysis.pieces import cutter_for
-
-        cutter_for(self.subject).record(self.selections, mark_all=self.mark_all)
+    cutter_for(subject).record(selections, mark_all=mark_all)
 
 
-@dataclass(frozen=True)
-class CutPiece(ReadsModels):
-    """Writes a piece whose right values have been recorded."""
+@job("cutting out a part of the model", reads_models=True)
+def cut_piece(subject: Subject, selection: Selection, mark_all: bool, folder: Path) -> Piece:
+    """Write a piece whose right values have been recorded."""
+    from routetune.evaluators.analysis.pieces import cutter_for
 
-    subject: Subject
-    selection: Selection
-    mark_all: bool
-    folder: Path
-    doing = "cutting out a part of the model"
-
-    def run(self) -> Piece:
-        from routetune.evaluators.analysis.pieces import cutter_for
-
-        return cutter_for(self.subject).cut(self.selection, self.folder, mark_all=self.mark_all)
+    return cutter_for(subject).cut(selection, folder, mark_all=mark_all)
 
 
-@dataclass(frozen=True)
-class FollowDrift(ReadsModels):
-    """Finds where an output's error comes from, in the model as it is written."""
+@job("following the error", reads_models=True)
+def follow_drift(subject: Subject, output: str) -> Trail | None:
+    """Find where an output's error comes from, in the model as it is written."""
+    from routetune.evaluators.analysis.drift import follow
 
-    subject: Subject
-    output: str
-    doing = "following the error"
-
-    def run(self) -> Trail | None:
-        from routetune.evaluators.analysis.drift import follow
-
-        return follow(self.subject, self.output)
+    return follow(subject, output)

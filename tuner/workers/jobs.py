@@ -17,66 +17,41 @@ from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.storage.engines import EngineStore, hash_of, with_weights
+from routetune.workers.executor import job
 
 if TYPE_CHECKING:
     from routetune.evaluators.passes.precision.repair import Suspect
 
 
-class ReadsModels:
-    """The base of other modules' jobs that work on the user's model, and need no device."""
+@job("trying the back end out")
+def probe(backend: Backend) -> Machine:
+    """Find out whether a back end works, by running a tiny model on it."""
+    return backend.probe()
 
 
-@dataclass(frozen=True)
-class Probe:
-    """Finds out whether a back end works, by running a tiny model on it."""
-
-    backend: Backend
-    doing = "trying the back end out"
-
-    def run(self) -> Machine:
-        return self.backend.probe()
+@job("importing the back end")
+def describe(backend: Backend) -> Machine:
+    """Find a back end's version and device, and run nothing."""
+    return backend.describe()
 
 
-@dataclass(frozen=True)
-class Describe:
-    """Finds a back end's version and device, and runs nothing."""
+@job("reading the model", reads_models=True)
+def inspect(settings: Settings) -> ModelInfo:
+    """Read the model and its samples, and describe them."""
+    from routetune.evaluators.tasks import inspection
 
-    backend: Backend
-    doing = "importing the back end"
-
-    def run(self) -> Machine:
-        return self.backend.describe()
+    return inspection.inspect(settings)
 
 
-@dataclass(frozen=True)
-class Inspect:
-    """Reads the model and its samples, and describes them."""
+@job("computing the reference", reads_models=True)
+def prepare(settings: Settings, workload: Workload, criteria: Criteria) -> list[str]:
+    """Store the samples and their references. Return warnings about the gate."""
+    from routetune.evaluators.gate import preparation
+    from routetune.evaluators.gate.warnings import weak_spots
 
-    settings: Settings
-    doing = "reading the model"
-
-    def run(self) -> ModelInfo:
-        from routetune.evaluators.tasks.inspection import inspect
-
-        return inspect(self.settings)
-
-
-@dataclass(frozen=True)
-class Prepare:
-    """Stores the samples and their references. Returns warnings about the gate."""
-
-    settings: Settings
-    workload: Workload
-    criteria: Criteria
-    doing = "computing the reference"
-
-    def run(self) -> list[str]:
-        from routetune.evaluators.gate.preparation import prepare, require_repeatable
-        from routetune.evaluators.gate.warnings import weak_spots
-
-        prepare(self.settings, self.workload)
-        require_repeatable(self.settings, self.workload, self.criteria)
-        return weak_spots(self.workload, self.criteria)
+    preparation.prepare(settings, workload)
+    preparation.require_repeatable(settings, workload, criteria)
+    return weak_spots(workload, criteria)
 
 
 @dataclass(frozen=True)
@@ -92,42 +67,27 @@ class Rewritten:
         return self.files[0]
 
 
-@dataclass(frozen=True)
-class Rewrite:
-    """Writes the model as a recipe changes it."""
+@job("rewriting the model", reads_models=True)
+def rewrite(source: Path, recipe: Recipe, workload: Workload, target: Path) -> Rewritten:
+    """Write the model as a recipe changes it."""
+    info = workload.info
+    if recipe.changes_nothing and not info.weight_files and not info.needs_clean_copy:
+        return Rewritten([source], hash_of([source]))
+    from routetune.evaluators.model import files
+    from routetune.evaluators.passes.transform import transform
 
-    source: Path
-    recipe: Recipe
-    workload: Workload
-    target: Path
-    doing = "rewriting the model"
-
-    def run(self) -> Rewritten:
-        info = self.workload.info
-        if self.recipe.changes_nothing and not info.weight_files and not info.needs_clean_copy:
-            return Rewritten([self.source], hash_of([self.source]))
-        from routetune.evaluators.model import files
-        from routetune.evaluators.passes.transform import transform
-
-        shutil.rmtree(self.target.parent, ignore_errors=True)
-        self.target.parent.mkdir()
-        files.save(transform(self.source, self.recipe, self.workload), self.target)
-        return Rewritten(with_weights(self.target), hash_of(with_weights(self.target)))
+    shutil.rmtree(target.parent, ignore_errors=True)
+    target.parent.mkdir()
+    files.save(transform(source, recipe, workload), target)
+    return Rewritten(with_weights(target), hash_of(with_weights(target)))
 
 
-@dataclass(frozen=True)
-class FindSuspects:
+@job("measuring its activations", reads_models=True)
+def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list["Suspect"]:
     """Ranks the nodes that a repair may keep in the wider type."""
+    from routetune.evaluators.passes import transform
 
-    source: Path
-    recipe: Recipe
-    workload: Workload
-    doing = "measuring its activations"
-
-    def run(self) -> list["Suspect"]:
-        from routetune.evaluators.passes.transform import find_suspects
-
-        return find_suspects(self.source, self.recipe, self.workload)
+    return transform.find_suspects(source, recipe, workload)
 
 
 @dataclass(frozen=True)
@@ -151,7 +111,3 @@ class BuildEngine:
             return self.store.add(folder / "engine")
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-MODEL_READERS = (Inspect, Prepare, Rewrite, FindSuspects, ReadsModels)
-"""These work on the user's model, and need no device."""

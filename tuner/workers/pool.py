@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from routetune.evaluators.backends.probing import has_driver
 from routetune.storage.states import TrialState
-from routetune.workers import jobs
 from routetune.workers.executor import JobFailure, LockWait, Order
 from routetune.workers.forker import Forker
 from routetune.workers.process import Worker
@@ -124,8 +123,7 @@ class LocalPool:
         if wants_room and len(self._workers) < self.size:
             if not (self._forker and self._forker.is_alive):
                 self._forker = Forker()
-            reads_models = isinstance(order.job, jobs.MODEL_READERS)
-            self._workers.append(Worker(self._forker, reads_models=reads_models))
+            self._workers.append(Worker(self._forker, reads_models=order.reads_models))
             return self._workers[-1]
         return idle[0] if idle else None
 

@@ -12,8 +12,8 @@ from routetune.evaluators.backends.interleaving import interleaved
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.passes.recipe import Recipe
+from routetune.workers.executor import job
 from routetune.workers.explain_jobs import Runtime
-from routetune.workers.jobs import ReadsModels
 
 _ROUNDS = 8
 _WINDOW = timing.Window(warm_up_ms=5, timed_ms=15)
@@ -21,25 +21,22 @@ _open: dict[Path, tuple[ExitStack, list[Runner]]] = {}
 """The two engines of each region that this worker has built and not yet timed."""
 
 
-@dataclass(frozen=True)
-class MapSites(ReadsModels):
-    """Finds one rewrite's sites, and writes the regions that are worth a race."""
+@job("cutting out regions", reads_models=True)
+def map_sites(
+    source: Path,
+    recipe: Recipe,
+    workload: Workload,
+    rewrite: str,
+    gaps: Sequence[Gap],
+    least_gap_ms: float,
+    least_kinds: int,
+    folder: Path,
+) -> SiteMap:
+    """Find one rewrite's sites, and write the regions that are worth a race."""
+    from routetune.evaluators.analysis.regions import SiteMapper
 
-    source: Path
-    recipe: Recipe
-    workload: Workload
-    rewrite: str
-    gaps: Sequence[Gap]
-    least_gap_ms: float
-    least_kinds: int
-    folder: Path
-    doing = "cutting out regions"
-
-    def run(self) -> SiteMap:
-        from routetune.evaluators.analysis.regions import SiteMapper
-
-        mapper = SiteMapper(self.source, self.recipe, self.workload, self.rewrite, self.folder)
-        return mapper.map(self.gaps, self.least_gap_ms, self.least_kinds)
+    mapper = SiteMapper(source, recipe, workload, rewrite, folder)
+    return mapper.map(gaps, least_gap_ms, least_kinds)
 
 
 @dataclass(frozen=True)

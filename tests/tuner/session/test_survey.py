@@ -12,5 +12,5 @@ def test_bad_input_ends_the_other_jobs_before_their_logs_go():
     settings = make_settings(None, {"model": "absent.onnx"})
     with LocalPool(2) as pool:
         with pytest.raises(ModelError, match="does not exist"):
-            run_all(pool, [jobs.Inspect(settings), jobs.Probe(OnnxRuntime("cpu"))], settings)
+            run_all(pool, [jobs.inspect(settings), jobs.probe(OnnxRuntime("cpu"))], settings)
         assert pool.live_workers == 0

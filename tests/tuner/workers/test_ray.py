@@ -11,7 +11,6 @@ import pytest
 import routetune
 from routetune.evaluators.backends.base import Machine
 from routetune.workers import flows
-from routetune.workers.executor import Order
 from support import models
 from support.cli import tune_json
 
@@ -87,10 +86,11 @@ def test_a_reply_that_ray_loses_or_kills_for_memory_costs_only_a_retry(cluster, 
             raise errors.pop()
         return get(*arguments, **options)
 
-    order = Order(SimpleNamespace(run=os.getuid, doing="asking"), Path("log").absolute(), 60)
+    job = SimpleNamespace(run=os.getuid, doing="asking")
     with RayPool(cluster.address, "cpu") as pool:
         monkeypatch.setattr(ray, "get", get_or_fail)
-        assert flows.complete(pool, flows.step(order)) == os.getuid()
+        workers = flows.Workers(pool, lambda trial: Path("log").absolute(), 60)
+        assert workers.complete(workers.step(job, 0)) == os.getuid()
         assert (errors, pool.devices) == ([], 1)
 
 
