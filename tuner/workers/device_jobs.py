@@ -188,12 +188,16 @@ class MeasureMemory:
         before = watch.used_memory_bytes(self.engine.backend.device)
         for profile in range(len(self.engine.weights)):
             self.engine.bound(profile).time(1)
-        workload = self.engine.workload  # ONNX Runtime allocates only what a call needs.
-        for number in range(len(workload.info.profiles)):
-            own = (index for index, sample in workload.gated() if number in sample.profiles)
-            largest = max(own, key=lambda i: sum(v.size for v in workload.inputs(i).values()))
-            self.engine.open().answer(workload.inputs(largest), number)
+        if self.engine.workload.info.is_one_call:
+            self._run_the_largest()
         return max(0, watch.used_memory_bytes(self.engine.backend.device) - before)
+
+    def _run_the_largest(self) -> None:
+        """ONNX Runtime allocates only what a call needs."""
+        workload = self.engine.workload
+        gated = dict(workload.gated())
+        index = max(gated, key=lambda i: sum(each.size for each in workload.inputs(i).values()))
+        self.engine.open().answer(workload.inputs(index), gated[index].profiles[0])
 
 
 @dataclass(frozen=True)
