@@ -1,4 +1,4 @@
-"""Find the fastest engine that is still correct. docs/python.md describes this API."""
+"""Find the fastest engine that is still correct. docs/commands.md describes this API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

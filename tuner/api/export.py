@@ -171,7 +171,7 @@ def _document(
     if trial.engine_sha256 != measured.engine_sha256:
         caveats.append("It was built and gated again. Its times are those of the first build.")
     if format != "bundle" and _changes_inputs(trial):
-        caveats.append("Its cache is updated in place, by the inputs that docs/decoders.md lists.")
+        caveats.append("Its cache is updated in place, by the inputs that docs/models.md lists.")
     needs, commands = [], []
     if format == "onnx":
         commands = plan.backend.build_commands(plan.model, trial.recipe.build_options, path)
