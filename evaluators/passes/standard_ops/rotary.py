@@ -21,6 +21,9 @@ def rotary_embedding(writer: NodeWriter) -> dict[int, ir.Value] | None:
     if graph.rank(positions) in (0, 1):  # It is the first token's position.
         offsets = writer.unsqueeze(writer.count_up(None, writer.size(source, 2)), 0)
         positions = writer.op("Add", offsets, positions)
+    # The operator refuses a negative position, which a Gather would count from the end.
+    is_negative = writer.op("Less", positions, writer.integers(0))
+    positions = writer.op("Where", is_negative, writer.size(cos, 0), positions)
     result = rotated(writer, source, positions, cos, sin, writer.attribute("interleaved"))
     return {0: result if has_heads else writer.join_heads(result)}
 

@@ -117,6 +117,16 @@ def test_each_computes_the_same(name, opset):
         assert models.rel(found, expected[output]) < 1e-5
 
 
+@pytest.mark.parametrize("position", [-1, len(ANGLES)])
+def test_a_position_outside_the_tables_is_still_an_error(position):
+    call, inputs, weights = CASES["rotary"]
+    model = built(call, inputs, weights)
+    inputs = {**inputs, "p": np.where(PLACES == 5, position, PLACES)}
+    for each in (model, lowered(model, inputs)):
+        with pytest.raises(Exception, match="out of (range|data bounds)"):
+            models.run(each, inputs)
+
+
 def test_a_step_goes_into_the_middle_of_a_padded_cache():
     call, inputs, weights = group_query(", do_rotary=1")
     inputs["last"][1] = 2
