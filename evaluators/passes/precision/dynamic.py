@@ -20,7 +20,6 @@ from routetune.evaluators.passes.traits import Load, Prior
 # Below this, a model's time goes on starting its kernels.
 _LEAST_PRODUCT_BYTES = 4 << 20
 _DOMAIN = "com.microsoft"
-_ZERO, _LARGEST = 128, 127  # The kernels are fastest on unsigned inputs.
 
 
 def layers(model: ir.Model) -> list[Linear]:
@@ -57,12 +56,17 @@ def quantize(model: ir.Model, recipe: Recipe) -> None:
     normalize.remove_unused(model)
 
 
+def _zero_point(layer: Linear) -> int:
+    """The kernels take unsigned inputs, and one zero point for all rows."""
+    return 0 if graph.producer(layer.node.inputs[0], "Relu") else 128
+
+
 def _rounded_rows(layer: Linear, writer: graph.Writer) -> tuple[ir.Value, ir.Value]:
     """The layer's input as uint8, and each row's scale. A row of zeros has a scale of zero."""
-    op, source, last = writer.op, layer.node.inputs[0], writer.integers(-1)
-    peaks = op("Max", op("ReduceMax", source, last), op("Neg", op("ReduceMin", source, last)))
-    scales = op("Mul", peaks, writer.constant(1 / _LARGEST, np.float32))
-    zeros = op("Expand", writer.constant(_ZERO, np.uint8), op("Shape", scales))
+    op, source, zero = writer.op, layer.node.inputs[0], _zero_point(layer)
+    peaks = op("ReduceMax", op("Abs", source) if zero else source, writer.integers(-1))
+    scales = op("Mul", peaks, writer.constant(1 / (255 - zero), np.float32))
+    zeros = op("Expand", writer.constant(zero, np.uint8), op("Shape", scales))
     blocks = {} if graph.rank(source) == 1 else {"axis": -1, "block_size": len(layer.matrix)}
     return op("QuantizeLinear", source, scales, zeros, **blocks), scales
 
@@ -76,8 +80,10 @@ def _integer_product(
     """
     scales = integers.scales(layer.matrix, 1)
     stored = writer.constant(np.rint(layer.matrix / scales), np.int8)
-    parameters = row_scales, writer.constant(scales, np.float32), writer.constant(_ZERO, np.uint8)
-    result = writer.op("MatMulIntegerToFloat", rows, stored, *parameters)
+    zero = writer.constant(_zero_point(layer), np.uint8)
+    result = writer.op(
+        "MatMulIntegerToFloat", rows, stored, row_scales, writer.constant(scales, np.float32), zero
+    )
     node = result.producer()
     assert node is not None
     node.domain = _DOMAIN

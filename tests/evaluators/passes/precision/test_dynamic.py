@@ -28,6 +28,7 @@ def engine_of(model, folder, precision="int8-dynamic", **options):
         ((2, 3, 8), "m = MatMul(x, w) y = Add(b, m)", 1),
         ((1, 1, 8), "m = MatMul(x, w) y = Add(b, m)", 1),
         ((8, 8), "m = MatMul(x, w) y = Add(b, m)", 1),
+        ((2, 8), "r = Relu(x) y = MatMul(r, w)", 1),
         ((8,), "y = MatMul(x, w)", 1),
         ((2, 8), "y = Gemm<transB=1>(x, w, b)", 1),
         ((2, 8), "m = MatMul(x, w) n = Gemm<transB=1>(x, w) y = Mul(m, n)", 2),
