@@ -1,22 +1,15 @@
 """Finds why one trial's engine leaves the reference, and the smallest model that does too."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import TypeVar
 
 from routetune.evaluators.analysis.findings import Deviation, Subject, Trail
-from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.search import causes, shrinking
 from routetune.search.causes import Cause, Margins
-from routetune.search.reproducing import MOST_BUILDS, Attempt, Reproducer, WrongOutput
+from routetune.search.reproducing import MOST_BUILDS, Attempt, Case, Reproducer, WrongOutput
 from routetune.workers import explain_jobs as jobs
-from routetune.workers.executor import Job, JobFailure
-from routetune.workers.flows import Workers
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,34 +28,11 @@ class Diagnosis:
     trail: Trail | None = None
 
 
-@dataclass(frozen=True)
-class Case:
-    """The trial to explain."""
-
-    trial: int
-    runtime: jobs.Runtime
-    source: Path
-    """The user's model."""
-    model: Path
-    """The one that the trial's engine was built from."""
-    workload: Workload
-    outputs: Collection[str]
-    """Those to explain."""
-    tf32: bool
-
-
 class Diagnoser:
     """Examines one case. A job that it cannot do without raises JobFailure."""
 
-    def __init__(
-        self, case: Case, workers: Workers, width: int, scratch: Path, say: Callable[[str], None]
-    ) -> None:
-        """`width` is how many pieces may be built at once."""
+    def __init__(self, case: Case) -> None:
         self._case = case
-        self._workers = workers
-        self._width = width
-        self._scratch = scratch
-        self._say = say
         self._margins = Margins.of(case.runtime.recipe)
         self._reproducers: list[Reproducer] = []
 
@@ -85,17 +55,17 @@ class Diagnoser:
     def run(self) -> Diagnosis:
         """Compare the engine, the model as written and the model in fp32 with the reference."""
         case = self._case
-        self._say("Running the whole model")
-        baseline = self._scratch / "baseline" / "model.onnx"
+        case.say("Running the whole model")
+        baseline = case.scratch / "baseline" / "model.onnx"
         whole = jobs.FindWorstSample(case.runtime, case.model, case.workload, case.outputs)
-        self._do(jobs.write_baseline(case.source, case.runtime.recipe, case.workload, baseline))
-        worst = self._do(whole)
+        case.do(jobs.write_baseline(case.source, case.runtime.recipe, case.workload, baseline))
+        worst = case.do(whole)
         engine, values = worst.deviations, baseline.with_name("values")
         subject = Subject(
             case.model, baseline, case.workload, worst.index, worst.profile, case.tf32, values
         )
-        self._say("Computing the model as it is written")
-        written, wide = self._do_all(
+        case.say("Computing the model as it is written")
+        written, wide = case.do_all(
             jobs.emulate(subject, case.model, rounds=True),
             jobs.emulate(subject, baseline, rounds=False),
         )
@@ -118,8 +88,8 @@ class Diagnoser:
         """None if the whole is only suspect, and no part of it is wrong."""
         is_wrong = partial(causes.wrong_kernel, self._margins, found.engine.error)
         reproducer = self._reproducer(subject, is_wrong)
-        shows, width = reproducer.first_showing, self._width
-        whole = tuple(range(self._do(jobs.count_steps(subject))))
+        shows, width = reproducer.first_showing, self._case.width
+        whole = tuple(range(self._case.do(jobs.count_steps(subject))))
         is_certain = self._margins.is_wrong(found.engine, found.rounding)
         if not whole:  # No output depends on an input's values.
             return found if is_certain else None
@@ -133,54 +103,32 @@ class Diagnoser:
         smallest = reproducer.attempt(steps)
         if smallest is None or smallest.wrong_output is None or len(steps) == 1:
             return replace(found, smallest=smallest)
-        return replace(found, smallest=smallest, unfused=reproducer.attempt_unfused(steps))
+        return replace(found, smallest=smallest, unfused=reproducer.attempt(steps, unfused=True))
 
     def _find_rewrite(self, subject: Subject, found: Diagnosis) -> Diagnosis:
         """The error is there before the precision changes. Hold the model to the user's own."""
         case = self._case
-        original = self._scratch / "original" / "model.onnx"
+        original = case.scratch / "original" / "model.onnx"
         as_given = Recipe(opset=case.runtime.recipe.opset)
-        self._do(jobs.write_baseline(case.source, as_given, case.workload, original))
+        case.do(jobs.write_baseline(case.source, as_given, case.workload, original))
         subject = replace(subject, baseline=original, folder=original.with_name("values"))
-        own = self._do(jobs.emulate(subject, original, rounds=False))[found.output]
+        own = case.do(jobs.emulate(subject, original, rounds=False))[found.output]
         if own.error >= min(found.engine.error, 1.0) / 2:
             return replace(found, cause=Cause.REFERENCE)
         return self._follow(subject, replace(found, cause=Cause.REWRITE))
 
     def _follow(self, subject: Subject, found: Diagnosis) -> Diagnosis:
         """The fault is in the written model, so it is found on the CPU and then seen in a piece."""
-        self._say("Following the error from node to node")
-        trail = self._do(jobs.follow_drift(subject, found.output))
+        self._case.say("Following the error from node to node")
+        trail = self._case.do(jobs.follow_drift(subject, found.output))
         if trail is None:
             return found
         has_drifted = partial(causes.drifting, trail.first.tensor, trail.first.after)
         reproducer = self._reproducer(subject, has_drifted)
-        steps = shrinking.shortest_end(trail.upstream, reproducer.first_showing, self._width)
+        steps = shrinking.shortest_end(trail.upstream, reproducer.first_showing, self._case.width)
         return replace(found, trail=trail, smallest=reproducer.attempt(steps))
 
     def _reproducer(self, subject: Subject, wrong_output: WrongOutput) -> Reproducer:
-        case, scratch = self._case, self._scratch / f"pieces-{len(self._reproducers)}"
-        self._reproducers.append(
-            Reproducer(
-                self._workers,
-                case.trial,
-                case.runtime,
-                subject,
-                wrong_output,
-                self._width,
-                scratch,
-                self._say,
-            )
-        )
+        folder = self._case.scratch / f"pieces-{len(self._reproducers)}"
+        self._reproducers.append(Reproducer(self._case, subject, wrong_output, folder))
         return self._reproducers[-1]
-
-    def _do(self, job: Job[T]) -> T:
-        return self._workers.complete(self._workers.step(job, self._case.trial))
-
-    def _do_all(self, *work: Job[T]) -> list[T]:
-        results = []
-        for result in self._workers.gather([self._workers.step(j, self._case.trial) for j in work]):
-            if isinstance(result, JobFailure):
-                raise result
-            results.append(result)
-        return results

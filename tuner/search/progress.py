@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from routetune.configs.disk import writing
@@ -12,95 +12,88 @@ from routetune.search.trials import Trials
 from routetune.storage.trial_record import Trial
 
 
+@dataclass
 class Reporter:
     """Reports the progress of one run of a sweep."""
 
-    def __init__(
-        self,
-        sweep: str,
-        trials: Trials,
-        budget: Budget,
-        planned_trials: int | None,
-        fewest_trials: Callable[[], int],
-        listener: Listener,
-        log_of: Callable[[int], Path],
-        add_notes: Callable[[Sequence[str]], list[str]],
-    ) -> None:
-        """`add_notes` stores notes with the sweep, and returns those that are new."""
-        self._sweep = sweep
-        self._trials = trials
-        self._budget = budget
-        self._total = planned_trials
-        self._fewest_trials = fewest_trials
-        self._owes_forecast = budget.budget_s is None
-        self._listener = listener
-        self._log_of = log_of
-        self._add_notes = add_notes
+    sweep: str
+    trials: Trials
+    budget: Budget
+    total: int | None
+    """How many trials it will have, once that is known."""
+    fewest_trials: Callable[[], int]
+    listener: Listener
+    log_of: Callable[[int], Path]
+    add_notes: Callable[[Sequence[str]], list[str]]
+    """Stores notes with the sweep, and returns those that are new."""
+
+    def __post_init__(self) -> None:
+        self._owes_forecast = self.budget.budget_s is None
         self._started = time.monotonic()
-        self._done_before = trials.finished_count
+        self._done_before = self.trials.finished_count
         self._expected = 0
 
     def expect(self, more: int) -> None:
         """The strategy has asked for this many routes that are not finished."""
-        self._expected = self._trials.finished_count + more
+        self._expected = self.trials.finished_count + more
 
     def forecast(self) -> None:
         """Say how long the rest will take, as soon as there is a pace to go by."""
-        done = self._trials.finished_count
+        done = self.trials.finished_count
         if not self._owes_forecast or done == self._done_before:
             return
         self._owes_forecast = False
-        left = max(self._fewest_trials(), self._expected) - done
-        remaining_s = self._budget.remaining_s(left * self._pace_s(done))
+        left = max(self.fewest_trials(), self._expected) - done
+        remaining_s = self.budget.remaining_s(left * self._pace_s(done))
         assert remaining_s is not None
-        bound = "about" if done + left == self._total else "at least"
+        bound = "about" if done + left == self.total else "at least"
         routes = "1 more route" if left == 1 else f"{left:,} more routes"
         sentence = (
             f"At this pace, {routes} and the finals will take {bound} {_rounded(remaining_s)}. "
             "--budget sets a limit, and an interrupted sweep can be resumed."
         )
         progress = self._progress("Searching", done)
-        self._listener(replace(progress, remaining_s=remaining_s, forecast=sentence))
+        self.listener(replace(progress, remaining_s=remaining_s, forecast=sentence))
 
     def end_search(self) -> None:
-        self._total = self._trials.finished_count
+        self.total = self.trials.finished_count
 
     def say(self, doing: str) -> None:
-        self._listener(self._progress(doing, self._trials.finished_count))
+        self.listener(self._progress(doing, self.trials.finished_count))
 
     def note(self, notes: Sequence[str]) -> None:
         """Pass on each of the notes the first time that it comes up."""
         if not notes:
             return
-        for note in self._add_notes(notes):
-            progress = self._progress("Timing", self._trials.finished_count)
-            self._listener(replace(progress, note=note))
+        for note in self.add_notes(notes):
+            progress = self._progress("Timing", self.trials.finished_count)
+            self.listener(replace(progress, note=note))
 
     def announce(self, finished: Sequence[Trial]) -> None:
         """Tell of trials that have just been committed."""
-        first = self._trials.finished_count - len(finished) + 1
+        first = self.trials.finished_count - len(finished) + 1
         for done, trial in enumerate(sorted(finished, key=lambda trial: trial.id), first):
-            log = self._log_of(trial.id)
+            log = self.log_of(trial.id)
             with writing(log), log.open("a", encoding="utf-8", errors="replace") as file:
                 file.write(f"{trial.route}: {trial.state}. {trial.reason or ''}\n")
-            self._listener(replace(self._progress("Recording", done), finished=trial))
+            self.listener(replace(self._progress("Recording", done), finished=trial))
 
     def _pace_s(self, done: int) -> float:
         """The time for each of the trials that this run has finished."""
         return (time.monotonic() - self._started) / (done - self._done_before)
 
     def _progress(self, doing: str, done: int) -> Progress:
-        total = max(self._total, done) if self._total else None
+        total = max(self.total, done) if self.total else None
         left = max(0, (total or self._expected) - done)
         search_s = left * self._pace_s(done) if done > self._done_before else None
         return Progress(
             doing,
-            self._sweep,
+            self.sweep,
             done,
             total,
-            self._budget.remaining_s(search_s),
-            self._trials.best,
-            self._trials.default,
+            self.budget.remaining_s(search_s),
+            self.trials.best,
+            self.trials.default,
         )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from routetune.configs.errors import ConfigError
-from routetune.search.diagnosis import Case, Diagnoser
+from routetune.search.diagnosis import Diagnoser
+from routetune.search.reproducing import Case
 from routetune.session.plan import Plan
 from routetune.session.session import Session
 from routetune.storage.folder import WorkFolder
@@ -52,10 +53,10 @@ def diagnoser(session: Session, trial: Trial, model: Path, say: Callable[[str], 
     # rounding of TF32 sets that off just as a right kernel's does.
     tf32 = uses_tf32 or plan.model.fixed_precision is not None
     runtime = Runtime(plan.backend, recipe, plan.machine.gpu_uuid)
-    case = Case(trial.id, runtime, plan.model_path, model, workload, _outputs(plan, trial), tf32)
+    examined = trial.id, runtime, plan.model_path, model, workload, _outputs(plan, trial), tf32
     jobs = session.capacity.jobs if plan.backend.builds_in_parallel else 1
     width = session.executor.devices * jobs
-    return Diagnoser(case, session.workers, width, session.scratch / "explain", say)
+    return Diagnoser(Case(*examined, session.workers, width, session.scratch / "explain", say))
 
 
 def _numbered(
