@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +19,6 @@ from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.recipe import Recipe
 
-FLOAT = ir.DataType.FLOAT
-_OPSET, _IR_VERSION = 21, 10
 _WINDOW = timing.Window(warm_up_ms=20, timed_ms=100, least_calls=5)
 # The side of the square matrices, and how many products follow each other. Several in a row make
 # the casts at the two ends count for little. On a CPU, the large one keeps many cores busy, and
@@ -53,12 +52,11 @@ def copies(backend: Backend) -> list[Copy]:
     """The rate of an elementwise kernel at each of several sizes."""
     count = _CPU_COPIES if backend.device == "cpu" else _GPU_COPIES
     shapes = [(_FEWEST_ROWS * COPY_STEP**step, _COPY_COLUMNS) for step in range(count)]
-    source = ir.val("x", FLOAT, ["rows", _COPY_COLUMNS])
     # A runtime would do away with a plain Identity.
-    node = ir.node("Neg", [source], outputs=[ir.val("y", FLOAT, source.shape)])
+    model = _model(f"rows, {_COPY_COLUMNS}", "y = Neg(x)")
     profile = Profile({"x": shapes[0]}, {"x": shapes[-1]}, {"x": shapes[-1]})
     measured = []
-    with _opened(backend, _model(source, [node]), [profile]) as runner:
+    with _opened(backend, model, [profile]) as runner:
         for shape in shapes:
             data = np.ones(shape, np.float32)
             runner.bind({"x": data})
@@ -68,26 +66,15 @@ def copies(backend: Backend) -> list[Copy]:
 
 def _products(weights: Array, count: int) -> ir.Model:
     """A Relu between each two keeps the runtime from multiplying the weights together first."""
-    source = value = ir.val("x", FLOAT, weights.shape)
-    matrix = ir.val("w", FLOAT, weights.shape, const_value=ir.Tensor(weights))
-    nodes = []
-    for number in range(count):
-        product = ir.node("MatMul", [value, matrix], outputs=[ir.val(f"product_{number}", FLOAT)])
-        value = ir.val(f"positive_{number}", FLOAT, weights.shape)
-        nodes += [product, ir.node("Relu", product.outputs, outputs=[value])]
-    return _model(source, nodes, [matrix])
+    values = ["x", *(f"positive_{number}" for number in range(1, count)), "y"]
+    nodes = (f"{a}_w = MatMul({a}, w) {b} = Relu({a}_w)" for a, b in pairwise(values))
+    return _model(f"{len(weights)}, {len(weights)}", " ".join(nodes), ir.Tensor(weights, name="w"))
 
 
-def _model(source: ir.Value, nodes: list[ir.Node], weights: Sequence[ir.Value] = ()) -> ir.Model:
-    graph = ir.Graph(
-        [source],
-        nodes[-1].outputs,
-        nodes=nodes,
-        initializers=weights,
-        opset_imports={"": _OPSET},
-        name="peak",
-    )
-    model = ir.Model(graph, ir_version=_IR_VERSION)
+def _model(shape: str, nodes: str, *weights: ir.Tensor[Array]) -> ir.Model:
+    """A model from x to y, both of this shape. The shape and the nodes are in ONNX's text form."""
+    graph = f"peak (float[{shape}] x) => (float[{shape}] y) {{{nodes}}}"
+    model = ir.from_onnx_text(f'<ir_version: 10, opset_import: ["": 21]> {graph}', weights)
     normalize.standardize(model)
     normalize.infer_shapes(model)
     return model

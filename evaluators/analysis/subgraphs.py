@@ -26,10 +26,7 @@ def load(path: Path, info: ModelInfo) -> ir.Model:
 
 def values_of(model: ir.Model) -> dict[str, ir.Value]:
     """The main graph's inputs, weights and results, by name."""
-    graph = model.graph
-    results = (value for node in graph for value in node.outputs)
-    values = (*graph.inputs, *graph.initializers.values(), *results)
-    return {value.name: value for value in values if value.name}
+    return ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
 
 
 def operands(node: ir.Node) -> Iterator[ir.Value]:
