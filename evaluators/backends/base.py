@@ -87,41 +87,33 @@ class Backend(Protocol):
     The rest are its traits, which other code asks in place of testing its name.
     """
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    device: str
+    oldest_opset: int
+    engine_suffix: str
+    """How an engine's file name ends, without the dot."""
+    has_own_operators: bool = False
+    """Whether it may run, with no plugin, an operator that the reference does not know."""
+    advice_if_nothing_builds: Sequence[str] = ()
+    """What the user can do when it built no route at all."""
 
     @property
-    def device(self) -> str: ...
-
-    @property
-    def builds_in_parallel(self) -> bool: ...
-
-    @property
-    def oldest_opset(self) -> int: ...
-
-    @property
-    def engine_suffix(self) -> str:
-        """How an engine's file name ends, without the dot."""
-
-    @property
-    def has_own_operators(self) -> bool:
-        """Whether it may run, with no plugin, an operator that the reference does not know."""
-
-    @property
-    def advice_if_nothing_builds(self) -> Sequence[str]:
-        """What the user can do when it built no route at all."""
+    def builds_in_parallel(self) -> bool:
+        return True
 
     def refusal(self, model: ModelInfo) -> str | None:
         """Why it cannot take this model, and the fix. None if it can."""
 
     def install_warnings(self) -> list[str]:
         """What is amiss in how the runtime is installed."""
+        return []
 
     def cuda_12_fix(self) -> str | None:
         """What to do with a driver that runs only CUDA 12. None if what is installed suits that."""
 
     def build_commands(self, model: ModelInfo, options: Options, exported: Path) -> list[str]:
         """Commands of the runtime's own tools that build an exported model with these options."""
+        return []
 
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
         """What a program that opens this engine itself must do, or have, to get what was measured.

@@ -12,6 +12,7 @@ import pynvml
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Array
@@ -97,6 +98,20 @@ class Buffer:
         self.shape, self.dtype = tuple(shape), np.dtype(dtype)
         self.size_bytes = math.prod(shape) * self.dtype.itemsize
         self.address = int(call(cu.cuMemAlloc, max(1, self.size_bytes)))
+        self._room_bytes = self.size_bytes
+
+    def resize(self, shape: tuple[int, ...]) -> None:
+        """It keeps its memory for any shape that fits."""
+        size_bytes = math.prod(shape) * self.dtype.itemsize
+        if size_bytes > self._room_bytes:
+            # With room to spare, a cache that grows by a token seldom has to move.
+            room_bytes = max(size_bytes, self._room_bytes * 3 // 2)
+            address = int(call(cu.cuMemAlloc, room_bytes))
+            self.free()
+            self.address = address
+            self._room_bytes = room_bytes
+        self.shape = shape
+        self.size_bytes = size_bytes
 
     def upload(self, value: Array, stream: "Stream") -> None:
         if self.size_bytes:
@@ -109,14 +124,16 @@ class Buffer:
         if self.size_bytes:
             call(cu.cuMemsetD8Async, self.address, 0xFF, self.size_bytes, stream.handle)
 
-    def download(self) -> Array:
-        host = np.empty(self.shape, self.dtype)
-        if self.size_bytes:
-            call(cu.cuMemcpyDtoH, host.ctypes.data, self.address, self.size_bytes)
-        return host
-
     def free(self) -> None:
         call(cu.cuMemFree, self.address)
+
+
+def download(tensor: Buffer | DeviceTensor) -> Array:
+    """A copy in the host's memory."""
+    host = np.empty(tensor.shape, tensor.dtype)
+    if host.size:
+        call(cu.cuMemcpyDtoH, host.ctypes.data, tensor.address, host.nbytes)
+    return host
 
 
 class Stream:

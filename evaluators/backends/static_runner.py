@@ -39,3 +39,8 @@ class StaticCacheRunner(Runner):
 
     def close(self) -> None:
         self._runner.close()
+
+
+def with_own_inputs(runner: Runner) -> Runner:
+    """The runner itself, unless its engine has a static cache."""
+    return StaticCacheRunner(runner, runner.static_cache) if runner.static_cache else runner

@@ -10,6 +10,7 @@ from routetune.evaluators.backends import probing
 from routetune.evaluators.backends.base import (
     CUDA_GRAPH,
     STREAMS,
+    Backend,
     Fusion,
     Machine,
     Options,
@@ -20,14 +21,12 @@ from routetune.evaluators.backends.base import (
 from routetune.evaluators.backends.ort import portability
 from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.backends.runner import Runner
-from routetune.evaluators.backends.static_runner import StaticCacheRunner
+from routetune.evaluators.backends.static_runner import with_own_inputs
 from routetune.evaluators.model.plugins import is_for_onnxruntime
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.routes.knobs import Catalog, Knob, Stage, switch
 
 if TYPE_CHECKING:
-    from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
-    from routetune.evaluators.backends.ort.cuda_runner import CudaRunner
     from routetune.evaluators.model.tensors import Tensors
 
 _TENSORRT_ONLY = ("opt_level", "tiling", "workspace", "aux_streams", "sparsity", "-")
@@ -51,17 +50,14 @@ def create(name: str, device: str, plugins: tuple[str, ...]) -> "OnnxRuntime":
 
 
 @dataclass(frozen=True)
-class OnnxRuntime:
+class OnnxRuntime(Backend):
     """ONNX Runtime on one device."""
 
     device: str
     plugins: tuple[str, ...] = ()
     name = "onnxruntime"
     oldest_opset = 7  # That it has all the kernels for.
-    builds_in_parallel = True
     engine_suffix = "onnx"
-    has_own_operators = False
-    advice_if_nothing_builds = ()
 
     def refusal(self, model: ModelInfo) -> str | None:
         for library in model.plugins:
@@ -82,9 +78,6 @@ class OnnxRuntime:
             "Update the driver to 580 or later, or use TensorRT: in routetune's folder, run "
             "pip install '.[tensorrt-cu12]'"
         )
-
-    def build_commands(self, model: ModelInfo, options: Options, exported: Path) -> list[str]:
-        return []
 
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
         if options.get("layout") == "on":
@@ -169,21 +162,13 @@ class OnnxRuntime:
         building.build(model, self.device, level, self.plugins, engine, is_decoder=is_decoder)
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
-        from routetune.evaluators.backends.ort.resident import static_cache_of
+        from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
 
-        runner = self._runner(engine, options)
-        if form := static_cache_of(runner.session()):
-            return StaticCacheRunner(runner, form)
-        return runner
-
-    def _runner(self, engine: Path, options: Options) -> "CpuRunner | CudaRunner":
         if self.device == "cpu":
-            from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
-
-            return CpuRunner(engine, options, self.plugins)
+            return with_own_inputs(CpuRunner(engine, options, self.plugins))
         from routetune.evaluators.backends.ort.cuda_runner import CudaRunner
 
-        return CudaRunner(engine, self.device, options, self.plugins)
+        return with_own_inputs(CudaRunner(engine, self.device, options, self.plugins))
 
     def layers(
         self,

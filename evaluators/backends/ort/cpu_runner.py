@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.ort import sessions
-from routetune.evaluators.backends.ort.resident import ResidentSession
+from routetune.evaluators.backends.ort.resident import ResidentSession, static_cache_of
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.model.tensors import Tensors
@@ -32,6 +32,7 @@ class CpuRunner(Runner):
         self._session = sessions.create(engine, "cpu", settings, {})
         self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
         self.optional_inputs = {each.name for each in self._session.get_overridable_initializers()}
+        self.static_cache = static_cache_of(self._session)
         self._bindings = [self._session.io_binding() for _ in range(int(options.get("streams", 1)))]
         self._inputs: Tensors = {}
         self._has_run = False
@@ -51,11 +52,7 @@ class CpuRunner(Runner):
         return self.infer(inputs)
 
     def resident(self) -> ResidentSession:
-        return ResidentSession(self.session, "cpu")
-
-    def session(self) -> Any:
-        """Its one session."""
-        return self._session
+        return ResidentSession(lambda: self._session, "cpu")
 
     def time(self, calls: int) -> Timing:
         each = math.ceil(calls / len(self._bindings))
@@ -78,9 +75,7 @@ class CpuRunner(Runner):
         with sessions.failures("take the inputs"):
             for binding in self._bindings:
                 for name, value in self._inputs.items():
-                    if (
-                        name in self.optional_inputs
-                    ):  # `bind_cpu_input` knows only the required ones.
+                    if name in self.optional_inputs:  # `bind_cpu_input` does not know those.
                         binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(value))
                     else:
                         binding.bind_cpu_input(name, value)

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.ort import sessions
-from routetune.evaluators.backends.ort.resident import ResidentSession
+from routetune.evaluators.backends.ort.resident import ResidentSession, static_cache_of
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.errors import RouteFailure
@@ -130,6 +130,7 @@ class CudaRunner(Runner):
             self._open()
         except RouteFailure as failure:
             self._do_without_graph(failure)
+        self.static_cache = static_cache_of(self._sessions[0].session)
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
         gpu.use(self._device)
@@ -174,15 +175,11 @@ class CudaRunner(Runner):
             return self.infer(given)
         session.enqueue()
         session.stream.wait()
-        return {name: buffer.download() for name, buffer in session.outputs.items()}
+        return {name: gpu.download(buffer) for name, buffer in session.outputs.items()}
 
     def resident(self) -> ResidentSession:
         """Return what runs this engine on tensors that stay on the device."""
-        return ResidentSession(self.session, self._device)
-
-    def session(self) -> Any:
-        """The first stream's session, as it now is."""
-        return self._sessions[0].session
+        return ResidentSession(lambda: self._sessions[0].session, self._device)
 
     def time(self, calls: int) -> Timing:
         return gpu.time_calls(

@@ -9,6 +9,7 @@ from routetune.evaluators.backends import probing
 from routetune.evaluators.backends.base import (
     CUDA_GRAPH,
     STREAMS,
+    Backend,
     Fusion,
     Machine,
     Options,
@@ -18,7 +19,7 @@ from routetune.evaluators.backends.base import (
 )
 from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.backends.runner import Runner
-from routetune.evaluators.backends.static_runner import StaticCacheRunner
+from routetune.evaluators.backends.static_runner import with_own_inputs
 from routetune.evaluators.backends.trt import commands, editions, features
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import ModelInfo, Profile
@@ -86,7 +87,7 @@ def create(name: str, device: str, plugins: tuple[str, ...]) -> "TensorRT":
 
 
 @dataclass(frozen=True)
-class TensorRT:
+class TensorRT(Backend):
     """TensorRT or TensorRT-RTX, by its name, on one GPU."""
 
     name: str
@@ -116,9 +117,6 @@ class TensorRT:
             f"{some(model.unfit_for_tensorrt)}. Use --backend onnxruntime, or give the model as it "
             "was before it was quantized"
         )
-
-    def install_warnings(self) -> list[str]:
-        return []
 
     def cuda_12_fix(self) -> str | None:
         name, wheels = self.name, probing.installed_wheels()
@@ -226,9 +224,7 @@ class TensorRT:
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
         runner = TensorRTRunner(self._library(), self.device, engine.read_bytes(), options, cache)
-        if runner.static_cache:
-            return StaticCacheRunner(runner, runner.static_cache)
-        return runner
+        return with_own_inputs(runner)
 
     def layers(
         self,

@@ -1,6 +1,5 @@
 """One TensorRT execution context, with its own stream and buffers."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,26 +14,6 @@ from routetune.evaluators.model.tensors import Array, Tensors
 Inputs = Mapping[str, Array | DeviceTensor]
 
 
-class _ReusedBuffer(gpu.Buffer):
-    """A buffer that keeps its memory for any shape that fits."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        super().__init__(shape, dtype)
-        self._room_bytes = self.size_bytes
-
-    def resize(self, shape: tuple[int, ...]) -> None:
-        size_bytes = math.prod(shape) * self.dtype.itemsize
-        if size_bytes > self._room_bytes:
-            # With room to spare, a cache that grows by a token seldom has to move.
-            room_bytes = max(size_bytes, self._room_bytes * 3 // 2)
-            address = int(gpu.call(cu.cuMemAlloc, room_bytes))
-            self.free()
-            self.address = address
-            self._room_bytes = room_bytes
-        self.shape = shape
-        self.size_bytes = size_bytes
-
-
 class StreamContext:
     """An execution context that holds one set of inputs, and the outputs of the last call."""
 
@@ -46,7 +25,7 @@ class StreamContext:
         self.late: dict[str, Any] = {}
         """Allocators for outputs whose shapes only the run can tell."""
         self._plan = plan
-        self._buffers: dict[str, _ReusedBuffer] = {}
+        self._buffers: dict[str, gpu.Buffer] = {}
         self._on_host: Tensors = {}
         self._profile = 0
         self._layout: object = None
@@ -110,7 +89,10 @@ class StreamContext:
     def download(self) -> Tensors:
         """Wait for the last call, and return its outputs."""
         self.stream.wait()
-        return {name: _on_the_host(self.output(name)) for name in self._plan.outputs}
+        outputs = {name: self.output(name) for name in self._plan.outputs}
+        return {
+            n: gpu.download(v) if isinstance(v, DeviceTensor) else v for n, v in outputs.items()
+        }
 
     def close(self) -> None:
         """Free the buffers, the stream and the context."""
@@ -151,19 +133,10 @@ class StreamContext:
             address = self._buffers[self._plan.aliases[name]].address
         else:
             if name not in self._buffers:
-                self._buffers[name] = _ReusedBuffer(shape, dtype)
+                self._buffers[name] = gpu.Buffer(shape, dtype)
             self._buffers[name].resize(shape)
             address = self._buffers[name].address
         self._plan.library.need(self.context.set_tensor_address(name, address), "bind it")
-
-
-def _on_the_host(output: Array | DeviceTensor) -> Array:
-    if not isinstance(output, DeviceTensor):
-        return output
-    values = np.empty(output.shape, output.dtype)
-    if values.size:
-        gpu.call(cu.cuMemcpyDtoH, values.ctypes.data, output.address, values.nbytes)
-    return values
 
 
 def _allocator(trt: Any) -> Any:
