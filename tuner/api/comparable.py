@@ -26,9 +26,7 @@ class Comparable:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "median_ms": self.speed.median_ms,
-            "p99_ms": self.speed.p99_ms,
-            "throughput_qps": self.speed.throughput_qps,
+            **self.speed.to_json(),
             "batch": self.batch,
             "cost": self.cost,
             "timed_in": "finals" if self.is_from_finals else "screening",

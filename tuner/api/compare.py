@@ -61,11 +61,11 @@ def compare(
             try:
                 if baseline is None:
                     other = _built(session, route, trials, say)
-                    return _timed(record.id, session, winner, other, say)
+                    return _timed(session, winner, other, say)
                 earlier = _baseline(baseline, session)
                 session.adopt_engine(earlier.engine_sha256)
                 earlier.require_same_work(session.plan)
-                comparison = _timed(record.id, session, winner, earlier.as_trial(_OTHER), say)
+                comparison = _timed(session, winner, earlier.as_trial(_OTHER), say)
                 comparison = _with_scores(comparison, session, winner, earlier)
                 return _with_speed(comparison, allowed_slowdown)
             finally:
@@ -106,7 +106,7 @@ def _baseline(named: SweepResult | PathLike, session: Session) -> Baseline:
     return Baseline.of_sweep(earlier, winner_of(earlier, ledger.trials(earlier.id)), folder.engines)
 
 
-def _timed(sweep: str, session: Session, winner: Trial, other: Trial, say: Say) -> Comparison:
+def _timed(session: Session, winner: Trial, other: Trial, say: Say) -> Comparison:
     rounds = session.rounds([winner, other], say)
     try:
         costs = rounds.play_until(_ROUNDS)
@@ -114,7 +114,7 @@ def _timed(sweep: str, session: Session, winner: Trial, other: Trial, say: Say) 
         raise MachineError(f"The comparison broke off, at {dropped}.") from None
     ours, theirs = rounds.result(winner), rounds.result(other)
     return Comparison(
-        sweep,
+        session.id,
         replace(winner, speed=ours.speed),
         replace(other, speed=theirs.speed),
         speedup(costs[other.id], costs[winner.id]),

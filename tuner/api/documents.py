@@ -185,10 +185,7 @@ def profile_document(profile: Profile) -> Document:
 def _earned(
     winner: Trial, trials: Sequence[Trial], variance: BuildVariance | None
 ) -> list[Document]:
-    earned = (
-        contributions(winner, trials) if variance is None else beyond_variance(winner, variance)
-    )
-    return [each.to_json() for each in earned]
+    return contributions(winner, trials) if variance is None else beyond_variance(winner, variance)
 
 
 def _build_variance(variance: BuildVariance) -> Document:
@@ -207,11 +204,11 @@ def _steps(
 ) -> list[Document]:
     if sweep.finals and sweep.finals.build_variance and sweep.finals.speedup:
         variance, speedup = sweep.finals.build_variance, sweep.finals.speedup.estimate
-        return [step.to_json() for step in steps_beyond_variance(winner.route, variance, speedup)]
+        return steps_beyond_variance(winner.route, variance, speedup)
     costs = {id: each.cost for id, each in comparable.items()}
     if sweep.finals and sweep.finals.speedup:  # The steps multiply to just that figure.
         costs[DEFAULT_TRIAL] = costs[winner.id] * sweep.finals.speedup.estimate
-    return [step.to_json() for step in steps_to(winner, trials, costs)]
+    return steps_to(winner, trials, costs)
 
 
 def _gate(sweep: SweepRecord, trials: Sequence[Trial]) -> Document:

@@ -28,20 +28,18 @@ class LayerTimes:
     trial: Trial
     layers: list[Layer]
     """In the order in which they run."""
-    work: Sequence[Work | None] = ()
+    work: Sequence[Work | None]
     """For each layer. None for one that covers no node, such as a change of layout."""
-    peaks: Peaks | None = None
+    peaks: Peaks | None
 
     @property
     def rooflines(self) -> list[Roofline | None]:
         """For each layer, the least time that its work could take, where that is known."""
-        if self.peaks is None or not self.work:
-            return [None] * len(self.layers)
-        return [self.peaks.roofline(work) if work else None for work in self.work]
+        return [self.peaks.roofline(work) if self.peaks and work else None for work in self.work]
 
     def to_json(self) -> Document:
         """One side of `tune profile --json`."""
-        rooflines, work = self.rooflines, self.work or [None] * len(self.layers)
+        rooflines, work = self.rooflines, self.work
         known = [roofline.ms for roofline in rooflines if roofline]
         return {
             "route": dict(self.trial.route),
@@ -82,17 +80,13 @@ def profile(
 
     The result is kept for the sweep's report.
     """
-
-    def say(doing: str) -> None:
-        on_progress(Progress(doing))
-
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger:
         record = find(ledger, sweep)
         trials = ledger.trials(record.id)
         winner = winner_of(record, trials)
         with reopened(record, folder, ledger) as session:
-            profiler = Profiler(session, say)
+            profiler = Profiler(session, lambda doing: on_progress(Progress(doing)))
             chosen = [trial for trial in trials if trial.id in (DEFAULT_TRIAL, winner.id)]
             times = _measure(record, chosen, profiler)
             notes = tuple(profiler.notes)

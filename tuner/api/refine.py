@@ -46,10 +46,6 @@ def refine(
     Each rewrite is applied only at the sites where it won. The new sweep gates and times whole
     engines as any other does, with the old winner among them.
     """
-
-    def say(doing: str) -> None:
-        on_progress(Progress(doing))
-
     folder = WorkFolder.at(workdir)
     with folder.ledger() as ledger:
         record = find(ledger, sweep)
@@ -59,7 +55,7 @@ def refine(
         if record.plan and record.plan.model.is_large:
             raise ConfigError("A model over 2 GB cannot be refined. Sweep its rewrites whole.")
         with reopened(record, folder, ledger) as session:
-            profiler = Profiler(session, say)
+            profiler = Profiler(session, lambda doing: on_progress(Progress(doing)))
             try:
                 found = Refiner(profiler).propose(winner)
             except JobFailure as failure:

@@ -2,43 +2,33 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from routetune.routes.build_variance import BuildVariance
 from routetune.routes.route import DEFAULT_ROUTE, Route
 from routetune.storage.trial_record import Trial, by_route
 
+Step = dict[str, Any]
 
-@dataclass(frozen=True)
-class Step:
-    """Knobs added to those of the steps before. It has several where none was timed alone."""
 
-    changes: Route
-    speedup: float | None = None
-    """None if the route before it could not be timed."""
-    trials: tuple[int, int] | None = None
-    """Without the changes, and with them."""
-    is_chance: bool = False
-    """Whether the changes are not shown to do anything, and chance explains the gain."""
+def _step(
+    changes: Mapping[str, str], speedup: float | None = None, trials: list[int] | None = None
+) -> Step:
+    """Knobs added to those of the steps before. It has several where none was timed alone.
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "route": dict(self.changes),
-            "speedup": self.speedup,
-            "trials": list(self.trials) if self.trials else None,
-            "is_luck": self.is_chance,
-        }
+    The `trials` are without the changes and with them, if the route before could be timed.
+    """
+    return {"route": dict(changes), "speedup": speedup, "trials": trials, "is_luck": False}
 
 
 def steps_beyond_variance(winner: Route, variance: BuildVariance, speedup: float) -> list[Step]:
     """Each change that stands out from the spread between builds, and then all the rest as one."""
-    steps = [Step(Route({each.knob: each.value}), each.speedup) for each in variance.credits]
+    steps = [_step({each.knob: each.value}, each.speedup) for each in variance.credits]
     rest = winner.without(*(each.knob for each in variance.credits))
     left = speedup / math.prod(each.speedup for each in variance.credits)
     is_chance = not rest or (variance.is_measured and variance.explains(left))
     if winner:
-        steps.append(Step(rest, left, is_chance=is_chance))
+        steps.append(_step(rest, left) | {"is_luck": is_chance})
     return steps
 
 
@@ -58,8 +48,8 @@ def steps_to(winner: Trial, trials: Sequence[Trial], costs: Mapping[int, float])
         changes = there.without(*here)
         if here in on_the_way:
             before, after = on_the_way[here], on_the_way[there]
-            steps.append(Step(changes, costs[before] / costs[after], (before, after)))
+            steps.append(_step(changes, costs[before] / costs[after], [before, after]))
         else:
-            steps.append(Step(changes))
+            steps.append(_step(changes))
         here = there
     return steps

@@ -12,10 +12,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from routetune import __version__
 from routetune.configs.disk import machine_fault
 from routetune.configs.errors import InputError, MachineError, NoWinnerError
 from routetune.report.text import printable
@@ -25,15 +26,22 @@ if TYPE_CHECKING:
     from routetune.service.client import Client
 
 Document = dict[str, Any]
-F = TypeVar("F", bound=Callable[..., Any])
 _DEFAULT_WORKDIR = ".tune"
 
 sweep_argument = click.argument("sweep", required=False)
+# Its value goes into the Invocation.
+server_option = click.option("--server", metavar="URL", help="A `tune serve` to use.")
 
 
-def server_option(function: F) -> F:
-    """Add `--server` to a command. Its value goes into the Invocation."""
-    return click.option("--server", metavar="URL", help="A `tune serve` to use.")(function)
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="routetune")
+def main() -> None:
+    """Find the fastest engine for an ONNX model that is still correct.
+
+    \b
+    tune sweep model.onnx
+    tune export -o best.plan
+    """
 
 
 @contextmanager
@@ -61,6 +69,11 @@ class Invocation:
     sweep: str | None = None
     """The sweep that is under way, once it is known."""
     _display: Any = None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The arguments that every verb takes which builds or times engines."""
+        return {"workdir": self.workdir, "on_progress": self.on_progress}
 
     def client(self) -> "Client | None":
         if self.server is None:
@@ -104,7 +117,7 @@ class Invocation:
 def command(
     name: str | None = None, **settings: Any
 ) -> Callable[[Callable[..., int | None]], click.Command]:
-    """Make a command of a function that takes an Invocation first, and may return an exit code."""
+    """Add a function to `main`. It takes an Invocation first, and may return an exit code."""
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
@@ -125,7 +138,7 @@ def command(
                 _exit_for(error, invocation)
             sys.exit(code or 0)
 
-        made: click.Command = click.command(name, **settings)(guarded)
+        made: click.Command = main.command(name, **settings)(guarded)
         made.params += [
             click.Option(
                 ["--workdir"],

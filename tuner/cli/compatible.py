@@ -49,7 +49,7 @@ def trtexec(invocation: Invocation, flags: tuple[str, ...], **options: Any) -> i
                 _echo_log(WorkFolder.at(workdir).log(progress.sweep, progress.finished.id))
             invocation.on_progress(progress)
 
-        return conclude(invocation, trtexec(line, options, workdir, on_progress))
+        return conclude(invocation, trtexec(line, options, workdir, on_progress).to_json())
     return 0
 
 
@@ -77,6 +77,3 @@ def import_cache(invocation: Invocation, cache: str, **options: Any) -> None:
 
     result = import_cache(cache, workdir=invocation.workdir, **options)
     invocation.report(result.to_json(), "sweep")
-
-
-COMMANDS = (trtexec, import_cache)

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import routetune
 from routetune.cli.command import Invocation, command, sweep_argument
 
 
@@ -18,11 +19,7 @@ from routetune.cli.command import Invocation, command, sweep_argument
 @click.option("-o", "--output", metavar="PATH", help="The smallest model that shows the error.")
 def explain(invocation: Invocation, sweep: str | None, **options: Any) -> None:
     """Find where an engine leaves the reference, and why."""
-    from routetune.api.explain import explain
-
-    found = explain(
-        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **options
-    )
+    found = routetune.explain(sweep, **invocation.keywords, **options)
     invocation.report(found.to_json(), "explanation")
 
 
@@ -30,10 +27,5 @@ def explain(invocation: Invocation, sweep: str | None, **options: Any) -> None:
 @sweep_argument
 def refine(invocation: Invocation, sweep: str | None) -> None:
     """Race rewrites where the winner's time goes, and apply each where it wins."""
-    from routetune.api.refine import refine
-
-    result = refine(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress)
+    result = routetune.refine(sweep, **invocation.keywords)
     invocation.report(result.to_json(), "refinement")
-
-
-COMMANDS = (explain, refine)

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import routetune
 from routetune.cli.command import Invocation, command
 from routetune.cli.flags import flags
 from routetune.configs.errors import ConfigError
@@ -36,14 +37,12 @@ def generate(
     **options: Any,
 ) -> None:
     """Stream a decoder's answer to a prompt."""
-    from routetune.runtime.engine import load
-
     opening = {
         name: options.pop(name) for name in ("device", "plugins", "allow") if name in options
     }
     given = _token_ids(prompt) if ids else prompt
     stops = _token_ids(" ".join(stop)) if ids else list(stop)
-    with load(bundle, **opening) as engine:
+    with routetune.load(bundle, **opening) as engine:
         if invocation.as_json:
             answer = engine.generate(given, stop=stops or None, **options)
             invocation.report({"schema": 1, "ids" if ids else "text": answer}, "")
@@ -67,6 +66,3 @@ def _token_ids(written: str) -> list[int]:
 def _harmless(text: str) -> str:
     """A model's text may move to the next line or tab stop, but not command the terminal."""
     return re.sub(r"[^\n\t]+", lambda run: printable(run[0]), text)
-
-
-COMMANDS = (generate,)

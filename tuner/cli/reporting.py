@@ -4,12 +4,8 @@ from typing import Any
 
 import click
 
-from routetune.cli.command import (
-    Invocation,
-    command,
-    server_option,
-    sweep_argument,
-)
+import routetune
+from routetune.cli.command import Invocation, command, server_option, sweep_argument
 from routetune.cli.flags import flags
 from routetune.configs.errors import ConfigError
 from routetune.configs.registry import SEARCHES
@@ -23,11 +19,10 @@ _REPLAYED = tuple(name for name in SEARCHES if name != "full")
 @server_option
 def show(invocation: Invocation, sweep: str | None) -> None:
     """Show a sweep: by default, the latest."""
-    from routetune.api.show import show
-
-    client = invocation.client()
-    document = client.show(sweep) if client else show(sweep, workdir=invocation.workdir).to_json()
-    invocation.report(document, "sweep")
+    if client := invocation.client():
+        invocation.report(client.show(sweep), "sweep")
+    else:
+        invocation.report(routetune.show(sweep, workdir=invocation.workdir).to_json(), "sweep")
 
 
 @command("list")
@@ -42,9 +37,7 @@ def list_sweeps(invocation: Invocation) -> None:
 @click.argument("sweeps", metavar="SWEEP...", nargs=-1)
 def remove(invocation: Invocation, sweeps: tuple[str, ...]) -> None:
     """Remove sweeps, and the files that only they use."""
-    from routetune.api.remove import remove
-
-    invocation.report(remove(*sweeps, workdir=invocation.workdir), "removed")
+    invocation.report(routetune.remove(*sweeps, workdir=invocation.workdir), "removed")
 
 
 @command()
@@ -52,9 +45,7 @@ def remove(invocation: Invocation, sweeps: tuple[str, ...]) -> None:
 @click.option("--dry-run", is_flag=True, help="Say what would go, and delete nothing.")
 def clean(invocation: Invocation, **options: Any) -> None:
     """Delete the files that no sweep uses."""
-    from routetune.api.clean import clean
-
-    invocation.report(clean(workdir=invocation.workdir, **options), "removed")
+    invocation.report(routetune.clean(workdir=invocation.workdir, **options), "removed")
 
 
 @command()
@@ -112,6 +103,3 @@ def doctor(invocation: Invocation, self_test: bool, output: str | None, **where:
         is_well = document["auto"] is not None
     invocation.report(document, "diagnosis")
     return 0 if is_well else 1
-
-
-COMMANDS = (show, list_sweeps, remove, clean, replay, knobs, doctor)

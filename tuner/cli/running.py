@@ -4,35 +4,28 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from routetune.cli.command import (
-    Invocation,
-    command,
-    server_option,
-    sweep_argument,
-)
+import routetune
+from routetune.cli.command import Document, Invocation, command, server_option, sweep_argument
 from routetune.cli.flags import flags
 from routetune.configs.errors import ConfigError
 from routetune.configs.options import OPTIONS
 
 if TYPE_CHECKING:
-    from routetune.api.result import SweepResult
     from routetune.service.client import Client
 
 
 _LIMITS = ("budget", "max_trials", "trial_timeout", "jobs", "ray")
 
 
-def conclude(invocation: Invocation, result: "SweepResult") -> int:
+def conclude(invocation: Invocation, document: Document) -> int:
     """Print a sweep, and return the exit code that it calls for."""
-    invocation.report(result.to_json(), "sweep")
-    return 0 if result.winner else 3
-
-
-def _follow(invocation: Invocation, client: "Client", document: dict[str, Any]) -> int:
-    invocation.sweep = document["sweep"]
-    document = client.follow(document, invocation.on_progress)
     invocation.report(document, "sweep")
     return 3 if document["winner"] is None else 0
+
+
+def _follow(invocation: Invocation, client: "Client", document: Document) -> int:
+    invocation.sweep = document["sweep"]
+    return conclude(invocation, client.follow(document, invocation.on_progress))
 
 
 @command()
@@ -57,7 +50,7 @@ def sweep(invocation: Invocation, config: str | None, dry_run: bool, **options: 
     if client := invocation.client():
         return _follow(invocation, client, client.submit(settings))
     folder = WorkFolder.at(invocation.workdir)
-    return conclude(invocation, start(settings, folder, invocation.on_progress))
+    return conclude(invocation, start(settings, folder, invocation.on_progress).to_json())
 
 
 @command()
@@ -66,15 +59,12 @@ def sweep(invocation: Invocation, config: str | None, dry_run: bool, **options: 
 @server_option
 def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
     """Carry on a sweep that was interrupted or stopped."""
-    from routetune.api.resume import resume
-
     if client := invocation.client():
         if any(limits[name] for name in ("trial_timeout", "jobs", "ray")):
             raise ConfigError("With --server, only --budget and --max-trials can be changed.")
-        document = client.resume(sweep, limits["budget"], limits["max_trials"])
-        return _follow(invocation, client, document)
-    result = resume(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **limits)
-    return conclude(invocation, result)
+        return _follow(invocation, client, client.resume(sweep, limits))
+    result = routetune.resume(sweep, **invocation.keywords, **limits)
+    return conclude(invocation, result.to_json())
 
 
 @command()
@@ -82,10 +72,8 @@ def resume(invocation: Invocation, sweep: str | None, **limits: Any) -> int:
 @flags("threshold", "max_drop", "min_score")
 def select(invocation: Invocation, sweep: str | None, **bounds: Any) -> int:
     """Choose the winner again, under another threshold or bound on its score."""
-    from routetune.api.select import select
-
-    result = select(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **bounds)
-    return conclude(invocation, result)
+    result = routetune.select(sweep, **invocation.keywords, **bounds)
+    return conclude(invocation, result.to_json())
 
 
 @command()
@@ -95,11 +83,7 @@ def select(invocation: Invocation, sweep: str | None, **bounds: Any) -> int:
 @click.option("--tolerance", metavar="SHARE", help="How much slower it may be (default 5%).")
 def compare(invocation: Invocation, sweep: str | None, **options: Any) -> int:
     """Time the winner again, beside another route or an earlier winner."""
-    from routetune.api.compare import compare
-
-    result = compare(
-        sweep, workdir=invocation.workdir, on_progress=invocation.on_progress, **options
-    )
+    result = routetune.compare(sweep, **invocation.keywords, **options)
     invocation.report(result.to_json(), "comparison")
     return 3 if result.regressions else 0
 
@@ -108,9 +92,7 @@ def compare(invocation: Invocation, sweep: str | None, **options: Any) -> int:
 @sweep_argument
 def profile(invocation: Invocation, sweep: str | None) -> None:
     """Time each layer of the winner and of the default route."""
-    from routetune.api.profile import profile
-
-    result = profile(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress)
+    result = routetune.profile(sweep, **invocation.keywords)
     invocation.report(result.to_json(), "breakdown")
 
 
@@ -120,7 +102,5 @@ def demo(invocation: Invocation, **options: Any) -> int:
     """Tune a small generated ResNet-18."""
     from routetune.api.demo import demo
 
-    return conclude(invocation, demo(invocation.workdir, invocation.on_progress, **options))
-
-
-COMMANDS = (sweep, resume, select, compare, profile, demo)
+    result = demo(invocation.workdir, invocation.on_progress, **options)
+    return conclude(invocation, result.to_json())

@@ -7,13 +7,8 @@ from typing import Any
 
 import click
 
-from routetune.cli.command import (
-    Invocation,
-    command,
-    needing,
-    server_option,
-    sweep_argument,
-)
+import routetune
+from routetune.cli.command import Invocation, command, needing, server_option, sweep_argument
 from routetune.cli.flags import flags
 from routetune.configs import values
 from routetune.configs.errors import ConfigError, NoWinnerError
@@ -56,12 +51,9 @@ def export(
 @click.option("--tolerance", metavar="PERCENT", help="Also fail if it is this much slower, as 5%.")
 def verify(invocation: Invocation, bundle: str, **options: Any) -> None:
     """Check a bundle on this machine. Exit 3 if it fails."""
-    from routetune.api.verify import verify
-    from routetune.storage.errors import BundleError
-
     try:
-        invocation.report(verify(bundle, **options), "verified")
-    except BundleError as error:
+        invocation.report(routetune.verify(bundle, **options), "verified")
+    except routetune.BundleError as error:
         if invocation.as_json:
             invocation.report({"schema": 1, "verified": False, "faults": error.faults}, "")
         raise NoWinnerError(error) from None
@@ -71,9 +63,7 @@ def verify(invocation: Invocation, bundle: str, **options: Any) -> None:
 @sweep_argument
 def recheck(invocation: Invocation, sweep: str | None) -> int:
     """After an upgrade, see whether the winner still wins. Exit 3 if not."""
-    from routetune.api.recheck import recheck
-
-    result = recheck(sweep, workdir=invocation.workdir, on_progress=invocation.on_progress)
+    result = routetune.recheck(sweep, **invocation.keywords)
     invocation.report(result.to_json(), "rechecked")
     return 0 if result.still_wins else 3
 
@@ -84,9 +74,7 @@ def recheck(invocation: Invocation, sweep: str | None) -> int:
 @click.option("--format", metavar="NAME", help="html, md or csv. By default, as the path ends.")
 def report(invocation: Invocation, sweep: str | None, **options: Any) -> None:
     """Write a sweep's evidence as one file."""
-    from routetune.report.forms import write_report
-
-    path = write_report(sweep, workdir=invocation.workdir, **options)
+    path = routetune.write_report(sweep, workdir=invocation.workdir, **options)
     invocation.report({"path": str(path)}, "written")
 
 
@@ -119,7 +107,5 @@ def serve(invocation: Invocation, host: str, port: int, max_upload: str, max_que
         sys.stdout.flush()
 
     folder = WorkFolder.at(invocation.workdir)
-    app.serve(folder, host, port, token, max_upload_bytes, max_queue, announce)
-
-
-COMMANDS = (export, verify, recheck, report, serve)
+    application = app.application(folder, token, max_upload_bytes, max_queue)
+    app.serve(application, folder, host, port, announce)

@@ -109,22 +109,10 @@ def replayed(document: Document, command_line: CommandLine) -> None:
     """Print how each strategy would have done."""
 
     def row(each: Document) -> Row:
-        if each["route"] is None:
-            return [
-                each["search"],
-                str(each["builds"]),
-                "-",
-                "-",
-                str(each["unrecorded"]),
-                "nothing",
-            ], ""
-        counts = (
-            each["builds"],
-            each["builds_to_best"],
-            f"{each['behind_best']:.1%}",
-            each["unrecorded"],
-        )
-        return [each["search"], *map(str, counts), text.route(each["route"])], ""
+        is_found = each["route"] is not None
+        found = [each["builds_to_best"], f"{each['behind_best']:.1%}"] if is_found else ["-", "-"]
+        cells = [each["search"], each["builds"], *found, each["unrecorded"]]
+        return [*map(str, cells), text.route(each["route"]) if is_found else "nothing"], ""
 
     table(
         ["Search", ">Builds", ">Found at", ">Behind best", ">Unrecorded", "Found"],

@@ -89,13 +89,7 @@ def application(folder: WorkFolder, token: str, max_upload_bytes: int, max_queue
 
 
 def serve(
-    folder: WorkFolder,
-    host: str,
-    port: int,
-    token: str,
-    max_upload_bytes: int,
-    max_queue: int,
-    on_ready: Callable[[str], None],
+    app: FastAPI, folder: WorkFolder, host: str, port: int, on_ready: Callable[[str], None]
 ) -> None:
     """Call `on_ready` with the address once connections are taken, and serve until interrupted."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -112,7 +106,6 @@ def serve(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = f"[{host}]" if ":" in host else host
         on_ready(f"http://{shown}:{listener.getsockname()[1]}")
-        app = application(folder, token, max_upload_bytes, max_queue)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
         uvicorn.Server(config).run([listener])
 

@@ -54,20 +54,14 @@ class Client:
                 text.setdefault(option.name, []).append(value)
         with ExitStack() as stack:
             parts = [(f, (n, stack.enter_context(p.open("rb")))) for f, n, p in _uploads(settings)]
-            with self._request("POST", "", data=text, files=parts) as response:
-                return dict(json.loads(response.read()))
+            return self._ask("POST", "", data=text, files=parts)
 
     def show(self, sweep: str | None) -> Document:
-        with self._request("GET", f"/{self._id(sweep)}") as response:
-            return dict(json.loads(response.read()))
+        return self._ask("GET", f"/{self._id(sweep)}")
 
-    def resume(
-        self, sweep: str | None, budget: str | None = None, max_trials: str | None = None
-    ) -> Document:
-        limits = {"budget": budget, "max_trials": max_trials}
+    def resume(self, sweep: str | None, limits: Mapping[str, str | None]) -> Document:
         given = {name: value for name, value in limits.items() if value is not None}
-        with self._request("POST", f"/{self._id(sweep)}/resume", params=given) as response:
-            return dict(json.loads(response.read()))
+        return self._ask("POST", f"/{self._id(sweep)}/resume", params=given)
 
     def download(self, sweep: str | None, format: str, target: Path) -> None:
         if format not in ("engine", "bundle"):
@@ -102,13 +96,16 @@ class Client:
 
     def _id(self, sweep: str | None) -> str:
         if sweep is None:
-            with self._request("GET", "") as response:
-                sweep = next((row["sweep"] for row in json.loads(response.read())["sweeps"]), None)
+            sweep = next((row["sweep"] for row in self._ask("GET", "")["sweeps"]), None)
         if not sweep:
             raise ConfigError(
                 f"{self.url} has no such sweep. Start one with `tune sweep --server`."
             )
         return quote(sweep, safe="")
+
+    def _ask(self, method: str, path: str, **body: Any) -> Document:
+        with self._request(method, path, **body) as response:
+            return dict(json.loads(response.read()))
 
     @contextmanager
     def _request(self, method: str, path: str, **body: Any) -> Iterator[httpx.Response]:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from routetune.api.documents import Document
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.data.raw import kinds
-from routetune.evaluators.errors import ModelError
-from routetune.service.signature import ReadSignature, Signature
+from routetune.evaluators.errors import ModelError, some
+from routetune.service.signature import read_signature
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.planning import make_plan
 from routetune.session.records import new_record
@@ -29,7 +30,7 @@ class Intake:
         self._pool = LocalPool(SURVEY_WORKERS)
         self._machines: dict[Backend, Machine] = {}
 
-    def read_signature(self, model: Path) -> Future[Signature]:
+    def read_signature(self, model: Path) -> Future[Document]:
         """A model's inputs. It is refused only if no settings could make it run here."""
         return self._thread.submit(self._signature, Settings(model=model), has_reference=True)
 
@@ -52,19 +53,30 @@ class Intake:
         self._enqueue(record)
         return record.id
 
-    def _signature(self, settings: Settings, *, has_reference: bool) -> Signature:
+    def _signature(self, settings: Settings, *, has_reference: bool) -> Document:
         assert settings.model is not None
         try:
-            (signature,) = run_all(self._pool, [ReadSignature(settings.model)], settings)
+            (signature,) = run_all(self._pool, [read_signature(settings.model)], settings)
         finally:
             self._pool.reset()
         if isinstance(signature, JobFailure):
             raise ModelError(f"{settings.model} could not be read: {signature}. Export it again.")
-        assert isinstance(signature, Signature)
-        asked = backends.candidates(settings.backend, settings.device)
-        may_use_tensorrt = self._pool.has_gpu and any(each.has_own_operators for each in asked)
-        signature.require_runnable(may_use_tensorrt=may_use_tensorrt, has_reference=has_reference)
-        return signature
+        if signature["custom_operators"]:
+            asked = backends.candidates(settings.backend, settings.device)
+            may_have_them = self._pool.has_gpu and any(each.has_own_operators for each in asked)
+            if not (may_have_them and has_reference):
+                raise _needs_plugin(signature["custom_operators"], may_use_tensorrt=may_have_them)
+        return dict(signature)
+
+
+def _needs_plugin(operators: list[str], *, may_use_tensorrt: bool) -> ModelError:
+    message = (
+        f"The model uses {some(operators)}, which needs a plugin, and the service takes none. "
+        "Run `tune sweep --plugin LIBRARY` on the machine itself."
+    )
+    if may_use_tensorrt:
+        message += " If TensorRT has it built in, give --inputs and --reference."
+    return ModelError(message)
 
 
 def _require_tensors(settings: Settings) -> None:

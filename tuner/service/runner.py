@@ -8,7 +8,6 @@ import sys
 
 from routetune.api.resume import resume
 from routetune.configs.errors import InputError, MachineError
-from routetune.search.listening import Progress
 from routetune.service import messages
 from routetune.service.leftovers import upload_of
 from routetune.storage.folder import WorkFolder
@@ -18,10 +17,6 @@ from routetune.workers.child import die_with
 def _write(data: bytes) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
-
-
-def _tell(progress: Progress) -> None:
-    _write(messages.progress_line(progress))
 
 
 def main(parent: str, workdir: str, sweep: str) -> None:
@@ -39,7 +34,7 @@ def main(parent: str, workdir: str, sweep: str) -> None:
             workdir=workdir,
             budget=limits.budget_s,
             max_trials=limits.max_trials,
-            on_progress=_tell,
+            on_progress=lambda progress: _write(messages.progress_line(progress)),
         )
     except (InputError, MachineError) as error:
         _write(str(error).encode(errors="replace"))

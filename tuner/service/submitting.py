@@ -46,7 +46,7 @@ async def read_model(request: Request, service: Own) -> dict[str, Any]:
         signature = await asyncio.wrap_future(service.intake.read_signature(model))
         name = service.staging.keep(model, upload.folder.name)
         upload.folder.rmdir()
-    return {fields.STAGED: name, **signature.to_json()}
+    return {fields.STAGED: name, **signature}
 
 
 @router.post("/sweeps", status_code=202, openapi_extra=_form(_SWEEP_FIELDS))

@@ -12,7 +12,7 @@ from routetune.report.reasons import Document
 def view_document(evidence: Evidence, queue: Document | None, *, is_own: bool) -> dict[str, Any]:
     """Its markup is escaped already. `is_own` says whether this server can resume it."""
     sweep = evidence.sweep
-    has_winner = sweep["winner"] is not None
+    winner = reasons.winner_of(sweep)
     limit = reasons.wider_limit(sweep)
     return {
         "sweep": sweep["sweep"],
@@ -23,18 +23,14 @@ def view_document(evidence: Evidence, queue: Document | None, *, is_own: bool) -
         "activity": _activity(sweep, queue),
         "is_own": is_own,
         "is_doubtful": reasons.is_doubtful(sweep),
-        "engine_suffix": backends.named(sweep["backend"]).engine_suffix if has_winner else None,
+        "engine_suffix": backends.named(sweep["backend"]).engine_suffix if winner else None,
         "wider_limit": {"name": sweep["stopped_by"], "value": limit[1]} if limit else None,
         "verdict_html": markup.verdict_part(evidence, _verdict(sweep, queue)),
         "evidence_html": markup.evidence_part(evidence),
-        "median_ms": _winner_ms(sweep),
+        "median_ms": winner["latency_ms"]["median"] if winner else None,
         "outcome": _outcome(sweep, queue),
         "request": facts.request(sweep),
     }
-
-
-def _phase(queue: Document | None) -> str | None:
-    return queue["phase"] if queue else None
 
 
 def _activity(sweep: Document, queue: Document | None) -> dict[str, Any] | None:
@@ -64,7 +60,7 @@ def _activity(sweep: Document, queue: Document | None) -> dict[str, Any] | None:
 
 
 def _verdict(sweep: Document, queue: Document | None) -> list[str]:
-    phase = _phase(queue)
+    phase = queue["phase"] if queue else None
     if sweep["state"] == "complete":
         return reasons.verdict(sweep)
     if phase == "cancelled":
@@ -75,11 +71,6 @@ def _verdict(sweep: Document, queue: Document | None) -> list[str]:
     if best := next((row for row in rows.rows(sweep) if row.kind == "eligible"), None):
         lines.append(f"Best so far: {best.route}, {best.figures[0]} ms in screening.")
     return lines
-
-
-def _winner_ms(sweep: Document) -> float | None:
-    winner = reasons.winner_of(sweep)
-    return winner["latency_ms"]["median"] if winner else None
 
 
 def _outcome(sweep: Document, queue: Document | None) -> dict[str, str]:
