@@ -1,7 +1,6 @@
 """Causal language models, with their cache as inputs and outputs under Optimum's names."""
 
 import inspect
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 import torch
 import transformers
 
-from routetune.evaluators.checkpoints import text
+from routetune.evaluators.checkpoints import answers, text
 from routetune.evaluators.checkpoints.subject import Case, Subject
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import chat
+from routetune.evaluators.model import generation_settings
 
 _PARTS = ("key", "value")
 # Batch, tokens in the cache, and new tokens: a traced step, then a prefill and a decode step.
@@ -21,6 +20,7 @@ _STEPS = ((2, 5, 3), (1, 0, 6), (3, 9, 1))
 
 def language_model(model: Any, folder: Path, target: Path) -> Subject:
     """One graph for both the prompt and each later step."""
+    generation_settings.read(folder)  # What it refuses need not wait for the export.
     cases = [_case(model, *step) for step in _STEPS]
     layers = range(sum(name.endswith(".key") for name in cases[0].inputs))
 
@@ -38,16 +38,9 @@ def language_model(model: Any, folder: Path, target: Path) -> Subject:
     axes |= {name: {0: "batch", 1: "sequence"} for name in ("input_ids", "position_ids")}
     axes["attention_mask"] = {0: "batch", 1: "total_sequence"}
     subject = Subject(model, call, axes, cases, f"{type(model).__name__} with its cache")
-    for name in (
-        "config.json",
-        "generation_config.json",
-        chat.TOKENIZER_CONFIGURATION,
-        chat.TEMPLATE,
-    ):
-        if (folder / name).is_file():
-            shutil.copyfile(folder / name, target / name)
-    if tokenizer := text.own_tokenizer(folder):
-        subject.notes += text.save_tokenizer(tokenizer, folder, target)
+    tokenizer = text.own_tokenizer(folder)
+    subject.notes += text.save_processor(tokenizer, folder, target)
+    subject.questions = answers.continuations(model, tokenizer)
     return subject
 
 

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from routetune.evaluators.data.raw.configuration import document
 from routetune.evaluators.errors import ModelError, some
+from routetune.evaluators.model.companions import document, refuse
 from routetune.evaluators.model.fingerprint import folder_sha256
 
 MODEL, NOTES, EXAMPLE_SHAPES = "model.onnx", "notes.txt", "example_shapes.json"
 PROGRAM = ".pt2"
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+ADAPTER, ADAPTER_SETTINGS = "adapter_model.safetensors", "adapter_config.json"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
-_DESCRIPTIONS = (".json", ".txt", ".model", ".jinja")
+_DESCRIPTIONS = (".json", ".txt", ".model", ".jinja", ".spm", ".tiktoken", ".codes")
 _LFS_POINTER = b"version https://git-lfs"
-_REVISION = 1  # Raise it when exports change, so that cached ones are made again.
+_REVISION = 2  # Raise it when exports change, so that cached ones are made again.
 
 
 def is_part(name: str) -> bool:
@@ -30,7 +31,7 @@ def is_part(name: str) -> bool:
     path = PurePosixPath(name)
     if len(path.parts) > 2 or (len(path.parts) == 2 and not name[0].isdigit()):
         return False
-    is_weights = path.suffix == ".safetensors" and path.name.startswith("model")
+    is_weights = path.suffix == ".safetensors" and path.name.startswith(("model", "adapter_model"))
     return is_weights or (path.suffix in _DESCRIPTIONS and not path.name.startswith("."))
 
 
@@ -57,7 +58,10 @@ class Checkpoint:
                 f"{folder} has weights, but no config.json that names the model. Save it with "
                 "save_pretrained, or timm's save_for_hf."
             )
-        if (folder / "modules.json").is_file():
+        settings = folder / "config_sentence_transformers.json"
+        is_reranker = document(settings).get("model_type") == "CrossEncoder"
+        if (folder / "modules.json").is_file() and not is_reranker:
+            refuse(settings, document(settings), {"model_type": "SentenceTransformer"})
             _require_standard_modules(folder)
             return cls(folder, "sentence_transformers")
         return cls(folder, "timm" if "architecture" in model else "transformers")
@@ -66,8 +70,12 @@ class Checkpoint:
         """A name for its export, from its content alone."""
         if self.library == "torch":
             return f"{_program_sha256(self.path)[:16]}-{_REVISION}"
-        found = (path for pattern in ("*", "[0-9]*/*") for path in self.path.glob(pattern))
-        parts = (path for path in found if is_part(path.relative_to(self.path).as_posix()))
+        parts = {path for path in self.path.iterdir() if is_part(path.name)}
+        parts |= set(self.path.glob("[0-9]*_*/config.json"))
+        shards = document(self.path / WEIGHTS[1]).get("weight_map", {}).values()
+        parts |= {self.path / name for name in shards}
+        for module in document(self.path / "modules.json"):
+            parts |= set((self.path / module["path"]).rglob("*") if module.get("path") else ())
         files = sorted(path for path in parts if path.is_file())
         return f"{folder_sha256(self.path, files)[:16]}-{_REVISION}"
 

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 import transformers
 
-from routetune.evaluators.checkpoints import speech, text
-from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
-from routetune.evaluators.model import layout
+from routetune.evaluators.checkpoints import answers, speech, text
+from routetune.evaluators.checkpoints.subject import Case, Questions, Subject, as_torch
+from routetune.evaluators.model import generation_settings, layout
 from routetune.evaluators.model.tensors import Tensors
 
 Inputs = dict[str, torch.Tensor]
@@ -26,13 +26,15 @@ _STEPS = (5, 0, 9)
 
 def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
     """Each part, by its file's name. Both take one text or clip at a time."""
+    generation_settings.read(folder)  # What it refuses need not wait for the export.
     name = model.main_input_name
     if name == "input_ids":
         tokenizer = text.own_tokenizer(folder)
-        notes = text.save_tokenizer(tokenizer, folder, target) if tokenizer else []
+        notes = text.save_processor(tokenizer, folder, target, in_parts=True)
+        questions: Questions | None = answers.continuations(model, tokenizer)
         sources = [_tokens(model, length) for length in _TEXT_TOKENS]
     else:
-        sources, notes = speech.features(model, folder, target)
+        sources, notes, questions = speech.features(model, folder, target)
     cases = [_cases(model, *each) for each in zip(sources, _STEPS, strict=True)]
     encodings, steps = zip(*cases, strict=True)
 
@@ -62,7 +64,7 @@ def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
     encoder_axes = {name: {1: "sequence"} if is_text else {}}
     return {
         layout.file_name(layout.ENCODER): Subject(
-            model, encode, encoder_axes, list(encodings), described, notes
+            model, encode, encoder_axes, list(encodings), described, notes, questions
         ),
         layout.file_name(layout.DECODER): Subject(model, step, axes, list(steps), described),
     }

@@ -8,10 +8,11 @@ import torch
 
 from routetune.configs import atomic
 from routetune.configs.errors import InputError
-from routetune.evaluators.checkpoints import programs
+from routetune.evaluators.checkpoints import answers, programs
 from routetune.evaluators.checkpoints import subject as subjects
 from routetune.evaluators.checkpoints.contents import MODEL, NOTES, Checkpoint
-from routetune.evaluators.checkpoints.subject import Case, Subject
+from routetune.evaluators.checkpoints.subject import Subject
+from routetune.evaluators.data.raw.processor import PROCESSOR
 from routetune.evaluators.errors import ModelError, first_line
 
 
@@ -20,37 +21,43 @@ def export(checkpoint: Checkpoint, target: Path) -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"  # All that it may read is in its folder.
     with atomic.draft_folder(target) as draft, torch.no_grad():
         try:
-            described, cases, notes = _write(checkpoint, draft)
+            notes = _write(checkpoint, draft)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # Three libraries and an exporter, each with errors of its own.
             if isinstance(error, OSError) and error.errno:
                 raise
             raise _failed(checkpoint.path, error, target.with_suffix(".log")) from None
-        difference = max(
-            subjects.largest_difference(draft / name, own, checkpoint.path)
-            for name, own in cases.items()
-        )
-        count = max(map(len, cases.values()))
-        where = f"At {count} shapes" if count > 1 else "On its example inputs"
-        note = (
-            f"The checkpoint ({described}) was exported by PyTorch {torch.__version__}. {where}, "
-            f"its outputs are within {difference:.0e} of PyTorch's."
-        )
-        (draft / NOTES).write_text("\n".join([note, *notes]), "utf-8")
+        (draft / NOTES).write_text("\n".join(notes), "utf-8")
         atomic.keep(draft, target.name)
 
 
-def _write(checkpoint: Checkpoint, target: Path) -> tuple[str, dict[str, list[Case]], list[str]]:
-    """Return what the model is, the cases to check each file by, and notes."""
+def _write(checkpoint: Checkpoint, target: Path) -> list[str]:
+    """Write the files, check them, and return notes."""
+    source = checkpoint.path
     if checkpoint.library == "torch":
-        return "a torch.export program", {MODEL: [programs.write(checkpoint.path, target)]}, []
+        _, apart = subjects.checked(target / MODEL, [programs.write(source, target)], source)
+        return [_note("a torch.export program", "On its example inputs", apart)]
     loaded = _load(checkpoint, target)
     by_file = {MODEL: loaded} if isinstance(loaded, Subject) else loaded
+    references, largest = {}, 0.0
     for name, subject in by_file.items():
         subjects.write(subject, target / name)
-    notes = [note for each in by_file.values() for note in each.notes]
-    return subject.described, {name: each.cases for name, each in by_file.items()}, notes
+        references[name], apart = subjects.checked(target / name, subject.cases, source)
+        largest = max(largest, apart)
+    first = next(iter(by_file.values()))
+    note = _note(first.described, f"At {len(first.cases)} shapes", largest)
+    if first.questions and (target / PROCESSOR).is_file():
+        agreed = answers.compared(target, references, first.questions, source)
+        note += f" From raw data, {agreed} test calls were answered as its library answers them."
+    return [note, *first.notes]
+
+
+def _note(described: str, where: str, apart: float) -> str:
+    return (
+        f"The checkpoint ({described}) was exported by PyTorch {torch.__version__}. {where}, its "
+        f"outputs are within {apart:.0e} of PyTorch's."
+    )
 
 
 def _load(checkpoint: Checkpoint, target: Path) -> Subject | dict[str, Subject]:

@@ -87,8 +87,9 @@ def _save_processor(folder: Path, target: Path, own: Transform, is_imagenet: boo
     """Put the processor beside the export, if it gives the library's own pixels. Return notes."""
     try:
         processor = configuration.read(folder, any_kind=True)
-    except ModelError:
-        processor = None
+    except ModelError as error:
+        loading.copy_settings(folder, target)  # Raw data are then refused with this cause.
+        return [str(error)]
     if processor is None or not _agrees(processor, own):
         return ["Its image processor does more than resize, crop and normalize: give .npz files."]
     classes = processor.classes

@@ -1,15 +1,18 @@
 """Loads a Transformers checkpoint in fp32, from safetensors, with none of its own code."""
 
 import re
+import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
+from routetune.evaluators.checkpoints import adapters
 from routetune.evaluators.checkpoints.contents import needs_own_code
-from routetune.evaluators.data.raw.configuration import document
 from routetune.evaluators.errors import ModelError, some
+from routetune.evaluators.model.companions import document
 
 LOCAL = {"trust_remote_code": False, "local_files_only": True}
 # Eager attention exports as the plain products that the rewrites and the runtimes recognise.
@@ -36,15 +39,21 @@ def load(folder: Path) -> Any:
     kinds = _ENCODER_DECODER if configuration.is_encoder_decoder else f"{_CAUSAL}|{_CTC}|Model$"
     if not re.search(f"{_HEADS}|{kinds}", name):
         raise not_exported(name)
-    model, found = getattr(transformers, name).from_pretrained(
-        folder, output_loading_info=True, **LOCAL, **WEIGHTS
-    )
+    load = partial(getattr(transformers, name).from_pretrained, output_loading_info=True)
+    model, found = adapters.loaded(folder, partial(load, **LOCAL, **WEIGHTS), lambda both: both[0])
     if missing := sorted(k for k in found["missing_keys"] if not re.search(_UNUSED_WEIGHTS, k)):
         raise ModelError(
             f"The checkpoint in {folder} lacks weights that {name} needs: {some(missing, 3)}. "
             "Save the whole model again."
         )
     return model.eval()
+
+
+def copy_settings(folder: Path, target: Path) -> None:
+    """Put the model's own settings beside its export, where a sweep reads them."""
+    for path in folder.glob("*config*.json"):
+        if not path.name.startswith("adapter_"):
+            shutil.copyfile(path, target / path.name)
 
 
 def is_causal(model: Any) -> bool:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import transformers
 
-from routetune.evaluators.checkpoints import loading
-from routetune.evaluators.checkpoints.subject import Case, Subject
+from routetune.evaluators.checkpoints import answers, loading, text
+from routetune.evaluators.checkpoints.subject import Case, Questions, Subject
 from routetune.evaluators.data.raw import configuration, waveforms
 from routetune.evaluators.data.raw.processor import TOKENIZER, VOCABULARY
 from routetune.evaluators.errors import ModelError
@@ -22,22 +22,26 @@ _TOLERANCE = 1e-3
 def encoder(model: Any, folder: Path, target: Path) -> Subject:
     """A model such as wav2vec2, with any head. It takes one clip at a time, and so no mask."""
     name = model.main_input_name
-    clips, notes = features(model, folder, target)
-    answers = [model(torch.tensor(clip)) for clip in clips]
-    (output,) = loading.output_names(answers[0])
+    clips, notes, questions = features(model, folder, target)
+    results = [model(torch.tensor(clip)) for clip in clips]
+    (output,) = loading.output_names(results[0])
     cases = [
         Case({name: clip}, {output: answer[output].numpy()})
-        for clip, answer in zip(clips, answers, strict=True)
+        for clip, answer in zip(clips, results, strict=True)
     ]
 
     def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
         return [model(inputs[name])[output]]
 
-    return Subject(model, call, {name: {1: "samples"}}, cases, type(model).__name__, notes)
+    return Subject(
+        model, call, {name: {1: "samples"}}, cases, type(model).__name__, notes, questions
+    )
 
 
-def features(model: Any, folder: Path, target: Path) -> tuple[list[Array], list[str]]:
-    """The library's inputs for some test clips, and notes.
+def features(
+    model: Any, folder: Path, target: Path
+) -> tuple[list[Array], list[str], Questions | None]:
+    """The library's inputs for some test clips, notes, and what to ask of a speech recogniser.
 
     The processor is put beside the export, if it gives the same.
     """
@@ -47,9 +51,10 @@ def features(model: Any, folder: Path, target: Path) -> tuple[list[Array], list[
     made = (extractor(clip, sampling_rate=rate, return_tensors="np") for clip in clips)
     theirs = [np.asarray(each[model.main_input_name], np.float32) for each in made]
     try:
-        processor = configuration.read(folder)
+        processor = configuration.read(folder, in_parts=model.config.is_encoder_decoder)
     except ModelError as error:
-        return theirs, [str(error)]
+        loading.copy_settings(folder, target)  # Raw data are then refused with this cause.
+        return theirs, [str(error)], None
     if processor and processor.audio:
         steps = processor.audio
         ours = [waveforms.prepare(clip[: steps.max_samples], steps)[None] for clip in clips]
@@ -58,8 +63,12 @@ def features(model: Any, folder: Path, target: Path) -> tuple[list[Array], list[
             name = TOKENIZER if processor.answer else VOCABULARY
             if (folder / name).is_file():
                 shutil.copyfile(folder / name, target / name)
-            return theirs, []
-    return theirs, [f"Its {type(extractor).__name__} is not built in, so give .npz files."]
+            tokenizer = text.own_tokenizer(folder) if (target / name).is_file() else None
+            is_recogniser = processor.answer or type(model).__name__.endswith("ForCTC")
+            if not (tokenizer and is_recogniser):
+                return theirs, [], None
+            return theirs, [], answers.transcripts(model, extractor, tokenizer, clips[0])
+    return theirs, [f"Its {type(extractor).__name__} is not built in, so give .npz files."], None
 
 
 def _agree(ours: Array, theirs: Array) -> bool:

@@ -1,8 +1,9 @@
 """What is exported, and the check that the export computes the same."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from routetune.evaluators.model.tensors import Tensors
 
 OPSET = 18  # The exporter's own, which TensorRT 10 parses.
 # Two fp32 runtimes differ by about 1e-6 of an output's size, and by 1e-4 in deep decoders.
-_TOLERANCE = 2e-3
+TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,20 @@ class Case:
 
     inputs: Tensors
     outputs: Tensors
+
+
+Question = tuple[object, Callable[[], Any], Callable[[], Any]]
+"""What is asked, the task's answer, and the library's, which is None where it is in doubt."""
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What a model's task and its own library are both asked."""
+
+    of: Callable[[Any], Iterable[Question]]
+    """Is given the task."""
+    dims: str = ""
+    """A range that holds them, as --dim takes it."""
 
 
 @dataclass
@@ -38,6 +53,7 @@ class Subject:
     """The first is traced. The others have other shapes."""
     described: str
     notes: list[str] = field(default_factory=list)
+    questions: Questions | None = None
 
 
 class _Positional(torch.nn.Module):  # type: ignore[misc]
@@ -83,8 +99,8 @@ def save(program: "torch.onnx.ONNXProgram", target: Path) -> None:
     program.save(target, external_data=False)  # Over 2 GB, it writes a weights file anyway.
 
 
-def largest_difference(model: Path, cases: Sequence[Case], source: object) -> float:
-    """How far the export is from PyTorch, relative to each output's size. Too far is refused."""
+def checked(model: Path, cases: Sequence[Case], source: object) -> tuple[Reference, float]:
+    """The opened export, and how far it is from PyTorch. Too far is refused."""
     advice = "Export it to ONNX another way, and sweep that file."
     largest = 0.0
     try:
@@ -96,18 +112,19 @@ def largest_difference(model: Path, cases: Sequence[Case], source: object) -> fl
         ) from None
     for case, answer in zip(cases, answers, strict=True):
         for name, expected in case.outputs.items():
-            difference = _difference(answer[name], expected)
-            if not difference <= _TOLERANCE:
+            apart = difference(answer[name], expected)
+            if not apart <= TOLERANCE:
                 shape = show_shape(next(iter(case.inputs.values())).shape)
                 raise ModelError(
                     f"The export of {source} is wrong: for an input of {shape}, '{name}' is off "
-                    f"from PyTorch's by {difference:.2g} of its size. {advice}"
+                    f"from PyTorch's by {apart:.2g} of its size. {advice}"
                 )
-            largest = max(largest, difference)
-    return largest
+            largest = max(largest, apart)
+    return reference, largest
 
 
-def _difference(actual: np.ndarray, expected: np.ndarray) -> float:
+def difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest error, as a share of the largest value."""
     if actual.shape != expected.shape:
         return np.inf
     finite = np.isfinite(expected)

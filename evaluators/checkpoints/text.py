@@ -1,7 +1,5 @@
 """Text encoders: Transformers' own, and the whole pipeline of a sentence-transformers model."""
 
-import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +8,10 @@ import numpy as np
 import torch
 import transformers
 
-from routetune.configs import atomic
-from routetune.evaluators.checkpoints import loading
+from routetune.evaluators.checkpoints import adapters, answers, loading
 from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
-from routetune.evaluators.data.raw import configuration
-from routetune.evaluators.data.raw.processor import TOKENIZER
+from routetune.evaluators.data.raw import configuration, text_settings
+from routetune.evaluators.data.raw.processor import TOKENIZER, Processor
 from routetune.evaluators.data.raw.tokenizing import IDS, Tokenizer
 from routetune.evaluators.model.tensors import Tensors
 
@@ -26,10 +23,6 @@ _BATCHES = (
     ["Café MÜLLER, 3 €", "no", "Nobody expected the old bridge to outlast the flood. " * 4],
 )
 _TOKENIZER_FILES = (TOKENIZER, "tokenizer_config.json", "vocab.txt", "vocab.json")
-_SETTINGS_FILES = (
-    *("config.json", "generation_config.json"),
-    *("sentence_bert_config.json", "config_sentence_transformers.json"),
-)
 
 
 def encoder(model: Any, folder: Path, target: Path) -> Subject:
@@ -40,8 +33,8 @@ def encoder(model: Any, folder: Path, target: Path) -> Subject:
         batches = [_random_tokens(model, shape) for shape in ((2, 7), (1, 3), (3, 12))]
     else:
         batches = [_known(tokenizer(texts, **steps)) for texts in _BATCHES]
-    answers = [model(**as_torch(inputs)) for inputs in batches]
-    names = loading.output_names(answers[0])
+    results = [model(**as_torch(inputs)) for inputs in batches]
+    names = loading.output_names(results[0])
 
     def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
         answer = model(**inputs)
@@ -49,37 +42,43 @@ def encoder(model: Any, folder: Path, target: Path) -> Subject:
 
     cases = [
         Case(inputs, {name: answer[name].numpy() for name in names})
-        for inputs, answer in zip(batches, answers, strict=True)
+        for inputs, answer in zip(batches, results, strict=True)
     ]
     subject = Subject(model, call, dict.fromkeys(batches[0], _AXES), cases, type(model).__name__)
-    if tokenizer is not None:
-        subject.notes += save_tokenizer(tokenizer, folder, target)
+    subject.notes += save_processor(tokenizer, folder, target)
     return subject
 
 
 def sentence_model(folder: Path, target: Path) -> Subject:
-    """The encoder with its pooling and whatever follows, held to the library's own `encode`."""
+    """The encoder with its pooling and whatever follows."""
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(
-        str(folder), device="cpu", model_kwargs=dict(loading.WEIGHTS), **loading.LOCAL
-    ).eval()
-    prefix = model.prompts.get(model.default_prompt_name) or ""
-    features = getattr(model, "preprocess", None) or model.tokenize  # Renamed in version 5.4.
+    def load(path: Path) -> Any:
+        weights = dict(loading.WEIGHTS)
+        return SentenceTransformer(str(path), device="cpu", model_kwargs=weights, **loading.LOCAL)
 
-    def inputs_of(texts: list[str]) -> Tensors:
-        return _known(features([prefix + text for text in texts]))
+    model = adapters.loaded(folder, load, lambda each: each[0].auto_model).eval()
+    features = getattr(model, "preprocess", None) or model.tokenize  # Renamed in version 5.4.
+    notes = save_processor(model.tokenizer, folder, target)
+    pooled_later = False
+    if not notes:
+        processor = Processor.load(target)
+        assert processor.text is not None
+        steps = text_settings.with_modules(processor.text, folder)
+        # Only the bundle's tokenizer can tell the pooling where a prompt ends.
+        pooled_later = bool(steps.prefix and not steps.pools_prefix)
+        steps = replace(steps if pooled_later else processor.text, cuts=True)
+        replace(processor, text=steps).save(target)
+    name = "token_embeddings" if pooled_later else "sentence_embedding"
 
     def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-        return [model(inputs)["sentence_embedding"]]
+        return [model(inputs)[name]]
 
-    cases = [Case(inputs_of(each), {"sentence_embedding": model.encode(each)}) for each in _BATCHES]
+    batches = [_known(features(texts)) for texts in _BATCHES]
+    cases = [Case(each, {name: call(as_torch(each))[0].numpy()}) for each in batches]
     described = ", ".join(type(module).__name__ for module in model)
-    subject = Subject(model, call, dict.fromkeys(cases[0].inputs, _AXES), cases, described)
-    subject.notes += save_tokenizer(
-        model.tokenizer, folder, target, lambda text: inputs_of([text])[IDS][0].tolist()
-    )
-    return subject
+    axes = dict.fromkeys(batches[0], _AXES)
+    return Subject(model, call, axes, cases, described, notes, answers.embeddings(model))
 
 
 def own_tokenizer(folder: Path) -> Any:
@@ -89,29 +88,27 @@ def own_tokenizer(folder: Path) -> Any:
     return transformers.AutoTokenizer.from_pretrained(folder, **loading.LOCAL)
 
 
-def save_tokenizer(
-    tokenizer: Any, folder: Path, target: Path, ids_of: Callable[[str], list[int]] | None = None
+def save_processor(
+    tokenizer: Any, folder: Path, target: Path, *, in_parts: bool = False
 ) -> list[str]:
-    """Put the processor beside the export, if it gives the library's own ids. Return notes."""
-    ids_of = ids_of or _ids_of(tokenizer)
-    with atomic.draft_folder(target / "processor") as draft:
-        tokenizer.save_pretrained(draft)
-        for name in _SETTINGS_FILES:
-            if (folder / name).is_file():
-                shutil.copyfile(folder / name, draft / name)
-        processor = configuration.read(draft)
-        if processor and processor.text:
-            steps = replace(processor.text, pad_id=tokenizer.pad_token_id or processor.text.pad_id)
-            ours = Tokenizer(draft, steps)
-            if all(ours.encode(text) == ids_of(text) for texts in _BATCHES for text in texts):
-                replace(processor, text=steps).save(target)
-                (draft / TOKENIZER).rename(target / TOKENIZER)
-                return []
+    """Put the settings beside the export, and the tokenizer if it gives the library's own ids.
+
+    Return notes.
+    """
+    loading.copy_settings(folder, target)
+    if tokenizer is None:
+        return []
+    tokenizer.save_pretrained(target)  # With the defaults of its class.
+    processor = configuration.read(target, in_parts=in_parts)
+    if processor and processor.text:
+        steps = replace(processor.text, pad_id=tokenizer.pad_token_id or processor.text.pad_id)
+        ours = Tokenizer(target, replace(steps, prefix="", lower_case=False, cuts=False))
+        texts = list(answers.TEXTS)
+        if list(map(ours.encode, texts)) == tokenizer(texts, verbose=False)[IDS]:
+            replace(processor, text=steps).save(target)
+            return []
+    (target / TOKENIZER).unlink(missing_ok=True)
     return [f"Its {type(tokenizer).__name__} cannot run without Transformers, so give .npz files."]
-
-
-def _ids_of(tokenizer: Any) -> Callable[[str], list[int]]:
-    return lambda text: list(tokenizer(text, truncation=True)[IDS])
 
 
 def _known(features: Any) -> Tensors:

@@ -5,35 +5,39 @@ only the result.
 """
 
 import json
-from datetime import date
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import webencodings
 from jinja2.ext import Extension
 from jinja2.nodes import Node
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from routetune.configs.files import decode_text
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.model import companions
+from routetune.evaluators.model import companions, tokenizer_settings
 from routetune.evaluators.model.specs import ChatFormat
 
-TEMPLATE, TOKENIZER_CONFIGURATION = "chat_template.jinja", "tokenizer_config.json"
+_TEMPLATE = "chat_template.jinja"
 _MESSAGE = "routetune\N{PILCROW SIGN}message"
-_DATE = date(2025, 1, 1)
+# It has what a filter might escape, fold or strip.
+_PROBE = ' A "b" <c> & \\ é\r\n\n\td '
 
 
 def read(model: Path) -> ChatFormat | None:
     """The format that the files beside the model give, if they have a template."""
-    configuration = companions.find(model, TOKENIZER_CONFIGURATION)
-    path = companions.find(model, TEMPLATE) or configuration
-    if path is None:
-        return None
+    path = companions.find(model.parent, _TEMPLATE)
+    with companions.reading(model.parent):
+        stated = tokenizer_settings.read(model.parent)
     try:
-        stated = json.loads(_text(configuration)) if configuration else {}
-        template = _text(path) if path.name == TEMPLATE else _default(stated.get("chat_template"))
-        return _format(template, _special_tokens(stated)) if template else None
+        if path.is_file():
+            template = decode_text(path.read_bytes())
+        else:
+            path = companions.find(model.parent, tokenizer_settings.FILES[0])
+            template = _default(stated.get("chat_template", ""))
+        return _format(template, tokenizer_settings.special_tokens(stated)) if template else None
     except Exception as error:  # A template can raise whatever its expressions do.
         raise ModelError(
             f"The chat template in {path} cannot be used: {first_line(error)}. Correct it, or "
@@ -41,39 +45,39 @@ def read(model: Path) -> ChatFormat | None:
         ) from None
 
 
-def _text(path: Path) -> str:
-    return str(webencodings.decode(path.read_bytes(), "utf-8")[0])
-
-
-def _default(stated: Any) -> str | None:
+def _default(stated: Any) -> str:
     """A model may have several, by name."""
     if isinstance(stated, list):
-        return {each["name"]: each["template"] for each in stated}.get("default")
-    return str(stated) if stated else None
+        stated = {each["name"]: each["template"] for each in stated}
+    return str(stated.get("default", "") if isinstance(stated, dict) else stated)
 
 
-def _special_tokens(stated: dict[str, Any]) -> dict[str, Any]:
-    tokens = {name: value for name, value in stated.items() if name.endswith("_token") and value}
-    return {name: v["content"] if isinstance(v, dict) else v for name, v in tokens.items()}
-
-
-def _format(template: str, tokens: dict[str, Any]) -> ChatFormat:
+def _format(template: str, tokens: dict[str, str]) -> ChatFormat:
+    """The environment is the one that Transformers gives a template."""
     sandbox = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
     )
-    # Some templates state the date. A bundle keeps its text for ever, so that is a fixed one.
-    functions = {"raise_exception": _refuse, "strftime_now": _DATE.strftime}
-    compiled = sandbox.from_string(template, {**functions, **tokens})
+    sandbox.filters["tojson"] = _to_json
+    given = {"tools": None, "documents": None, "add_generation_prompt": True}
+    compiled = sandbox.from_string(template, {"raise_exception": _refuse, **given, **tokens})
+    now = datetime.now()
 
-    def rendered(message: str) -> str:
-        messages = [{"role": "user", "content": message}]
-        return compiled.render(messages=messages, add_generation_prompt=True, tools=None)
+    def rendered(message: str, time_as: Callable[[str], str]) -> str:
+        return compiled.render(
+            messages=[{"role": "user", "content": message}], strftime_now=time_as
+        )
 
-    plain = rendered(_MESSAGE)
-    if plain.count(_MESSAGE) != 1:
-        raise ValueError("it does not hold a user's message once, as it was written")
-    before, after = plain.split(_MESSAGE)
-    return ChatFormat(before, after, strips=rendered(f" {_MESSAGE} ") == plain)
+    around = rendered(_MESSAGE, ChatFormat.time_as).split(_MESSAGE)
+    for strips in (False, True) if len(around) == 2 else ():
+        found = ChatFormat(around[0], around[1], strips)
+        if found.prompt(_PROBE, now) == rendered(_PROBE, now.strftime):
+            return found
+    raise ValueError("it does not hold a user's message once, or the date, as it was given")
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
+    """Jinja's own filter sorts the keys, and escapes for HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
 
 
 def _refuse(reason: str) -> None:

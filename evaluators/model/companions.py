@@ -1,69 +1,65 @@
-"""The files that exporters write beside a decoder: its configuration, and its tokenizer."""
+"""The files that exporters write beside a model: its settings, and its tokenizer.
+
+A setting that changes the answers is applied, or else refused by its name.
+"""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import msgspec
-import webencodings
+from routetune.configs import encoding
+from routetune.configs.files import decode_text
+from routetune.evaluators.errors import ModelError, first_line
 
-from routetune.evaluators.errors import ModelError
-
+Table = Mapping[str, Any]
 TOKENIZER = "tokenizer.json"
-# A later one overrides an earlier one.
-_CONFIGURATIONS = ("config.json", "genai_config.json", "generation_config.json")
 
 
-class _Stated(msgspec.Struct):
-    """The keys that matter here, as Transformers and onnxruntime-genai name them."""
-
-    eos_token_id: int | list[int] | None = None
-    max_position_embeddings: int | None = None
-    n_positions: int | None = None
-    context_length: int | None = None
-    head_size: int | None = None
-    model: "_Stated | str | None" = None
-    decoder: "_Stated | str | None" = None
+def find(folder: Path, name: str) -> Path:
+    """The file of that name in a model's folder or, if that is called `onnx`, above it."""
+    is_above = folder.name == "onnx" and not (folder / name).exists()
+    return (folder.parent if is_above else folder) / name
 
 
-@dataclass(frozen=True)
-class Configuration:
-    """What a model's own files say of generating with it."""
-
-    stop_tokens: tuple[int, ...] = ()
-    max_context: int | None = None
-    head_size: int = 0
-
-
-def find(model: Path, name: str) -> Path | None:
-    """Return the file of that name beside the model, or above the `onnx` folder that holds it."""
-    folders = [model.parent]
-    if model.parent.name == "onnx":
-        folders.append(model.parent.parent)
-    return next((each / name for each in folders if (each / name).is_file()), None)
-
-
-def configuration(model: Path) -> Configuration:
-    """Read whichever of the configuration files are there."""
-    found = Configuration()
-    for path in filter(None, (find(model, name) for name in _CONFIGURATIONS)):
-        stated = _read(path)
-        if isinstance(stated.model, _Stated):
-            stated = stated.model
-        stop = stated.eos_token_id
-        stop_tokens = (stop,) if isinstance(stop, int) else tuple(stop or found.stop_tokens)
-        limit = stated.max_position_embeddings or stated.n_positions or stated.context_length
-        head_size = stated.decoder.head_size if isinstance(stated.decoder, _Stated) else None
-        found = Configuration(stop_tokens, limit or found.max_context, head_size or found.head_size)
-    return found
-
-
-def _read(path: Path) -> _Stated:
+def document(path: Path) -> Any:
+    """What a JSON file holds. One that is not there is an empty table."""
     try:
-        text, _ = webencodings.decode(path.read_bytes(), "utf-8")
-        # Python's writer, which Transformers uses, allows Infinity. msgspec's reader does not.
-        return msgspec.convert(json.loads(text), _Stated)
-    except (OSError, ValueError, msgspec.ValidationError) as error:
+        return json.loads(decode_text(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
         raise ModelError(
-            f"{path} cannot be read as the model's configuration: {error}. Correct it, or move it."
+            f"{path} cannot be read: {first_line(error)}. Download or save it again."
+        ) from None
+
+
+def stated(folder: Path, name: str) -> dict[str, Any]:
+    """The settings in one of a model's files, less those that are null."""
+    return {key: value for key, value in document(find(folder, name)).items() if value is not None}
+
+
+def refuse(where: object, settings: Table, idle_values: Table) -> None:
+    """Raise ModelError if one of these settings is neither empty nor at its idle value."""
+    for name, idle in idle_values.items():
+        if settings.get(name) not in (idle, None, [], {}):
+            raise ModelError(
+                f"{where} sets {name} to {json.dumps(settings[name]):.40}, which changes the "
+                "answers and cannot be applied. To do without it, remove it from a copy of that "
+                "folder, and sweep the copy."
+            )
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Turn whatever a setting of the wrong form raises into ModelError."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, encoding.DecodeError) as error:
+        raise ModelError(
+            f"The model's settings in {folder} are incomplete or wrong ({error!r}). Save them "
+            "again with save_pretrained."
         ) from None

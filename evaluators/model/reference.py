@@ -1,6 +1,7 @@
 """Runs a model on ONNX Runtime's CPU provider, which computes in true fp32."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnxruntime as ort
@@ -34,3 +35,17 @@ class Reference:
         """Return the outputs by name."""
         names = [output.name for output in self._session.get_outputs()]
         return dict(zip(names, self._session.run(names, inputs), strict=True))
+
+    def try_to_run(self, inputs: Tensors) -> Tensors | None:
+        """The outputs, or None if the model does not take these inputs."""
+        try:
+            return self.run(inputs)
+        except Exception:  # ONNX Runtime's errors share no base class.
+            return None
+
+
+def longest_run(runs: Callable[[int], bool], known: int, wanted: int) -> int:
+    """The greatest length up to `wanted` at which a model runs. It does at `known`."""
+    if runs(wanted):
+        return wanted
+    return known + bisect_left(range(known + 1, wanted), True, key=lambda each: not runs(each))

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any, TypeVar
 
 from routetune.configs.values import Shapes
+from routetune.evaluators.model.generation_settings import Rules
 
 # Protobuf cannot write more than 2 GiB. This leaves room for the graph.
 LARGEST_SINGLE_FILE_BYTES = 2_000_000_000
@@ -130,6 +132,9 @@ def _between(low: Sequence[float], middle: Sequence[float], high: Sequence[float
     return same_rank and all(a <= b <= c for a, b, c in zip(low, middle, high, strict=True))
 
 
+_TIME_MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
+
+
 @dataclass(frozen=True)
 class ChatFormat:
     """What an instruct model's chat template puts around one message from a user."""
@@ -139,9 +144,19 @@ class ChatFormat:
     strips: bool = False
     """Whether it removes the white space at the message's ends."""
 
-    def prompt(self, message: str) -> str:
+    @staticmethod
+    def time_as(form: str) -> str:
+        """What stands for the time of each request, in this form of `strftime`'s."""
+        return f"{_TIME_MARK}{form}{_TIME_MARK}"
+
+    def prompt(self, message: str, now: datetime | None = None) -> str:
         """The text to answer. It has its special tokens already."""
-        return self.before + (message.strip() if self.strips else message) + self.after
+        time = now or datetime.now()
+        before, after = (
+            "".join(time.strftime(p) if n % 2 else p for n, p in enumerate(each.split(_TIME_MARK)))
+            for each in (self.before, self.after)
+        )
+        return before + (message.strip() if self.strips else message) + after
 
 
 @dataclass(frozen=True)
@@ -170,6 +185,7 @@ class Decoder:
     pads_right: bool = False
     """Whether padding must follow a row's tokens, as for GroupQueryAttention."""
     chat: ChatFormat | None = None
+    rules: Rules = field(default_factory=Rules)
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def _batcher(
         return ImageBatcher(processor, inputs, settings)
     if recognition.recognise(inputs, outputs, settings):
         return PromptBatcher(processor, folder, settings)
-    return TextBatcher(processor, folder, inputs, settings)
+    return TextBatcher(processor, folder, inputs, outputs, settings)
 
 
 def _store_batches(

@@ -92,6 +92,7 @@ def whisper_model(folder):
     write_json(folder / "config.json", {"is_encoder_decoder": True, "max_target_positions": 12})
     tokens = {"decoder_start_token_id": 2, "eos_token_id": END, "no_timestamps_token_id": SIZE - 1}
     choices = {"lang_to_id": {"<|en|>": 0, "<|de|>": 1}, "task_to_id": {"transcribe": 2}}
+    choices["forced_decoder_ids"] = [[1, None], [2, 2]]
     write_json(folder / "generation_config.json", tokens | choices)
     _save(
         folder,

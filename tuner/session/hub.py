@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -17,9 +18,10 @@ from routetune.workers.source_jobs import list_weight_files, run_here
 _USUAL = ("model.onnx", "decoder_model_merged.onnx")
 _DESCRIPTIONS = (
     *("config.json", "generation_config.json", "preprocessor_config.json"),
-    *("processor_config.json", "vocab.json"),
+    *("processor_config.json", "vocab.json", "genai_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
-    *("sentence_bert_config.json", "config_sentence_transformers.json", "1_Pooling/config.json"),
+    *("sentence_*_config.json", "config_sentence_transformers.json", "modules.json"),
+    *("[0-9]_*/config.json", "[0-9]_Dense/model.safetensors"),
 )
 _PART = r"\w[\w.+-]*"
 _ID = re.compile(rf"({_PART}/{_PART})(?:@(\w[\w.+%-]*))?(?:/((?:{_PART}/)*{_PART}))?")
@@ -55,11 +57,18 @@ def _pinned(settings: Settings, repository: Repository, model: Path, names: list
 
 
 def _fetch_onnx(repository: Repository, name: str, settings: Settings) -> Path:
-    repository.download([name, *_DESCRIPTIONS])
     beside = posixpath.dirname(name)
+    above = posixpath.dirname(beside) if posixpath.basename(beside) == "onnx" else beside
+    repository.download([name, *_descriptions(repository, {beside, above})])
     weights = run_here(list_weight_files(repository.folder / name), settings)
     repository.download(posixpath.normpath(posixpath.join(beside, each)) for each in weights)
     return repository.folder / name
+
+
+def _descriptions(repository: Repository, folders: set[str]) -> list[str]:
+    """The files in these folders that say how the model's inputs and answers are made."""
+    patterns = [posixpath.join(folder, each) for folder in folders for each in _DESCRIPTIONS]
+    return [name for name in repository.files if any(fnmatchcase(name, p) for p in patterns)]
 
 
 def fetched_processor(settings: Settings) -> tuple[Settings, Path]:
@@ -68,7 +77,7 @@ def fetched_processor(settings: Settings) -> tuple[Settings, Path]:
     repository, wanted = _find(settings.processor.removeprefix("hf:"))
     if wanted:
         raise ConfigError(f"--processor takes a whole repository. Write hf:{repository.name}.")
-    repository.download(_DESCRIPTIONS)
+    repository.download(_descriptions(repository, {""}))
     pinned = f"hf:{repository.name}@{repository.commit}"
     notes = (*settings.notes, *repository.notes)
     return replace(settings, processor=pinned, notes=notes), repository.folder
@@ -88,6 +97,11 @@ def choose(where: str, wanted: str | None, listed: Sequence[str], prefers_checkp
     if weights and (wanted in weights if wanted else prefers_checkpoint or not models):
         return weights[0]
     if not models and not weights:
+        if contents.ADAPTER_SETTINGS in listed:
+            raise ConfigError(
+                f"{where} holds an adapter without its base model. Put {contents.ADAPTER_SETTINGS} "
+                f"and {contents.ADAPTER} into a copy of that model's folder, and sweep the copy."
+            )
         if pickles := [name for name in listed if name.endswith(contents.PICKLES)]:
             raise contents.pickled(where, pickles)
         raise ConfigError(

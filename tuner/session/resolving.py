@@ -17,9 +17,9 @@ from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints import contents
 from routetune.evaluators.checkpoints.contents import Checkpoint
 from routetune.evaluators.data.raw import kinds
-from routetune.evaluators.data.raw.configuration import document
 from routetune.evaluators.data.raw.processor import PROCESSOR
 from routetune.evaluators.model import layout
+from routetune.evaluators.model.companions import document
 from routetune.evaluators.model.fingerprint import sample_files
 from routetune.search.listening import Say
 from routetune.session import hub, parts

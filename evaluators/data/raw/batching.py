@@ -10,12 +10,13 @@ import numpy as np
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.raw import pixels, sizes
-from routetune.evaluators.data.raw.processor import ImageSteps, Processor, TextSteps
+from routetune.evaluators.data.raw.processor import USUAL_TOKENS, ImageSteps, Processor
 from routetune.evaluators.data.raw.sizes import Asked, Shape
 from routetune.evaluators.data.raw.texts import Item
 from routetune.evaluators.data.raw.tokenizing import IDS, Tokenizer, text_inputs
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import chat
+from routetune.evaluators.model.reference import Reference, longest_run
 from routetune.evaluators.model.specs import TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Tensors
 
@@ -45,17 +46,27 @@ class TextBatcher:
     noun = "text"
 
     def __init__(
-        self, processor: Processor, folder: Path, inputs: Sequence[TensorSpec], settings: Settings
+        self,
+        processor: Processor,
+        folder: Path,
+        inputs: Sequence[TensorSpec],
+        outputs: Sequence[TensorSpec],
+        settings: Settings,
     ) -> None:
         assert processor.text is not None
+        self.processor = processor
         self._inputs = text_inputs(inputs)
         ids = self._inputs[0]
         self.batch = sizes.batch_sizes(ids, Asked.of(ids, 0, inputs, settings), settings)
-        self._length = length = Asked.of(ids, 1, inputs, settings)
-        self._steps = _limited(processor.text, length.high)
-        self.processor = replace(processor, text=self._steps)
-        self._tokenizer = Tokenizer(folder, self._steps)
+        self._length = Asked.of(ids, 1, inputs, settings)
+        self._own_limit = processor.text.max_tokens or USUAL_TOKENS
+        self._fitting = sizes.fitting_length(self.batch[2], outputs)
+        self._limit = _least(processor.text.max_tokens, self._length.high)
+        self._tokenizer = Tokenizer(
+            folder, replace(processor.text, max_tokens=self._limit, cuts=True)
+        )
         self._lengths: list[int] = []
+        self._notes: list[str] = []
 
     def tensors(self, items: Sequence[Item]) -> Tensors:
         rows, segments = zip(*map(self._tokenizer.encode_with_segments, items), strict=True)
@@ -63,19 +74,42 @@ class TextBatcher:
         return self._tokenizer.batch(rows, self._inputs, self._length.low or 1, segments)
 
     def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
-        """A batch of the median length is timed."""
+        """A batch of the median length is timed, and all that the model takes is gated."""
         fewest, timed, most = self.batch
         rows = min(timed, max(shape[0] for shape in seen))
         lengths = [length for _, length in seen]
         usual = self._length.opt or statistics.median_low(n for size, n in seen if size == rows)
-        shortest = self._length.low or min(len(self._tokenizer.encode("a")), usual, *lengths)
-        longest = self._length.high or max(usual, *lengths)
+        shortest = self._length.low or min(len(self._tokenizer.encode("")) or 1, usual, *lengths)
+        longest = self._length.high or self._longest(settings, max(usual, *lengths))
         return sizes.with_range(
             settings, self._inputs, (fewest, shortest), (rows, usual), (most, longest)
         )
 
     def notes(self) -> list[str]:
-        return _notes_on_lengths(self._lengths, self._steps)
+        return _notes_on_lengths(self._lengths, self._limit) + self._notes
+
+    def _longest(self, settings: Settings, seen: int) -> int:
+        """A table of positions may be shorter than the model's files say, so it is tried."""
+        wanted = min(self._own_limit, self._fitting)
+        if wanted <= seen or settings.profiles:
+            return seen
+        assert settings.model is not None
+        try:
+            reference = Reference(settings.model, settings.plugins)
+        except Exception:  # Computing the references will say why.
+            return seen
+        token = self._tokenizer.encode("a")[-1:]
+
+        def inputs(length: int) -> Tensors:
+            return self._tokenizer.batch([token * length] * self.batch[0], self._inputs)
+
+        longest = longest_run(lambda n: reference.try_to_run(inputs(n)) is not None, seen, wanted)
+        if longest == self._fitting < self._own_limit:
+            self._notes = [
+                f"To spare memory, the engine takes up to {longest:,} of the model's "
+                f"{self._own_limit:,} tokens. --dim can give it more, or a smaller batch."
+            ]
+        return longest
 
 
 class PromptBatcher:
@@ -87,14 +121,15 @@ class PromptBatcher:
     def __init__(self, processor: Processor, folder: Path, settings: Settings) -> None:
         assert processor.text is not None
         self.processor = processor
-        self._steps = _limited(processor.text, settings.prompt_tokens)
+        self._limit = _least(processor.text.max_tokens, settings.prompt_tokens)
         # A score judges the texts themselves, and not answers to them.
         template = chat.read(settings.model) if settings.model and not settings.score else None
-        self._tokenizer = Tokenizer(folder, self._steps, template)
+        self._tokenizer = Tokenizer(folder, processor.text, template)
         self._lengths: list[int] = []
 
     def tensors(self, items: Sequence[Item]) -> Tensors:
         ids = self._tokenizer.encode(str(items[0]))
+        ids = self._tokenizer.cut(ids, self._limit or len(ids))
         self._lengths.append(len(ids))
         return {IDS: np.array([ids], np.int64)}
 
@@ -103,7 +138,7 @@ class PromptBatcher:
         return settings
 
     def notes(self) -> list[str]:
-        return _notes_on_lengths(self._lengths, self._steps)
+        return _notes_on_lengths(self._lengths, self._limit)
 
 
 class ImageBatcher:
@@ -145,12 +180,12 @@ class ImageBatcher:
         return []
 
 
-def _limited(steps: TextSteps, limit: int | None) -> TextSteps:
-    return replace(steps, max_tokens=min(filter(None, [steps.max_tokens, limit]), default=None))
+def _least(*limits: int | None) -> int | None:
+    return min(filter(None, limits), default=None)
 
 
-def _notes_on_lengths(lengths: Sequence[int], steps: TextSteps) -> list[str]:
+def _notes_on_lengths(lengths: Sequence[int], limit: int | None) -> list[str]:
     note = f"They have {min(lengths):,} to {max(lengths):,} tokens."
-    if full := sum(length == steps.max_tokens for length in lengths):
+    if full := sum(length == limit for length in lengths):
         note += f" Longer ones are cut at that limit, which {full:,} reached."
     return [note]

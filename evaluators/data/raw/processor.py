@@ -8,8 +8,22 @@ from types import ModuleType
 
 from routetune.configs import encoding
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.generation_settings import Rules
 
 PROCESSOR, TOKENIZER, VOCABULARY = "processor.json", "tokenizer.json", "vocab.json"
+USUAL_TOKENS = 512
+"""The length of a text or an answer, for a model that states no limit."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A step after the pooling: a dense layer, or "Normalize"."""
+
+    function: str
+    """What follows the product, as PyTorch names it."""
+    weight: bytes = b""
+    """In fp32, with a row for each output. Empty for no product."""
+    bias: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -17,12 +31,22 @@ class TextSteps:
     """What is done to a text, beside what `tokenizer.json` says."""
 
     max_tokens: int | None = None
+    """Of the longest text that the model takes."""
     pad_id: int = 0
     pads_left: bool = False
     prefix: str = ""
     lower_case: bool = False
     pooling: str = "mean"
     """How a model that returns an embedding for each token is meant to be pooled."""
+    cuts: bool = False
+    """Whether its own library cuts a longer text unasked, as sentence-transformers does."""
+    cuts_left: bool = False
+    pools_prefix: bool = True
+    layers: tuple[Layer, ...] = ()
+    unknown_modules: tuple[str, ...] = ()
+    """Those beside the pooling and the layers, which only the model's own graph can hold."""
+    dimensions: int | None = None
+    """How many of an embedding's values are kept."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +91,7 @@ class AudioSteps:
 
 
 @dataclass(frozen=True)
-class AnswerSteps:
+class AnswerSteps(Rules):
     """How an encoder-decoder model's answer is generated."""
 
     prefix: tuple[int | None, ...]
@@ -77,13 +101,11 @@ class AnswerSteps:
     """Of the prefix and the answer together."""
     vocabulary: int = 0
     """How many tokens there are. Zero where that is not stated."""
-    suppressed: tuple[int, ...] = ()
-    suppressed_first: tuple[int, ...] = ()
     last_token: int | None = None
     """Later ones, which are Whisper's timestamps, are never chosen."""
     languages: Mapping[str, int] = field(default_factory=dict)
-    not_applied: tuple[str, ...] = ()
-    """The model's own settings that ask for more than the likeliest token."""
+    after_language: tuple[int, ...] = ()
+    """What follows a language that the caller names, where the rest of `prefix` does not."""
 
 
 @dataclass(frozen=True)

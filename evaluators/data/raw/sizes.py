@@ -10,6 +10,10 @@ from routetune.evaluators.model.specs import BOUNDS, TensorSpec
 
 Shape = tuple[int, ...]
 _USUAL_BATCH = 8
+# The largest batch of the longest texts may need about this much memory.
+_DEFAULT_BYTES = 2_500_000_000
+PAIR_BYTES = 16 * 4
+"""Of each pair of positions, for attention scores: a usual number of heads, in fp32."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,16 @@ def batch_sizes(spec: TensorSpec, asked: Asked, settings: Settings) -> tuple[int
     is_bound = isinstance(symbol, int) or has_range or settings.profiles
     low = (asked.low or 1) if is_bound else 1
     return low, opt, max(asked.high or opt, opt)
+
+
+def fitting_length(rows: int, outputs: Sequence[TensorSpec]) -> int:
+    """The most tokens, a power of two, at which a batch of texts is not too large."""
+    widths = [spec.dims[2] for spec in outputs if spec.dims and len(spec.dims) == 3]
+    token_bytes = 16 * sum(width for width in widths if isinstance(width, int))  # With copies.
+    length = 1 << 16
+    while rows * length * (token_bytes + length * PAIR_BYTES) > _DEFAULT_BYTES:
+        length //= 2
+    return length
 
 
 def with_range(

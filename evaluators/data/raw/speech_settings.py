@@ -1,86 +1,116 @@
 """Reads what Transformers' files say of a model's audio, and of an encoder-decoder's answers."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict
+from pathlib import Path
 
-from routetune.evaluators.data.raw.processor import AnswerSteps, AudioSteps, MelSteps
+from routetune.evaluators.data.raw import languages
+from routetune.evaluators.data.raw.processor import (
+    USUAL_TOKENS,
+    VOCABULARY,
+    AnswerSteps,
+    AudioSteps,
+    MelSteps,
+)
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model import companions, generation_settings, tokenizer_settings
+from routetune.evaluators.model.companions import Table
 
-Table = Mapping[str, Any]
 _LONGEST_CLIP_S = 30
 _SHORTEST_CLIP_S = 0.1
-_USUAL_ANSWER_TOKENS = 512
+_WHISPER, _WAV2VEC2 = "WhisperFeatureExtractor", "Wav2Vec2FeatureExtractor"
+_WHISPER_DEFAULTS = {"feature_size": 80, "n_fft": 400, "hop_length": 160, "chunk_length": 30}
 # Each with the value at which it does nothing.
-_NOT_APPLIED = {
-    "num_beams": 1,
-    "do_sample": False,
-    "min_length": 0,
-    "no_repeat_ngram_size": 0,
-    "repetition_penalty": 1,
-    "bad_words_ids": [],
-}
+_REFUSED = {"dither": 0, "padding_value": 0, "padding_side": "right"}
 
 
-def audio_steps(stated: Table, vocabulary: Mapping[str, int]) -> AudioSteps:
-    """From a feature extractor's settings and, for a CTC model, its vocab.json."""
-    name, rate = stated.get("feature_extractor_type", ""), stated["sampling_rate"]
-    if name == "WhisperFeatureExtractor":
-        length = stated["chunk_length"] * rate
-        mel = MelSteps(stated["feature_size"], stated["n_fft"], stated["hop_length"])
-        return AudioSteps(rate, length, length, mel=mel)
-    if name not in ("Wav2Vec2FeatureExtractor", "") or stated.get("feature_size", 1) != 1:
+def is_audio(stated: Table) -> bool:
+    """Whether these are the settings of a feature extractor for sound."""
+    return "sampling_rate" in stated or stated.get("feature_extractor_type") in (
+        _WHISPER,
+        _WAV2VEC2,
+    )
+
+
+def audio_steps(path: Path, stated: Table) -> AudioSteps:
+    """From the settings in the file at `path` and, for a CTC model, the vocab.json beside it."""
+    name, rate = stated.get("feature_extractor_type", ""), stated.get("sampling_rate", 16000)
+    if name not in (_WHISPER, _WAV2VEC2, "") or (
+        name != _WHISPER and stated.get("feature_size", 1) != 1
+    ):
         raise ModelError(
             f"The steps of {name or 'its feature extractor'} are not built in. Prepare the audio "
             "with it, and give them as .npz files."
         )
-    by_number = {number: token for token, number in vocabulary.items()}
+    companions.refuse(path, stated, _REFUSED)
+    if name == _WHISPER:
+        *sizes, seconds = (stated.get(key, usual) for key, usual in _WHISPER_DEFAULTS.items())
+        return AudioSteps(rate, seconds * rate, seconds * rate, mel=MelSteps(*sizes))
+    if str(stated.get("processor_class")).endswith("WithLM"):
+        companions.refuse(path, stated, {"processor_class": None})
     return AudioSteps(
         rate,
         round(_SHORTEST_CLIP_S * rate),
         _LONGEST_CLIP_S * rate,
         normalizes=stated.get("do_normalize", True),
-        letters=tuple(
-            _spelling(by_number.get(n, "")) for n in range(max(by_number, default=-1) + 1)
-        ),
+        letters=_letters(path.parent),
     )
 
 
-def answer_steps(model: Table, generation: Table) -> AnswerSteps:
+def answer_steps(folder: Path) -> AnswerSteps | None:
     """From config.json, and generation_config.json, which overrides it."""
-    stated = {**model, **{key: value for key, value in generation.items() if value is not None}}
-    stop = stated.get("eos_token_id")
+    model = companions.stated(folder, "config.json")
+    generation = companions.stated(folder, "generation_config.json")
+    stated = model | generation
+    if "decoder_start_token_id" not in stated:
+        return None
+    found = generation_settings.read(folder)
+    rules = asdict(found.rules)
+    if "max_target_positions" in stated:  # Whisper's length leaves out its prefix.
+        rules |= {"max_length": None}
+        rules["max_new_tokens"] = found.rules.max_new_tokens or found.rules.max_length
+    spoken = {languages.code(name): token for name, token in stated.get("lang_to_id", {}).items()}
     no_timestamps = stated.get("no_timestamps_token_id")
-    languages = {name.strip("<|>"): token for name, token in stated.get("lang_to_id", {}).items()}
+    last = [] if no_timestamps is None else [no_timestamps]
+    task = (
+        [stated["task_to_id"][stated.get("task", "transcribe")]] if "task_to_id" in stated else []
+    )
     limit = stated.get("max_target_positions") or stated.get("max_position_embeddings")
     return AnswerSteps(
-        prefix=(stated["decoder_start_token_id"], *_forced_tokens(stated)),
-        stop_tokens=(stop,) if isinstance(stop, int) else tuple(stop or ()),
-        max_tokens=limit or _USUAL_ANSWER_TOKENS,
+        prefix=(stated["decoder_start_token_id"], *_forced(stated, spoken, task), *last),
+        stop_tokens=found.stop_tokens,
+        max_tokens=limit or USUAL_TOKENS,
         vocabulary=stated.get("vocab_size", 0),
-        suppressed=tuple(stated.get("suppress_tokens") or ()),
-        suppressed_first=tuple(stated.get("begin_suppress_tokens") or ()),
         last_token=no_timestamps,
-        languages=languages,
-        not_applied=tuple(
-            k for k, idle in _NOT_APPLIED.items() if stated.get(k) not in (None, idle)
-        ),
+        languages=spoken,
+        after_language=(*task, *last) if spoken else (),
+        **rules,
     )
 
 
-def _forced_tokens(stated: Table) -> list[int | None]:
-    """Whisper is told the language, the task and to leave timestamps out. BART gets a start."""
-    if "no_timestamps_token_id" in stated:
-        task = stated.get("task_to_id", {}).get(stated.get("task", "transcribe"))
-        code = str(stated.get("language")).strip("<|>")
-        language = stated.get("lang_to_id", {}).get(f"<|{code}|>")
-        is_multilingual = stated.get("is_multilingual", True) and "lang_to_id" in stated
-        return [*([language, task] if is_multilingual else []), stated["no_timestamps_token_id"]]
-    if stated.get("forced_bos_token_id") is not None:
-        return [stated["forced_bos_token_id"]]
-    return [int(token) for _, token in stated.get("forced_decoder_ids") or ()]
+def _forced(stated: Table, spoken: Table, task: list[int]) -> list[int | None]:
+    """The tokens after the first, such as Whisper's language and task. None is to be detected."""
+    if "language" in stated:
+        return [spoken[languages.code(stated["language"])], *task]
+    listed = [token for _, token in stated.get("forced_decoder_ids", ())]
+    first, *rest = [None, *task] if "task" in stated else listed or [None]
+    left_out = (None, stated.get("no_timestamps_token_id"))
+    detected = [None] if spoken and first is None else []
+    return [*detected, *(token for token in (first, *rest) if token not in left_out)]
 
 
-def _spelling(token: str) -> str:
-    """Special tokens, the blank among them, spell nothing. A bar parts words."""
-    return "" if re.fullmatch(r"<[^<>]+>|\[[A-Z]+\]", token) else token.replace("|", " ")
+def _letters(folder: Path) -> tuple[str, ...]:
+    """Special tokens, the blank among them, spell nothing. One token parts words."""
+    stated = tokenizer_settings.read(folder)
+    vocabulary = companions.document(folder / VOCABULARY)
+    vocabulary = vocabulary[stated["target_lang"]] if "target_lang" in stated else vocabulary
+    named = tokenizer_settings.special_tokens(stated)
+    spelled = {
+        named.get("pad_token"): "",
+        named.get("word_delimiter_token", "|"): stated.get("replace_word_delimiter_char", " "),
+    }
+    letters = [""] * (max(vocabulary.values(), default=-1) + 1)
+    for token, number in vocabulary.items():
+        letter = spelled.get(token, "" if re.fullmatch(r"<[^<>]+>|\[[A-Z]+\]", token) else token)
+        letters[number] = letter.lower() if stated.get("do_lower_case") else letter
+    return tuple(letters)

@@ -32,7 +32,7 @@ def processor_files(folder: Path | None) -> dict[str, Path]:
 def find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, Processor]:
     """The first of these folders that has a processor, and that processor."""
     for folder in folders:
-        if processor := configuration.read(folder):
+        if processor := configuration.read(folder, in_parts=settings.has_parts):
             return folder, processor
     wanted = f"{TOKENIZER} or {configuration.IMAGE_CONFIGURATION}"
     if settings.processor:

@@ -1,17 +1,19 @@
 """Turns texts into a model's inputs, with the `tokenizers` library."""
 
 import json
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from routetune.evaluators.data.raw.configuration import document
 from routetune.evaluators.data.raw.control_tokens import ControlTokens
 from routetune.evaluators.data.raw.processor import TOKENIZER, TextSteps, data_library
 from routetune.evaluators.errors import ModelError, first_line
+from routetune.evaluators.model.companions import document
 from routetune.evaluators.model.specs import ChatFormat, TensorSpec, describe
 from routetune.evaluators.model.tensors import Tensors
 
@@ -21,7 +23,7 @@ _SEGMENTS = ("token_type_ids", "segment_ids")
 
 
 class Tokenizer:
-    """The tokenizer in a folder. It cuts a text at the steps' limit, and pads only when asked.
+    """The tokenizer in a folder. It cuts a text if the steps say so, and pads only when asked.
 
     A text stays text: the name of a control token in it is spelled out like any other word.
     """
@@ -43,10 +45,10 @@ class Tokenizer:
             "padding": None,
             "truncation": None,
         }
-        if steps.max_tokens:
+        if steps.cuts and steps.max_tokens:
             stated["truncation"] = {
                 "max_length": steps.max_tokens,
-                "direction": "Right",
+                "direction": "Left" if steps.cuts_left else "Right",
                 "strategy": "LongestFirst",
                 "stride": 0,
             }
@@ -96,6 +98,21 @@ class Tokenizer:
             encoded = self._tokenizer.encode(texts[0])
         return list(encoded.ids), list(encoded.type_ids)
 
+    def cut(self, ids: list[int], most: int) -> list[int]:
+        """So many of a text's ids, among them all that the tokenizer or a template put around it.
+
+        Where those leave no room for the text, it stays whole.
+        """
+        if len(ids) <= most:
+            return ids
+        around = self.encode("")
+        before = _shared_start(ids, around)
+        after = _shared_start(ids[::-1], around[before:][::-1])
+        if before + after >= most:
+            return ids
+        kept = before if self._steps.cuts_left else most - after
+        return ids[:kept] + ids[len(ids) - (most - kept) :]
+
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of these tokens, without the special ones."""
         text = self._tokenizer.decode(list(tokens), skip_special_tokens=True)
@@ -125,6 +142,10 @@ class Tokenizer:
 
     def _ids(self, text: str, *, add_special_tokens: bool) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+
+def _shared_start(one: Sequence[int], other: Sequence[int]) -> int:
+    return len(list(takewhile(bool, map(operator.eq, one, other))))
 
 
 def _usable(text: str) -> str:

@@ -1,23 +1,56 @@
 """Finds a model's embeddings, and makes one of those of a text's tokens."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
+from routetune.evaluators.data.raw.processor import Layer
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.tensors import Array
 
 # Patterns for the name of the output that holds embeddings: pooled ones before those of tokens.
 OUTPUTS = (r"^sentence_embedding", r"(?<!token_)embed", r"last_hidden_state|token_embed")
+_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "Identity": np.asarray,
+    "Tanh": np.tanh,
+    "ReLU": lambda rows: np.maximum(rows, 0),
+    "Normalize": lambda rows: rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12),
+}
 
 
-def pooled(tokens: Array, is_real: Array, how: str = "mean") -> Array:
-    """A vector for each row of [rows, tokens, width], from the tokens that are not padding."""
-    if how == "cls":
-        return np.asarray(tokens[np.arange(len(tokens)), is_real.argmax(axis=1)])
-    if how == "mean":
-        counts = np.maximum(is_real.sum(axis=1, keepdims=True), 1)
-        sums = np.where(is_real[..., None], tokens, 0).sum(axis=1, dtype=np.float64)
-        return np.asarray(sums / counts, tokens.dtype)
-    raise ModelError(
-        f"This model's tokens are pooled by '{how}', which its ONNX file leaves out. Sweep its "
-        "checkpoint, or call `run` and pool them yourself."
-    )
+def pooled(tokens: Array, is_real: Array, how: str = "mean", skipped: int = 0) -> Array:
+    """A vector for each row of [rows, tokens, width], from the tokens that are not padding.
+
+    The first `skipped` of those are left out too. Modes that a + joins are laid side by side.
+    """
+    places = is_real.cumsum(axis=1) * is_real
+    kept = places > skipped
+    vectors = [_pooled(tokens, kept, places * kept, mode) for mode in how.split("+")]
+    return np.concatenate(vectors, axis=1).astype(tokens.dtype)
+
+
+def through(layers: Sequence[Layer], vectors: Array) -> Array:
+    """Pooled vectors after the model's dense layers and normalization."""
+    rows = vectors.astype(np.float32)
+    for layer in layers:
+        if layer.weight:
+            weight = np.frombuffer(layer.weight, "<f4").reshape(-1, rows.shape[1])
+            rows = rows @ weight.T + np.frombuffer(layer.bias, "<f4")
+        rows = _FUNCTIONS[layer.function](rows)
+    return rows if layers else vectors
+
+
+def _pooled(tokens: Array, kept: Array, places: Array, mode: str) -> Array:
+    """The modes are those of sentence-transformers."""
+    if mode in ("cls", "lasttoken"):
+        chosen = (kept if mode == "cls" else places).argmax(axis=1)
+        return np.asarray(tokens[np.arange(len(tokens)), chosen])
+    if mode == "max":
+        return np.asarray(np.where(kept[..., None], tokens, -np.inf).max(axis=1))
+    if mode not in ("mean", "mean_sqrt_len_tokens", "weightedmean"):
+        raise ModelError(f"Tokens cannot be pooled by '{mode}'. Sweep the model's checkpoint.")
+    real = np.where(kept[..., None], tokens, 0)
+    weights = places if mode == "weightedmean" else kept
+    sums = (real * places[..., None] if mode == "weightedmean" else real).sum(1, np.float64)
+    total = np.maximum(weights.sum(axis=1, keepdims=True), 1)
+    return np.asarray(sums / (np.sqrt(total) if mode == "mean_sqrt_len_tokens" else total))

@@ -1,8 +1,8 @@
 """A task whose samples are raw texts or clips, and whose outputs are the texts that answer them."""
 
-from collections.abc import Mapping
-from itertools import cycle
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Mapping, Sequence
+from itertools import cycle, takewhile
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from routetune.evaluators.errors import ModelError
 from routetune.evaluators.generation import opening
 from routetune.evaluators.generation.encoder_decoder import EncoderDecoder
 from routetune.evaluators.generation.request import Request, Sampler
+from routetune.evaluators.generation.rules import apply_rules
 from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.model.specs import Profile, TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -60,15 +61,16 @@ class EncoderDecoderTask(ScheduledTask):
         return opening.for_encoder_decoder(parts)
 
     def request(
-        self, source: Array, *, sampler: Sampler | None = None, language: int | None = None
+        self, source: Array, prefix: Sequence[int | None], length: int, sampler: Sampler | None
     ) -> Request:
-        """A request for the answer to a source. Without a `language`, the likeliest is taken."""
+        """A request for the answer to a source. None in the prefix is the likeliest language."""
         steps = self.answer_steps
-        prefix = [language if token is None else token for token in steps.prefix]
-        known = prefix[: prefix.index(None)] if None in prefix else prefix
-        guide = _Guide(steps, prefix[len(known) :], sampler)
-        tokens = [token for token in known if token is not None]
-        return Request(tokens, steps.max_tokens, guide, steps.stop_tokens, source)
+        known = cast("list[int]", list(takewhile(lambda each: each is not None, prefix)))
+        request = Request(known, length, sampler, steps.stop_tokens, source)
+        apply_rules(steps, request, len(prefix))
+        if steps.last_token is not None or None in prefix:
+            request.sampler = _Guide(steps, list(prefix[len(known) :]), request.sampler)
+        return request
 
     def run(self, inputs: Mapping[str, Any]) -> NoReturn:
         """Refuse: the parts have no one set of inputs."""
@@ -88,14 +90,12 @@ class EncoderDecoderTask(ScheduledTask):
 
 
 class _Guide:
-    """A sampler that completes the prefix, and then leaves out the tokens that are suppressed."""
+    """A sampler that completes the prefix, and then leaves out Whisper's timestamps."""
 
     def __init__(self, steps: AnswerSteps, rest: list[int | None], sampler: Sampler | None) -> None:
         self._steps = steps
         self._rest = rest
         self._sampler = sampler
-        self._suppressed = np.array(steps.suppressed, np.intp)
-        self._is_first = True
 
     def __call__(self, logits: Array) -> int:
         steps = self._steps
@@ -104,10 +104,5 @@ class _Guide:
             if forced is None:
                 return max(steps.languages.values(), key=logits.__getitem__)
             return forced
-        logits = logits.copy()
-        logits[self._suppressed] = -np.inf
-        if self._is_first:
-            logits[list(steps.suppressed_first)] = -np.inf
-            self._is_first = False
         allowed = logits[: None if steps.last_token is None else steps.last_token + 1]
         return self._sampler(allowed) if self._sampler else int(allowed.argmax())

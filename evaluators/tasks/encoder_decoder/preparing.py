@@ -7,13 +7,11 @@ from pathlib import Path
 from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
 from routetune.evaluators.data.raw import rows, transcripts, waveforms
-from routetune.evaluators.data.raw.processor import TOKENIZER, Processor
+from routetune.evaluators.data.raw.processor import TOKENIZER, USUAL_TOKENS, Processor
 from routetune.evaluators.data.raw.store import find_processor, store_processor, stored
 from routetune.evaluators.data.raw.tokenizing import Tokenizer
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.tasks.encoder_decoder import examples
-
-_USUAL_TEXT_TOKENS = 512
 
 
 def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Settings:
@@ -24,7 +22,7 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
             f"A model in parts needs its {TOKENIZER}, and a config.json that gives its "
             f"decoder_start_token_id. {folder} lacks one: name another folder with --processor."
         )
-    processor = _limited(processor, settings)
+    processor = limited(processor, settings)
     notes = list(settings.notes)
 
     def keep(sources: Sequence[Source], *, with_labels: bool) -> tuple[Source, ...]:
@@ -49,7 +47,7 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     )
 
 
-def _limited(processor: Processor, settings: Settings) -> Processor:
+def limited(processor: Processor, settings: Settings) -> Processor:
     """With the lengths that the parts are to be gated for."""
     answer, text = processor.answer, processor.text
     assert answer is not None
@@ -60,8 +58,8 @@ def _limited(processor: Processor, settings: Settings) -> Processor:
             f"{len(answer.prefix) + 1} to {answer.max_tokens} tokens."
         )
     if text:
-        limit = settings.prompt_tokens or text.max_tokens or _USUAL_TEXT_TOKENS
-        text = replace(text, max_tokens=limit)
+        limit = settings.prompt_tokens or text.max_tokens or USUAL_TOKENS
+        text = replace(text, max_tokens=limit, cuts=False)
     elif settings.prompt_tokens:
         raise ModelError("This model takes audio, and no prompt. Leave --prompt-tokens out.")
     return replace(processor, text=text, answer=replace(answer, max_tokens=most))
@@ -79,9 +77,7 @@ def _notes(found: rows.Rows, processor: Processor, folder: Path, *, has_labels: 
     truth = "their labels" if has_labels else "the reference's, since there are no labels"
     notes = [f"{count} prepared. The word error rate compares the answers with {truth}."]
     if processor.text:
-        tokenizer, limit = Tokenizer(folder, processor.text), processor.text.max_tokens
-        if cut := sum(len(tokenizer.encode(str(item))) == limit for item in found.items):
-            notes.append(f"Texts are cut at {limit:,} tokens, which {cut:,} reached.")
-    if ignored := processor.answer.not_applied:
-        notes.append(f"Answers take the likeliest token, without the model's {', '.join(ignored)}.")
-    return notes
+        tokenizer, limit = Tokenizer(folder, processor.text), processor.text.max_tokens or 0
+        if cut := sum(len(tokenizer.encode(str(item))) > limit for item in found.items):
+            notes.append(f"Of these samples, {cut:,} are cut at the limit of {limit:,} tokens.")
+    return notes + processor.answer.notes()

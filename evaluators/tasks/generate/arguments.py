@@ -5,7 +5,8 @@ from numbers import Integral
 from typing import Any
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.generation.sampling import require_integer
+from routetune.evaluators.generation.rules import usual_new_tokens
+from routetune.evaluators.model.generation_settings import Rules
 
 Prompt = str | list[int]
 
@@ -37,18 +38,16 @@ def require_known(tokens: Iterable[int], vocabulary: int) -> None:
             raise ModelError(f"The model has no token {token}. Give ids {known}.")
 
 
-def final_length(prompt: int, max_new_tokens: int | None, max_context: int) -> int:
+def final_length(prompt: int, new: int | None, max_context: int, rules: Rules) -> int:
     """Return how many tokens a prompt and its answer may come to."""
     if not prompt:
         raise ModelError("The prompt is empty. Give at least one token.")
-    if max_new_tokens is not None:
-        require_integer("max_new_tokens", max_new_tokens, least=0)
-    new = max(1, max_context - prompt) if max_new_tokens is None else int(max_new_tokens)
+    new = usual_new_tokens(rules, prompt, max_context) if new is None else int(new)
     if prompt + new > max_context:
         raise ModelError(
             f"A prompt of {prompt} tokens and {new} new make {prompt + new}, and this bundle's "
-            f"context takes {max_context}. Ask for fewer, or sweep again with a larger "
-            "--max-context."
+            f"context takes {max_context}. Ask for fewer, give truncate=True, or sweep again "
+            "with a larger --max-context."
         )
     return prompt + new
 

@@ -110,8 +110,8 @@ class PromptCollector:
 
     def _add_tokenizer(self) -> None:
         assert self._settings.model is not None
-        tokenizer = companions.find(self._settings.model, companions.TOKENIZER)
-        if tokenizer:
+        tokenizer = companions.find(self._settings.model.parent, companions.TOKENIZER)
+        if tokenizer.is_file():
             shutil.copyfile(tokenizer, self._draft.workload.folder / companions.TOKENIZER)
 
     def _add_calibration(self, read: list[int]) -> None:

@@ -11,9 +11,11 @@ from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.generation import opening
 from routetune.evaluators.generation.request import Request
+from routetune.evaluators.generation.rules import apply_rules
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.generation.timed_calls import TimedCalls
+from routetune.evaluators.model.generation_settings import Rules
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.steps import DECODE, IDS, PREFILL, Steps
 from routetune.evaluators.model.tensors import Tensors
@@ -78,9 +80,18 @@ class DecoderOnly(Generate):
     def open_scheduler(self) -> Scheduler:
         return opening.for_decoder(self.program[MAIN], self.model)
 
+    @property
+    def rules(self) -> Rules:
+        return self.model.decoder.rules
+
+    def room_for_prompt(self, new: int | None) -> int:
+        return self.model.max_context - (self.model.decoder.new_tokens if new is None else new)
+
     def request_for(self, tokens: list[int], new: int | None, sampling: Sampling) -> Request:
-        length = arguments.final_length(len(tokens), new, self.model.max_context)
-        return Request(tokens, length, sampling.sampler(), self.model.decoder.stop_tokens)
+        length = arguments.final_length(len(tokens), new, self.model.max_context, self.rules)
+        request = Request(tokens, length, sampling.sampler(), self.model.decoder.stop_tokens)
+        apply_rules(self.rules, request, len(tokens))
+        return request
 
     def cases(self, workload: Workload, *, calibrated: bool, split: Split) -> Iterator[Case]:
         forcing = TeacherForcing(self.model, self.answer, self.finish)

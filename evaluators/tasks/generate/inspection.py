@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.samples.survey import survey
-from routetune.evaluators.model import chat, companions
+from routetune.evaluators.model import chat, companions, generation_settings, tokenizer_settings
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import Decoder, ModelInfo, TensorSpec
 from routetune.evaluators.model.steps import IDS, Steps
@@ -32,17 +32,20 @@ def describe(
     def steps(decoder: Decoder) -> Steps:
         return Steps(decoder, inputs, recognition.profiles(decoder, inputs, settings, prompts))
 
-    stated = companions.configuration(settings.model)
-    tokenizer = companions.find(settings.model, companions.TOKENIZER)
+    stated = generation_settings.read(settings.model.parent)
+    tokenizer = companions.find(settings.model.parent, companions.TOKENIZER)
+    with companions.reading(tokenizer.parent):
+        tokenizer_settings.require_agreement(settings.model.parent, companions.document(tokenizer))
     decoder = replace(
         decoder,
         max_context=recognition.tuned_context(decoder, inputs, settings, prompts),
         stop_tokens=stated.stop_tokens,
         head_size=stated.head_size,
-        tokenizer_sha256=file_sha256(tokenizer) if tokenizer else "",
+        tokenizer_sha256=file_sha256(tokenizer) if tokenizer.is_file() else "",
         chat=chat.read(settings.model),
+        rules=stated.rules,
     )
-    decoder = limits.measure(steps(decoder), settings, stated.max_context)
+    decoder = limits.measure(steps(decoder), settings, stated)
     decoder = padding.with_slot_mask(steps(decoder), model, settings)
     return ModelInfo(
         inputs,
@@ -50,6 +53,6 @@ def describe(
         recognition.profiles(decoder, inputs, settings, prompts),
         decoder,
         yielded_sha256=seen.yielded_sha256,
-        notes=tuple(recognition.notes(steps(decoder))),
+        notes=(*recognition.notes(steps(decoder)), *stated.rules.notes()),
         needs_clean_copy=decoder.needs_slot_mask,
     )

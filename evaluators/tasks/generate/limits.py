@@ -6,25 +6,25 @@ from dataclasses import replace
 import numpy as np
 
 from routetune.configs.settings import Settings
+from routetune.evaluators.data.raw.sizes import PAIR_BYTES
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.model.generation_settings import Generation
+from routetune.evaluators.model.reference import Reference, longest_run
 from routetune.evaluators.model.specs import Decoder
 from routetune.evaluators.model.steps import IDS, MASK, POSITIONS, Steps
-from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.model.tensors import Array
 
 # The longest default context is the one whose prefill needs about this much memory.
 _DEFAULT_BYTES = 1 << 30
-# Of each pair of positions, for attention scores: a usual number of heads, in fp32.
-_PAIR_BYTES = 16 * 4
 _LONGEST_DEFAULT = 2048
 _PROBE_TOKENS = 3
 _PADDING = 2
 
 
-def measure(model: Steps, settings: Settings, stated: int | None) -> Decoder:
+def measure(model: Steps, settings: Settings, stated: Generation) -> Decoder:
     """Return the decoder with its limits filled in.
 
-    `model` has the profiles of the tuned lengths. `stated` is the limit in its configuration.
+    `model` has the profiles of the tuned lengths.
     """
     asked = settings.max_context
     tuned = model.max_context
@@ -32,6 +32,12 @@ def measure(model: Steps, settings: Settings, stated: int | None) -> Decoder:
         raise ModelError(
             f"--max-context {asked} is less than the {tuned} tokens of the longest prompt and its "
             "answer. Raise it, or lower --prompt-tokens or --new-tokens."
+        )
+    if stated.rope_limit and (asked or tuned) > stated.rope_limit:
+        raise ModelError(
+            f"Past {stated.rope_limit} tokens, the model's rope_parameters or rope_scaling change "
+            "its rotary factors, which a cache cannot follow. Keep --max-context, and each prompt "
+            "with its answer, within that."
         )
     assert settings.model is not None
     try:
@@ -46,7 +52,8 @@ def measure(model: Steps, settings: Settings, stated: int | None) -> Decoder:
         logits_dtype=logits.dtype.name,
         last_logits_only=logits.shape[1] == 1,
     )
-    wanted = asked or max(tuned, min(stated or _LONGEST_DEFAULT, _fitting(model, decoder)))
+    own_limit = stated.rope_limit or stated.max_context or _LONGEST_DEFAULT
+    wanted = asked or max(tuned, min(own_limit, _fitting(model, decoder)))
     context = _longest_context(reference, model, wanted)
     if asked and context < asked:
         raise ModelError(
@@ -70,7 +77,7 @@ def _fitting(model: Steps, decoder: Decoder) -> int:
     cache_bytes = sum(each.nbytes for each in model.empty_cache(1, 1).values())
     token_bytes = cache_bytes + 4 * decoder.vocabulary
     context = _LONGEST_DEFAULT
-    while model.max_rows * context * (token_bytes + context * _PAIR_BYTES) > _DEFAULT_BYTES:
+    while model.max_rows * context * (token_bytes + context * PAIR_BYTES) > _DEFAULT_BYTES:
         context //= 2
     return context
 
@@ -80,16 +87,10 @@ def _longest_context(reference: Reference, model: Steps, wanted: int) -> int:
 
     def runs(context: int) -> bool:
         cache = model.empty_cache(model.min_rows, context - 1)
-        outputs = _try(reference, model.inputs(_tokens(model.min_rows, 1), cache))
+        outputs = reference.try_to_run(model.inputs(_tokens(model.min_rows, 1), cache))
         return outputs is not None and outputs[model.decoder.logits].size > 0
 
-    if runs(wanted):
-        return wanted
-    good, bad = 1, wanted
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if runs(middle) else (good, middle)
-    return good
+    return longest_run(runs, 1, wanted)
 
 
 def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
@@ -105,11 +106,11 @@ def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:
         value[...] = 4 * generator.standard_normal(value.shape)
     cached = [_PROBE_TOKENS - row % 2 for row in range(rows)]
     ids = generator.integers(vocabulary, size=(rows, 1))
-    together = _try(reference, model.inputs(ids, cache, cached))
+    together = reference.try_to_run(model.inputs(ids, cache, cached))
     for row, count in enumerate(cached[:2]):
         chosen = [row] * model.min_rows
         own = {n: model.own_tokens(n, value, count)[chosen] for n, value in cache.items()}
-        alone = _try(reference, model.inputs(ids[chosen], own))
+        alone = reference.try_to_run(model.inputs(ids[chosen], own))
         if together is None or alone is None:
             return False
         if not _agree(together[model.decoder.logits][row], alone[model.decoder.logits][0]):
@@ -139,7 +140,7 @@ def _takes_gaps(reference: Reference, model: Steps, context: int) -> bool:
     ids = _tokens(model.min_rows, 1)
     inputs = model.inputs(ids, cache, [_PROBE_TOKENS] * len(ids))
     inputs[MASK][:, :-1] = np.arange(length) < _PROBE_TOKENS
-    apart, alone = _try(reference, inputs), _try(reference, model.inputs(ids, own))
+    apart, alone = reference.try_to_run(inputs), reference.try_to_run(model.inputs(ids, own))
     if apart is None or alone is None:
         return False
     return _agree(apart[model.decoder.logits][0], alone[model.decoder.logits][0])
@@ -155,10 +156,3 @@ def _agree(first: Array, second: Array) -> bool:
 
 def _tokens(rows: int, length: int) -> Array:
     return np.ones((rows, length), np.int64)
-
-
-def _try(reference: Reference, inputs: Tensors) -> Tensors | None:
-    try:
-        return reference.run(inputs)
-    except Exception:  # ONNX Runtime's errors share no base class.
-        return None

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from routetune.evaluators.data.raw.processor import Processor
+from routetune.evaluators.errors import ModelError
 from routetune.evaluators.generation.request import Request
-from routetune.evaluators.generation.sampling import Sampling
+from routetune.evaluators.generation.sampling import Sampling, require_integer
+from routetune.evaluators.model.generation_settings import Rules
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.tasks.base import Task
 from routetune.evaluators.tasks.generate import answers, arguments
@@ -34,9 +36,10 @@ class Generate(ScheduledTask):
     def generate(self, prompt: Any, **options: Any) -> Any:
         """Return the answer: new token ids for ids, text for text, and a list for a list.
 
-        It ends after `max_new_tokens`, by default when the context is full, or at a `stop`: token
-        ids or texts, beside the model's own end token, which `stop=[]` turns off. Ids include the
-        stop, and text does not. `temperature`, `top_k`, `top_p` and `seed` draw the tokens.
+        It ends after `max_new_tokens`, by default the model's own limit or a full context, or at a
+        `stop`: token ids or texts, beside the model's own, which `stop=[]` turns off. Ids include
+        the stop, and text does not. `temperature`, `top_k`, `top_p` and `seed` draw the tokens.
+        A prompt that is too long is refused, or cut with `truncate=True`.
 
         An instruct model takes a text as a user's message, and the name of a special token in a
         text is just text. With `raw=True`, a text is read as it is written, those names included.
@@ -60,6 +63,15 @@ class Generate(ScheduledTask):
         """How many tokens the model has. Zero if that is not known."""
         raise NotImplementedError
 
+    @property
+    def rules(self) -> Rules:
+        """The model's own, for choosing tokens and ending an answer."""
+        raise NotImplementedError
+
+    def room_for_prompt(self, new: int | None) -> int:
+        """How many tokens a prompt is cut to, if it must be."""
+        raise NotImplementedError
+
     def request_for(self, tokens: list[int], new: int | None, sampling: Sampling) -> Request:
         """A request for up to so many new tokens, which stops at the model's own end."""
         raise NotImplementedError
@@ -75,27 +87,42 @@ class Generate(ScheduledTask):
         seed: int | None = None,
         stop: Any = None,
         raw: bool = False,
+        truncate: bool = False,
     ) -> list[Answer]:
         """Return an answer for each prompt, not yet begun, or raise ModelError."""
         sampling = Sampling(temperature, top_k, top_p, seed)
         stop_tokens, stop_texts = arguments.stops([] if stop is None else stop)
         arguments.require_known(stop_tokens, self.vocabulary)
         keeps_own_end = stop is None or stop_tokens or stop_texts
+        stop_texts += self.rules.stop_strings if keeps_own_end else ()
+        if max_new_tokens is not None:
+            require_integer("max_new_tokens", max_new_tokens, least=0)
         made = []
-        for prompt in given:
+        for place, prompt in enumerate(given):
             as_text = isinstance(prompt, str)
-            tokens = self._encoded(prompt, raw=raw) if isinstance(prompt, str) else list(prompt)
-            request = self.request_for(tokens, max_new_tokens, sampling)
-            arguments.require_known(tokens, self.vocabulary)
+            try:
+                tokens = self._tokens(prompt, max_new_tokens, raw=raw, truncate=truncate)
+                request = self.request_for(tokens, max_new_tokens, sampling)
+            except ModelError as error:
+                if len(given) == 1:
+                    raise
+                raise ModelError(f"The prompt at index {place} is refused. {error}") from None
             request.stop = frozenset([*stop_tokens, *(request.stop if keeps_own_end else ())])
             request.is_finished = request.length == len(request.tokens)
-            is_read = as_text or stop_texts
-            text = TextStream(self.tokenizer, request.tokens, stop_texts) if is_read else None
+            text = None
+            if as_text or stop_texts:
+                tidies = self.rules.clean_up_tokenization_spaces
+                text = TextStream(self.tokenizer, request.tokens, stop_texts, tidies=tidies)
             made.append(Answer(request, text, as_text=as_text))
         return made
 
-    def _encoded(self, text: str, *, raw: bool) -> list[int]:
-        return self.tokenizer.encode_raw(text) if raw else self.tokenizer.encode(text)
+    def _tokens(
+        self, prompt: arguments.Prompt, new: int | None, *, raw: bool, truncate: bool
+    ) -> list[int]:
+        if isinstance(prompt, str):
+            prompt = self.tokenizer.encode_raw(prompt) if raw else self.tokenizer.encode(prompt)
+        arguments.require_known(prompt, self.vocabulary)
+        return self.tokenizer.cut(prompt, self.room_for_prompt(new)) if truncate else prompt
 
 
 TASK = Generate

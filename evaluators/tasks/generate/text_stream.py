@@ -6,6 +6,7 @@ from routetune.evaluators.data.raw.tokenizing import Tokenizer
 
 # How a token reads can depend on those before it, as for a leading space.
 _CONTEXT_TOKENS = 4
+_TIDIED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -15,7 +16,16 @@ class TextStream:
     It holds back a character whose bytes have not all come, and what may be the start of a stop.
     """
 
-    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str]) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        prompt: Sequence[int],
+        stops: Sequence[str],
+        *,
+        tidies: bool = False,
+    ) -> None:
+        """If it `tidies`, it drops spaces as Transformers' `clean_up_tokenization_spaces` does."""
+        self._tidied = _TIDIED if tidies else ()
         self.has_stopped = False
         self._tokenizer = tokenizer
         self._stops = stops
@@ -32,17 +42,22 @@ class TextStream:
         # One bad byte spoils a whole run of byte tokens, so a run is read only once it has ended.
         is_in_a_run = token in self._tokenizer.byte_ids
         is_stop = any(stop in self._held + text for stop in self._stops)
-        if not text or text.endswith(_UNFINISHED) or (is_in_a_run and not is_stop):
+        may_be_tidied = self._tidied and " " in text[-3:]
+        if (
+            not text
+            or text.endswith(_UNFINISHED)
+            or ((is_in_a_run or may_be_tidied) and not is_stop)
+        ):
             return ""
         self._before = self._unread
         self._unread = []
-        return self._released(self._held + text)
+        return self._released(text)
 
     def end(self) -> str:
         """Return what was held back."""
         if self.has_stopped:
             return ""
-        return self._released(self._held + self._unread_text()) + self._held
+        return self._released(self._unread_text()) + self._held
 
     def _unread_text(self) -> str:
         known = self._tokenizer.decode(self._before)
@@ -52,6 +67,9 @@ class TextStream:
         return self._tokenizer.decode(self._unread)  # Its bytes have spoilt the prompt's last ones.
 
     def _released(self, text: str) -> str:
+        for spaced in self._tidied:
+            text = text.replace(spaced, spaced.strip())
+        text = self._held + text
         if places := [text.index(stop) for stop in self._stops if stop in text]:
             self.has_stopped = True
             self._held = ""

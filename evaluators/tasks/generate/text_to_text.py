@@ -8,6 +8,7 @@ from routetune.evaluators.data.raw.tokenizing import Tokenizer
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
+from routetune.evaluators.model.generation_settings import Rules
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.tasks.encoder_decoder.base import EncoderDecoderTask
 from routetune.evaluators.tasks.generate import arguments
@@ -25,24 +26,27 @@ class TextToText(Generate, EncoderDecoderTask):
     def vocabulary(self) -> int:
         return self.answer_steps.vocabulary
 
+    @property
+    def rules(self) -> Rules:
+        return self.answer_steps
+
+    def room_for_prompt(self, new: int | None = None) -> int:
+        assert self.processor.text is not None and self.processor.text.max_tokens is not None
+        return self.processor.text.max_tokens
+
     def request_for(self, tokens: list[int], new: int | None, sampling: Sampling) -> Request:
-        if not 0 < len(tokens) <= self._longest_source:
+        if not 0 < len(tokens) <= (most := self.room_for_prompt()):
             raise ModelError(
-                f"The prompt has {len(tokens)} tokens. Give from 1 to {self._longest_source}."
+                f"The prompt has {len(tokens):,} tokens. Give from 1 to {most:,}, give "
+                "truncate=True, or sweep again with a larger --prompt-tokens."
             )
         steps = self.answer_steps
-        request = self.request(np.array(tokens), sampler=sampling.sampler())
-        request.length = arguments.final_length(len(steps.prefix), new, steps.max_tokens)
-        return request
+        length = arguments.final_length(len(steps.prefix), new, steps.max_tokens, steps)
+        return self.request(np.array(tokens), steps.prefix, length, sampling.sampler())
 
     def reply(self, example: Array) -> str:
-        return str(self.generate(str(example)))
+        return str(self.generate(str(example), truncate=True))
 
     def extreme_sources(self, example: Array) -> tuple[Array, Array]:
         ids = np.array(self.tokenizer.encode(str(example)))
-        return ids[-1:], np.resize(ids, self._longest_source)
-
-    @property
-    def _longest_source(self) -> int:
-        assert self.processor.text is not None and self.processor.text.max_tokens is not None
-        return self.processor.text.max_tokens
+        return ids[-1:], np.resize(ids, self.room_for_prompt())

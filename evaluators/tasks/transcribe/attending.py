@@ -1,7 +1,8 @@
 """A speech model whose decoder attends to an encoded clip, as Whisper's does."""
 
-from routetune.evaluators.data.raw import waveforms
+from routetune.evaluators.data.raw import languages, waveforms
 from routetune.evaluators.errors import ModelError, some
+from routetune.evaluators.generation.rules import usual_new_tokens
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.tasks.encoder_decoder.base import EncoderDecoderTask
 from routetune.evaluators.tasks.transcribe.task import Transcribe
@@ -11,14 +12,18 @@ class Attending(Transcribe, EncoderDecoderTask):
     """Hears a piece by generating its text."""
 
     def hear(self, samples: Array, language: str | None) -> str:
-        languages = self.answer_steps.languages
-        if language is not None and language not in languages:
-            known = some(sorted(languages), 12) or "no choice of one"
-            raise ModelError(f"The model has no language {language!r}. It has {known}.")
-        features = waveforms.prepare(samples, self.steps)
-        request = self.request(features, language=languages[language] if language else None)
+        steps = self.answer_steps
+        prefix = steps.prefix
+        if language is not None:
+            token = steps.languages.get(languages.code(str(language)))
+            if token is None:
+                known = some(sorted(steps.languages), 12) or "no choice of one"
+                raise ModelError(f"The model has no language {language!r}. It has {known}.")
+            prefix = (prefix[0], token, *(steps.after_language or prefix[2:]))
+        length = len(prefix) + usual_new_tokens(steps, len(prefix), steps.max_tokens)
+        request = self.request(waveforms.prepare(samples, self.steps), prefix, length, None)
         self.finish([request])
-        return self.tokenizer.decode(request.tokens[len(self.answer_steps.prefix) :])
+        return self.tokenizer.decode(request.tokens[len(prefix) :])
 
     def reply(self, example: Array) -> str:
         return str(self.transcribe(example))

@@ -47,27 +47,46 @@ def bundled(model, **options):
     return routetune.load(routetune.export(output="model.bundle", format="bundle"))
 
 
-def test_a_sentence_model_embeds_as_its_library_does(tmp_path):
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_a_sentence_model_embeds_as_its_library_does(tmp_path, include_prompt):
     library = pytest.importorskip("sentence_transformers")
     transformers.BertModel(transformers.BertConfig(**TINY)).save_pretrained(tmp_path / "bert")
     raw_data.tokenizer(tmp_path / "bert")
-    model = library.SentenceTransformer(str(tmp_path / "bert"), device="cpu")
+    prompts = {"prompts": {"query": "a mat "}, "default_prompt_name": "query"}
+    model = library.SentenceTransformer(str(tmp_path / "bert"), device="cpu", **prompts)
+    model[1].include_prompt = include_prompt
     model.save("saved", create_model_card=False)
+    texts = [*TEXTS, "the dog ran " * 20]
     with bundled("saved", inputs="texts.txt", score="cosine") as engine:
-        np.testing.assert_allclose(engine.embed(TEXTS), model.encode(TEXTS), atol=1e-4)
+        np.testing.assert_allclose(engine.embed(texts), model.encode(texts), atol=1e-4)
 
 
-def test_a_language_model_generates_as_its_library_does(tmp_path):
+def test_a_language_model_generates_as_its_library_does(tmp_path, monkeypatch):
     configuration = transformers.LlamaConfig(**TINY, num_key_value_heads=1, eos_token_id=None)
     model = transformers.LlamaForCausalLM(configuration).eval()
+    model.generation_config.repetition_penalty = 3.0
     model.save_pretrained("saved")
     raw_data.tokenizer(tmp_path / "saved", tokenizer_class="PreTrainedTokenizerFast")
-    Path("saved/chat_template.jinja").write_text("Q {{ messages[0].content }} A")
-    prompt = [2, 4, 5, 3]
-    expected = model.generate(torch.tensor([prompt]), max_new_tokens=6, do_sample=False)
+    Path("saved/chat_template.jinja").write_text("[CLS] {{ messages[0].content }} on")
+    prompt = [2, 4, 5, 9]
+    expected, plain = (
+        model.generate(torch.tensor([prompt]), max_new_tokens=6, **each)[0, 4:].tolist()
+        for each in ({}, {"repetition_penalty": 1.0})
+    )
     with bundled("saved", inputs="texts.txt", new_tokens=8) as engine:
-        assert engine.generate(prompt, max_new_tokens=6) == expected[0, 4:].tolist()
-        assert engine.manifest["info"]["decoder"]["chat"]["before"] == "Q "
+        assert engine.generate(prompt, max_new_tokens=6) == expected != plain
+        said = engine.generate("the cat", max_new_tokens=6)
+        assert said.split() == [raw_data.WORDS[token] for token in expected if token > 3]
+        assert engine.generate("the cat sat on a mat", max_new_tokens=60, truncate=True).startswith(
+            said
+        )
+
+    monkeypatch.setattr(
+        "routetune.evaluators.tasks.generate.decoder_only.apply_rules", lambda *_: 0
+    )
+    with pytest.raises(routetune.InputError, match="answers .* and its own library with"):
+        exporting.export(Checkpoint.at(tmp_path / "saved"), tmp_path / "export")
+    assert not (tmp_path / "export").exists()
 
 
 def test_an_image_classifier_is_scored_on_class_folders():
@@ -106,9 +125,9 @@ def test_a_processor_that_does_more_is_not_passed_off_as_known(tmp_path):
 def test_an_export_that_differs_from_pytorch_is_refused(tmp_path):
     path = models.save(models.build("(float[n] x) => (float[n] y)", "y = Abs(x)"), tmp_path / "m")
     right, wrong = (subject.Case({"x": x}, {"y": x}) for x in np.float32([[1, 2], [1, -2]]))
-    assert subject.largest_difference(path, [right], "it") == 0
+    assert subject.checked(path, [right], "it")[1] == 0
     with pytest.raises(routetune.InputError, match="'y' is off from PyTorch's by 2 of its size"):
-        subject.largest_difference(path, [right, wrong], "it")
+        subject.checked(path, [right, wrong], "it")
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_whisper_transcribes_as_its_library_does(tmp_path):
     model.save_pretrained("saved")
     extractor = transformers.WhisperFeatureExtractor(chunk_length=1)
     extractor.save_pretrained("saved")
-    raw_data.tokenizer(tmp_path / "saved")
+    raw_data.tokenizer(tmp_path / "saved", tokenizer_class="PreTrainedTokenizerFast")
     features = extractor(SOUND, sampling_rate=parts.RATE, return_tensors="pt")
     expected = spelled(model.generate(**features)[0])
     with bundled("clips") as engine:

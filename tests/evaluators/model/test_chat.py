@@ -1,6 +1,7 @@
 """A chat template becomes the text around one message."""
 
 import json
+from datetime import datetime
 
 import pytest
 
@@ -25,6 +26,21 @@ def test_a_message_stays_text(tmp_path, written, kept):
     assert found.prompt(" {{ 1 }} ") == f"<s>[user]{kept}[assistant]"
 
 
+def test_a_template_has_the_environment_that_transformers_gives_it(tmp_path):
+    (tmp_path / "special_tokens_map.json").write_text('{"eos_token": {"content": "</s>"}}')
+    template = (
+        "{{ {'b': '<é>', 'a': 1} | tojson }} {{ documents is none }} {{ eos_token }} "
+        "{{ turn_token }} {{ add_bos_token is defined }} {{ messages[0].content }}"
+    )
+    found = read(tmp_path, template, extra_special_tokens={"turn_token": "<t>"}, add_bos_token=True)
+    assert found.before == '{"b": "<é>", "a": 1} True </s> <t> False '
+
+
+def test_the_date_is_that_of_each_request(tmp_path):
+    found = read(tmp_path, "100% {{ strftime_now('%d.%m.%Y') }} {{ messages[0].content }}")
+    assert found.prompt("%Y", datetime(2031, 2, 3)) == "100% 03.02.2031 %Y"
+
+
 def test_where_a_template_may_be(tmp_path):
     assert chat.read(tmp_path / "model.onnx") is None
     assert read(tmp_path, None) is None
@@ -44,6 +60,8 @@ def test_where_a_template_may_be(tmp_path):
         ("{{ raise_exception('It wants a system message') }}", "wants a system"),
         ("{% for", "cannot be used"),
         ("no message", "once"),
+        ("{{ messages[0].content | tojson }}", "as it was given"),
+        ("{{ strftime_now('%d') | int + 1 }}{{ messages[0].content }}", "or the date"),
     ],
 )
 def test_a_template_that_cannot_be_used(tmp_path, template, cause):

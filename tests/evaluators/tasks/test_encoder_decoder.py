@@ -63,6 +63,26 @@ def test_the_cache_may_stay_in_the_devices_memory(tmp_path, form):
         assert isinstance(task.shared.scheduler._batch, UnpaddedBatch)
 
 
+def test_a_prompt_is_cut_only_when_that_is_asked_for(tmp_path):
+    model = parts.echo_model(tmp_path / "model", "own")
+    workload = recorded(model, prompt_tokens=5)
+    (cpu,) = backends.candidates("onnxruntime", "cpu")
+    files = {name: EngineFile(cpu, path, {}, path) for name, path in layout.files_in(model).items()}
+    with closing(
+        tasks.of(workload.info)(Program.open(files), workload.info, workload.folder)
+    ) as task:
+        with pytest.raises(InputError, match="index 1 is refused. .* 8 tokens.* truncate=True"):
+            task.generate(TEXTS)
+        assert task.generate(TEXTS, truncate=True) == ["the cat sat", "a dog ran", "the mat"]
+
+
+def test_a_model_that_asks_for_beams_is_refused(tmp_path):
+    model = parts.echo_model(tmp_path / "model", "own")
+    (model / "generation_config.json").write_text('{"num_beams": 4}')
+    with pytest.raises(InputError, match="sets num_beams to 4"):
+        recorded(model)
+
+
 def test_a_decoder_without_a_cache_is_refused(tmp_path):
     model = parts.echo_model(tmp_path / "model", "split")
     (model / "decoder_with_past_model.onnx").unlink()

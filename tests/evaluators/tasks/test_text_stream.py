@@ -1,5 +1,7 @@
 """Streamed pieces, joined, are the text that decoding all at once gives."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,3 +51,15 @@ def test_whole_characters_come_as_soon_as_they_are_certain_and_a_stop_does_not(t
     library = tokenizer_kinds.save("byte_level", tmp_path)
     pieces = streamed(Tokenizer(tmp_path), [], library.encode("€bbcd").ids, ["bc"])
     assert pieces == ["", "", "€", "", "b", "", ""]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([" ", ".", "'", "n't", "n", "s", "ve", "ab"]), max_size=9))
+def test_spaces_are_tidied_as_transformers_tidies_them(words):
+    tidy = pytest.importorskip("transformers").PreTrainedTokenizerBase.clean_up_tokenization
+    listed = SimpleNamespace(
+        special_ids=(), byte_ids=(), decode=lambda tokens: "".join(words[each] for each in tokens)
+    )
+    stream = TextStream(listed, [], (), tidies=True)
+    pieces = [*map(stream.add, range(len(words))), stream.end()]
+    assert "".join(pieces) == tidy(None, "".join(words))

@@ -12,7 +12,7 @@ import routetune
 from routetune.configs.flags import command_line
 from routetune.configs.settings import make_settings
 from routetune.session import hub
-from support import models
+from support import models, raw_data
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 
@@ -75,6 +75,25 @@ def test_the_hubs_files_are_chosen(served, tmp_path, written, files):
         folder = tmp_path / "routetune/hub/owner/name@aaaaaaaaaaaa"
         assert fetched(written).model == folder / files[0]
         assert served.asked == files
+
+
+@pytest.mark.parametrize("folder", ["onnx", "cpu/int4"])
+def test_the_files_beside_a_model_in_a_folder_are_fetched(served, folder):
+    (served.folder / folder).mkdir(parents=True, exist_ok=True)
+    models.save(models.mlp(), served.folder / folder / "own.onnx")
+    beside = [f"{folder}/{name}" for name in ("tokenizer.json", "genai_config.json")]
+    above = ["modules.json", "2_Dense/config.json", "2_Dense/model.safetensors"]
+    for name in (*beside, *above):
+        raw_data.write_json(served.folder / name, {})
+    fetched(f"hf:owner/name/{folder}/own.onnx")
+    assert set(served.asked[1:]) == {*beside, *(above if folder == "onnx" else ())}
+
+
+def test_an_adapter_alone_is_refused(served):
+    shutil.rmtree(served.folder / "onnx")
+    (served.folder / "model.safetensors").rename(served.folder / "adapter_config.json")
+    with pytest.raises(routetune.InputError, match="an adapter without its base model"):
+        fetched("hf:owner/name")
 
 
 def test_a_checkpoint_is_fetched_without_its_code_or_pickles(served):

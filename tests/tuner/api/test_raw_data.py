@@ -26,7 +26,7 @@ def resolved(model, **options):
 def test_a_bundle_tuned_on_sentences_embeds_them(tmp_path):
     model = raw_data.text_model(tmp_path / "model")
     Path("sentences.txt").write_text("\n".join(TEXTS))
-    options = {"inputs": "sentences.txt", "dim": "batch=2", "score": "cosine"}
+    options = {"inputs": "sentences.txt", "dim": "batch=2 sequence=3,5,8", "score": "cosine"}
     result = routetune.sweep(model.parent, workdir="old", **options, **ONE_ROUTE)
     assert "5 texts were prepared in batches of 2" in " ".join(result.to_json()["notes"])
     Path("sentences.txt").unlink()
@@ -40,7 +40,7 @@ def test_a_bundle_tuned_on_sentences_embeds_them(tmp_path):
         np.testing.assert_allclose(engine.embed(TEXTS), expected, atol=1e-6)
         np.testing.assert_allclose(engine.embed("a"), raw_data.embedding("a"), atol=1e-6)
         assert engine.embed([]).shape == (0, 6)
-        with pytest.raises(routetune.InputError, match="outside what the engine was gated for"):
+        with pytest.raises(routetune.InputError, match="index 0 has 11 tokens, .* takes 8"):
             engine.embed([too_long])
     with routetune.load("model.bundle", allow=["shapes"]) as engine:
         np.testing.assert_allclose(engine.embed(too_long), raw_data.embedding(too_long), atol=1e-6)

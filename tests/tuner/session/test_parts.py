@@ -70,12 +70,12 @@ def test_a_bundle_transcribes_whatever_form_the_audio_has(project):
     path = parts.clip(project / "stereo.flac", stereo, 22_050)
     with routetune.load("model.bundle") as engine:
         assert engine.transcribe([path, path.read_bytes()]) == ["dog sat"] * 2
-        assert engine.transcribe(stereo.T, sample_rate=22_050, language="de") == "dog sat"
+        assert engine.transcribe(stereo.T, sample_rate=22_050, language="German") == "dog sat"
         assert engine.transcribe(np.int16(parts.tones("mat") * 32767)) == "mat"
         long = parts.tones("the cat sat - on the mat")
         assert engine.transcribe(long).startswith("the cat sat on")
-        with pytest.raises(InputError, match="no language 'english'. It has de, en"):
-            engine.transcribe(path, language="english")
+        with pytest.raises(InputError, match="no language 'french'. It has de, en"):
+            engine.transcribe(path, language="french")
         with pytest.raises(InputError, match="Call `transcribe`"):
             engine.generate("the cat")
     with pytest.raises(InputError, match="closed"):

@@ -41,21 +41,45 @@ def test_each_batch_is_padded_to_its_own_longest(tmp_path, sentences):
 @pytest.mark.parametrize(
     ("dims", "options", "expected"),
     [
-        ((), {}, [(1, 3), (5, 8), (8, 8)]),
-        ((), {"dim": "batch=2"}, [(1, 3), (2, 5), (2, 8)]),
-        ((), {"dim": "batch=2,2,32"}, [(2, 3), (2, 5), (32, 8)]),
+        ((), {}, [(1, 2), (5, 8), (8, 12)]),
+        ((), {"dim": "batch=2"}, [(1, 2), (2, 5), (2, 12)]),
+        ((), {"dim": "batch=2,2,32"}, [(2, 2), (2, 5), (32, 12)]),
         ((), {"dim": "batch=1 sequence=6"}, [(1, 6), (1, 6), (1, 6)]),
         ((), {"dim": "batch=2 sequence=4,7,11"}, [(1, 4), (2, 7), (2, 11)]),
         ((), {"shapes": "input_ids:4x10"}, [(1, 10), (4, 10), (4, 10)]),
         ((), {"profile": ["batch=2", "batch=1"]}, [(2, 5), (2, 5), (2, 8)]),
         ((2, 6), {}, [(2, 6), (2, 6), (2, 6)]),
-        (("?", "?"), {}, [(1, 3), (5, 8), (8, 8)]),
+        (("?", "?"), {}, [(1, 2), (5, 8), (8, 12)]),
     ],
 )
-def test_the_range_comes_from_the_flags_then_the_data(tmp_path, sentences, dims, options, expected):
+def test_the_range_comes_from_the_flags_then_the_model(
+    tmp_path, sentences, dims, options, expected
+):
     settings = prepared(raw_data.text_model(tmp_path, *dims), inputs=sentences, **options)
     profile = inspect(settings).profiles[0]
     assert [each["input_ids"] for each in (profile.min, profile.opt, profile.max)] == expected
+
+
+def test_the_range_ends_with_the_table_of_positions(tmp_path, sentences):
+    raw_data.tokenizer(tmp_path, model_max_length=1e30)
+    model = models.build(
+        "(int64[batch,n] input_ids) => (int64[batch,n] logits)",
+        """length = Shape<start=1>(input_ids)
+           positions = Slice(table, zero, length)
+           logits = Add(input_ids, positions)""",
+        table=np.arange(37),
+        zero=[0],
+    )
+    settings = prepared(models.save(model, tmp_path / "model.onnx"), inputs=sentences)
+    assert settings.max_shapes["input_ids"] == (8, 37)
+
+
+def test_the_largest_batch_of_a_long_model_is_kept_within_memory(tmp_path, sentences):
+    model = raw_data.text_model(tmp_path)
+    raw_data.tokenizer(tmp_path, model_max_length=8192)
+    settings = prepared(model, inputs=sentences)
+    assert settings.max_shapes["input_ids"] == (8, 2048)
+    assert "takes up to 2,048 of the model's 8,192 tokens" in settings.notes[0]
 
 
 def test_what_is_cut_or_left_out_is_said(tmp_path, sentences):
