@@ -110,13 +110,13 @@ class Options:
     threshold: Mapping[str, float] = option(
         kinds.by_output("T", values.positive),
         {},
-        "A loss must be under this (default 0.01).",
+        "A loss must be under this (default 0.01; for a decoder, kl=0.005 and top1=0.1).",
         sent=TEXT,
     )
     mismatch_rate: Mapping[str, float] = option(
         kinds.by_output("R", values.share),
         {},
-        "The share of integers that may differ (default 0).",
+        "The share that may differ: of integers (default 0), or of decisions (default 0.01).",
         sent=TEXT,
     )
     top_k: int = option(kinds.integer(1), 5, "For the topk metric (default 5).", sent=TEXT)

@@ -136,11 +136,6 @@ def _require_one_judge(settings: Settings) -> None:
 
     if settings.score is None and (flags := flags_set("labels", "max_drop", "min_score")):
         raise ConfigError(f"{flags[0]} is for a score. Add one, as in --score accuracy.")
-    if settings.score and (flags := flags_set("metric", "threshold", "mismatch_rate")):
-        raise ConfigError(
-            f"With --score, the score decides, and {flags[0]} would do nothing. Leave it out, and "
-            "bound the score with --max-drop or --min-score."
-        )
     if settings.labels and not settings.inputs:
         raise ConfigError("--labels needs the samples that they belong to. Add --inputs.")
 

@@ -41,4 +41,4 @@ class Manifest:
     info: ModelInfo
     checks: tuple[Check, ...]
     score: ScoreCheck | None = None
-    """What takes the place of the checks, where a score decided."""
+    """What stands for the score, where there was one."""

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from routetune.evaluators.gate.scores.result import ScoreResult
 
 
+class Fault(Exception):
+    """Outputs that no bound could pass."""
+
+
 @dataclass(frozen=True)
 class Accuracy:
     """An engine's losses against the reference. They hold under any threshold."""
@@ -17,7 +21,12 @@ class Accuracy:
     places: Mapping[str, str] = field(default_factory=dict)
     """For each check whose metric tells: where its worst loss is, and the two values there."""
     score: ScoreResult | None = None
-    """Set where a score decides."""
+    scored: tuple[str, ...] = ()
+    """The outputs that the score read."""
+    decisions: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """For each output of class scores: how many decisions changed, and out of how many."""
+    neighbours: "Accuracy | None" = None
+    """How far the answers of some rows moved when the other rows of their batch were changed."""
 
     @property
     def loss(self) -> float | None:

@@ -12,7 +12,7 @@ from routetune.evaluators.gate.auto import matching
 from routetune.evaluators.gate.auto.hints import Hints
 from routetune.evaluators.gate.auto.loss import judge
 from routetune.evaluators.gate.criteria import Check, Criteria
-from routetune.evaluators.gate.metrics import AUTO
+from routetune.evaluators.gate.metrics import AUTO, MISMATCH
 from routetune.evaluators.gate.places import Finding, first_of, two_values
 from routetune.evaluators.model.specs import TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -27,7 +27,9 @@ def compare(
 ) -> Accuracy:
     """Each check's loss on one sample, or the fault that no threshold excuses."""
     hints = hints or Hints()
-    matched = matching.match(outputs, reference, hints, _reorderable(specs, criteria))
+    # A named metric compares values in place, so it pins every output that is ranked with it.
+    pinned = {c.output for c in criteria.checks if c.metric.name not in (AUTO, MISMATCH)}
+    matched = matching.match(outputs, reference, hints, reference.keys() - pinned)
     reference = matched.reference
     hints = replace(hints, gains=matched.gains)
     if problem := fault(outputs, reference, specs, criteria):
@@ -51,6 +53,21 @@ def compare(
     return Accuracy(losses, places=places)
 
 
+def worst_of(judged: Sequence[tuple[Accuracy, str]]) -> Accuracy:
+    """Each check's worst loss. With each accuracy come words that say where it was found."""
+    losses: dict[str, float] = {}
+    places: dict[str, str] = {}
+    for accuracy, where in judged:
+        if accuracy.fault:
+            return Accuracy({}, f"{accuracy.fault}, {where}")
+        for name, loss in accuracy.losses.items():
+            if name not in losses or loss > losses[name]:
+                losses[name] = loss
+                if name in accuracy.places:
+                    places[name] = f"{accuracy.places[name]}, {where}"
+    return Accuracy(losses, places=places)
+
+
 def fault(
     outputs: Tensors, reference: Tensors, specs: Sequence[TensorSpec], criteria: Criteria
 ) -> str | None:
@@ -64,15 +81,6 @@ def fault(
     return None
 
 
-def _reorderable(specs: Sequence[TensorSpec], criteria: Criteria) -> set[str]:
-    """A named metric compares values in place, so it pins every output that is ranked with it."""
-    return {
-        spec.name
-        for spec in specs
-        if all(each.metric.name in (AUTO, "mismatch") for each in criteria.checks_of(spec.name))
-    }
-
-
 def _mismatch(
     actual: Array | None, reference: Array, spec: TensorSpec, checks: Sequence[Check]
 ) -> str | None:
@@ -80,7 +88,7 @@ def _mismatch(
         return "is missing"
     if actual.shape != reference.shape:
         return f"has the shape {show_shape(actual.shape)}, not {show_shape(reference.shape)}"
-    if actual.dtype != spec.dtype:
+    if actual.dtype != spec.dtype and spec.dtype != "str":
         return f"has the type {actual.dtype}, not {spec.dtype}"
     if actual.dtype.kind == "f":
         return _non_finite(actual, reference, checks)

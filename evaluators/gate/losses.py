@@ -6,7 +6,7 @@ import numpy as np
 
 from routetune.evaluators.gate import rankings
 from routetune.evaluators.gate.auto.loss import judge
-from routetune.evaluators.gate.metrics import AUTO, RANKINGS, Metric
+from routetune.evaluators.gate.metrics import AUTO, MISMATCH, RANKINGS, Metric
 from routetune.evaluators.model import usercode
 from routetune.evaluators.model.tensors import Array
 
@@ -22,7 +22,7 @@ def loss(metric: Metric, actual: Array, reference: Array) -> float:
         if ":" in metric.name:
             with usercode.blamed(metric.name):
                 found = float(usercode.load(metric.name)(actual.copy(), reference.copy()))
-        elif metric.name == "mismatch":
+        elif metric.name == MISMATCH:
             found = np.count_nonzero(actual != reference) / reference.size
         elif metric.name == AUTO:
             found = judge(actual, reference).loss

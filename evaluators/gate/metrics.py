@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from routetune.evaluators.model.tensors import Array
 
-AUTO = "auto"
+AUTO, MISMATCH = "auto", "mismatch"
 RANKINGS = ("top1", "topk", "kl", "greedy")
 
 

@@ -21,11 +21,11 @@ def loss(name: str, actual: Array, reference: Array, top_k: int, axis: int | Non
         np.moveaxis(each, axis, -1).reshape(-1, reference.shape[axis])
         for each in (actual, reference)
     )
-    are_probabilities = name == "kl" and _are_probabilities(reference)
+    sums_to_one = name == "kl" and are_probabilities(reference)
     total, step = 0.0, max(1, _PIECE // reference.shape[1])
     for start in range(0, len(reference), step):
         a, r = (each[start : start + step].astype(np.float64) for each in (actual, reference))
-        rows = _divergence(a, r, are_probabilities) if name == "kl" else _misses(name, a, r, top_k)
+        rows = _divergence(a, r, sums_to_one) if name == "kl" else _misses(name, a, r, top_k)
         total += float(rows.sum())
     return total / len(reference)
 
@@ -42,15 +42,13 @@ def _holds_decisions(shape: tuple[int, ...], axis: int | None) -> bool:
 
 def _decision_loss(name: str, actual: Array, reference: Array) -> float:
     """Each value chooses between two classes: as a probability, or else as a logit."""
-    are_probabilities = all(
-        each.min() >= -0.01 and each.max() <= 1.01 for each in (actual, reference)
-    )
+    are_chances = all(each.min() >= -0.01 and each.max() <= 1.01 for each in (actual, reference))
 
     def two_classes(values: Array) -> Array:
         yes = values.reshape(-1)
-        if are_probabilities:
+        if are_chances:
             yes = yes.clip(0, 1)
-        return np.stack([1 - yes if are_probabilities else np.zeros_like(yes), yes], axis=1)
+        return np.stack([1 - yes if are_chances else np.zeros_like(yes), yes], axis=1)
 
     return loss(name, two_classes(actual), two_classes(reference), top_k=1, axis=1)
 
@@ -68,12 +66,13 @@ def _misses(name: str, actual: Array, reference: Array, top_k: int) -> Array:
     return rivals >= _k(name, top_k)
 
 
-def _are_probabilities(rows: Array) -> bool:
+def are_probabilities(rows: Array) -> bool:
+    """Whether the values along the last axis are chances that sum to 1."""
     return bool(rows.min() >= 0 and np.allclose(rows.sum(-1, np.float64), 1, atol=1e-2))
 
 
-def _divergence(actual: Array, reference: Array, are_probabilities: bool) -> Array:
-    if are_probabilities:
+def _divergence(actual: Array, reference: Array, sums_to_one: bool) -> Array:
+    if sums_to_one:
         # The floor keeps a probability that underflowed from counting as infinitely wrong.
         actual, reference = (np.log(np.maximum(each, 1e-30)) for each in (actual, reference))
     actual, reference = _log_softmax(actual), _log_softmax(reference)

@@ -8,6 +8,7 @@ from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate.auto.hints import Hints
 from routetune.evaluators.gate.criteria import Check, Criteria
 from routetune.evaluators.gate.metrics import AUTO, Metric
+from routetune.evaluators.gate.scores.stored import outputs_read
 from routetune.evaluators.model.tensors import Array
 
 # Within a few default thresholds, the gate can hardly tell one sample's answer from another's.
@@ -20,6 +21,7 @@ def weak_spots(workload: Workload, criteria: Criteria) -> list[str]:
     if not indices:
         return []
     noise = Hints.of(workload).noise
+    criteria = criteria.beside(outputs_read(workload, criteria.score))
     warnings = []
     for name in (spec.name for spec in workload.info.outputs if spec.dtype != "str"):
         checks = criteria.checks_of(name)

@@ -1,6 +1,7 @@
 """Workloads with a score, for models whose outputs are simply their inputs."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,8 @@ def engine(made, outputs, calls=None):
 
 def judged(made, run, score, *, calibrated=False, split=Split.ALL, **bound):
     """Why an engine fails the gate or None, and its accuracy."""
-    criteria = models.criteria(made, score=score, **bound)
+    # An engine that looks its answers up knows no batches but the stored ones.
+    criteria = replace(models.criteria(made, score=score, **bound), keeps_rows_apart=False)
     accuracy = verdict.check(
         tasks.over_function(run, made), made, criteria, calibrated=calibrated, split=split
     )

@@ -11,8 +11,6 @@ from routetune.api.steps import steps_beyond_variance, steps_to
 from routetune.api.untried import untried_document
 from routetune.evaluators import tasks
 from routetune.evaluators.backends.results import Speedup
-from routetune.evaluators.gate.scores.bound import ScoreCheck
-from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.model.specs import Profile
 from routetune.routes.build_variance import BuildVariance
 from routetune.search.retention import frontier
@@ -89,7 +87,7 @@ def trial_document(trial: Trial, sweep: SweepRecord) -> Document:
     """One of a sweep's `trials`. A finalist has its times from the finals."""
     finalist = sweep.finals.finalist(trial.id) if sweep.finals else None
     speed = sweep.as_timed_last(trial).speed
-    document = {
+    document: Document = {
         "id": trial.id,
         "route": dict(trial.route),
         "status": trial.status,
@@ -110,11 +108,9 @@ def trial_document(trial: Trial, sweep: SweepRecord) -> Document:
             "speedup": speedup_document(finalist.speedup),
             "end_to_end_ms": finalist.end_to_end_ms,
         }
-    bound = sweep.criteria.score if sweep.criteria else None
-    if bound and trial.score_result:
-        document["score_detail"] = _score(bound, trial.score_result)
-    if bound and trial.held_out and trial.held_out.score:
-        document["held_out"]["score_detail"] = _score(bound, trial.held_out.score)
+    if sweep.criteria:
+        document |= sweep.criteria.details(trial.accuracy)
+        document.get("held_out", {}).update(sweep.criteria.details(trial.held_out))
     if speed and speed.profiles:
         document |= _by_profile(trial, speed, sweep)
     return document
@@ -214,16 +210,7 @@ def _steps(
 def _gate(sweep: SweepRecord, trials: Sequence[Trial]) -> Document:
     if sweep.criteria is None:
         return {"metric": None, "threshold": None, "checks": []}
-    document: Document = sweep.criteria.to_json()
-    bound = sweep.criteria.score
-    scored = next((trial.score_result for trial in trials if trial.score_result), None)
-    if bound and scored:  # A trial's loss is its drop, so --min-score is given as a drop too.
-        document["threshold"] = bound.allowed_drop(scored.reference, scored.lower_is_better)
-    return document
-
-
-def _score(bound: ScoreCheck, result: ScoreResult) -> Document:
-    return {**result.to_json(), "summary": bound.describe(result), "doubt": bound.doubt(result)}
+    return sweep.criteria.to_json(trial.accuracy for trial in trials if trial.accuracy)
 
 
 def _shapes(profile: Profile) -> Document:

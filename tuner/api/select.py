@@ -9,9 +9,9 @@ from routetune.configs.errors import ConfigError
 from routetune.configs.settings import require_consistent
 from routetune.configs.values import PathLike
 from routetune.evaluators.gate.criteria import Criteria
+from routetune.evaluators.gate.thresholds import require_plausible
 from routetune.search.listening import Listener, ignore
 from routetune.search.trials import judged
-from routetune.session.planning import new_criteria
 from routetune.session.records import new_record
 from routetune.session.searching import SweepRun
 from routetune.session.session import reopened
@@ -43,10 +43,15 @@ def select(
                 f"Sweep {source.id} has not finished. Run `tune resume {source.id}`."
             )
         settings = replace(source.settings.updated(bounds), budget_s=None, max_trials=None)
+        if "" not in settings.threshold:  # The outputs that are not named keep their bounds.
+            settings = replace(
+                settings, threshold={**source.settings.threshold, **settings.threshold}
+            )
         require_consistent(settings)
         with reopened(source, folder, ledger) as earlier:
             plan = earlier.plan
-            criteria = new_criteria(settings, plan.model)
+            criteria = plan.criteria.under(settings)
+            require_plausible(criteria)
             trials = [_judged_again(trial, criteria) for trial in ledger.trials(source.id)]
             unfinished = tuple(trial.route for trial in trials if not trial.state.is_finished)
             plan = replace(plan, settings=settings, criteria=criteria, listed=unfinished)
@@ -62,7 +67,6 @@ def select(
 
 def _judged_again(trial: Trial, criteria: Criteria) -> Trial:
     """A trial whose scoring stopped early, under a far stricter bound, must be tried again."""
-    bound = criteria.score
-    if bound and trial.score_result and bound.needs_scoring_again(trial.score_result):
+    if trial.accuracy and criteria.needs_gating_again(trial.accuracy):
         return trial.unmeasured()
     return judged(trial, criteria)

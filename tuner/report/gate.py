@@ -29,11 +29,11 @@ def shown_gate(sweep: Mapping[str, Any]) -> ShownGate:
     if gate.get("score"):
         return ShownGate(
             rule=", ".join(dict.fromkeys([_score_rule(gate), *checks])),
-            headings=("Score", "Drop"),
-            loss_name="drop",
+            headings=("Score", "Drop", "Loss") if checks else ("Score", "Drop"),
+            loss_name="loss" if checks else "drop",
             least_loss=1e-4,
             thresholds=[] if gate["threshold"] is None else [gate["threshold"]],
-            select_command="`tune select --max-drop`",
+            select_command="`tune select --max-drop`" + (" or `--threshold`" if checks else ""),
         )
     return ShownGate(
         rule=", ".join(dict.fromkeys(checks)) or ("exact" if gate["metric"] else "to come"),

@@ -99,6 +99,11 @@ def _accuracy(winner: Document) -> list[str]:
     lines = []
     if score := winner.get("score_detail"):
         lines.append(f"Its {score['summary']}")
+    lines += [
+        f"It changes {counts['changed']:,} of the reference's "
+        f"{text.count(counts['total'], 'decision')} in '{output}'."
+        for output, counts in winner.get("decisions", {}).items()
+    ]
     if held_out := winner.get("held_out"):
         on_its_own = held_out.get("score_detail")
         figure = on_its_own["summary"] if on_its_own else f"loss {text.loss(held_out['loss'])}"

@@ -23,8 +23,6 @@ from routetune.storage.trial_record import Trial
 from routetune.workers.executor import JobFailure
 from routetune.workers.flows import Flow, Workers
 
-# The least repair that passes sits just under the threshold, and new samples then go over it.
-_SHARE_OF_THRESHOLD = 0.75
 # After this share of the time left, a repair that passes is made no smaller.
 _SHARE_OF_BUDGET = 1 / 3
 # If the held-out samples are the harder ones, the two parts change places.
@@ -127,7 +125,7 @@ class Repairer:
             return stop_at is not None and time.monotonic() >= stop_at
 
         # Where even the widest form has no margin to spare, the gate itself will do.
-        for criteria in (_with_margin(self.criteria), self.criteria):
+        for criteria in (self.criteria.for_repair(), self.criteria):
             judge = partial(evaluate, criteria=criteria)
             found = repair(suspects, judge, width=self.width, hint=hint, should_stop=should_stop)
             if found is not None:
@@ -140,12 +138,6 @@ class Repairer:
 def _end_of_share(deadline: float | None) -> float | None:
     now = time.monotonic()
     return None if deadline is None else now + _SHARE_OF_BUDGET * (deadline - now)
-
-
-def _with_margin(criteria: Criteria) -> Criteria:
-    checks = (replace(c, threshold=_SHARE_OF_THRESHOLD * c.threshold) for c in criteria.checks)
-    score = criteria.score.tightened() if criteria.score else None
-    return replace(criteria, checks=tuple(checks), score=score)
 
 
 def _hint(trial: Trial, earlier: Sequence[Trial]) -> Changes:

@@ -8,6 +8,7 @@ from routetune.configs.atomic import replacing
 from routetune.configs.disk import writing
 from routetune.configs.errors import ConfigError
 from routetune.evaluators.backends.base import Machine
+from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.model.specs import ModelInfo, describe, show_shape
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
@@ -38,7 +39,6 @@ class Baseline:
         require_one_file(sweep)
         assert sweep.plan is not None and winner.engine_sha256 is not None
         store.intact_files(winner.engine_sha256)
-        bound = sweep.plan.criteria.score
         return cls(
             f"sweep {sweep.id}",
             winner.route,
@@ -46,7 +46,7 @@ class Baseline:
             winner.engine_sha256,
             sweep.machine,
             sweep.plan.model,
-            bound.label if bound else None,
+            sweep.plan.criteria.score_name,
             winner.score,
         )
 
@@ -74,7 +74,7 @@ class Baseline:
             sha256,
             manifest.machine,
             manifest.info,
-            manifest.score.label if manifest.score else None,
+            Criteria(manifest.checks, manifest.score).score_name,
             manifest.measurements.get("score"),
         )
 

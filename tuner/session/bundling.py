@@ -12,7 +12,6 @@ from routetune.configs.disk import StorageError, writing
 from routetune.evaluators import tasks
 from routetune.evaluators.data.raw.store import processor_files
 from routetune.evaluators.data.samples.workload import Workload
-from routetune.evaluators.gate.criteria import Check
 from routetune.evaluators.model.fingerprint import fingerprint
 from routetune.session import restoring
 from routetune.session.assembling import PartSweeps
@@ -89,7 +88,8 @@ def _manifest(
     assert record.finals is not None
     task = tasks.recognise(plan.model, plan.settings.processor_folder)
     finalist = record.finals.finalist(trial.id)
-    bound = plan.criteria.score
+    assert trial.accuracy is not None
+    criteria = plan.criteria.for_bundle(trial.accuracy)
     return Manifest(
         routetune=routetune.__version__,
         sweep=record.id,
@@ -105,12 +105,6 @@ def _manifest(
         plugins={fingerprint([Path(each)]): Path(each).name for each in plan.model.plugins},
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
         info=replace(plan.model, plugins=(), task=task),
-        checks=tuple(map(_without_code, plan.criteria.checks)),
-        score=bound.for_bundle(trial.score_result) if bound and trial.score_result else None,
+        checks=criteria.checks,
+        score=criteria.score,
     )
-
-
-def _without_code(check: Check) -> Check:
-    """The user's own metric is only named: a bundle must not choose code to run."""
-    _, colon, function = check.metric.name.rpartition(":")
-    return replace(check, metric=replace(check.metric, name=colon + function))

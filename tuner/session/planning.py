@@ -47,6 +47,8 @@ def make_plan(
     identity = identity_of(settings, found.machine, found.model)
     # A task reads the processor, so answers that were stored under another do not serve.
     processor = [settings.processor_folder.name] if settings.processor_folder else []
+    # The reference's score is stored with that of a constant answer, which an older folder lacks.
+    scored = ["with a constant"] if settings.score else []
     plan = plan_class(found.model)(
         settings,
         found.backend,
@@ -54,7 +56,7 @@ def make_plan(
         found.model,
         criteria or new_criteria(settings, found.model),
         identity,
-        digest(identity, found.model.profiles, *processor)[:16],
+        digest(identity, found.model.profiles, *processor, *scored)[:16],
         settings.routes or "all that suits each part",
         choice_of_backend=found.why,
     )

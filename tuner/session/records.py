@@ -97,11 +97,22 @@ def same_request(plan: Plan, ledger: Ledger) -> SweepRecord | None:
             continue
         record = relocated(record, ledger.folder)
         try:
-            if recorded_plan(record).request == plan.request:
+            if _as_asked(record, plan, ledger).request == plan.request:
                 return record
         except RouteError:  # One of its knobs is no longer on offer.
             continue
     return None
+
+
+def _as_asked(record: SweepRecord, plan: Plan, ledger: Ledger) -> Plan:
+    """A sweep from before rows were checked may be finished, unless 8 bits may have mixed them."""
+    old = recorded_plan(record)
+    if record.finals or old.criteria.keeps_rows_apart == plan.criteria.keeps_rows_apart:
+        return old
+    passed = (trial for trial in ledger.trials(record.id) if trial.is_eligible)
+    if any("8" in trial.route.get("precision", "") for trial in passed):
+        return old
+    return replace(old, criteria=replace(old.criteria, keeps_rows_apart=True))
 
 
 def register(

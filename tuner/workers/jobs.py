@@ -50,7 +50,7 @@ def prepare(settings: Settings, workload: Workload, criteria: Criteria) -> list[
     from routetune.evaluators.gate.warnings import weak_spots
 
     preparation.prepare(settings, workload)
-    preparation.require_repeatable(settings, workload, criteria)
+    preparation.require_sound(settings, workload, criteria)
     return weak_spots(workload, criteria)
 
 

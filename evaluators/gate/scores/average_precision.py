@@ -84,6 +84,11 @@ class MeanAveragePrecision(Score, frozen=True):
         """Over these images together."""
         return _precision(rows.records(0), rows.records(1), rows.truths())
 
+    def reads(self, rows: Rows) -> list[str]:
+        """Those that hold the detections."""
+        own = self.detector
+        return [name for name in (own.boxes, own.scores, own.classes, own.count) if name]
+
     def _objects(self, image: Annotated, inputs: Tensors) -> Array:
         frame = _input_size(inputs)
         size = np.array(image.size) if all(image.size) else frame

@@ -67,9 +67,21 @@ class Score(msgspec.Struct, frozen=True, tag=True):
         """What must be kept of these answers, as arrays with a first axis of rows."""
         raise NotImplementedError
 
+    def store(self, rows: Rows, index: int, reference: Batch, labels: Array | None) -> Array:
+        """Add the reference's record of one sample to the rows, with the truth that it returns."""
+        truth = self.truth(reference, labels)
+        rows.truth.add(index, [truth])
+        rows.recorded.add(index, self.record(reference, truth))
+        return truth
+
     def value(self, rows: Rows, reference: Rows) -> float:
         """The score over these rows together."""
         raise NotImplementedError
+
+    def reads(self, rows: Rows) -> list[str]:
+        """The outputs that it judges. Its fields of these names say which."""
+        names = (getattr(self, field, None) for field in ("output", "lengths"))
+        return [name for name in names if name]
 
     def compare(self, engine: Rows, reference: Rows) -> ScoreResult:
         """Both scores on the same rows. The interval comes from disjoint groups of them."""

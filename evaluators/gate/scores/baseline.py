@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -20,12 +21,14 @@ from routetune.evaluators.data.samples.workload import Sample, Split, Workload, 
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate.scores.average_precision import MeanAveragePrecision
 from routetune.evaluators.gate.scores.base import Batch
-from routetune.evaluators.gate.scores.bound import split_output
+from routetune.evaluators.gate.scores.bound import ScoreCheck, split_output
+from routetune.evaluators.gate.scores.chance import Chance
 from routetune.evaluators.gate.scores.classes import CLASS_OUTPUT, ClassAccuracy
 from routetune.evaluators.gate.scores.embeddings import Cosine, Recall
 from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.gate.scores.function import UserScore
 from routetune.evaluators.gate.scores.perplexity import Perplexity
+from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.gate.scores.rows import Rows, Spool, count_rows
 from routetune.evaluators.gate.scores.speech import WordErrorRate
 from routetune.evaluators.gate.scores.stored import BASELINE
@@ -45,6 +48,7 @@ _FITS: dict[str, Callable[[Evidence], AnyScore]] = {
 _TRUTH, _RECORDS = "score.truth", "score.records"
 _EXAMPLES = 16
 _SUSPICIOUSLY_LOW = 0.1
+_ADVICE = "Check that the labels are in the samples' order, and numbered as the model's classes."
 
 
 class Baseline(msgspec.Struct):
@@ -57,6 +61,12 @@ class Baseline(msgspec.Struct):
     record_offsets: dict[int, int]
     is_postprocessed: bool = False
     """Whether the score reads the answers that the task makes of the outputs."""
+    outputs: tuple[str, ...] = ()
+    """Those that the score reads."""
+    constant: float | None = None
+    """The score of one answer to every row."""
+    chance: float | None = None
+    """The score against shuffled labels. Set only if the reference's is not clearly better."""
 
     @classmethod
     def load(cls, workload: Workload) -> Self:
@@ -69,6 +79,22 @@ class Baseline(msgspec.Struct):
         recorded = Spool(workload.folder / _RECORDS, self.record_offsets)
         chosen = {index: range(self.sizes[index]) for index in indices if self.sizes[index]}
         return Rows(workload, self.sizes, chosen, truth, recorded)
+
+    def require_telling(self, bound: ScoreCheck) -> None:
+        """Refuse a score by which a useless engine would pass."""
+        own = f"The reference's {bound.label} is {self.reference:.3g}"
+        if self.chance is not None:
+            raise ModelError(
+                f"{own}, which is chance: shuffled labels give {self.chance:.3g}. {_ADVICE}"
+            )
+        if self.constant is not None and not bound.reason(
+            ScoreResult(self.constant, self.reference, self.score.lower_is_better, 0)
+        ):
+            raise ModelError(
+                f"{own}, and an engine that gives every row the same answer would pass with "
+                f"{self.constant:.3g}. Give --inputs whose answers differ, tighten the bound, or "
+                "judge by a metric in place of this score."
+            )
 
 
 def store(settings: Settings, workload: Workload, reference: ReferenceRunner) -> None:
@@ -88,8 +114,12 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
         names = [scored[index].label for index, size in sizes.items() for _ in range(size)]
         given = reading.read(Path(settings.labels), name, names)
 
-    def own_labels(index: int) -> Array | None:
-        return None if given is None else given[starts[index] : starts[index] + sizes[index]]
+    total = sum(sizes.values())
+    shuffled = np.random.default_rng(0).permutation(total)
+
+    def own_labels(index: int, order: Array | None = None) -> Array | None:
+        own = slice(starts[index], starts[index] + sizes[index])
+        return None if given is None else given[own if order is None else order[own]]
 
     def batch(index: int) -> Batch:
         inputs = workload.inputs(index)
@@ -103,19 +133,21 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     # Examples that are not stored must be computed, and are large.
     spaced = filled[:: math.ceil(len(filled) / (_EXAMPLES if task.scores_stored_samples else 1))]
     example_labels = None if given is None else [np.asarray(own_labels(i)) for i in spaced]
-    total = sum(sizes.values())
     evidence = Evidence(
         settings, name, output, list(map(batch, spaced)), example_labels, given, total
     )
     baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {}, is_postprocessed)
     counted = [index for index, _ in in_split(list(scored.items()), Split.ALL)]
     rows = baseline.rows(workload, counted)
-    for index in filled:
-        answered = batch(index)
-        truth = baseline.score.truth(answered, own_labels(index))
-        rows.truth.add(index, [truth])
-        rows.recorded.add(index, baseline.score.record(answered, truth))
-    baseline.reference = baseline.score.value(rows, rows)
+    with tempfile.TemporaryDirectory() as folder:
+        chance = Chance(baseline.score, rows, evidence.examples, Path(folder))
+        for index in filled:
+            answered = batch(index)
+            truth = baseline.score.store(rows, index, answered, own_labels(index))
+            chance.add(index, answered, truth, own_labels(index, shuffled))
+        baseline.reference = baseline.score.value(rows, rows)
+        baseline.constant, baseline.chance = chance.of_a_constant(), chance.if_not_beaten()
+    baseline.outputs = tuple(baseline.score.reads(rows))
     workload.add_notes(evidence.notes)
     workload.add_warnings(_remarks(settings, name, baseline))
     (workload.folder / BASELINE).write_bytes(msgspec.json.encode(baseline))
@@ -168,7 +200,8 @@ def _remarks(settings: Settings, name: str, baseline: Baseline) -> list[str]:
         or value >= _SUSPICIOUSLY_LOW
     ):
         return []
-    advice = "Check that the labels are in the samples' order, and numbered as the model's classes."
     if value <= 0:
-        raise ModelError(f"The reference's {name} is {value:.3g}, so any engine would do. {advice}")
-    return [f"The reference's {name} is only {value:.3g}. {advice}"]
+        raise ModelError(
+            f"The reference's {name} is {value:.3g}, so any engine would do. {_ADVICE}"
+        )
+    return [f"The reference's {name} is only {value:.3g}. {_ADVICE}"]

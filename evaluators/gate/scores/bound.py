@@ -27,16 +27,15 @@ class ScoreCheck:
     """The worst score allowed: a ceiling, where lower is better."""
     sample_bounds: Mapping[str, float] | None = None
     """Set in a bundle, which has one sample and no labels: the most that each loss may be."""
+    stands_alone: bool = True
+    """As in bundles and old sweeps: it stands for every output, and is taken on trust."""
 
-    @classmethod
-    def of(cls, settings: Settings) -> Self | None:
-        """None without --score."""
-        if settings.score is None:
-            return None
-        _, name = split_output(settings.score)
+    def under(self, settings: Settings) -> Self:
+        """With the bound that the settings give."""
         if settings.min_score is not None:
-            return cls(name, None, settings.min_score)
-        return cls(name, DEFAULT_MAX_DROP if settings.max_drop is None else settings.max_drop)
+            return replace(self, max_drop=None, min_score=settings.min_score)
+        drop = DEFAULT_MAX_DROP if settings.max_drop is None else settings.max_drop
+        return replace(self, max_drop=drop, min_score=None)
 
     @property
     def label(self) -> str:
@@ -55,7 +54,7 @@ class ScoreCheck:
             return None  # A replay that misses its bounds has a fault.
         if result is None:
             return f"its {self.label} was not computed"
-        if self.needs_scoring_again(result):
+        if self.stopped_too_soon(result):
             return (
                 f"scoring stopped after {result.rows:,} rows, under a stricter bound. Sweep again "
                 "with this one"
@@ -68,7 +67,7 @@ class ScoreCheck:
             return f"on the samples that it was not calibrated on, {reason}"
         return None
 
-    def needs_scoring_again(self, result: ScoreResult) -> bool:
+    def stopped_too_soon(self, result: ScoreResult) -> bool:
         """Whether it was dropped early under a bound so much stricter that this one might pass."""
         return result.stopped_above is not None and result.stopped_above < self._allowed(result)
 
@@ -104,19 +103,24 @@ class ScoreCheck:
         return replace(self, max_drop=self.max_drop / 2) if self.max_drop else self
 
     def for_bundle(self, result: ScoreResult) -> Self:
-        """What `tune verify` checks: that the engine is about as near the reference as it was.
-
-        A function is only named, since a bundle must not choose code to run.
-        """
+        """What `tune verify` checks: that the engine is about as near the reference as it was."""
         bounds = {
             output: max(_REPLAY_FACTOR * loss, _REPLAY_FLOOR)
             for output, loss in result.sample_losses.items()
         }
-        return replace(self, name=self.label, sample_bounds=bounds)
+        return replace(self, name=self.label, sample_bounds=bounds, stands_alone=True)
 
-    def to_json(self) -> dict[str, object]:
-        """The score's name and its bound."""
-        return {"score": self.label, "max_drop": self.max_drop, "min_score": self.min_score}
+    def to_json(self, result: ScoreResult | None) -> dict[str, object]:
+        """Its name and its bound. A trial's loss is its drop, so `threshold` is always a drop."""
+        first = {
+            "metric": self.label,
+            "threshold": self._allowed(result) if result else self.max_drop,
+        }
+        return first | {"score": self.label, "max_drop": self.max_drop, "min_score": self.min_score}
+
+    def details(self, result: ScoreResult) -> dict[str, object]:
+        """A result as a trial's JSON shows it."""
+        return {**result.to_json(), "summary": self.describe(result), "doubt": self.doubt(result)}
 
     def _allowed(self, result: ScoreResult) -> float:
         return self.allowed_drop(result.reference, result.lower_is_better)

@@ -42,7 +42,10 @@ class ClassAccuracy(MeanScore, frozen=True):
         axis = None if is_one_score else _class_axis(evidence, values[0])
         if axis is None or values[0].shape[axis] == 1:
             if top > 1:
-                raise ModelError(f"'{name}' has one score for each row. Use --score accuracy.")
+                raise ModelError(
+                    f"'{name}' has one score for each row, so it has no best {top} classes. Leave "
+                    "--score out, and its values are held to the reference's."
+                )
             cut = 0.5 if all(each.min() >= 0 and each.max() <= 1 for each in values) else 0.0
             evidence.notes.append(f"'{name}' is taken for yes (1) above {cut:g}, else no (0).")
             return cls(name, axis, cut)
@@ -115,8 +118,7 @@ def class_labels(labels: Array, shape: tuple[int, ...], classes: int | None, out
     return numbers
 
 
-def _class_axis(evidence: Evidence, value: Array) -> int:
-    """--class-axis; else the one that the labels lack; else the last, or an image's channels."""
+def _class_axis(evidence: Evidence, value: Array) -> int | None:
     given = evidence.settings.class_axis
     if given is not None:
         if not 0 < given < value.ndim:
@@ -125,13 +127,16 @@ def _class_axis(evidence: Evidence, value: Array) -> int:
                 "with the rows first. Give one of its other axes."
             )
         return given
-    axes = [axis for axis in range(1, value.ndim) if value.shape[axis] > 1]
-    if evidence.labels is not None:
-        labelled = evidence.labels.shape[1:]
-        every = range(1, value.ndim)
-        axes = [a for a in every if value.shape[1:a] + value.shape[a + 1 :] == labelled] or axes
-    if value.ndim < 4:
+    labelled = None if evidence.labels is None else evidence.labels.shape[1:]
+    return usual_class_axis(value.shape, labelled)
+
+
+def usual_class_axis(shape: tuple[int, ...], labelled: tuple[int, ...] | None = None) -> int | None:
+    """The one that a row's labels lack; else the last, or an image's channels."""
+    axes = [axis for axis in range(1, len(shape)) if shape[axis] > 1]
+    if not axes:
+        return None
+    axes = [a for a in range(1, len(shape)) if shape[1:a] + shape[a + 1 :] == labelled] or axes
+    if len(shape) < 4 or shape[-1] < shape[1] == shape[2]:  # The second has its channels last.
         return axes[-1]
-    if value.shape[-1] < value.shape[1] == value.shape[2]:  # Channels last.
-        return axes[-1]
-    return 1 if value.shape[1] == 1 and len(axes) > 1 else axes[0]
+    return 1 if shape[1] == 1 and len(axes) > 1 else axes[0]

@@ -74,9 +74,18 @@ class UserScore(Score, frozen=True):
 
     def value(self, rows: Rows, reference: Rows) -> float:
         """Call the function."""
+        return self._call(self._outputs(rows), rows, reference)
+
+    def reads(self, rows: Rows) -> list[str]:
+        """Those that the function asks for."""
+        outputs = self._outputs(rows)
+        self._call(outputs, rows, rows)
+        return list(outputs.read)
+
+    def _call(self, outputs: "_Joined", rows: Rows, reference: Rows) -> float:
         expected = self._outputs(reference)
         available = {
-            "outputs": self._outputs(rows),
+            "outputs": outputs,
             "inputs": _Joined([spec.name for spec in rows.workload.info.inputs], rows.inputs),
             "labels": joined(rows.truths()) if self.has_labels else expected,
             "reference": expected,
@@ -95,14 +104,17 @@ class _Joined(Mapping[str, Array | list[Array]]):
     def __init__(self, names: Iterable[str], blocks: Callable[[str], Iterable[Array]]) -> None:
         self._names = list(names)
         self._blocks = blocks
-        self._joined: dict[str, Array | list[Array]] = {}
+        self.read: dict[str, Array | list[Array]] = {}
 
     def __getitem__(self, name: str) -> Array | list[Array]:
         if name not in self._names:
             raise KeyError(f"{name!r} is not among {self._names}")
-        if name not in self._joined:
-            self._joined[name] = joined(self._blocks(name))
-        return self._joined[name]
+        if name not in self.read:
+            self.read[name] = joined(self._blocks(name))
+        return self.read[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from routetune.evaluators.gate import rankings
 from routetune.evaluators.gate.scores.base import Batch, MeanScore, cost_record
 from routetune.evaluators.gate.scores.classes import IGNORED, class_labels
 from routetune.evaluators.gate.scores.evidence import Evidence
@@ -46,11 +47,7 @@ class Perplexity(MeanScore, frozen=True):
         if evidence.labels is None:
             right = f"the next tokens of '{tokens}'" if tokens else "the reference's best tokens"
             evidence.notes.append(f"The perplexity is that of {right} under '{name}'.")
-        sums_to_one = all(
-            each.min() >= 0 and np.allclose(each.sum(-1, np.float64), 1, atol=1e-2)
-            for each in values
-        )
-        return cls(name, tokens, sums_to_one)
+        return cls(name, tokens, all(map(rankings.are_probabilities, values)))
 
     @property
     def lower_is_better(self) -> bool:

@@ -2,15 +2,14 @@
 
 import math
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from routetune.evaluators.data.samples.workload import Split, Workload, in_split, is_held_out
-from routetune.evaluators.gate.accuracy import Accuracy
+from routetune.evaluators.gate.accuracy import Accuracy, Fault
 from routetune.evaluators.gate.scores import structure
 from routetune.evaluators.gate.scores.base import Batch
 from routetune.evaluators.gate.scores.baseline import Baseline
@@ -18,36 +17,40 @@ from routetune.evaluators.gate.scores.bound import ScoreCheck
 from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.gate.scores.rows import Rows, Spool
 from routetune.evaluators.gate.scores.stopping import CLEAR_MARGIN, Stopper, only
-from routetune.evaluators.gate.scores.structure import Fault
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.tasks.base import Task
+from routetune.evaluators.tasks.base import Case, Task
+
+Compare = Callable[[Case], None]
+"""Takes each answer that has a stored reference, for the outputs that the score does not read."""
 
 
 def check(
     task: Task,
     workload: Workload,
     bound: ScoreCheck,
-    *,
+    compare: Compare,
     calibrated: bool,
-    split: Split = Split.ALL,
+    split: Split,
 ) -> Accuracy:
-    """The engine's score. Its loss is the relative drop, or 0 where it scores better."""
-    try:
-        if bound.sample_bounds is not None:
-            return _replay(task, workload, bound.sample_bounds)
-        result = _Scorer(task, workload, bound).result(calibrated, split)
-    except Fault as fault:
-        return Accuracy({}, str(fault))
+    """The engine's score, or a Fault. Its loss is the relative drop, or 0 where it does better."""
+    if bound.sample_bounds is not None:
+        return _replay(task, workload, bound.sample_bounds, compare)
+    result = _Scorer(task, workload, bound, compare).result(calibrated, split)
     return Accuracy({"drop": max(result.drop, 0.0)}, score=result)
 
 
-def _replay(task: Task, workload: Workload, bounds: Mapping[str, float]) -> Accuracy:
+def _replay(
+    task: Task, workload: Workload, bounds: Mapping[str, float], compare: Compare
+) -> Accuracy:
     """Hold a bundle's engine to the distance from the reference that it had when it was scored."""
-    pairs = [
-        (task.answer(workload.inputs(i)), workload.reference(i)) for i in workload.timed_indices()
-    ]
-    for outputs, reference in pairs:
-        structure.require_alike(outputs, reference, workload.info, counts_may_differ=True)
+    pairs = []
+    for index in workload.timed_indices():
+        case = Case(
+            task.answer(workload.inputs(index)), workload.reference(index), "its sample", index
+        )
+        structure.require_alike(case, workload.info, counts_may_differ=True)
+        compare(case)
+        pairs.append((case.found, case.expected))
     found = _distances(pairs)
     losses = {name: found.get(name, math.inf) for name in bounds}
     for name, loss in losses.items():
@@ -70,7 +73,8 @@ def _distances(pairs: Sequence[tuple[Tensors, Tensors]]) -> dict[str, float]:
 class _Scorer:
     """One engine's pass over the samples."""
 
-    def __init__(self, task: Task, workload: Workload, bound: ScoreCheck) -> None:
+    def __init__(self, task: Task, workload: Workload, bound: ScoreCheck, compare: Compare) -> None:
+        self._compare = compare
         self._task = task
         self._workload = workload
         self._bound = bound
@@ -145,28 +149,17 @@ class _Scorer:
 
         outputs = self._task.outputs_to_score(inputs, answer)
         if not self._task.scores_stored_samples:
-            with _blamed_on(sample.label):
-                structure.require_usable(outputs, self._workload.info)
+            structure.require_usable(outputs, sample.label)
         if self._baseline.is_postprocessed:
             outputs = self._task.postprocess(inputs, outputs)
         return Batch(inputs, outputs, self._baseline.sizes[index])
 
     def _checked(self, index: int, profile: int) -> Tensors:
         outputs = self._task.answer(self._workload.inputs(index), profile)
-        reference = self._workload.reference(index)
+        case = Case(outputs, self._workload.reference(index), self._samples[index].label, index)
         may_differ = self._score.counts_may_differ
-        with _blamed_on(self._samples[index].label):
-            structure.require_alike(
-                outputs, reference, self._workload.info, counts_may_differ=may_differ
-            )
+        structure.require_alike(case, self._workload.info, counts_may_differ=may_differ)
+        self._compare(case)
         if index in self._timed and profile == 0:
-            self._on_timed[index] = outputs, reference
+            self._on_timed[index] = outputs, case.expected
         return outputs
-
-
-@contextmanager
-def _blamed_on(label: str) -> Iterator[None]:
-    try:
-        yield
-    except Fault as fault:
-        raise Fault(f"{fault}, on {label}") from None

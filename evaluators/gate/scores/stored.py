@@ -8,7 +8,7 @@ import msgspec
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
 from routetune.evaluators.data.samples.workload import Split, Workload
-from routetune.evaluators.gate.scores.bound import split_output
+from routetune.evaluators.gate.scores.bound import ScoreCheck, split_output
 from routetune.evaluators.model import fingerprint as hashes
 
 BASELINE = "score.json"
@@ -20,12 +20,21 @@ class _Summary(msgspec.Struct):
 
     reference: float
     sizes: dict[int, int]
+    outputs: tuple[str, ...] = ()
 
 
 def reference_score(workload: Workload) -> float | None:
     """The reference's score over all the samples, or None if the sweep has no score."""
     summary = _summary(workload)
     return summary.reference if summary else None
+
+
+def outputs_read(workload: Workload, bound: ScoreCheck | None) -> tuple[str, ...]:
+    """The outputs that a score stands for."""
+    if bound and bound.stands_alone:
+        return tuple(spec.name for spec in workload.info.outputs)
+    summary = bound and _summary(workload)
+    return summary.outputs if summary else ()
 
 
 def can_hold_out(workload: Workload, *, calibrated: bool) -> bool:

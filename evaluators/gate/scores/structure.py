@@ -4,49 +4,32 @@ import math
 
 import numpy as np
 
-from routetune.evaluators.gate import masks
-from routetune.evaluators.gate.metrics import AUTO, Metric
+from routetune.evaluators.gate.accuracy import Fault
+from routetune.evaluators.gate.comparison import fault
+from routetune.evaluators.gate.criteria import Check, Criteria
+from routetune.evaluators.gate.metrics import AUTO, MISMATCH, Metric
 from routetune.evaluators.gate.scores.speech import error_rate
-from routetune.evaluators.model.specs import ModelInfo, TensorSpec, show_shape
-from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.model.specs import ModelInfo, TensorSpec
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.base import Case
 
 
-class Fault(Exception):
-    """Outputs that are wrong at any score."""
-
-
-def require_alike(
-    outputs: Tensors, reference: Tensors, info: ModelInfo, *, counts_may_differ: bool
-) -> None:
+def require_alike(case: Case, info: ModelInfo, *, counts_may_differ: bool) -> None:
     """Raise a Fault unless the outputs have the reference's form."""
-    if extra := sorted(outputs.keys() - reference.keys()):
-        raise Fault(f"output '{extra[0]}' is not in the reference")
-    for spec in info.outputs:
-        actual, expected = _typed(outputs, spec), reference[spec.name]
-        if actual.dtype.kind == "U":
-            continue
-        if actual.shape == expected.shape:
-            odd = ~(np.isfinite(actual) & np.isfinite(expected))
-            if odd.any() and (masked := masks.agreeing(actual, expected)) is not None:
-                odd &= ~masked
-            is_in_step = np.array_equal(actual[odd], expected[odd], equal_nan=True)
-        elif counts_may_differ and _only_counts_differ(actual, expected, spec, info):
-            is_in_step = bool(np.isfinite(actual).all())
-        else:
-            raise Fault(
-                f"output '{spec.name}' has the shape {show_shape(actual.shape)}, not "
-                f"{show_shape(expected.shape)}"
-            )
-        if not is_in_step:
-            raise Fault(f"output '{spec.name}' has NaN or infinity out of step with the reference")
+    expected = dict(case.expected)
+    for spec in info.outputs if counts_may_differ else ():
+        if spec.name in case.found and _only_counts_differ(case, spec, info):
+            expected[spec.name] = np.zeros_like(case.found[spec.name])  # It need only be finite.
+    any_values = tuple(Check(spec.name, spec.name, Metric(AUTO), math.inf) for spec in info.outputs)
+    if problem := fault(case.found, expected, info.outputs, Criteria(any_values)):
+        raise Fault(f"{problem}, on {case.label}")
 
 
-def require_usable(outputs: Tensors, info: ModelInfo) -> None:
+def require_usable(outputs: Tensors, label: str) -> None:
     """The same for outputs that have no stored reference. A logit may be -inf."""
-    for spec in (spec for spec in info.outputs if spec.name in outputs):
-        actual = _typed(outputs, spec)
-        if actual.dtype.kind == "f" and not (actual < np.inf).all():
-            raise Fault(f"output '{spec.name}' has NaN or infinity")
+    for name, value in outputs.items():
+        if value.dtype.kind == "f" and not (value < np.inf).all():
+            raise Fault(f"output '{name}' has NaN or infinity, on {label}")
 
 
 def distances(outputs: Tensors, reference: Tensors) -> dict[str, float]:
@@ -61,28 +44,20 @@ def distances(outputs: Tensors, reference: Tensors) -> dict[str, float]:
         if value.dtype.kind == "U":
             losses["wer"] = error_rate(value, reference[name])
             continue
-        for metric in ("rel", AUTO) if value.dtype.kind == "f" else ("mismatch",):
+        for metric in ("rel", AUTO) if value.dtype.kind == "f" else (MISMATCH,):
             loss = float(Metric(metric).loss(value, reference[name]))
             if math.isfinite(loss):
                 losses[f"{metric} on '{name}'"] = loss
     return losses
 
 
-def _typed(outputs: Tensors, spec: TensorSpec) -> Array:
-    if spec.name not in outputs:
-        raise Fault(f"output '{spec.name}' is missing")
-    if outputs[spec.name].dtype != spec.dtype and spec.dtype != "str":
-        raise Fault(
-            f"output '{spec.name}' has the type {outputs[spec.name].dtype}, not {spec.dtype}"
-        )
-    return outputs[spec.name]
-
-
-def _only_counts_differ(actual: Array, expected: Array, spec: TensorSpec, info: ModelInfo) -> bool:
+def _only_counts_differ(case: Case, spec: TensorSpec, info: ModelInfo) -> bool:
     """Whether they differ only along open axes that no input's size settles."""
+    actual, expected = case.found[spec.name], case.expected[spec.name]
     settled = {dim for each in info.inputs for dim in each.dims or () if isinstance(dim, str)}
     dims = spec.dims if spec.dims and len(spec.dims) == expected.ndim else (None,) * expected.ndim
-    return actual.ndim == expected.ndim and all(
+    is_resized = actual.shape != expected.shape and actual.ndim == expected.ndim
+    return is_resized and all(
         own == size or not (isinstance(dim, int) or dim in settled)
         for own, size, dim in zip(actual.shape, expected.shape, dims, strict=True)
     )

@@ -132,3 +132,19 @@ def test_a_ledger_that_cannot_be_migrated_is_left_as_it_is(interrupted, spoilt):
     with pytest.raises(routetune.InputError, match="is damaged"):
         routetune.show()
     assert Path(".tune/ledger.db").read_bytes() == before
+
+
+def test_a_finished_sweep_does_not_answer_a_request_whose_gate_is_now_stricter(monkeypatch):
+    shown = released.unpack_unedited("ledger-0002.zip", monkeypatch)
+    for name, options in (
+        ("plain", {}),
+        (
+            "scored",
+            {"inputs": "rows", "labels": "labels.txt", "score": "accuracy", "max_drop": "10%"},
+        ),
+    ):
+        old = shown[name]
+        again = routetune.sweep(
+            Path(old["model"]).name, old["routes"], max_trials=1, device="cpu", **options
+        )
+        assert again.id != old["sweep"]

@@ -1,5 +1,7 @@
 """Sweeps that a score decides, and the rules for repairs and for generated samples."""
 
+import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -49,11 +51,35 @@ def test_select_takes_another_bound_and_scores_an_early_loser_again(sweep, label
     strict = sweep("micros=500 flip=on", **labelled)
     assert (strict.winner.id, strict.trials[1].status) == (0, "inaccurate")
     assert strict.to_json()["trials"][1]["score_detail"]["stopped_early"]
-    loose = routetune.select(min_score=0)
-    assert loose.winner.id == 1
-    assert loose.to_json()["trials"][1]["score_detail"]["rows"] == ROWS * BATCHES
+    loose = routetune.select(max_drop="15%")
+    assert "more than 15%, so scoring stopped" in loose.trials[1].reason
+    assert "the same answer would pass" in refusal("select", "--min-score", "0")
     assert routetune.select(strict, min_score=0.95).winner is None
     assert "--threshold would do nothing" in refusal("select", "--threshold", "0.1")
+
+
+def test_an_output_that_the_score_does_not_read_is_bounded_by_select_and_verify(
+    mlp, labelled, short_finals
+):
+    text = "a = MatMul(x, w) y = Identity(a) price = MatMul(x, v)"
+    weights = {"w": normal(32, 8), "v": normal(32, 1)}
+    save(build("(float[8,32] x) => (float[8,8] y, float[8,1] price)", text, **weights), mlp)
+    options = {"inputs": "samples", "score": "y=accuracy", "threshold": "price=1e-5"}
+    strict = routetune.sweep(mlp, "precision=int8-dynamic", device="cpu", max_drop="5%", **options)
+    assert "on 'price' is not under 1e-05" in strict.trials[1].reason
+    assert [check["output"] for check in strict.to_json()["gate"]["checks"]] == ["price"]
+    assert routetune.select(threshold="price=0.2").trials[1].status == "eligible"
+    assert "would do nothing" in refusal("select", "--threshold", "y=0.1")
+    bundle = routetune.export(output="a.bundle", format="bundle")
+    with zipfile.ZipFile(bundle) as archive:
+        (check,) = json.loads(archive.read("manifest.json"))["checks"]
+    assert (check["output"], check["threshold"]) == ("price", 0.2)
+    assert routetune.verify(bundle)["verified"]
+
+
+def test_the_verdict_counts_the_decisions_that_changed(sweep, labelled):
+    result = sweep("micros=500", inputs="samples")
+    assert "It changes 0 of the reference's 400 decisions in 'y'." in verdict_of(result)
 
 
 def test_other_labels_are_another_sweep(sweep, labelled):

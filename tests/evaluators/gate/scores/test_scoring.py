@@ -1,7 +1,5 @@
 """How a score decides: its bound, its interval, early stops, and the samples that count."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -103,7 +101,7 @@ def test_a_clear_loser_is_dropped_after_a_few_samples_and_a_near_one_is_not():
     reason, accuracy = judged(made, engine(made, with_wrong(slice(100, None)), calls), "accuracy")
     assert "scoring stopped" in reason
     assert len(calls) < 10
-    assert ScoreCheck("accuracy", 0.99).needs_scoring_again(accuracy.score)
+    assert ScoreCheck("accuracy", 0.99).stopped_too_soon(accuracy.score)
     assert not models.criteria(made, score="accuracy", max_drop="99%").passes(accuracy)
     near = judged(made, engine(made, with_wrong(slice(16))), "accuracy")[1].score
     assert (near.rows, near.stopped_above) == (200, None)
@@ -151,8 +149,7 @@ def test_a_calibrated_engine_must_also_pass_on_what_it_has_not_seen(made):
 
 def test_a_bundle_is_held_to_the_distance_that_it_had(made):
     criteria = models.criteria(made, score="accuracy")
-    result = judged(made, engine(made, {"y": LOGITS * 1.1}), "accuracy")[1].score
-    in_bundle = replace(criteria, score=criteria.score.for_bundle(result))
+    in_bundle = criteria.for_bundle(judged(made, engine(made, {"y": LOGITS * 1.1}), "accuracy")[1])
     (made.folder / stored.BASELINE).unlink()
 
     def reason(gain):
