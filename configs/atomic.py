@@ -65,13 +65,17 @@ def keep(draft: Path, name: str) -> Path:
 
 @contextmanager
 def _draft(target: Path) -> Iterator[Path]:
-    draft = _draft_beside(target)
+    draft = target.with_name(f"{_prefix(target)}-{os.getpid()}-{secrets.token_hex(4)}.partial")
     try:
         yield draft
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        with suppress(OSError):
-            draft.unlink()
+        _remove(draft)
+
+
+def _remove(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    with suppress(OSError):
+        draft.unlink()
 
 
 def discard_folder(folder: Path) -> None:
@@ -88,23 +92,14 @@ def _prefix(target: Path) -> str:
     return f".routetune-{zlib.crc32(os.fsencode(target.name)):08x}"
 
 
-def _draft_beside(target: Path) -> Path:
-    return target.with_name(f"{_prefix(target)}-{os.getpid()}-{secrets.token_hex(4)}.partial")
-
-
 def _remove_abandoned(target: Path) -> None:
     """Delete the drafts of a target that killed processes left."""
     for left in target.parent.glob(f"{_prefix(target)}-*-*.partial"):
-        if _has_ended(left.name.split("-")[2]):
-            shutil.rmtree(left, ignore_errors=True)
-            with suppress(OSError):
-                left.unlink()
+        import psutil  # It is slow to import, and there is seldom a draft.
 
-
-def _has_ended(process_id: str) -> bool:
-    import psutil
-
-    return process_id.isdecimal() and not psutil.pid_exists(int(process_id))
+        process_id = left.name.split("-")[2]
+        if process_id.isdecimal() and not psutil.pid_exists(int(process_id)):
+            _remove(left)
 
 
 def publish(draft: Path, target: Path) -> None:

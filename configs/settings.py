@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from routetune.configs import encoding, values
+from routetune.configs import values
 from routetune.configs.errors import ConfigError, suggest
 from routetune.configs.files import read_config
 from routetune.configs.options import OPTIONS, Options
@@ -70,18 +70,6 @@ class Settings(Options):
             changes["hub"] = None
         return replace(self, **changes)
 
-    @property
-    def user_functions(self) -> list[str]:
-        """The user's own functions that the gate calls, as `module:function`."""
-        return [name for name in (*self.metric.values(), self.score or "") if is_function(name)]
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(encoding.to_json(self))
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return encoding.from_json(stored, cls)
-
 
 def make_settings(config: str | Path | None, options: Mapping[str, object]) -> Settings:
     """Combine a sweep file or preset with options, which take precedence."""
@@ -102,7 +90,8 @@ def require_consistent(settings: Settings) -> None:
         raise ConfigError("--reference needs the inputs that produced it. Add --inputs.")
     if has_reference_function and len(settings.reference) > 1:
         raise ConfigError("A --reference function answers for every sample. Give it alone.")
-    if settings.ray and (settings.plugins or settings.user_functions):
+    gates_by_function = any(map(is_function, (*settings.metric.values(), settings.score or "")))
+    if settings.ray and (settings.plugins or gates_by_function):
         raise ConfigError(
             "Plugins, and functions for --metric or --score, are not sent to Ray's nodes. "
             "Drop --ray."

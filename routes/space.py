@@ -34,12 +34,7 @@ class Axis:
     @property
     def start(self) -> str:
         """The default if it is listed, else the first value."""
-        default = self.knob.default
-        if isinstance(self.choices, range):
-            listed = default.lstrip("-").isdecimal() and int(default) in self.choices
-        else:
-            listed = default in self.choices
-        return default if listed else self[0]
+        return self.knob.default if holds(self.choices, self.knob.default) else self[0]
 
     def set(self, route: Route, value: str) -> Route:
         name = self.knob.name

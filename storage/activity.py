@@ -1,7 +1,8 @@
-"""Tells a cleaner which files a running command may be using before the ledger names them.
+"""A work folder's locks. They also tell a cleaner which files a running command may be using.
 
 Each command that writes holds a lock file of its own, whose time is when it began. It creates or
-touches every file that it takes up. So whatever is older than all the held locks is not in use.
+touches every file that it takes up, before the ledger names it. So whatever is older than all the
+held locks is not in use.
 """
 
 import os
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from routetune.configs.disk import writing
+from routetune.storage.errors import BusyError
 
 _PREFIX = "active-"
 # A lock file exists for an instant before it is held.
@@ -19,19 +21,34 @@ _STALE_AFTER_S = 60
 
 
 @contextmanager
-def active(locks: Path) -> Iterator[None]:
-    """Mark this command as running. The mark ends with the process, however that ends."""
+def locked(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Wait for a lock file or, given what to say when it is `busy`, refuse at once."""
     import portalocker  # It is slow to import, and most commands lock nothing.
 
-    path = locks / f"{_PREFIX}{secrets.token_hex(8)}"
-    lock = portalocker.Lock(path, flags=portalocker.LOCK_EX)
-    with writing(locks.parent):
-        locks.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+    flags = portalocker.LOCK_EX
+    if busy:
+        flags |= portalocker.LOCK_NB
+    lock = portalocker.Lock(path, flags=flags, fail_when_locked=True)
+    try:
+        with writing(path.parent.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+    except portalocker.AlreadyLocked:
+        raise BusyError(busy) from None
     try:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def active(locks: Path) -> Iterator[None]:
+    """Mark this command as running. The mark ends with the process, however that ends."""
+    path = locks / f"{_PREFIX}{secrets.token_hex(8)}"
+    try:
+        with locked(path):
+            yield
+    finally:
         with suppress(OSError):
             path.unlink()
 

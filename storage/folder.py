@@ -11,7 +11,6 @@ from typing import Self
 from routetune.configs.disk import writing
 from routetune.storage import activity
 from routetune.storage.engines import EngineStore
-from routetune.storage.errors import BusyError
 from routetune.storage.ledger import Ledger, no_sweeps
 
 _OWN_FOLDERS = (
@@ -107,11 +106,9 @@ class WorkFolder:
     def scratch(self, sweep: str) -> Path:
         return self.root / "scratch" / sweep
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> AbstractContextManager[None]:
         """Wait for other commands, around a short step that concerns every sweep."""
-        with self._lock("folder"):
-            yield
+        return activity.locked(self.locks / "folder")
 
     def active(self) -> AbstractContextManager[None]:
         """Keep `tune clean` and `tune remove` off the files that this command takes up."""
@@ -123,7 +120,7 @@ class WorkFolder:
             f"Sweep {sweep} is already running in another process. Wait for it or stop it; "
             f"`tune show {sweep}` works meanwhile."
         )
-        return self._lock(sweep, busy)
+        return activity.locked(self.locks / sweep, busy)
 
     @contextmanager
     def writer(self, sweep: str) -> Iterator[None]:
@@ -140,24 +137,5 @@ class WorkFolder:
                 shutil.rmtree(self.scratch(sweep), ignore_errors=True)
 
     def server(self) -> AbstractContextManager[None]:
-        return self._lock("server", f"A server runs on {self.root} already. Use another --workdir.")
-
-    @contextmanager
-    def _lock(self, name: str, busy: str | None = None) -> Iterator[None]:
-        """Wait for it or, given what to say when it is `busy`, refuse at once."""
-        import portalocker  # It is slow to import, and most commands lock nothing.
-
-        flags = portalocker.LOCK_EX
-        if busy:
-            flags |= portalocker.LOCK_NB
-        lock = portalocker.Lock(self.locks / name, flags=flags, fail_when_locked=True)
-        try:
-            with writing(self.root):
-                self.locks.mkdir(parents=True, exist_ok=True)
-                lock.acquire()
-        except portalocker.AlreadyLocked:
-            raise BusyError(busy) from None
-        try:
-            yield
-        finally:
-            lock.release()
+        busy = f"A server runs on {self.root} already. Use another --workdir."
+        return activity.locked(self.locks / "server", busy)

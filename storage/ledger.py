@@ -10,9 +10,9 @@ from sqlalchemy.dialects.sqlite import insert
 
 from routetune.configs import encoding
 from routetune.configs.disk import StorageError
-from routetune.storage import queue, schema, trial_rows
+from routetune.storage import schema, trial_rows
 from routetune.storage.database import Database
-from routetune.storage.queue import Ticket
+from routetune.storage.queue import Phase, Ticket
 from routetune.storage.states import UNFINISHED
 from routetune.storage.sweep_record import SweepRecord
 from routetune.storage.trial_record import Trial
@@ -134,15 +134,17 @@ class Ledger:
             )
 
     def tickets(self) -> list[Ticket]:
+        """Every ticket, in the order of their places."""
         with self._database.transaction() as connection:
-            return queue.tickets(connection)
+            rows = connection.execute(select(schema.queue).order_by(schema.queue.c.place))
+            return [Ticket(**{**row, "phase": Phase(row["phase"])}) for row in rows.mappings()]
 
     def enqueue(self, sweep: SweepRecord, device: str) -> None:
         """Put it last in line, and in the ledger if it is new."""
         with self._database.transaction(write=True) as connection:
             connection.execute(insert(schema.sweeps).on_conflict_do_nothing(), _sweep_row(sweep))
-            ticket = Ticket(sweep.id, device, queue.last_place(connection) + 1)
-            _upsert(connection, schema.queue, [asdict(ticket)])
+            last = connection.scalar(select(func.max(schema.queue.c.place))) or 0
+            _upsert(connection, schema.queue, [asdict(Ticket(sweep.id, device, last + 1))])
 
     def save_ticket(self, ticket: Ticket) -> None:
         with self._database.transaction(write=True) as connection:

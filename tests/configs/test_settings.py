@@ -1,10 +1,10 @@
-import json
 import shlex
 from pathlib import Path
 
 import pytest
 
 from routetune.cli.running import sweep
+from routetune.configs import encoding
 from routetune.configs.errors import ConfigError
 from routetune.configs.files import presets
 from routetune.configs.flags import command_line
@@ -150,7 +150,7 @@ def test_settings_survive_the_ledger():
             "plugin": "a.so",
         },
     )
-    assert Settings.from_json(json.loads(json.dumps(settings.to_json()))) == settings
+    assert encoding.decode(encoding.encode(settings), Settings) == settings
 
 
 @pytest.mark.parametrize(("written", "share"), [("1%", 0.01), ("0.5 %", 0.005), (0.02, 0.02)])

@@ -49,9 +49,7 @@ class ReferenceRunner:
             with usercode.blamed(self._function):
                 result = usercode.load(self._function)({n: v.copy() for n, v in inputs.items()})
                 outputs = formats.as_tensors(result, only_name, self._function)
-            return RawSample(self._function, outputs).checked(
-                self._info.outputs, "output", _no_hint
-            )
+            return RawSample(self._function, outputs).checked(self._info.outputs, "output")
         run = self._runner
         try:
             return run(inputs)
@@ -108,7 +106,3 @@ class ReferenceRunner:
 
 class SampleError(ModelError):
     """The model loads, but does not run on one sample."""
-
-
-def _no_hint(spec: object) -> None:
-    return None

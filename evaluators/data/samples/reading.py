@@ -35,7 +35,9 @@ class RawSample:
         tensors = with_wildcards(self.tensors, names)
         return [name for name, value in tensors.items() if isinstance(value, bytes)]
 
-    def checked(self, specs: Sequence[TensorSpec], role: str, hint: Hint) -> Tensors:
+    def checked(
+        self, specs: Sequence[TensorSpec], role: str, hint: Hint = lambda spec: None
+    ) -> Tensors:
         """Its tensors in the model's types and order, with defaults for optional inputs."""
         names = [spec.name for spec in specs]
         tensors: Stored = {**defaults.of(specs), **with_wildcards(self.tensors, names)}

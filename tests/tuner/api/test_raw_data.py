@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import routetune
+from routetune.configs import encoding
 from routetune.configs.flags import command_line
 from routetune.configs.settings import make_settings
 from routetune.evaluators.checkpoints import contents
@@ -58,7 +59,7 @@ def test_the_command_to_repeat_names_what_the_user_gave(tmp_path):
     model = raw_data.text_model(tmp_path / "model").rename(tmp_path / "bare.onnx")
     Path("sentences.txt").write_text("\n".join(TEXTS))
     settings = resolved(model, inputs="sentences.txt", processor="model", dim="batch=2")
-    stored = type(settings).from_json(settings.to_json())
+    stored = encoding.decode(encoding.encode(settings), type(settings))
     assert shlex.split(command_line(stored))[2:] == [
         str(model),
         "--dim=batch=2",
