@@ -4,28 +4,34 @@ from dataclasses import replace
 
 from routetune.api.documents import SCHEMA, Document
 from routetune.configs.settings import Settings
+from routetune.evaluators.backends.base import Backend
 from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.model.shapes import SizesNeededError
-from routetune.routes.knobs import Knob
+from routetune.routes.knobs import Catalog, Knob
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.resolving import resolved_for_now
 from routetune.session.survey import survey
 from routetune.workers.pool import LocalPool
 
 
-def knobs(settings: Settings) -> Document:
-    """The document of `tune knobs --json`. With a model, it has that model's rewrites too."""
+def on_offer(settings: Settings) -> tuple[Backend, Catalog]:
+    """The back end that a sweep would take, and its knobs. A model adds its rewrites."""
     with resolved_for_now(settings) as resolved, LocalPool(SURVEY_WORKERS) as pool:
         try:
             found = survey(resolved, pool, must_run=False)
         except SizesNeededError as error:  # A list of knobs is no reason to ask for sizes.
             sized = replace(resolved, shapes=error.stand_ins, opt_shapes={})
             found = survey(sized, pool, must_run=False)
-    offered = catalog(found.backend, found.machine, found.model)
+    return found.backend, catalog(found.backend, found.machine, found.model)
+
+
+def knobs(settings: Settings) -> Document:
+    """The document of `tune knobs --json`."""
+    backend, offered = on_offer(settings)
     return {
         "schema": SCHEMA,
-        "backend": found.backend.name,
-        "device": found.backend.device,
+        "backend": backend.name,
+        "device": backend.device,
         "knobs": [_knob(knob) for knob in offered.knobs.values()],
         "groups": dict(offered.groups),
     }

@@ -4,22 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from routetune.api.knobs import on_offer
 from routetune.configs.atomic import new_folder
 from routetune.configs.encoding import digest
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings, make_settings
-from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.model.fingerprint import fingerprint
 from routetune.formats.trtexec_flags import PRECISIONS, CommandLine
 from routetune.formats.trtexec_values import io_types
 from routetune.routes import expression
 from routetune.routes.knobs import Catalog
-from routetune.session.executors import SURVEY_WORKERS
-from routetune.session.resolving import resolved_for_now
-from routetune.session.survey import survey
 from routetune.storage.folder import WorkFolder
 from routetune.workers.executor import job
-from routetune.workers.pool import LocalPool
 from routetune.workers.source_jobs import run_here
 
 _NO_SEARCH = "Without --tuneBuildRoutes, nothing else is tried. `tune sweep` tries all that suits."
@@ -83,7 +79,7 @@ def _with_precisions(settings: Settings, command: CommandLine) -> Settings:
     allowed: list[str] = []
     notes: list[str] = []
     if flags:
-        offered = _offered(settings)
+        _, offered = on_offer(settings)
         searched = expression.parse(settings.routes, offered).knobs if settings.routes else []
         if any(knob.name == "precision" for knob in searched):
             named = ", ".join(f"--{flag}" for flag in flags)
@@ -94,12 +90,6 @@ def _with_precisions(settings: Settings, command: CommandLine) -> Settings:
         return _noting(replace(settings, routes=factor), *notes, _NO_SEARCH)
     routes = f"{factor} ({settings.routes})" if allowed else settings.routes
     return _noting(replace(settings, routes=routes), *notes)
-
-
-def _offered(settings: Settings) -> Catalog:
-    with resolved_for_now(settings) as resolved, LocalPool(SURVEY_WORKERS) as pool:
-        found = survey(resolved, pool, must_run=False)
-    return catalog(found.backend, found.machine, found.model)
 
 
 def _allowed(flags: list[str], offered: Catalog) -> tuple[list[str], list[str]]:
