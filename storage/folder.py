@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -27,50 +26,27 @@ _OWN_FOLDERS = (
 )
 
 
-@dataclass(frozen=True)
 class WorkFolder:
     """The paths within a work folder, and its locks."""
 
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.engines = EngineStore(root / "engines")
+        self.models = EngineStore(root / "models")
+        """The rewritten models that winners were built from. They are stored as engines are."""
+        self.workloads = root / "workloads"
+        self.prepared = root / "prepared"
+        """Samples that were made from text or images, and the processors that made them."""
+        self.peaks = root / "peaks"
+        """Each device's measured peak rates."""
+        self.timing_caches = root / "timing-caches"
+        self.uploads = root / "uploads"
+        self.downloads = root / ".downloads"
+        self.locks = root / "locks"
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
         return cls(Path(path).expanduser().resolve())
-
-    @property
-    def engines(self) -> EngineStore:
-        return EngineStore(self.root / "engines")
-
-    @property
-    def models(self) -> EngineStore:
-        """The rewritten models that winners were built from. They are stored as engines are."""
-        return EngineStore(self.root / "models")
-
-    @property
-    def uploads(self) -> Path:
-        return self.root / "uploads"
-
-    @property
-    def peaks(self) -> Path:
-        """Each device's measured peak rates."""
-        return self.root / "peaks"
-
-    @property
-    def timing_caches(self) -> Path:
-        return self.root / "timing-caches"
-
-    @property
-    def locks(self) -> Path:
-        return self.root / "locks"
-
-    @property
-    def prepared(self) -> Path:
-        """Samples that were made from text or images, and the processors that made them."""
-        return self.root / "prepared"
-
-    @property
-    def downloads(self) -> Path:
-        return self.root / ".downloads"
 
     @property
     def has_ledger(self) -> bool:
@@ -89,10 +65,6 @@ class WorkFolder:
         path, root = path.resolve(), self.root.resolve()
         first = path.relative_to(root).parts[:1] if path.is_relative_to(root) else ()
         return any(name in _OWN_FOLDERS or name.startswith("ledger.db") for name in first)
-
-    @property
-    def workloads(self) -> Path:
-        return self.root / "workloads"
 
     def workload(self, name: str) -> Path:
         return self.workloads / name
