@@ -3,6 +3,7 @@
 ONNX Runtime on a CPU hides the rounding and the overflow of fp16, and lacks most of bf16.
 """
 
+from routetune.evaluators.model.graph import Writer
 import numpy as np
 import onnx_ir as ir
 
@@ -78,22 +79,9 @@ def _round(value: ir.Value, dtype: ir.DataType) -> None:
 
 
 def _round_factors(node: ir.Node) -> None:
-    graph = node.graph
-    assert graph is not None
-
-    def add(
-        name: str, operator: str, *inputs: ir.Value, **attributes: ir.TensorProtocol
-    ) -> ir.Value:
-        result = ir.val(name, FLOAT)
-        graph.insert_before(
-            node, ir.node(operator, inputs, attributes, outputs=[result], name=name)
-        )
-        return result
-
+    writer = Writer(node, "tf32")
     for slot, factor in enumerate(node.inputs[:2]):
         if factor is not None and factor.dtype == FLOAT:
-            stem = f"{node.name}/tf32_{slot}"
-            splitter = ir.Tensor(np.asarray(_TF32_SPLITTER, np.float32))
-            scaled = add(f"{stem}/scaled", "Mul", factor, add(stem, "Constant", value=splitter))
-            excess = add(f"{stem}/excess", "Sub", scaled, factor)
-            node.replace_input_with(slot, add(f"{stem}/rounded", "Sub", scaled, excess))
+            scaled = writer.op("Mul", factor, writer.constant(_TF32_SPLITTER, np.float32))
+            excess = writer.op("Sub", scaled, factor)
+            node.replace_input_with(slot, writer.op("Sub", scaled, excess))
