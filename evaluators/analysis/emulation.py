@@ -3,9 +3,10 @@
 ONNX Runtime on a CPU hides the rounding and the overflow of fp16, and lacks most of bf16.
 """
 
-from routetune.evaluators.model.graph import Writer
 import numpy as np
 import onnx_ir as ir
+
+from routetune.evaluators.model.graph import Writer
 
 FLOAT = ir.DataType.FLOAT
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)

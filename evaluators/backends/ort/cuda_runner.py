@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -119,10 +120,9 @@ class CudaRunner(Runner):
     def __init__(self, engine: Path, device: str, options: Options, plugins: Sequence[str]) -> None:
         gpu.use(device)
         self.notes: list[str] = []
-        self._engine = engine
         self._device = device
-        self._options = options
-        self._plugins = plugins
+        self._new_session = partial(_StreamSession, engine, device, options, plugins)
+        self._streams = int(options.get("streams", 1))
         self._graph = options.get("cuda_graph") != "off"
         self._sessions: list[_StreamSession] = []
         self._last_layout: object = None
@@ -143,12 +143,7 @@ class CudaRunner(Runner):
             self.bind(inputs)
 
     def _open(self) -> None:
-        self._sessions = [
-            _StreamSession(
-                self._engine, self._device, self._options, self._plugins, graph=self._graph
-            )
-            for _ in range(int(self._options.get("streams", 1)))
-        ]
+        self._sessions = [self._new_session(graph=self._graph) for _ in range(self._streams)]
 
     def _do_without_graph(self, failure: RouteFailure) -> None:
         if not self._graph:

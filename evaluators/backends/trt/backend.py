@@ -237,7 +237,8 @@ class TensorRT(Backend):
     ) -> list[Layer]:
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
-        plan = self._plan(model, options, profiles, detailed=True)
+        # Only a detailed plan can tell which ONNX nodes each layer computes.
+        plan = self._plan(model, {**options, "layer_info": "detailed"}, profiles)
         run_options = {**options, "cuda_graph": "off", "streams": "1"}
         runner = TensorRTRunner(self._library(), self.device, plan, run_options, scratch / "cache")
         layers = runner.layers(inputs, number)
@@ -249,9 +250,7 @@ class TensorRT(Backend):
 
         return load(self.name, self.plugins)
 
-    def _plan(
-        self, model: Path, options: Options, profiles: Sequence[Profile], *, detailed: bool = False
-    ) -> memoryview:
+    def _plan(self, model: Path, options: Options, profiles: Sequence[Profile]) -> memoryview:
         from routetune.evaluators.backends.trt.building import build
 
         has_gpu = probing.has_driver()
@@ -259,5 +258,4 @@ class TensorRT(Backend):
             from routetune.evaluators.backends import gpu
 
             gpu.use(self.device)
-        library = self._library()
-        return build(library, model, options, profiles, detailed=detailed, for_this_gpu=has_gpu)
+        return build(self._library(), model, options, profiles, for_this_gpu=has_gpu)

@@ -31,12 +31,9 @@ def build(
     options: Options,
     profiles: Sequence[Profile],
     *,
-    detailed: bool = False,
     for_this_gpu: bool = False,
 ) -> memoryview:
-    """Return the plan. A `detailed` one can tell which ONNX nodes each layer computes."""
-    if detailed:
-        options = {**options, "layer_info": "detailed"}
+    """Return the plan."""
     library.errors.clear()
     library.is_verbose = "verbose" in options
     _point_polygraphy_at(library)
