@@ -33,13 +33,13 @@ class LayerTimes:
     peaks: Peaks | None
 
     @property
-    def rooflines(self) -> list[Roofline | None]:
+    def floors(self) -> list[Roofline | None]:
         """For each layer, the least time that its work could take, where that is known."""
         return [self.peaks.roofline(work) if self.peaks and work else None for work in self.work]
 
     def to_json(self) -> Document:
         """One side of `tune profile --json`."""
-        rooflines, work = self.rooflines, self.work
+        rooflines, work = self.floors, self.work
         known = [roofline.ms for roofline in rooflines if roofline]
         return {
             "route": dict(self.trial.route),

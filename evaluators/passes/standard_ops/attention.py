@@ -1,7 +1,5 @@
 """Attention, with a cache that grows by Concat."""
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
@@ -19,8 +17,8 @@ _GROUP_QUERY_ATTRIBUTES = (
 def group_query(writer: NodeWriter) -> dict[int, ir.Value] | None:
     """Causal attention in which groups of heads share keys and values.
 
-    A cache may be padded on the right, and one new token then goes into the middle of it. Several
-    give NaN here, so that they cannot pass for an answer.
+    A cache may be padded on the right, and the new tokens then go into the middle of it. A prompt
+    may be padded at its end, since no real token sees that.
     """
     query, key, value, past_key, past_value, last_places, _, cos, sin = writer.operands(9)
     if not writer.has_only(9, *_GROUP_QUERY_ATTRIBUTES) or not writer.attribute("causal", 1):
@@ -38,8 +36,8 @@ def group_query(writer: NodeWriter) -> dict[int, ir.Value] | None:
     before = writer.size(past_key, 2) if past_key else writer.constant(0, np.int64)
     total = writer.op("Add", before, writer.size(query, 2))
     last = writer.op("Cast", writer.reshape(last_places, -1, 1), to=ir.DataType.INT64)
-    is_step = writer.op("Equal", writer.size(query, 2), writer.integers(1))
-    first = writer.op("Where", is_step, last, before)
+    first = writer.op("Sub", writer.op("Add", last, writer.integers(1)), writer.size(query, 2))
+    first = writer.op("Where", writer.op("Equal", before, writer.integers(0)), before, first)
     positions = writer.op("Add", first, writer.count_up(None, writer.size(query, 2)))
     if writer.attribute("do_rotary"):
         is_interleaved = writer.attribute("rotary_interleaved")
@@ -48,14 +46,17 @@ def group_query(writer: NodeWriter) -> dict[int, ir.Value] | None:
             for each in (query, key)
         )
     slots = writer.count_up(None, total)
-    is_first = writer.unsqueeze(writer.op("Equal", slots, first), 1, 3)
+    moved = writer.op("Add", slots, writer.op("Sub", before, first))
+    is_new = writer.op(
+        "And", writer.op("GreaterOrEqual", slots, first), writer.op("Less", moved, total)
+    )
+    sources = writer.unsqueeze(writer.op("Where", is_new, moved, slots), 1, 3)
     key, value = (
-        writer.op("Where", is_first, writer.slice(new, 2, 0, 1), _appended(writer, past, new))
-        for past, new in ((past_key, key), (past_value, value))
+        writer.op("GatherElements", each, writer.op("Expand", sources, writer.op("Shape", each)), axis=2)
+        for each in (_appended(writer, past_key, key), _appended(writer, past_value, value))
     )
     window = writer.attribute("local_window_size", -1)
     bias = _causal_bias(writer, writer.unsqueeze(positions, 1, 3), slots, window)
-    bias = writer.op("Add", bias, _nan_where_padded(writer, last, is_step, before, total))
     repeats = writer.constant(np.arange(heads) // (heads // shared), np.int64)
     keys, values = (writer.op("Gather", each, repeats, axis=1) for each in (key, value))
     return {0: _attended(writer, query, keys, values, bias), 1: key, 2: value}
@@ -101,16 +102,6 @@ def _causal_bias(writer: NodeWriter, own: ir.Value, slots: ir.Value, window: int
     if window > 0:
         is_seen = writer.op("And", is_seen, writer.op("Less", distance, writer.integers(window)))
     return writer.op("Where", is_seen, writer.number(0), writer.number(_MASKED))
-
-
-def _nan_where_padded(
-    writer: NodeWriter, last: ir.Value, is_step: ir.Value, before: ir.Value, total: ir.Value
-) -> ir.Value:
-    """A prompt may be padded at its end, since no real token sees that."""
-    is_full = writer.op("Equal", writer.op("Add", last, writer.integers(1)), total)
-    is_right = writer.op("Or", is_full, writer.op("Equal", before, writer.integers(0)))
-    is_right = writer.unsqueeze(writer.op("Or", is_right, is_step), 1, 2)
-    return writer.op("Where", is_right, writer.number(0), writer.number(math.nan))
 
 
 def _attended(

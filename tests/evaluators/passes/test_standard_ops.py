@@ -136,11 +136,16 @@ def test_a_step_goes_into_the_middle_of_a_padded_cache():
     assert models.rel(found["keys"][:, :, :3], expected["keys"][:, :, :3]) < 1e-5
 
 
-def test_several_tokens_after_a_padded_cache_give_no_answer():
-    call, inputs, weights = group_query(tokens=2)
-    inputs["last"][1] = 2
-    found = models.run(lowered(built(call, inputs, weights), inputs), inputs)["y"]
-    assert np.isfinite(found[0]).all() and np.isnan(found[1]).all()
+def test_several_tokens_follow_the_real_ones_in_a_padded_cache():
+    call, inputs, weights = group_query(", do_rotary=1", tokens=2)
+    inputs["last"][1] = 3
+    found = models.run(lowered(built(call, inputs, weights), inputs), inputs)
+    for row, past in enumerate((5, 2)):  # ONNX Runtime takes such a call one row at a time.
+        alone = {name: array[row : row + 1] for name, array in inputs.items()}
+        alone |= {name: alone[name][:, :, :past].copy() for name in ("pk", "pv")}
+        expected = models.run(built(call, alone, weights | {"total": np.int32(past + 2)}), alone)
+        assert models.rel(found["y"][row], expected["y"][0]) < 1e-5
+        assert models.rel(found["keys"][row, :, : past + 2], expected["keys"][0]) < 1e-5
 
 
 def test_a_feature_with_no_counterpart_leaves_the_node():

@@ -30,6 +30,7 @@ def test_layers_get_rooflines_from_peaks_that_are_measured_once_unless_too_low()
     again = routetune.profile(on_progress=lambda progress: doing.append(progress.doing))
     assert doing == ["Profiling default"]
     assert again.winner.peaks.operations_per_s == {"fp32": rate}
+    assert [floor.ms for floor in again.winner.floors] == [layer["floor_ms"] for layer in layers]
 
     (stored,) = Path(".tune/peaks").iterdir()
     stored.write_text(json.dumps(document["peaks"] | {"operations_per_s": {"fp32": 1.0}}))
