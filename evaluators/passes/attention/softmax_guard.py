@@ -1,11 +1,9 @@
-"""Drops Where(IsNaN(p), 0, p) after a Softmax, which keeps attention from being fused.
+"""Replaces Where(IsNaN(p), 0, p) after a Softmax, which keeps attention from being fused.
 
-PyTorch's exporters add it for rows in which every key is masked with minus infinity.
-Approximate: other rows are unchanged, but such a row now attends evenly in place of not at all.
-The mask's infinity becomes the lowest finite value, so that the row cannot turn into NaN.
+PyTorch's exporters add it for rows in which every key is masked with minus infinity. That becomes
+the lowest finite value, so that no row turns into NaN, and the mask says which rows of the
+attention's result are zero.
 """
-
-import math
 
 import numpy as np
 import onnx_ir as ir
@@ -32,31 +30,48 @@ def zero_where_nan(writer: graph.Writer, result: ir.Value, dtype: DTypeLike) -> 
     return writer.op("Where", writer.op("IsNaN", result), writer.constant(0, dtype), result)
 
 
-def _match(node: ir.Node) -> tuple[ir.Node, list[ir.Node]] | None:
-    """Match only where the mask is chosen between constants, so that all its values are known."""
-    softmax = guarded_softmax(node)
-    add = graph.producer(softmax.inputs[0], "Add") if softmax else None
-    masks = [mask for a, _ in graph.both_orders(add) if (mask := graph.producer(a, "Where"))]
-    known = [m for m in masks if all(graph.weights(v) is not None for v in m.inputs[1:])]
-    return (node, known) if known else None
+def _guarded_product(add: ir.Node) -> ir.Node | None:
+    """The product with V, if this node's sum goes there through a guarded Softmax over the keys."""
+    softmax = graph.sole_user(add.outputs[0], "Softmax") if graph.is_op(add, "Add") else None
+    if softmax is None or not graph.is_private(weights := softmax.outputs[0], uses=2):
+        return None
+    if graph.attribute(softmax, "axis", -1) not in (-1, (graph.rank(weights) or 0) - 1):
+        return None
+    guard = next((user for user in weights.consumers() if guarded_softmax(user)), None)
+    product = graph.sole_user(guard.outputs[0], "MatMul") if guard else None
+    return product if product and graph.producer(product.inputs[0], "Where") is guard else None
 
 
-def _replace(match: tuple[ir.Node, list[ir.Node]]) -> None:
-    node, masks = match
-    for mask in masks:
-        for slot in (1, 2):
-            fill = np.asarray(graph.weights(mask.inputs[slot]))
-            if (fill == -math.inf).any():
-                finite = np.maximum(fill, np.finfo(fill.dtype).min)
-                mask.replace_input_with(slot, graph.Writer(mask, "finite").constant(finite))
-    assert node.inputs[2] is not None
-    graph.bypass(node.outputs[0], node.inputs[2])
+def _match(mask: ir.Node) -> ir.Node | None:
+    """A mask that is chosen between constants, so that all its values are known."""
+    if not graph.is_op(mask, "Where") or any(graph.weights(v) is None for v in mask.inputs[1:]):
+        return None
+    return mask if any(map(_guarded_product, mask.outputs[0].consumers())) else None
+
+
+def _replace(mask: ir.Node) -> None:
+    writer, condition = graph.Writer(mask, "finite"), mask.inputs[0]
+    fills = [np.asarray(graph.weights(fill)) for fill in mask.inputs[1:]]
+    dtype, is_seen = fills[0].dtype, [np.isfinite(fill) for fill in fills]
+    finite = (writer.constant(np.maximum(fill, np.finfo(dtype).min)) for fill in fills)
+    finite_mask = writer.op("Where", condition, *finite)
+    finite_mask.type, finite_mask.shape = mask.outputs[0].type, mask.outputs[0].shape
+    seen = writer.op("Where", condition, *(writer.constant(each, np.int32) for each in is_seen))
+    keys = writer.op("ReduceSum", seen, writer.integers(-1))
+    has_keys = writer.op("Greater", keys, writer.constant(0, np.int32))
+    for add, slot in tuple(mask.outputs[0].uses()):
+        if product := _guarded_product(add):
+            add.replace_input_with(slot, finite_mask)
+            after = graph.Writer(product, "guard")
+            result = after.op("MatMul", add.outputs[0].consumers()[0].outputs[0], product.inputs[1])
+            if not all(map(np.all, is_seen)):
+                result = after.op("Where", has_keys, result, after.constant(0, dtype))
+            after.replace(product.outputs[0], result)
 
 
 PASS = Pattern(
     name="softmax_guard",
-    help="Drop the check for fully masked rows after Softmax",
-    exact=False,
+    help="Move the check for fully masked rows out of attention",
     order=120,
     gpu=Prior.LIKELY,
     cpu=Prior.POSSIBLE,

@@ -52,7 +52,9 @@ def group_query(writer: NodeWriter) -> dict[int, ir.Value] | None:
     )
     sources = writer.unsqueeze(writer.op("Where", is_new, moved, slots), 1, 3)
     key, value = (
-        writer.op("GatherElements", each, writer.op("Expand", sources, writer.op("Shape", each)), axis=2)
+        writer.op(
+            "GatherElements", each, writer.op("Expand", sources, writer.op("Shape", each)), axis=2
+        )
         for each in (_appended(writer, past_key, key), _appended(writer, past_value, value))
     )
     window = writer.attribute("local_window_size", -1)

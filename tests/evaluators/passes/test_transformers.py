@@ -113,27 +113,28 @@ def test_heads_that_are_tiled_or_not_shared_are_left_to_plain_attention(change):
     assert offered(model) & {"attention", "grouped_query"} == {"attention"}
 
 
-def guarded(shape, fill=0.0, mask="m = Where(keep, zero, low)"):
+def guarded(shape, fill=0.0, mask="m = Where(keep, zero, low)", low=-np.inf):
+    """Two layers, which share a mask."""
+    layer = (
+        "t{0} = Add({1}, m) w{0} = Softmax(t{0}) bad{0} = IsNaN(w{0}) "
+        "p{0} = Where(bad{0}, fill, w{0}) {2} = MatMul(p{0}, v) "
+    )
     return build(
         signature(len(shape), x=shape, k=shape),
-        f"keep = Greater(k, zero) {mask} t = Add(x, m) w = Softmax(t) "
-        "bad = IsNaN(w) y = Where(bad, fill, w)",
+        f"keep = Greater(k, zero) {mask} {layer.format(1, 'x', 'a')} {layer.format(2, 'x', 'b')} "
+        "y = Add(a, b)",
         zero=0.0,
-        low=-np.inf,
+        low=low,
         fill=fill,
+        v=normal(shape[-1], 3),
     )
 
 
-@given(st.lists(sizes, min_size=2, max_size=4))
-def test_softmax_guard(shape):
+@given(st.lists(sizes, min_size=2, max_size=4), st.sampled_from([-np.inf, -1e4]))
+def test_softmax_guard_keeps_the_answer_of_a_fully_masked_row(shape, low):
     keep = normal(*shape)
-    keep[..., 0] = 1
-    assert "IsNaN" not in operators(equivalent(guarded(shape), "softmax_guard", k=keep))
-
-
-def test_without_its_guard_a_fully_masked_row_is_even_and_not_nan():
-    inputs = {"x": normal(2, 4), "k": -np.ones((2, 4), np.float32)}
-    assert (run(applied(guarded((2, 4)), "softmax_guard"), inputs)["y"] == 0.25).all()
+    keep[0] = -1
+    assert "IsNaN" not in operators(equivalent(guarded(shape, low=low), "softmax_guard", k=keep))
 
 
 @pytest.mark.parametrize("change", [{"fill": 1.0}, {"mask": "m = Where(keep, zero, k)"}])
