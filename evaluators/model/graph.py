@@ -34,6 +34,28 @@ def sole_producer(value: Value, *op_types: str) -> ir.Node | None:
     return producer(value, *op_types) if value is not None and is_private(value) else None
 
 
+def source(value: Value, *op_types: str) -> Value:
+    """The first operand of the value's producer, if that is one of these operators."""
+    node = producer(value, *op_types)
+    return node.inputs[0] if node else None
+
+
+def past(value: Value, *op_types: str) -> Value:
+    """Its `source`, or else the value itself: for a step that may or may not be there."""
+    return source(value, *op_types) or value
+
+
+def before_transpose(value: Value, *perm: int) -> Value:
+    """What the value was made from, if that was by just this Transpose."""
+    node = producer(value, "Transpose")
+    return node.inputs[0] if node and permutation(node) == list(perm) else None
+
+
+def is_used(value: ir.Value) -> bool:
+    """Whether a node reads it, or its graph gives it."""
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def is_private(value: ir.Value, uses: int = 1) -> bool:
     """Whether the value has just so many uses, and is no output of its graph."""
     return len(value.uses()) == uses and not value.is_graph_output()
@@ -127,9 +149,7 @@ def reduced_axes(node: ir.Node) -> list[int] | None:
 def is_last_axis_norm(norm: ir.Node) -> bool:
     """Whether a LayerNormalization spans the last axis alone, and gives no statistics."""
     last = (rank(norm.inputs[0]) or 0) - 1
-    return attribute(norm, "axis", -1) in (-1, last) and not any(
-        each.uses() or each.is_graph_output() for each in norm.outputs[1:]
-    )
+    return attribute(norm, "axis", -1) in (-1, last) and not any(map(is_used, norm.outputs[1:]))
 
 
 def resize_keeps_axis(resize: ir.Node, axis: int) -> bool:
@@ -181,6 +201,14 @@ class Writer:
     def integers(self, *numbers: int) -> ir.Value:
         return self.constant(numbers, np.int64)
 
+    def plus(self, value: Value, addend: Value | Array) -> ir.Value:
+        """The sum, or the value itself if there is no addend."""
+        assert value is not None
+        if addend is None:
+            return value
+        term = addend if isinstance(addend, ir.Value) else self.constant(addend)
+        return self.op("Add", value, term)
+
     def reshape(self, value: Value, *shape: int) -> ir.Value:
         return self.op("Reshape", value, self.integers(*shape))
 
@@ -212,7 +240,7 @@ def discard(node: ir.Node | None) -> None:
         node = waiting.pop()
         if node is None or node.graph is None:
             continue
-        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+        if not any(map(is_used, node.outputs)):
             waiting += node.predecessors()
             node.graph.remove(node, safe=True)
 

@@ -1,7 +1,5 @@
 """Brings a model into the form that rewrites rely on."""
 
-from collections.abc import Callable
-
 import onnx
 import onnx.version_converter
 import onnx_ir as ir
@@ -59,9 +57,7 @@ def upgrade_opset(model: ir.Model, opset: int) -> ir.Model:
         _mark_last_axes(model)
     _move_schemaless(model, "", _ASIDE)
     try:
-        upgraded = _without_weights(
-            model, lambda p: onnx.version_converter.convert_version(p, opset)
-        )
+        upgraded = _converted(model, opset)
     except (
         RuntimeError,
         onnx.version_converter.ConvertError,
@@ -100,9 +96,7 @@ def _mark_last_axes(model: ir.Model) -> None:
             node.attributes["axis"] = ir.AttrInt64("axis", -1)
 
 
-def _without_weights(
-    model: ir.Model, convert: Callable[[onnx.ModelProto], onnx.ModelProto]
-) -> ir.Model:
+def _converted(model: ir.Model, opset: int) -> ir.Model:
     """Convert the model with its large weights standing aside as inputs, then put them back."""
     graph = model.graph
     weights = {}
@@ -114,7 +108,7 @@ def _without_weights(
             graph.inputs.append(value)
         elif isinstance(tensor, ir.ExternalTensor):
             value.const_value = ir.tensor(tensor.numpy())
-    converted = ir.from_proto(convert(ir.to_proto(model)))
+    converted = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), opset))
     for value in converted.graph.inputs:
         if value.name in weights:
             value.const_value = weights[value.name]

@@ -57,6 +57,15 @@ class Linear:
         product = writer.op("MatMul", source, parameters[0])
         return product if bias is None else writer.op("Add", product, parameters[1])
 
+    def set_bias(self, bias: ir.Value) -> None:
+        """Have the layer add this value in place of its bias. A MatMul's is in the Add after it."""
+        adder = self.output.producer()
+        assert adder is not None
+        if adder is self.node:
+            adder.resize_inputs(3)
+        slot = 2 if adder is self.node else 1 - adder.inputs.index(self.node.outputs[0])
+        adder.replace_input_with(slot, bias)
+
     def scaled(self, writer: Writer, scale: Array, shift: Array | None = None) -> ir.Value:
         """Write the layer whose output is this one's × scale + shift, for each channel."""
         shape = [-1 if axis == self.weight_axis else 1 for axis in range(self.weight.ndim)]

@@ -26,17 +26,21 @@ def apply(model: ir.Model, names: Collection[str], context: Context) -> ir.Model
 
     A name may carry the sites to act at, as a route writes them: `long_kernel=at-3fa9c1`.
     """
-    rewrites, limited = [], []
+    rewrites = []
+    unmet: dict[str, set[str]] = {}
     for name, written in in_order(names).items():
-        rewrite, sites = passes.named(name), Sites.parse(written)
-        if sites is None:
-            rewrites.append(rewrite)
-        else:
-            limited.append(_Limited(rewrite, sites))
-            rewrites.append(limited[-1].pattern)
+        rewrite = passes.named(name)
+        if (sites := Sites.parse(written)) is not None:
+            unmet[name] = set(sites.kinds)
+            rewrite = _limited(rewrite, sites, unmet[name])
+        rewrites.append(rewrite)
     model = driver.apply(model, context, rewrites)
-    for each in limited:
-        each.require_all_met()
+    for name, kinds in unmet.items():
+        if kinds:
+            raise RouteFailure(
+                f"{name} has no site {min(kinds)} in this model with these other "
+                "rewrites. `tune refine` finds its sites"
+            )
     return model
 
 
@@ -61,29 +65,16 @@ def _shape(value: ir.Value) -> str:
     return "x".join(dims) or "?"
 
 
-class _Limited:
-    """A rewrite that acts only at some sites, and remembers which kinds it has met."""
+def _limited(rewrite: Pass, sites: Sites, unmet: set[str]) -> Pattern:
+    """The rewrite, acting only at these sites. It takes each kind that it meets out of `unmet`."""
+    if not isinstance(rewrite, Pattern):
+        raise RouteFailure(f"{rewrite.name} acts on the whole model. Write {rewrite.name}=on")
 
-    def __init__(self, rewrite: Pass, sites: Sites) -> None:
-        if not isinstance(rewrite, Pattern):
-            raise RouteFailure(f"{rewrite.name} acts on the whole model. Write {rewrite.name}=on")
-        self._whole = rewrite
-        self._sites = sites
-        self._met: set[str] = set()
-        self.pattern = replace(rewrite, match=self._match)
-
-    def require_all_met(self) -> None:
-        """Fail the route if it names a site that this model does not have."""
-        if absent := sorted(self._sites.kinds - self._met):
-            raise RouteFailure(
-                f"{self._whole.name} has no site {absent[0]} in this model with these other "
-                "rewrites. `tune refine` finds its sites"
-            )
-
-    def _match(self, node: ir.Node) -> Any:
-        match = self._whole.match(node)
-        if match is None:
+    def match(node: ir.Node) -> Any:
+        if (found := rewrite.match(node)) is None:
             return None
         kind = kind_of(node)
-        self._met.add(kind)
-        return match if kind in self._sites else None
+        unmet.discard(kind)
+        return found if kind in sites else None
+
+    return replace(rewrite, match=match)

@@ -7,7 +7,6 @@ Approximate where the model has the erf form: the two differ by at most 0.0005 a
 """
 
 import math
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -21,14 +20,6 @@ _A = math.sqrt(2 / math.pi)
 _C = (_A * gelu.CUBIC) ** (1 / 3)
 
 
-@dataclass(frozen=True)
-class _Match:
-    """The layers before and after a GELU."""
-
-    first: Linear
-    second: Linear
-
-
 def _reader(value: ir.Value, *op_types: str) -> ir.Node | None:
     """The one node that reads the value's data, as its first operand."""
     uses = [(user, slot) for user, slot in value.uses() if user.op_type != "Shape"]
@@ -38,22 +29,23 @@ def _reader(value: ir.Value, *op_types: str) -> ir.Node | None:
     return user if slot == 0 and graph.is_op(user, *op_types) else None
 
 
-def _match(node: ir.Node) -> _Match | None:
+def _match(node: ir.Node) -> tuple[Linear, Linear] | None:
+    """The layers before and after a GELU."""
     found = gelu.in_any_form(node)
     if found is None:
         return None
     # A Gemm takes rows only, so it has a Reshape on each side.
-    before = graph.producer(found.source, "Reshape")
+    before = graph.source(found.source, "Reshape")
     after = _reader(node.outputs[0], "Reshape")
     reader = _reader((after or node).outputs[0], "MatMul", "Gemm")
-    first = linear_making(before.inputs[0] if before else found.source)
+    first = linear_making(before or found.source)
     second = linear_from(reader) if reader else None
     if not (first and second and first.is_plain_product and second.is_plain_product):
         return None
     takes_rows = graph.rank(first.output) == graph.rank(second.output) == 2
     if (before or after) and not takes_rows:
         return None
-    return _Match(first, second) if first.channels == second.matrix.shape[0] else None
+    return (first, second) if first.channels == second.matrix.shape[0] else None
 
 
 def _product(
@@ -66,8 +58,8 @@ def _product(
     return writer.op("Add", result, writer.constant(layer.bias * on_bias, dtype))
 
 
-def _replace(match: _Match) -> None:
-    first, second = match.first, match.second
+def _replace(match: tuple[Linear, Linear]) -> None:
+    first, second = match
     writer = graph.Writer(second.node, "lean_gelu")
     source = first.node.inputs[0]
     # The steps are fused only into a product of plain rows.

@@ -21,8 +21,7 @@ _HIDDEN = -1e4
 
 def is_causal(mask: Mask, length: int) -> bool:
     """Whether it is a constant that hides just the later keys from each query."""
-    broadcast = graph.producer(mask.value, "Expand")
-    array = graph.constant(broadcast.inputs[0] if broadcast else mask.value)
+    array = graph.constant(graph.past(mask.value, "Expand"))
     if array is None or array.shape[-2:] != (length, length):
         return False
     if mask.fills:

@@ -33,7 +33,6 @@ def _replace(match: whole_attention.Match) -> None:
     assert node is not None
     node.domain = _DOMAIN
     writer.graph.opset_imports[_DOMAIN] = 1
-    result.type, result.shape = replaced.type, replaced.shape  # ONNX cannot infer these.
     writer.replace(replaced, result)
 
 

@@ -5,8 +5,6 @@ fused. Adding zeros changes nothing. Softmax gives NaN only for a row with no fi
 product of finite values, under a constant mask that leaves each row a key, has no such row.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import onnx_ir as ir
 
@@ -17,20 +15,10 @@ from routetune.evaluators.passes.base import Pattern
 from routetune.evaluators.passes.traits import Prior
 
 
-@dataclass(frozen=True)
-class Match:
-    """A Softmax, the scores without their idle mask, and the guards that can go."""
-
-    softmax: ir.Node
-    scores: graph.Value
-    guards: list[ir.Node]
-
-
 def _constant_mask(value: graph.Value) -> tuple[graph.Value, Array | None]:
     """The scores, and the constant that was added to them without changing their shape."""
     for scores, addend in graph.both_orders(graph.producer(value, "Add")):
-        broadcast = graph.producer(addend, "Expand")
-        mask = graph.weights(broadcast.inputs[0] if broadcast else addend)
+        mask = graph.weights(graph.past(addend, "Expand"))
         shape = graph.sizes(scores)
         if mask is not None and shape and None not in shape[1:] and shape == graph.sizes(value):
             return scores, mask
@@ -44,7 +32,8 @@ def _is_product(value: graph.Value) -> bool:
     return graph.producer(value, "MatMul") is not None
 
 
-def _match(node: ir.Node) -> Match | None:
+def _match(node: ir.Node) -> tuple[ir.Node, graph.Value, list[ir.Node]] | None:
+    """A Softmax, the scores without their idle mask, and the guards that can go."""
     if not graph.is_op(node, "Softmax"):
         return None
     scores, mask = _constant_mask(node.inputs[0])
@@ -54,14 +43,15 @@ def _match(node: ir.Node) -> Match | None:
     if is_over_keys and rows_have_keys and _is_product(scores):
         guards = [user for user in node.outputs[0].consumers() if guarded_softmax(user) is node]
     if mask is not None and not mask.any():
-        return Match(node, scores, guards)
-    return Match(node, node.inputs[0], guards) if guards else None
+        return node, scores, guards
+    return (node, node.inputs[0], guards) if guards else None
 
 
-def _replace(match: Match) -> None:
-    match.softmax.replace_input_with(0, match.scores)
-    for guard in match.guards:
-        graph.bypass(guard.outputs[0], match.softmax.outputs[0])
+def _replace(match: tuple[ir.Node, graph.Value, list[ir.Node]]) -> None:
+    softmax, scores, guards = match
+    softmax.replace_input_with(0, scores)
+    for guard in guards:
+        graph.bypass(guard.outputs[0], softmax.outputs[0])
 
 
 PASS = Pattern(

@@ -111,8 +111,8 @@ def _gives_a_broadcast_its_shape(node: ir.Node) -> bool:
 
 def _before_broadcast(condition: Value, scores: Value) -> Value:
     """`masked_fill` is exported with its condition expanded to the shape of the scores."""
-    cast = producer(condition, "Cast")
-    is_idle_cast = cast and cast.inputs[0] and cast.inputs[0].dtype == ir.DataType.BOOL
-    expand = producer(cast.inputs[0] if cast and is_idle_cast else condition, "Expand")
-    shape = producer(expand.inputs[1], "Shape") if expand else None
-    return expand.inputs[0] if expand and shape and shape.inputs[0] is scores else condition
+    uncast = graph.past(condition, "Cast")
+    is_idle_cast = uncast and uncast.dtype == ir.DataType.BOOL
+    expand = producer(uncast if is_idle_cast else condition, "Expand")
+    is_to_scores = expand and graph.source(expand.inputs[1], "Shape") is scores
+    return expand.inputs[0] if expand and is_to_scores else condition

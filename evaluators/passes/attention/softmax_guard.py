@@ -19,8 +19,7 @@ def guarded_softmax(node: ir.Node | None) -> ir.Node | None:
     if node is None or not graph.is_op(node, "Where"):
         return None
     condition, fill, source = node.inputs
-    test = graph.producer(condition, "IsNaN")
-    if test is None or test.inputs[0] is not source or graph.scalar(fill, source) != 0:
+    if graph.source(condition, "IsNaN") is not source or graph.scalar(fill, source) != 0:
         return None
     return graph.producer(source, "Softmax")
 

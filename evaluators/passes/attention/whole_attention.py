@@ -11,13 +11,13 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model import graph, symbols
-from routetune.evaluators.model.graph import Value, producer
+from routetune.evaluators.model.graph import Value, before_transpose, producer
 from routetune.evaluators.passes.attention.scores import Mask, Reader
 from routetune.evaluators.passes.attention.softmax_guard import zero_where_nan
 from routetune.evaluators.passes.base import Pattern
 from routetune.evaluators.passes.traits import Prior
 
-_HEADS_FIRST, _TOKENS_LAST = [0, 2, 1, 3], [0, 2, 3, 1]
+_HEADS_FIRST, _TOKENS_LAST = (0, 2, 1, 3), (0, 2, 3, 1)
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,15 @@ def read(node: ir.Node) -> Match | None:
     """The attention whose heads this node joins, if it does."""
     if not graph.is_op(node, "Reshape") or node.outputs[0].dtype != ir.DataType.FLOAT:
         return None
-    product = producer(_past_idle_reshape(_before(node.inputs[0], _HEADS_FIRST)), "MatMul")
+    heads = _past_idle_reshape(before_transpose(node.inputs[0], *_HEADS_FIRST))
+    product = producer(heads, "MatMul")
     if product is None:
         return None
     readings, guarded = Reader().weights(product.inputs[0])
     if (scores := next(readings, None)) is None:
         return None
-    query, on_query = Reader().unscaled(_before(scores.query, _HEADS_FIRST))
-    cut = [query, _key(scores.transposed_key), _before(product.inputs[1], _HEADS_FIRST)]
+    query, on_query = Reader().unscaled(before_transpose(scores.query, *_HEADS_FIRST))
+    cut = [query, _key(scores.transposed_key), before_transpose(product.inputs[1], *_HEADS_FIRST)]
     operands = [whole for each in cut if (whole := _uncut(each))]
     if len(operands) < 3 or not _shapes_fit(operands, cut, node.outputs[0]):
         return None
@@ -56,33 +57,24 @@ def read(node: ir.Node) -> Match | None:
     return Match(node, operands, width // depth, scale, scores.masks, guarded)
 
 
-def _before(value: Value, perm: list[int]) -> Value:
-    transpose = producer(value, "Transpose")
-    is_that = transpose and graph.permutation(transpose) == perm
-    return transpose.inputs[0] if transpose and is_that else None
-
-
 def _past_idle_reshape(value: Value) -> Value:
-    reshape = producer(value, "Reshape")
-    is_idle = reshape and symbols.same(symbols.dims(reshape.inputs[0]), symbols.dims(value))
-    return reshape.inputs[0] if reshape and is_idle else value
+    earlier = graph.past(value, "Reshape")
+    return earlier if symbols.same(symbols.dims(earlier), symbols.dims(value)) else value
 
 
 def _key(transposed: Value) -> Value:
     """The newer PyTorch exporter swaps K's last two axes as Reshape, Transpose, Reshape."""
-    outer = producer(transposed, "Reshape")
-    inner = producer(_before(outer.inputs[0], [0, 2, 1]), "Reshape") if outer else None
+    inner = producer(before_transpose(graph.source(transposed, "Reshape"), 0, 2, 1), "Reshape")
     if inner is None:
-        return _before(transposed, _TOKENS_LAST)
+        return before_transpose(transposed, *_TOKENS_LAST)
     before, flat, after = map(symbols.dims, (inner.inputs[0], inner.outputs[0], transposed))
     is_swap = symbols.same(before[2:], flat[1:]) and symbols.same(before[2:], after[:1:-1])
-    return _before(inner.inputs[0], _HEADS_FIRST) if is_swap else None
+    return before_transpose(inner.inputs[0], *_HEADS_FIRST) if is_swap else None
 
 
 def _uncut(heads: Value) -> Value:
     """The input of a Reshape that only splits the last of three axes."""
-    reshape = producer(heads, "Reshape")
-    whole = reshape.inputs[0] if reshape else None
+    whole = graph.source(heads, "Reshape")
     before, after = symbols.dims(whole), symbols.dims(heads)
     if (len(before), len(after)) != (3, 4) or not symbols.same(before[:2], after[:2]):
         return None
@@ -111,11 +103,10 @@ def _replace(match: Match) -> None:
 
 def _mask(match: Match, writer: graph.Writer) -> ir.Value:
     """Runtimes want four axes, with the last two in full."""
-    total = reduce(lambda a, b: writer.op("Add", a, b), (m.term(writer) for m in match.masks))
+    total = reduce(writer.plus, (m.term(writer) for m in match.masks))
     query, key = (writer.slice(writer.op("Shape", each), 0, 1, 2) for each in match.operands[:2])
-    return writer.op(
-        "Expand", total, writer.op("Concat", writer.integers(1, 1), query, key, axis=0)
-    )
+    shape = writer.op("Concat", writer.integers(1, 1), query, key, axis=0)
+    return writer.op("Expand", total, shape)
 
 
 PASS = Pattern(

@@ -20,11 +20,8 @@ def _match(node: ir.Node) -> tuple[ir.Node, Array] | None:
     weight = graph.weights(node.inputs[1]) if graph.is_op(node, "Conv") else None
     if weight is None or weight.shape[:2] != (graph.attribute(node, "group"), 1):
         return None
-    return (
-        (node, weight)
-        if weight[0].size >= _LEAST_TAPS and len(weight) % _GROUP_WIDTH == 0
-        else None
-    )
+    pays = weight[0].size >= _LEAST_TAPS and len(weight) % _GROUP_WIDTH == 0
+    return (node, weight) if pays else None
 
 
 def _replace(match: tuple[ir.Node, Array]) -> None:

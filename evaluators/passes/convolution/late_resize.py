@@ -6,7 +6,7 @@ convolutions of the small images have few pixels.
 """
 
 import math
-from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -18,15 +18,8 @@ from routetune.evaluators.passes.convolution.layers import Convolution, convolut
 from routetune.evaluators.passes.traits import Prior
 
 
-@dataclass(frozen=True)
-class _Match:
+def _match(node: ir.Node) -> tuple[Convolution, list[graph.Value]] | None:
     """A convolution, and the images that are joined for it. Some are enlarged."""
-
-    conv: Convolution
-    images: list[graph.Value]
-
-
-def _match(node: ir.Node) -> _Match | None:
     conv = convolution(node)
     concat = graph.sole_producer(node.inputs[0], "Concat") if conv else None
     if conv is None or concat is None or not conv.is_pointwise:
@@ -35,7 +28,7 @@ def _match(node: ir.Node) -> _Match | None:
     joins_channels = graph.attribute(concat, "axis") % conv.weight.ndim == 1
     if not joins_channels or None in map(graph.channels, images):
         return None
-    return _Match(conv, images) if any(map(_enlarging, images)) else None
+    return (conv, images) if any(map(_enlarging, images)) else None
 
 
 def _enlarging(image: graph.Value) -> ir.Node | None:
@@ -52,13 +45,13 @@ def _pixels(image: graph.Value) -> int:
     return math.prod(size or 0 for size in graph.sizes(image)[2:])
 
 
-def _replace(match: _Match) -> None:
-    conv = match.conv
+def _replace(match: tuple[Convolution, list[graph.Value]]) -> None:
+    conv, images = match
     writer = graph.Writer(conv.node, "late_resize")
-    ends = list(accumulate(graph.channels(image) or 0 for image in match.images))
+    ends = list(accumulate(graph.channels(image) or 0 for image in images))
     weights = np.split(conv.weight, ends[:-1], axis=1)
     terms, others = [], []
-    for image, weight in zip(match.images, weights, strict=True):
+    for image, weight in zip(images, weights, strict=True):
         if resize := _enlarging(image):
             small = writer.op("Conv", resize.inputs[0], writer.constant(weight))
             terms.append(_enlarged(writer, resize, small, len(weight)))
@@ -71,10 +64,7 @@ def _replace(match: _Match) -> None:
         terms.append(writer.op("Conv", joined, filters, *filter(None, [conv.bias])))
     elif conv.bias is not None:
         terms.append(writer.reshape(conv.bias, -1, *[1] * len(conv.extent)))
-    total = terms[0]
-    for term in terms[1:]:
-        total = writer.op("Add", total, term)
-    writer.replace(conv.node.outputs[0], total)
+    writer.replace(conv.node.outputs[0], reduce(writer.plus, terms))
 
 
 def _enlarged(writer: graph.Writer, resize: ir.Node, image: ir.Value, channels: int) -> ir.Value:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model import graph
@@ -45,18 +46,9 @@ class Convolution:
 
     @property
     def output_extent(self) -> list[int]:
-        return [
-            (
-                size
-                + self.pads_before[i]
-                + self.pads_after[i]
-                - self.dilations[i] * (self.kernel[i] - 1)
-                - 1
-            )
-            // self.strides[i]
-            + 1
-            for i, size in enumerate(self.extent)
-        ]
+        reach = np.multiply(self.dilations, np.subtract(self.kernel, 1)) + 1
+        padded = np.add(self.pads_before, self.pads_after) + self.extent
+        return [int(steps) + 1 for steps in (padded - reach) // self.strides]
 
 
 def convolution(node: ir.Node, *, any_groups: bool = False) -> Convolution | None:

@@ -31,8 +31,7 @@ def _replace(conv: Convolution) -> None:
     flattened = graph.sole_user(conv.node.outputs[0], "Reshape") is not None
     layout = [math.prod(grid)] if flattened else grid
     result = writer.op("MatMul", writer.reshape(rows, -1, *layout, weight[0].size), matrix)
-    if conv.bias is not None:
-        result = writer.op("Add", result, conv.bias)
+    result = writer.plus(result, conv.bias)
     result = writer.transpose(result, 0, len(layout) + 1, *range(1, len(layout) + 1))
     if flattened:
         result = writer.reshape(result, -1, filters, *grid)

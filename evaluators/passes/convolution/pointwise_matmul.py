@@ -34,8 +34,7 @@ def _replace(conv: Convolution) -> None:
     result = writer.op("MatMul", writer.reshape(source, -1, channels), writer.constant(weight))
     if not is_one_pixel:
         result = writer.slice(result, 1, 0, filters)
-    if conv.bias is not None:
-        result = writer.op("Add", result, conv.bias)
+    result = writer.plus(result, conv.bias)
     if is_one_pixel:
         result = writer.reshape(result, -1, filters, *conv.extent)
     else:

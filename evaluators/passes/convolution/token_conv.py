@@ -6,8 +6,6 @@ treat each pixel alone, so it does not matter how the pixels are arranged. Where
 too, the two become one.
 """
 
-from dataclasses import dataclass
-
 import onnx_ir as ir
 
 from routetune.evaluators.model import graph
@@ -19,19 +17,12 @@ from routetune.evaluators.passes.convolution.layers import convolution
 from routetune.evaluators.passes.traits import Prior
 
 
-@dataclass(frozen=True)
-class _Match:
+def _match(node: ir.Node) -> tuple[token_layout.Match, Linear | gelu.Gelu] | None:
     """A move between tokens and an image, with the product before it or the GELU after it."""
-
-    move: token_layout.Match
-    step: Linear | gelu.Gelu
-
-
-def _match(node: ir.Node) -> _Match | None:
     if activation := gelu.in_any_form(node):
         transpose = graph.producer(activation.source, "Transpose")
         move = token_layout.match(transpose) if transpose else None
-        return _Match(move, activation) if move and graph.producer(move.source, "Conv") else None
+        return (move, activation) if move and graph.producer(move.source, "Conv") else None
     move = token_layout.match(node) if graph.is_op(node, "Reshape") else None
     if move is None or not graph.sole_user(node.outputs[0], "Conv"):
         return None
@@ -39,11 +30,11 @@ def _match(node: ir.Node) -> _Match | None:
     if linear is None or linear.node.op_type != "MatMul":
         return None
     readers = [user for user in linear.output.consumers() if user.op_type != "Shape"]
-    return _Match(move, linear) if len(readers) == 1 else None
+    return (move, linear) if len(readers) == 1 else None
 
 
-def _replace(match: _Match) -> None:
-    move, step = match.move, match.step
+def _replace(match: tuple[token_layout.Match, Linear | gelu.Gelu]) -> None:
+    move, step = match
     if isinstance(step, gelu.Gelu):
         writer = graph.Writer(step.node, "on_image")
         image = writer.op("Gelu", move.source, approximate=step.approximate)

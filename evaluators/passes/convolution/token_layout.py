@@ -26,20 +26,14 @@ class Match:
     extent: list[int]
 
 
-def _swaps_tokens(node: ir.Node | None) -> bool:
-    if node is None or not graph.is_op(node, "Transpose"):
-        return False
-    return graph.permutation(node) == [0, 2, 1]
-
-
 def match(node: ir.Node) -> Match | None:
     """Read the move that ends in this node, if one does."""
     first = graph.producer(graph.operand(node, 0), "Reshape", "Transpose")
     if first is None:
         return None
-    if _swaps_tokens(node) and first.op_type == "Reshape":
+    if graph.before_transpose(node.outputs[0], 0, 2, 1) and first.op_type == "Reshape":
         image, flat = first.inputs[0], first.outputs[0]
-    elif graph.is_op(node, "Reshape") and _swaps_tokens(first):
+    elif graph.is_op(node, "Reshape") and graph.before_transpose(first.outputs[0], 0, 2, 1):
         image, flat = node.outputs[0], first.outputs[0]
     else:
         return None

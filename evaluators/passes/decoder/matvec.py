@@ -87,9 +87,7 @@ def _replace(match: _Match) -> None:
     else:
         product = _dealt(writer, rows, weight, is_step(writer, leading, match.cache))
     shape = writer.op("Concat", leading, writer.integers(len(weight)), axis=0)
-    wide = writer.op("Reshape", product, shape, allowzero=1)
-    if bias is not None:
-        wide = writer.op("Add", wide, writer.constant(bias))
+    wide = writer.plus(writer.op("Reshape", product, shape, allowzero=1), bias)
     ends = np.cumsum([layer.channels for layer in match.layers]).tolist()
     parts = [
         writer.slice(wide, -1, end - layer.channels, end) if len(ends) > 1 else wide

@@ -28,8 +28,8 @@ def _match(node: ir.Node) -> Linear | None:
 
 
 def _grows_a_cache(scope: ir.Graph | None) -> bool:
-    joins = [graph.producer(value, "Concat") for value in scope.outputs] if scope else []
-    return any(join and join.inputs[0] and join.inputs[0].is_graph_input() for join in joins)
+    pasts = [graph.source(value, "Concat") for value in scope.outputs] if scope else []
+    return any(past and past.is_graph_input() for past in pasts)
 
 
 def _replace(layer: Linear) -> None:

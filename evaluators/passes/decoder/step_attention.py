@@ -37,12 +37,9 @@ def _match(node: ir.Node) -> _Match | None:
     if found is None or node.graph is None or (cache := matvec.cache_of(node.graph)) is None:
         return None
     if repeated := grouped_query.sources(found):
-        widened = [graph.producer(each, "Unsqueeze", "Reshape") for each in repeated]
-        key, value = (each.inputs[0] if each else None for each in widened)
+        key, value = (graph.source(each, "Unsqueeze", "Reshape") for each in repeated)
     else:
-        swap = graph.producer(found.transposed_key, "Transpose")
-        is_swap = swap and graph.permutation(swap) == [0, 1, 3, 2]
-        key, value = swap.inputs[0] if swap and is_swap else None, found.value
+        key, value = graph.before_transpose(found.transposed_key, 0, 1, 3, 2), found.value
     if key is None or value is None or not (_is_present(key) and _is_present(value)):
         return None
     sizes = [size for each in (found.query, key, value) for size in symbols.sizes(each)[1::2]]
@@ -85,17 +82,13 @@ def _attended(writer: graph.Writer, match: _Match) -> ir.Value:
     rows = writer.transpose(match.value, 0, 1, 3, 2)
     if swap := rows.producer():
         swap.name = f"{swap.name}{TRANSPOSED_VALUES}"
-    mixed = _mixed(writer, scores, writer.op("Unsqueeze", rows, two), shared, heads // shared)
+    rows = writer.op("Unsqueeze", rows, two)
+    weights = writer.op("Softmax", scores, axis=-1)
+    terms = writer.op("Mul", writer.reshape(weights, 0, shared, heads // shared, 1, -1), rows)
+    mixed = writer.op("ReduceSum", terms, writer.integers(4), keepdims=0)
     if found.guarded:
         mixed = zero_where_nan(writer, mixed, dtype)
     return writer.reshape(mixed, 0, heads, 1, symbols.sizes(match.value)[3] or 0)
-
-
-def _mixed(
-    writer: graph.Writer, scores: ir.Value, rows: ir.Value, shared: int, group: int
-) -> ir.Value:
-    weights = writer.reshape(writer.op("Softmax", scores, axis=-1), 0, shared, group, 1, -1)
-    return writer.op("ReduceSum", writer.op("Mul", weights, rows), writer.integers(4), keepdims=0)
 
 
 PASS = Pattern(

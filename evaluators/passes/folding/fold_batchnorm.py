@@ -15,9 +15,8 @@ from routetune.evaluators.passes.traits import Prior
 def _match(node: ir.Node) -> tuple[ir.Node, Linear] | None:
     if not graph.is_op(node, "BatchNormalization") or len(node.outputs) > 1:
         return None
-    if graph.attribute(node, "training_mode") or not graph.sole_producer(
-        node.inputs[0], "Conv", "Gemm"
-    ):
+    layer = graph.sole_producer(node.inputs[0], "Conv", "Gemm")
+    if layer is None or graph.attribute(node, "training_mode"):
         return None
     linear = linear_making(node.inputs[0])
     if linear is None or any(graph.weights(value) is None for value in node.inputs[1:]):

@@ -51,12 +51,11 @@ def _merge_reshapes(node: ir.Node) -> None:
     target = constant(operand(node, 1)) if node.op_type == "Reshape" else None
     if target is None or not target.all():  # A zero copies a dimension of the input.
         return
-    if inner := graph.producer(node.inputs[0], "Reshape"):
-        node.replace_input_with(0, inner.inputs[0])
+    if earlier := graph.source(node.inputs[0], "Reshape"):
+        node.replace_input_with(0, earlier)
     # The newer PyTorch exporter swaps K's last two axes as Reshape, Transpose, Reshape.
-    swap = graph.producer(node.inputs[0], "Transpose")
-    inner = graph.producer(swap.inputs[0], "Reshape") if swap else None
-    if swap is None or inner is None or graph.permutation(swap) != [0, 2, 1]:
+    inner = graph.producer(graph.before_transpose(node.inputs[0], 0, 2, 1), "Reshape")
+    if inner is None:
         return
     shape = [size for size in sizes(inner.inputs[0]) if size]
     if len(shape) == graph.rank(inner.inputs[0]) == 4:

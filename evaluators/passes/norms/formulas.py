@@ -12,9 +12,9 @@ from routetune.evaluators.model.tensors import Array
 
 @dataclass(frozen=True)
 class Normalized:
-    """output = source / sqrt(mean(source²) + epsilon), over adjacent axes."""
+    """A node that gives source / sqrt(mean(source²) + epsilon), over adjacent axes."""
 
-    output: ir.Value
+    node: ir.Node
     source: ir.Value
     axes: list[int]
     """Counted from the end."""
@@ -33,18 +33,12 @@ def normalized_by(node: ir.Node) -> Normalized | None:
         pairs = both_orders(node if graph.is_op(node, "Mul") else None)
         candidates = [(source, _inverted(inverse)) for source, inverse in pairs]
     for source, divisor in candidates:
-        root = producer(divisor, "Sqrt")
-        for variance, addend in both_orders(producer(root.inputs[0], "Add") if root else None):
+        for variance, addend in both_orders(producer(graph.source(divisor, "Sqrt"), "Add")):
             mean, epsilon = producer(variance, "ReduceMean"), graph.scalar(addend, source)
-            axes = graph.reduced_axes(mean) if mean else None
-            if (
-                source
-                and mean
-                and axes
-                and epsilon is not None
-                and _is_square(mean.inputs[0], source)
-            ):
-                return Normalized(node.outputs[0], source, axes, epsilon)
+            if source is None or mean is None or epsilon is None:
+                continue
+            if (axes := graph.reduced_axes(mean)) and _is_square(mean.inputs[0], source):
+                return Normalized(node, source, axes, epsilon)
     return None
 
 
@@ -69,18 +63,16 @@ def normalized_shape(norm: Normalized, source: ir.Value) -> list[int] | None:
     shape = [known[axis] for axis in norm.axes] if known else [None]
     if None not in shape:
         return [size for size in shape if size is not None]
-    gains = [graph.weights(b) for _, b in both_orders(graph.sole_user(norm.output, "Mul"))]
+    gains = [graph.weights(b) for _, b in both_orders(graph.sole_user(norm.node.outputs[0], "Mul"))]
     gain = next((array for array in gains if array is not None), np.ones(1))
     return list(gain.shape) if norm.axes == [-1] and gain.ndim == 1 and gain.size > 1 else None
 
 
 def _inverted(value: Value) -> Value:
-    if reciprocal := producer(value, "Reciprocal"):
-        return reciprocal.inputs[0]
     quotient = producer(value, "Div")
     if quotient and graph.is_scalar(quotient.inputs[0], 1, quotient.inputs[1]):
         return quotient.inputs[1]
-    return None
+    return graph.source(value, "Reciprocal")
 
 
 def _is_square(value: Value, source: ir.Value) -> bool:

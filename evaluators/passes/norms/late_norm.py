@@ -4,8 +4,6 @@ The compiler fuses the moves before a norm into its kernel. With moves after it,
 two. A norm treats each token alone, so it does not matter where the tokens are.
 """
 
-from dataclasses import dataclass
-
 import onnx_ir as ir
 
 from routetune.evaluators.model import graph
@@ -15,16 +13,8 @@ from routetune.evaluators.passes.traits import Prior
 _MOVES = ("Reshape", "Transpose", "Slice", "Concat")
 
 
-@dataclass(frozen=True)
-class _Match:
-    """A norm, the nodes that move its tokens, and the one result of theirs that others read."""
-
-    norm: ir.Node
-    moves: list[ir.Node]
-    moved: ir.Value
-
-
-def _match(node: ir.Node) -> _Match | None:
+def _match(node: ir.Node) -> tuple[ir.Node, ir.Node] | None:
+    """A norm, and the last of the nodes that move its tokens, whose result alone is read."""
     if not graph.is_op(node, "LayerNormalization") or not graph.is_last_axis_norm(node):
         return None
     if any(each is not None and graph.rank(each) != 1 for each in node.inputs[1:]):
@@ -38,7 +28,7 @@ def _match(node: ir.Node) -> _Match | None:
                 values.append(user.outputs[0])
     read = [v for v in values if v.is_graph_output() or not set(v.consumers()) <= set(moves)]
     reorders = any(graph.is_op(each, "Transpose", "Concat") for each in moves)
-    return _Match(node, moves, read[0]) if reorders and read == values[-1:] else None
+    return (node, moves[-1]) if reorders and read == values[-1:] else None
 
 
 def _moves_tokens(node: ir.Node, tokens: list[ir.Value]) -> bool:
@@ -58,15 +48,15 @@ def _moves_tokens(node: ir.Node, tokens: list[ir.Value]) -> bool:
     return after[-1:] == before[-1:]
 
 
-def _replace(match: _Match) -> None:
-    norm, moved = match.norm, match.moved
-    last = match.moves[-1]
+def _replace(match: tuple[ir.Node, ir.Node]) -> None:
+    norm, last = match
     for user, slot in list(norm.outputs[0].uses()):
         user.replace_input_with(slot, norm.inputs[0])
     writer = graph.Writer(last, "late_norm")
     tokens = writer.op(last.op_type, *last.inputs, **last.attributes)
     attributes = {name: value for name, value in norm.attributes.items() if name != "axis"}
-    writer.replace(moved, writer.op("LayerNormalization", tokens, *norm.inputs[1:], **attributes))
+    result = writer.op("LayerNormalization", tokens, *norm.inputs[1:], **attributes)
+    writer.replace(last.outputs[0], result)
 
 
 PASS = Pattern(

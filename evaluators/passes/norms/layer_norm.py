@@ -5,8 +5,6 @@ it also keeps the squares from overflowing in fp16. One axis that is not the las
 channels-first norm, is moved there and back.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import onnx_ir as ir
 
@@ -21,17 +19,8 @@ from routetune.evaluators.passes.norms.formulas import (
 from routetune.evaluators.passes.traits import Prior
 
 
-@dataclass(frozen=True)
-class _Match:
-    """A layer norm that is written out, by its last node."""
-
-    node: ir.Node
-    norm: Normalized
-    source: ir.Value
-    shape: list[int]
-
-
-def _match(node: ir.Node) -> _Match | None:
+def _match(node: ir.Node) -> tuple[Normalized, ir.Value, list[int]] | None:
+    """The division, the value whose mean was taken off before it, and the normalised sizes."""
     norm = normalized_by(node)
     centre = graph.producer(norm.source, "Sub") if norm else None
     mean = graph.producer(centre.inputs[1], "ReduceMean") if centre else None
@@ -42,15 +31,16 @@ def _match(node: ir.Node) -> _Match | None:
         return None
     shape = normalized_shape(norm, source)
     movable = len(norm.axes) == 1 and graph.rank(source)
-    return _Match(node, norm, source, shape) if shape and (norm.is_trailing or movable) else None
+    return (norm, source, shape) if shape and (norm.is_trailing or movable) else None
 
 
-def _replace(match: _Match) -> None:
-    norm, shape, source = match.norm, match.shape, match.source
+def _replace(match: tuple[Normalized, ir.Value, list[int]]) -> None:
+    norm, source, shape = match
+    end = norm.node.outputs[0]
     axis, dtype = norm.axes[0], (source.dtype or ir.DataType.FLOAT).numpy()
-    end, gain = following(norm.output, "Mul", shape, axis) or (norm.output, np.ones(shape))
+    end, gain = following(end, "Mul", shape, axis) or (end, np.ones(shape))
     end, shift = following(end, "Add", shape, axis) or (end, np.zeros(shape))
-    writer = graph.Writer(match.node, "layer_norm")
+    writer = graph.Writer(norm.node, "layer_norm")
     perm = [] if norm.is_trailing else list(range(graph.rank(source) or 0))
     if perm:
         perm.append(perm.pop(axis))

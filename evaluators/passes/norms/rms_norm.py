@@ -19,24 +19,23 @@ from routetune.evaluators.passes.norms.formulas import (
 from routetune.evaluators.passes.traits import Load, Prior
 
 
-def _match(node: ir.Node) -> tuple[ir.Node, Normalized, list[int]] | None:
+def _match(node: ir.Node) -> tuple[Normalized, list[int]] | None:
     norm = normalized_by(node)
     if norm is None or not norm.is_trailing or norm.source.dtype is None:
         return None
     shape = normalized_shape(norm, norm.source)
     # The second half of a LayerNorm has this form too, and is better fused whole.
-    return (node, norm, shape) if shape and layer_norm.PASS.match(node) is None else None
+    return (norm, shape) if shape and layer_norm.PASS.match(node) is None else None
 
 
-def _replace(match: tuple[ir.Node, Normalized, list[int]]) -> None:
-    node, norm, shape = match
-    end, gain = following(norm.output, "Mul", shape, norm.axes[0]) or (norm.output, np.ones(shape))
-    writer = graph.Writer(node, "rms_norm")
+def _replace(match: tuple[Normalized, list[int]]) -> None:
+    norm, shape = match
+    end = norm.node.outputs[0]
+    end, gain = following(end, "Mul", shape, norm.axes[0]) or (end, np.ones(shape))
+    writer = graph.Writer(norm.node, "rms_norm")
     scale = writer.constant(gain, (norm.source.dtype or ir.DataType.FLOAT).numpy())
-    writer.replace(
-        end,
-        writer.op("RMSNormalization", norm.source, scale, axis=-len(shape), epsilon=norm.epsilon),
-    )
+    attributes = {"axis": -len(shape), "epsilon": norm.epsilon}
+    writer.replace(end, writer.op("RMSNormalization", norm.source, scale, **attributes))
 
 
 PASS = Pattern(

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import onnx_ir as ir
 
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.tensors import Array
@@ -26,17 +25,8 @@ def corrected(
         return layer
     shift = (error * means.reshape(len(error), 1, -1)).sum(2).reshape(-1)
     bias = np.asarray((0 if layer.bias is None else layer.bias) - shift, np.float32)
-    _set_bias(layer, writer.constant(bias))
+    layer.set_bias(writer.constant(bias))
     return replace(layer, bias=bias)
-
-
-def _set_bias(layer: Linear, bias: ir.Value) -> None:
-    adder = layer.output.producer()
-    assert adder is not None
-    if adder is layer.node:
-        adder.resize_inputs(3)
-    slot = 2 if adder is layer.node else 1 - adder.inputs.index(layer.node.outputs[0])
-    adder.replace_input_with(slot, bias)
 
 
 def store_in_32_bits(layer: Linear, writer: graph.Writer) -> None:
@@ -47,7 +37,7 @@ def store_in_32_bits(layer: Linear, writer: graph.Writer) -> None:
     stored = np.rint(layer.bias / scale)
     if np.abs(stored).max() < 2.0**31:
         parameters = writer.constant(stored, np.int32), writer.constant(scale, np.float32)
-        _set_bias(layer, writer.op("DequantizeLinear", *parameters, axis=0))
+        layer.set_bias(writer.op("DequantizeLinear", *parameters, axis=0))
 
 
 def scale_of(rounded: graph.Value) -> Array:

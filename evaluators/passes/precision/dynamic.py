@@ -88,7 +88,7 @@ def _integer_product(
     assert node is not None
     node.domain = _DOMAIN
     result.type, result.shape = layer.output.type, layer.output.shape  # ONNX cannot infer these.
-    return result if layer.bias is None else writer.op("Add", result, writer.constant(layer.bias))
+    return writer.plus(result, layer.bias)
 
 
 def _suspects(model: ir.Model, context: Context) -> list[Suspect]:

@@ -6,6 +6,7 @@ convolutions and of their residual sums quantized.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
@@ -48,7 +49,7 @@ def quantize(
     Given the `means` of its input's channels, a layer's bias makes up for its rounded weights.
     A convolution that is named in `covariances` has weights whose rounding errors cancel.
     """
-    quantizer = _Quantizer(recipe, ranges, means or {}, covariances or {}, model.graph)
+    quantizer = _Quantizer(recipe, ranges, dict(means or {}), covariances or {}, model.graph)
     for layer in layers(model):
         if layer.node.name not in recipe.keep:
             quantizer.add(layer)
@@ -62,8 +63,7 @@ def activated(layer: Linear) -> ir.Value:
 
 
 def _is_residual(value: ir.Value) -> bool:
-    relu = graph.producer(value, "Relu")
-    add = graph.producer(relu.inputs[0] if relu else value, "Add")
+    add = graph.producer(graph.past(value, "Relu"), "Add")
     return add is not None and any(graph.producer(each, "DequantizeLinear") for each in add.inputs)
 
 
@@ -72,24 +72,19 @@ def _stored_weight(stored: Array, scale: Array, axis: int, writer: graph.Writer)
     return writer.op("DequantizeLinear", *(writer.constant(*each) for each in inputs), axis=axis)
 
 
+@dataclass
 class _Quantizer:
     """Rounds layers one at a time, and each activation once."""
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        ranges: Ranges,
-        means: Mapping[str, Array],
-        covariances: Mapping[str, Array],
-        nodes: ir.Graph,
-    ) -> None:
-        precision = recipe.precision
-        self.ranges = ranges
-        self.means = dict(means)
-        self.covariances = covariances
-        self.recipe = recipe
-        self.cpu = recipe.cpu
-        self.places = {node: place for place, node in enumerate(nodes)}
+    recipe: Recipe
+    ranges: Ranges
+    means: dict[str, Array]
+    covariances: Mapping[str, Array]
+    nodes: ir.Graph
+
+    def __post_init__(self) -> None:
+        precision, self.cpu = self.recipe.precision, self.recipe.cpu
+        self.places = {node: place for place, node in enumerate(self.nodes)}
         self.dtype = np.dtype(ml_dtypes.float8_e4m3fn if precision == "fp8" else np.int8)
         self.largest = _FP8_LARGEST if precision == "fp8" else 127.0
         self.rounded: dict[ir.Value, ir.Value] = {}

@@ -55,18 +55,14 @@ def _in_8_bits(model: ir.Model, context: Context) -> None:
 
 
 def _fits(layer: Linear, block: int) -> bool:
-    depth = layer.weight.shape[1 - layer.weight_axis]
-    return layer.is_plain_product and depth % (block or 1) == 0
+    return layer.is_plain_product and len(layer.matrix) % (block or 1) == 0
 
 
 def _replace(layer: Linear, bits: int, block: int) -> None:
     writer = graph.Writer(layer.node, "weights")
-    weight = layer.weight if layer.weight_axis else layer.weight.T
-    parameters = map(writer.constant, _rounded(weight, bits, block))
+    parameters = map(writer.constant, _rounded(layer.matrix, bits, block))
     result = writer.op("MatMul", layer.node.inputs[0], _restored(writer, parameters, 1, block))
-    if layer.bias is not None:
-        result = writer.op("Add", result, writer.constant(layer.bias))
-    writer.replace(layer.output, result)
+    writer.replace(layer.output, writer.plus(result, layer.bias))
 
 
 def _replace_summed(value: ir.Value, weight: Array, bits: int, block: int) -> None:

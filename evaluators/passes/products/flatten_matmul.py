@@ -4,8 +4,6 @@ A product with a weight treats every leading dimension alike, so they can be mer
 Compilers fuse a bias and an activation into a two-dimensional product more readily.
 """
 
-from dataclasses import dataclass
-
 import onnx_ir as ir
 
 from routetune.evaluators.model import graph
@@ -13,20 +11,13 @@ from routetune.evaluators.passes.base import Pattern
 from routetune.evaluators.passes.traits import Prior
 
 
-@dataclass(frozen=True)
-class _Match:
-    """A run of nodes that act on rows, and the dimensions that index those rows."""
-
-    nodes: list[ir.Node]
-    leading: list[int]
-
-
 def _has_weight(node: ir.Node) -> bool:
     weight = graph.weights(node.inputs[1]) if graph.is_op(node, "MatMul") else None
     return weight is not None and weight.ndim == 2
 
 
-def _match(node: ir.Node) -> _Match | None:
+def _match(node: ir.Node) -> tuple[list[ir.Node], list[int]] | None:
+    """A run of nodes that act on rows, and the dimensions that index those rows."""
     leading = graph.sizes(node.inputs[0])[:-1] if _has_weight(node) else []
     if len(leading) < 2 or leading.count(None) > 1 or 0 in leading or node.graph is None:
         return None
@@ -41,29 +32,27 @@ def _match(node: ir.Node) -> _Match | None:
             continue
         if varying and all(value.producer() in region for value in varying):
             region[later] = None
-    if any(
-        not graph.sizes(each.outputs[0])[-1:] or not graph.sizes(each.outputs[0])[-1]
-        for each in region
-    ):
+    if not all(any(graph.sizes(each.outputs[0])[-1:]) for each in region):
         return None
-    return _Match(list(region), [size or -1 for size in leading])
+    return list(region), [size or -1 for size in leading]
 
 
 def _is_row_constant(value: ir.Value) -> bool:
     return graph.constant(value) is not None and graph.rank(value) in (0, 1)
 
 
-def _replace(match: _Match) -> None:
-    first, inside = match.nodes[0], set(match.nodes)
+def _replace(match: tuple[list[ir.Node], list[int]]) -> None:
+    nodes, leading = match
+    first, inside = nodes[0], set(nodes)
     depth = graph.sizes(first.inputs[1])[0] or 0
     first.replace_input_with(0, graph.Writer(first, "rows").reshape(first.inputs[0], -1, depth))
-    for node in match.nodes:
+    for node in nodes:
         old, writer = node.outputs[0], graph.Writer(node, "flat")
         flat = writer.op(node.op_type, *node.inputs, **node.attributes)
         for user, slot in list(old.uses()):
             if user in inside:
                 user.replace_input_with(slot, flat)
-        writer.replace(old, writer.reshape(flat, *match.leading, graph.sizes(old)[-1] or 0))
+        writer.replace(old, writer.reshape(flat, *leading, graph.sizes(old)[-1] or 0))
 
 
 PASS = Pattern(

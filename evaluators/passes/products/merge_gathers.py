@@ -27,15 +27,6 @@ class _Lookup:
     indices: ir.Value
 
 
-@dataclass(frozen=True)
-class _Match:
-    """A Concat, and the lookups that give its operands from `start` on."""
-
-    node: ir.Node
-    start: int
-    lookups: list[_Lookup]
-
-
 def _lookup(part: graph.Value) -> _Lookup | None:
     """The operand is the rows as they come, or with an axis of one between samples and channels."""
     unsqueeze = graph.sole_producer(part, "Unsqueeze", "Reshape")
@@ -53,7 +44,8 @@ def _kind(lookup: _Lookup | None) -> tuple[int, ir.DataType | None] | None:
     return (lookup.table.shape[1], lookup.indices.dtype) if lookup else None
 
 
-def _match(node: ir.Node) -> _Match | None:
+def _match(node: ir.Node) -> tuple[ir.Node, int, list[_Lookup]] | None:
+    """A Concat, a place among its operands, and the lookups that give them from there on."""
     rank = graph.rank(node.outputs[0]) if graph.is_op(node, "Concat") else None
     if not rank or graph.attribute(node, "axis") % rank != 1:
         return None
@@ -63,13 +55,13 @@ def _match(node: ir.Node) -> _Match | None:
         lookups = [each for each in run if each]
         fits = sum(each.table.nbytes for each in lookups) <= _MOST_BYTES
         if len(lookups) >= _LEAST_TABLES and fits and lookups[0].indices.dtype:
-            return _Match(node, start, lookups)
+            return node, start, lookups
         start += len(run)
     return None
 
 
-def _replace(match: _Match) -> None:
-    node, lookups = match.node, match.lookups
+def _replace(match: tuple[ir.Node, int, list[_Lookup]]) -> None:
+    node, start, lookups = match
     writer = graph.Writer(node, "merged")
     dtype = (lookups[0].indices.dtype or ir.DataType.INT64).numpy()
     edges = np.cumsum([0, *(len(each.table) for each in lookups)])
@@ -86,7 +78,7 @@ def _replace(match: _Match) -> None:
     rows = writer.op("Gather", writer.constant(table), indices)
     if graph.rank(node.outputs[0]) == 2:
         rows = writer.reshape(rows, -1, len(lookups) * table.shape[1])
-    parts = [*node.inputs[: match.start], rows, *node.inputs[match.start + len(lookups) :]]
+    parts = [*node.inputs[:start], rows, *node.inputs[start + len(lookups) :]]
     writer.replace(node.outputs[0], writer.op("Concat", *parts, axis=1))
 
 

@@ -5,8 +5,6 @@ stands between two layers, the first can make the spare channels and the second 
 hold the activation of zero, which is finite, and meet zero weights.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import onnx_ir as ir
 
@@ -21,15 +19,6 @@ _ACTIVATIONS = (
     *("Relu", "LeakyRelu", "Elu", "Selu", "Gelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish"),
     *("Tanh", "Erf", "Softplus", "Mish", "Add", "Sub", "Mul", "Div"),
 )
-
-
-@dataclass(frozen=True)
-class Match:
-    """A layer, the values made from its output, and the layers that read those."""
-
-    maker: Linear
-    hidden: list[ir.Value]
-    readers: list[Linear]
 
 
 def _dense_layer(node: ir.Node) -> Linear | None:
@@ -48,7 +37,8 @@ def _is_activation(node: ir.Node, hidden: list[ir.Value]) -> bool:
     return all(graph.scalar(value, hidden[0]) is not None for value in others)
 
 
-def _match(node: ir.Node) -> Match | None:
+def _match(node: ir.Node) -> tuple[Linear, list[ir.Value], list[Linear]] | None:
+    """A layer, the values made from its output, and the layers that read those."""
     maker = _dense_layer(node)
     if maker is None or maker.channels % _MULTIPLE == 0 or maker.channels == 1:
         return None
@@ -66,24 +56,24 @@ def _match(node: ir.Node) -> Match | None:
             readers.append(reader)
     if not readers or any(value.is_graph_output() for value in hidden):
         return None
-    return Match(maker, hidden, readers)
+    return maker, hidden, readers
 
 
-def _pad(node: ir.Node, slot: int, array: Array, axis: int) -> None:
+def _padded(node: ir.Node, array: Array, axis: int) -> ir.Value:
     widths = [(0, -size % _MULTIPLE if i == axis else 0) for i, size in enumerate(array.shape)]
-    node.replace_input_with(slot, graph.Writer(node, "hidden").constant(np.pad(array, widths)))
+    return graph.Writer(node, "hidden").constant(np.pad(array, widths))
 
 
-def _replace(match: Match) -> None:
-    maker = match.maker
-    _pad(maker.node, 1, maker.weight, maker.weight_axis)
+def _replace(match: tuple[Linear, list[ir.Value], list[Linear]]) -> None:
+    maker, hidden, readers = match
+    maker.node.replace_input_with(1, _padded(maker.node, maker.weight, maker.weight_axis))
     last = maker.output.producer()
     if maker.bias is not None and last is not None:
-        is_own = last is maker.node  # A MatMul's bias is in the Add after it.
-        _pad(last, 2 if is_own else 1 - last.inputs.index(maker.node.outputs[0]), maker.bias, 0)
-    for reader in match.readers:
-        _pad(reader.node, 1, reader.weight, 1 - reader.weight_axis)
-    for value in {maker.node.outputs[0], *match.hidden}:
+        maker.set_bias(_padded(last, maker.bias, 0))
+    for reader in readers:
+        weight = _padded(reader.node, reader.weight, 1 - reader.weight_axis)
+        reader.node.replace_input_with(1, weight)
+    for value in {maker.node.outputs[0], *hidden}:
         if value.shape is not None:
             dims = list(value.shape)
             dims[maker.channel_axis] = maker.channels + -maker.channels % _MULTIPLE

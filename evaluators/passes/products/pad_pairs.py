@@ -14,12 +14,10 @@ _MULTIPLE = 8
 
 
 def _match(node: ir.Node) -> tuple[ir.Node, int] | None:
-    transpose = graph.producer(node.inputs[1], "Transpose") if graph.is_op(node, "MatMul") else None
-    if transpose is None or transpose.inputs[0] is not node.inputs[0]:
+    source = node.inputs[0] if graph.is_op(node, "MatMul") else None
+    if graph.rank(source) != 3 or graph.before_transpose(node.inputs[1], 0, 2, 1) is not source:
         return None
-    if graph.permutation(transpose) != [0, 2, 1] or graph.rank(node.inputs[0]) != 3:
-        return None
-    rows = graph.sizes(node.inputs[0])[1]
+    rows = graph.sizes(source)[1]
     return (node, rows) if rows and rows > _MULTIPLE and rows % _MULTIPLE else None
 
 

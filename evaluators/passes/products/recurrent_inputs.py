@@ -75,8 +75,7 @@ def _projected(writer: Writer, layer: _Layer) -> ir.Value:
     parts = []
     for number, is_reversed in enumerate(layer.is_reversed):
         weight = writer.constant(layer.input_weight[number].T)
-        product = writer.op("MatMul", layer.node.inputs[0], weight)
-        part = writer.op("Add", product, writer.constant(bias[number]))
+        part = writer.plus(writer.op("MatMul", layer.node.inputs[0], weight), bias[number])
         part = writer.op("Unsqueeze", part, writer.integers(1))
         parts.append(_in_order_of_steps(writer, part, is_reversed))
     return writer.op("Concat", *parts, axis=1)
@@ -147,7 +146,7 @@ def _replace(layer: _Layer) -> None:
     ]
     results = [writer.op("Concat", *parts, axis=1), *last]
     for old, new in zip(node.outputs, results, strict=False):
-        if old.uses() or old.is_graph_output():
+        if graph.is_used(old):
             writer.replace(old, new)
 
 

@@ -75,12 +75,8 @@ def _replace(match: _Match) -> None:
         writer = graph.Writer(node, "row")
         for slot, value in enumerate(node.inputs[:1] if node.op_type == "MatMul" else node.inputs):
             shape = symbols.dims(value)
-            if (
-                value
-                and value.producer() not in inside
-                and len(shape) >= -axis
-                and shape[axis] != 1
-            ):
+            has_rows = len(shape) >= -axis and shape[axis] != 1
+            if value and has_rows and value.producer() not in inside:
                 node.replace_input_with(slot, writer.slice(value, axis, match.row, match.row + 1))
     for node in match.nodes:
         node.outputs[0].shape = None

@@ -8,7 +8,6 @@ Approximate: a padded position then holds a copy of the real one before it. That
 output which has a value for each position, or in a model that reads its padding some other way.
 """
 
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -22,16 +21,8 @@ from routetune.evaluators.passes.rows.skipped_padding import is_packing, require
 from routetune.evaluators.passes.traits import Prior
 
 
-@dataclass(frozen=True)
-class _Match:
-    """An encoder, by its first self-attention."""
-
-    masks: tuple[Mask, ...]
-    nodes: list[ir.Node]
-    """Those that can run on the real tokens alone, in order."""
-
-
-def _match(node: ir.Node) -> _Match | None:
+def _match(node: ir.Node) -> tuple[tuple[Mask, ...], list[ir.Node]] | None:
+    """At an encoder's first self-attention: its masks, and the nodes that can skip padding."""
     masks, axes = _self_attention(node)
     if not masks or node.graph is None:
         return None
@@ -39,7 +30,7 @@ def _match(node: ir.Node) -> _Match | None:
     if not _reads_input_values(masks) or any(map(is_packing, node.graph)):
         return None
     nodes = position_wise.find(node.graph, axes, needed_for_masks)
-    return _Match(masks, nodes) if any(each.op_type == "MatMul" for each in nodes) else None
+    return (masks, nodes) if any(each.op_type == "MatMul" for each in nodes) else None
 
 
 def _self_attention(node: ir.Node) -> tuple[tuple[Mask, ...], symbols.Dims]:
@@ -47,7 +38,7 @@ def _self_attention(node: ir.Node) -> tuple[tuple[Mask, ...], symbols.Dims]:
     if graph.is_op(node, "Attention") and (mask := graph.operand(node, 3)):
         query, key = (_batch_and_tokens(symbols.dims(each)) for each in node.inputs[:2])
         fills = (0.0, -np.inf) if mask.dtype == ir.DataType.BOOL else None
-        masks: tuple[Mask, ...] = (Mask(_before_expand(mask), fills),)
+        masks: tuple[Mask, ...] = (Mask(graph.past(mask, "Expand"), fills),)
     elif scores := next(Reader().scores(node), None):
         query, key = symbols.dims(scores.query)[::2], symbols.dims(scores.transposed_key)[::3]
         masks = scores.masks
@@ -58,11 +49,6 @@ def _self_attention(node: ir.Node) -> tuple[tuple[Mask, ...], symbols.Dims]:
 
 def _batch_and_tokens(dims: symbols.Dims) -> symbols.Dims:
     return dims[:1] + dims[-2:-1]
-
-
-def _before_expand(value: ir.Value) -> graph.Value:
-    expand = graph.producer(value, "Expand")
-    return expand.inputs[0] if expand else value
 
 
 def _ancestors(values: list[graph.Value], *, through_shapes: bool = True) -> set[ir.Node]:
@@ -83,19 +69,20 @@ def _reads_input_values(masks: tuple[Mask, ...]) -> bool:
     return any(value is not None and value.is_graph_input() for value in values)
 
 
-def _replace(match: _Match) -> None:
-    first, inside = match.nodes[0], set(match.nodes)
+def _replace(match: tuple[tuple[Mask, ...], list[ir.Node]]) -> None:
+    masks, nodes = match
+    first, inside = nodes[0], set(nodes)
     writer = graph.Writer(first, "skip_padding")
-    to_packed, to_padded = _indices(writer, match.masks, position_wise.varying_inputs(first)[0])
+    to_packed, to_padded = _indices(writer, masks, position_wise.varying_inputs(first)[0])
     packed: dict[ir.Value, ir.Value] = {}
-    for node in match.nodes:
+    for node in nodes:
         for value in position_wise.varying_inputs(node):
             if value.producer() not in inside:
                 if value not in packed:
                     packed[value] = _gathered(writer, value, to_packed)
                     _declare_packed(packed[value], value)
                 node.replace_input_with(node.inputs.index(value), packed[value])
-    for value in (value for node in match.nodes for value in node.outputs):
+    for value in (value for node in nodes for value in node.outputs):
         _unpack_for_others(writer, value, to_padded, inside)
         _declare_packed(value, value)
     writer.graph.sort()
@@ -134,8 +121,9 @@ def _indices(
     """For GatherND: from [batch, tokens] to [1, real tokens], and back."""
     op, integers = writer.op, writer.integers
     shape = writer.slice(op("Shape", tokens), 0, 0, 2)
-    total = reduce(lambda a, b: op("Add", a, b), (mask.term(writer) for mask in masks))
-    is_seen = op("Greater", total, op("Cast", writer.constant(HIDDEN_BELOW), to=_type_of(tokens)))
+    total = reduce(writer.plus, (mask.term(writer) for mask in masks))
+    bound = op("Cast", writer.constant(HIDDEN_BELOW), to=int(tokens.dtype or ir.DataType.FLOAT))
+    is_seen = op("Greater", total, bound)
     seen = op("Expand", op("Cast", is_seen, to=ir.DataType.INT64), integers(1, 1, 1, 1))
     readers = op("Expand", op("ReduceSum", seen, integers(1, 2), keepdims=0), shape)
     # Each row keeps its first position, so that one which is all padding has a value to copy.
@@ -146,10 +134,6 @@ def _indices(
     place = op("Sub", op("CumSum", counted, writer.constant(0, np.int64)), integers(1))
     place = op("Unsqueeze", op("Reshape", place, shape), integers(2))
     return to_packed, op("Mul", place, integers(0, 1))
-
-
-def _type_of(value: ir.Value) -> int:
-    return int(value.dtype or ir.DataType.FLOAT)
 
 
 PASS = Pattern(

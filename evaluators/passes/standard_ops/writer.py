@@ -26,7 +26,7 @@ class NodeWriter(graph.Writer):
     def lower(self, lowering: Lowering) -> bool:
         """Replace the node, if the lowering makes every output that is used."""
         outputs = enumerate(self.anchor.outputs)
-        used = {place: value for place, value in outputs if value.uses() or value.is_graph_output()}
+        used = {place: value for place, value in outputs if graph.is_used(value)}
         made = lowering(self)
         if made is None or not used.keys() <= made.keys():
             return False
@@ -51,11 +51,6 @@ class NodeWriter(graph.Writer):
     def number(self, value: float) -> ir.Value:
         """A constant in the node's float type."""
         return self.constant(value, self.dtype.numpy())
-
-    def plus(self, value: graph.Value, addend: graph.Value) -> ir.Value:
-        """The sum, or the value itself if there is no addend."""
-        assert value is not None
-        return value if addend is None else self.op("Add", value, addend)
 
     def size(self, value: graph.Value, axis: int) -> ir.Value:
         """One dimension, as a scalar."""

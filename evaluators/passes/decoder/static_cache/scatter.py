@@ -32,22 +32,17 @@ def extensions(top: ir.Graph) -> list[Extension]:
 def _extension(past: ir.Value, top: ir.Graph) -> Extension | None:
     name = static_cache.present_of(str(past.name))
     present = next((value for value in top.outputs if value.name == name), None)
-    concat = graph.producer(_before_cast(present), "Concat")
+    concat = graph.producer(graph.past(present, "Cast"), "Concat")
     if present is None or concat is None or len(concat.inputs) != 2 or graph.rank(past) != _RANK:
         return None
     old = concat.inputs[0]
-    if old is None or _before_cast(old) is not past:
+    if old is None or graph.past(old, "Cast") is not past:
         return None
     readers = {*past.consumers(), *old.consumers()} - {concat, old.producer()}
     is_plain = graph.attribute(concat, "axis") % _RANK == LENGTH_AXIS and all(
         graph.is_op(reader, "Shape") and reader.inputs[0] is past for reader in readers
     )
     return Extension(past, concat, present) if is_plain else None
-
-
-def _before_cast(value: graph.Value) -> graph.Value:
-    cast = graph.producer(value, "Cast")
-    return cast.inputs[0] if cast else value
 
 
 def apply(top: ir.Graph, capacity: int | None) -> None:

@@ -8,7 +8,6 @@ needs all of it gets the halves joined.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import pairwise
 
 import onnx_ir as ir
@@ -27,16 +26,11 @@ _MOST_LAYERS = 44
 _SLOT_OF_THE_SHAPE = {"Reshape": 1, "Expand": 1, "Resize": 3}
 
 
-@dataclass(frozen=True)
-class _Match:
-    """The nodes to cut, in the graph's order. Every axis to cut is a multiple of the batch."""
+def _match(node: ir.Node) -> tuple[int, dict[ir.Node, Cut]] | None:
+    """The batch, and the nodes to cut in their order. Every axis to cut is a multiple of it.
 
-    batch: int
-    cuts: dict[ir.Node, Cut]
-
-
-def _match(node: ir.Node) -> _Match | None:
-    """The whole graph is one site, at its first node. Only the outermost graph has opsets."""
+    The whole graph is one site, at its first node. Only the outermost graph has opsets.
+    """
     top = node.graph
     if top is None or not top.opset_imports or node is not top[0]:
         return None
@@ -47,7 +41,7 @@ def _match(node: ir.Node) -> _Match | None:
     for each in top:
         if cut := _cut(each, cuts, batch):
             cuts[each] = cut
-    return _Match(batch, cuts) if _count_layers(cuts) >= _LEAST_LAYERS else None
+    return (batch, cuts) if _count_layers(cuts) >= _LEAST_LAYERS else None
 
 
 def _count_layers(nodes: Iterable[ir.Node]) -> int:
@@ -97,7 +91,7 @@ class _Branches:
     def join(self, node: ir.Node, cut: Cut) -> None:
         """Replace the node by its parts, joined for whatever still reads its results."""
         writer = graph.Writer(node, "joined")
-        read = [whole for whole in node.outputs if whole.uses() or whole.is_graph_output()]
+        read = list(filter(graph.is_used, node.outputs))
         joined = [
             writer.op("Concat", *self._parts[each, cut.result], axis=cut.result) for each in read
         ]
@@ -132,11 +126,7 @@ class _Branches:
             operands[slot] = writer.integers(*self._shape(node.outputs[0], axis, part))
         suffix = f"/half{part + 1}"
         results = [
-            ir.Value(
-                name=f"{whole.name}{suffix}",
-                type=whole.type,
-                shape=ir.Shape(self._shape(whole, axis, part)),
-            )
+            ir.val(f"{whole.name}{suffix}", shape=self._shape(whole, axis, part), type=whole.type)
             for whole in node.outputs
         ]
         name = f"{node.name}{suffix}"
@@ -145,11 +135,12 @@ class _Branches:
         return copy
 
 
-def _replace(match: _Match) -> None:
-    branches = _Branches(match.batch)
-    for node, cut in match.cuts.items():
+def _replace(match: tuple[int, dict[ir.Node, Cut]]) -> None:
+    batch, cuts = match
+    branches = _Branches(batch)
+    for node, cut in cuts.items():
         branches.write(node, cut)
-    for node, cut in reversed(match.cuts.items()):
+    for node, cut in reversed(cuts.items()):
         if node.graph is not None:
             branches.join(node, cut)
 
