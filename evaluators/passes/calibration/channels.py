@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.model import graph
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.passes.calibration import ranges
 
@@ -58,31 +57,10 @@ def measure(
     plugins: Sequence[str],
 ) -> dict[str, Channels]:
     """Each value comes with the Reshape that puts its channels second of three axes."""
-    probed = model.clone()
-    by_name = ir.convenience.create_value_mapping(probed.graph)
-    probes = []
-    for number, (value, layout) in enumerate(layouts.items()):
-        source = by_name[str(value.name)]
-        # Before its first reader, so that the runtime can free each tensor at once.
-        maker = source.producer()
-        writer = graph.Writer(_after(maker, probed.graph), f"channels_{number}")
-        flat = writer.reshape(source, *layout)
-        for kind in _REDUCTIONS:
-            probes.append(writer.op(kind, flat, writer.integers(0, 2), keepdims=0))
-            probes[-1].dtype = ir.DataType.FLOAT
-    probed.graph.outputs[:] = probes
+    probed, places = ranges.with_probes(model, layouts)
+    for (writer, value), layout in zip(places, layouts.values(), strict=True):
+        flat, axes = writer.reshape(value, *layout), writer.integers(0, 2)
+        probed.graph.outputs.extend(writer.op(kind, flat, axes, keepdims=0) for kind in _REDUCTIONS)
     runs = [list(run.values()) for run in ranges.runs(probed, samples, plugins)]
     stacked = iter([np.stack(column) for column in zip(*runs, strict=True)])
     return {str(value.name): Channels(*(next(stacked) for _ in _REDUCTIONS)) for value in layouts}
-
-
-def _after(node: ir.Node | None, nodes: ir.Graph) -> ir.Node:
-    """A node to write probes before: a marker after this one, or at the very start."""
-    marker = ir.node("Constant", [], {"value_int": 0})
-    marker.name = f"{node.name if node else ''}/probe_{len(nodes)}"
-    marker.outputs[0].name = marker.name
-    if node is None:
-        nodes.insert_before(nodes[0], marker)
-    else:
-        nodes.insert_after(node, marker)
-    return marker
