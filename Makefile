@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo dev test lint format
+.PHONY: demo dev dev-all test test-all lint format
 
 demo: $(VENV)/.installed
 	$(BIN)/routetune demo
@@ -12,10 +14,19 @@ demo: $(VENV)/.installed
 dev: $(VENV)/.installed-dev
 	$(BIN)/python .ci/link_package.py
 
+# What the slow tests need too. With PyTorch, that is several GB.
+dev-all: dev $(VENV)/.installed-all
+
 # The tests start many processes, which would each compile the source where bytecode is not written.
 test: dev
 	$(BIN)/python -m compileall -q configs routes evaluators storage tuner
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+# transformers holds tokenizers below 1.0, whose interface is another. The last line tests that one.
+test-all: dev-all test
+	$(PYTEST) -m slow
+	PYTHONPATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/python -m pytest -m "not slow" \
+		tests/evaluators/data/raw tests/evaluators/tasks
 
 lint: dev
 	$(BIN)/ruff check .
@@ -31,14 +42,19 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e .
+	$(PIP) -e .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e '.[dev]'
+	$(PIP) -e '.[dev]'
 	@# Again, because Ray has a `tune` command too, and the last to be installed keeps the name.
-	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation -e .
-	@# The tests want only the Triton server in this wheel, whose Python package needs NumPy 1.
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/triton \
-		"nvidia-pytriton==0.7.0; sys_platform == 'linux' and platform_machine == 'x86_64'"
+	$(PIP) --no-deps --no-build-isolation -e .
 	touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-all: $(VENV)/.installed-dev
+	$(PIP) -e '.[dev,torch]'
+	@# The tests want only the Triton server in this wheel, whose Python package needs NumPy 1.
+	$(PIP) --no-deps --upgrade --target $(VENV)/triton \
+		"nvidia-pytriton==0.7.0; sys_platform == 'linux' and platform_machine == 'x86_64'"
+	$(PIP) --no-deps --upgrade --target $(VENV)/tokenizers-1 'tokenizers>=1'
+	touch $@

@@ -1,11 +1,14 @@
 import signal
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from routetune.evaluators.backends.probing import has_driver
+from routetune.search.finals import LOOKS
 from support import models, scripted
 from support.forker import shared_forker
+
+pytest_plugins = ["pytester", "support.skips"]
 
 settings.register_profile(
     "seeded",
@@ -23,11 +26,6 @@ def pytest_sessionstart():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_driver():
-        pytest.skip("no NVIDIA GPU")
-
-
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -40,10 +38,17 @@ def one_forker():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def short_finals():
+    """Two rounds tell scripted times apart, and with real times it seldom matters who wins."""
+    with patch("routetune.search.finals.LOOKS", {2: 0.05}):
+        yield
+
+
 @pytest.fixture
-def short_finals(monkeypatch):
-    """For real sweeps in which it does not matter who wins. Noise can make them play 48 rounds."""
-    monkeypatch.setattr("routetune.search.finals.LOOKS", {2: 0.05})
+def full_finals(monkeypatch):
+    """From 6 to 48 rounds, as users get them."""
+    monkeypatch.setattr("routetune.search.finals.LOOKS", LOOKS)
 
 
 @pytest.fixture

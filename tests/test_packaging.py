@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 PACKAGES = ("tuner", "routes", "evaluators", "storage", "configs")
 PIP = [sys.executable, "-m", "pip", "-q"]

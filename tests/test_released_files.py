@@ -10,8 +10,6 @@ import routetune
 from support import parts, released
 from support.released import DATA, released_part
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 ELSEWHERE = ["runtime", "device"]
 BUNDLES = ["embedder", "decoder-static", "decoder-growing", "t5", "whisper"]
 OF_ONE_FILE = ["plain", "rewritten", "scored", "decoder", "parts-encoder", "parts-decoder"]

@@ -40,7 +40,7 @@ def test_no_function_has_gained_a_required_argument():
         assert {part for part in now[name] if part.endswith("!")} <= set(parts)
 
 
-def test_every_released_key_is_still_in_each_commands_json(monkeypatch, short_finals):
+def test_every_released_key_is_still_in_each_commands_json(monkeypatch):
     shown = released.unpack("ledger-0001-finished.zip", monkeypatch)
     sweep, elsewhere = shown["rewritten"]["sweep"], ["runtime", "device"]
     bundle = routetune.export(sweep, output="a.bundle", format="bundle")

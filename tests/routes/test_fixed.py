@@ -34,7 +34,7 @@ def test_what_cannot_be_fixed(fixed, cause):
         with_fixed(CATALOG, fixed)
 
 
-def test_another_fixed_value_is_another_sweep_with_its_own_builds(sweep, short_finals):
+def test_another_fixed_value_is_another_sweep_with_its_own_builds(sweep):
     first, second = (sweep("inert=off", fixed=f"mark={mark}") for mark in (1, 2))
     assert first.id != second.id
     assert scripted.builds() == ["1", "2"]

@@ -1,4 +1,4 @@
-"""NVIDIA's own Triton server, on loopback. `make dev` unpacks it from the nvidia-pytriton wheel."""
+"""NVIDIA's own Triton server, on loopback. `make dev-all` unpacks it from nvidia-pytriton."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ TYPES = {"float32": "FP32", "int64": "INT64"}
 @contextmanager
 def serving(repository, scratch):
     """Give a client of a server that has loaded every model of the repository that it could."""
-    assert HOME.is_dir(), "Triton is not unpacked. Run `make dev`."
+    assert HOME.is_dir(), "Triton is not unpacked. Run `make dev-all`."
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         port = unused.getsockname()[1]

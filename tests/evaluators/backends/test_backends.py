@@ -241,7 +241,7 @@ def test_layers_are_traced_to_nodes():
     assert onnx_nodes(json.dumps({"Layers": [layer]})) == {"k0": ("/a[0]/Conv", "b")}
 
 
-@pytest.mark.skipif(probing.has_driver(), reason="this machine has a GPU")
+@pytest.mark.hardware("a machine with no GPU", present=not probing.has_driver())
 def test_cuda_never_falls_back_to_the_cpu(engine):
     with pytest.raises(RouteFailure):
         engine(OnnxRuntime("cuda:0"))

@@ -16,7 +16,7 @@ transformers = pytest.importorskip("transformers")
 
 from routetune.evaluators.checkpoints import exporting, images, subject  # noqa: E402
 
-pytestmark = [pytest.mark.usefixtures("short_finals"), pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 TINY = {
     "vocab_size": len(raw_data.WORDS),
     "hidden_size": 16,

@@ -7,7 +7,7 @@ import routetune
 from routetune.session import resolving
 
 torch = pytest.importorskip("torch")
-pytestmark = [pytest.mark.usefixtures("short_finals"), pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 ONE_ROUTE = {"device": "cpu", "max_trials": 1, "jobs": 1}
 
 

@@ -10,7 +10,7 @@ from support import parts, raw_data
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-pytestmark = [pytest.mark.usefixtures("short_finals"), pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 TOKENS = {"vocab_size": parts.SIZE, "pad_token_id": 0, "eos_token_id": parts.END}
 SOUND = parts.tones("the cat sat")
 

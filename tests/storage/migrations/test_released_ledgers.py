@@ -15,8 +15,6 @@ from support import released
 from support.knobs import DOCUMENT
 from support.released import DATA, released_part
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 
 @pytest.fixture
 def finished(monkeypatch):

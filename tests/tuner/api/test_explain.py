@@ -10,7 +10,6 @@ import routetune
 from routetune.cli import explaining
 from support import miscompiling, models
 
-pytestmark = pytest.mark.usefixtures("short_finals")
 ON_CPU = {"backend": "onnxruntime", "device": "cpu"}
 
 

@@ -3,15 +3,16 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
-import support
+import pytest
+
+from support.cli import TESTS
 
 
+@pytest.mark.slow
 def test_a_fault_at_any_point_loses_nothing_and_blames_no_route():
     command = [sys.executable, "-m", "support.fault_points", "--sample", "3", "--jobs", "1"]
-    tests = Path(support.__file__).parents[1]
-    printed = subprocess.run(command, cwd=tests, stdout=subprocess.PIPE, check=True).stdout
+    printed = subprocess.run(command, cwd=TESTS, stdout=subprocess.PIPE, check=True).stdout
     results = [json.loads(line) for line in printed.splitlines()]
     assert [bool(result["struck"]) for result in results] == [True] * 24
     assert [result for result in results if result["violations"]] == []

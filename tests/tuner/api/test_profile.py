@@ -9,8 +9,6 @@ from routetune.cli import main
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from support import models
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 
 def test_layers_get_rooflines_from_peaks_that_are_measured_once_unless_too_low():
     model = models.mlp()

@@ -16,7 +16,6 @@ from support import raw_data
 
 TEXTS = ["the cat", "a dog ran", "the cat sat on the mat", "cat", "the dog sat"]
 ONE_ROUTE = {"device": "cpu", "max_trials": 1, "jobs": 1}
-pytestmark = pytest.mark.usefixtures("short_finals")
 
 
 def resolved(model, **options):

@@ -46,7 +46,7 @@ def test_a_rewrite_is_kept_only_where_it_wins_in_a_route_that_can_be_typed(monke
 
 
 @pytest.mark.gpu
-def test_tensorrt_builds_and_times_both_forms_of_a_region():
+def test_tensorrt_builds_and_times_both_forms_of_a_region(full_finals):
     routetune.sweep(odd_convolutions(), "precision=fp16", search="full", device="cuda:0")
     document = routetune.refine().to_json()
     print(document["races"], document["notes"])

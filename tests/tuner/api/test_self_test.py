@@ -10,7 +10,7 @@ def results(document):
     return {each["check"]: each["result"] for each in document["self_test"]["checks"]}
 
 
-def test_it_passes_on_a_real_back_end_and_leaves_only_its_report(short_finals):
+def test_it_passes_on_a_real_back_end_and_leaves_only_its_report():
     document = self_test("report.json", "onnxruntime", "cpu")
     passed = [name for name, result in results(document).items() if result == "passed"]
     assert passed == ["builds", "the gate", "profiles", "layer times", "export"]

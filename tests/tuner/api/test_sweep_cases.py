@@ -15,8 +15,6 @@ from routetune.evaluators.passes.transform import transform
 from support.case_files import prepared, written
 from support.models import gated, normal, run
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 RTX = TensorRT("tensorrt-rtx", "cuda:0")
 ON_TENSORRT = [

@@ -22,8 +22,6 @@ from support.cli import ON_CPU, tune, tune_json
 from support.last_logits import with_last_logits
 from support.models import run, save
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 RTX = TensorRT("tensorrt-rtx", "cuda:0")
 

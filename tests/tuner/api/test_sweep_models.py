@@ -10,8 +10,6 @@ import routetune
 from support import cases, models
 from support.models import build, normal, run, save
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 X = {"x": normal(4, 32)}
 

@@ -10,7 +10,7 @@ from support import cases
 from support.last_logits import with_last_logits
 from support.models import build, mlp, normal, save
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("short_finals")]
+pytestmark = pytest.mark.gpu
 
 
 def swept(model, routes, **options):

@@ -16,8 +16,6 @@ from routetune.evaluators.passes.transform import transform
 from support import cases, models
 from support.models import build, normal, run, save
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 X = {"x": normal(4, 32)}
 CALLS = [X | {"gain": np.array(2, np.float32)}, X]

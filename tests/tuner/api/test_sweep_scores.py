@@ -89,7 +89,7 @@ def test_other_labels_are_another_sweep(sweep, labelled):
         routetune.resume()
 
 
-def test_a_scored_bundle_verifies(mlp, labelled, short_finals):
+def test_a_scored_bundle_verifies(mlp, labelled):
     routetune.sweep(mlp, "fusion=none", device="cpu", **labelled)
     assert routetune.verify(routetune.export(output="a.bundle", format="bundle"))["verified"]
 

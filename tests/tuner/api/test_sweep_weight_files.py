@@ -14,8 +14,6 @@ from routetune.storage.engines import EngineStore
 from support import cases, models
 from support.models import normal, run, save
 
-pytestmark = pytest.mark.usefixtures("short_finals")
-
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 X = {"x": normal(4, 32)}
 

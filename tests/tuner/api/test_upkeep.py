@@ -1,7 +1,10 @@
 """Comparing with a baseline, learning from the ledger, exporting a loser, and tidying up."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +19,9 @@ from routetune.api.remove import remove
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.storage.folder import WorkFolder
 from support import models
+from support.cli import TESTS, with_path
 from support.scripted import builds
 
-pytestmark = pytest.mark.usefixtures("short_finals")
 FOLDER = ".tune"
 
 
@@ -204,20 +207,35 @@ def test_a_project_can_be_moved(sweep, mlp, monkeypatch):
     assert routetune.sweep("models/net.onnx", "micros=[500|400]").id == first.id
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can write anywhere")
+READER = """
+import json, pytest, routetune
+from routetune.api.remove import remove
+from support import scripted
+
+scripted.install()
+result = routetune.show()
+for format in ("engine", "onnx", "bundle", "triton"):
+    assert routetune.export(output=format, format=format).exists()
+assert routetune.write_report(output="report.html").exists()
+sweep = lambda: routetune.sweep("mlp.onnx", "micros=9")
+for command in (routetune.compare, lambda: remove(result), sweep):
+    with pytest.raises(routetune.InputError, match="Cannot write|read-only"):
+        command()
+print(json.dumps(result.to_json()))
+"""
+
+
 def test_a_read_only_folder_can_be_read(sweep):
     result = sweep("micros=500")
+    # Root writes anywhere, unless it gives that right up.
+    unprivileged = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
     paths = [Path(FOLDER), *Path(FOLDER).rglob("*")]
     for path in paths:
         path.chmod(0o555)
     try:
-        assert routetune.show().to_json() == result.to_json()
-        for format in ("engine", "onnx", "bundle", "triton"):
-            assert routetune.export(output=format, format=format).exists()
-        assert routetune.write_report(output="report.html").exists()
-        for command in (routetune.compare, lambda: remove(result), lambda: sweep("micros=9")):
-            with pytest.raises(routetune.InputError, match="Cannot write|read-only"):
-                command()
+        command = [*unprivileged, sys.executable, "-c", READER]
+        shown = subprocess.check_output(command, env=with_path(TESTS))
     finally:
         for path in paths:
             path.chmod(0o755)
+    assert json.loads(shown) == result.to_json()

@@ -25,7 +25,7 @@ def swept(tmp_path_factory):
     model.graph.node[0].name = "[bold]\x1b[2J"
     path = models.save(model, folder / "model [red].onnx")
     where = ("--workdir", folder / "work dir")
-    document = tune_json("sweep", path, "--routes", "fusion×precision", *ON_CPU, *where)
+    document = tune_json("sweep", path, "--routes", "fusion×precision", *ON_CPU, *where, fresh=True)
     return document, where, model
 
 
@@ -48,7 +48,7 @@ def test_the_sweeps_json(swept):
 
 
 def test_piped_output_is_plain_and_says_why_each_route_lost(swept):
-    shown = tune("show", *swept[1]).stdout
+    shown = tune("show", *swept[1], fresh=True).stdout
     assert "model [red].onnx" in shown
     assert "is not under 0.01" in shown
     assert "generated inputs" in shown
@@ -134,9 +134,9 @@ def test_a_damaged_ledger_exits_2(mlp):
         assert "is damaged" in refusal(*arguments)
 
 
-@pytest.mark.skipif(has_driver(), reason="this machine has a GPU")
+@pytest.mark.hardware("a machine with no GPU", present=not has_driver())
 def test_without_a_gpu(mlp):
-    assert "no NVIDIA GPU driver" in refusal("sweep", mlp, "--device", "cuda")
+    assert "no NVIDIA GPU driver" in refusal("sweep", mlp, "--device", "cuda", fresh=True)
     assert "--backend auto takes onnxruntime on cpu" in tune("doctor").stdout
 
 

@@ -12,8 +12,8 @@ from support.models import build, normal
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(
-        (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="NVIDIA builds no other"
+    pytest.mark.hardware(
+        "Linux on x86-64", present=(sys.platform, platform.machine()) == ("linux", "x86_64")
     ),
 ]
 

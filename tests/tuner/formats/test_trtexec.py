@@ -1,3 +1,4 @@
+import contextlib
 import json
 from pathlib import Path
 
@@ -74,7 +75,8 @@ def test_a_command_line_runs_and_continues_from_its_cache(mlp):
     Path("best.plan").unlink()
     Path("elsewhere").mkdir()
     again = ("--continue", "--tuningCacheFile=../c.jsonl", "--workdir=../.tune")
-    assert tune_json("trtexec", *again, cwd="elsewhere") == first
+    with contextlib.chdir("elsewhere"):
+        assert tune_json("trtexec", *again) == first
     assert lines("c.jsonl")[1:] == rows
     assert Path("best.plan").exists()
 

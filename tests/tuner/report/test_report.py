@@ -18,6 +18,7 @@ def swept(sweep):
     return routetune.sweep(path, "micros=[1000|500] × error=[0|50] + build_fault=refuse")
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_evidence_offline_in_light_and_dark(swept):
     path, colours = routetune.write_report(output="report.html"), set()
     with open_page() as page:
@@ -38,6 +39,7 @@ def test_the_page_shows_the_evidence_offline_in_light_and_dark(swept):
     assert "--routes=micros=[1000|500]" in shown
 
 
+@pytest.mark.slow
 def test_nothing_is_cut_or_overlaps_on_a_phone_when_the_gain_is_small(sweep):
     sweep("micros=[1000|985] × error=[0|50]")
     path = routetune.write_report(output="report.html")
@@ -77,7 +79,7 @@ def test_with_no_winner_the_verdict_gives_the_next_step(backend, frontier, advic
     assert advice in reasons.verdict(document)[1]
 
 
-def test_a_profile_adds_the_winners_layers(short_finals):
+def test_a_profile_adds_the_winners_layers():
     model = models.mlp()
     model.graph.node[0].name = "<b>first"
     routetune.sweep(models.save(model, Path("m.onnx")), "fusion=all", device="cpu")

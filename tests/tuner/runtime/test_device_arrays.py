@@ -32,7 +32,6 @@ def test_inputs_on_the_device_are_checked_and_not_converted(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("short_finals")
 def test_outputs_stay_on_the_gpu_and_outlive_later_calls(tmp_path):
     cupy = pytest.importorskip("cupy")
     path = models.save(models.mlp("n"), tmp_path / "m.onnx")

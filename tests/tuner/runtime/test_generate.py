@@ -21,9 +21,7 @@ END = 95
 def bundled(folder, model, routes="fusion=all", **options):
     path = models.save(model, folder / "m.onnx")
     options = {"prompt_tokens": 4, "new_tokens": 4, "workdir": folder / "work"} | options
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("routetune.search.finals.LOOKS", {2: 0.05})
-        result = routetune.sweep(path, routes, **options)
+    result = routetune.sweep(path, routes, **options)
     output = folder / "m.bundle"
     return routetune.export(result, output=output, format="bundle", workdir=options["workdir"])
 

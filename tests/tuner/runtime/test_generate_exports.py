@@ -8,7 +8,7 @@ import routetune
 from routetune.evaluators.model.reference import Reference
 from support import cases, decoders, models
 
-pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("short_finals")]
+pytestmark = pytest.mark.gpu
 
 PROMPTS = [[5, 6, 7], [9], list(range(20, 36)), [3] * 6, [8, 1]]
 SEVERAL = {"dim": "batch_size=1,1,4"}

@@ -54,7 +54,7 @@ def test_an_id_that_the_runtime_refuses(embedder):
         embedder.run(inputs | {"input_ids": IDS + 10**6})
 
 
-def test_an_id_outside_its_table_never_reaches_the_engine(tmp_path, short_finals):
+def test_an_id_outside_its_table_never_reaches_the_engine(tmp_path):
     path = models.save(lookup("i = Cast<to=6>(ids) y = Gather(table, i)"), tmp_path / "m.onnx")
     routetune.sweep(path, "fusion=all", max_trials=1)
     with routetune.load(routetune.export(output="m.bundle", format="bundle")) as engine:

@@ -13,6 +13,8 @@ from routetune.search.race import Entrant, race
 from routetune.storage.states import TrialState
 from routetune.storage.trial_record import Trial
 
+pytestmark = pytest.mark.usefixtures("full_finals")
+
 
 def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=()):
     """Trial n changes n knobs. The machine drifts by 1% a round."""

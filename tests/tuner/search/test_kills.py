@@ -1,4 +1,3 @@
-import os
 import random
 import signal
 import subprocess
@@ -10,9 +9,11 @@ import psutil
 import pytest
 
 import routetune
+from support.cli import TESTS, with_path
 from support.scripted import builds
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+pytestmark = pytest.mark.slow
+
 MARKS = 40
 SWEEP = ["sweep", "mlp.onnx", "--jobs", "2", "--routes"]
 
@@ -20,7 +21,7 @@ SWEEP = ["sweep", "mlp.onnx", "--jobs", "2", "--routes"]
 def launch(module, *arguments):
     command = [sys.executable, "-m", f"support.{module}", *map(str, arguments)]
     pipe = subprocess.PIPE
-    return subprocess.Popen(command, env=ENVIRONMENT, stdout=pipe, stderr=pipe, text=True)
+    return subprocess.Popen(command, env=with_path(TESTS), stdout=pipe, stderr=pipe, text=True)
 
 
 def finished():

@@ -20,7 +20,7 @@ def stored_engines():
     return {path.name for path in Path(".tune/engines").iterdir()}
 
 
-def test_the_fastest_correct_route_wins_and_select_chooses_again(sweep):
+def test_the_fastest_correct_route_wins_and_select_chooses_again(sweep, full_finals):
     result = sweep("mark=1 micros=500 + mark=2 micros=100 error=50 + mark=3 micros=3000")
     assert (result.verdict, result.winner.route["mark"]) == ("faster", "1")
     assert result.speedup.estimate == pytest.approx(2)
@@ -108,7 +108,7 @@ def test_a_search_that_was_stopped_resumes_to_the_same_state(sweep, search):
     ]
 
 
-def test_a_budget_ends_a_hung_build_and_still_holds_the_finals(sweep):
+def test_a_budget_ends_a_hung_build_and_still_holds_the_finals(sweep, full_finals):
     started = time.monotonic()
     result = sweep("build_fault=hang", budget="8s")
     assert (result.verdict, result.to_json()["stopped_by"]) == ("default_stands", "budget")

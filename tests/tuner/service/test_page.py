@@ -8,6 +8,7 @@ from support import cases, hostile, models
 from support.browser import misplaced, open_page
 from support.server import TOKEN, Server
 
+pytestmark = pytest.mark.slow
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=120_000)
 

@@ -187,12 +187,15 @@ def test_the_command_line_is_a_client(server, monkeypatch):
     assert not Path(".tune").exists()
 
 
+@pytest.mark.slow
 def test_what_was_accepted_finishes_after_sigkill_and_a_restart(tmp_path):
     with Server(tmp_path) as first, ThreadPoolExecutor(3) as pool:
         accepted = [each.json()["sweep"] for each in pool.map(first.submit, [MLP] * 3)]
         listed = first.http.get("/v1/sweeps").json()["sweeps"]
         assert [row["queue"]["phase"] for row in listed].count("running") == 1
-        assert "A server runs on" in refusal("serve", "--port", 0, "--workdir", tmp_path)
+        assert "A server runs on" in refusal(
+            "serve", "--port", 0, "--workdir", tmp_path, fresh=True
+        )
         first.process.kill()
     with Server(tmp_path) as second:
         assert [second.settled(sweep)["verdict"] for sweep in accepted] == ["default_stands"] * 3

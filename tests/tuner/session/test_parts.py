@@ -15,7 +15,6 @@ from support import parts
 
 TEXTS = ["the cat sat", "a dog ran on the mat", "the mat"]
 QUICK = {"device": "cpu", "jobs": 1, "routes": "fusion=all"}
-pytestmark = pytest.mark.usefixtures("short_finals")
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +33,10 @@ def swept(tmp_path_factory):
             raise KeyboardInterrupt
 
     options = {**QUICK, "inputs": project / "clips", "score": "wer", "workdir": project / ".tune"}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("routetune.search.finals.LOOKS", {2: 0.05})
-        with pytest.raises(KeyboardInterrupt):
-            routetune.sweep(project / "model", on_progress=interrupt, **options)
-        stopped = routetune.show(workdir=project / ".tune")
-        routetune.resume(workdir=project / ".tune")
+    with pytest.raises(KeyboardInterrupt):
+        routetune.sweep(project / "model", on_progress=interrupt, **options)
+    stopped = routetune.show(workdir=project / ".tune")
+    routetune.resume(workdir=project / ".tune")
     routetune.export(output=project / "model.bundle", format="bundle", workdir=project / ".tune")
     return project, stopped
 

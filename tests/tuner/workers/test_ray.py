@@ -53,7 +53,8 @@ def nodes_that_built():
     )
 
 
-def test_a_lost_node_costs_only_a_retry(cluster, mlp, short_finals):
+@pytest.mark.slow
+def test_a_lost_node_costs_only_a_retry(cluster, mlp):
     used = []
 
     def on_progress(progress):
@@ -72,6 +73,7 @@ def test_a_lost_node_costs_only_a_retry(cluster, mlp, short_finals):
         assert models.rel(engine.run(x)["y"], models.run(models.mlp(), x)["y"]) < 0.2
 
 
+@pytest.mark.slow
 def test_a_reply_that_ray_loses_or_kills_for_memory_costs_only_a_retry(cluster, monkeypatch):
     import ray
     from ray.exceptions import ObjectLostError, OutOfMemoryError
@@ -94,8 +96,10 @@ def test_a_reply_that_ray_loses_or_kills_for_memory_costs_only_a_retry(cluster, 
         assert (errors, pool.devices) == ([], 1)
 
 
+@pytest.mark.slow
 def test_alone_the_flag_starts_a_local_cluster(mlp):
-    document = tune_json("sweep", mlp, "--routes", "fusion=all", "--device", "cpu", "--ray")
+    sweep = ("sweep", mlp, "--routes", "fusion=all", "--device", "cpu")
+    document = tune_json(*sweep, "--ray", fresh=True)
     assert document["verdict"] == "default_stands"
 
 

@@ -96,7 +96,7 @@ def test_layers_are_timed_as_laid_out_and_traced_to_the_model(monkeypatch, has_w
     assert [layer.nodes for layer in layers if layer.nodes] == [("a", "b"), ("y",)]
 
 
-@pytest.mark.skipif(not HAS_AVX512, reason="it needs a CPU for which channels are blocked")
+@pytest.mark.hardware("a CPU for which channels are blocked", present=HAS_AVX512)
 def test_an_engine_that_holds_a_layout_still_opens_and_says_so():
     engine = laid_out(save(cases.cpu_layout(), Path("model.onnx")))
     outputs = CPU.open(engine, {}, Path("cache")).infer(IMAGE)
@@ -104,7 +104,9 @@ def test_an_engine_that_holds_a_layout_still_opens_and_says_so():
     assert "one processor's vector width" in CPU.engine_needs(engine, {})[-1]
 
 
-@pytest.mark.skipif(not (HAS_AVX512 and shutil.which("valgrind")), reason="no second CPU to be had")
+@pytest.mark.slow
+@pytest.mark.hardware("AVX-512", present=HAS_AVX512)
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="no valgrind")
 def test_an_engine_is_right_on_a_cpu_with_another_vector_width(monkeypatch):
     """Valgrind hides AVX-512. The laid-out copy shows that it does."""
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")

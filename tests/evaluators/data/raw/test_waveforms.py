@@ -84,7 +84,6 @@ def test_a_clip_that_will_not_do_is_named(model, content, message):
         prepared(model)
 
 
-@pytest.mark.usefixtures("short_finals")
 def test_a_ctc_model_is_scored_and_transcribes(model):
     Path("said.txt").write_text("AB A\nB\nBA BB")
     options = {"device": "cpu", "max_trials": 1, "jobs": 1}

@@ -70,7 +70,7 @@ def test_rows_of_any_size_keep_their_digits_and_so_do_none(tmp_path):
     assert run(engine, {"x": inputs["x"][:0]})["y"].shape == (0, 32)
 
 
-def test_a_repair_leaves_out_the_product_whose_input_has_an_outlier(tmp_path, short_finals):
+def test_a_repair_leaves_out_the_product_whose_input_has_an_outlier(tmp_path):
     outlier, second = np.zeros(32, np.float32), normal(32, 32, seed=1)
     outlier[0], second[0] = 1e4, 0
     text = "a = MatMul(x, u) r = Tanh(a) b = Add(r, outlier) y = MatMul(b, v)"
