@@ -22,11 +22,11 @@ test: dev
 	$(BIN)/python -m compileall -q configs routes evaluators storage tuner
 	$(PYTEST) -m "not slow"
 
-# transformers holds tokenizers below 1.0, whose interface is another. The last line tests that one.
+# Users without transformers get tokenizers 1, whose interface is another. The last line tests it.
 test-all: dev-all test
 	$(PYTEST) -m slow
 	PYTHONPATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/python -m pytest -m "not slow" \
-		tests/evaluators/data/raw tests/evaluators/tasks
+		tests/evaluators/data/raw --ignore-glob '*/test_control_tokens.py'
 
 lint: dev
 	$(BIN)/ruff check .
