@@ -5,6 +5,8 @@ import pytest
 from routetune import InputError
 from support.raw_data import write_json
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 

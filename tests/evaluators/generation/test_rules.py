@@ -7,6 +7,8 @@ from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model import generation_settings
 from support.raw_data import write_json
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 

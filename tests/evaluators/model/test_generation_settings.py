@@ -32,6 +32,7 @@ def read(folder, **files):
     return generation_settings.read(folder)
 
 
+@pytest.mark.slow
 def test_every_setting_that_transformers_has_is_accounted_for():
     transformers = pytest.importorskip("transformers")
     listed = " ".join([APPLIED_ELSEWHERE, THE_CALLERS, ONLY_FOR_BEAMS, NO_OTHER_TOKENS]).split()

@@ -46,6 +46,7 @@ def add_modules(model, **modules):
         write_json(model.parent / kind / "config.json", stated)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("include_prompt", [True, False])
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_every_pooling_is_that_of_sentence_transformers(model, side, include_prompt):

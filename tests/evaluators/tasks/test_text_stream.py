@@ -53,6 +53,7 @@ def test_whole_characters_come_as_soon_as_they_are_certain_and_a_stop_does_not(t
     assert pieces == ["", "", "€", "", "b", "", ""]
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.lists(st.sampled_from([" ", ".", "'", "n't", "n", "s", "ve", "ab"]), max_size=9))
 def test_spaces_are_tidied_as_transformers_tidies_them(words):

@@ -58,9 +58,7 @@ def test_select_takes_another_bound_and_scores_an_early_loser_again(sweep, label
     assert "--threshold would do nothing" in refusal("select", "--threshold", "0.1")
 
 
-def test_an_output_that_the_score_does_not_read_is_bounded_by_select_and_verify(
-    mlp, labelled, short_finals
-):
+def test_an_output_that_the_score_does_not_read_is_bounded_by_select_and_verify(mlp, labelled):
     text = "a = MatMul(x, w) y = Identity(a) price = MatMul(x, v)"
     weights = {"w": normal(32, 8), "v": normal(32, 1)}
     save(build("(float[8,32] x) => (float[8,8] y, float[8,1] price)", text, **weights), mlp)

@@ -19,6 +19,7 @@ WHISPER = {
 WAV2VEC2 = {"feature_extractor_type": "Wav2Vec2FeatureExtractor"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"size": 230}, {"do_center_crop": False, "resample": 2}])
 @pytest.mark.parametrize("kind", image_settings.KINDS)
 def test_an_image_processor_has_the_defaults_of_its_class(tmp_path, kind, given):
