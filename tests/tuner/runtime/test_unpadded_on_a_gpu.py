@@ -10,7 +10,6 @@ from support import cases, decoders, models, parts
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.usefixtures("short_finals"),
     pytest.mark.parametrize("backend", ["tensorrt-rtx", "onnxruntime"]),
 ]
 TEXTS = ["the cat sat", "a dog ran on the mat", "the mat"]
