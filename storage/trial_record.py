@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from routetune.evaluators.backends.results import Timing, parts_of
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.gate.scores.result import ScoreResult
+from routetune.evaluators.gate.scores.bound import ScoreResult
 from routetune.evaluators.passes.precision.repair import Repair
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from routetune.evaluators.gate.scores.result import ScoreResult
+from routetune.evaluators.gate.scores.bound import ScoreResult
 
 
 class Fault(Exception):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from routetune.evaluators.gate.metrics import AUTO, MISMATCH
 from routetune.evaluators.gate.places import Finding, first_of, two_values
 from routetune.evaluators.model.specs import TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Array, Tensors
+
+_NO_SCALE = ", as against an all-zero reference or with too few classes"
 
 
 def compare(
@@ -41,12 +44,15 @@ def compare(
         if not checks and not spec.dtype.startswith("float"):
             losses[spec.name] = 0.0
         for check in checks:
-            found = _finding(check, outputs[spec.name], reference[spec.name], hints)
-            disorder = matched.disorder.get(spec.name)
-            if disorder and check.metric.name == AUTO and disorder.loss > found.loss:
-                found = disorder
+            pair = outputs[spec.name], reference[spec.name]
+            if check.metric.name == AUTO:
+                found = judge(*pair, hints, spec.name)
+                found = max(found, matched.disorder.get(spec.name, found), key=attrgetter("loss"))
+            else:
+                found = Finding(check.metric.loss(*pair))
             if not math.isfinite(found.loss):
-                return Accuracy({}, _no_finite_loss(check, found))
+                problem = f"output '{spec.name}' has no finite {check.metric.label} loss"
+                return Accuracy({}, problem + (f": {found.place}" if found.place else _NO_SCALE))
             losses[check.name] = found.loss
             if found.place:
                 places[check.name] = found.place
@@ -112,16 +118,3 @@ def _non_finite(actual: Array, reference: Array, checks: Sequence[Check]) -> str
         return None
     place = two_values(actual, reference, first_of(~agree))
     return f"has NaN or infinity out of step with the reference: {place}"
-
-
-def _finding(check: Check, actual: Array, reference: Array, hints: Hints) -> Finding:
-    if check.metric.name != AUTO:
-        return Finding(check.metric.loss(actual, reference))
-    return judge(actual, reference, hints.of_output(check.output))
-
-
-def _no_finite_loss(check: Check, found: Finding) -> str:
-    problem = f"output '{check.output}' has no finite {check.metric.label} loss"
-    if found.place:
-        return f"{problem}: {found.place}"
-    return f"{problem}, as against an all-zero reference or with too few classes"

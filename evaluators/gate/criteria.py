@@ -97,14 +97,11 @@ class Criteria:
 
     def for_repair(self) -> Self:
         """With tighter bounds, which leave room for the samples that are held out."""
-        share = _SHARE_FOR_REPAIRS
-        checks = (
-            replace(
-                c, threshold=share * c.threshold, max_changed=c.max_changed and c.max_changed / 2
-            )
-            for c in self.checks
-        )
-        return replace(self, checks=tuple(checks), score=self.score and self.score.tightened())
+        checks = (replace(c, threshold=_SHARE_FOR_REPAIRS * c.threshold) for c in self.checks)
+        checks = (replace(c, max_changed=c.max_changed and c.max_changed / 2) for c in checks)
+        score = self.score
+        score = replace(score, max_drop=score.max_drop / 2) if score and score.max_drop else score
+        return replace(self, checks=tuple(checks), score=score)
 
     def for_bundle(self, accuracy: Accuracy) -> Self:
         """What one sample can show of such an engine. A function is only named, and never run."""
@@ -152,14 +149,8 @@ class Criteria:
         """
         scored = next((each for each in accuracies if each.score), Accuracy({}))
         outputs = scored.scored or [check.output for check in self.checks]
-        checks = [
-            {
-                "output": c.output,
-                "metric": c.metric.label,
-                "threshold": float(f"{c.threshold:.12g}"),
-            }
-            for c in self.beside(outputs).checks
-        ]
+        shown = ((c, float(f"{c.threshold:.12g}")) for c in self.beside(outputs).checks)
+        checks = [{"output": c.output, "metric": c.metric.label, "threshold": t} for c, t in shown]
         if self.score:
             return {**self.score.to_json(scored.score), "checks": checks}
         first = checks[0] if checks else {"metric": "exact", "threshold": None}

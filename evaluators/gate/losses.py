@@ -40,16 +40,16 @@ def _distance(metric: Metric, actual: Array, reference: Array) -> float:
         actual, reference = actual[finite], reference[finite]
     if not reference.size:
         return 0.0
-    scale = _scale(reference) if metric.name in ("rel", "cos") else 1.0
+    # Squares of float64 values can overflow or vanish. Those of narrower types cannot.
+    is_scaled = metric.name in ("rel", "cos") and reference.dtype == np.float64
+    scale = (float(np.abs(reference).max()) or 1.0) if is_scaled else 1.0
     pieces = (slice(start, start + _PIECE) for start in range(0, reference.size, _PIECE))
     parts = np.array([_parts(metric, actual[p], reference[p], scale) for p in pieces])
     return _total(metric, parts, reference.size)
 
 
 def _parts(metric: Metric, actual: Array, reference: Array, scale: float) -> list[float]:
-    a, r = actual.astype(np.float64), reference.astype(np.float64)
-    if scale != 1.0:
-        a, r = a / scale, r / scale
+    a, r = actual.astype(np.float64) / scale, reference.astype(np.float64) / scale
     if metric.name == "cos":
         return [float(a @ r), float(a @ a), float(r @ r)]
     error = a - r
@@ -72,8 +72,3 @@ def _total(metric: Metric, parts: Array, count: int) -> float:
             return float(sums[1] != sums[2])
         return float(np.maximum(0, 1 - sums[0] / np.sqrt(sums[1]) / np.sqrt(sums[2])))
     return float(sums[0] / count)
-
-
-def _scale(reference: Array) -> float:
-    """Squares of float64 values can overflow or vanish. Those of narrower types cannot."""
-    return (float(np.abs(reference).max()) or 1.0) if reference.dtype == np.float64 else 1.0

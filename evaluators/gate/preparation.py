@@ -1,26 +1,22 @@
 """Runs the reference on every sample, before any build."""
 
 from dataclasses import replace
-from functools import partial
 
 from routetune.configs import atomic
 from routetune.configs.options import OPTIONS
 from routetune.configs.settings import Settings
 from routetune.evaluators import tasks
+from routetune.evaluators.data.samples import neighbours
 from routetune.evaluators.data.samples.expected import ReferenceRunner
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.errors import ModelError, some
-from routetune.evaluators.gate import neighbours, verdict
+from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.auto.study import study
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.metrics import AUTO
 from routetune.evaluators.gate.scores import baseline
 from routetune.evaluators.gate.scores.stored import outputs_read
-from routetune.evaluators.model import files
 from routetune.evaluators.tasks import filling
-
-# An infinite value could keep these going for ever, or send them outside a tensor.
-_ROUGH = ("Loop", "TopK", "NonMaxSuppression", "GridSample", "RoiAlign", "MaxRoiPool")
 
 
 def prepare(settings: Settings, workload: Workload) -> None:
@@ -28,40 +24,31 @@ def prepare(settings: Settings, workload: Workload) -> None:
     assert settings.model is not None
     reference = ReferenceRunner(settings, workload.info)
     if not workload.is_ready:
-        reference = _fill(settings, workload)
+        # The folder appears whole or not at all. If another sweep gets there first, that one stays.
+        with atomic.draft_folder(workload.folder) as folder:
+            draft = replace(workload, folder=folder)
+            reference = filling.fill(settings, draft)
+            if settings.score:
+                baseline.store(settings, draft, reference)
+            atomic.keep(folder, workload.folder.name)
     criteria = Criteria.of(settings, workload.info)
-    if criteria.keeps_rows_apart and not (workload.folder / neighbours.FILE).exists():
-        is_rough = any(n.op_type in _ROUGH for n in files.load(settings.model).graph.all_nodes())
-        neighbours.store(workload, partial(reference.run, label="a batch"), is_smooth=not is_rough)
+    if criteria.keeps_rows_apart:
+        neighbours.store(settings.model, workload, reference)
     del reference  # The study opens copies of its own.
     checks = criteria.beside(outputs_read(workload, criteria.score)).checks
     if any(check.metric.name == AUTO for check in checks):
         study(settings.model, workload)
 
 
-def _fill(settings: Settings, workload: Workload) -> ReferenceRunner:
-    """The folder appears whole or not at all. If another sweep gets there first, that one stays."""
-    with atomic.draft_folder(workload.folder) as folder:
-        draft = replace(workload, folder=folder)
-        reference = filling.fill(settings, draft)
-        if settings.score:
-            baseline.store(settings, draft, reference)
-        atomic.keep(folder, workload.folder.name)
-    return reference
-
-
 def require_sound(settings: Settings, workload: Workload, criteria: Criteria) -> None:
     """Refuse a gate that no engine could pass, or that a useless one would."""
     _require_repeatable(settings, workload, criteria)
-    if criteria.score:
-        scored = outputs_read(workload, criteria.score)
-        _require_applied(settings, criteria.beside(scored), scored)
-        if not criteria.score.stands_alone:
-            baseline.Baseline.load(workload).require_telling(criteria.score)
-
-
-def _require_applied(settings: Settings, criteria: Criteria, scored: tuple[str, ...]) -> None:
-    names = {check.name for check in criteria.checks}
+    if not criteria.score:
+        return
+    if not criteria.score.stands_alone:
+        baseline.Baseline.load(workload).require_telling(criteria.score)
+    scored = outputs_read(workload, criteria.score)
+    names = {check.name for check in criteria.beside(scored).checks}
     for option in ("metric", "threshold", "mismatch_rate"):
         if any(not (name in names if name else names) for name in getattr(settings, option)):
             raise ModelError(

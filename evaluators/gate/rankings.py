@@ -15,7 +15,8 @@ def loss(name: str, actual: Array, reference: Array, top_k: int, axis: int | Non
         return _decision_loss(name, actual, reference)
     if axis is None:
         axis = max(index for index, size in enumerate(reference.shape) if size > 1)
-    if axis >= reference.ndim or reference.shape[axis] <= _k(name, top_k):
+    top_k = top_k if name == "topk" else 1
+    if axis >= reference.ndim or reference.shape[axis] <= top_k:
         return float("inf")  # Any answer would pass.
     actual, reference = (
         np.moveaxis(each, axis, -1).reshape(-1, reference.shape[axis])
@@ -53,17 +54,13 @@ def _decision_loss(name: str, actual: Array, reference: Array) -> float:
     return loss(name, two_classes(actual), two_classes(reference), top_k=1, axis=1)
 
 
-def _k(name: str, top_k: int) -> int:
-    return top_k if name == "topk" else 1
-
-
 def _misses(name: str, actual: Array, reference: Array, top_k: int) -> Array:
     """A tie in the reference counts for the engine, and one in the engine counts against it."""
     tie = _TIED_LOGITS if name == "greedy" else 0
     right = reference >= reference.max(-1, keepdims=True) - tie
     best_right = np.where(right, actual, -np.inf).max(-1, keepdims=True)
     rivals: Array = (~right & ~(actual < best_right)).sum(-1)
-    return rivals >= _k(name, top_k)
+    return rivals >= top_k
 
 
 def are_probabilities(rows: Array) -> bool:

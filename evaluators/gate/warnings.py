@@ -1,6 +1,7 @@
 """Warns of outputs on which the gate proves little. It holds two samples at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -24,26 +25,24 @@ def weak_spots(workload: Workload, criteria: Criteria) -> list[str]:
     criteria = criteria.beside(outputs_read(workload, criteria.score))
     warnings = []
     for name in (spec.name for spec in workload.info.outputs if spec.dtype != "str"):
-        checks = criteria.checks_of(name)
-        if not any(np.isfinite(each).any() for each in _values(workload, indices, name)):
+        checks, values = criteria.checks_of(name), partial(_values, workload, indices, name)
+        is_auto = any(check.metric.name == AUTO for check in checks[:1])
+        rounding = noise[name].max() if name in noise else 0
+        if not any(np.isfinite(each).any() for each in values()):
             warnings.append(
                 f"The reference's output '{name}' is always empty or non-finite, so nothing "
                 "was verified there. Give telling samples with --inputs."
             )
-        elif not checks:
-            continue
-        elif checks[0].metric.name == AUTO and _is_zero(workload, indices, name, noise.get(name)):
+        elif is_auto and all((np.abs(each) <= rounding).all() for each in values()):
             warnings.append(
                 f"The reference's output '{name}' is zero up to rounding on every sample, so the "
                 "gate only checks that it stays so."
             )
-        elif all(_zeros_pass(checks, each) for each in _values(workload, indices, name)):
-            advice = "" if checks[0].metric.name == AUTO else f", or use --metric {AUTO}"
-            warnings.append(
-                f"An all-zero '{name}' would pass {checks[0].metric.label} < "
-                f"{checks[0].threshold:g}. Lower the threshold{advice}."
-            )
-        elif (movement := _movement(workload, indices, name)) is not None:
+        elif checks and all(_zeros_pass(c, each) for each in values() for c in checks):
+            advice = "Lower the threshold" + ("" if is_auto else f", or use --metric {AUTO}")
+            bound = f"{checks[0].metric.label} < {checks[0].threshold:g}"
+            warnings.append(f"An all-zero '{name}' would pass {bound}. {advice}.")
+        elif checks and (movement := _movement(workload, indices, name)) is not None:
             warnings.append(
                 f"The output '{name}' hardly moves across the samples (by {movement:.2%} at most), "
                 "so an engine that ignores its inputs could pass. Give more varied samples with "
@@ -56,14 +55,8 @@ def _values(workload: Workload, indices: Sequence[int], name: str) -> Iterator[A
     return (workload.reference(index)[name] for index in indices)
 
 
-def _is_zero(workload: Workload, indices: Sequence[int], name: str, noise: Array | None) -> bool:
-    allowed = 0 if noise is None else noise.max()
-    return all((np.abs(each) <= allowed).all() for each in _values(workload, indices, name))
-
-
-def _zeros_pass(checks: Sequence[Check], reference: Array) -> bool:
-    zeros = np.zeros_like(reference)
-    return all(each.metric.loss(zeros, reference) < each.threshold for each in checks)
+def _zeros_pass(check: Check, reference: Array) -> bool:
+    return check.metric.loss(np.zeros_like(reference), reference) < check.threshold
 
 
 def _movement(workload: Workload, indices: Sequence[int], name: str) -> float | None:
@@ -74,9 +67,8 @@ def _movement(workload: Workload, indices: Sequence[int], name: str) -> float | 
     movement = None
     for index in indices[1:]:
         inputs, values = workload.inputs(index), workload.reference(index)[name]
-        if values.shape != first.shape:
-            continue
-        if all(np.array_equal(inputs[each], first_inputs[each]) for each in inputs):
+        is_the_same = all(np.array_equal(inputs[each], first_inputs[each]) for each in inputs)
+        if is_the_same or values.shape != first.shape:
             continue
         movement = max(movement or 0.0, Metric(AUTO).loss(values, first))
         if movement >= _HARDLY_MOVES:

@@ -9,8 +9,7 @@ from routetune.configs.disk import StorageError
 from routetune.configs.errors import ConfigError, MachineError, NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.gate.scores.bound import DEFAULT_MAX_DROP
-from routetune.evaluators.gate.scores.result import ScoreResult, relative_drop
+from routetune.evaluators.gate.scores.bound import DEFAULT_MAX_DROP, ScoreResult, relative_drop
 from routetune.routes.expression import parse_route
 from routetune.routes.route import Route
 from routetune.search.interval import speedup

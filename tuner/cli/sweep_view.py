@@ -8,7 +8,7 @@ from typing import Any
 from routetune.cli.terminal import line, table
 from routetune.evaluators import backends
 from routetune.report import facts, reasons, rows, text
-from routetune.report.gate import shown_gate
+from routetune.report.text import shown_gate
 
 Document = dict[str, Any]
 CommandLine = Callable[..., str]

@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from routetune.report import text
 from routetune.report.effects import Effect
 from routetune.report.evidence import Evidence
-from routetune.report.gate import shown_gate
 from routetune.report.reasons import Document
+from routetune.report.text import shown_gate
 
 _HEIGHT = 260
 _BINS = 80
@@ -47,9 +48,8 @@ class Scale:
         if self.high < 5 * self.low:
             rough = (self.high - self.low) / 8
             step = _rounded(rough, 10 * rough, (1, 2, 5))[0]
-            values = [
-                step * n for n in range(math.ceil(self.low / step), int(self.high / step) + 1)
-            ]
+            first, last = math.ceil(self.low / step), int(self.high / step)
+            values = [step * n for n in range(first, last + 1)]
         elif self.high < 20 * self.low:
             values = _rounded(self.low, self.high, (1, 2, 3, 5, 7))
         elif self.high < 1000 * self.low:
@@ -57,9 +57,7 @@ class Scale:
         else:
             values = _rounded(self.low, self.high, (1,))
         shown = values[:: len(values) // (_MOST_TICKS + 1) + 1]
-        return [
-            (self(value), f"{value:,.0f}" if value >= 1000 else f"{value:.4g}") for value in shown
-        ]
+        return [(self(each), f"{each:,.0f}" if each >= 1000 else f"{each:.4g}") for each in shown]
 
 
 def _rounded(low: float, high: float, digits: Sequence[int]) -> list[float]:
@@ -76,11 +74,12 @@ def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
     least, gates = shown.least_loss, shown.thresholds
     heights = [max(gate, least) for gate in gates]
     losses = [max(trial["loss"], least) for trial in timed]
-    speeds = [_speed(trial["comparable"], sweep["objective"]) for trial in timed]
+    figures, by_rate = [trial["comparable"] for trial in timed], sweep["objective"] == "throughput"
+    speeds = [f["throughput_qps"] * f["batch"] if by_rate else f["cost"] for f in figures]
     across = Scale.over(speeds, 0, 100)
     up = Scale.over([*losses, *heights, *(2 * each for each in heights)], _HEIGHT - 22, 24)
     names = {sweep["baseline"]: "default", sweep["winner"]: "winner"}
-    points = [
+    points: list[dict[str, Any]] = [
         {
             "x": across(speed),
             "y": up(loss),
@@ -90,31 +89,21 @@ def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
         }
         for trial, speed, loss in zip(timed, speeds, losses, strict=True)
     ]
-    _place_labels([point for point in points if point["label"]])
+    # The higher point's label goes above it and the other's below, so the two never meet.
+    for place, point in enumerate(sorted(filter(itemgetter("label"), points), key=itemgetter("y"))):
+        point["label_y"] = point["y"] + (21 if place else -12)
+        point["anchor"] = "start" if point["x"] < 10 else "middle"
     return {
         "height": _HEIGHT,
         "title": _AXIS_TITLES[sweep["objective"]],
-        "faster": "Right" if sweep["objective"] == "throughput" else "Left",
-        "loss_name": shown.loss_name,
+        "faster": "Right" if by_rate else "Left",
+        "loss_name": shown.headings[-1].lower(),
         "least": f"{least:g}" if least in losses else None,
         "across": across.ticks,
         "up": up.ticks,
         "gates": [(up(max(gate, least)), f"{gate:.3g}") for gate in gates],
         "points": sorted(points, key=lambda point: bool(point["label"])),
     }
-
-
-def _speed(figures: Document, objective: str) -> float:
-    if objective == "throughput":
-        return float(figures["throughput_qps"] * figures["batch"])
-    return float(figures["cost"])
-
-
-def _place_labels(points: list[dict[str, Any]]) -> None:
-    """The higher point's label goes above it and the other's below, so the two never meet."""
-    for place, point in enumerate(sorted(points, key=lambda point: point["y"])):
-        point["label_y"] = point["y"] + (21 if place else -12)
-        point["anchor"] = "start" if point["x"] < 10 else "middle"
 
 
 def distributions(evidence: Evidence) -> dict[str, Any] | None:

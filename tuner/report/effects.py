@@ -35,7 +35,12 @@ def effects(sweep: Document) -> list[Effect]:
     """The winner's changes as it earned them, and each other from the pair nearest to it."""
     winner = winner_of(sweep)
     best = frozenset(winner["route"].items() if winner else ())
-    costs = _costs(sweep)
+    trials = {trial["id"]: trial for trial in sweep["trials"]}
+    costs = {
+        frozenset(trial["route"].items()): figures["cost"]
+        for trial in trials.values()
+        if (figures := trials.get(trial["duplicate_of"], trial)["comparable"])
+    }
     if winner and sweep["speedup"]:  # As in the winner's own steps.
         costs[frozenset()] = winner["comparable"]["cost"] * sweep["speedup"]["estimate"]
     gains: dict[Change, list[float]] = defaultdict(list)
@@ -49,12 +54,3 @@ def effects(sweep: Document) -> list[Effect]:
         if gain:
             found.append(Effect(step, gain, by_text.get(step, [gain])))
     return sorted(found, key=lambda effect: (-effect.speedup, effect.change))
-
-
-def _costs(sweep: Document) -> dict[frozenset[Change], float]:
-    trials = {trial["id"]: trial for trial in sweep["trials"]}
-    costs = {}
-    for trial in trials.values():
-        if figures := trials.get(trial["duplicate_of"], trial)["comparable"]:
-            costs[frozenset(trial["route"].items())] = figures["cost"]
-    return costs

@@ -8,6 +8,7 @@ from routetune.api.profile import last_profile
 from routetune.api.result import SweepRef, read
 from routetune.configs.flags import command_line
 from routetune.evaluators import backends
+from routetune.report import text
 from routetune.report.reasons import Document
 from routetune.routes.knobs import Stage
 from routetune.session.records import recorded_plan
@@ -18,14 +19,6 @@ from routetune.storage.trial_record import Trial
 
 
 @dataclass(frozen=True)
-class Usage:
-    """What a program must do with the winner's engine to get the speed that was measured."""
-
-    run_settings: dict[str, str]
-    needs: list[str]
-
-
-@dataclass(frozen=True)
 class Evidence:
     """A sweep's JSON, with what only a report shows."""
 
@@ -33,7 +26,8 @@ class Evidence:
     command: str
     samples: dict[int, list[float]]
     """Each finalist's latencies in the finals."""
-    usage: Usage | None
+    usage: list[str]
+    """The run settings that the winner was measured with, and then what else its engine needs."""
     profile: Document | None
     """The document of the last `tune profile` of its winner."""
 
@@ -47,11 +41,8 @@ def gather(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> Evidence:
     result = read(folder, ledger, sweep)
     record = ledger.sweep(result.id)
     finalists = record.finals.finalists if record.finals else ()
-    samples = {
-        finalist.id: [ms for each in finalist.rounds for ms in each.latencies_ms]
-        for finalist in finalists
-    }
-    usage = None
+    samples = {f.id: [ms for each in f.rounds for ms in each.latencies_ms] for f in finalists}
+    usage = []
     if result.winner and record.plan and not record.has_parts:
         winner = next(each for each in ledger.trials(record.id) if each.id == result.winner.id)
         usage = _usage(record, winner, folder)
@@ -59,16 +50,16 @@ def gather(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> Evidence:
     return Evidence(result.to_json(), command_line(record.settings), samples, usage, profile)
 
 
-def _usage(record: SweepRecord, winner: Trial, folder: WorkFolder) -> Usage:
+def _usage(record: SweepRecord, winner: Trial, folder: WorkFolder) -> list[str]:
     plan = recorded_plan(record)
     knobs = (knob for knob in plan.catalog.knobs.values() if knob.stage is Stage.RUN)
-    settings = {knob.name: knob.default for knob in knobs} | dict(winner.run_options)
+    settings = text.route({knob.name: knob.default for knob in knobs} | dict(winner.run_options))
     sha256 = str(winner.engine_sha256)
     if not folder.engines.has(sha256):
-        return Usage(settings, [f"Its engine is gone. `tune resume {record.id}` builds it again."])
+        return [settings, f"Its engine is gone. `tune resume {record.id}` builds it again."]
     engine = folder.engines.path(sha256)
     options = tuple(winner.run_options.items())
-    return Usage(settings, _needs(plan.machine.backend, plan.machine.device, engine, options))
+    return [settings, *_needs(plan.machine.backend, plan.machine.device, engine, options)]
 
 
 @lru_cache

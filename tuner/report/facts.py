@@ -5,8 +5,8 @@ from datetime import datetime
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
 from routetune.report import text
-from routetune.report.gate import shown_gate
 from routetune.report.reasons import Document, is_repaired, winner_of
+from routetune.report.text import shown_gate
 
 _INPUTS_NAMED = 6
 _NODES_NAMED = 8
@@ -84,11 +84,9 @@ def _of_parts(sweep: Document, winner: Document | None) -> list[str]:
 
 def earning_steps(sweep: Document) -> list[tuple[str, float | None]]:
     """The changes that lead to the winner, in order. Their gains multiply to its speed-up."""
-    return [(_label(step), step["speedup"]) for step in sweep["steps"]]
-
-
-def _label(step: Document) -> str:
-    return "build variance" if step.get("is_luck") else text.brief_route(step["route"])
+    steps = sweep["steps"]
+    labels = ("build variance" if s.get("is_luck") else text.brief_route(s["route"]) for s in steps)
+    return [(label, step["speedup"]) for label, step in zip(labels, steps, strict=True)]
 
 
 def _on_build_variance(sweep: Document) -> str:
@@ -127,11 +125,7 @@ def _timed_at(profile: Document) -> str:
 def _range(profile: Document) -> str:
     bounds = {name: (low, profile["max"][name]) for name, low in profile["min"].items()}
     bounds |= {name: (at[0], at[2]) for name, at in profile["values"].items()}
-    ranges = [
-        f"{name} {show_shape(low)} to {show_shape(high)}"
-        for name, (low, high) in bounds.items()
-        if low != high
-    ]
+    ranges = [f"{n} {show_shape(a)} to {show_shape(b)}" for n, (a, b) in bounds.items() if a != b]
     return some(ranges, _INPUTS_NAMED) if ranges else ""
 
 

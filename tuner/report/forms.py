@@ -37,14 +37,11 @@ def markdown(evidence: Evidence) -> str:
         *map(plain, [*reasons.verdict(sweep), *facts.measurements(sweep), *sweep["notes"]]),
         table(["Setting", "Value"], {"Date": facts.date(sweep), **facts.request(sweep)}.items()),
         "## Every route",
-        table(
-            ["#", "Route", *rows.headings(sweep), "Result"], (row.cells for row in rows.rows(sweep))
-        ),
+        table(["#", "Route", *rows.headings(sweep), "Result"], (r.cells for r in rows.rows(sweep))),
         plain(rows.key(sweep) or ""),
     ]
-    if usage := evidence.usage:
-        blocks.append("## To run the engine as it was measured")
-        blocks += map(plain, [text.route(usage.run_settings), *usage.needs])
+    if evidence.usage:
+        blocks += ["## To run the engine as it was measured", *map(plain, evidence.usage)]
     if found := effects.effects(sweep):
         cells = ([e.change, f"{e.speedup:.2f}×", len(e.by_pair), e.spread] for e in found)
         blocks += ["## Each knob's effect", effects.EXPLANATION]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from routetune.report import text
 from routetune.report.evidence import Evidence
-from routetune.report.reasons import Document
 
 HEADINGS = ("ms", "Roofline", "Gap", "Bound by")
+_TIMES = ("time_ms", "floor_ms", "gap_ms")
 _MOST_LAYERS = 15
 _LONGEST_NAME = 80
 
@@ -45,15 +45,13 @@ def slowest(evidence: Evidence) -> list[LayerRow]:
     """A row for each of the slowest layers."""
     layers = evidence.profile["winner"]["layers"] if evidence.profile else []
     shown = sorted(layers, key=lambda layer: -layer["time_ms"])[:_MOST_LAYERS]
-    return [_row(layer, shown[0]["time_ms"] or 1) for layer in shown]
-
-
-def _row(layer: Document, longest_ms: float) -> LayerRow:
-    figures = [text.figure(layer[key]) for key in ("time_ms", "floor_ms", "gap_ms")]
-    roofline_ms = min(layer["floor_ms"] or 0, layer["time_ms"])
-    return LayerRow(
-        layer["name"][:_LONGEST_NAME],
-        [*figures, layer["bound"] or "-"],
-        round(100 * layer["time_ms"] / longest_ms, 1),
-        round(100 * roofline_ms / longest_ms, 1),
-    )
+    scale = 100 / (max((layer["time_ms"] for layer in shown), default=0) or 1)
+    return [
+        LayerRow(
+            layer["name"][:_LONGEST_NAME],
+            [*(text.figure(layer[key]) for key in _TIMES), layer["bound"] or "-"],
+            round(scale * layer["time_ms"], 1),
+            round(scale * min(layer["floor_ms"] or 0, layer["time_ms"]), 1),
+        )
+        for layer in shown
+    ]

@@ -5,7 +5,7 @@ from typing import Any
 from routetune.evaluators import backends
 from routetune.evaluators.errors import some
 from routetune.report import text
-from routetune.report.gate import shown_gate
+from routetune.report.text import shown_gate
 
 Document = dict[str, Any]
 
@@ -122,11 +122,8 @@ def _accuracy(winner: Document) -> list[str]:
 
 def _unproven_gain(document: Document, winner: Document | None) -> list[str]:
     """What the fastest route that only real samples could let win would gain."""
-    unproven = [
-        trial
-        for trial in document["trials"]
-        if trial.get("calibrated_on_generated") == {"may_win": False} and trial["cost"]
-    ]
+    timed = (trial for trial in document["trials"] if trial.get("cost"))
+    unproven = [t for t in timed if t.get("calibrated_on_generated") == {"may_win": False}]
     if not unproven:
         return []
     fastest = min(unproven, key=lambda trial: trial["cost"])
@@ -152,13 +149,14 @@ def _next_step(document: Document) -> list[str]:
 
 def _not_tried(document: Document) -> list[str]:
     """What the search had not come to when a limit stopped it."""
-    if not document.get("stopped_by"):
+    if not (limit := wider_limit(document)):
         return []
+    flag, _ = limit
     if document.get("parts"):
-        return [f"{_limit_flag(document)} stopped the search. A part may have a faster route."]
+        return [f"{flag} stopped the search. A part may have a faster route."]
     untried = document["untried"] or {"routes": None, "values": {}}
     tried = text.count(len(document["trials"]), "route")
-    line = f"{_limit_flag(document)} stopped the search after {tried}"
+    line = f"{flag} stopped the search after {tried}"
     if untried["routes"]:
         line += f", with {untried['routes']:,} not tried"
     changes = [f"{knob}={_alternatives(values)}" for knob, values in untried["values"].items()]
@@ -172,18 +170,14 @@ def _alternatives(values: list[str]) -> str:
     return values[0] if len(values) == 1 else f"[{'|'.join(shown)}]"
 
 
-def _limit_flag(document: Document) -> str:
-    return "--" + str(document["stopped_by"]).replace("_", "-")
-
-
 def wider_limit(document: Document) -> tuple[str, str] | None:
     """A flag and a value with which `tune resume` takes a stopped search further."""
-    if not document["stopped_by"]:
+    if not document.get("stopped_by"):
         return None
     if document["stopped_by"] == "budget":
-        return _limit_flag(document), "10m"
+        return "--budget", "10m"
     left = (document["untried"] or {}).get("routes") or _MORE_TRIALS
-    return _limit_flag(document), str(len(document["trials"]) + min(left, _MORE_TRIALS))
+    return "--max-trials", str(len(document["trials"]) + min(left, _MORE_TRIALS))
 
 
 def is_doubtful(document: Document) -> bool:

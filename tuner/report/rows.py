@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from routetune.report import text
-from routetune.report.gate import shown_gate
 from routetune.report.reasons import Document, winner_of
+from routetune.report.text import shown_gate
 
 _ORDER = ("eligible", "inaccurate", "failed", "crashed", "timed_out", "duplicate", "pending")
 _LEAST_DIFFERENCE = 1.01
@@ -36,7 +36,8 @@ def headings(sweep: Document) -> list[str]:
     """The titles of a row's figures. The objective's is always among them."""
     speed = ["ms", "p99 ms"]
     if sweep["objective"] == "throughput":
-        speed.append("Samples/s" if _varies_batch(sweep) else "Calls/s")
+        varies_batch = any("batch" in trial["route"] for trial in sweep["trials"])
+        speed.append("Samples/s" if varies_batch else "Calls/s")
     return [*speed, *shown_gate(sweep).headings]
 
 
@@ -55,7 +56,7 @@ def rows(sweep: Document, trials: list[Document] | None = None) -> Iterator[Row]
     """A row for each of the trials. By default those are all, in order."""
     winner, titles = winner_of(sweep), headings(sweep)
     for trial in in_order(sweep) if trials is None else trials:
-        figures = _speed(trial, sweep) | _accuracy(trial)
+        figures = _figures(trial, sweep)
         yield Row(
             trial["id"],
             text.brief_route(trial["route"]),
@@ -105,30 +106,17 @@ def _by_how_much(ratio: float) -> str:
     return f"{ratio:.2f}×" if ratio >= 1.5 else f"{ratio - 1:.0%}"
 
 
-def _speed(trial: Document, sweep: Document) -> dict[str, str]:
-    shown = trial["comparable"]
-    if shown is None:
-        return {}
-    values = {
-        "ms": shown["median_ms"],
-        "p99 ms": shown["p99_ms"],
-        "Calls/s": shown["throughput_qps"],
-        "Samples/s": shown["throughput_qps"] * shown["batch"],
-    }
-    mark = _SCALED if _is_scaled(trial, sweep) else ""
-    return {title: mark + text.figure(value) for title, value in values.items()}
-
-
-def _accuracy(trial: Document) -> dict[str, str]:
+def _figures(trial: Document, sweep: Document) -> dict[str, str]:
     figures = {"Loss": text.loss(trial["loss"])}
     if score := trial.get("score_detail"):
         figures |= {"Score": f"{trial['score']:.4g}", "Drop": f"{score['drop']:.2%}"}
+    if shown := trial["comparable"]:
+        mark, rate = _SCALED if _is_scaled(trial, sweep) else "", shown["throughput_qps"]
+        speeds = {"ms": shown["median_ms"], "p99 ms": shown["p99_ms"], "Calls/s": rate}
+        speeds["Samples/s"] = rate * shown["batch"]
+        figures |= {title: mark + text.figure(value) for title, value in speeds.items()}
     return figures
 
 
 def _is_scaled(trial: Document, sweep: Document) -> bool:
     return bool(sweep["rounds"] and trial["comparable"] and not trial["finals"])
-
-
-def _varies_batch(sweep: Document) -> bool:
-    return any("batch" in trial["route"] for trial in sweep["trials"])

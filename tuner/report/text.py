@@ -1,6 +1,8 @@
-"""Formats values for people."""
+"""Formats values, and the gate of a sweep, for people."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 _LONGEST_ROUTE = 24
 _KNOBS_OF_A_LONG_ROUTE = 4
@@ -54,3 +56,40 @@ def count(number: int, noun: str) -> str:
     """A number with its noun, as in `3 routes`."""
     amount = f"{number:,}" if number < 10**15 else f"about 2^{number.bit_length() - 1}"
     return f"{amount} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class ShownGate:
+    """The words and scales that suit one gate."""
+
+    rule: str
+    """What it asks, as in `auto < 0.01`."""
+    headings: tuple[str, ...]
+    """The columns of accuracy in a table of routes. The last is what a chart shows."""
+    least_loss: float
+    """A logarithmic chart draws any smaller loss here."""
+    thresholds: list[float]
+    """The bounds on a trial's loss, from the lowest."""
+    select_command: str
+    """What chooses a winner again under another bound."""
+
+
+def shown_gate(sweep: Mapping[str, Any]) -> ShownGate:
+    """The gate of a sweep's JSON."""
+    gate = sweep["gate"]
+    checks = [f"{check['metric']} < {check['threshold']:g}" for check in gate["checks"]]
+    if not gate.get("score"):
+        rule = ", ".join(dict.fromkeys(checks)) or ("exact" if gate["metric"] else "to come")
+        thresholds = sorted({check["threshold"] for check in gate["checks"]})
+        return ShownGate(rule, ("Loss",), 1e-8, thresholds, "`tune select --threshold`")
+    if gate.get("min_score") is None:
+        rule = f"{gate['score']} within {100 * gate['max_drop']:g}% of the reference's"
+    else:
+        rule = f"{gate['score']} no worse than {gate['min_score']:g}"
+    return ShownGate(
+        rule=", ".join(dict.fromkeys([rule, *checks])),
+        headings=("Score", "Drop", "Loss") if checks else ("Score", "Drop"),
+        least_loss=1e-4,
+        thresholds=[] if gate["threshold"] is None else [gate["threshold"]],
+        select_command="`tune select --max-drop`" + (" or `--threshold`" if checks else ""),
+    )

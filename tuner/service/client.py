@@ -18,7 +18,7 @@ from routetune.configs.flags import changed_options
 from routetune.configs.option import Sent
 from routetune.configs.settings import Settings
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.gate.scores.result import ScoreResult
+from routetune.evaluators.gate.scores.bound import ScoreResult
 from routetune.evaluators.model import files
 from routetune.evaluators.model.fingerprint import sample_files
 from routetune.routes.route import Route

@@ -12,8 +12,7 @@ import numpy as np
 
 from routetune.configs.atomic import cache_file
 from routetune.evaluators.data.samples.workload import Workload
-from routetune.evaluators.gate.auto.loss import OutputHints
-from routetune.evaluators.gate.auto.moments import Moments
+from routetune.evaluators.gate.auto.table import Moments
 from routetune.evaluators.model.tensors import Tensors
 
 Kind = Literal["noise", "moments", "keys", "next", "gain", "tail"]
@@ -52,11 +51,6 @@ class Hints:
         runners_up = _read(workload, index, "next") if keys else {}
         return replace(self, keys=keys, runners_up=runners_up, gains=_read(workload, index, "gain"))
 
-    def of_output(self, name: str) -> OutputHints:
-        """Those that the loss of one output takes."""
-        tail = float(self.tails.get(name, 1))
-        return OutputHints(self.noise.get(name), self.moments.get(name), self.gains.get(name), tail)
-
 
 def write(workload: Workload, index: int, kind: Kind, arrays: Tensors) -> None:
     """Store arrays by output. Another sweep may be reading, so each file appears whole."""
@@ -67,9 +61,6 @@ def write(workload: Workload, index: int, kind: Kind, arrays: Tensors) -> None:
 
 
 def _read(workload: Workload, index: int, kind: Kind) -> Tensors:
-    arrays = {}
-    for number, spec in enumerate(workload.info.outputs):
-        path = workload.folder / f"{index}.{kind}.{number}.npy"
-        if path.exists():
-            arrays[spec.name] = np.load(path)
-    return arrays
+    outputs = enumerate(workload.info.outputs)
+    paths = {spec.name: workload.folder / f"{index}.{kind}.{n}.npy" for n, spec in outputs}
+    return {name: np.load(path) for name, path in paths.items() if path.exists()}

@@ -34,11 +34,9 @@ def match(outputs: Tensors, reference: Tensors, hints: Hints, eligible: Collecti
     for name, keys in hints.keys.items():
         groups.setdefault(keys.tobytes(), []).append(name)
     matched = Matched(dict(reference), dict(hints.gains), {})
+    given = outputs.keys() & eligible
     for names in groups.values():
-        if all(
-            name in eligible and name in outputs and outputs[name].shape == reference[name].shape
-            for name in names
-        ):
+        if all(n in given and outputs[n].shape == reference[n].shape for n in names):
             with np.errstate(all="ignore"):
                 _match_group(names, outputs, hints, matched)
     return matched
@@ -61,9 +59,8 @@ def _match_group(names: list[str], outputs: Tensors, hints: Hints, matched: Matc
     for name, pool in zip(names, pools, strict=True):
         shape = outputs[name].shape
         matched.reference[name] = _in_order(pool, orders, shape)
-        matched.gains[name] = _in_order(
-            np.broadcast_to(gains[..., None, None], pool.shape), orders, shape
-        )
+        spread_out = np.broadcast_to(gains[..., None, None], pool.shape)
+        matched.gains[name] = _in_order(spread_out, orders, shape)
         matched.disorder[name] = max(findings, key=lambda finding: finding.loss)
 
 
@@ -146,10 +143,8 @@ def _disorder(order: Array, keys: Array, gains: Array) -> Finding:
         gaps = (kept - lowest) / np.maximum(gains[order], gains[order[lowest_at]])
         late = int(gaps.argmax())
         early = int(lowest_at[late])
-        place = (
-            f"the reference's rank {order[late]} comes at {late}, after its rank {order[early]} "
-            f"at {early}"
-        )
+        after = f"after its rank {order[early]} at {early}"
+        place = f"the reference's rank {order[late]} comes at {late}, {after}"
         finding = Finding(float(gaps[late]) / 2, place)
     dropped = np.setdiff1d(np.arange(len(order)), order)
     if dropped.size:

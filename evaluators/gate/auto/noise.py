@@ -1,18 +1,21 @@
-"""Measures the reference's own rounding noise, for outputs that are little more than that.
+"""Measures what the reference's own rounding does: noise in faint outputs, and sensitive rows.
 
-The model is run again with its weights and inputs moved by one unit in their last place. What
-that changes in an output is something that fp32 does not decide.
+The model is run again with its weights or inputs moved by one unit in their last place. What that
+changes in an output is something that fp32 does not decide. Where attention hangs in the balance,
+as for a detector's queries that find nothing, a few rows move a hundred times as far as the others.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.gate import masks
-from routetune.evaluators.gate.auto.moments import Moments
-from routetune.evaluators.gate.auto.table import channel_axes
+from routetune.evaluators.gate.auto import hints
+from routetune.evaluators.gate.auto.loss import row_losses
+from routetune.evaluators.gate.auto.table import Moments, channel_axes
 from routetune.evaluators.gate.auto.view import FEW_ROWS, usual_table
 from routetune.evaluators.model import files
 from routetune.evaluators.model.reference import Reference
@@ -28,6 +31,14 @@ _MARGIN = 8
 _ZERO_MARGIN = 2**15
 _MOST_ALLOWED = 2e-3
 _FEWEST_PIXELS = 1024
+_FUSED_ATTENTION = ("Attention", "MultiHeadAttention", "GroupQueryAttention", "GridSample")
+_BETWEEN = ("Cast", "Dropout", "Identity", "Mul", "Reshape", "Transpose", "Where")
+_FEWEST_CHANNELS = 4
+# A row may move this many times as far as the median row by chance.
+_BY_CHANCE = 3
+# However sensitive a row is, a user sees its error.
+_MOST_GAIN = 10
+_FIRST_SAMPLES = 4
 
 
 def measure(model: ir.Model, workload: Workload, indices: Sequence[int]) -> Tensors:
@@ -42,25 +53,25 @@ def measure(model: ir.Model, workload: Workload, indices: Sequence[int]) -> Tens
         return {}
     random = np.random.default_rng(0)
     exact = Reference(files.serialize(model), workload.info.plugins)
-    before = [_only(exact.run(workload.inputs(index)), faint) for index in indices]
-    del exact
+    runs = map(exact.run, map(workload.inputs, indices))
+    before = [{name: outputs[name] for name in faint} for outputs in runs]
+    del exact, runs
     for value in model.graph.initializers.values():
-        if value.const_value is not None and len(value.const_value.shape) > 1:
-            value.const_value = _nudged_tensor(value.const_value, random)
+        tensor = value.const_value
+        if tensor is not None and len(tensor.shape) > 1 and tensor.dtype == ir.DataType.FLOAT:
+            value.const_value = ir.tensor(_nudged(tensor.numpy(), random), name=tensor.name)
     moved = Reference(files.serialize(model), workload.info.plugins)
     allowed: Tensors = {}
     for index, outputs in zip(indices, before, strict=True):
         inputs = workload.inputs(index)
-        after = moved.run({name: nudged(values, random) for name, values in inputs.items()})
+        after = moved.run({name: _nudged(values, random) for name, values in inputs.items()})
         for name, values in outputs.items():
             if values.size and values.shape == after[name].shape:
                 found = _allowance(values, after[name], _operand_size(inputs))
-                allowed[name] = _wider(found, allowed.get(name, found))
+                other = allowed.get(name, found)
+                pair = (found, other) if found.shape == other.shape else (found.max(), other.max())
+                allowed[name] = np.asarray(np.maximum(*pair))
     return allowed
-
-
-def _only(outputs: Tensors, names: set[str]) -> Tensors:
-    return {name: outputs[name] for name in names}
 
 
 def _operand_size(inputs: Tensors) -> float:
@@ -81,7 +92,7 @@ def _is_faint(values: Array, operand_size: float) -> bool:
     return bool(least < _FAINT * max(operand_size, abs(moments.overall()[0])))
 
 
-def nudged(values: Array, random: np.random.Generator) -> Array:
+def _nudged(values: Array, random: np.random.Generator) -> Array:
     """Floats moved by one unit in their last place. Masks and sizes stay as they are."""
     if values.dtype.kind != "f":
         return values
@@ -91,12 +102,6 @@ def nudged(values: Array, random: np.random.Generator) -> Array:
     if values.size >= _FEWEST_PIXELS and values.max() > 1:  # Whole pixels may grow a little.
         stays &= ~upwards | (values <= 0)
     return np.where(stays, values, moved)
-
-
-def _nudged_tensor(tensor: ir.TensorProtocol, random: np.random.Generator) -> ir.TensorProtocol:
-    if tensor.dtype != ir.DataType.FLOAT:
-        return tensor
-    return ir.tensor(nudged(tensor.numpy(), random), name=tensor.name)
 
 
 def _allowance(values: Array, moved: Array, operand_size: float) -> Array:
@@ -120,7 +125,57 @@ def _allowance(values: Array, moved: Array, operand_size: float) -> Array:
     return allowed
 
 
-def _wider(one: Array, other: Array) -> Array:
-    if one.shape == other.shape:
-        return np.asarray(np.maximum(one, other))
-    return np.array(max(one.max(), other.max()))
+def has_attention(model: ir.Model) -> bool:
+    """Whether a softmax weights a product anywhere, or a node does the like."""
+    return any(
+        node.op_type in _FUSED_ATTENTION or (node.op_type == "Softmax" and _feeds_product(node))
+        for node in model.graph.all_nodes()
+    )
+
+
+def _feeds_product(node: ir.Node, steps: int = 4) -> bool:
+    users = [use.node for use in node.outputs[0].uses()]
+    if any(user.op_type in ("MatMul", "Einsum") for user in users):
+        return True
+    return steps > 0 and any(_feeds_product(u, steps - 1) for u in users if u.op_type in _BETWEEN)
+
+
+def store_gains(path: Path, workload: Workload, indices: Sequence[int]) -> None:
+    """Write the gains of those samples, if any of a few of them has a sensitive row."""
+    if not any(spec.dtype.startswith("float") for spec in workload.info.inputs):
+        return
+    reference = Reference(path, workload.info.plugins)
+    first = {i: _gains(reference, workload.inputs(i)) for i in workload.spread(_FIRST_SAMPLES)}
+    if any(first.values()):
+        for index in indices:
+            gains = first[index] if index in first else _gains(reference, workload.inputs(index))
+            hints.write(workload, index, "gain", gains)
+
+
+def _gains(reference: Reference, inputs: Tensors) -> Tensors:
+    """For each output that has sensitive rows: what each row's error is divided by."""
+    random = np.random.default_rng(0)
+    exact = reference.run(inputs)
+    moved = [
+        reference.run({name: _nudged(values, random) for name, values in inputs.items()})
+        for _ in range(2)
+    ]
+    gains = {}
+    for name, values in exact.items():
+        draws = [each[name] for each in moved if each[name].shape == values.shape]
+        if draws and values.dtype.kind == "f" and values.size >= FEW_ROWS * _FEWEST_CHANNELS:
+            gain = _gain(values, draws)
+            if gain is not None:
+                gains[name] = gain
+    return gains
+
+
+def _gain(values: Array, draws: list[Array]) -> Array | None:
+    losses = np.max([row_losses(each, values) for each in draws], axis=0)
+    if losses.size < FEW_ROWS or values.size < _FEWEST_CHANNELS * losses.size:
+        return None
+    usual = np.median(losses)
+    if not 0 < 2 * _BY_CHANCE * usual < losses.max():
+        return None
+    gain: Array = (losses / (_BY_CHANCE * usual)).clip(1, _MOST_GAIN).astype(np.float32)
+    return gain

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from routetune.evaluators.gate.auto.moments import Moments
+from routetune.evaluators.gate.auto.table import Moments
 from routetune.evaluators.model.tensors import Array
 
 # A spread this far under the mean is fp32's rounding of a constant.

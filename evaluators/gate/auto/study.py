@@ -8,14 +8,17 @@ import onnxruntime.capi.onnxruntime_pybind11_state as ort_errors
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.gate import masks
-from routetune.evaluators.gate.auto import hints, noise, rankers, sensitivity
-from routetune.evaluators.gate.auto.moments import Moments
+from routetune.evaluators.gate.auto import hints, noise, rankers
+from routetune.evaluators.gate.auto.table import Moments
 from routetune.evaluators.gate.auto.view import FEW_ROWS, usual_table
 from routetune.evaluators.model import files
 from routetune.evaluators.model.normalize import inline_functions
 from routetune.evaluators.model.tensors import Tensors
 
 _DONE = "studied"
+# Rounding's error after attention has a long tail over the rows, even where no row is sensitive
+# to the last place: under TF32, the worst frame of wav2vec2 is 65 times the median frame.
+_ATTENTION_TAIL = 3.0
 _NOISE_SAMPLES = 4
 _POOLED_SAMPLES = 64
 _UNSTUDIED = (
@@ -48,15 +51,16 @@ def study(path: Path, workload: Workload) -> None:
 def _study_model(path: Path, workload: Workload) -> None:
     model = files.load(path)
     inline_functions(model)
-    has_attention = sensitivity.has_attention(model)
+    has_attention = noise.has_attention(model)
     if has_attention:
-        sensitivity.store_tails(workload)
+        tails = {spec.name: np.array(_ATTENTION_TAIL) for spec in workload.info.outputs}
+        hints.write(workload, workload.timed_index(), "tail", tails)
     if workload.info.is_large or workload.info.random_nodes:
         return  # A second copy would not fit, or a second run would tell nothing.
     gated = [index for index, sample in enumerate(workload.samples) if sample.gates]
     rankers.store_rankings(model, workload, gated)
     if has_attention:
-        sensitivity.store_gains(path, workload, gated)
+        noise.store_gains(path, workload, gated)
     measured = noise.measure(model, workload, workload.spread(_NOISE_SAMPLES))
     hints.write(workload, workload.timed_index(), "noise", measured)
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from routetune.evaluators.gate.auto.moments import Moments
 from routetune.evaluators.gate.auto.scales import Scales
-from routetune.evaluators.gate.auto.table import Block, Table, channel_axes
+from routetune.evaluators.gate.auto.table import Block, Moments, Table, channel_axes
 from routetune.evaluators.model.tensors import Array
 
 # With fewer rows, one sample says little of each channel.

@@ -2,15 +2,15 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
 
 from routetune.evaluators.data.labels.coco import Annotated
 from routetune.evaluators.gate.scores import boxes
-from routetune.evaluators.gate.scores.base import Batch, Score
+from routetune.evaluators.gate.scores.base import Batch, Evidence, Score
 from routetune.evaluators.gate.scores.detectors import Detector
-from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.gate.scores.rows import Rows
 from routetune.evaluators.model.tensors import Array, Tensors
 
@@ -81,11 +81,9 @@ class MeanAveragePrecision(Score, frozen=True):
         return [_padded([each[:, 4:].astype(np.float32) for each in found]), _padded(outcomes)]
 
     def value(self, rows: Rows, reference: Rows) -> float:
-        """Over these images together."""
         return _precision(rows.records(0), rows.records(1), rows.truths())
 
     def reads(self, rows: Rows) -> list[str]:
-        """Those that hold the detections."""
         own = self.detector
         return [name for name in (own.boxes, own.scores, own.classes, own.count) if name]
 
@@ -119,10 +117,8 @@ def _input_size(inputs: Tensors) -> Array:
 
 def _padded(tables: Sequence[Array]) -> Array:
     longest = max(map(len, tables))
-    widths = [((0, longest - len(table)), (0, 0)) for table in tables]
-    return np.stack(
-        [np.pad(t, w, constant_values=_PADDING) for t, w in zip(tables, widths, strict=True)]
-    )
+    pad = partial(np.pad, constant_values=_PADDING)
+    return np.stack([pad(table, ((0, longest - len(table)), (0, 0))) for table in tables])
 
 
 def _precision(found: Iterable[Array], outcomes: Iterable[Array], truths: Iterable[Array]) -> float:

@@ -1,16 +1,19 @@
-"""What every score provides, and the two ways in which scores are compared."""
+"""What every score provides, what it is fitted from, and the two ways of comparing scores."""
 
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import msgspec
 import numpy as np
 
+from routetune.configs.settings import Settings
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.gate.scores import statistics
-from routetune.evaluators.gate.scores.result import ScoreResult, relative_drop
+from routetune.evaluators.gate.scores.bound import ScoreResult, relative_drop
 from routetune.evaluators.gate.scores.rows import Rows, by_row
+from routetune.evaluators.gate.scores.statistics import group_margin, ratio_margin
 from routetune.evaluators.model.specs import show_shape
 from routetune.evaluators.model.tensors import Array, Tensors
 
@@ -45,6 +48,57 @@ class Batch:
         return np.ones(shape, bool)
 
 
+@dataclass
+class Evidence:
+    """The reference's answers to a few samples, with what the user asked for."""
+
+    settings: Settings
+    name: str
+    named_output: str
+    examples: Sequence[Batch]
+    example_labels: Sequence[Array] | None
+    """Each example's own rows of the labels."""
+    labels: Array | None
+    rows: int
+    """How many there are in all the samples."""
+    notes: list[str] = field(default_factory=list)
+    """What was assumed, for the user to check."""
+
+    def output(self, fits: Callable[[Array], bool], kind: str, *usual_names: str) -> str:
+        """The one output that fits. Among several, the first pattern that matches any decides."""
+        first = self.examples[0]
+        names = [self.named_output] if self.named_output else list(first.outputs)
+        rows = first.rows
+        has_rows = [name for name in names if rows == 1 or first.outputs[name].shape[:1] == (rows,)]
+        candidates = [name for name in has_rows if fits(first.output(name))]
+        if not candidates:
+            raise ModelError(
+                f"--score {self.name} needs an output of {kind}, and there is only "
+                f"{self.described(names)}. Choose another score, or write your own."
+            )
+        for pattern in usual_names:
+            if matching := [name for name in candidates if re.search(pattern, name.lower())]:
+                candidates = matching
+                break
+        if len(candidates) > 1:
+            raise ModelError(
+                f"--score {self.name} could be taken of {self.described(candidates)}. Name one, as "
+                f"in --score {candidates[0]}={self.name}."
+            )
+        return candidates[0]
+
+    def described(self, names: Sequence[str]) -> str:
+        """These outputs with their types and shapes."""
+        outputs = self.examples[0].outputs
+        return ", ".join(
+            f"'{name}' ({outputs[name].dtype}, {show_shape(outputs[name].shape)})" for name in names
+        )
+
+    def values(self, name: str) -> list[Array]:
+        """One output of each example."""
+        return [example.output(name) for example in self.examples]
+
+
 class Score(msgspec.Struct, frozen=True, tag=True):
     """A score, with all that was settled about how this model's outputs are read.
 
@@ -53,11 +107,12 @@ class Score(msgspec.Struct, frozen=True, tag=True):
 
     counts_may_differ: ClassVar[bool] = False
     """Whether an engine may return another number of boxes or tokens than the reference."""
+    is_error: ClassVar[bool] = False
 
     @property
     def lower_is_better(self) -> bool:
         """Whether it measures error."""
-        return False
+        return self.is_error
 
     def truth(self, reference: Batch, labels: Array | None) -> Array:
         """The right answer for each row: from its label, or else from the reference."""
@@ -80,8 +135,7 @@ class Score(msgspec.Struct, frozen=True, tag=True):
 
     def reads(self, rows: Rows) -> list[str]:
         """The outputs that it judges. Its fields of these names say which."""
-        names = (getattr(self, field, None) for field in ("output", "lengths"))
-        return [name for name in names if name]
+        return [name for field in ("output", "lengths") if (name := getattr(self, field, None))]
 
     def compare(self, engine: Rows, reference: Rows) -> ScoreResult:
         """Both scores on the same rows. The interval comes from disjoint groups of them."""
@@ -101,7 +155,7 @@ class Score(msgspec.Struct, frozen=True, tag=True):
             except ModelError:  # The user's function need not take so few rows.
                 return None
         drops = [each / scale for each in differences if math.isfinite(each)]
-        return statistics.group_margin(drops, len(engine)) if len(drops) > 1 else None
+        return group_margin(drops, len(engine)) if len(drops) > 1 else None
 
 
 class MeanScore(Score, frozen=True):
@@ -117,30 +171,26 @@ class MeanScore(Score, frozen=True):
 
     def of_cost(self, cost: float) -> float:
         """The score at this mean cost."""
-        return 1 - cost
+        return cost if self.is_error else 1 - cost
 
     def cost_of(self, value: float) -> float:
         """The mean cost at this score."""
-        return 1 - value
+        return value if self.is_error else 1 - value
 
     def costs(self, rows: Rows, reference: Rows) -> Array:
         """Each row's cost and weight."""
         return np.concatenate(list(rows.records()))
 
     def value(self, rows: Rows, reference: Rows) -> float:
-        """The score over these rows together."""
         return self.of_cost(_mean(self.costs(rows, reference)))
 
     def compare(self, engine: Rows, reference: Rows) -> ScoreResult:
         """Both scores on the same rows, with an interval from each row's difference."""
-        return self.compare_costs(self.costs(engine, reference), self.costs(reference, reference))
-
-    def compare_costs(self, own: Array, expected: Array) -> ScoreResult:
-        """The same, from each row's cost and weight."""
+        own, expected = self.costs(engine, reference), self.costs(reference, reference)
         cost, baseline = _mean(own), self.of_cost(_mean(expected))
         interval = None
         if np.count_nonzero(own[:, 1]) > 1:
-            margin = statistics.ratio_margin(own[:, 0] - expected[:, 0], own[:, 1], self.step)
+            margin = ratio_margin(own[:, 0] - expected[:, 0], own[:, 1], self.step)
             low, high = (
                 relative_drop(self.of_cost(each), baseline, self.lower_is_better)
                 for each in (max(cost - margin, 0), cost + margin)

@@ -20,15 +20,13 @@ from routetune.evaluators.data.samples.expected import ReferenceRunner
 from routetune.evaluators.data.samples.workload import Sample, Split, Workload, in_split
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate.scores.average_precision import MeanAveragePrecision
-from routetune.evaluators.gate.scores.base import Batch
-from routetune.evaluators.gate.scores.bound import ScoreCheck, split_output
+from routetune.evaluators.gate.scores.base import Batch, Evidence
+from routetune.evaluators.gate.scores.bound import ScoreCheck, ScoreResult, split_output
 from routetune.evaluators.gate.scores.chance import Chance
 from routetune.evaluators.gate.scores.classes import CLASS_OUTPUT, ClassAccuracy
 from routetune.evaluators.gate.scores.embeddings import Cosine, Recall
-from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.gate.scores.function import UserScore
 from routetune.evaluators.gate.scores.perplexity import Perplexity
-from routetune.evaluators.gate.scores.result import ScoreResult
 from routetune.evaluators.gate.scores.rows import Rows, Spool, count_rows
 from routetune.evaluators.gate.scores.speech import WordErrorRate
 from routetune.evaluators.gate.scores.stored import BASELINE
@@ -87,13 +85,12 @@ class Baseline(msgspec.Struct):
             raise ModelError(
                 f"{own}, which is chance: shuffled labels give {self.chance:.3g}. {_ADVICE}"
             )
-        if self.constant is not None and not bound.reason(
-            ScoreResult(self.constant, self.reference, self.score.lower_is_better, 0)
-        ):
+        result = ScoreResult(self.constant or 0, self.reference, self.score.lower_is_better, 0)
+        if self.constant is not None and not bound.reason(result):
             raise ModelError(
                 f"{own}, and an engine that gives every row the same answer would pass with "
-                f"{self.constant:.3g}. Give --inputs whose answers differ, tighten the bound, or "
-                "judge by a metric in place of this score."
+                f"{self.constant:.3g}. Give --inputs whose answers differ, check any labels, "
+                "tighten the bound, or judge by a metric in place of this score."
             )
 
 
@@ -113,7 +110,6 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     elif settings.labels:
         names = [scored[index].label for index, size in sizes.items() for _ in range(size)]
         given = reading.read(Path(settings.labels), name, names)
-
     total = sum(sizes.values())
     shuffled = np.random.default_rng(0).permutation(total)
 
@@ -133,14 +129,13 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     # Examples that are not stored must be computed, and are large.
     spaced = filled[:: math.ceil(len(filled) / (_EXAMPLES if task.scores_stored_samples else 1))]
     example_labels = None if given is None else [np.asarray(own_labels(i)) for i in spaced]
-    evidence = Evidence(
-        settings, name, output, list(map(batch, spaced)), example_labels, given, total
-    )
+    examples = list(map(batch, spaced))
+    evidence = Evidence(settings, name, output, examples, example_labels, given, total)
     baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {}, is_postprocessed)
     counted = [index for index, _ in in_split(list(scored.items()), Split.ALL)]
     rows = baseline.rows(workload, counted)
     with tempfile.TemporaryDirectory() as folder:
-        chance = Chance(baseline.score, rows, evidence.examples, Path(folder))
+        chance = Chance(baseline.score, rows, examples, Path(folder))
         for index in filled:
             answered = batch(index)
             truth = baseline.score.store(rows, index, answered, own_labels(index))
@@ -190,18 +185,11 @@ def _remarks(settings: Settings, name: str, baseline: Baseline) -> list[str]:
     is_own = is_function(name)
     if not math.isfinite(value):
         cause = "it must return a finite number" if is_own else "the samples hold nothing to score"
-        raise ModelError(
-            f"The reference's {name} is {value}: {cause}. Check --inputs and --labels."
-        )
-    if (
-        not settings.labels
-        or is_own
-        or baseline.score.lower_is_better
-        or value >= _SUSPICIOUSLY_LOW
-    ):
+        advice = "Check --inputs and --labels."
+        raise ModelError(f"The reference's {name} is {value}: {cause}. {advice}")
+    is_low = value < _SUSPICIOUSLY_LOW and not (is_own or baseline.score.lower_is_better)
+    if not (settings.labels and is_low):
         return []
     if value <= 0:
-        raise ModelError(
-            f"The reference's {name} is {value:.3g}, so any engine would do. {_ADVICE}"
-        )
+        raise ModelError(f"The reference's {name} is {value:g}, so any engine would do. {_ADVICE}")
     return [f"The reference's {name} is only {value:.3g}. {_ADVICE}"]

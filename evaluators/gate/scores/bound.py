@@ -1,19 +1,59 @@
-"""What the gate asks of a score. This loads no runtime."""
+"""An engine's score beside the reference's, and what the gate asks of it. This loads no runtime."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
-from routetune.evaluators.gate.scores.result import ScoreResult, relative_drop
 
 DEFAULT_MAX_DROP = 0.01
 # A drop of exactly the bound passes, however its last digits were rounded.
 _ROUNDING = 1e-9
 # On another machine an engine rounds differently, so its bundle gets this much room.
 _REPLAY_FACTOR, _REPLAY_FLOOR = 2, 0.01
+
+
+def relative_drop(value: float, reference: float, lower_is_better: bool) -> float:
+    """How much worse a score is, as a share of the reference's. Against 0 it is the difference."""
+    worsening = value - reference if lower_is_better else reference - value
+    return worsening / (abs(reference) or 1.0)
+
+
+@dataclass(frozen=True)
+class ScoreResult:
+    """An engine's score and the reference's on the same rows. It holds no bound, so any applies."""
+
+    value: float
+    reference: float
+    lower_is_better: bool
+    rows: int
+    interval: tuple[float, float] | None = None
+    """The drop's 95% interval, paired over the rows. None where they are too few for one."""
+    stopped_above: float | None = None
+    """Set if scoring stopped before the last sample: the drop was by then shown to exceed this."""
+    unseen: "ScoreResult | None" = None
+    """For an engine that was calibrated on some of the samples, its result on the others."""
+    sample_losses: Mapping[str, float] = field(default_factory=dict)
+    """How far each output is from the reference on the timed sample, which a bundle holds."""
+
+    @property
+    def drop(self) -> float:
+        """The relative drop. It is negative where the engine scores better."""
+        return relative_drop(self.value, self.reference, self.lower_is_better)
+
+    def to_json(self) -> dict[str, object]:
+        """The figures that a trial's document shows."""
+        return {
+            "value": self.value,
+            "reference": self.reference,
+            "drop": self.drop,
+            "interval": list(self.interval) if self.interval else None,
+            "rows": self.rows,
+            "stopped_early": self.stopped_above is not None,
+            "unseen": self.unseen.to_json() if self.unseen else None,
+        }
 
 
 @dataclass(frozen=True)
@@ -98,24 +138,16 @@ class ScoreCheck:
             f"beyond these {result.rows:,} rows. {advice}"
         )
 
-    def tightened(self) -> Self:
-        """With half the drop. A repair that tunes to this leaves room for the held-out samples."""
-        return replace(self, max_drop=self.max_drop / 2) if self.max_drop else self
-
     def for_bundle(self, result: ScoreResult) -> Self:
         """What `tune verify` checks: that the engine is about as near the reference as it was."""
-        bounds = {
-            output: max(_REPLAY_FACTOR * loss, _REPLAY_FLOOR)
-            for output, loss in result.sample_losses.items()
-        }
+        losses = result.sample_losses.items()
+        bounds = {output: max(_REPLAY_FACTOR * loss, _REPLAY_FLOOR) for output, loss in losses}
         return replace(self, name=self.label, sample_bounds=bounds, stands_alone=True)
 
     def to_json(self, result: ScoreResult | None) -> dict[str, object]:
         """Its name and its bound. A trial's loss is its drop, so `threshold` is always a drop."""
-        first = {
-            "metric": self.label,
-            "threshold": self._allowed(result) if result else self.max_drop,
-        }
+        drop = self._allowed(result) if result else self.max_drop
+        first = {"metric": self.label, "threshold": drop}
         return first | {"score": self.label, "max_drop": self.max_drop, "min_score": self.min_score}
 
     def details(self, result: ScoreResult) -> dict[str, object]:

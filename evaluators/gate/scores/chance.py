@@ -13,8 +13,8 @@ from routetune.evaluators.gate.scores.base import Batch, Score
 from routetune.evaluators.gate.scores.rows import Rows, Spool, by_row
 from routetune.evaluators.model.tensors import Array
 
-# Few rows prove nothing, so a reference that gets this far from chance to perfect is believed.
-_CLEAR_LEAD = 0.25
+# Fewer rows may be shuffled well by luck. A reference this far from chance to perfect is believed.
+_FEWEST_ROWS, _CLEAR_LEAD = 20, 0.25
 
 
 class Chance:
@@ -23,9 +23,8 @@ class Chance:
     def __init__(self, score: Score, rows: Rows, examples: Sequence[Batch], folder: Path) -> None:
         self._score, self._reference = score, rows
         self._constant = replace(rows, recorded=Spool(folder / "constant"))
-        self._shuffled = replace(
-            rows, truth=Spool(folder / "truth"), recorded=Spool(folder / "own")
-        )
+        truth, own = Spool(folder / "truth"), Spool(folder / "own")
+        self._shuffled = replace(rows, truth=truth, recorded=own)
         self._usual = {
             name: _usual([by_row(each.outputs[name], each.rows) for each in examples])
             for name in examples[0].outputs
@@ -34,9 +33,8 @@ class Chance:
     def add(self, index: int, batch: Batch, truth: Array, other_labels: Array | None) -> None:
         """Take in the reference's answers to one sample."""
         outputs = {name: np.resize(self._usual[name], v.shape) for name, v in batch.outputs.items()}
-        self._constant.recorded.add(
-            index, self._score.record(replace(batch, outputs=outputs), truth)
-        )
+        constant = replace(batch, outputs=outputs)
+        self._constant.recorded.add(index, self._score.record(constant, truth))
         if other_labels is not None:
             self._score.store(self._shuffled, index, batch, other_labels)
 
@@ -49,7 +47,7 @@ class Chance:
 
     def if_not_beaten(self) -> float | None:
         """The score against shuffled labels, if the reference is not clearly better than that."""
-        if not self._shuffled.truth.offsets:
+        if not self._shuffled.truth.offsets or len(self._reference) < _FEWEST_ROWS:
             return None
         with contextlib.suppress(ModelError):
             result = self._score.compare(self._shuffled, self._reference)

@@ -5,8 +5,7 @@ from typing import Self
 import numpy as np
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.gate.scores.base import Batch, MeanScore, cost_record
-from routetune.evaluators.gate.scores.evidence import Evidence
+from routetune.evaluators.gate.scores.base import Batch, Evidence, MeanScore, cost_record
 from routetune.evaluators.model.specs import show_shape
 from routetune.evaluators.model.tensors import Array
 
@@ -99,11 +98,9 @@ def class_labels(labels: Array, shape: tuple[int, ...], classes: int | None, out
             f"answers with {show_shape(shape[1:])}. Give a class for each answer."
         )
     if labels.dtype.kind not in "iub":
-        example = next(
-            (each for each in labels.flat if labels.dtype.kind != "f" or each % 1), labels.flat[0]
-        )
-        if labels.dtype.kind != "f" or example % 1:
-            raise ModelError(f"The label '{example}' is no class number. Give numbers, from 0.")
+        odd = labels[labels % 1 != 0] if labels.dtype.kind == "f" else labels.reshape(-1)
+        if odd.size:
+            raise ModelError(f"The label '{odd[0]}' is no class number. Give numbers, from 0.")
     numbers = labels.astype(np.int64).reshape(shape)
     if classes is None:
         return numbers

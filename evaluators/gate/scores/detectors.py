@@ -1,5 +1,6 @@
 """Reads detections from the outputs of the usual kinds of detector."""
 
+import re
 from typing import Self
 
 import msgspec
@@ -7,8 +8,7 @@ import numpy as np
 
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate.scores import boxes
-from routetune.evaluators.gate.scores.base import Batch
-from routetune.evaluators.gate.scores.evidence import Evidence
+from routetune.evaluators.gate.scores.base import Batch, Evidence
 from routetune.evaluators.model.tensors import Array
 
 _LEAST_SCORE = 0.001
@@ -40,17 +40,14 @@ class Detector(msgspec.Struct, frozen=True):
     def fit(cls, evidence: Evidence) -> Self:
         """Recognise the outputs by their shapes, and then by the reference's values."""
         found = cls._by_shape(evidence)
-        tables = [
-            found._table(batch, row) for batch in evidence.examples for row in range(batch.rows)[:4]
-        ]
-        table = np.concatenate(tables)
+        rows = ((batch, row) for batch in evidence.examples for row in range(batch.rows)[:4])
+        table = np.concatenate([found._table(*each) for each in rows])
         if not len(table):
-            raise ModelError(_NOTHING_FOUND)
+            raise ModelError("The reference detects nothing. Give images that hold objects.")
         rest = table[:, 4:]
         columns, activation = "classes", ""
-        if found.classes or (
-            not found.scores and rest.shape[1] == 2 and not (rest[:, 1] % 1).any()
-        ):
+        ends_in_a_class = not found.scores and rest.shape[1] == 2 and not (rest[:, 1] % 1).any()
+        if found.classes or ends_in_a_class:
             columns = "score and class"
         elif rest.min() < 0 or rest.max() > 1:
             has_no_object = rest.shape[1] > 1 and np.mean(rest.argmax(1) == rest.shape[1] - 1) > 0.5
@@ -79,17 +76,10 @@ class Detector(msgspec.Struct, frozen=True):
         separate = [name for name in separate if "box" in name.lower()] or separate
         if len(separate) == 1 and not evidence.named_output:
             shape = outputs[separate[0]].shape[:-1]
-            beside = [
-                n
-                for n in outputs
-                if n not in (*separate, *counts) and outputs[n].shape[: len(shape)] == shape
-            ]
-            classes = [
-                name
-                for name in beside
-                if outputs[name].shape == shape
-                and (name not in floats or "class" in name.lower() or "label" in name.lower())
-            ]
+            others = [name for name in outputs if name not in (*separate, *counts)]
+            beside = [name for name in others if outputs[name].shape[: len(shape)] == shape]
+            named = [n for n in beside if n not in floats or re.search("class|label", n.lower())]
+            classes = [name for name in named if outputs[name].shape == shape]
             scores = [n for n in beside if n not in classes and outputs[n].ndim <= len(shape) + 1]
             if len(scores) == 1 and len(classes) <= 1:
                 return cls(separate[0], scores[0], next(iter(classes), None), count)
@@ -102,9 +92,8 @@ class Detector(msgspec.Struct, frozen=True):
                 "in --score OUTPUT=map, or write your own score."
             )
         height, width = outputs[whole[0]].shape[-2:]
-        return cls(
-            whole[0], count=count, is_transposed=4 < height < width and width > _COCO_CLASSES + 5
-        )
+        is_transposed = 4 < height < width and width > _COCO_CLASSES + 5
+        return cls(whole[0], count=count, is_transposed=is_transposed)
 
     def describe(self) -> str:
         """How the outputs are read, for the user to check."""
@@ -152,6 +141,3 @@ class Detector(msgspec.Struct, frozen=True):
         parts = [part[row] if is_batched else part for part in parts]
         table = (parts[0].T if self.is_transposed else np.column_stack(parts)).astype(np.float64)
         return table[: int(batch.outputs[self.count].reshape(-1)[row])] if self.count else table
-
-
-_NOTHING_FOUND = "The reference detects nothing in the samples. Give images that hold objects."

@@ -5,8 +5,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.gate.scores.base import Batch, MeanScore, cost_record
-from routetune.evaluators.gate.scores.evidence import Evidence
+from routetune.evaluators.gate.scores.base import Batch, Evidence, MeanScore, cost_record
 from routetune.evaluators.gate.scores.rows import Rows, joined
 from routetune.evaluators.model.specs import show_shape
 from routetune.evaluators.model.tensors import Array
@@ -18,11 +17,7 @@ _TIED_COSINES = 1e-6
 
 def embedding_output(evidence: Evidence) -> str:
     """The output that holds embeddings: pooled ones before those of tokens."""
-    name = evidence.output(
-        lambda value: value.dtype.kind == "f" and value[0].size > 1,
-        "embeddings",
-        *OUTPUTS,
-    )
+    name = evidence.output(lambda v: v.dtype.kind == "f" and v[0].size > 1, "embeddings", *OUTPUTS)
     pooling = ", averaged over its unpadded positions" if evidence.values(name)[0].ndim > 2 else ""
     evidence.notes.append(f"'{name}'{pooling}{',' if pooling else ''} is taken for the embedding.")
     return name
@@ -63,7 +58,6 @@ class Cosine(MeanScore, frozen=True):
         return _unit(labels.astype(np.float64))
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
-        """One less each row's cosine."""
         vectors = unit_vectors(batch, self.output)
         distances = np.maximum(1 - (vectors * truth).sum(axis=1), 0)
         is_same = (vectors == truth).all(axis=1)  # Two zero vectors too.
@@ -99,7 +93,6 @@ class Recall(MeanScore, frozen=True):
         return np.zeros(reference.rows) if labels is None else labels.reshape(-1)
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
-        """The embeddings."""
         return [unit_vectors(batch, self.output).astype(np.float32)]
 
     def costs(self, rows: Rows, reference: Rows) -> Array:

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import ClassVar, Self
 
+import msgspec
 import numpy as np
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.gate.scores.base import Batch, Score
-from routetune.evaluators.gate.scores.evidence import Evidence
+from routetune.evaluators.gate.scores.base import Batch, Evidence, Score
 from routetune.evaluators.gate.scores.rows import Rows, by_row, joined
 from routetune.evaluators.model import usercode
 from routetune.evaluators.model.tensors import Array
@@ -24,7 +24,7 @@ class UserScore(Score, frozen=True):
     arguments: tuple[str, ...]
     outputs: tuple[str, ...]
     has_labels: bool
-    is_error: bool
+    says_lower_is_better: bool = msgspec.field(name="is_error")
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
@@ -35,13 +35,8 @@ class UserScore(Score, frozen=True):
         arguments = [each.name for each in parameters if each.name in _ARGUMENTS]
         if any(each.kind is each.VAR_KEYWORD for each in parameters):
             arguments = list(_ARGUMENTS)
-        unknown = [
-            each.name
-            for each in parameters
-            if each.name not in _ARGUMENTS
-            and each.default is each.empty
-            and each.kind is not each.VAR_KEYWORD
-        ]
+        needed = (p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD)
+        unknown = [name for name in needed if name not in _ARGUMENTS]
         if unknown or "outputs" not in arguments:
             problem = f"takes '{unknown[0]}'" if unknown else "does not take 'outputs'"
             raise ModelError(
@@ -61,19 +56,16 @@ class UserScore(Score, frozen=True):
 
     @property
     def lower_is_better(self) -> bool:
-        """As the function's attribute of this name says."""
-        return self.is_error
+        return self.says_lower_is_better
 
     def truth(self, reference: Batch, labels: Array | None) -> Array:
         """Each row's label, if it has one."""
         return np.zeros(reference.rows) if labels is None else labels
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
-        """Every output."""
         return [by_row(batch.outputs[name], batch.rows) for name in self.outputs]
 
     def value(self, rows: Rows, reference: Rows) -> float:
-        """Call the function."""
         return self._call(self._outputs(rows), rows, reference)
 
     def reads(self, rows: Rows) -> list[str]:

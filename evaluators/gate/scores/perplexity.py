@@ -1,14 +1,14 @@
 """Perplexity: the exponential of the mean negative log-likelihood of the right tokens."""
 
 import math
+import re
 from typing import ClassVar, Self
 
 import numpy as np
 
 from routetune.evaluators.gate import rankings
-from routetune.evaluators.gate.scores.base import Batch, MeanScore, cost_record
+from routetune.evaluators.gate.scores.base import Batch, Evidence, MeanScore, cost_record
 from routetune.evaluators.gate.scores.classes import IGNORED, class_labels
-from routetune.evaluators.gate.scores.evidence import Evidence
 from routetune.evaluators.model.steps import IDS
 from routetune.evaluators.model.tensors import Array
 
@@ -21,6 +21,7 @@ class Perplexity(MeanScore, frozen=True):
     """Of each text's own next tokens; or of the labels; or else of the reference's best tokens."""
 
     step: ClassVar[float] = 0.0
+    is_error: ClassVar[bool] = True
     output: str
     tokens: str | None
     """The input that holds the text, if there is one."""
@@ -35,31 +36,19 @@ class Perplexity(MeanScore, frozen=True):
             "logit",
         )
         values = evidence.values(name)
-        texts = [
-            key
-            for key, value in evidence.examples[0].inputs.items()
-            if value.dtype.kind in "iu"
-            and value.shape == values[0].shape[:-1]
-            and value.ndim == 2
-            and not any(word in key.lower() for word in ("mask", "position", "type"))
-        ]
+        inputs, shape = evidence.examples[0].inputs.items(), values[0].shape[:-1]
+        texts = [k for k, v in inputs if v.dtype.kind in "iu" and v.shape == shape and v.ndim == 2]
+        texts = [key for key in texts if not re.search("mask|position|type", key.lower())]
         tokens = next((key for key in (f"decoder_{IDS}", IDS, *texts) if key in texts), None)
         if evidence.labels is None:
             right = f"the next tokens of '{tokens}'" if tokens else "the reference's best tokens"
             evidence.notes.append(f"The perplexity is that of {right} under '{name}'.")
         return cls(name, tokens, all(map(rankings.are_probabilities, values)))
 
-    @property
-    def lower_is_better(self) -> bool:
-        """It is."""
-        return True
-
     def of_cost(self, cost: float) -> float:
-        """The perplexity at this mean negative log-likelihood."""
         return math.exp(min(cost, _LARGEST_COST))
 
     def cost_of(self, value: float) -> float:
-        """The mean negative log-likelihood at this perplexity."""
         return math.log(value)
 
     def truth(self, reference: Batch, labels: Array | None) -> Array:

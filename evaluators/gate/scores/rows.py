@@ -76,6 +76,10 @@ class Rows:
         for index, rows in self.chosen.items():
             yield by_row(self.workload.inputs(index)[name], self.sizes[index])[rows]
 
+    def only(self, indices: Iterable[int]) -> Self:
+        """Those of the rows that are in these samples."""
+        return replace(self, chosen={index: self.chosen[index] for index in sorted(indices)})
+
     def group(self, number: int, groups: int) -> Self:
         """One of so many equal groups, which take the rows in turn."""
         chosen = {}

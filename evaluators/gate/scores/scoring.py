@@ -4,107 +4,77 @@ import math
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from routetune.evaluators.data.samples.workload import Split, Workload, in_split, is_held_out
 from routetune.evaluators.gate.accuracy import Accuracy, Fault
-from routetune.evaluators.gate.scores import structure
+from routetune.evaluators.gate.comparison import fault
+from routetune.evaluators.gate.criteria import Check, Criteria
+from routetune.evaluators.gate.metrics import AUTO, MISMATCH, Metric
 from routetune.evaluators.gate.scores.base import Batch
 from routetune.evaluators.gate.scores.baseline import Baseline
-from routetune.evaluators.gate.scores.bound import ScoreCheck
-from routetune.evaluators.gate.scores.result import ScoreResult
+from routetune.evaluators.gate.scores.bound import ScoreCheck, ScoreResult
 from routetune.evaluators.gate.scores.rows import Rows, Spool
-from routetune.evaluators.gate.scores.stopping import CLEAR_MARGIN, Stopper, only
+from routetune.evaluators.gate.scores.speech import error_rate
+from routetune.evaluators.gate.scores.stopping import CLEAR_MARGIN, Stopper
+from routetune.evaluators.model.specs import ModelInfo, TensorSpec
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.base import Case, Task
 
-Compare = Callable[[Case], None]
-"""Takes each answer that has a stored reference, for the outputs that the score does not read."""
 
+class Scorer:
+    """One engine's pass over the samples. `compare` gets each answer that has a reference."""
 
-def check(
-    task: Task,
-    workload: Workload,
-    bound: ScoreCheck,
-    compare: Compare,
-    calibrated: bool,
-    split: Split,
-) -> Accuracy:
-    """The engine's score, or a Fault. Its loss is the relative drop, or 0 where it does better."""
-    if bound.sample_bounds is not None:
-        return _replay(task, workload, bound.sample_bounds, compare)
-    result = _Scorer(task, workload, bound, compare).result(calibrated, split)
-    return Accuracy({"drop": max(result.drop, 0.0)}, score=result)
-
-
-def _replay(
-    task: Task, workload: Workload, bounds: Mapping[str, float], compare: Compare
-) -> Accuracy:
-    """Hold a bundle's engine to the distance from the reference that it had when it was scored."""
-    pairs = []
-    for index in workload.timed_indices():
-        case = Case(
-            task.answer(workload.inputs(index)), workload.reference(index), "its sample", index
-        )
-        structure.require_alike(case, workload.info, counts_may_differ=True)
-        compare(case)
-        pairs.append((case.found, case.expected))
-    found = _distances(pairs)
-    losses = {name: found.get(name, math.inf) for name in bounds}
-    for name, loss in losses.items():
-        if loss > bounds[name]:
-            raise Fault(
-                f"{name} is {loss:.3g}, and was under {bounds[name]:.3g} when it was scored"
-            )
-    return Accuracy(losses or {"structure": 0.0})
-
-
-def _distances(pairs: Sequence[tuple[Tensors, Tensors]]) -> dict[str, float]:
-    """How far the outputs on the timed samples are from the reference's, taken together."""
-    if len(pairs) == 1:
-        return structure.distances(*pairs[0])
-    sides = zip(*pairs, strict=True)
-    joined = ({n: np.concatenate([each[n] for each in side]) for n in side[0]} for side in sides)
-    return structure.distances(*joined)
-
-
-class _Scorer:
-    """One engine's pass over the samples."""
-
-    def __init__(self, task: Task, workload: Workload, bound: ScoreCheck, compare: Compare) -> None:
-        self._compare = compare
-        self._task = task
-        self._workload = workload
-        self._bound = bound
+    def __init__(
+        self, task: Task, workload: Workload, bound: ScoreCheck, compare: Callable[[Case], None]
+    ) -> None:
+        self._task, self._workload, self._bound, self._compare = task, workload, bound, compare
         self._samples = workload.samples
-        self._baseline = Baseline.load(workload)
-        self._score = self._baseline.score
         self._timed = workload.timed_indices()
-        self._on_timed: dict[int, tuple[Tensors, Tensors]] = {}
+        self._on_timed: dict[int, Case] = {}
 
-    def result(self, calibrated: bool, split: Split) -> ScoreResult:
+    def check(self, calibrated: bool, split: Split) -> Accuracy:
+        """The score, or a Fault. Its loss is the relative drop, or 0 where it does better."""
+        if self._bound.sample_bounds is not None:
+            return self._replay(self._bound.sample_bounds)
+        result = self._result(calibrated, split)
+        return Accuracy({"drop": max(result.drop, 0.0)}, score=result)
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return Baseline.load(self._workload)
+
+    def _replay(self, bounds: Mapping[str, float]) -> Accuracy:
+        """Hold a bundle's engine to the distance from the reference that it had when scored."""
+        found = _distances([self._checked(index, 0) for index in self._timed])
+        losses = {name: found.get(name, math.inf) for name in bounds}
+        for name, loss in losses.items():
+            if loss > (most := bounds[name]):
+                raise Fault(f"{name} is {loss:.3g}, and was under {most:.3g} when it was scored")
+        return Accuracy(losses or {"structure": 0.0})
+
+    def _result(self, calibrated: bool, split: Split) -> ScoreResult:
         """Check the samples that have no labels, and then score the others."""
         reference = self._rows(calibrated, split)
         if not reference.chosen:
             raise Fault("no sample is left to score")
-        gated = [(index, sample) for index, sample in enumerate(self._samples) if sample.gates]
-        for index, sample in in_split(gated, split):
+        for index, sample in self._workload.gated(split=split):
             if not (sample.scored and self._task.scores_stored_samples):
                 for profile in sample.profiles:
                     self._checked(index, profile)
         with tempfile.TemporaryDirectory() as folder:
             engine = replace(reference, recorded=Spool(Path(folder, "records")))
-            stopped = self._record_all(engine, reference)
-            if stopped:
+            if stopped := self._record_all(engine, reference):
                 return stopped
             result = self._compared(engine, reference, reference.chosen)
             unseen = [index for index in reference.chosen if not self._samples[index].calibrates]
             if calibrated and 0 < len(unseen) < len(reference.chosen):
                 result = replace(result, unseen=self._compared(engine, reference, unseen))
         timed = [self._on_timed[index] for index in sorted(self._on_timed)]
-        return replace(result, sample_losses=_distances(timed) if timed else {})
+        return replace(result, sample_losses=_distances(timed))
 
     def _rows(self, calibrated: bool, split: Split) -> Rows:
         """The rows that count. Where there is only one sample, its rows are split instead."""
@@ -120,20 +90,21 @@ class _Scorer:
 
     def _record_all(self, engine: Rows, reference: Rows) -> ScoreResult | None:
         """Run the samples in shuffled order. Return a result only for a clear loser."""
-        allowed = self._bound.allowed_drop(self._baseline.reference, self._score.lower_is_better)
+        score = self._baseline.score
+        allowed = self._bound.allowed_drop(self._baseline.reference, score.lower_is_better)
         limit = max(allowed, 0) + CLEAR_MARGIN
-        stopper = Stopper(self._score, engine, reference, limit)
+        stopper = Stopper(score, engine, reference, limit)
         done: list[int] = []
         for index in np.random.default_rng(0).permutation(list(reference.chosen)).tolist():
             truth = reference.truth.get(index)
-            engine.recorded.add(index, self._score.record(self._answered(index, len(done)), truth))
+            engine.recorded.add(index, score.record(self._answered(index, len(done)), truth))
             done.append(index)
             if stopper.stops_after(done):
                 return replace(self._compared(engine, reference, done), stopped_above=limit)
         return None
 
     def _compared(self, engine: Rows, reference: Rows, indices: Collection[int]) -> ScoreResult:
-        result = self._score.compare(only(engine, indices), only(reference, indices))
+        result = self._baseline.score.compare(engine.only(indices), reference.only(indices))
         if not math.isfinite(result.drop):
             raise Fault(f"its {self._bound.label} over {result.rows:,} rows is {result.value}")
         return result
@@ -145,21 +116,65 @@ class _Scorer:
 
         def answer() -> Tensors:
             in_turn = sample.profiles[position % len(sample.profiles)]
-            return self._checked(index, 0 if index in self._timed else in_turn)
+            return self._checked(index, 0 if index in self._timed else in_turn).found
 
         outputs = self._task.outputs_to_score(inputs, answer)
-        if not self._task.scores_stored_samples:
-            structure.require_usable(outputs, sample.label)
+        for name, value in () if self._task.scores_stored_samples else outputs.items():
+            if not (value < np.inf).all():  # These have no stored reference. A logit may be -inf.
+                raise Fault(f"output '{name}' has NaN or infinity, on {sample.label}")
         if self._baseline.is_postprocessed:
             outputs = self._task.postprocess(inputs, outputs)
         return Batch(inputs, outputs, self._baseline.sizes[index])
 
-    def _checked(self, index: int, profile: int) -> Tensors:
+    def _checked(self, index: int, profile: int) -> Case:
         outputs = self._task.answer(self._workload.inputs(index), profile)
         case = Case(outputs, self._workload.reference(index), self._samples[index].label, index)
-        may_differ = self._score.counts_may_differ
-        structure.require_alike(case, self._workload.info, counts_may_differ=may_differ)
+        may_differ = self._bound.sample_bounds is not None or self._baseline.score.counts_may_differ
+        _require_alike(case, self._workload.info, counts_may_differ=may_differ)
         self._compare(case)
         if index in self._timed and profile == 0:
-            self._on_timed[index] = outputs, case.expected
-        return outputs
+            self._on_timed[index] = case
+        return case
+
+
+def _require_alike(case: Case, info: ModelInfo, *, counts_may_differ: bool) -> None:
+    """Raise a Fault unless the outputs have the reference's form."""
+    expected = dict(case.expected)
+    for spec in info.outputs if counts_may_differ else ():
+        if spec.name in case.found and _only_counts_differ(case, spec, info):
+            expected[spec.name] = np.zeros_like(case.found[spec.name])  # It need only be finite.
+    any_values = tuple(Check(spec.name, spec.name, Metric(AUTO), math.inf) for spec in info.outputs)
+    if problem := fault(case.found, expected, info.outputs, Criteria(any_values)):
+        raise Fault(f"{problem}, on {case.label}")
+
+
+def _distances(cases: Sequence[Case]) -> dict[str, float]:
+    """Each output's losses over these cases together, under keys such as `rel on 'logits'`.
+
+    Floats get two. `rel` is blind to small channels, and `auto` is large for any 8-bit engine.
+    """
+    losses = {}
+    for name in cases[0].found if cases else ():
+        if any(case.found[name].shape != case.expected[name].shape for case in cases):
+            continue
+        value = np.concatenate([np.atleast_1d(case.found[name]) for case in cases])
+        expected = np.concatenate([np.atleast_1d(case.expected[name]) for case in cases])
+        if value.dtype.kind == "U":
+            losses["wer"] = error_rate(value, expected)
+            continue
+        for metric in ("rel", AUTO) if value.dtype.kind == "f" else (MISMATCH,):
+            if math.isfinite(loss := float(Metric(metric).loss(value, expected))):
+                losses[f"{metric} on '{name}'"] = loss
+    return losses
+
+
+def _only_counts_differ(case: Case, spec: TensorSpec, info: ModelInfo) -> bool:
+    """Whether they differ only along open axes that no input's size settles."""
+    actual, expected = case.found[spec.name], case.expected[spec.name]
+    settled = {dim for each in info.inputs for dim in each.dims or () if isinstance(dim, str)}
+    dims = spec.dims if spec.dims and len(spec.dims) == expected.ndim else (None,) * expected.ndim
+    is_resized = actual.shape != expected.shape and actual.ndim == expected.ndim
+    return is_resized and all(
+        own == size or not (isinstance(dim, int) or dim in settled)
+        for own, size, dim in zip(actual.shape, expected.shape, dims, strict=True)
+    )

@@ -11,8 +11,7 @@ import numpy as np
 
 from routetune.configs.files import decode_text
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.gate.scores.base import Batch, MeanScore
-from routetune.evaluators.gate.scores.evidence import Evidence
+from routetune.evaluators.gate.scores.base import Batch, Evidence, MeanScore
 from routetune.evaluators.gate.scores.stored import VOCABULARIES, vocabulary_file
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.tasks.transcribe.ctc import without_repeats
@@ -25,6 +24,7 @@ class WordErrorRate(MeanScore, frozen=True):
     """Of texts, CTC scores or token ids. Without a vocabulary, a token is a word."""
 
     counts_may_differ: ClassVar[bool] = True
+    is_error: ClassVar[bool] = True
     output: str
     blank: int | None
     """None where the output holds token ids."""
@@ -44,11 +44,8 @@ class WordErrorRate(MeanScore, frozen=True):
         if evidence.values(name)[0].dtype.kind == "U" and has_text_labels:
             return cls(name, None, None, {})
         first = evidence.examples[0]
-        lengths = [
-            key
-            for key, value in first.outputs.items()
-            if "len" in key.lower() and value.dtype.kind in "iu" and value.shape == (first.rows,)
-        ]
+        sizes = (k for k, v in first.outputs.items() if v.dtype.kind in "iu" and "len" in k.lower())
+        lengths = next((key for key in sizes if first.outputs[key].shape == (first.rows,)), None)
         file = vocabulary_file(evidence.settings)
         vocabulary = _read_vocabulary(file) if file else {}
         if not file and evidence.labels is not None and not _are_ids(evidence.labels):
@@ -61,20 +58,7 @@ class WordErrorRate(MeanScore, frozen=True):
         reading = "token ids" if blank is None else f"CTC scores with the blank {blank}"
         words = f"{file.name} spells its words" if file else "each token counts as a word"
         evidence.notes.append(f"'{name}' is taken for {reading}, and {words}.")
-        return cls(name, blank, next(iter(lengths), None), vocabulary)
-
-    @property
-    def lower_is_better(self) -> bool:
-        """It is."""
-        return True
-
-    def of_cost(self, cost: float) -> float:
-        """The rate is the mean cost itself."""
-        return cost
-
-    def cost_of(self, value: float) -> float:
-        """The rate is the mean cost itself."""
-        return value
+        return cls(name, blank, lengths, vocabulary)
 
     def truth(self, reference: Batch, labels: Array | None) -> Array:
         """Each row's transcript."""

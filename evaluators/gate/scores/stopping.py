@@ -1,8 +1,5 @@
 """Stops scoring an engine once it is beyond doubt a clear loser."""
 
-from collections.abc import Collection
-from dataclasses import replace
-
 import numpy as np
 
 from routetune.evaluators.errors import ModelError
@@ -17,19 +14,12 @@ _LOOKS = (32, 128, 512, 2048)
 _WIDENING = 2.5  # Of a 95% interval from ten groups. All the looks then err under 1 in 1,000.
 
 
-def only(rows: Rows, indices: Collection[int]) -> Rows:
-    """Those of the rows that are in these samples."""
-    return replace(rows, chosen={index: rows.chosen[index] for index in sorted(indices)})
-
-
 class Stopper:
     """Watches an engine's records, which must come in random order, for a drop above `limit`."""
 
     def __init__(self, score: Score, engine: Rows, reference: Rows, limit: float) -> None:
-        self._score = score
-        self._engine = engine
-        self._reference = reference
-        self._limit = limit
+        self._score, self._limit = score, limit
+        self._engine, self._reference = engine, reference
         self._bet = None
         self._may_stop = len(reference.chosen) >= _FEWEST_TO_STOP_AMONG
         if self._may_stop and isinstance(score, MeanScore) and score.is_sample_by_sample:
@@ -41,14 +31,13 @@ class Stopper:
         if not self._may_stop or 2 * len(done) > total:
             return False  # Past half-way, the whole score is worth more than the time saved.
         if self._bet:
-            own, expected = (
-                next(only(rows, done[-1:]).records()) for rows in (self._engine, self._reference)
-            )
+            pair = self._engine, self._reference
+            own, expected = (next(rows.only(done[-1:]).records()) for rows in pair)
             return self._bet.is_won_after(float((own - expected)[:, 0].sum()))
         if len(done) not in _LOOKS:
             return False
         try:
-            result = self._score.compare(only(self._engine, done), only(self._reference, done))
+            result = self._score.compare(self._engine.only(done), self._reference.only(done))
         except ModelError:  # The user's function need not take so few rows.
             return False
         if result.interval is None:

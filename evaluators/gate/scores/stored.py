@@ -25,8 +25,7 @@ class _Summary(msgspec.Struct):
 
 def reference_score(workload: Workload) -> float | None:
     """The reference's score over all the samples, or None if the sweep has no score."""
-    summary = _summary(workload)
-    return summary.reference if summary else None
+    return summary.reference if (summary := _summary(workload)) else None
 
 
 def outputs_read(workload: Workload, bound: ScoreCheck | None) -> tuple[str, ...]:

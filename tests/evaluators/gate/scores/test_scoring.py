@@ -9,8 +9,7 @@ from routetune.evaluators.data.samples.workload import Split
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores import statistics, stored
-from routetune.evaluators.gate.scores.bound import ScoreCheck
-from routetune.evaluators.gate.scores.result import ScoreResult
+from routetune.evaluators.gate.scores.bound import ScoreCheck, ScoreResult
 from support import models
 from support.models import normal
 from support.scoring import engine, judged, passing_through
