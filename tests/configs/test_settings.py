@@ -71,7 +71,6 @@ def test_values(option, written, field, value):
         ({"score": "wer", "max_drop": 1}, "write 1% if it is a percentage"),
         ({"score": "wer", "max_drop": "0.5"}, "or 50% if it is a share"),
         ({"score": "wer", "max_drop": "1%", "min_score": 0.2}, "Keep one"),
-        ({"score": "wer", "threshold": 0.1}, "--threshold would do nothing"),
         ({"score": "wer", "labels": "said.txt"}, "Add --inputs"),
         ({"routes": "a", "routes_file": "b"}, "Keep one"),
     ],

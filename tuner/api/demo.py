@@ -21,9 +21,11 @@ def demo(workdir: PathLike, on_progress: Listener, **options: Any) -> SweepResul
     model, inputs = folder / "demo-resnet18.onnx", folder / "demo-inputs"
     with replacing(model) as draft:
         write_demo_model(draft)
-    # Its seeded weights are scaled for normal values, so these are the inputs that it is meant for.
+    # Its seeded weights are scaled for normal values. Images of noise alone all get one answer,
+    # which no score could judge by, so each has a colour of its own.
     random = np.random.default_rng(0)
     for number in range(_SAMPLES):
         with replacing(inputs / f"{number}.npy") as draft, draft.open("wb") as file:
-            np.save(file, random.standard_normal(IMAGE, np.float32))
+            colours = random.standard_normal((*IMAGE[:2], 1, 1), np.float32)
+            np.save(file, colours + random.standard_normal(IMAGE, np.float32) / 5)
     return sweep(model, workdir=workdir, on_progress=on_progress, inputs=inputs, **options)

@@ -99,8 +99,8 @@ def test_an_image_classifier_is_scored_on_class_folders():
     transformers.ConvNextImageProcessor(size={"shortest_edge": 32}).save_pretrained("saved")
     for number, colour in enumerate(["red", "green", "green", "green"]):
         raw_data.photo(Path("photos", colour, f"{number}.png"), colour)
-    result = routetune.sweep("saved", inputs="photos", score="accuracy", **ONE_ROUTE)
-    assert result.to_json()["reference_score"] == 0.75
+    with pytest.raises(routetune.InputError, match="accuracy is 0.75, and .* would pass with 0.75"):
+        routetune.sweep("saved", inputs="photos", score="accuracy", **ONE_ROUTE)
 
 
 def test_a_timm_model_keeps_its_own_transform(tmp_path):

@@ -22,7 +22,6 @@ def in_this_process(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     parts.clip(tmp_path / "clips" / "1.wav", SOUND)
-    (tmp_path / "clips" / "1.txt").write_text("the cat sat")
     torch.manual_seed(0)
 
 

@@ -75,7 +75,7 @@ def test_a_decoder_is_reported_in_tokens(decoder):
     np.savez("prompt.npz", input_ids=[[5, 6, 7, 8]])
     given = ("--inputs", "prompt.npz", "--new-tokens", 8, "--routes", "precision=int4-weights")
     shown = tune("sweep", decoder[0], *given, *ON_CPU).stdout
-    for part in ("prompt of 4", "top1 < 0.2, kl < 0.05", "decode (weight 7)", "tokens/s"):
+    for part in ("prompt of 4", "top1 < 0.1, kl < 0.005", "decode (weight 7)", "tokens/s"):
         assert part in shown
 
 
@@ -140,7 +140,9 @@ def test_only_a_bundle_takes_a_winner_whose_inputs_differ(tmp_path, monkeypatch)
     path = save(decoders.grouped_query(), tmp_path / "m.onnx")
     texts = [tmp_path / f"{n}.npz" for n in range(2)]
     for length, text in zip((30, 9), texts, strict=True):
-        np.savez(text, input_ids=np.arange(length)[None])
+        np.savez(
+            text, input_ids=[[length, *decoders.greedy(Reference(path), [length], length - 1)]]
+        )
     options = {"inputs": texts, "score": "perplexity", "new_tokens": 4, "keep_engines": True, **CPU}
     result = routetune.sweep(path, "static_cache=on", **options)
     plain, static = result.trials

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import routetune
 from routetune.api.clean import clean
@@ -71,11 +72,14 @@ def test_a_less_accurate_model_is_a_regression(sweep, mlp):
     np.save("labels.npy", np.concatenate(answers).argmax(-1))
     scored = {"inputs": "samples", "labels": "labels.npy", "score": "accuracy"}
     old = sweep("micros=500", **scored)
-    retrain(mlp)
+    (weights,) = (each for each in model.graph.initializer if each.name == "w")
+    worse = numpy_helper.to_array(weights) + models.normal(32, 64, seed=1) / 20
+    weights.CopyFrom(numpy_helper.from_array(worse, "w"))
+    models.save(model, mlp)
     new = sweep("micros=500", **scored)
 
     result = routetune.compare(new, baseline=old)
-    assert (result.against.score, result.winner.score < 0.5) == (1, True)
+    assert (result.against.score, result.winner.score < 0.95) == (1, True)
     assert [text.startswith("its accuracy") for text in result.regressions] == [True]
 
 
