@@ -10,6 +10,7 @@ import portalocker
 
 from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
+from routetune.workers.executor import job
 from support.scripted import Scripted
 
 GPU = f"test-{os.getpid()}"
@@ -46,16 +47,11 @@ class TimesKernels(Scripted):
         super().build(model, {"mark": options.get("rebuild", "0"), **options}, profile, engine)
 
 
-@dataclass(frozen=True)
-class TakesTheGpu:
-    hold_s: float = 0
-    gpu_uuid: str = GPU
-    doing = "holding the GPU"
-
-    def run(self):
-        with watch.gpu_lock(self.gpu_uuid, exclusive=True):
-            time.sleep(self.hold_s)
-        return "done"
+@job("holding the GPU")
+def take_the_gpu(gpu_uuid, hold_s=0):
+    with watch.gpu_lock(gpu_uuid, exclusive=True):
+        time.sleep(hold_s)
+    return "done"
 
 
 def _is_locked(gpu_uuid):

@@ -17,7 +17,7 @@ from routetune.runtime.contents import Contents
 from routetune.session.survey import as_machines, run_all
 from routetune.storage import bundle
 from routetune.storage.errors import BundleError
-from routetune.workers.device_jobs import Replay
+from routetune.workers.device_jobs import replay
 from routetune.workers.executor import JobFailure
 from routetune.workers.jobs import describe
 from routetune.workers.pool import LocalPool
@@ -87,7 +87,7 @@ def _fit(
 def _replay(contents: Contents, settings: Settings, pool: LocalPool) -> tuple[float | None, float]:
     """The loss on its own samples, and the median time."""
     criteria = _with_own_metric(contents, settings.metric.get(""))
-    job = Replay(contents.program, contents.manifest.run_settings, _workload(contents), criteria)
+    job = replay(contents.program, contents.manifest.run_settings, _workload(contents), criteria)
     (replayed,) = run_all(pool, [job], settings)
     fault = str(replayed) if isinstance(replayed, JobFailure) else criteria.reason(replayed[0])
     if fault:

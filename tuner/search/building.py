@@ -122,7 +122,7 @@ class Builder:
         if known := self.cache.find(key):
             engine_sha256 = known.engine_sha256
         else:
-            job = jobs.BuildEngine(
+            job = jobs.build_engine(
                 self.setup.backend,
                 model.path,
                 self.setup.options(recipe),

@@ -56,7 +56,7 @@ class Device:
         """Return the accuracy and the runner's notes. A `similar` engine lends its kernels."""
         assert trial.recipe is not None
         kernels_from = similar.engine_sha256 if similar else None
-        job = device_jobs.Gate(
+        job = device_jobs.gate(
             self._engine(trial), criteria, trial.recipe.is_8_bit, split, kernels_from
         )
         return self.workers.step(
@@ -64,24 +64,24 @@ class Device:
         )
 
     def open(self, trial: Trial, process: int | None = None) -> Flow[None]:
-        job = device_jobs.Open(self._engine(trial))
+        job = device_jobs.open_engine(self._engine(trial))
         return self.workers.step(job, trial.id, **self._place(trial, process))
 
     def time(self, trial: Trial, window: Window, process: int | None = None) -> Timing:
         """Time an engine, or raise JobFailure. Hold `exclusive` meanwhile."""
-        job = device_jobs.Time(self._engine(trial), window, self._has_company)
+        job = device_jobs.time(self._engine(trial), window, self._has_company)
         flow = self.workers.step(job, trial.id, **self._place(trial, process))
         return self.workers.complete(flow)
 
     def end_to_end_ms(self, trial: Trial, process: int) -> float:
         """The wall time of a call with its copies, or raise JobFailure."""
-        job = device_jobs.TimeEndToEnd(self._engine(trial))
+        job = device_jobs.time_end_to_end(self._engine(trial))
         flow = self.workers.step(job, trial.id, **self._place(trial, process))
         return self.workers.complete(flow)
 
     def memory_bytes(self, trial: Trial) -> int:
         """What opening and running an engine takes in a fresh process, or raise JobFailure."""
-        job = device_jobs.MeasureMemory(self._engine(trial))
+        job = device_jobs.measure_memory(self._engine(trial))
         self.workers.reset()
         try:
             with watch.gpu_lock(self.machine.gpu_uuid, exclusive=False):
@@ -93,7 +93,7 @@ class Device:
         spared = engine_of(but) if but else None
         closing = {key: self._open.pop(key) for key in list(self._open) if key != spared}
         flows = [
-            self.workers.step(device_jobs.Close(self._engine(trial)), trial.id, affinity=key)
+            self.workers.step(device_jobs.close_engine(self._engine(trial)), trial.id, affinity=key)
             for key, trial in closing.items()
             if self.workers.is_bound(key)
         ]

@@ -57,7 +57,7 @@ class Diagnoser:
         case = self._case
         case.say("Running the whole model")
         baseline = case.scratch / "baseline" / "model.onnx"
-        whole = jobs.FindWorstSample(case.runtime, case.model, case.workload, case.outputs)
+        whole = jobs.find_worst_sample(case.runtime, case.model, case.workload, case.outputs)
         case.do(jobs.write_baseline(case.source, case.runtime.recipe, case.workload, baseline))
         worst = case.do(whole)
         engine, values = worst.deviations, baseline.with_name("values")

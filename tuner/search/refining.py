@@ -11,7 +11,7 @@ from routetune.search.interval import speedup
 from routetune.workers.executor import JobFailure
 from routetune.workers.explain_jobs import Runtime
 from routetune.workers.flows import Workers
-from routetune.workers.region_jobs import BuildForms, RaceForms
+from routetune.workers.region_jobs import build_forms, race_forms
 
 MOST_REGIONS = 16
 # A region alone is fused and laid out a little differently, so a smaller lead there means nothing.
@@ -45,7 +45,7 @@ def race(
     regions = sorted(regions, key=lambda region: -region.gap_ms)[:MOST_REGIONS]
     alone = not runtime.backend.builds_in_parallel
     builds = [
-        workers.step(BuildForms(runtime, region), trial, affinity=region.plain, alone=alone)
+        workers.step(build_forms(runtime, region), trial, affinity=region.plain, alone=alone)
         for region in regions
     ]
     races = []
@@ -53,7 +53,7 @@ def race(
         if isinstance(built, JobFailure):
             races.append(Race(region, failure=str(built)))
             continue
-        timing = workers.step(RaceForms(runtime, region), trial, affinity=region.plain, alone=True)
+        timing = workers.step(race_forms(runtime, region), trial, affinity=region.plain, alone=True)
         try:
             races.append(_judged(region, *workers.complete(timing)))
         except JobFailure as failure:

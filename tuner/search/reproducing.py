@@ -10,7 +10,7 @@ from routetune.evaluators.analysis.findings import Deviations, Piece, Selection,
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.search.listening import Say
 from routetune.workers.executor import Job, JobFailure
-from routetune.workers.explain_jobs import RunPiece, Runtime, cut_piece, record_values
+from routetune.workers.explain_jobs import Runtime, cut_piece, record_values, run_piece
 from routetune.workers.flows import Flow, Workers
 
 T = TypeVar("T")
@@ -129,7 +129,7 @@ class Reproducer:
         cut = cut_piece(self.subject, selection, mark_all, folder)
         piece = yield from workers.step(cut, trial)
         # A fault on the device can spoil a process. With an affinity, a failure ends the worker.
-        run = RunPiece(self.case.runtime, piece)
+        run = run_piece(self.case.runtime, piece)
         try:
             deviations = yield from workers.step(run, trial, affinity=folder)
         finally:

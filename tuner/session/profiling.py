@@ -13,7 +13,7 @@ from routetune.search.listening import Say
 from routetune.session.plan import Plan
 from routetune.session.session import Session
 from routetune.storage.trial_record import Trial
-from routetune.workers.device_jobs import TimeLayers
+from routetune.workers.device_jobs import time_layers
 from routetune.workers.executor import JobFailure
 from routetune.workers.roofline_jobs import count_work, measure_copies, measure_products, name_nodes
 
@@ -108,7 +108,7 @@ class Profiler:
         """Build a trial's model with profiling on, and time each layer."""
         session, engine = self.session, trial.engine_sha256
         assert trial.recipe is not None
-        job = TimeLayers(
+        job = time_layers(
             session.plan.backend,
             model,
             {**session.builder.setup.options(trial.recipe), **trial.recipe.run_options},

@@ -18,6 +18,7 @@ from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.tasks.base import Task
 from routetune.storage.engines import EngineStore
+from routetune.workers.executor import job
 
 _END_TO_END_CALLS = 5
 
@@ -67,6 +68,12 @@ class Engine:
             _bound[self.key] = profile
         return task
 
+    def warm(self) -> None:
+        """Compile each profile's kernels, in turn on the GPU. The gate's long load is outside."""
+        with watch.gpu_lock(self.gpu_uuid, exclusive=False):
+            for profile in reversed(range(len(self.weights))):
+                self.bound(profile)
+
     def open(self) -> Task:
         if self.key not in _tasks:
             if self.workload.info.is_large and self.backend.device == "cpu":
@@ -86,163 +93,117 @@ def close_all() -> None:
         _tasks.popitem()[1].close()
 
 
-@dataclass(frozen=True)
-class Open:
+@job("loading its engine")
+def open_engine(engine: Engine) -> None:
     """Loads an engine, and compiles its kernels for every profile."""
-
-    engine: Engine
-    doing = "loading its engine"
-
-    def run(self) -> None:
-        # Loading takes turns on the GPU too. The gate's first load is long, and is left outside.
-        with watch.gpu_lock(self.engine.gpu_uuid, exclusive=False):
-            for profile in reversed(range(len(self.engine.weights))):  # Each compiles its kernels.
-                self.engine.bound(profile)
+    engine.warm()
 
 
-@dataclass(frozen=True)
-class Close:
+@job("unloading its engine")
+def close_engine(engine: Engine) -> None:
     """Unloads an engine."""
-
-    engine: Engine
-    doing = "unloading its engine"
-
-    def run(self) -> None:
-        _bound.pop(self.engine.key, None)
-        if task := _tasks.pop(self.engine.key, None):
-            task.close()
+    _bound.pop(engine.key, None)
+    if task := _tasks.pop(engine.key, None):
+        task.close()
 
 
-@dataclass(frozen=True)
-class Gate:
-    """Checks an engine against the reference. Returns its accuracy, and the program's notes."""
+@job("running the gate")
+def gate(
+    engine: Engine, criteria: Criteria, calibrated: bool, split: Split, kernels_from: str | None
+) -> tuple[Accuracy, list[str]]:
+    """Checks an engine against the reference. Returns its accuracy, and the program's notes.
 
-    engine: Engine
-    criteria: Criteria
-    calibrated: bool
-    split: Split = Split.ALL
-    kernels_from: str | None = None
-    """An engine that has most of the same kernels, compiled already."""
-    doing = "running the gate"
+    The engine `kernels_from` has most of the same kernels, compiled already.
+    """
+    from routetune.evaluators.gate import verdict
 
-    def run(self) -> tuple[Accuracy, list[str]]:
-        from routetune.evaluators.gate import verdict
-
-        if self.kernels_from is not None:
-            self.engine.store.share_cache(self.kernels_from, self.engine.sha256)
-        task, workload = self.engine.open(), self.engine.workload
-        _bound.pop(self.engine.key, None)
-        task.turn = partial(watch.gpu_lock, self.engine.gpu_uuid, exclusive=False)
-        try:
-            accuracy = verdict.check(
-                task, workload, self.criteria, calibrated=self.calibrated, split=self.split
-            )
-        finally:
-            task.turn = nullcontext  # While it is timed, the coordinator holds the lock.
-        Open(self.engine).run()
-        return accuracy, task.program.notes
+    if kernels_from is not None:
+        engine.store.share_cache(kernels_from, engine.sha256)
+    task, workload = engine.open(), engine.workload
+    _bound.pop(engine.key, None)
+    task.turn = partial(watch.gpu_lock, engine.gpu_uuid, exclusive=False)
+    try:
+        accuracy = verdict.check(task, workload, criteria, calibrated=calibrated, split=split)
+    finally:
+        task.turn = nullcontext  # While it is timed, the coordinator holds the lock.
+    engine.warm()
+    return accuracy, task.program.notes
 
 
-@dataclass(frozen=True)
-class Time:
-    """Times an engine at each profile."""
-
-    engine: Engine
-    window: timing.Window
-    has_company: bool = False
-    """Whether other processes are on the GPU."""
-    doing = "being timed"
-
-    def run(self) -> Timing:
-        weights = self.engine.weights
-        measure = timing.measure_between_others if self.has_company else timing.measure
-        parts = [measure(self.engine.bound(n), self.window) for n in range(len(weights))]
-        return Mix.of(parts, weights)
+@job("being timed")
+def time(engine: Engine, window: timing.Window, has_company: bool) -> Timing:
+    """Times an engine at each profile. It `has_company` if other processes are on the GPU."""
+    weights = engine.weights
+    measure = timing.measure_between_others if has_company else timing.measure
+    parts = [measure(engine.bound(n), window) for n in range(len(weights))]
+    return Mix.of(parts, weights)
 
 
-@dataclass(frozen=True)
-class TimeEndToEnd:
+@job("being timed")
+def time_end_to_end(engine: Engine) -> float:
     """Returns the wall time of a call with its copies, over the profiles."""
-
-    engine: Engine
-    doing = "being timed"
-
-    def run(self) -> float:
-        engine, times = self.engine, []
-        for profile in range(len(engine.weights)):
-            inputs = engine.workload.timed_inputs(engine.batch, profile)
-            call = partial(engine.bound(profile).answer, inputs, profile, as_timed=False)
-            times.append(timing.by_the_clock(call, _END_TO_END_CALLS).median_ms)
-        return statistics.fmean(times, engine.weights)
+    times = []
+    for profile in range(len(engine.weights)):
+        inputs = engine.workload.timed_inputs(engine.batch, profile)
+        call = partial(engine.bound(profile).answer, inputs, profile, as_timed=False)
+        times.append(timing.by_the_clock(call, _END_TO_END_CALLS).median_ms)
+    return statistics.fmean(times, engine.weights)
 
 
-@dataclass(frozen=True)
-class MeasureMemory:
+@job("having its memory measured")
+def measure_memory(engine: Engine) -> int:
     """Returns the bytes that opening and running the engine took. Run it in a fresh process."""
-
-    engine: Engine
-    doing = "having its memory measured"
-
-    def run(self) -> int:
-        self.engine.backend.probe()  # The runtime's own start-up is the same for every route.
-        before = watch.used_memory_bytes(self.engine.backend.device)
-        for profile in range(len(self.engine.weights)):
-            self.engine.bound(profile).time(1)
-        if self.engine.workload.info.is_one_call:
-            self._run_the_largest()
-        return max(0, watch.used_memory_bytes(self.engine.backend.device) - before)
-
-    def _run_the_largest(self) -> None:
-        """ONNX Runtime allocates only what a call needs."""
-        workload = self.engine.workload
-        gated = dict(workload.gated())
-        index = max(gated, key=lambda i: sum(each.size for each in workload.inputs(i).values()))
-        self.engine.open().answer(workload.inputs(index), gated[index].profiles[0])
+    engine.backend.probe()  # The runtime's own start-up is the same for every route.
+    before = watch.used_memory_bytes(engine.backend.device)
+    for profile in range(len(engine.weights)):
+        engine.bound(profile).time(1)
+    if engine.workload.info.is_one_call:
+        _run_the_largest(engine)
+    return max(0, watch.used_memory_bytes(engine.backend.device) - before)
 
 
-@dataclass(frozen=True)
-class TimeLayers:
-    """Builds a model with profiling on, and times its layers at the heaviest profile."""
-
-    backend: Backend
-    model: Path
-    options: Options
-    workload: Workload
-    scratch: Path
-    gpu_uuid: str | None = None
-    kernels: Path | None = None
-    """Those that were compiled for the same engine, if they are on this machine."""
-    doing = "being profiled"
-
-    def run(self) -> list[Layer]:
-        self.scratch.mkdir()
-        if self.kernels and self.kernels.exists():
-            shutil.copyfile(self.kernels, self.scratch / "cache")
-        profiles = self.workload.info.profiles
-        heaviest = max(range(len(profiles)), key=lambda number: profiles[number].weight)
-        inputs = self.workload.timed_inputs(_batch(self.options), heaviest)
-        with watch.build_lock(self.backend, self.gpu_uuid):
-            return self.backend.layers(
-                self.model, self.options, profiles, inputs, heaviest, self.scratch
-            )
+def _run_the_largest(engine: Engine) -> None:
+    """ONNX Runtime allocates only what a call needs."""
+    workload = engine.workload
+    gated = dict(workload.gated())
+    index = max(gated, key=lambda i: sum(each.size for each in workload.inputs(i).values()))
+    engine.open().answer(workload.inputs(index), gated[index].profiles[0])
 
 
-@dataclass(frozen=True)
-class Replay:
+@job("being profiled")
+def time_layers(
+    backend: Backend,
+    model: Path,
+    options: Options,
+    workload: Workload,
+    scratch: Path,
+    gpu_uuid: str | None,
+    kernels: Path | None,
+) -> list[Layer]:
+    """Builds a model with profiling on, and times its layers at the heaviest profile.
+
+    `kernels` were compiled for the same engine, and may not be on this machine.
+    """
+    scratch.mkdir()
+    if kernels and kernels.exists():
+        shutil.copyfile(kernels, scratch / "cache")
+    profiles = workload.info.profiles
+    heaviest = max(range(len(profiles)), key=lambda number: profiles[number].weight)
+    inputs = workload.timed_inputs(_batch(options), heaviest)
+    with watch.build_lock(backend, gpu_uuid):
+        return backend.layers(model, options, profiles, inputs, heaviest, scratch)
+
+
+@job("replaying its sample")
+def replay(
+    files: Mapping[str, EngineFile], options: Options, workload: Workload, criteria: Criteria
+) -> tuple[Accuracy, float]:
     """Gates a program from outside the store. Returns its accuracy and its median time."""
+    from routetune.evaluators.gate import verdict
 
-    files: Mapping[str, EngineFile]
-    options: Options
-    workload: Workload
-    criteria: Criteria
-    doing = "replaying its sample"
-
-    def run(self) -> tuple[Accuracy, float]:
-        from routetune.evaluators.gate import verdict
-
-        with closing(_open_task(self.files, self.workload)) as task:
-            accuracy = verdict.check(task, self.workload, self.criteria, calibrated=False)
-            task.bind(self.workload, batch=_batch(self.options))
-            # In a new process on a CPU, the first quarter of a second can run at half speed.
-            window = timing.Window(warm_up_ms=700, timed_ms=500)
-            return accuracy, timing.measure(task, window).median_ms
+    with closing(_open_task(files, workload)) as task:
+        accuracy = verdict.check(task, workload, criteria, calibrated=False)
+        task.bind(workload, batch=_batch(options))
+        # In a new process on a CPU, the first quarter of a second can run at half speed.
+        window = timing.Window(warm_up_ms=700, timed_ms=500)
+        return accuracy, timing.measure(task, window).median_ms

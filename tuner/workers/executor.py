@@ -1,6 +1,7 @@
 """What an executor is, and what it is given."""
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,28 +13,18 @@ T_co = TypeVar("T_co", covariant=True)
 P = ParamSpec("P")
 
 
-class Job(Protocol[T_co]):
-    """A piece of work for a worker process. It is small and picklable."""
-
-    @property
-    def doing(self) -> str:
-        """For messages, as in "it crashed while building"."""
-
-    def run(self) -> T_co: ...
-
-
 @dataclass(frozen=True)
-class Call(Generic[T_co]):
-    """The job of calling a function that `job` decorates."""
+class Job(Generic[T_co]):
+    """A call for a worker to make, of a function that `job` decorates. It is pickled."""
 
     function: Any
-    arguments: tuple[object, ...]
-    keywords: Mapping[str, object]
+    arguments: Mapping[str, Any]
     doing: str
+    """For messages, as in "it crashed while building"."""
     reads_models: bool
 
     def run(self) -> T_co:
-        result: T_co = self.function.__wrapped__(*self.arguments, **self.keywords)
+        result: T_co = self.function.__wrapped__(**self.arguments)
         return result
 
 
@@ -48,7 +39,8 @@ def job(
     def decorate(function: Callable[P, T_co]) -> Callable[P, Job[T_co]]:
         @functools.wraps(function)  # Pickle then finds it under the function's name.
         def deferred(*arguments: P.args, **keywords: P.kwargs) -> Job[T_co]:
-            return Call(deferred, arguments, keywords, doing, reads_models)
+            by_name = inspect.signature(function).bind(*arguments, **keywords).arguments
+            return Job(deferred, by_name, doing, reads_models)
 
         return deferred
 
@@ -70,10 +62,6 @@ class Order(Generic[T_co]):
     """Flows that ask for the same thing at once share one run of it."""
     one_device: bool = False
     """Whether it must run on the same device as all others that say so."""
-
-    @property
-    def reads_models(self) -> bool:
-        return isinstance(self.job, Call) and self.job.reads_models
 
 
 @dataclass(frozen=True)

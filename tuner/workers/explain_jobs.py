@@ -22,7 +22,6 @@ from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.passes.recipe import Recipe
-from routetune.storage.engines import with_weights
 from routetune.workers.executor import job
 
 
@@ -50,69 +49,38 @@ class Runtime:
             return runner.infer_as_timed(inputs, profile)
 
 
-@dataclass(frozen=True)
-class FindWorstSample:
+@job("running the whole model")
+def find_worst_sample(
+    runtime: Runtime, model: Path, workload: Workload, outputs: Collection[str]
+) -> WorstSample:
     """Builds the whole model, and finds the sample on which these outputs are most wrong."""
+    from routetune.evaluators.analysis.deviation import deviations
 
-    runtime: Runtime
-    model: Path
-    workload: Workload
-    outputs: Collection[str]
-    doing = "running the whole model"
-
-    @property
-    def needs(self) -> list[Path]:
-        """The files that a worker on another machine must be sent."""
-        return [*with_weights(self.model), *self.workload.files]
-
-    def run(self) -> WorstSample:
-        with self.runtime.engine_of(self.model, self.workload.info.profiles) as runner:
-            return max(
-                self._samples(runner),
-                key=lambda sample: max(each.error for each in sample.deviations.values()),
-            )
-
-    def _samples(self, runner: Runner) -> Iterator[WorstSample]:
-        from routetune.evaluators.analysis.deviation import deviations
-
-        workload = self.workload
-        for index, sample in workload.gated(calibrated=self.runtime.recipe.is_8_bit):
+    samples = []
+    with runtime.engine_of(model, workload.info.profiles) as runner:
+        for index, sample in workload.gated(calibrated=runtime.recipe.is_8_bit):
             reference = workload.reference(index)
-            right = {name: reference[name] for name in self.outputs}
+            right = {name: reference[name] for name in outputs}
             for profile in sample.profiles:
-                found = deviations(self.runtime.run(runner, workload.inputs(index), profile), right)
-                yield WorstSample(index, profile, sample.label, found)
+                found = deviations(runtime.run(runner, workload.inputs(index), profile), right)
+                samples.append(WorstSample(index, profile, sample.label, found))
+    return max(samples, key=lambda sample: max(each.error for each in sample.deviations.values()))
 
 
-@dataclass(frozen=True)
-class RunPiece:
+@job("running a part of the model")
+def run_piece(runtime: Runtime, piece: Piece) -> Deviations:
     """Builds a piece, and compares its outputs with their right values."""
+    from routetune.evaluators.analysis import archives
+    from routetune.evaluators.analysis.deviation import deviations
 
-    runtime: Runtime
-    piece: Piece
-    doing = "running a part of the model"
-
-    @property
-    def needs(self) -> list[Path]:
-        """The files that a worker on another machine must be sent."""
-        return [*with_weights(self.piece.model), self.piece.inputs, self.piece.reference]
-
-    def run(self) -> Deviations:
-        from routetune.evaluators.analysis import archives
-        from routetune.evaluators.analysis.deviation import deviations
-
-        with self.runtime.engine_of(self.piece.model, self.piece.profiles) as runner:
-            outputs = self.runtime.run(runner, archives.read(self.piece.inputs))
-        found = deviations(outputs, archives.read(self.piece.reference))
-        self._log(found)
-        return found
-
-    def _log(self, found: Deviations) -> None:
-        """A worker's standard error is its trial's log."""
-        nodes, rounding = self.piece.nodes, self.piece.rounding
-        errors = ", ".join(f"{found[n].error:.2g} ({rounding[n].error:.2g})" for n in found)
-        span = f"{len(nodes)} nodes, {nodes[0].name} to {nodes[-1].name}"
-        print(f"A part of {span}: off by {errors}", file=sys.stderr)  # noqa: T201
+    with runtime.engine_of(piece.model, piece.profiles) as runner:
+        outputs = runtime.run(runner, archives.read(piece.inputs))
+    found = deviations(outputs, archives.read(piece.reference))
+    nodes, rounding = piece.nodes, piece.rounding
+    errors = ", ".join(f"{found[n].error:.2g} ({rounding[n].error:.2g})" for n in found)
+    span = f"{len(nodes)} nodes, {nodes[0].name} to {nodes[-1].name}"
+    print(f"A part of {span}: off by {errors}", file=sys.stderr)  # noqa: T201 - the trial's log
+    return found
 
 
 @job("rewriting the model", reads_models=True)

@@ -90,24 +90,21 @@ def find_suspects(source: Path, recipe: Recipe, workload: Workload) -> list["Sus
     return transform.find_suspects(source, recipe, workload)
 
 
-@dataclass(frozen=True)
-class BuildEngine:
+@job("building")
+def build_engine(
+    backend: Backend,
+    model: Path,
+    options: Options,
+    profiles: tuple[Profile, ...],
+    store: EngineStore,
+    scratch: Path,
+    gpu_uuid: str | None = None,
+) -> str:
     """Builds an engine. Returns its hash, once it is safely in the store."""
-
-    backend: Backend
-    model: Path
-    options: Options
-    profiles: tuple[Profile, ...]
-    store: EngineStore
-    scratch: Path
-    gpu_uuid: str | None = None
-    doing = "building"
-
-    def run(self) -> str:
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        try:
-            with watch.build_lock(self.backend, self.gpu_uuid):
-                self.backend.build(self.model, self.options, self.profiles, folder / "engine")
-            return self.store.add(folder / "engine")
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    try:
+        with watch.build_lock(backend, gpu_uuid):
+            backend.build(model, options, profiles, folder / "engine")
+        return store.add(folder / "engine")
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -123,7 +123,7 @@ class LocalPool:
         if wants_room and len(self._workers) < self.size:
             if not (self._forker and self._forker.is_alive):
                 self._forker = Forker()
-            self._workers.append(Worker(self._forker, reads_models=order.reads_models))
+            self._workers.append(Worker(self._forker, reads_models=order.job.reads_models))
             return self._workers[-1]
         return idle[0] if idle else None
 

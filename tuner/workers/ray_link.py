@@ -11,9 +11,11 @@ import ray
 
 from routetune.configs.atomic import replacing
 from routetune.configs.disk import writing
+from routetune.evaluators.analysis.findings import Piece, Region
+from routetune.evaluators.data.samples.workload import Workload
 from routetune.storage.engines import with_weights
 from routetune.workers import device_jobs, jobs
-from routetune.workers.executor import Order
+from routetune.workers.executor import Job, Order
 from routetune.workers.ray_node import PIECE_BYTES, pack
 
 
@@ -33,11 +35,11 @@ class Link:
     def submit(self, number: int, order: Order[Any], size: int) -> None:
         job, folders = order.job, list[Path]()
         self.orders[number] = order
-        if isinstance(job, jobs.BuildEngine):
-            folders = [job.store.folder, job.scratch]
+        if job.function is jobs.build_engine:
+            folders = [job.arguments["store"].folder, job.arguments["scratch"]]
             self._forget_the_dropped()
-        elif isinstance(job, device_jobs.TimeLayers):
-            folders = [job.scratch.parent]
+        elif job.function is device_jobs.time_layers:
+            folders = [job.arguments["scratch"].parent]
         for path in _needs(job):
             self._send(path)
         self.call("submit", number, pack(order), list(map(str, folders)), size)
@@ -45,19 +47,19 @@ class Link:
     def bring_back(self, order: Order[Any], result: Any) -> Any:
         """Copy what a job made into the work folder: only the coordinator writes there."""
         job = order.job
-        if isinstance(job, jobs.BuildEngine):
-            paths = [
-                Path(each) for each in self.call("engine_files", str(job.store.folder), result)
-            ]
-            with writing(job.scratch):
-                folder = Path(tempfile.mkdtemp(dir=job.scratch))
+        if job.function is jobs.build_engine:
+            store, scratch = job.arguments["store"], job.arguments["scratch"]
+            paths = list(map(Path, self.call("engine_files", str(store.folder), result)))
+            with writing(scratch):
+                folder = Path(tempfile.mkdtemp(dir=scratch))
                 for path in paths:
                     self._fetch(path, folder / path.name)
-                result = job.store.add(folder / paths[0].name)
+                result = store.add(folder / paths[0].name)
             shutil.rmtree(folder, ignore_errors=True)
-            self._held |= {path: path.stat().st_mtime_ns for path in job.store.files(result)}
-        elif isinstance(job, device_jobs.Gate):
-            cache = job.engine.store.cache_path(job.engine.sha256)
+            self._held |= {path: path.stat().st_mtime_ns for path in store.files(result)}
+        elif job.function is device_jobs.gate:
+            engine = job.arguments["engine"]
+            cache = engine.store.cache_path(engine.sha256)
             if self.call("get", str(cache), 1 << 40) is not None:
                 with replacing(cache) as draft:
                     self._fetch(cache, draft)
@@ -84,16 +86,19 @@ class Link:
             self._held = {path: at for path, at in self._held.items() if path not in dropped}
 
 
-def _needs(job: object) -> Iterable[Path]:
-    yield from getattr(job, "needs", ())  # A job may list its own files.
-    if isinstance(job, jobs.BuildEngine | device_jobs.TimeLayers):
-        yield from with_weights(job.model)
-    if isinstance(job, device_jobs.TimeLayers):
-        yield from job.workload.files
-    if (engine := getattr(job, "engine", None)) and not isinstance(job, device_jobs.Close):
-        yield from (*engine.store.files(engine.sha256), *engine.workload.files)
-        caches = map(
-            engine.store.cache_path,
-            filter(None, (engine.sha256, getattr(job, "kernels_from", None))),
-        )
-        yield from (cache for cache in caches if cache.exists())
+def _needs(job: Job[Any]) -> Iterable[Path]:
+    """The files that a job reads."""
+    for name, argument in job.arguments.items():
+        match argument:
+            case Path() if name == "model":
+                yield from with_weights(argument)
+            case Workload():
+                yield from argument.files
+            case Piece():
+                yield from (*with_weights(argument.model), argument.inputs, argument.reference)
+            case Region():
+                yield from (argument.plain, argument.rewritten, argument.inputs)
+            case device_jobs.Engine(store=store) if job.function is not device_jobs.close_engine:
+                yield from (*store.files(argument.sha256), *argument.workload.files)
+                engines = filter(None, (argument.sha256, job.arguments.get("kernels_from")))
+                yield from filter(Path.exists, map(store.cache_path, engines))

@@ -22,7 +22,7 @@ from routetune.evaluators.backends.probing import usable_cores
 from routetune.evaluators.errors import first_line
 from routetune.storage.states import TrialState
 from routetune.workers import jobs, ray_cluster
-from routetune.workers.executor import Call, DeviceLostError, JobFailure, Order
+from routetune.workers.executor import DeviceLostError, JobFailure, Order
 from routetune.workers.pool import LocalPool
 from routetune.workers.ray_link import Link
 from routetune.workers.ray_node import pack
@@ -90,7 +90,7 @@ class RayPool:
         self._home.resize(min(size * self.devices, usable_cores()))
 
     def submit(self, order: Order[Any]) -> None:
-        if order.reads_models:
+        if order.job.reads_models:
             self._at_home += 1
             self._home.submit(order)
         else:
@@ -127,7 +127,7 @@ class RayPool:
             if self._losses[order] >= _MOST_LOSSES:
                 reason = f"three nodes were lost while it was {order.job.doing}"
                 yield order, JobFailure(TrialState.CRASHED, reason)
-            elif isinstance(order.job, Call) and order.job.function is jobs.probe:
+            elif order.job.function is jobs.probe:
                 yield order, self._probe(order)
             else:
                 link = self._link_for(order)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -39,55 +38,34 @@ def map_sites(
     return mapper.map(gaps, least_gap_ms, least_kinds)
 
 
-@dataclass(frozen=True)
-class _OnRegion:
-    """The base of the jobs that need a region's two engines open."""
-
-    runtime: Runtime
-    region: Region
-
-    @property
-    def needs(self) -> list[Path]:
-        """The files that a worker on another machine must be sent."""
-        return [self.region.plain, self.region.rewritten, self.region.inputs]
-
-    def open(self) -> None:
-        """Build both forms and compile their kernels, unless this worker holds them."""
-        from routetune.evaluators.analysis import archives
-
-        region = self.region
-        if region.plain in _open:
-            return
-        with ExitStack() as stack:
-            runners = []
-            for model in (region.plain, region.rewritten):
-                runners.append(stack.enter_context(self.runtime.engine_of(model, region.profiles)))
-                with watch.gpu_lock(self.runtime.gpu_uuid, exclusive=False):
-                    runners[-1].bind(archives.read(region.inputs))
-            _open[region.plain] = stack.pop_all(), runners
+@job("building a region")
+def build_forms(runtime: Runtime, region: Region) -> None:
+    """Build a region's two forms, and keep them open for `race_forms`."""
+    _open_forms(runtime, region)
 
 
-@dataclass(frozen=True)
-class BuildForms(_OnRegion):
-    """Builds a region's two forms, and keeps them open for `RaceForms`."""
+@job("timing a region")
+def race_forms(runtime: Runtime, region: Region) -> tuple[list[float], list[float]]:
+    """Return each round's median time of the plain form, and of the rewritten one."""
+    _open_forms(runtime, region)
+    stack, runners = _open.pop(region.plain)
+    measure = timing.measure_between_others if runtime.gpu_uuid else timing.measure
+    with stack, watch.gpu_lock(runtime.gpu_uuid, exclusive=True):
+        forms = {form: partial(measure, runners[form], _WINDOW) for form in (0, 1)}
+        plain, rewritten = interleaved(forms, _ROUNDS).values()
+    return [each.median_ms for each in plain], [each.median_ms for each in rewritten]
 
-    doing = "building a region"
 
-    def run(self) -> None:
-        self.open()
+def _open_forms(runtime: Runtime, region: Region) -> None:
+    """Build both forms and compile their kernels, unless this worker holds them."""
+    from routetune.evaluators.analysis import archives
 
-
-@dataclass(frozen=True)
-class RaceForms(_OnRegion):
-    """Returns each round's median time of the plain form, and of the rewritten one."""
-
-    doing = "timing a region"
-
-    def run(self) -> tuple[list[float], list[float]]:
-        self.open()
-        stack, runners = _open.pop(self.region.plain)
-        measure = timing.measure_between_others if self.runtime.gpu_uuid else timing.measure
-        with stack, watch.gpu_lock(self.runtime.gpu_uuid, exclusive=True):
-            forms = {form: partial(measure, runners[form], _WINDOW) for form in (0, 1)}
-            plain, rewritten = interleaved(forms, _ROUNDS).values()
-        return [each.median_ms for each in plain], [each.median_ms for each in rewritten]
+    if region.plain in _open:
+        return
+    with ExitStack() as stack:
+        runners = []
+        for model in (region.plain, region.rewritten):
+            runners.append(stack.enter_context(runtime.engine_of(model, region.profiles)))
+            with watch.gpu_lock(runtime.gpu_uuid, exclusive=False):
+                runners[-1].bind(archives.read(region.inputs))
+        _open[region.plain] = stack.pop_all(), runners

@@ -14,7 +14,7 @@ from routetune.search import timing_caches
 from routetune.search.timing_caches import TimingCaches
 from routetune.workers.executor import Order
 from routetune.workers.pool import LocalPool
-from support.kernel_timing import GPU, TakesTheGpu, TimesKernels, caches_used
+from support.kernel_timing import GPU, TimesKernels, caches_used, take_the_gpu
 
 MACHINE = Machine("tensorrt", "cuda:0", version="11.1", hardware="H100")
 
@@ -53,13 +53,13 @@ def test_only_routes_with_the_same_builder_settings_share_a_cache(kernel_timing_
 
 def test_waiting_for_the_gpu_does_not_count_against_a_time_limit():
     with LocalPool(1) as pool:
-        pool.submit(Order(TakesTheGpu(), Path("log"), 60))  # The worker has then started.
+        pool.submit(Order(take_the_gpu(GPU), Path("log"), 60))  # The worker has then started.
         pool.wait()
         with watch.gpu_lock(GPU, exclusive=False):
-            pool.submit(Order(TakesTheGpu(), Path("log"), 1))
+            pool.submit(Order(take_the_gpu(GPU), Path("log"), 1))
             assert pool.wait(time.monotonic() + 1.5) == []
         assert pool.wait()[0][1] == "done"
-        pool.submit(Order(TakesTheGpu(hold_s=60), Path("log"), 0.5))
+        pool.submit(Order(take_the_gpu(GPU, hold_s=60), Path("log"), 0.5))
         assert pool.wait()[0][1].failure.state == "timed_out"
 
 
