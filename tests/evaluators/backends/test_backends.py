@@ -286,4 +286,4 @@ def test_a_new_cpu_engine_makes_one_call_as_it_is_bound_so_that_its_threads_rest
     runner._session = session = MagicMock(wraps=runner._session)
     for _ in range(2):
         runner.bind({"x": models.normal(4, 32)})
-        assert session.run_with_iobinding.call_count == 1
+        assert session.run.call_count == 1

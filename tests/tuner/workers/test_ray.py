@@ -78,6 +78,7 @@ def test_a_reply_that_ray_loses_or_kills_for_memory_costs_only_a_retry(cluster, 
     import ray
     from ray.exceptions import ObjectLostError, OutOfMemoryError
 
+    from routetune.workers.executor import Job
     from routetune.workers.ray_pool import RayPool
 
     cluster.add_node(**NODE)
@@ -88,7 +89,7 @@ def test_a_reply_that_ray_loses_or_kills_for_memory_costs_only_a_retry(cluster, 
             raise errors.pop()
         return get(*arguments, **options)
 
-    job = SimpleNamespace(run=os.getuid, doing="asking")
+    job = Job(SimpleNamespace(__wrapped__=os.getuid), {}, "asking", reads_models=False)
     with RayPool(cluster.address, "cpu") as pool:
         monkeypatch.setattr(ray, "get", get_or_fail)
         workers = flows.Workers(pool, lambda trial: Path("log").absolute(), 60)
