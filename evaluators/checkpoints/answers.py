@@ -168,10 +168,8 @@ def _task(target: Path, references: Mapping[str, Reference], dims: str) -> Any:
     options = {"model": target if files else target / MODEL, "dim": dims or None}
     settings = replace(make_settings(None, options), processor_folder=target)
     info = inspect(settings)
-    named = {name: references[path.name] for name, path in files.items()} or {
-        MAIN: references[MODEL]
-    }
-    program = Program({name: _runner(reference) for name, reference in named.items()})
+    paths = files or {MAIN: target / MODEL}
+    program = Program({name: _runner(references[path.name]) for name, path in paths.items()})
     task = tasks.of(info)(program, info, target)
     if files:
         task.processor = limited(Processor.load(target), settings)

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from routetune.configs import atomic
 from routetune.evaluators.checkpoints import contents, loading
-from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
+from routetune.evaluators.checkpoints.subject import Subject, of_one_call
 from routetune.evaluators.data.raw import configuration, pixels
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.model.tensors import Array, Tensors
 
 _INPUT = "pixel_values"
+_AXES = {0: "batch"}
 _IMAGENET_CLASSES = 1000
 # Of 255. Libraries round differently as they resize. A shift by one pixel is worth ten or more.
 _MEAN_LEVELS_APART = 1.0
@@ -44,13 +44,8 @@ def transformers_model(model: Any, folder: Path, target: Path) -> Subject:
     else:
         side = getattr(model.config, "image_size", 224)
         shape = (model.config.num_channels, side, side)
-    names = loading.output_names(model(torch.zeros(1, *shape)))
-
-    def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-        answer = model(**inputs)
-        return [answer[name] for name in names]
-
-    return _subject(model, call, names, shape, notes)
+    subject = of_one_call(model, lambda inputs: model(**inputs), _batches(shape), _AXES)
+    return replace(subject, notes=notes)
 
 
 def timm_model(folder: Path, target: Path) -> Subject:
@@ -62,25 +57,14 @@ def timm_model(folder: Path, target: Path) -> Subject:
     own = timm.data.create_transform(**steps)
     is_imagenet = timm.data.infer_imagenet_subset(model) == "imagenet-1k"
     notes = _save_processor(folder, target, lambda image: own(image).numpy(), is_imagenet)
-    names = ["logits" if model.num_classes else "embedding"]
-    return _subject(
-        model, lambda inputs: [model(inputs[_INPUT])], names, steps["input_size"], notes
-    )
+    name, batches = "logits" if model.num_classes else "embedding", _batches(steps["input_size"])
+    subject = of_one_call(model, lambda inputs: {name: model(inputs[_INPUT])}, batches, _AXES, name)
+    return replace(subject, notes=notes)
 
 
-def _subject(
-    model: Any,
-    call: Callable[[dict[str, torch.Tensor]], Sequence[torch.Tensor]],
-    names: list[str],
-    shape: Sequence[int],
-    notes: list[str],
-) -> Subject:
-    cases = []
-    for batch in (2, 1, 3):
-        inputs = {_INPUT: np.random.default_rng(batch).standard_normal((batch, *shape), np.float32)}
-        outputs = [each.numpy() for each in call(as_torch(inputs))]
-        cases.append(Case(inputs, dict(zip(names, outputs, strict=True))))
-    return Subject(model, call, {_INPUT: {0: "batch"}}, cases, type(model).__name__, notes)
+def _batches(shape: Sequence[int]) -> list[Tensors]:
+    generator = np.random.default_rng(0)
+    return [{_INPUT: generator.standard_normal((size, *shape), np.float32)} for size in (2, 1, 3)]
 
 
 def _save_processor(folder: Path, target: Path, own: Transform, is_imagenet: bool) -> list[str]:

@@ -67,12 +67,6 @@ def is_encoder_decoder(model: Any) -> bool:
     return takes_known_input and re.search(_ENCODER_DECODER, type(model).__name__) is not None
 
 
-def output_names(answer: Any) -> list[str]:
-    """The logits of a model with a head, or else its last hidden state."""
-    names = [name for name in ("logits", "start_logits", "end_logits") if name in answer]
-    return names or ["last_hidden_state"]
-
-
 def not_exported(name: str) -> ModelError:
     """The error for a kind of model that has no exporter here."""
     return ModelError(

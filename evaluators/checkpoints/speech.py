@@ -1,15 +1,15 @@
 """Speech models' features, and the encoders that take a clip's samples."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
 
 from routetune.evaluators.checkpoints import answers, loading, text
-from routetune.evaluators.checkpoints.subject import Case, Questions, Subject
+from routetune.evaluators.checkpoints.subject import Questions, Subject, of_one_call
 from routetune.evaluators.data.raw import configuration, waveforms
 from routetune.evaluators.data.raw.processor import TOKENIZER, VOCABULARY
 from routetune.evaluators.errors import ModelError
@@ -21,21 +21,10 @@ _TOLERANCE = 1e-3
 
 def encoder(model: Any, folder: Path, target: Path) -> Subject:
     """A model such as wav2vec2, with any head. It takes one clip at a time, and so no mask."""
-    name = model.main_input_name
     clips, notes, questions = features(model, folder, target)
-    results = [model(torch.tensor(clip)) for clip in clips]
-    (output,) = loading.output_names(results[0])
-    cases = [
-        Case({name: clip}, {output: answer[output].numpy()})
-        for clip, answer in zip(clips, results, strict=True)
-    ]
-
-    def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-        return [model(inputs[name])[output]]
-
-    return Subject(
-        model, call, {name: {1: "samples"}}, cases, type(model).__name__, notes, questions
-    )
+    batches = [{model.main_input_name: clip} for clip in clips]
+    subject = of_one_call(model, lambda inputs: model(**inputs), batches, {1: "samples"})
+    return replace(subject, notes=notes, questions=questions)
 
 
 def features(

@@ -74,6 +74,29 @@ def as_torch(inputs: Tensors) -> dict[str, torch.Tensor]:
     return {name: torch.tensor(value) for name, value in inputs.items()}
 
 
+def of_one_call(
+    model: Any,
+    run: Callable[[dict[str, torch.Tensor]], Mapping[str, torch.Tensor]],
+    batches: Sequence[Tensors],
+    axes: Mapping[int, str],
+    wanted: str = "",
+) -> Subject:
+    """A model that `run` calls. Unless one output is `wanted`, its head's are, or else its last."""
+    results = [run(as_torch(inputs)) for inputs in batches]
+    heads = [name for name in ("logits", "start_logits", "end_logits") if name in results[0]]
+    names = [wanted] if wanted else heads or ["last_hidden_state"]
+    cases = [
+        Case(inputs, {name: result[name].numpy() for name in names})
+        for inputs, result in zip(batches, results, strict=True)
+    ]
+
+    def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+        result = run(inputs)
+        return [result[name] for name in names]
+
+    return Subject(model, call, dict.fromkeys(batches[0], axes), cases, type(model).__name__)
+
+
 def write(subject: Subject, target: Path) -> None:
     """Export with PyTorch's own exporter."""
     traced = subject.cases[0]

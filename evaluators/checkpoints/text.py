@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
 
 from routetune.evaluators.checkpoints import adapters, answers, loading
-from routetune.evaluators.checkpoints.subject import Case, Subject, as_torch
+from routetune.evaluators.checkpoints.subject import Subject, of_one_call
 from routetune.evaluators.data.raw import configuration, text_settings
 from routetune.evaluators.data.raw.processor import TOKENIZER, Processor
 from routetune.evaluators.data.raw.tokenizing import IDS, Tokenizer
@@ -33,18 +32,7 @@ def encoder(model: Any, folder: Path, target: Path) -> Subject:
         batches = [_random_tokens(model, shape) for shape in ((2, 7), (1, 3), (3, 12))]
     else:
         batches = [_known(tokenizer(texts, **steps)) for texts in _BATCHES]
-    results = [model(**as_torch(inputs)) for inputs in batches]
-    names = loading.output_names(results[0])
-
-    def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-        answer = model(**inputs)
-        return [answer[name] for name in names]
-
-    cases = [
-        Case(inputs, {name: answer[name].numpy() for name in names})
-        for inputs, answer in zip(batches, results, strict=True)
-    ]
-    subject = Subject(model, call, dict.fromkeys(batches[0], _AXES), cases, type(model).__name__)
+    subject = of_one_call(model, lambda inputs: model(**inputs), batches, _AXES)
     subject.notes += save_processor(tokenizer, folder, target)
     return subject
 
@@ -60,25 +48,19 @@ def sentence_model(folder: Path, target: Path) -> Subject:
     model = adapters.loaded(folder, load, lambda each: each[0].auto_model).eval()
     features = getattr(model, "preprocess", None) or model.tokenize  # Renamed in version 5.4.
     notes = save_processor(model.tokenizer, folder, target)
-    pooled_later = False
+    name = "sentence_embedding"
     if not notes:
         processor = Processor.load(target)
         assert processor.text is not None
-        steps = text_settings.with_modules(processor.text, folder)
+        steps = replace(processor.text, cuts=True)
         # Only the bundle's tokenizer can tell the pooling where a prompt ends.
-        pooled_later = bool(steps.prefix and not steps.pools_prefix)
-        steps = replace(steps if pooled_later else processor.text, cuts=True)
+        if steps.prefix and not all(getattr(each, "include_prompt", True) for each in model):
+            name, steps = "token_embeddings", text_settings.with_modules(steps, folder)
         replace(processor, text=steps).save(target)
-    name = "token_embeddings" if pooled_later else "sentence_embedding"
-
-    def call(inputs: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-        return [model(inputs)[name]]
-
     batches = [_known(features(texts)) for texts in _BATCHES]
-    cases = [Case(each, {name: call(as_torch(each))[0].numpy()}) for each in batches]
+    subject = of_one_call(model, model, batches, _AXES, name)
     described = ", ".join(type(module).__name__ for module in model)
-    axes = dict.fromkeys(batches[0], _AXES)
-    return Subject(model, call, axes, cases, described, notes, answers.embeddings(model))
+    return replace(subject, described=described, notes=notes, questions=answers.embeddings(model))
 
 
 def own_tokenizer(folder: Path) -> Any:

@@ -124,9 +124,8 @@ class Embed(Task):
 
 
 def _embedding_output(info: ModelInfo, patterns: Sequence[str]) -> TensorSpec | None:
-    return next(
-        (s for pattern in patterns for s in info.outputs if re.search(pattern, s.name)), None
-    )
+    specs = (spec for pattern in patterns for spec in info.outputs if re.search(pattern, spec.name))
+    return next(specs, None)
 
 
 TASK = Embed
