@@ -105,7 +105,7 @@ def run_jobs_in_this_process():
 
     def reset(self):
         self._queue.clear()
-        device_jobs._runners.clear()
+        device_jobs._tasks.clear()
         device_jobs._bound.clear()
 
     pool.LocalPool._dispatch = lambda self: None
