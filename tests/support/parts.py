@@ -1,7 +1,6 @@
 """Tiny models in parts, and of speech. Each answers with the words that it was given."""
 
 import numpy as np
-import soundfile
 
 from support import models, raw_data
 from support.raw_data import WORDS, write_json
@@ -143,5 +142,7 @@ def tones(text, rate=RATE):
 
 def clip(path, samples, rate=RATE):
     path.parent.mkdir(parents=True, exist_ok=True)
+    import soundfile  # The tests that use only texts can then run without it.
+
     soundfile.write(path, samples, rate)
     return path

@@ -72,8 +72,8 @@ def cache_of(top: ir.Graph) -> Cache | None:
 
 def _is_present(extended: ir.Value) -> bool:
     """A lowered GroupQueryAttention also puts the new token into a padded row."""
-    placed = graph.sole_user(extended, "Where")
-    return (placed.outputs[0] if placed else extended).is_graph_output()
+    placed = (u.outputs[0] for u in extended.consumers() if graph.is_op(u, "GatherElements"))
+    return next(placed, extended).is_graph_output()
 
 
 def _replace(match: _Match) -> None:
