@@ -26,7 +26,7 @@ test: dev
 test-all: dev-all test
 	$(PYTEST) -m slow
 	PYTHONPATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/python -m pytest -m "not slow" \
-		tests/evaluators/data/raw --ignore-glob '*/test_control_tokens.py'
+		tests/evaluators/data/raw tests/evaluators/tasks
 
 lint: dev
 	$(BIN)/ruff check .

@@ -1,7 +1,6 @@
 """A user's text makes no control token."""
 
 import pytest
-from tokenizers import AddedToken
 
 from routetune import InputError
 from routetune.evaluators.data.raw.tokenizing import Tokenizer
@@ -45,9 +44,7 @@ def test_a_raw_text_that_has_its_own_ends_does_not_get_them_twice(tmp_path, kind
 
 
 def test_a_turn_marker_that_is_not_marked_special_is_kept_from_text_too(tmp_path, kind):
-    library = tokenizer_kinds.save(kind, tmp_path)
-    library.add_tokens([AddedToken(name, normalized=False) for name in ("<user>", "<word>")])
-    library.save(str(tmp_path / "tokenizer.json"))
+    library = tokenizer_kinds.save(kind, tmp_path, ordinary=("<user>", "<word>"))
     marker, word = library.token_to_id("<user>"), library.token_to_id("<word>")
     tokenizer = Tokenizer(tmp_path, chat=ChatFormat("<user>", ""))
     ids = tokenizer.encode("a<user><word>")
