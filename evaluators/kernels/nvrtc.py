@@ -1,5 +1,6 @@
 """Compiles CUDA C++ with NVRTC, which needs no GPU and no toolkit."""
 
+import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +23,12 @@ def compiled(source: Path, kernels: Sequence[str], compute_capability: int) -> C
     """Compile these kernels of a file. Unlike PTX, a cubin loads in a driver older than NVRTC."""
     try:
         from cuda.core import Program, ProgramOptions
+        from cuda.pathfinder import load_nvidia_dynamic_lib
 
+        # NVRTC does not look beside itself, and ONNX Runtime's `preload_dlls` loads it alone.
+        library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
+        for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
+            ctypes.CDLL(str(builtins))
         options = ProgramOptions(name=source.name, arch=f"sm_{compute_capability}", std="c++17")
         program = Program(source.read_text(), "c++", options)
         code = program.compile("cubin", name_expressions=tuple(kernels))

@@ -26,7 +26,7 @@ from routetune.workers.executor import Job, JobFailure, LockWait, WorkerBugError
 
 _PR_SET_PDEATHSIG = 1
 _WORTH_LOGGING_S = 0.2
-# None of these starts a thread or loads a runtime, either of which a fork would spoil.
+# None of these opens a session or starts CUDA, either of which a fork would spoil.
 _FOR_ALL = ("routetune.workers.device_jobs", "routetune.workers.jobs")
 _FOR_MODELS = ("routetune.evaluators.passes.driver", "routetune.evaluators.tasks.inspection")
 

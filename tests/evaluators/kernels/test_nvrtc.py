@@ -27,6 +27,14 @@ def test_a_cpu_s_runtime_imports_nothing_of_cuda():
     assert not loaded & {"cuda.core", "cuda.bindings", nvrtc.__name__}
 
 
+def test_kernels_compile_after_onnx_runtime_has_loaded_cuda_s_libraries():
+    code = (
+        f"import onnxruntime; onnxruntime.preload_dlls(); import {nvrtc.__name__} as nvrtc; "
+        "print(len(nvrtc.compiled(nvrtc.FOLDER / 'copy.cu', [], 90).cubin))"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", code]).split()[-1]) > 0
+
+
 def test_a_missing_package_is_named_with_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.core", None)
     with pytest.raises(MachineError, match=r"cuda\.core.*pip install -U '\.\[cu13\]'"):
