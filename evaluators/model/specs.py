@@ -224,6 +224,8 @@ class ModelInfo:
     is_mostly_products: bool = False
     """Whether its time goes on products with large weights, as a transformer's does."""
     task: str = "tensors"
+    row_inputs: tuple[str, ...] = ()
+    """In a bundle, the inputs along whose first axis too large a batch is split."""
     parts: Mapping[str, Part] = field(default_factory=dict)
     """Empty for a model in one file. For any other, `inputs` and `outputs` are the raw data."""
 

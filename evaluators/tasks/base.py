@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from routetune.evaluators.backends import dlpack
 from routetune.evaluators.backends.program import MAIN, Program
 from routetune.evaluators.backends.results import Timing
@@ -15,7 +17,7 @@ from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.tasks.inputs import checked, profile_for
+from routetune.evaluators.tasks.inputs import checked, in_batches, profile_for
 
 if TYPE_CHECKING:
     from routetune.evaluators.data.samples.draft import Draft
@@ -129,7 +131,14 @@ class Task:
             borrowed = {name: runner.borrow(name, value) for name, value in on_gpu.items()}
             tensors = checked(self.info, on_host, {n: each for n, (each, _) in borrowed.items()})
             any_shape = self.allows_any_shape and runner.takes_any_shape
-            return runner.infer(tensors, profile_for(self.info, tensors, any_shape=any_shape))
+            calls = [tensors] if on_gpu or any_shape else in_batches(self.info, tensors)
+            first, *rest = (
+                runner.infer(each, profile_for(self.info, each, any_shape=any_shape))
+                for each in calls
+            )
+        if rest:
+            return {name: np.concatenate([each[name] for each in (first, *rest)]) for name in first}
+        return first
 
     def postprocess(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         """The answer that users get for these outputs, under the name of the one it comes from."""

@@ -40,6 +40,7 @@ def write_bundle(
     """Write a trial's program, its timed samples, the processor and the evidence."""
     plan = recorded_plan(record)
     restoring.workload(record.id, plan, folder)
+    workload = workload_of(plan, folder)
     with writing(target), TemporaryDirectory(prefix="routetune-") as scratch:
         members = {}
         for name, (own, chosen) in parts_of(record, trial, folder, ledger).items():
@@ -47,9 +48,9 @@ def write_bundle(
             members[member] = Path(scratch, member)
             write_bundle(own, chosen, describe, folder, ledger, members[member])
         members = members or _engine_files(trial, folder)
-        members |= _sample_files(workload_of(plan, folder))
+        members |= _sample_files(workload)
         members |= processor_files(plan.settings.processor_folder)
-        manifest = _manifest(record, plan, trial, describe(trial, record))
+        manifest = _manifest(record, plan, workload, trial, describe(trial, record))
         bundle.write(target, encoding.to_json(manifest), members)
 
 
@@ -83,7 +84,11 @@ def _sample_files(workload: Workload) -> dict[str, Path]:
 
 
 def _manifest(
-    record: SweepRecord, plan: Plan, trial: Trial, measurements: Mapping[str, Any]
+    record: SweepRecord,
+    plan: Plan,
+    workload: Workload,
+    trial: Trial,
+    measurements: Mapping[str, Any],
 ) -> Manifest:
     assert record.finals is not None
     task = tasks.recognise(plan.model, plan.settings.processor_folder)
@@ -104,7 +109,7 @@ def _manifest(
         ),
         plugins={fingerprint([Path(each)]): Path(each).name for each in plan.model.plugins},
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
-        info=replace(plan.model, plugins=(), task=task),
+        info=replace(plan.model, plugins=(), task=task, row_inputs=tuple(workload.row_inputs)),
         checks=criteria.checks,
         score=criteria.score,
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from routetune.configs.atomic import cache_file
 from routetune.evaluators.data.samples.expected import ReferenceRunner
-from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.data.samples.workload import ROW_INPUTS, Workload
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import files
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -65,6 +65,8 @@ def store(model: Path, workload: Workload, reference: ReferenceRunner) -> None:
             usual = run(batch.inputs(workload))
             for change in (EXTREME,) if is_rough else (EXTREME, ALONE, INFINITE):
                 batch = _with_change(batch, change, workload, run, usual)
+            with cache_file(workload.folder / ROW_INPUTS) as file:
+                file.write(msgspec.json.encode(_row_inputs(batch, workload, run, usual)))
     with cache_file(workload.folder / _FILE) as file:
         file.write(msgspec.json.encode(batch if batch and batch.outputs else None))
 
@@ -107,6 +109,18 @@ def _with_change(
     if set(apart) >= set(batch.outputs):
         return msgspec.structs.replace(batch, changes=(*batch.changes, change))
     return batch
+
+
+def _row_inputs(
+    batch: Varied, workload: Workload, run: Callable[[Tensors], Tensors], usual: Tensors
+) -> list[str]:
+    """The inputs that have rows, if the last row's whole answer is the same when it is alone."""
+    whole, first = batch.inputs(workload), batch.inputs(workload, ALONE)
+    last = {name: value[-1:] for name, value in whole.items() if value.shape != first[name].shape}
+    if set(batch.outputs) != usual.keys() or profile_of(workload, first) is None:
+        return []
+    found = run(whole | last)
+    return list(last) if all(_stays(found[name], usual[name][-1:]) for name in usual) else []
 
 
 def _stays(value: Array, usual: Array) -> bool:

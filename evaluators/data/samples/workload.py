@@ -13,6 +13,7 @@ from routetune.evaluators.model.specs import ModelInfo, TensorSpec
 from routetune.evaluators.model.tensors import Tensors
 
 _MANIFEST = "samples.json"
+ROW_INPUTS = "row-inputs.json"
 _NOTES = "notes.json"
 _WARNINGS = "warnings.json"
 
@@ -120,14 +121,19 @@ class Workload:
     @property
     def notes(self) -> list[str]:
         """What the user should know of how the samples were read, generated and scored."""
-        return self._sentences(_NOTES)
+        return self._texts(_NOTES)
 
     @property
     def warnings(self) -> list[str]:
         """Why passing the gate on these samples proves little."""
-        return self._sentences(_WARNINGS)
+        return self._texts(_WARNINGS)
 
-    def _sentences(self, name: str) -> list[str]:
+    @property
+    def row_inputs(self) -> list[str]:
+        """The inputs along whose first axis a batch may be split, if the reference allows that."""
+        return self._texts(ROW_INPUTS)
+
+    def _texts(self, name: str) -> list[str]:
         path = self.folder / name
         return msgspec.json.decode(path.read_bytes(), type=list[str]) if path.exists() else []
 
@@ -195,15 +201,15 @@ class Workload:
 
     def add_notes(self, notes: Sequence[str]) -> None:
         """Store more for the user to know."""
-        self._add_sentences(_NOTES, notes)
+        self._add_texts(_NOTES, notes)
 
     def add_warnings(self, warnings: Sequence[str]) -> None:
         """Store more reasons why passing the gate proves little."""
-        self._add_sentences(_WARNINGS, warnings)
+        self._add_texts(_WARNINGS, warnings)
 
-    def _add_sentences(self, name: str, more: Sequence[str]) -> None:
+    def _add_texts(self, name: str, more: Sequence[str]) -> None:
         if more:
-            (self.folder / name).write_bytes(msgspec.json.encode([*self._sentences(name), *more]))
+            (self.folder / name).write_bytes(msgspec.json.encode([*self._texts(name), *more]))
 
     def finish(self, samples: Sequence[Sample]) -> None:
         """Store the list of samples, which makes the workload ready."""

@@ -89,3 +89,16 @@ def test_tokens_get_other_and_longer_neighbours(tmp_path):
     quantized = onnx.load("q.onnx")
     assert MIXED in reason(lambda inputs: models.run(quantized, inputs), made, **gate)
     assert reason(lambda inputs: models.run(model, inputs), made, **gate) is None
+
+
+@pytest.mark.parametrize(
+    ("body", "split"),
+    [
+        ("y = MatMul(x, w)", ["x"]),
+        ("p = MatMul(x, w) y = Softmax<axis=0>(p)", []),
+        ("p = MatMul(x, w) zero = Constant<value_int=0>() y = CumSum(p, zero)", []),
+        ("p = MatMul(x, w) n = Size(x) f = Cast<to=1>(n) y = Div(p, f)", []),
+    ],
+)
+def test_a_batch_may_be_split_only_if_no_row_depends_on_it(tmp_path, body, split):
+    assert product(tmp_path, body, rows=4, dim="N=1,4,4").row_inputs == split

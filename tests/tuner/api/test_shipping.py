@@ -65,11 +65,11 @@ def rewritten(bundle, edit, seal=True):
 
 def test_a_bundle_verifies_and_runs_from_anywhere(bundle, work):
     assert "Verified" in tune("verify", bundle, "--model", work / "moved.onnx").stdout
-    batches = [{"x": normal(rows, 32)} for rows in (1, 16, 3, 7)]
+    batches = [{"x": normal(rows, 32)} for rows in (1, 16, 3, 7, 17, 100)]
     with routetune.load(bundle) as engine, ThreadPoolExecutor(4) as pool:
         for inputs, outputs in zip(batches, list(pool.map(engine.run, batches)), strict=True):
             assert rel(outputs[hostile.TENSOR], run(MODEL, inputs)[hostile.TENSOR]) < 1e-5
-        for inputs, cause in (({"x": normal(17, 32)}, "gated for"), ({"z": 1}, "not an input")):
+        for inputs, cause in (({"x": normal(0, 32)}, "gated for"), ({"z": 1}, "not an input")):
             with pytest.raises(routetune.InputError, match=cause):
                 engine.run(inputs)
     sha256 = routetune.show(workdir=work).winner.engine_sha256
