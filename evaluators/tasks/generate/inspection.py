@@ -5,7 +5,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from routetune.configs.settings import Settings
-from routetune.evaluators.data.samples.survey import survey
+from routetune.evaluators.data.samples.sample_shapes import sample_shapes
 from routetune.evaluators.model import chat, companions, generation_settings, tokenizer_settings
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import Decoder, ModelInfo, TensorSpec
@@ -25,7 +25,7 @@ def describe(
     reader = prompt_files.reader_for(settings, inputs, outputs)
     if decoder is None or prompt_files.have_caches(reader, settings.inputs, decoder):
         return None
-    seen = survey(settings, reader, prompt_files.read(reader, settings.inputs))
+    seen = sample_shapes(settings, reader, prompt_files.read(reader, settings.inputs))
     recognition.refuse_optional_inputs(inputs, seen.outlines)
     prompts = [sample[IDS] for sample in seen.outlines]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.samples.reader import Reader
-from routetune.evaluators.data.samples.survey import survey
+from routetune.evaluators.data.samples.sample_shapes import sample_shapes
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import shapes, signature
 from routetune.evaluators.model.specs import ModelInfo, TensorSpec
@@ -16,7 +16,7 @@ def describe(
 ) -> ModelInfo:
     """The model with its profiles, and a note for each assumption made."""
     reader = Reader(settings, inputs, outputs)
-    seen = survey(settings, reader, reader.samples(settings.inputs))
+    seen = sample_shapes(settings, reader, reader.samples(settings.inputs))
     if settings.prompt_tokens or settings.new_tokens or settings.max_context:
         raise ModelError(
             "--max-context, --prompt-tokens and --new-tokens need a decoder with input_ids, logits "

@@ -26,7 +26,7 @@ class SampleShapes:
     """Of what the files' fingerprint does not tell."""
 
 
-def survey(
+def sample_shapes(
     settings: Settings, reader: Reader, samples: Iterable[tuple[str, Tensors]]
 ) -> SampleShapes:
     """Go through the labelled samples of --inputs."""
