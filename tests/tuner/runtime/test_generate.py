@@ -153,6 +153,9 @@ def test_the_command(bundle, engine):
     assert tune("--ids", "[5, 6]").output == " ".join(map(str, ids)) + "\n"
     assert tune(as_text([5, 6])).output == as_text(ids) + "\n"
     assert json.loads(tune(as_text([5, 6]), "--json").output)["text"] == as_text(ids)
+    too_long = ",".join(["5"] * 500)
+    assert tune("--ids", too_long).exit_code == 2
+    assert len(tune("--ids", too_long, "--truncate").output.split()) == 6
     refused = tune("--ids", "five")
     assert refused.exit_code == 2 and "no token id" in refused.output
 
