@@ -14,7 +14,7 @@ from routetune.evaluators.backends.program import MAIN, Program
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.data.samples.workload import Split, Workload
-from routetune.evaluators.errors import ModelError
+from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.inputs import checked, in_batches, profile_for
@@ -119,7 +119,7 @@ class Task:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Check a caller's tensors, and return the outputs."""
         if not isinstance(inputs, Mapping):
-            names = ", ".join(f"{spec.name!r}: ..." for spec in self.info.inputs)
+            names = some([f"{spec.name!r}: ..." for spec in self.info.inputs])
             raise ModelError(
                 f"run takes a dict of inputs by name, and was given a {type(inputs).__name__}. "
                 f"Call run({{{names}}})."

@@ -21,10 +21,10 @@ class Answer:
         self._text = text
         self._read = len(request.tokens)
 
-    @property
-    def has_news(self) -> bool:
-        """Whether `take` has something to do."""
-        return self._read < len(self.request.tokens) or self.request.is_finished
+    def has_news(self, streams: bool) -> bool:
+        """Whether to `take` now. Only a stream, or a text that may end it, needs each token."""
+        needs_each = streams or bool(self._text and self._text.stops)
+        return self.request.is_finished or (needs_each and self._read < len(self.request.tokens))
 
     def take(self) -> list[Piece]:
         """Return the pieces that have come since the last call."""
@@ -51,12 +51,16 @@ class Answer:
         return text if self.as_text else token
 
 
-def read(answers: Sequence[Answer], shared: SharedScheduler) -> Iterator[tuple[int, Piece]]:
+def read(
+    answers: Sequence[Answer], shared: SharedScheduler, *, streams: bool
+) -> Iterator[tuple[int, Piece]]:
     """Yield each piece with its answer's place. Closing the iterator withdraws the requests."""
     unread = {place: answer for place, answer in enumerate(answers) if not answer.is_over}
     with shared.running([answer.request for answer in unread.values()]):
         while unread:
-            shared.advance_until(lambda: any(each.has_news for each in _started(unread.values())))
+            shared.advance_until(
+                lambda: any(each.has_news(streams) for each in _started(unread.values()))
+            )
             for place, answer in list(zip(unread, _started(unread.values()), strict=False)):
                 for piece in answer.take():
                     yield place, piece

@@ -47,7 +47,7 @@ class Generate(ScheduledTask):
         given, is_list = arguments.split(prompt)
         made = self._answers(given, **options)
         pieces: list[list[Any]] = [[] for _ in made]
-        for place, piece in answers.read(made, self.shared):
+        for place, piece in answers.read(made, self.shared, streams=False):
             pieces[place].append(piece)
         whole = ["".join(own) if a.as_text else own for a, own in zip(made, pieces, strict=True)]
         return whole if is_list else whole[0]
@@ -55,7 +55,7 @@ class Generate(ScheduledTask):
     def stream(self, prompt: Any, **options: Any) -> Iterator[Any]:
         """Yield what `generate` returns, token by token. For a list, yield (place, token) pairs."""
         given, is_list = arguments.split(prompt)
-        pairs = answers.read(self._answers(given, **options), self.shared)
+        pairs = answers.read(self._answers(given, **options), self.shared, streams=True)
         return pairs if is_list else (piece for _, piece in pairs)
 
     @property

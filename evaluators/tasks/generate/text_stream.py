@@ -28,7 +28,7 @@ class TextStream:
         self._tidied = _TIDIED if tidies else ()
         self.has_stopped = False
         self._tokenizer = tokenizer
-        self._stops = stops
+        self.stops = stops
         self._before = _context(tokenizer, prompt)
         self._unread: list[int] = []
         self._held = ""
@@ -41,7 +41,7 @@ class TextStream:
         text = self._unread_text()
         # One bad byte spoils a whole run of byte tokens, so a run is read only once it has ended.
         is_in_a_run = token in self._tokenizer.byte_ids
-        is_stop = any(stop in self._held + text for stop in self._stops)
+        is_stop = any(stop in self._held + text for stop in self.stops)
         may_be_tidied = self._tidied and " " in text[-3:]
         if (
             not text
@@ -70,14 +70,14 @@ class TextStream:
         for spaced in self._tidied:
             text = text.replace(spaced, spaced.strip())
         text = self._held + text
-        if places := [text.index(stop) for stop in self._stops if stop in text]:
+        if places := [text.index(stop) for stop in self.stops if stop in text]:
             self.has_stopped = True
             self._held = ""
             return text[: min(places)]
         doubtful = (
             place
             for place in range(len(text))
-            if any(stop.startswith(text[place:]) for stop in self._stops)
+            if any(stop.startswith(text[place:]) for stop in self.stops)
         )
         certain = next(doubtful, len(text))
         self._held = text[certain:]
