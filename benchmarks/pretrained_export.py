@@ -14,7 +14,6 @@ import numpy as np
 import timm
 import torch
 import transformers as hf
-from models import wrap
 
 SENTENCES = [
     "The ferry leaves the harbour at six and reaches the island before dark.",
@@ -24,9 +23,20 @@ SENTENCES = [
 ]
 
 
+class Picked(torch.nn.Module):
+    """Takes a model's inputs by position, and gives the one output that `pick` chooses."""
+
+    def __init__(self, model, pick):
+        super().__init__()
+        self.model, self.pick = model, pick
+
+    def forward(self, *values):
+        return self.pick(self.model(*values))
+
+
 def export(model, inputs, pick, path):
     names = {"input_names": list(inputs), "output_names": ["output"]}
-    wrapped = wrap(model.eval(), inputs, pick, cast=False)
+    wrapped = Picked(model, pick).eval()
     torch.onnx.export(
         wrapped, tuple(inputs.values()), path, opset_version=17, dynamo=False, **names
     )
