@@ -137,12 +137,21 @@ _TIME_MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 @dataclass(frozen=True)
 class ChatFormat:
-    """What an instruct model's chat template puts around one message from a user."""
+    """An instruct model's chat template, and what it puts around one message from a user."""
 
     before: str
     after: str
     strips: bool = False
     """Whether it removes the white space at the message's ends."""
+    template: str = field(default="", repr=False)
+    """In Jinja. Bundles from before `chat` have none."""
+    tokens: Mapping[str, str] = field(default_factory=dict)
+    """The special tokens that the template may name, such as `bos_token`."""
+
+    @property
+    def own_text(self) -> str:
+        """All that the template writes itself."""
+        return self.before + self.after + self.template
 
     @staticmethod
     def time_as(form: str) -> str:

@@ -7,6 +7,7 @@ finds `</s>` among its pieces.
 
 import re
 import secrets
+from collections.abc import Collection
 from typing import Any
 
 
@@ -24,18 +25,25 @@ class ControlTokens:
             if token["special"] or (token["content"].strip() and token["content"] in template)
         }
         self._own_names = {secret: name for name, secret in self._secret_names.items()}
-        self._patterns = _any_of(self._secret_names), _any_of(self._own_names)
+        self._mark = str(10**30 + secrets.randbelow(10**30))  # No filter changes digits.
+        self._names = re.compile(f"{self._mark}(.?)|{_any_of(self._secret_names).pattern}", re.S)
+        self._secrets = _any_of(self._own_names)
+        self._first_letters = _any_of({name[0] for name in self._secret_names})
         for token in added:
             token["content"] = self._renamed(token["content"])
         self._rename_in(stated["model"])
 
     def named(self, text: str) -> str:
-        """The text, written so that the names of control tokens in it count."""
-        return self._patterns[0].sub(lambda found: self._secret_names[found[0]], text)
+        """The text, written so that the names of control tokens in it count, unless marked."""
+        return self._names.sub(lambda found: self._secret_names.get(found[0], found[1]), text)
+
+    def marked(self, text: str) -> str:
+        """A text for a template, in which no name begins, whatever is cut from it or follows it."""
+        return self._first_letters.sub(lambda found: self._mark + found[0], text)
 
     def as_written(self, decoded: str) -> str:
         """Decoded text, with their own names again."""
-        return self._patterns[1].sub(lambda found: self._own_names[found[0]], decoded)
+        return self._secrets.sub(lambda found: self._own_names[found[0]], decoded)
 
     def _renamed(self, name: str) -> str:
         return self._secret_names.get(name, name)
@@ -54,6 +62,6 @@ class ControlTokens:
             model["merges"] = [[a, b] for a, b in pairs if is_free((a, b, a + b))]
 
 
-def _any_of(names: dict[str, str]) -> re.Pattern[str]:
+def _any_of(names: Collection[str]) -> re.Pattern[str]:
     """The longest comes first, as in the tokenizer. With no names, nothing matches."""
     return re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)")
