@@ -22,6 +22,8 @@ class Runner(ABC):
     """Whether it computes in the host's memory."""
     takes_any_shape = False
     """Whether it also runs shapes outside its profiles."""
+    streams = 1
+    """How many threads may be in `infer` at once."""
     optional_inputs: Collection[str] = ()
     """Those of the engine's inputs that a call may leave out."""
     static_cache: "StaticCache | None" = None

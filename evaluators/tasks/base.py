@@ -1,6 +1,7 @@
 """What a task is. Its defaults suit a model that answers a request with one call."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,6 +73,7 @@ class Task:
         self.folder = folder
         self.turn = turn
         self.allows_any_shape = False
+        self.forget_callers()
 
     # What a sweep asks before there is an engine.
 
@@ -130,7 +132,7 @@ class Task:
             runner = self.program[MAIN]
             borrowed = {name: runner.borrow(name, value) for name, value in on_gpu.items()}
             tensors = checked(self.info, on_host, {n: each for n, (each, _) in borrowed.items()})
-            any_shape = self.allows_any_shape and runner.takes_any_shape
+            any_shape = self.takes_any_shape
             calls = [tensors] if on_gpu or any_shape else in_batches(self.info, tensors)
             first, *rest = (
                 runner.infer(each, profile_for(self.info, each, any_shape=any_shape))
@@ -139,6 +141,39 @@ class Task:
         if rest:
             return {name: np.concatenate([each[name] for each in (first, *rest)]) for name in first}
         return first
+
+    def submit(self, call: str, *arguments: Any, **options: Any) -> Future[Any]:
+        """Begin `run` or one of `calls`, and return at once."""
+        future = self._callers.submit(getattr(self, call), *arguments, **options)
+        self._submitted.add(future)
+        future.add_done_callback(self._submitted.discard)
+        return future
+
+    def warm_up(self) -> None:
+        """Answer the samples that are stored in its folder, so that no later call is the first."""
+        for _ in self.cases(Workload(self.folder, self.info), calibrated=False, split=Split.ALL):
+            pass
+
+    @property
+    def waiting(self) -> int:
+        """How many requests are queued or running."""
+        return len(self._submitted)
+
+    @property
+    def streams(self) -> int:
+        """How many callers may have a turn at once."""
+        return self.program[MAIN].streams if self.info.is_one_call else 1
+
+    @property
+    def takes_any_shape(self) -> bool:
+        """Whether it runs shapes that were not gated."""
+        runner = self.program.get(MAIN)
+        return self.allows_any_shape and runner is not None and runner.takes_any_shape
+
+    def forget_callers(self) -> None:
+        """Begin with nobody waiting, as a forked child must: it has none of the other threads."""
+        self._callers = ThreadPoolExecutor(thread_name_prefix="routetune-call")
+        self._submitted: set[Future[Any]] = set()
 
     def postprocess(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         """The answer that users get for these outputs, under the name of the one it comes from."""

@@ -6,7 +6,8 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +16,12 @@ from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
 from routetune.evaluators import tasks
 from routetune.evaluators.backends.program import Program
+from routetune.evaluators.data.raw.processor import PROCESSOR, Processor
 from routetune.evaluators.errors import InputsRefused, ModelError, RouteFailure
+from routetune.evaluators.tasks.itemwise.queue import CLOSED
 from routetune.runtime.contents import Contents
+
+_loaded: "weakref.WeakSet[LoadedEngine]" = weakref.WeakSet()
 
 
 class NoSuchCall(ModelError, AttributeError):
@@ -24,22 +29,25 @@ class NoSuchCall(ModelError, AttributeError):
 
 
 class LoadedEngine:
-    """A bundle's task over its open program. Threads may share it, and their calls take turns.
+    """A bundle's task over its open program. Threads may share it, and their calls share batches.
 
     Beside `run`, it has the calls of its own task, such as `embed` or `generate`, and no others.
     """
 
     def __init__(self, contents: Contents, *, any_shape: bool = False) -> None:
-        info = contents.manifest.info
+        self.info = info = contents.manifest.info
         self.manifest = contents.manifest_json
         self.task = info.task
-        self._lock = threading.Lock()
+        self._is_closed = False
         try:
             program = Program.open(contents.program)
         except RouteFailure as failure:
             raise MachineError(f"{contents.path} did not open: {failure}.") from None
         self._task = tasks.of(info)(program, info, contents.folder, self._turn)
         self._task.allows_any_shape = any_shape
+        self._streams = self._task.streams
+        self._forget_callers()
+        _loaded.add(self)
         self._remove_files = weakref.finalize(self, _remove_own, contents.folder, os.getpid())
 
     def __enter__(self) -> Self:
@@ -71,15 +79,48 @@ class LoadedEngine:
         """
         return self._task.run(inputs)
 
+    def submit(self, call: str, /, *arguments: Any, **options: Any) -> Future[Any]:
+        """Begin a call, such as `submit("embed", texts)`, and return its future at once.
+
+        Cancelling the future withdraws what has not been run.
+        """
+        if call != "run":
+            self.__getattr__(call)
+        self._require_open()
+        return self._task.submit(call, *arguments, **options)
+
+    def warm_up(self) -> None:
+        """Do now what would slow the first calls: open the tokenizer, and run stored samples."""
+        self._require_open()
+        self._task.warm_up()
+
+    @property
+    def processor(self) -> Processor:
+        """How raw data become the model's inputs. It is empty for a model of plain tensors."""
+        return self._task.processor if (self._task.folder / PROCESSOR).is_file() else Processor()
+
+    @property
+    def waiting(self) -> int:
+        """How many requests are queued or running."""
+        return self._task.waiting
+
     def close(self) -> None:
-        """Free the engines, and remove their unpacked files."""
-        with self._lock:
+        """Free the engines, and remove their unpacked files. Requests that still wait fail."""
+        self._is_closed = True
+        with self._closing, ExitStack() as turns:
+            for _ in range(self._streams):
+                turns.enter_context(self._turns)
             self._task.close()
             self._remove_files()
 
+    def _forget_callers(self) -> None:
+        self._turns = threading.Semaphore(self._streams)
+        self._closing = threading.Lock()
+        self._task.forget_callers()
+
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with self._lock:
+        with self._turns:
             self._require_open()
             try:
                 yield
@@ -91,8 +132,16 @@ class LoadedEngine:
                 raise MachineError(f"The call failed: {failure}.") from None
 
     def _require_open(self) -> None:
-        if not self._task.program:
-            raise ModelError("This engine is closed. Load its bundle again.")
+        if self._is_closed:
+            raise ModelError(CLOSED)
+
+
+def _after_fork() -> None:
+    for engine in _loaded:
+        engine._forget_callers()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def load(

@@ -32,7 +32,7 @@ class CpuRunner(Runner):
         self._outputs = list(dict.fromkeys(each.name for each in self._session.get_outputs()))
         self.optional_inputs = {each.name for each in self._session.get_overridable_initializers()}
         self.static_cache = static_cache_of(self._session)
-        self._streams = int(options.get("streams", 1))
+        self.streams = int(options.get("streams", 1))
         self._inputs: Tensors = {}
         self._has_run = False
 
@@ -54,12 +54,12 @@ class CpuRunner(Runner):
         return ResidentSession(lambda: self._session, "cpu")
 
     def time(self, calls: int) -> Timing:
-        each = math.ceil(calls / self._streams)
-        if self._streams == 1:
+        each = math.ceil(calls / self.streams)
+        if self.streams == 1:
             spans = self._call(each)
         else:
-            with ThreadPoolExecutor(self._streams) as pool:
-                streams = pool.map(self._call, [each] * self._streams)
+            with ThreadPoolExecutor(self.streams) as pool:
+                streams = pool.map(self._call, [each] * self.streams)
                 spans = [span for stream in streams for span in stream]
         elapsed_s = max(end for _, end in spans) - min(start for start, _ in spans)
         return Timing([1000 * (end - start) for start, end in spans], 1000 * elapsed_s)

@@ -89,14 +89,22 @@ class Tokenizer:
 
     def encode_with_segments(self, item: str | tuple[str, str]) -> tuple[list[int], list[int]]:
         """The token ids of a text or a pair, and the segment that each token is in."""
-        first, *rest = map(_usable, [item] if isinstance(item, str) else item)
-        texts = [self._control.named(self._steps.prefix) + first, *rest]
-        texts = [text.lower() for text in texts] if self._steps.lower_case else texts
-        if rest:  # Both versions of the library take a pair in this form.
-            (encoded,) = self._tokenizer.encode_batch([tuple(texts)])
-        else:
-            encoded = self._tokenizer.encode(texts[0])
+        (encoded,) = self.encode_all([item])
         return list(encoded.ids), list(encoded.type_ids)
+
+    def encode_all(self, items: Sequence[Sequence[str]], prefix: str | None = None) -> list[Any]:
+        """The library's `Encoding` of each text or pair. `prefix` replaces the model's own."""
+        before = self._control.named(self._steps.prefix if prefix is None else prefix)
+        case = str.lower if self._steps.lower_case else str
+        texts = [
+            case(before + _usable(item))
+            if isinstance(item, str)
+            else (case(before + _usable(item[0])), case(_usable(item[1])))
+            for item in items
+        ]
+        if len(texts) == 1 and isinstance(texts[0], str):  # A batch goes to the library's threads.
+            return [self._tokenizer.encode(texts[0])]
+        return list(self._tokenizer.encode_batch(texts))
 
     def cut(self, ids: list[int], most: int) -> list[int]:
         """So many of a text's ids, among them all that the tokenizer or a template put around it.

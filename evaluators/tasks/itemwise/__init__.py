@@ -1,0 +1,1 @@
+"""What the tasks that answer item by item share: one queue that batches their requests."""

@@ -1,0 +1,185 @@
+"""Joins the requests of all threads into batches.
+
+Nothing waits for company: a batch is made of whatever came while the engine was busy. A caller who
+finds the engine free runs its own rows, so a lone request never changes threads.
+"""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.itemwise.batches import Limits, cut
+from routetune.evaluators.tasks.itemwise.request import Request, Row
+
+T = TypeVar("T")
+CLOSED = "This engine is closed. Load its bundle again."
+_BATCHES_IN_VIEW = 8
+"""A batch is chosen from the rows of about this many, so choosing stays cheap in a long queue."""
+_BYTES_AHEAD = 64_000_000
+"""A request prepares no more rows while it has this much waiting."""
+
+
+class Queue:
+    """Runs rows on `streams` threads. One more prepares the next batch, if that is full."""
+
+    def __init__(
+        self, run: Callable[[Sequence[Row]], Sequence[Tensors]], limits: Limits, streams: int = 1
+    ) -> None:
+        """`run` returns the outputs of each row of a batch."""
+        self.limits = limits
+        self._run = run
+        self._streams = streams
+        self._changed = threading.Condition()
+        self._open: set[Request[Any]] = set()
+        self._waiting: dict[Request[Any], deque[Row]] = {}
+        """The requests take turns, in this order, so that a large one holds up no other."""
+        self._bytes: dict[Request[Any], int] = {}
+        self._running = 0
+        self._is_closed = False
+        self._runners = ThreadPoolExecutor(streams + 1, "routetune-run")
+        self._preparers = ThreadPoolExecutor(thread_name_prefix="routetune-prepare")
+
+    @property
+    def depth(self) -> int:
+        """How many requests have no answer yet."""
+        return len(self._open)
+
+    def answer(self, request: Request[T]) -> T:
+        """Prepare a request in this thread, and wait for its result."""
+        try:
+            self._accept(request)
+            self._prepare(request)
+            return request.result()
+        finally:
+            request.cancel()  # After Ctrl-C, nobody waits for it.
+
+    def submit(self, request: Request[T]) -> Request[T]:
+        """Return at once. Other threads prepare the request and run it."""
+        self._accept(request)
+        self._preparers.submit(self._prepare, request)
+        return request
+
+    def close(self) -> None:
+        """Fail every request that has no answer yet."""
+        with self._changed:
+            self._is_closed = True
+            unanswered = list(self._open)
+        for request in unanswered:
+            request.fail(ModelError(CLOSED))
+
+    def _accept(self, request: Request[Any]) -> None:
+        with self._changed:
+            if self._is_closed:
+                raise ModelError(CLOSED)
+            self._open.add(request)
+        request.add_done_callback(self._forget)
+
+    def _forget(self, request: Any) -> None:
+        with self._changed:
+            self._open.discard(request)
+            self._waiting.pop(request, None)
+            self._bytes.pop(request, None)
+            self._changed.notify_all()
+        request.chunks = ()
+        if request.cancelled():  # Only this wakes `concurrent.futures.wait`.
+            request.set_running_or_notify_cancel()
+
+    def _prepare(self, request: Request[Any]) -> None:
+        """Queue a request's rows a chunk at a time, while the earlier ones run."""
+        place = 0
+        try:
+            request.settle_if_whole()
+            for rows in request.chunks:
+                for row in rows:
+                    row.request, row.place = request, place
+                    request.tokens += row.tokens
+                    place += 1
+                self._put(request, rows, is_last=place == request.count)
+                if request.done():
+                    return
+        except Exception as error:
+            request.fail(error)
+
+    def _put(self, request: Request[Any], rows: list[Row], *, is_last: bool) -> None:
+        rows = sorted(rows, key=lambda row: -row.tokens)
+        with self._changed:
+            self._changed.wait_for(lambda: self._bytes.get(request, 0) < _BYTES_AHEAD)
+            if request not in self._open:
+                return
+            runs_here = is_last and not self._waiting and self._running < self._streams
+            self._waiting.setdefault(request, deque()).extend(rows)
+            self._bytes[request] = self._bytes.get(request, 0) + sum(r.size_bytes for r in rows)
+            own = self._take() if runs_here else None
+        try:
+            self._start_runners()
+            if own:
+                self._answer(own)
+        finally:
+            if own:
+                with self._changed:
+                    self._running -= 1
+                self._start_runners()
+
+    def _start_runners(self) -> None:
+        while self._waiting:
+            with self._changed:
+                batch = self._take()
+            if not batch:
+                return
+            try:
+                self._runners.submit(self._run_from, batch)
+            except RuntimeError:  # Python starts no work once its main thread has ended.
+                self._run_from(batch)
+
+    def _run_from(self, batch: list[Row] | None) -> None:
+        while batch:
+            self._answer(batch)
+            with self._changed:
+                self._running -= 1
+                batch = self._take()
+            self._start_runners()
+
+    def _take(self) -> list[Row] | None:
+        """The batch of the request whose turn it is, if there is a stream for it."""
+        if not self._waiting or self._running > self._streams:
+            return None
+        first = next(iter(self._waiting.values()))[0]
+        in_view = self._in_view(first)
+        if self._running == self._streams and len(in_view) < self.limits.rows(first):
+            return None  # More may join it before a stream is free.
+        batch = next(each for each in cut(in_view, self.limits) if first in each)
+        for row in batch:
+            self._waiting[row.request].remove(row)
+            self._bytes[row.request] -= row.size_bytes
+        for request in dict.fromkeys(row.request for row in batch):
+            if rest := self._waiting.pop(request):
+                self._waiting[request] = rest
+        self._running += 1
+        self._changed.notify_all()
+        return batch
+
+    def _in_view(self, first: Row) -> list[Row]:
+        most = self.limits.rows(first)
+        fronts = (itertools.islice(rows, most) for rows in self._waiting.values())
+        rows = itertools.islice(itertools.chain.from_iterable(fronts), _BATCHES_IN_VIEW * most)
+        return [row for row in rows if row.kind == first.kind]
+
+    def _answer(self, batch: Sequence[Row]) -> None:
+        """If a batch fails, each request in it is tried alone, so that only a bad one fails."""
+        try:
+            outputs = self._run(batch)
+        except Exception as error:
+            requests = dict.fromkeys(row.request for row in batch)
+            if len(requests) == 1:
+                batch[0].request.fail(error)
+                return
+            for request in requests:
+                self._answer([row for row in batch if row.request is request])
+        else:
+            for row, own in zip(batch, outputs, strict=True):
+                row.request.add(row, own)

@@ -1,0 +1,86 @@
+"""Texts and pairs of texts as rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from routetune.evaluators.data.raw.processor import TextSteps
+from routetune.evaluators.data.raw.tokenizing import IDS, MASKS, Tokenizer, text_inputs
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.specs import ModelInfo
+from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.itemwise.feed import Feed
+from routetune.evaluators.tasks.itemwise.request import Row
+
+
+class TextFeed(Feed):
+    """A row's `values` are its ids and their segments."""
+
+    chunk = 2048  # Enough for the lengths in a batch to be nearly equal.
+
+    def __init__(
+        self, info: ModelInfo, steps: TextSteps, folder: Path, *, any_length: bool = False
+    ) -> None:
+        """With `any_length`, only the model limits a text, and not the range that was gated."""
+        super().__init__(info)
+        self.tokenizer = Tokenizer(folder, steps)
+        self._steps = steps
+        self._folder = folder
+        self._inputs = text_inputs(info.inputs)
+        self._has_mask = any(spec.name in MASKS for spec in self._inputs)
+        gated = None if any_length else max(profile.max[IDS][1] for profile in info.profiles)
+        self._most = min(filter(None, (gated, steps.max_tokens)), default=None)
+
+    def rows(self, items: Sequence[Any], start: int, **options: Any) -> list[Row]:
+        """The options are `truncate`, `pairs`, `prefix` and `offsets`.
+
+        With `offsets`, a row's `context` is its text and the library's `Encoding` of it.
+        """
+        for place, item in enumerate(items, start):
+            _require_text(item, place, takes_pairs=options.get("pairs", False))
+        prefix, offsets = options.get("prefix"), options.get("offsets", False)
+        rows = []
+        for place, found in enumerate(self.tokenizer.encode_all(items, prefix)):
+            if self._most and len(found.ids) > self._most and options.get("truncate"):
+                (found,) = self._cutter.encode_all([items[place]], prefix)
+            ids = found.ids
+            self._require_room(len(ids), start + place)
+            kind = None if self._has_mask else len(ids)  # Without a mask, padding would be read.
+            context = (items[place], found) if offsets else None
+            rows.append(Row((ids, found.type_ids), kind, len(ids), context))
+        return rows
+
+    def shapes(self, row: Row) -> dict[str, tuple[int, ...]]:
+        return {spec.name: (row.tokens,) for spec in self._inputs}
+
+    def tensors(self, rows: Sequence[Row], tokens: int) -> Tensors:
+        for row in rows:
+            start = max(tokens, 1) - row.tokens if self._steps.pads_left else 0
+            row.span = slice(start, start + row.tokens)
+        ids, segments = zip(*(row.values for row in rows), strict=True)
+        return self.tokenizer.batch(ids, self._inputs, max(tokens, 1), segments)
+
+    @cached_property
+    def _cutter(self) -> Tokenizer:
+        return Tokenizer(self._folder, replace(self._steps, cuts=True, max_tokens=self._most))
+
+    def _require_room(self, tokens: int, place: int) -> None:
+        if self._most and tokens > self._most:
+            wider = ", or sweep again with a wider --dim" * (self._most != self._steps.max_tokens)
+            raise ModelError(
+                f"The text at index {place} has {tokens:,} tokens, and this bundle takes "
+                f"{self._most:,}. Give truncate=True to cut it{wider}."
+            )
+
+
+def _require_text(item: object, place: int, *, takes_pairs: bool) -> None:
+    if isinstance(item, str):
+        return
+    is_pair = isinstance(item, tuple | list) and [isinstance(e, str) for e in item] == [True] * 2
+    if not (takes_pairs and is_pair):
+        wanted = "texts, or pairs of texts" if takes_pairs else "texts"
+        raise ModelError(
+            f"This call takes {wanted}, and was given a {type(item).__name__} at index {place}."
+        )
