@@ -53,7 +53,7 @@ class Tokenizer:
                 "stride": 0,
             }
         try:
-            self._control = ControlTokens(stated, chat.before + chat.after if chat else "")
+            self._control = ControlTokens(stated, chat.own_text if chat else "")
             loaded = library.Tokenizer.from_str(json.dumps(stated))
             # From version 1 of the library, only a compiled tokenizer encodes.
             self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
@@ -72,6 +72,14 @@ class Tokenizer:
         if self._chat:
             return self._ids(self._chat.prompt(_usable(text)), add_special_tokens=False)
         return self.encode_with_segments(text)[0]
+
+    def as_text(self, text: str) -> str:
+        """What to give a chat template in place of a user's text, so that it stays text."""
+        return self._control.marked(_usable(text))
+
+    def encode_rendered(self, text: str) -> list[int]:
+        """The ids of what a chat template wrote. It has its special tokens already."""
+        return self._ids(self._control.named(text), add_special_tokens=False)
 
     def encode_raw(self, text: str) -> list[int]:
         """The ids of a text that is written out, in which the names of control tokens count.
