@@ -14,7 +14,7 @@ from routetune.evaluators.backends import dlpack
 from routetune.evaluators.backends.program import MAIN, Program
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.data.raw.processor import Processor
-from routetune.evaluators.data.samples.workload import Split, Workload
+from routetune.evaluators.data.samples.workload import Sample, Split, Workload
 from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
@@ -150,8 +150,10 @@ class Task:
         return future
 
     def warm_up(self) -> None:
-        """Answer the samples that are stored in its folder, so that no later call is the first."""
-        for _ in self.cases(Workload(self.folder, self.info), calibrated=False, split=Split.ALL):
+        """Answer the first sample of its bundle, so that no user's call is the first."""
+        workload = Workload(self.folder, self.info)
+        workload.finish([Sample("its sample", (0,), (0,))])
+        for _ in self.cases(workload, calibrated=False, split=Split.ALL):
             pass
 
     @property
