@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from routetune.evaluators import passes
 
 CALIBRATIONS = ("max", "average", "percentile")
+KERNELS = "kernels"
+"""The knob, and the build option that has regions run outside the back end."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Recipe:
     @property
     def is_8_bit(self) -> bool:
         return passes.precisions()[self.precision].calibrated
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether its engine is a list of steps, which only routetune can run."""
+        return KERNELS in self.build_options
 
     @property
     def changes_nothing(self) -> bool:
