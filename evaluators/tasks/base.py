@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Turn = Callable[[], AbstractContextManager[object]]
 """Is entered around each use of the engines, for callers who must take turns."""
+Question = tuple[object, Callable[[], Any], Callable[[], Any]]
+"""What is asked, the task's answer, and the library's, which is None where it is in doubt."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class Task:
     """What it takes of a model and its sweep, for a user whose bundle has another task."""
     scores: ClassVar[tuple[str, ...]] = ()
     """The scores that are taken of what `postprocess` gives."""
+    default_score: ClassVar[str | None] = None
+    """Judges a sweep on raw samples that names no score or metric, if those samples allow it."""
+    companion_scores: ClassVar[Mapping[str, str]] = {}
+    """For a score, another that is reported beside it and decides nothing."""
     scores_stored_samples: ClassVar[bool] = True
     """Whether a score reads the same outputs as the gate compares."""
 
@@ -81,6 +87,11 @@ class Task:
     def recognises(cls, info: ModelInfo, processor: Processor) -> bool:
         """Whether it is the task of this model."""
         raise NotImplementedError
+
+    @classmethod
+    def takes(cls, info: ModelInfo, processor: Processor) -> bool:
+        """Whether --task may name it for this model."""
+        return cls.recognises(info, processor)
 
     @classmethod
     def for_model(cls, info: ModelInfo) -> type["Task"]:
@@ -117,6 +128,11 @@ class Task:
     def processor(self) -> Processor:
         """How raw data become the model's inputs."""
         return Processor.load(self.folder)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the classes that its answers have, by number."""
+        return ()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Check a caller's tensors, and return the outputs."""
@@ -184,6 +200,12 @@ class Task:
     def close(self) -> None:
         """Free the program."""
         self.program.close()
+
+    # What the export of a checkpoint asks.
+
+    def questions(self, model: Any, preprocessor: Any, items: Sequence[Any]) -> Iterator[Question]:
+        """Calls on these awkward items, each beside the same in the PyTorch model's own library."""
+        return iter(())
 
     # What the gate and the timer call.
 

@@ -100,6 +100,11 @@ class LoadedEngine:
         return self._task.processor if (self._task.folder / PROCESSOR).is_file() else Processor()
 
     @property
+    def labels(self) -> list[str]:
+        """The names of the classes in its answers, by number. Empty for a task that has none."""
+        return list(self._task.labels)
+
+    @property
     def waiting(self) -> int:
         """How many requests are queued or running."""
         return self._task.waiting

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Embed(Itemwise):
     calls = ("embed",)
     needs = "an output that is named as an embedding, and a sweep with texts as --inputs"
     scores = ("cosine", "recall")
+    default_score = "cosine"
+    companion_scores = MappingProxyType({"cosine": "recall@10"})
 
     @classmethod
     def recognises(cls, info: ModelInfo, processor: Processor) -> bool:
