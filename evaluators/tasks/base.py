@@ -122,6 +122,11 @@ class Task:
         """Its own figures for a trial's JSON, from each profile's time and calls a second."""
         return {}
 
+    @classmethod
+    def describe(cls, figures: Mapping[str, float]) -> str:
+        """Those figures in a few words, for the verdict. Empty if it has none to give."""
+        return ""
+
     # What users call.
 
     @cached_property

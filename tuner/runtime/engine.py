@@ -45,6 +45,7 @@ class LoadedEngine:
             raise MachineError(f"{contents.path} did not open: {failure}.") from None
         self._task = tasks.of(info)(program, info, contents.folder, self._turn)
         self._task.allows_any_shape = any_shape
+        self.calls = ("run", *self._task.calls)
         self._streams = self._task.streams
         self._forget_callers()
         _loaded.add(self)

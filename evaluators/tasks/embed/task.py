@@ -41,11 +41,11 @@ class Embed(Itemwise):
         super().collect(draft)
 
     @queued
-    def embed(self, texts: Any, *, truncate: bool = False) -> Request[Array]:
+    def embed(self, texts: Any, *, truncate: bool | None = None) -> Request[Array]:
         """Return an array with a row for each text. A lone text gives its one vector.
 
         A text is cut where the model's own library cuts it. One that is still too long for the
-        engine is refused, or cut with `truncate=True`.
+        engine is refused, or cut with `truncate=True`. With `truncate=False`, none is ever cut.
         """
         return self.request(texts, self._vector, self._stacked, truncate=truncate)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,26 +24,28 @@ class TextFeed(Feed):
     ) -> None:
         """With `any_length`, only the model limits a text, and not the range that was gated."""
         super().__init__(info)
-        self.tokenizer = Tokenizer(folder, steps)
         self._steps = steps
         self._folder = folder
         self._inputs = text_inputs(info.inputs)
         self._has_mask = any(spec.name in MASKS for spec in self._inputs)
         gated = None if any_length else max(profile.max[IDS][1] for profile in info.profiles)
         self._most = min(filter(None, (gated, steps.max_tokens)), default=None)
+        self._cuts_unasked = steps.cuts and self._most == steps.max_tokens
+        self._tokenizers: dict[bool, Tokenizer] = {}
+        self.tokenizer = self._tokenizer(cuts=self._cuts_unasked)
 
     def rows(self, items: Sequence[Any], start: int, **options: Any) -> list[Row]:
         """The options are `truncate`, `pairs`, `prefix` and `offsets`.
 
+        Without `truncate`, or with None, a text is cut only where the model's library cuts it.
         With `offsets`, a row's `context` is its text and the library's `Encoding` of it.
         """
         for place, item in enumerate(items, start):
             _require_text(item, place, takes_pairs=options.get("pairs", False))
-        prefix, offsets = options.get("prefix"), options.get("offsets", False)
+        truncate, offsets = options.get("truncate"), options.get("offsets", False)
+        tokenizer = self.tokenizer if truncate is None else self._tokenizer(cuts=bool(truncate))
         rows = []
-        for place, found in enumerate(self.tokenizer.encode_all(items, prefix)):
-            if self._most and len(found.ids) > self._most and options.get("truncate"):
-                (found,) = self._cutter.encode_all([items[place]], prefix)
+        for place, found in enumerate(tokenizer.encode_all(items, options.get("prefix"))):
             ids = found.ids
             self._require_room(len(ids), start + place)
             kind = None if self._has_mask else len(ids)  # Without a mask, padding would be read.
@@ -62,9 +63,11 @@ class TextFeed(Feed):
         ids, segments = zip(*(row.values for row in rows), strict=True)
         return self.tokenizer.batch(ids, self._inputs, max(tokens, 1), segments)
 
-    @cached_property
-    def _cutter(self) -> Tokenizer:
-        return Tokenizer(self._folder, replace(self._steps, cuts=True, max_tokens=self._most))
+    def _tokenizer(self, *, cuts: bool) -> Tokenizer:
+        if cuts not in self._tokenizers:
+            steps = replace(self._steps, cuts=cuts, max_tokens=self._most)
+            self._tokenizers[cuts] = Tokenizer(self._folder, steps)
+        return self._tokenizers[cuts]
 
     def _require_room(self, tokens: int, place: int) -> None:
         if self._most and tokens > self._most:
