@@ -1,11 +1,12 @@
 """Chooses the winner from fresh rounds, since the lowest of many screenings is biased low."""
 
-import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from routetune.evaluators.backends.results import Speedup
-from routetune.search.interval import speedup
+from routetune.evaluators.backends.results import LEAST_GAIN, Speedup
+from routetune.search import portable
+from routetune.search.interval import ByRound, speedup_among, typical
+from routetune.search.objective import Objective
 from routetune.storage.sweep_record import Verdict
 from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 
@@ -14,6 +15,8 @@ LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
 # Once a route has beaten the default, which of several close ones is best gets no more than this.
 _MOST_ROUNDS_TO_ORDER = 12
 _MOST_CHALLENGERS = 3
+# With those that are called up later. Each one lengthens the rounds and widens the intervals.
+MOST_CONTENDERS = 12
 _NEAR_BEST = 1.02
 # Losses must differ by this factor, and one be over the floor, to be more than chance and rounding.
 _CLEARLY_MORE_ACCURATE = 2
@@ -21,9 +24,8 @@ _LOSS_FLOOR = 1e-4
 _FAR_FROM_BEST = 1.10
 # A route that screened this much slower than an eligible default route cannot beat it.
 _HOPELESS = 1.03
-
-Costs = Mapping[int, Sequence[float]]
-"""For each trial, its cost in each round so far."""
+# Among routes that all beat the default, a lead this large is no tie, however noisy the rounds.
+_LARGE_LEAD = 1.05
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def challengers(trials: Iterable[Trial]) -> list[Trial]:
     """The trials that meet the default route in the finals.
 
     They are the fastest, which comes first, and the simplest and the most accurate of those that
-    are nearly as fast.
+    are nearly as fast. If one of those needs a bundle, so is the fastest that does not.
     """
     eligible = sorted((trial for trial in trials if trial.is_eligible), key=_cost)
     if not eligible:
@@ -56,13 +58,21 @@ def challengers(trials: Iterable[Trial]) -> list[Trial]:
     near = [trial for trial in ranked if _cost(trial) <= _NEAR_BEST * lowest]
     simplest = sorted(near, key=lambda trial: len(trial.route))[:1]
     accurate = _more_accurate(near, eligible[0])[:1]
-    chosen = {trial.id: trial for trial in (*ranked[:1], *simplest, *accurate, *ranked[1:])}
+    plain = portable.fastest(eligible) if any(map(portable.bundle_only, near)) else None
+    by_need = (*ranked[:1], plain, *simplest, *accurate, *ranked[1:])
+    chosen = {trial.id: trial for trial in by_need if trial and not trial.is_default}
     return list(chosen.values())[:_MOST_CHALLENGERS]
+
+
+def screened_faster(trials: Iterable[Trial], than: Trial, objective: Objective) -> list[Trial]:
+    """The eligible trials that screened faster than another, by enough to win. The best is first."""
+    eligible = sorted((trial for trial in trials if trial.is_eligible), key=_cost)
+    return [trial for trial in eligible if objective.screening_lead(trial, than) >= LEAST_GAIN]
 
 
 def hold(
     finalists: Sequence[Trial],
-    play_until: Callable[[int], Costs],
+    play_until: Callable[[int], ByRound],
     has_time_for: Callable[[int], bool] = lambda rounds: True,
 ) -> Decision:
     """Play more rounds for as long as the result is in doubt."""
@@ -81,30 +91,34 @@ def hold(
     return decision
 
 
-def _decide(finalists: Sequence[Trial], costs: Costs, alpha: float) -> Decision:
-    """A route displaces one nearer the default only by a gain that is real."""
+def _decide(finalists: Sequence[Trial], costs: ByRound, alpha: float) -> Decision:
+    """A route displaces the default only by a real gain, and a simpler route by a real or large one."""
     default = next((trial for trial in finalists if trial.is_default), None)
     over_default = {}
     if default:
-        over_default = {t.id: speedup(costs[default.id], costs[t.id], alpha) for t in finalists}
+        over_default = {t.id: speedup_among(costs, default.id, t.id, alpha) for t in finalists}
     default_can_win = default is not None and default.is_eligible
     leader = default if default_can_win else None
     is_in_doubt = False
     others = [trial for trial in finalists if not trial.is_default]
-    others.sort(key=lambda trial: (len(trial.route), statistics.geometric_mean(costs[trial.id])))
+    usual = typical(costs)
+    others.sort(key=lambda trial: (len(trial.route), usual[trial.id]))
     for trial in others:
         gains = [over_default[trial.id]] if default_can_win else []
+        may_win = all(gain.is_real for gain in gains)
         if leader is not None:
-            gains.append(speedup(costs[leader.id], costs[trial.id], alpha))
+            gains.append(speedup_among(costs, leader.id, trial.id, alpha))
         if all(gain.is_real for gain in gains):
             leader = trial
         elif all(gain.is_real or gain.is_in_doubt for gain in gains):
             is_in_doubt = True
+            if may_win and gains[-1].estimate >= _LARGE_LEAD:
+                leader = trial
     assert leader is not None
     close = [
         trial
         for trial in finalists
-        if speedup(costs[trial.id], costs[leader.id]).estimate <= _NEAR_BEST
+        if usual[trial.id] <= _NEAR_BEST * usual[leader.id]
         and (trial.is_default or not default_can_win or over_default[trial.id].is_real)
     ]
     winner = next(iter(_more_accurate(close, leader)), leader)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from routetune.evaluators.backends.results import Timing, parts_of
 from routetune.evaluators.backends.timing import Window
 from routetune.routes.route import Route
+from routetune.storage.trial_record import Speed, Trial
 
 # Fewer calls than this have no 99th percentile apart from their maximum.
 _CALLS_FOR_P99 = 100
@@ -27,11 +28,18 @@ class Objective:
         """How many times as many samples as the default route a call of this route takes."""
         return int(route.get("batch", self.default_batch)) / self.default_batch
 
-    def cost(self, timing: Timing, batch_ratio: float = 1.0) -> float:
+    def cost(self, timing: Timing | Speed, batch_ratio: float = 1.0) -> float:
         """In ms. For throughput, the time for as many samples as the default route's call takes."""
         if self.name == "throughput":
             return 1000 / timing.throughput_qps / batch_ratio
         return timing.p99_ms if self.name == "p99" else timing.median_ms
+
+    def screening_lead(self, trial: Trial, over: Trial) -> float:
+        """How many times as fast it screened: as measured, or corrected for drift if that is more."""
+        assert trial.speed and trial.cost and over.speed and over.cost
+        own = self.cost(trial.speed, self.batch_ratio(trial.route))
+        other = self.cost(over.speed, self.batch_ratio(over.route))
+        return max(other / own, over.cost / trial.cost)
 
     def violation(self, timing: Timing) -> str | None:
         if self.max_latency_ms is None:

@@ -3,13 +3,12 @@
 On a busy machine one thread beats several, which says nothing of the engine.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from routetune.search.finals import Costs
-from routetune.search.interval import speedup
+from routetune.search.interval import ByRound, speedup_among
 from routetune.storage.sweep_record import ThreadGains
-from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial, by_route
 
 KNOB = "threads"
 NOT_CHOSEN = (
@@ -18,25 +17,36 @@ NOT_CHOSEN = (
 )
 
 
-def twins(finalists: Sequence[Trial]) -> list[Trial]:
-    """For each finalist with a thread count, its engine at the default route's. They cannot win."""
+def twins(finalists: Sequence[Trial], trials: Iterable[Trial]) -> dict[int, Trial]:
+    """For each finalist with a thread count, its engine at the default route's.
+
+    That is the trial of its route without the count, if there is one. Any other cannot win.
+    """
     default = next((trial for trial in finalists if trial.is_default), None)
     if default is None:
-        return []
-    return [_twin(trial, default) for trial in finalists if KNOB in trial.route]
+        return {}
+    tried = {route: t for route, t in by_route(trials).items() if t.is_eligible or t.is_default}
+
+    def twin(trial: Trial) -> Trial:
+        plain = tried.get(trial.route.without(KNOB))
+        is_same_engine = plain is not None and plain.engine_sha256 == trial.engine_sha256
+        return plain if plain and is_same_engine else _stand_in(trial, default)
+
+    return {trial.id: twin(trial) for trial in finalists if KNOB in trial.route}
 
 
-def is_twin(trial: Trial) -> bool:
+def is_stand_in(trial: Trial) -> bool:
     """Whether `twins` made it. The ledger has no such trial."""
     return trial.id < 0
 
 
-def gains(winner: int | None, costs: Costs) -> ThreadGains | None:
+def gains(winner: int | None, twins: Mapping[int, Trial], costs: ByRound) -> ThreadGains | None:
     """None unless the winner had a twin in these rounds."""
-    if not winner or -winner not in costs:
+    if winner not in twins or (twin := twins[winner].id) not in costs:
         return None
-    twin = costs[-winner]
-    return ThreadGains(speedup(costs[DEFAULT_TRIAL], twin), speedup(twin, costs[winner]))
+    return ThreadGains(
+        speedup_among(costs, DEFAULT_TRIAL, twin), speedup_among(costs, twin, winner)
+    )
 
 
 def only_adding_threads(trials: Sequence[Trial]) -> set[int]:
@@ -45,7 +55,7 @@ def only_adding_threads(trials: Sequence[Trial]) -> set[int]:
     return {t.id for t in trials if KNOB in t.route and t.route.without(KNOB) in eligible}
 
 
-def _twin(trial: Trial, default: Trial) -> Trial:
+def _stand_in(trial: Trial, default: Trial) -> Trial:
     assert trial.recipe is not None
     options = {name: value for name, value in trial.run_options.items() if name != KNOB}
     options |= {name: value for name, value in default.run_options.items() if name == KNOB}

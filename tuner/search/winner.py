@@ -1,7 +1,7 @@
 """Holds a sweep's finals on the device, and writes down their result."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from routetune.search import finals, threads
@@ -24,41 +24,55 @@ class FinalsStage:
     note: Callable[[Sequence[str]], None]
 
     def hold(self, try_again: Callable[[Trial], None]) -> Finals:
-        """Choose the winner. A finalist that fails here cannot win, and the finals start over."""
+        """Choose the winner.
+
+        The finals start over without a finalist that fails in them, and with any route that
+        screened faster than their winner.
+        """
         self.trials.prefer_shortest_routes()
         left_out: set[int] = set()
+        called_up: set[int] = set()
         while True:
-            finalists = self._finalists(try_again, left_out)
-            twins = [twin for twin in threads.twins(finalists) if twin.id not in left_out]
-            rounds = self.new_rounds([*finalists, *twins])
+            finalists = self._finalists(try_again, left_out, called_up)
+            twins = threads.twins(finalists, self.trials)
+            contenders = {t.id: t for t in (*finalists, *twins.values()) if t.id not in left_out}
+            finalists = [t for t in contenders.values() if not threads.is_stand_in(t)]
+            rounds, started = self.new_rounds(list(contenders.values())), time.monotonic()
             try:
                 decision = self._play(finalists, rounds)
             except DroppedOut as dropped:
-                if threads.is_twin(dropped.trial):
+                if threads.is_stand_in(dropped.trial):
                     left_out.add(dropped.trial.id)
                 else:
                     self.trials.record([replace(dropped.trial, failure=dropped.failure)])
                 continue
-            if decision.winner is not None and (violation := rounds.violation(decision.winner)):
-                self.trials.record([replace(self.trials[decision.winner], violation=violation)])
+            if decision.winner is None:
+                return _result(decision, finalists, twins, rounds)
+            winner = self.trials[decision.winner]
+            if violation := rounds.violation(winner.id):
+                self.trials.record([replace(winner, violation=f"in the finals, {violation}")])
                 continue
             self.note(rounds.notes)
             favoured = threads.only_adding_threads(list(self.trials))
-            if rounds.was_busy and decision.winner in favoured:
+            if rounds.was_busy and winner.id in favoured:
                 self.note([threads.NOT_CHOSEN])
                 left_out |= favoured
                 continue
-            timed = finalists if rounds.played else []
-            results = [rounds.result(trial, decision.speedups.get(trial.id)) for trial in timed]
-            return Finals(
-                decision.verdict,
-                decision.winner,
-                rounds.played,
-                tuple(results),
-                displaced=decision.displaced,
-                thread_gains=threads.gains(decision.winner, rounds.costs),
-                was_busy=rounds.was_busy,
-            )
+            barred = left_out | called_up | (favoured if rounds.was_busy else set())
+            if not (more := self._overlooked(winner, rounds, barred, time.monotonic() - started)):
+                return _result(decision, finalists, twins, rounds)
+            called_up |= more
+
+    def _overlooked(
+        self, winner: Trial, rounds: Rounds, barred: set[int], played_s: float
+    ) -> set[int]:
+        """The trials that screened faster than the winner, as far as memory and the budget allow."""
+        seen = barred | {trial.id for trial in rounds.contenders}
+        others = (trial for trial in self.trials if trial.id not in seen)
+        room = min(finals.MOST_CONTENDERS, rounds.capacity.open_engines) - len(rounds.contenders)
+        faster = finals.screened_faster(others, winner, rounds.objective)[: max(0, room)]
+        share = (1 + len(faster) / len(rounds.contenders)) * min(finals.LOOKS) / rounds.played
+        return {trial.id for trial in faster} if self.has_time(share * played_s) else set()
 
     def _play(self, finalists: Sequence[Trial], rounds: Rounds) -> finals.Decision:
         started = time.monotonic()
@@ -69,12 +83,15 @@ class FinalsStage:
 
         return finals.hold(finalists, rounds.play_until, has_time_for)
 
-    def _finalists(self, try_again: Callable[[Trial], None], left_out: set[int]) -> list[Trial]:
-        """The default route and the best challenger are built again if their engines are gone."""
+    def _finalists(
+        self, try_again: Callable[[Trial], None], left_out: set[int], called_up: set[int]
+    ) -> list[Trial]:
+        """Those that must take part are built again if their engines are gone."""
         while True:
             default = self.trials[DEFAULT_TRIAL]
-            challengers = finals.challengers(t for t in self.trials if t.id not in left_out)
-            needed = challengers[:1]
+            allowed = [trial for trial in self.trials if trial.id not in left_out]
+            challengers = finals.challengers(allowed)
+            needed = challengers[:1] + [t for t in allowed if t.id in called_up and t.is_eligible]
             if default.cost is not None or not default.state.is_finished:
                 needed.insert(0, default)
             lost = next((trial for trial in needed if not self._is_intact(trial)), None)
@@ -86,3 +103,21 @@ class FinalsStage:
 
     def _is_intact(self, trial: Trial) -> bool:
         return self.engines.are_intact(trial.stored_engines)
+
+
+def _result(
+    decision: finals.Decision,
+    finalists: Sequence[Trial],
+    twins: Mapping[int, Trial],
+    rounds: Rounds,
+) -> Finals:
+    timed = finalists if rounds.played else []
+    return Finals(
+        decision.verdict,
+        decision.winner,
+        rounds.played,
+        tuple(rounds.result(trial, decision.speedups.get(trial.id)) for trial in timed),
+        displaced=decision.displaced,
+        thread_gains=threads.gains(decision.winner, twins, rounds.costs),
+        was_busy=rounds.was_busy,
+    )

@@ -20,7 +20,9 @@ from routetune.evaluators.tasks.base import Task
 from routetune.storage.engines import EngineStore
 from routetune.workers.executor import job
 
+# In each round of the finals: a slow engine makes one call with its copies, and a quick one five.
 _END_TO_END_CALLS = 5
+_END_TO_END_MS = 20
 
 _tasks: dict[Hashable, Task] = {}
 _bound: dict[Hashable, int] = {}
@@ -146,7 +148,9 @@ def time_end_to_end(engine: Engine) -> float:
     for profile in range(len(engine.weights)):
         inputs = engine.workload.timed_inputs(engine.batch, profile)
         call = partial(engine.bound(profile).answer, inputs, profile, as_timed=False)
-        times.append(timing.by_the_clock(call, _END_TO_END_CALLS).median_ms)
+        first = timing.by_the_clock(call, 1)
+        more = min(_END_TO_END_CALLS - 1, int(_END_TO_END_MS / first.elapsed_ms))
+        times.append(Timing.joined([first, timing.by_the_clock(call, more)]).median_ms)
     return statistics.fmean(times, engine.weights)
 
 
