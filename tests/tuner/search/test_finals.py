@@ -5,9 +5,10 @@ import pytest
 
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.gate.accuracy import Accuracy
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.routes.route import Route
 from routetune.search import finals
-from routetune.search.interval import speedup, t_critical
+from routetune.search.interval import speedup, speedup_among, t_critical, typical
 from routetune.search.objective import Objective
 from routetune.search.race import Entrant, race
 from routetune.storage.states import TrialState
@@ -64,6 +65,34 @@ def test_a_gain_must_be_one_percent_and_a_tie_goes_to_the_simpler(levels, verdic
 def test_within_two_percent_the_more_accurate_engine_wins(levels, losses, winner, displaced):
     decision = decide(levels, losses=losses)
     assert (decision.winner, decision.displaced) == (winner, displaced)
+
+
+def test_a_large_lead_is_no_tie_however_noisy_the_rounds():
+    decisions = (decide([1, 0.3, 0.2], noise=0.22, seed=seed) for seed in range(40))
+    for decision in (each for each in decisions if each.speedups[2].is_real):
+        best = max(each.estimate for each in decision.speedups.values())
+        assert best < 1.05 * decision.speedups[decision.winner].estimate
+
+
+def test_the_times_of_noisy_rounds_divide_to_the_speed_up():
+    draw = random.Random(0).lognormvariate
+    drifts = [draw(0, 0.4) for _ in range(12)]
+    costs = {id: [ms * d * draw(0, 0.1) for d in drifts] for id, ms in enumerate((20, 10, 14))}
+    usual = typical(costs)
+    assert usual[0] / usual[1] == pytest.approx(speedup_among(costs, 0, 1).estimate)
+    assert all(min(costs[id]) < usual[id] < max(costs[id]) for id in costs)
+    pair = typical({id: costs[id] for id in (0, 1)})
+    assert pair[0] / pair[1] == pytest.approx(speedup(costs[0], costs[1]).estimate)
+
+
+def test_the_fastest_route_without_kernels_is_a_finalist_however_far_behind():
+    def trial(id, cost, **options):
+        route = Route({"mark": str(id), **options} if id else {})
+        return Trial(id, route, TrialState.ELIGIBLE, recipe=Recipe(build_options=options), cost=cost)
+
+    with_kernels = [trial(id, 1 + id / 100, kernels="on") for id in (3, 4, 5)]
+    trials = [trial(0, 4), trial(1, 3), trial(2, 2), *with_kernels]
+    assert [each.id for each in finals.challengers(trials)] == [3, 2, 4]
 
 
 def test_a_default_that_fails_the_gate_cannot_win():
