@@ -23,6 +23,8 @@ class Progress:
     note: str | None = None
     forecast: str | None = None
     """Set once, early in a sweep that has no budget: how long it expects to take, in a sentence."""
+    is_warning: bool = False
+    """Whether the note says that passing the gate proves little."""
 
 
 Listener = Callable[[Progress], None]
