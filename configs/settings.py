@@ -33,6 +33,8 @@ class Settings(Options):
     """Where the model's processor is kept, for its bundle."""
     notes: tuple[str, ...] = ()
     """What the user should know of the download, the export and the raw data."""
+    counted: str | None = None
+    """How much raw data the samples were prepared from, as in `32 texts`."""
     part: str | None = None
     """Which part of a larger model this is, where the sweep of that model asked for this one."""
 
