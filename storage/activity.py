@@ -41,10 +41,32 @@ def locked(path: Path, busy: str | None = None) -> Iterator[None]:
         lock.release()
 
 
+def is_held(path: Path) -> bool:
+    """Whether a process holds this lock file. Asking holds it for an instant."""
+    if not path.exists():
+        return False
+    import portalocker
+
+    shared = portalocker.LOCK_SH | portalocker.LOCK_NB
+    try:
+        with portalocker.Lock(path, "r", flags=shared, fail_when_locked=True):
+            return False
+    except portalocker.AlreadyLocked:
+        return True
+    except FileNotFoundError:
+        return False
+
+
 @contextmanager
 def active(locks: Path) -> Iterator[None]:
     """Mark this command as running. The mark ends with the process, however that ends."""
-    path = locks / f"{_PREFIX}{secrets.token_hex(8)}"
+    with marked(locks / f"{_PREFIX}{secrets.token_hex(8)}"):
+        yield
+
+
+@contextmanager
+def marked(path: Path) -> Iterator[None]:
+    """Hold a lock file that no other process takes, for `is_held` to see, and then delete it."""
     try:
         with locked(path):
             yield
@@ -61,16 +83,12 @@ def take_up(path: Path) -> None:
 
 def idle_before(locks: Path) -> float:
     """The time before which a file was last touched, if no running command can be using it."""
-    import portalocker
-
     earliest = time.time()
     for path in locks.glob(f"{_PREFIX}*"):
         with suppress(FileNotFoundError):
             began = path.stat().st_mtime
-            try:
-                with portalocker.Lock(path, "r", fail_when_locked=True):
-                    if began < time.time() - _STALE_AFTER_S:
-                        path.unlink()
-            except portalocker.AlreadyLocked:
+            if is_held(path):
                 earliest = min(earliest, began)
+            elif began < time.time() - _STALE_AFTER_S:
+                path.unlink()
     return earliest

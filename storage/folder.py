@@ -108,6 +108,14 @@ class WorkFolder:
             finally:
                 shutil.rmtree(self.scratch(sweep), ignore_errors=True)
 
+    def running(self, sweep: str) -> AbstractContextManager[None]:
+        """Show that a sweep's writer is carrying it on, until that ends in any way."""
+        return activity.marked(self.locks / f"running-{sweep}")
+
+    def is_running(self, sweep: str) -> bool:
+        """Whether any process is carrying the sweep on. Asking never keeps a writer out."""
+        return activity.is_held(self.locks / f"running-{sweep}")
+
     def server(self) -> AbstractContextManager[None]:
         busy = f"A server runs on {self.root} already. Use another --workdir."
         return activity.locked(self.locks / "server", busy)

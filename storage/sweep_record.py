@@ -156,6 +156,8 @@ class Finals:
     """Whether other programs kept the CPU busy while it was the device being timed."""
     build_variance: BuildVariance | None = None
     """For a back end whose builds do not repeat: which of the winner's changes are not chance."""
+    is_outdated: bool = False
+    """Whether the search has gone on since. These finals stand until new ones replace them."""
 
     def finalist(self, trial: int | None) -> Finalist | None:
         return next((each for each in self.finalists if each.id == trial), None)
@@ -188,7 +190,7 @@ class SweepRecord:
     """How many were read from `--inputs`. None until the sweep has begun."""
     reference_score: float | None = None
     finals: Finals | None = None
-    """None until the sweep is complete."""
+    """None until the sweep is first complete."""
     parts: tuple[PartSweep, ...] = ()
     """For a model in parts, the slowest first."""
     warnings: tuple[str, ...] = ()

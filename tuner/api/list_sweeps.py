@@ -33,7 +33,8 @@ def sweeps_in(ledger: Ledger) -> Document:
         own = [sweep, *(sweeps[part] for part in sweep.part_sweeps)]
         files = set().union(*(tidying.files_of(each, folder, ledger) for each in own))
         trials = sum(counts.get(each.id, 0) for each in own)
-        rows.append(_row(sweep, trials, sum(map(size_of, files))))
+        row = _row(sweep, trials, sum(map(size_of, files)))
+        rows.append(row | {"running": folder.is_running(sweep.id)})
     return {"schema": SCHEMA, "sweeps": rows}
 
 

@@ -74,7 +74,7 @@ class Budget:
             return None
         if self.trials.finished_count < self.least_trials:
             return None
-        reserve_s = min(self._finals_s(), _LARGEST_RESERVE * self.budget_s)
+        reserve_s = min(self.finals_s(), _LARGEST_RESERVE * self.budget_s)
         return self.started + self.budget_s - reserve_s
 
     def is_half_left(self) -> bool:
@@ -91,9 +91,10 @@ class Budget:
         if self.budget_s is not None:
             estimates.append(max(0.0, self.started + self.budget_s - time.monotonic()))
         if search_s is not None:
-            estimates.append(search_s + self._finals_s())
+            estimates.append(search_s + self.finals_s())
         return min(estimates, default=None)
 
-    def _finals_s(self) -> float:
+    def finals_s(self) -> float:
+        """About how long the finals will take, before any round is played."""
         timed = (trial.speed.median_ms for trial in self.trials if trial.speed)
         return self.finals_cost.seconds(self.trials.default, min(timed, default=None))

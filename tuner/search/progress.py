@@ -32,6 +32,7 @@ class Reporter:
         self._started = time.monotonic()
         self._done_before = self.trials.finished_count
         self._expected = 0
+        self._ends_at: float | None = None
 
     def expect(self, more: int) -> None:
         """The strategy has asked for this many routes that are not finished."""
@@ -57,6 +58,11 @@ class Reporter:
 
     def end_search(self) -> None:
         self.total = self.trials.finished_count
+        self.ends_in(self.budget.finals_s())
+
+    def ends_in(self, seconds: float) -> None:
+        """The finals are expected to take this much longer."""
+        self._ends_at = time.monotonic() + seconds
 
     def say(self, doing: str) -> None:
         self.listener(self._progress(doing, self.trials.finished_count))
@@ -86,15 +92,11 @@ class Reporter:
         total = max(self.total, done) if self.total else None
         left = max(0, (total or self._expected) - done)
         search_s = left * self._pace_s(done) if done > self._done_before else None
-        return Progress(
-            doing,
-            self.sweep,
-            done,
-            total,
-            self.budget.remaining_s(search_s),
-            self.trials.best,
-            self.trials.default,
-        )
+        remaining_s = self.budget.remaining_s(search_s)
+        if self._ends_at is not None:
+            remaining_s = max(0.0, self._ends_at - time.monotonic())
+        best, default = self.trials.best, self.trials.default
+        return Progress(doing, self.sweep, done, total, remaining_s, best, default)
 
 
 def _rounded(seconds: float) -> str:

@@ -68,7 +68,9 @@ class Retention:
         free_bytes = shutil.disk_usage(self.folder.root).free
         is_tight = free_bytes < 4 * _SPARE_ENGINES * self.model_bytes
         if is_tight or len(self.built) > _SPARE_ENGINES:
-            self._drop(_engines(trials), kept=_worth_keeping(trials))
+            earlier = self.ledger.sweep(self.sweep).finals
+            kept = _worth_keeping(trials).union(earlier.kept_files if earlier else ())
+            self._drop(_engines(trials), kept)
 
     def finish(self, trials: Sequence[Trial], finals: Finals) -> None:
         """Delete all that the complete sweep does not need."""
@@ -89,10 +91,11 @@ def _worth_keeping(trials: Sequence[Trial]) -> set[str]:
 
 def needed_by(sweep: SweepRecord, ledger: Ledger) -> set[str]:
     """The hashes of the engines and models that a sweep keeps."""
-    if sweep.finals is None or sweep.settings.keep_engines:
+    needed = set(sweep.finals.kept_files if sweep.finals else ())
+    if sweep.finals is None or sweep.finals.is_outdated or sweep.settings.keep_engines:
         trials = ledger.trials(sweep.id)
-        return _engines(trials) | _models(trials)
-    return set(sweep.finals.kept_files)
+        needed |= _engines(trials) | _models(trials)
+    return needed
 
 
 def _engines(trials: Iterable[Trial]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import random
 import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -42,6 +43,8 @@ class Rounds:
     capacity: Capacity
     seed: int
     say: Callable[[str], None]
+    ends_in: Callable[[float], None]
+    """Takes the seconds that the remaining rounds will need, at the pace of those played."""
 
     def __post_init__(self) -> None:
         self._shuffler = random.Random(self.seed)
@@ -50,6 +53,7 @@ class Rounds:
         self._timings: dict[int, list[Timing]] = {trial.id: [] for trial in self.contenders}
         self._end_to_end_ms: dict[int, float] = {}
         self.played = 0
+        self._started = time.monotonic()
         self._notes: list[str] = []
         self._others = cpu_load.Load()
 
@@ -71,6 +75,9 @@ class Rounds:
     def play_until(self, rounds: int) -> dict[int, list[float]]:
         """Return each contender's cost in every round so far, or raise DroppedOut."""
         while self.played < rounds:
+            if self.played:
+                round_s = (time.monotonic() - self._started) / self.played
+                self.ends_in(round_s * (rounds - self.played))
             self.say(f"Timing afresh: round {self.played + 1} of {rounds}")
             try:
                 self._play(range(self.played, min(rounds, self.played + self._at_once)))

@@ -25,10 +25,11 @@ from routetune.storage.sweep_record import PartSweep
 
 def run_sweep(session: Session, started: float, listener: Listener) -> None:
     """Run a sweep to its end. Its workload must be ready."""
-    if session.plan.model.parts:
-        WholeRun(_with_tuned_parts(session, started, listener), started, listener).carry_on()
-    else:
-        run_with_fallback(session, started, listener)
+    with session.folder.running(session.id):
+        if session.plan.model.parts:
+            WholeRun(_with_tuned_parts(session, started, listener), started, listener).carry_on()
+        else:
+            run_with_fallback(session, started, listener)
 
 
 def _with_tuned_parts(whole: Session, started: float, listener: Listener) -> Session:

@@ -1,13 +1,14 @@
 """Puts the loop together for one run of a sweep, and stores its result."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from routetune.evaluators.gate.scores.stored import reference_score
 from routetune.routes.build_variance import weigh
 from routetune.routes.strategies.base import Search
-from routetune.search import retention
+from routetune.search import retention, standing
 from routetune.search.budget import Budget, FinalsCost
 from routetune.search.evaluation import Evaluator
 from routetune.search.listening import Listener, Say
@@ -22,7 +23,7 @@ from routetune.session.profiling import Profiler
 from routetune.session.refining import Refiner
 from routetune.session.session import Session
 from routetune.storage.sweep_record import Limit, SweepRecord
-from routetune.storage.trial_record import DEFAULT_TRIAL, by_route
+from routetune.storage.trial_record import DEFAULT_TRIAL, Trial, by_route
 
 
 @dataclass
@@ -36,7 +37,11 @@ class SweepRun:
     def carry_on(self) -> None:
         """Run the sweep to its end, unless nothing is left to do."""
         session, before = self.session, self.session.record
-        finals = before.finals if self.is_settled(before) else None
+        finals, is_settled = before.finals, self.is_settled(before)
+        if not is_settled:
+            finals = standing.kept(
+                finals, session.ledger.trials(session.id), session.folder.engines
+            )
         record = replace(
             before,
             touched=time.time(),
@@ -46,13 +51,15 @@ class SweepRun:
             finals=finals,
         )
         session.ledger.save(record)
-        if finals is None:
+        if not is_settled:
             self._complete(self._loop())
 
     def is_settled(self, record: SweepRecord) -> bool:
         """Whether it is complete, its winner is still on disk, and its limits allow no more."""
         finals = record.finals
-        if finals is None or finals.stopped_by is Limit.BUDGET or self.has_more_to_try(record):
+        if finals is None or finals.is_outdated:
+            return False
+        if finals.stopped_by is Limit.BUDGET or self.has_more_to_try(record):
             return False
         needed = {each.id for each in finals.finalists} & {DEFAULT_TRIAL, finals.winner}
         trials = (trial for trial in self.session.ledger.trials(record.id) if trial.id in needed)
@@ -85,9 +92,16 @@ class SweepRun:
 
     def trials(self) -> Trials:
         """Those in the ledger, which each change is then saved to."""
-        sweep, ledger = self.session.id, self.session.ledger
-        criteria = self.session.plan.criteria
-        return Trials(ledger.trials(sweep), criteria, partial(ledger.save_trials, sweep))
+        session = self.session
+        save = partial(session.ledger.save_trials, session.id)
+        commit = self._save_under_finals if session.record.finals else save
+        return Trials(session.ledger.trials(session.id), session.plan.criteria, commit)
+
+    def _save_under_finals(self, changed: Sequence[Trial]) -> None:
+        """Earlier finals name trials, so both are committed together."""
+        record = self.session.record
+        finals = record.finals and standing.after(record.finals, changed)
+        self.session.ledger.save(replace(record, finals=finals), changed)
 
     def _loop(self) -> SweepLoop:
         session, trials = self.session, self.trials()
@@ -103,15 +117,14 @@ class SweepRun:
         refiner = Refiner(Profiler(session, say))
         last = partial(refiner.last_routes, trials, budget, note) if plan.refines else list
         kept = session.builder.built, plan.model.size_bytes, settings.keep_engines
+        rounds = partial(session.rounds, say=say, ends_in=reporter.ends_in)
         return SweepLoop(
             Proposer(self.search(), trials, [each.route for each in plan.warm_starts], last),
             trials,
             budget,
             self.evaluator(say),
             Screener(session.device, *aims, settings.seed, say, note),
-            FinalsStage(
-                trials, folder.engines, partial(session.rounds, say=say), budget.allows, note
-            ),
+            FinalsStage(trials, folder.engines, rounds, budget.allows, note),
             retention.Retention(sweep, folder, ledger, *kept),
             reporter,
         )

@@ -1,6 +1,6 @@
 """A sweep that is open for work: its plan, with the resources that every command on it uses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -86,9 +86,15 @@ class Session:
             [Trial(-1, each.route, repair=each.repair) for each in plan.warm_starts],
         )
 
-    def rounds(self, contenders: Sequence[Trial], say: Say) -> Rounds:
+    def rounds(
+        self,
+        contenders: Sequence[Trial],
+        say: Say,
+        ends_in: Callable[[float], None] = lambda seconds: None,
+    ) -> Rounds:
         objective, seed = self.plan.objective, self.plan.settings.seed
-        return Rounds(contenders, self.workers, self.device, objective, self.capacity, seed, say)
+        means = self.workers, self.device, objective, self.capacity
+        return Rounds(contenders, *means, seed, say, ends_in)
 
     def do(self, job: Job[T], trial: int) -> T:
         """Run one job, logged under this trial, or raise JobFailure."""
