@@ -1,11 +1,15 @@
 """The kinds of expected error. Each package derives its own from them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix."""
+
+    option: str | None = None
+    """The option to correct, where the code that refuses knows it. A form shows it there."""
 
 
 class MachineError(RuntimeError):
@@ -18,6 +22,16 @@ class NoWinnerError(Exception):
 
 class ConfigError(InputError):
     """A setting or a sweep file is wrong."""
+
+
+@contextmanager
+def about(option: str) -> Iterator[None]:
+    """Mark a refusal as one of this option, unless it is marked already."""
+    try:
+        yield
+    except InputError as error:
+        error.option = error.option or option
+        raise
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

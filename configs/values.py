@@ -218,12 +218,13 @@ def by_output(parse: Callable[[object], T]) -> Callable[[object], dict[str, T]]:
 
 
 def _dimensions(value: object) -> tuple[int, ...]:
+    """These may be the values of an input that decides a shape, and so may be negative."""
     if isinstance(value, list | tuple):
         value = "x".join(map(str, value)) or "scalar"
     written = str(value).strip().lower()
     if written == "scalar":
         return ()
     parts = re.split(r"\s*[x×]\s*", written)
-    if not all(re.fullmatch(r"\d{1,10}", part) for part in parts):
+    if not all(re.fullmatch(r"-?\d{1,10}", part) for part in parts):
         raise ValueError(f"'{value}' is not a shape such as 1x3x224x224.")
     return tuple(map(int, parts))

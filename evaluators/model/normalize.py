@@ -30,6 +30,7 @@ def standardize(model: ir.Model) -> None:
     for index, node in enumerate(model.graph.all_nodes()):
         node.name = node.name or f"{node.op_type}_{index}"
     common.NameFixPass()(model)
+    symbols.forget_placeholders(model)
 
 
 def inline_functions(model: ir.Model) -> None:

@@ -1,7 +1,10 @@
 """Refuses shapes that do not fit the model, naming the flag to correct."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from routetune.configs.errors import suggest
 from routetune.configs.profiles import ProfileRequest
@@ -12,6 +15,8 @@ from routetune.evaluators.model.specs import Profile, TensorSpec, describe, show
 from routetune.evaluators.model.tensors import Tensors
 
 _FLAGS = {"min": "--min-shapes", "opt": "--shapes", "max": "--max-shapes"}
+# A sweep holds several copies of a sample and of its reference, and so does each of its workers.
+_SHARE_OF_MEMORY = 1 / 8
 
 
 def check_request(
@@ -29,6 +34,28 @@ def check_request(
     for bound, shapes in shapes_by_bound.items():
         for name, shape in shapes.items():
             _check_shape(_FLAGS[bound], name, shape, specs)
+
+
+def memory_bytes() -> int:
+    """All of this machine's memory, free or not."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def check_size(inputs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int | None]]) -> None:
+    """Raise ModelError if one call's inputs are too large to hold. An open size counts as 1."""
+    sizes_bytes = {
+        spec.name: np.dtype(spec.dtype).itemsize
+        * math.prod(1 if size is None else size for size in shapes[spec.name])
+        for spec in inputs
+    }
+    most_bytes = _SHARE_OF_MEMORY * memory_bytes()
+    if sum(sizes_bytes.values()) > most_bytes:
+        name = max(sizes_bytes, key=sizes_bytes.__getitem__)
+        raise ModelError(
+            f"'{name}' would be {show_shape(shapes[name])}, which is too large. One call's inputs "
+            f"may take {most_bytes / 2**30:.1f} GiB, an eighth of this machine's memory. Give "
+            "smaller sizes."
+        )
 
 
 def out_of_range(sample: Tensors, profile: Profile) -> ModelError:
@@ -60,6 +87,11 @@ def _check_shape(
         raise ModelError(
             f"'{name}' decides a shape, so {flag} gives its values, and it takes "
             f"{value_count(spec)}."
+        )
+    if not spec.decides_shape and any(size < 0 for size in shape):
+        raise ModelError(
+            f"{flag} gives '{name}' the shape {show_shape(shape)}. Give each size as a number, "
+            "zero or more."
         )
     if not spec.decides_shape and not spec.fits(shape):
         raise ModelError(

@@ -1,8 +1,10 @@
 """Settles the optimisation profiles from the model, the user's shapes and their samples."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from routetune.configs.errors import about
 from routetune.configs.profiles import ProfileRequest
 from routetune.configs.settings import Settings
 from routetune.configs.values import Shapes
@@ -33,10 +35,11 @@ def resolve(
 ) -> tuple[tuple[Profile, ...], list[str]]:
     """Return the profiles, and a note for each assumption made."""
     resolvers = [Resolver(inputs, request, samples) for request in requests(settings)]
-    profiles = tuple(resolver.profile() for resolver in resolvers)
-    for sample in samples:
-        if not any(profile.takes(sample) for profile in profiles):
-            raise shape_checks.out_of_range(sample, profiles[0])
+    with about("dim"):
+        profiles = tuple(resolver.profile() for resolver in resolvers)
+        for sample in samples:
+            if not any(profile.takes(sample) for profile in profiles):
+                raise shape_checks.out_of_range(sample, profiles[0])
     return profiles, list(dict.fromkeys(note for each in resolvers for note in each.notes))
 
 
@@ -77,15 +80,20 @@ class Resolver:
         self, inputs: Sequence[TensorSpec], request: ProfileRequest, samples: Sequence[Tensors] = ()
     ) -> None:
         self.inputs = inputs
+        self._named = {spec.name: dimensions.all_named(spec).dims for spec in inputs}
+        self._free_names = dimensions.free_names(inputs)
         self.request = request
         self.samples = samples
         self.notes: list[str] = []
         written = {"min": request.min_shapes, "opt": request.shapes, "max": request.max_shapes}
         names = [spec.name for spec in inputs]
         self.requested = {bound: with_wildcards(shapes, names) for bound, shapes in written.items()}
-        shape_checks.check_request(inputs, request, self.requested)
-        self.symbols = {bound: self._symbols(bound) for bound in BOUNDS}
-        self.symbols = {b: self.symbols["opt"] | self.symbols[b] for b in BOUNDS}
+        with about("dim"):
+            shape_checks.check_request(inputs, request, self.requested)
+            self.symbols = {bound: self._symbols(bound) for bound in BOUNDS}
+            self.symbols = {b: self.symbols["opt"] | self.symbols[b] for b in BOUNDS}
+            for bound in ("opt", "max"):
+                self._check_size({spec.name: self.known(spec, bound) or () for spec in inputs})
 
     def profile(self) -> Profile:
         """Return the profile, or raise ModelError if a size is missing or out of order."""
@@ -96,6 +104,7 @@ class Resolver:
             if spec.default is not None and len(spec.default.shape) == len(opt[spec.name]):
                 low[spec.name] = _over([low[spec.name], spec.default.shape], "min")
                 high[spec.name] = _over([high[spec.name], spec.default.shape], "max")
+        self._check_size(high)
         values = {spec.name: self._values(spec) for spec in self.inputs if spec.decides_shape}
         profile = Profile(low, opt, high, values, self.request.name, self.request.weight)
         for name, shape in opt.items():
@@ -114,14 +123,20 @@ class Resolver:
         """Return an input's shape as far as the user's flags settle it."""
         if spec.name in self.requested[bound] and not spec.decides_shape:
             return self.requested[bound][spec.name]
-        sizes = tuple(dimensions.size(dim, self.symbols[bound]) for dim in spec.dims or ())
-        return None if spec.dims is None else sizes
+        dims = self._named[spec.name]
+        sizes = tuple(dimensions.size(dim, self.symbols[bound]) for dim in dims or ())
+        return None if dims is None else sizes
+
+    def _check_size(self, shapes: Mapping[str, Sequence[int | None]]) -> None:
+        """Only sizes that the user typed can be a slip."""
+        if self.request.dim or any(self.requested.values()):
+            shape_checks.check_size(self.inputs, shapes)
 
     def _opt(self, spec: TensorSpec) -> Shape:
         sizes = self._filled(self.known(spec), self._seen(spec, "opt"))
         if sizes is None or None in sizes[1:]:
             example = "x".join(str(size or "N") for size in sizes) if sizes else "NxN"
-            by_name = " ".join(f"--dim {dim}=N" for dim in self._unset())
+            by_name = " ".join(f"--dim {shlex.quote(f'{dim}=N')}" for dim in self._unset())
             by_shape = f"--shapes {spec.name}:{example}"
             flags = f"{by_name} or {by_shape}" if by_name else by_shape
             raise self._sizes_needed(
@@ -155,16 +170,15 @@ class Resolver:
     def _unset(self) -> list[str]:
         """Name the unsized dimensions of every input, so that one message asks for all."""
         unsampled = (spec for spec in self.inputs if not self._sampled(spec))
-        names = dict.fromkeys(
-            d for spec in unsampled for d in spec.dims or () if isinstance(d, str)
-        )
-        return [name for name in names if name.isidentifier() and name not in self.symbols["opt"]]
+        own = dimensions.names([spec for spec in unsampled if not spec.decides_shape])
+        return [n for n in self._free_names if n in own and n not in self.symbols["opt"]]
 
     def _extreme(self, spec: TensorSpec, bound: str, opt: Shape) -> Shape:
         """A shape given as opt has a range only where the user gives one."""
         if spec.name in self.requested["opt"] and spec.name not in self.requested[bound]:
             ranged = self._symbols(bound)
-            sizes = None if spec.dims is None else tuple(ranged.get(str(d)) for d in spec.dims)
+            dims = self._named[spec.name]
+            sizes = None if dims is None else tuple(ranged.get(str(dim)) for dim in dims)
         else:
             sizes = self._filled(self.known(spec, bound), self._seen(spec, bound))
         if sizes is None or len(sizes) != len(opt):
@@ -208,14 +222,12 @@ class Resolver:
         for spec in self.inputs:
             if spec.decides_shape:
                 continue
-            for dim, size in zip(spec.dims or (), shapes.get(spec.name, ()), strict=False):
-                if (
-                    isinstance(dim, str)
-                    and dim.isidentifier()
-                    and sizes.setdefault(dim, size) != size
-                ):
+            dims = self._named[spec.name] or ()
+            for dim, size in zip(dims, shapes.get(spec.name, ()), strict=False):
+                is_free = isinstance(dim, str) and dim in self._free_names
+                if is_free and (first := sizes.setdefault(str(dim), size)) != size:
                     raise ModelError(
-                        f"At the {bound} shapes, the dimension '{dim}' is both {sizes[dim]} and "
+                        f"At the {bound} shapes, the dimension '{dim}' is both {first} and "
                         f"{size}. Give it one size in every input."
                     )
         return sizes

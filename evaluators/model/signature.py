@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import defaults, optional_inputs
+from routetune.evaluators.model import defaults, dimensions, optional_inputs
 from routetune.evaluators.model.specs import Profile, TensorSpec, show_shape
 
 
@@ -74,4 +74,4 @@ def _spec(value: ir.Value, role: str) -> TensorSpec:
 def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
     if isinstance(dim, int):
         return dim if dim >= 0 else None
-    return dim.value or None
+    return None if dimensions.is_placeholder(dim.value) else dim.value

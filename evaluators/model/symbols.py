@@ -6,6 +6,7 @@ each value and never written into the model, so a wrong one can cost no more tha
 
 import onnx_ir as ir
 
+from routetune.evaluators.model.dimensions import is_placeholder
 from routetune.evaluators.model.graph import Value
 
 Dims = list[int | str | None]
@@ -35,6 +36,22 @@ def forget_stale_shapes(model: ir.Model) -> bool:
             for value in _computed(model):
                 value.shape = None if value.shape is None else ir.Shape([None] * len(value.shape))
     return bool(model.meta[_STALE])
+
+
+def has_placeholders(model: ir.Model) -> bool:
+    """Whether an input's axis has a name such as `?`, which a runtime takes for a real one."""
+    return any(map(_has_placeholder, model.graph.inputs))
+
+
+def forget_placeholders(model: ir.Model) -> None:
+    """Leave those axes without a name, or TensorRT would hold them all to one size."""
+    for value in filter(_has_placeholder, [*model.graph.inputs, *_computed(model)]):
+        value.shape = ir.Shape(_dims(value))
+
+
+def _has_placeholder(value: ir.Value) -> bool:
+    named = (dim.value for dim in value.shape or () if not isinstance(dim, int))
+    return any(name and is_placeholder(name) for name in named)
 
 
 def _has_stale_shapes(model: ir.Model) -> bool:
@@ -78,8 +95,8 @@ def _inferred(model: ir.Model, *, trust_sizes: bool) -> ir.Model | None:
 
         copy = model.clone()
         for value in copy.graph.inputs:
-            if value.shape is not None:  # Some exporters write an open dimension as -1, or as "".
-                value.shape = ir.Shape([None if dim in (-1, "") else dim for dim in _dims(value)])
+            if value.shape is not None:
+                value.shape = ir.Shape(_dims(value))
         for value in _computed(copy):
             if not (trust_sizes and _is_static(value)):
                 value.shape = None  # What is there already would be kept.
@@ -98,6 +115,7 @@ def _computed(model: ir.Model) -> list[ir.Value]:
 
 
 def _dims(value: ir.Value) -> Dims:
-    found = (dim if isinstance(dim, int) else dim.value for dim in value.shape or ())
+    written = (dim if isinstance(dim, int) else dim.value for dim in value.shape or ())
+    found = (None if is_placeholder(dim) else dim for dim in written)
     # A quotient whose names cancel is still written as text.
     return [int(dim) if isinstance(dim, str) and dim.isdecimal() else dim for dim in found]

@@ -56,7 +56,7 @@ def test_values(option, written, field, value):
         ({"jobs": 0}, "1 or more"),
         ({"jobs": True}, "whole number"),
         ({"search": "fats"}, "Did you mean 'fast'"),
-        ({"shapes": "x:1x-3"}, "not a shape"),
+        ({"shapes": "x:1x?"}, "not a shape"),
         ({"shapes": "x:1,x:2"}, "given twice"),
         ({"dim": "batch=8,1,4"}, "min <= opt <= max"),
         ({"dim": "batch"}, "name=size"),

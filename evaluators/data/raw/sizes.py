@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from routetune.configs.settings import Settings
-from routetune.evaluators.model import shapes
+from routetune.evaluators.model import dimensions, shapes
 from routetune.evaluators.model.specs import BOUNDS, TensorSpec
 
 Shape = tuple[int, ...]
@@ -34,7 +34,7 @@ class Asked:
 def batch_sizes(spec: TensorSpec, asked: Asked, settings: Settings) -> tuple[int, int, int]:
     """The least, the timed and the largest batch. One size alone still reaches down to one row."""
     opt = asked.opt or min(max(_USUAL_BATCH, asked.low or 1), asked.high or _USUAL_BATCH * 1024)
-    symbol = (spec.dims or ())[0]
+    symbol = dimensions.axis_name(spec, 0)
     has_range = len(settings.dims.get(str(symbol), ())) == 3 or bool(settings.min_shapes)
     is_bound = isinstance(symbol, int) or has_range or settings.profiles
     low = (asked.low or 1) if is_bound else 1
@@ -58,7 +58,7 @@ def with_range(
     if settings.profiles:
         return settings
     names = [spec.name for spec in inputs]
-    symbols = {dim for spec in inputs for dim in spec.dims or ()}
+    symbols = dimensions.names(inputs)
     return replace(
         settings,
         dims={name: sizes for name, sizes in settings.dims.items() if name not in symbols},

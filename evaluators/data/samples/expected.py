@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from routetune.configs.errors import about
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.samples import formats
 from routetune.evaluators.data.samples.layout import Wanted
@@ -54,10 +55,11 @@ class ReferenceRunner:
         try:
             return run(inputs)
         except Exception as error:  # ONNX Runtime's errors share no base class.
-            raise SampleError(
-                f"The model does not run on {label}: {first_line(error).rstrip('. ')}. "
-                "Check the shapes, or give valid samples with --inputs."
-            ) from None
+            with about("dim" if "generated sample" in label else "inputs"):
+                raise SampleError(
+                    f"The model does not run on {label}: {first_line(error).rstrip('. ')}. "
+                    "Check the shapes, or give valid samples with --inputs."
+                ) from None
 
     @cached_property
     def _runner(self) -> Callable[[Tensors], Tensors]:
