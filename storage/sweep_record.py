@@ -128,6 +128,8 @@ class Finalist:
     rounds: tuple[Round, ...]
     speedup: Speedup | None = None
     """Over the default route, if that could be timed."""
+    lag: Speedup | None = None
+    """The winner's speed-up over it."""
 
 
 @dataclass(frozen=True)
@@ -213,6 +215,16 @@ class SweepRecord:
             return str(self.settings.model)
         given = self.settings.as_given()
         return f"hf:{given.hub.partition('@')[0]}" if given.hub else str(given.model)
+
+    @property
+    def model_name(self) -> str:
+        """What the user calls the model: its hub id, its checkpoint's folder or its file."""
+        given = self.settings.as_given()
+        if given.hub:
+            return "/".join(given.hub.partition("@")[0].split("/")[:2])
+        assert given.model is not None
+        names_the_weights = ".safetensors" in given.model.suffixes
+        return given.model.parent.name if names_the_weights else given.model.name
 
     @property
     def part_sweeps(self) -> list[str]:

@@ -45,6 +45,7 @@ def _row(sweep: SweepRecord, trials: int, disk_bytes: int) -> Document:
         "sweep": sweep.id,
         "created": datetime.fromtimestamp(sweep.created, UTC).isoformat("T", "seconds"),
         "model": sweep.model_label,
+        "model_name": sweep.model_name,
         "backend": sweep.machine.backend,
         "state": state_of(sweep),
         "trials": trials,
