@@ -74,12 +74,12 @@ def _read_score(value: object, folder: Path) -> str:
     if sources.is_function(written):
         return sources.function(written, folder)
     output, equals, name = (part.strip() for part in written.rpartition("="))
-    recall = re.fullmatch(r"recall\s*@\s*(.*)", name, re.IGNORECASE)
-    if recall is None:
+    kind, _, k = (part.strip() for part in name.lower().partition("@"))
+    if f"{kind}@K" not in SCORES:
         return output + equals + values.choice(SCORES)(name)
-    if not re.fullmatch(r"[1-9]\d{0,5}", recall[1]):
-        raise ValueError("give K as a whole number, as in recall@10.")
-    return f"{output}{equals}recall@{recall[1]}"
+    if not re.fullmatch(r"[1-9]\d{0,5}", k):
+        raise ValueError(f"give K as a whole number, as in {kind}@10.")
+    return f"{output}{equals}{kind}@{k}"
 
 
 def _read_paths(value: object, folder: Path) -> tuple[str, ...]:
@@ -141,6 +141,7 @@ def _write_profile(request: ProfileRequest) -> str:
 
 
 SWITCH = plain("", values.flag)
+NAME = plain("NAME", lambda value: values.text(value).strip().lower())
 EXPRESSION = plain("EXPR", values.text)
 KNOB_VALUES = Kind("KNOB=VALUE", _read_knob_values, _write_by_output, is_repeated=True)
 DEVICE = plain("DEVICE", values.device)

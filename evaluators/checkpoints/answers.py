@@ -1,7 +1,7 @@
 """Holds the call that a bundle will offer to the model's own library, from raw input to answer."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -15,12 +15,13 @@ from routetune.configs.settings import make_settings
 from routetune.evaluators import tasks
 from routetune.evaluators.backends.program import MAIN, FunctionRunner, Program
 from routetune.evaluators.checkpoints.contents import MODEL
-from routetune.evaluators.checkpoints.subject import TOLERANCE, Question, Questions, difference
+from routetune.evaluators.checkpoints.subject import TOLERANCE, Questions, difference
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import layout
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.tasks.base import Question
 from routetune.evaluators.tasks.encoder_decoder.preparing import limited
 from routetune.evaluators.tasks.inspection import inspect
 
@@ -29,6 +30,7 @@ TEXTS = (
     "Café MÜLLER, 3 € — 東京は晴れ。Привет! مرحبا 🙂",
     "Nobody expected the old bridge to outlast the flood. " * 60,
 )
+TEXT_DIMS = "batch=1,2,8 sequence=1,8,1024"
 _NEW_TOKENS = 8
 # Two fp32 runtimes may each choose another of two logits that are closer than this.
 _TIE = 1e-3
@@ -57,9 +59,20 @@ def compared(
                     "it to ONNX yourself, and sweep that file."
                 )
             agreed += expected is not None
-    if len(refusals) == len(questions):
+    if refusals and len(refusals) == len(questions):
         raise refusals[0]
     return agreed
+
+
+def of_its_tasks(model: Any, preprocessor: Any, items: Sequence[Any], dims: str) -> Questions:
+    """Those of every task that takes the model, since one export serves whichever --task names."""
+
+    def of(found: Any) -> Iterator[Question]:
+        for task in (each for each in tasks.every() if each.takes(found.info, found.processor)):
+            own = task.for_model(found.info)(found.program, found.info, found.folder)
+            yield from own.questions(model, preprocessor, items)
+
+    return Questions(of, dims)
 
 
 def embeddings(model: Any) -> Questions:
@@ -69,7 +82,7 @@ def embeddings(model: Any) -> Questions:
         for texts in (list(TEXTS[:-1]), TEXTS[-1]):
             yield texts, partial(task.embed, texts), partial(model.encode, texts)
 
-    return Questions(of, "batch=1,2,8 sequence=1,8,1024")
+    return Questions(of, TEXT_DIMS)
 
 
 def continuations(model: Any, tokenizer: Any) -> Questions:
@@ -157,8 +170,15 @@ def _has_tie(logits: Any) -> bool:
 
 
 def _same(found: Any, expected: Any) -> bool:
-    if isinstance(expected, str):
+    """Arrays and floats need only be close. Of a dictionary, the keys of ours count."""
+    if isinstance(expected, str | int):
         return bool(found == expected)
+    if isinstance(expected, float | np.floating):
+        return bool(abs(found - expected) <= TOLERANCE * max(abs(float(expected)), 1))
+    if isinstance(expected, Mapping):
+        return all(_same(value, expected[key]) for key, value in found.items())
+    if isinstance(expected, list | tuple):
+        return len(found) == len(expected) and all(map(_same, found, expected))
     return difference(found, expected) <= TOLERANCE
 
 

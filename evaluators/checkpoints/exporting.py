@@ -49,7 +49,8 @@ def _write(checkpoint: Checkpoint, target: Path) -> list[str]:
     note = _note(first.described, f"At {len(first.cases)} shapes", largest)
     if first.questions and (target / PROCESSOR).is_file():
         agreed = answers.compared(target, references, first.questions, source)
-        note += f" From raw data, {agreed} test calls were answered as its library answers them."
+        if agreed:
+            note += f" From raw data, {agreed} test calls were answered as its library does."
     return [note, *first.notes]
 
 

@@ -17,7 +17,10 @@ from routetune.evaluators.model.companions import document
 LOCAL = {"trust_remote_code": False, "local_files_only": True}
 # Eager attention exports as the plain products that the rewrites and the runtimes recognise.
 WEIGHTS = {"use_safetensors": True, "dtype": torch.float32, "attn_implementation": "eager"}
-_HEADS = r"For(Sequence|Token|Image)Classification\w*$|ForQuestionAnswering$|ForMaskedLM$"
+_HEADS = (
+    r"For(Sequence|Token|Image)Classification\w*$|ForQuestionAnswering$|ForMaskedLM$"
+    r"|ForObjectDetection$|ForSemanticSegmentation$"
+)
 _CAUSAL = r"ForCausalLM$|LMHeadModel$"
 _CTC = r"ForCTC$"
 _ENCODER_DECODER = r"ForConditionalGeneration$"

@@ -12,6 +12,7 @@ from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.specs import show_shape
 from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.base import Question
 
 OPSET = 18  # The exporter's own, which TensorRT 10 parses.
 # Two fp32 runtimes differ by about 1e-6 of an output's size, and by 1e-4 in deep decoders.
@@ -24,10 +25,6 @@ class Case:
 
     inputs: Tensors
     outputs: Tensors
-
-
-Question = tuple[object, Callable[[], Any], Callable[[], Any]]
-"""What is asked, the task's answer, and the library's, which is None where it is in doubt."""
 
 
 @dataclass(frozen=True)

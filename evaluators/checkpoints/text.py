@@ -34,6 +34,7 @@ def encoder(model: Any, folder: Path, target: Path) -> Subject:
         batches = [_known(tokenizer(texts, **steps)) for texts in _BATCHES]
     subject = of_one_call(model, lambda inputs: model(**inputs), batches, _AXES)
     subject.notes += save_processor(tokenizer, folder, target)
+    subject.questions = answers.of_its_tasks(model, tokenizer, answers.TEXTS, answers.TEXT_DIMS)
     return subject
 
 

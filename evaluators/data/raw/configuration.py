@@ -1,10 +1,11 @@
 """Reads a processor from the files that Transformers, sentence-transformers and timm write."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from routetune.configs import encoding
 from routetune.evaluators.data.raw import image_settings, speech_settings, text_settings
-from routetune.evaluators.data.raw.processor import PROCESSOR, TOKENIZER, Processor
+from routetune.evaluators.data.raw.processor import PROCESSOR, TOKENIZER, Head, Processor
 from routetune.evaluators.model import companions
 from routetune.evaluators.model.companions import Table
 
@@ -22,6 +23,7 @@ def read(folder: Path, *, in_parts: bool = False, any_kind: bool = False) -> Pro
         return Processor.load(folder)
     with companions.reading(folder):
         found = _processor(folder, in_parts, any_kind)
+        found = found and replace(found, head=_head(folder))
         return found and encoding.from_json(encoding.to_json(found), Processor)  # Checks the types.
 
 
@@ -43,6 +45,23 @@ def _processor(folder: Path, in_parts: bool, any_kind: bool) -> Processor | None
     if stated:
         return Processor(image=image_settings.steps(path, stated, model, any_kind), classes=classes)
     return None
+
+
+def _head(folder: Path) -> Head:
+    """sentence-transformers has kept a cross-encoder's activation in three places."""
+    model = companions.stated(folder, "config.json")
+    whole = companions.stated(folder, text_settings.MODEL_SETTINGS)
+    activation = (
+        whole.get("activation_fn")
+        or model.get("sentence_transformers", {}).get("activation_fn")
+        or model.get("sbert_ce_default_activation_function")
+    )
+    return Head(
+        architecture=next(iter(model.get("architectures", ())), ""),
+        problem_type=model.get("problem_type", ""),
+        pair_activation=activation or "",
+        reads_pairs=bool(activation or whole.get("model_type") == "CrossEncoder") or None,
+    )
 
 
 def _classes(model: Table) -> tuple[tuple[str, ...], ...]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from routetune.configs import encoding
+from routetune.evaluators.data.raw.image_steps import ImageSteps
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.generation_settings import Rules
 
@@ -47,22 +48,6 @@ class TextSteps:
     """Those beside the pooling and the layers, which only the model's own graph can hold."""
     dimensions: int | None = None
     """How many of an embedding's values are kept."""
-
-
-@dataclass(frozen=True)
-class ImageSteps:
-    """What is done to an image, in this order."""
-
-    resize: tuple[int, int] | int | None
-    """A height and a width, or the length of the shorter side."""
-    resample: int
-    """One of Pillow's filters."""
-    crop: tuple[int, int] | None
-    scale: float
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    rounds_crop: bool = False
-    """Whether an odd margin is rounded to even, as timm does. Transformers rounds it down."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +94,20 @@ class AnswerSteps(Rules):
 
 
 @dataclass(frozen=True)
+class Head:
+    """What a model's files say of its last layer."""
+
+    architecture: str = ""
+    """Its class in Transformers, such as BertForTokenClassification."""
+    problem_type: str = ""
+    """As in Transformers. It decides what turns logits into scores."""
+    pair_activation: str = ""
+    """The one that a cross-encoder's files name, as PyTorch does."""
+    reads_pairs: bool | None = None
+    """As its files say, or else as its samples show."""
+
+
+@dataclass(frozen=True)
 class Processor:
     """How raw data become a model's inputs. It has steps for text, for images or for audio."""
 
@@ -118,6 +117,13 @@ class Processor:
     """The names that each of the model's classes goes by."""
     audio: AudioSteps | None = None
     answer: AnswerSteps | None = None
+    head: Head | None = None
+    """None in what version 0.1.0 stored, whose models therefore stay plain tensors."""
+
+    def labels(self, count: int) -> tuple[str, ...]:
+        """The names of so many classes. One that has none is called as in Transformers."""
+        own = [names[0] for names in self.classes] if len(self.classes) == count else [""] * count
+        return tuple(name or f"LABEL_{number}" for number, name in enumerate(own))
 
     def save(self, folder: Path) -> None:
         """Write it into the folder. Its tokenizer belongs beside it."""
