@@ -26,6 +26,9 @@ class Request:
     """What an encoder reads before the answer begins: token ids, or a clip's features."""
     cached: int = 0
     """How many of its tokens the engine has been given."""
+    reused: int = 0
+    """How many of its prompt's tokens it found in the cache."""
+    has_begun: bool = False
     is_finished: bool = False
     failure: BaseException | None = None
     """What ended it early, if the engine failed."""

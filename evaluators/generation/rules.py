@@ -1,19 +1,28 @@
-"""Applies a model's own rules to the logits of a request, as Transformers' processors do."""
+"""Applies a model's rules and a caller's penalties to logits, as Transformers' processors do."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from routetune.evaluators.generation.request import Request
+from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.generation_settings import Rules
 from routetune.evaluators.model.tensors import Array
 
 
-def apply_rules(rules: Rules, request: Request, start: int) -> None:
+def apply_rules(
+    rules: Rules, request: Request, start: int, sampling: Sampling | None = None
+) -> None:
     """Have a request's tokens chosen under the rules. Its answer begins at `start`.
 
     Without any, its sampler stays as it is, so that a device can still choose the tokens.
     """
+    sampling = sampling or Sampling()
+    if sampling.repetition_penalty is not None:
+        rules = replace(rules, repetition_penalty=sampling.repetition_penalty)
+    if sampling.presence_penalty or sampling.frequency_penalty:
+        request.sampler = _Penalised(sampling, request, start)
     changing = (
         *(rules.repetition_penalty != 1, rules.no_repeat_ngram_size, rules.bad_words_ids),
         *(rules.suppressed, rules.suppressed_first, rules.min_length, rules.min_new_tokens),
@@ -27,6 +36,21 @@ def usual_new_tokens(rules: Rules, start: int, max_context: int) -> int:
     """The limit to an answer that begins at `start`: the model's own, or else a full context."""
     own, room = rules.max_new_tokens or (rules.max_length or 0) - start, max_context - start
     return own if 0 < own < room else max(1, room)
+
+
+class _Penalised:
+    """A sampler that lowers the logits of the answer's own tokens, as OpenAI's API defines it."""
+
+    def __init__(self, sampling: Sampling, request: Request, start: int) -> None:
+        self._sampling = sampling
+        self._tokens, self._sampler = request.tokens, request.sampler
+        self._start = start
+
+    def __call__(self, logits: Array) -> int:
+        said, times = np.unique(np.array(self._tokens[self._start :], np.intp), return_counts=True)
+        scores = logits.astype(np.float32)
+        scores[said] -= self._sampling.presence_penalty + self._sampling.frequency_penalty * times
+        return self._sampler(scores) if self._sampler else int(scores.argmax())
 
 
 class _Ruled:

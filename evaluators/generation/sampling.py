@@ -23,8 +23,20 @@ class Sampling:
     top_k: int | None = None
     top_p: float | None = None
     seed: int | None = None
+    repetition_penalty: float | None = None
+    """Divides the logit of each token in the prompt or the answer. None is the model's own."""
+    presence_penalty: float = 0
+    """Is taken off the logit of each token that the answer has."""
+    frequency_penalty: float = 0
+    """The same, for each time that it has it."""
 
     def __post_init__(self) -> None:
+        for name in ("presence_penalty", "frequency_penalty"):
+            if not (isinstance(value := getattr(self, name), Real) and abs(float(value)) <= 2):
+                raise ModelError(f"{name} cannot be {value!r}. Give from -2 to 2.")
+        factor = self.repetition_penalty
+        if factor is not None and not (isinstance(factor, Real) and 0.01 <= factor <= 100):
+            raise ModelError(f"repetition_penalty cannot be {factor!r}. Give from 0.01 to 100.")
         if not (isinstance(self.temperature, Real) and 0 <= self.temperature < math.inf):
             raise ModelError(f"temperature cannot be {self.temperature!r}. Give 0 or more.")
         if self.top_p is not None and not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):

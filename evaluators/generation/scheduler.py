@@ -49,6 +49,12 @@ class Scheduler:
         while not all(each.is_finished for each in requests):
             self.advance()
 
+    def refuse_all(self, reason: BaseException) -> None:
+        """End every request, those that wait too."""
+        while self._waiting:
+            self._running.append(self._waiting.popleft())
+        self._abandon(reason)
+
     def close(self) -> None:
         """Free the caches."""
         self._batch.close()
@@ -82,6 +88,7 @@ class Scheduler:
             return
         self._running += requests
         for request in requests:
+            request.has_begun = True
             # What an engine cannot take as a prompt, it is fed step by step.
             request.cached = min(len(request.tokens), self.model.longest_prefill)
         for request, logits in zip(requests, self._batch.prefill(requests), strict=True):

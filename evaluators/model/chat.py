@@ -1,11 +1,7 @@
-"""Reads an instruct model's chat template as the plain text around one message.
-
-The template is rendered once, in Jinja's sandbox, while the model is inspected. A bundle carries
-only the result.
-"""
+"""Reads an instruct model's chat template, and renders it in Jinja's sandbox."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -24,6 +20,32 @@ _TEMPLATE = "chat_template.jinja"
 _MESSAGE = "routetune\N{PILCROW SIGN}message"
 # It has what a filter might escape, fold or strip.
 _PROBE = ' A "b" <c> & \\ é\r\n\n\td '
+
+Message = Mapping[str, Any]
+
+
+class Template:
+    """A template, in the environment that Transformers gives one."""
+
+    def __init__(self, source: str, tokens: Mapping[str, str]) -> None:
+        sandbox = ImmutableSandboxedEnvironment(
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=["jinja2.ext.loopcontrols", _Generation],
+        )
+        sandbox.filters["tojson"] = _to_json
+        given = {"tools": None, "documents": None, "add_generation_prompt": True}
+        self._compiled = sandbox.from_string(
+            source, {"raise_exception": _refuse, **given, **tokens}
+        )
+
+    def render(
+        self, messages: Sequence[Message], time_as: Callable[[str], str] | None = None
+    ) -> str:
+        """The conversation, and the start of the assistant's next turn."""
+        return self._compiled.render(
+            messages=messages, strftime_now=time_as or datetime.now().strftime
+        )
 
 
 def read(model: Path) -> ChatFormat | None:
@@ -53,23 +75,15 @@ def _default(stated: Any) -> str:
 
 
 def _format(template: str, tokens: dict[str, str]) -> ChatFormat:
-    """The environment is the one that Transformers gives a template."""
-    sandbox = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
-    )
-    sandbox.filters["tojson"] = _to_json
-    given = {"tools": None, "documents": None, "add_generation_prompt": True}
-    compiled = sandbox.from_string(template, {"raise_exception": _refuse, **given, **tokens})
+    compiled = Template(template, tokens)
     now = datetime.now()
 
     def rendered(message: str, time_as: Callable[[str], str]) -> str:
-        return compiled.render(
-            messages=[{"role": "user", "content": message}], strftime_now=time_as
-        )
+        return compiled.render([{"role": "user", "content": message}], time_as)
 
     around = rendered(_MESSAGE, ChatFormat.time_as).split(_MESSAGE)
     for strips in (False, True) if len(around) == 2 else ():
-        found = ChatFormat(around[0], around[1], strips)
+        found = ChatFormat(around[0], around[1], strips, template, tokens)
         if found.prompt(_PROBE, now) == rendered(_PROBE, now.strftime):
             return found
     raise ValueError("it does not hold a user's message once, or the date, as it was given")

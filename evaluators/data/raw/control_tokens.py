@@ -26,7 +26,9 @@ class ControlTokens:
         }
         self._own_names = {secret: name for name, secret in self._secret_names.items()}
         self._mark = str(10**30 + secrets.randbelow(10**30))  # No filter changes digits.
-        self._names = re.compile(f"{self._mark}(.?)|{_any_of(self._secret_names).pattern}", re.S)
+        self._names = re.compile(
+            f"(?:{self._mark})+(.?)|{_any_of(self._secret_names).pattern}", re.DOTALL
+        )
         self._secrets = _any_of(self._own_names)
         self._first_letters = _any_of({name[0] for name in self._secret_names})
         for token in added:

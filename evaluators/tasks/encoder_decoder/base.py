@@ -15,6 +15,7 @@ from routetune.evaluators.generation import opening
 from routetune.evaluators.generation.encoder_decoder import EncoderDecoder
 from routetune.evaluators.generation.request import Request, Sampler
 from routetune.evaluators.generation.rules import apply_rules
+from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.model.specs import Profile, TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -61,13 +62,13 @@ class EncoderDecoderTask(ScheduledTask):
         return opening.for_encoder_decoder(parts)
 
     def request(
-        self, source: Array, prefix: Sequence[int | None], length: int, sampler: Sampler | None
+        self, source: Array, prefix: Sequence[int | None], length: int, sampling: Sampling
     ) -> Request:
         """A request for the answer to a source. None in the prefix is the likeliest language."""
         steps = self.answer_steps
         known = cast("list[int]", list(takewhile(lambda each: each is not None, prefix)))
-        request = Request(known, length, sampler, steps.stop_tokens, source)
-        apply_rules(steps, request, len(prefix))
+        request = Request(known, length, sampling.sampler(), steps.stop_tokens, source)
+        apply_rules(steps, request, len(prefix), sampling)
         if steps.last_token is not None or None in prefix:
             request.sampler = _Guide(steps, list(prefix[len(known) :]), request.sampler)
         return request

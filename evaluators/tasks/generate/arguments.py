@@ -5,7 +5,9 @@ from numbers import Integral
 from typing import Any
 
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.generation.logprobs import MOST_RIVALS
 from routetune.evaluators.generation.rules import usual_new_tokens
+from routetune.evaluators.generation.sampling import require_integer
 from routetune.evaluators.model.generation_settings import Rules
 
 Prompt = str | list[int]
@@ -28,6 +30,24 @@ def stops(given: Any) -> tuple[list[int], list[str]]:
             raise ModelError(f"stop cannot hold {each!r}. Give token ids, or texts.")
     texts = [each for each in listed if isinstance(each, str)]
     return [int(each) for each in listed if not isinstance(each, str)], texts
+
+
+def new_tokens(given: Any) -> int | None:
+    """Return `max_new_tokens`."""
+    if given is None:
+        return None
+    require_integer("max_new_tokens", given, least=0)
+    return int(given)
+
+
+def rivals(given: Any) -> int | None:
+    """Return how many of the likeliest tokens `logprobs` asks for. None keeps no logprobs."""
+    if given is None or (_is_token(given) and 0 <= given <= MOST_RIVALS):
+        return given if given is None else int(given)
+    raise ModelError(
+        f"logprobs cannot be {given!r}. Give how many of the likeliest tokens to list at each "
+        f"place, from 0 to {MOST_RIVALS}."
+    )
 
 
 def require_known(tokens: Iterable[int], vocabulary: int) -> None:

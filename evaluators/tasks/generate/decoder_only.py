@@ -22,6 +22,7 @@ from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.base import Case, DefaultCheck
 from routetune.evaluators.tasks.generate import arguments, texts
 from routetune.evaluators.tasks.generate.bounds import KL_THRESHOLD, TOP1_THRESHOLD
+from routetune.evaluators.tasks.generate.conversations import Conversations
 from routetune.evaluators.tasks.generate.task import Generate
 from routetune.evaluators.tasks.generate.teacher_forcing import TeacherForcing
 
@@ -70,6 +71,11 @@ class DecoderOnly(Generate):
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.folder, chat=self.model.decoder.chat)
 
+    @cached_property
+    def conversations(self) -> Conversations | None:
+        chat = self.model.decoder.chat
+        return Conversations(chat, self.tokenizer) if chat else None
+
     @property
     def vocabulary(self) -> int:
         decoder = self.model.decoder
@@ -90,7 +96,7 @@ class DecoderOnly(Generate):
     def request_for(self, tokens: list[int], new: int | None, sampling: Sampling) -> Request:
         length = arguments.final_length(len(tokens), new, self.model.max_context, self.rules)
         request = Request(tokens, length, sampling.sampler(), self.model.decoder.stop_tokens)
-        apply_rules(self.rules, request, len(tokens))
+        apply_rules(self.rules, request, len(tokens), sampling)
         return request
 
     def cases(self, workload: Workload, *, calibrated: bool, split: Split) -> Iterator[Case]:

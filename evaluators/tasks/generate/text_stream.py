@@ -1,6 +1,7 @@
 """Turns a decoder's tokens into text as they come."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from routetune.evaluators.data.raw.tokenizing import Tokenizer
 
@@ -58,6 +59,15 @@ class TextStream:
         if self.has_stopped:
             return ""
         return self._released(self._unread_text()) + self._held
+
+    def of_one(self, token: int) -> str:
+        """How a token reads on its own, with any space that it begins with."""
+        known, whole = (self._tokenizer.decode(self._anchor + end) for end in ([], [token]))
+        return whole.removeprefix(known)
+
+    @cached_property
+    def _anchor(self) -> list[int]:
+        return _context(self._tokenizer, self._tokenizer.encode_raw("a"))
 
     def _unread_text(self) -> str:
         known = self._tokenizer.decode(self._before)

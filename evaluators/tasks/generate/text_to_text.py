@@ -42,7 +42,7 @@ class TextToText(Generate, EncoderDecoderTask):
             )
         steps = self.answer_steps
         length = arguments.final_length(len(steps.prefix), new, steps.max_tokens, steps)
-        return self.request(np.array(tokens), steps.prefix, length, sampling.sampler())
+        return self.request(np.array(tokens), steps.prefix, length, sampling)
 
     def reply(self, example: Array) -> str:
         return str(self.generate(str(example), truncate=True))

@@ -1,11 +1,14 @@
 """A CTC model: each frame's likeliest token, without repeats and blanks."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from routetune.evaluators.data.raw import waveforms
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.transcribe.task import Transcribe
+from routetune.evaluators.tasks.transcribe.transcript import Transcript
 
 
 class Ctc(Transcribe):
@@ -13,9 +16,12 @@ class Ctc(Transcribe):
 
     scores = ("wer",)
 
-    def hear(self, samples: Array, language: str | None) -> str:
+    def hear(self, pieces: Sequence[Array], language: str | None) -> Transcript:
         if language is not None:
             raise ModelError("A CTC model has no choice of language. Leave language out.")
+        return Transcript([self._text_of(each) for each in pieces])
+
+    def _text_of(self, samples: Array) -> str:
         specs = waveforms.audio_inputs(self.info.inputs, self.steps)
         inputs = waveforms.tensors(samples, self.steps, specs)
         (texts,) = self.postprocess(inputs, self.run(inputs)).values()

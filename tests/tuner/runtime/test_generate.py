@@ -1,5 +1,6 @@
 """`generate`, `stream` and `tune generate`, on bundles from real sweeps."""
 
+import asyncio
 import json
 import threading
 
@@ -16,6 +17,9 @@ from support.decoders import greedy
 CPU = {"backend": "onnxruntime", "device": "cpu"}
 PROMPTS = [[5, 6, 7], [9], list(range(20, 50)), [3, 3, 3, 3, 3, 3]]
 END = 95
+TEMPLATE = (
+    "{% for m in messages %}{{ m.role[0] * (messages | length > 1) ~ m.content }}{% endfor %}"
+)
 
 
 def bundled(folder, model, routes="fusion=all", **options):
@@ -43,6 +47,7 @@ def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("decoder")
     write_tokenizer(folder / "tokenizer.json", map(chr, range(32, 128)), {"type": "Fuse"})
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": END}))
+    (folder / "chat_template.jinja").write_text(TEMPLATE)
     return bundled(folder, decoders.grouped_query(), **CPU)
 
 
@@ -113,6 +118,73 @@ def test_threads_and_open_streams_share_the_engine(engine, reference):
     assert [first, *paused] == greedy(reference, PROMPTS[0], 30)
 
 
+def test_a_reply_counts_its_tokens_and_says_why_it_ended(engine, reference):
+    messages = [{"role": "system", "content": "Hi"}, {"role": "user", "content": "why"}]
+    answer = greedy(reference, [ord(letter) - 32 for letter in "sHiuwhy"], 9)
+    reply = engine.chat(messages, max_new_tokens=9, stop=[])
+    assert (reply.text, reply.finish_reason) == (as_text(answer), "length")
+    assert (reply.prompt_tokens, reply.new_tokens) == (7, 9)
+    streamed = engine.chat(messages, stream=True, max_new_tokens=9, stop=[])
+    assert streamed.finish_reason is None and "".join(streamed) == streamed.text == reply.text
+    first = answer.index(answer[8])
+    for stop in (answer[8], as_text(answer[8:])):
+        reply = engine.complete("sHiuwhy", max_new_tokens=first + 1, stop=stop)
+        assert (reply.text, reply.finish_reason) == (as_text(answer[:first]), "stop")
+        assert reply.new_tokens == first + 1
+    assert engine.chat(messages, max_new_tokens=0).finish_reason == "length"
+
+
+def test_penalties_and_logprobs_follow_their_definitions(engine, reference):
+    penalties = {"repetition_penalty": 1.3, "presence_penalty": -1.5, "frequency_penalty": 0.7}
+    reply = engine.generate([5, 6], max_new_tokens=30, stop=[], logprobs=3, **penalties)
+    assert reply.tokens != greedy(reference, [5, 6], 30) and len({*reply.tokens}) < 30
+    for place, found in enumerate(reply.logprobs):
+        said = reply.tokens[:place]
+        logits = decoders.uncached_logits(reference, [5, 6, *said])
+        logprobs = logits - np.log(np.exp(logits).sum())
+        for token in {5, 6, *said}:
+            logits[token] *= 1.3 if logits[token] < 0 else 1 / 1.3
+            logits[token] -= 0.7 * said.count(token) - 1.5 * (token in said)
+        assert found.token == reply.tokens[place] == logits.argmax()
+        assert found.logprob == pytest.approx(logprobs[found.token], abs=1e-4)
+        assert [each.token for each in found.top] == np.argsort(-logprobs)[:3].tolist()
+    reply = engine.complete("a", max_new_tokens=5, logprobs=0)
+    assert "".join(each.text for each in reply.logprobs) == reply.text
+
+
+def test_an_event_loop_reads_many_replies_with_one_thread(engine, reference):
+    async def joined(reply):
+        return "".join([piece async for piece in reply])
+
+    async def serve():
+        threads = threading.active_count()
+        options = {"stream": True, "max_new_tokens": 40, "stop": []}
+        slow, gone, *rest = (engine.complete([n], **options) for n in range(40))
+        first = await anext(slow)
+        leaving = asyncio.ensure_future(gone)
+        reading = asyncio.gather(*map(joined, rest))
+        await asyncio.sleep(0)
+        assert threading.active_count() <= threads + 2  # The last one may be ending.
+        leaving.cancel()
+        texts = await reading
+        assert slow.request.is_finished and gone.finish_reason in ("cancelled", "length")
+        return [first + await joined(slow), *texts]
+
+    options = {"max_new_tokens": 40, "stop": []}
+    expected = [engine.complete([n], **options).text for n in range(40) if n != 1]
+    assert asyncio.run(serve()) == expected
+
+
+def test_a_reply_that_is_closed_or_dropped_ends(engine):
+    closed, dropped = (engine.complete([1], stream=True, stop=[]) for _ in range(2))
+    next(closed), next(dropped)
+    closed.close()
+    request = dropped.request
+    del dropped
+    assert request.is_finished and closed.request.is_finished
+    assert (list(closed), closed.finish_reason) == ([], "cancelled")
+
+
 @pytest.mark.parametrize(
     ("prompt", "options", "cause"),
     [
@@ -130,6 +202,10 @@ def test_threads_and_open_streams_share_the_engine(engine, reference):
         ([1], {"top_p": 0}, "top_p"),
         ([1], {"seed": -1}, "seed"),
         ([1], {"stop": [""]}, "stop"),
+        ([1], {"presence_penalty": 3}, "presence_penalty"),
+        ([1], {"frequency_penalty": float("nan")}, "frequency_penalty"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty"),
+        ([1], {"logprobs": True}, "logprobs"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_token(engine, prompt, options, cause):
@@ -141,7 +217,10 @@ def test_a_closed_engine_ends_its_streams(bundle):
     with routetune.load(bundle) as engine:
         stream = engine.stream([1], stop=[])
         next(stream)
-    with pytest.raises(routetune.InputError, match="closed"):
+        awaited = engine.complete([1], stream=True)
+    with pytest.raises((routetune.InputError, routetune.MachineError), match="closed"):
+        asyncio.run(asyncio.wait_for(awaited, 10))
+    with pytest.raises((routetune.InputError, routetune.MachineError), match="closed"):
         next(stream)
 
 
