@@ -16,6 +16,10 @@ class ModelError(InputError):
     """The model, its shapes or its samples are wrong."""
 
 
+class UnfitScore(ModelError):
+    """The task's default score cannot judge engines on these samples."""
+
+
 class BackendError(InputError):
     """The back end or device that was asked for does not work here."""
 

@@ -79,11 +79,15 @@ class Criteria:
                 checks.append(check(name, name, MISMATCH, math.nextafter(rate, 2)))
         shapes = (shape for profile in info.profiles for shape in profile.max.values())
         has_batch = info.is_one_call and any(len(shape) > 1 and shape[0] > 1 for shape in shapes)
-        score = settings.score and ScoreCheck(split_output(settings.score)[1], stands_alone=False)
-        return cls(tuple(checks), score or None, has_batch).under(settings)
+        name = split_output(settings.score or "")[1]
+        score = ScoreCheck(name, stands_alone=False, is_default=settings.score_is_default)
+        return cls(tuple(checks), score if name else None, has_batch).under(settings)
 
     def under(self, settings: Settings) -> Self:
         """The same checks, with the bounds that the settings give."""
+        if not self.score and (settings.max_drop, settings.min_score) != (None, None):
+            flag = "--min-score" if settings.max_drop is None else "--max-drop"
+            raise ModelError(f"{flag} is for a score. Add one, as in --score accuracy.")
         names = [check.name for check in self.checks if check.metric.name != MISMATCH]
         _require_names("--threshold", settings.threshold, names, "float outputs")
         given = {name: _for(name, settings.threshold) for name in names}

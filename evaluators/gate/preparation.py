@@ -1,5 +1,7 @@
 """Runs the reference on every sample, before any build."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from routetune.configs import atomic
@@ -9,7 +11,7 @@ from routetune.evaluators import tasks
 from routetune.evaluators.data.samples import neighbours
 from routetune.evaluators.data.samples.expected import ReferenceRunner
 from routetune.evaluators.data.samples.workload import Workload
-from routetune.evaluators.errors import ModelError, some
+from routetune.evaluators.errors import ModelError, UnfitScore, some
 from routetune.evaluators.gate import verdict
 from routetune.evaluators.gate.auto.study import study
 from routetune.evaluators.gate.criteria import Criteria
@@ -29,7 +31,8 @@ def prepare(settings: Settings, workload: Workload) -> None:
             draft = replace(workload, folder=folder)
             reference = filling.fill(settings, draft)
             if settings.score:
-                baseline.store(settings, draft, reference)
+                with _fitting(settings):
+                    baseline.store(settings, draft, reference)
             atomic.keep(folder, workload.folder.name)
     criteria = Criteria.of(settings, workload.info)
     if criteria.keeps_rows_apart:
@@ -46,7 +49,8 @@ def require_sound(settings: Settings, workload: Workload, criteria: Criteria) ->
     if not criteria.score:
         return
     if not criteria.score.stands_alone:
-        baseline.Baseline.load(workload).require_telling(criteria.score)
+        with _fitting(settings):
+            baseline.Baseline.load(workload).require_telling(criteria.score)
     scored = outputs_read(workload, criteria.score)
     names = {check.name for check in criteria.beside(scored).checks}
     for option in ("metric", "threshold", "mismatch_rate"):
@@ -56,6 +60,17 @@ def require_sound(settings: Settings, workload: Workload, criteria: Criteria) ->
                 "Bound the score with --max-drop or --min-score. To hold an output to a metric "
                 "too, name it in a new sweep, as in --threshold OUTPUT=0.05."
             )
+
+
+@contextmanager
+def _fitting(settings: Settings) -> Iterator[None]:
+    """A score that the user neither named nor bounded may give way to the default metric."""
+    try:
+        yield
+    except ModelError as error:
+        if settings.score_is_default and settings.max_drop is None and settings.min_score is None:
+            raise UnfitScore(str(error)) from None
+        raise
 
 
 def _require_repeatable(settings: Settings, workload: Workload, criteria: Criteria) -> None:

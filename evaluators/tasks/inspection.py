@@ -39,7 +39,7 @@ def inspect(settings: Settings) -> ModelInfo:
     for library in settings.plugins:
         plugins.is_for_onnxruntime(library)  # It checks that the file is there.
     info = whole.inspect(settings) if settings.has_parts else _of_one_file(settings)
-    return replace(info, task=tasks.recognise(info, settings.processor_folder))
+    return replace(info, task=tasks.recognise(info, settings.processor_folder, settings.task))
 
 
 def _of_one_file(settings: Settings) -> ModelInfo:

@@ -50,6 +50,8 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
         labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
         source, seen = _store_batches(batcher, found.items, store)
         prepared = replace(batcher.ranged(settings, seen), inputs=(source,))
+        judges = (settings.score, settings.metric, settings.threshold, settings.mismatch_rate)
+        prepared = replace(prepared, score_is_default=not any(judges))
         if labels is not None:
             used = labels[: sum(shape[0] for shape in seen)]
             path = stored(store, lambda draft: np.save(draft / _LABELS, used))

@@ -91,7 +91,7 @@ def _manifest(
     measurements: Mapping[str, Any],
 ) -> Manifest:
     assert record.finals is not None
-    task = tasks.recognise(plan.model, plan.settings.processor_folder)
+    task = tasks.recognise(plan.model, plan.settings.processor_folder, plan.settings.task)
     finalist = record.finals.finalist(trial.id)
     assert trial.accuracy is not None
     criteria = plan.criteria.for_bundle(trial.accuracy)

@@ -1,8 +1,10 @@
 """Gives a plan its sweep in the ledger, and its workload."""
 
+from routetune.evaluators.errors import UnfitScore
 from routetune.search.listening import Listener, Progress
 from routetune.session import records
 from routetune.session.plan import Plan
+from routetune.session.planning import without_score
 from routetune.session.warm_start import with_warm_starts
 from routetune.session.workload import prepare_sweep
 from routetune.storage.folder import WorkFolder
@@ -15,8 +17,17 @@ def opened_sweep(
     plan: Plan, folder: WorkFolder, ledger: Ledger, executor: Executor, listener: Listener
 ) -> tuple[SweepRecord, Plan]:
     """The earlier sweep that asked the same, or a new one, with the plan to carry it on by."""
+    listener(Progress("Computing the reference", note=plan.choice_of_backend))
+    try:
+        return _opened(plan, folder, ledger, executor, listener)
+    except UnfitScore as unfit:
+        return _opened(without_score(plan, str(unfit)), folder, ledger, executor, listener)
+
+
+def _opened(
+    plan: Plan, folder: WorkFolder, ledger: Ledger, executor: Executor, listener: Listener
+) -> tuple[SweepRecord, Plan]:
     why = plan.choice_of_backend
-    listener(Progress("Computing the reference", note=why))
     record = records.same_request(plan, ledger)
     plan = records.continuing(record, plan) if record else with_warm_starts(plan, ledger)
     notes, warnings = prepare_sweep(plan, folder, executor)

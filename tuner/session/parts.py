@@ -19,7 +19,7 @@ _TAKEN = (
     *("routes", "fixed", "backend", "device", "search", "plugin", "prompt_tokens", "max_context"),
     *("inputs", "calibration", "processor", "score", "labels", "max_drop", "min_score"),
     *("budget", "max_trials", "trial_timeout", "jobs", "seed", "keep_engines"),
-    *("timing_cache", "verbose"),
+    *("timing_cache", "verbose", "task"),
 )
 # A part's own gate only sifts out what is clearly wrong. The score of the whole decides.
 _COSINE_THRESHOLD, _KL_THRESHOLD = 0.01, 0.05
@@ -66,6 +66,7 @@ def part_settings(settings: Settings, workload: Workload, part: str) -> Settings
         calibration=tuple(Source(str(samples / CALIBRATION / part)) for _ in settings.calibration),
         metric={"": "cos", **({LOGITS: "kl"} if has_logits else {})},
         threshold={"": _COSINE_THRESHOLD, **({LOGITS: _KL_THRESHOLD} if has_logits else {})},
+        task=None,
         score=None,
         max_drop=None,
         min_score=None,

@@ -134,7 +134,7 @@ class Plan:
         routes = [[(a.knob.name, a.choices) for a in each.axes] for each in self.space.products]
         search = (routes, settings.routes is None, settings.search, self.listed)
         aims = (self.criteria, self.objective, settings.max_memory_bytes, self.catalog.fixed)
-        return self.model.profiles, search, aims
+        return self.model.profiles, search, aims, settings.task
 
     def search(self, strategy: str | None = None, seed: int | None = None) -> Search:
         """Begin the search, or one of the same space by another strategy."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from routetune.configs.encoding import digest
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
+from routetune.evaluators import tasks
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.catalog import catalog, default_routes
 from routetune.evaluators.gate.criteria import Criteria
@@ -16,6 +17,7 @@ from routetune.routes.fixed import with_fixed
 from routetune.session.identity import identity_of
 from routetune.session.plan import Plan, plan_class
 from routetune.session.survey import survey
+from routetune.storage.sweep_record import Identity
 from routetune.workers.executor import Executor
 
 
@@ -44,11 +46,8 @@ def make_plan(
     expression.check_limits(settings.routes or "")
     found = survey(settings, executor, must_run=must_run, known=known, after=after)
     assert found.model is not None
+    settings = with_default_score(settings, found.model)
     identity = identity_of(settings, found.machine, found.model)
-    # A task reads the processor, so answers that were stored under another do not serve.
-    processor = [settings.processor_folder.name] if settings.processor_folder else []
-    # The reference's score is stored with that of a constant answer, which an older folder lacks.
-    scored = ["with a constant"] if settings.score else []
     plan = plan_class(found.model)(
         settings,
         found.backend,
@@ -56,11 +55,47 @@ def make_plan(
         found.model,
         criteria or new_criteria(settings, found.model),
         identity,
-        digest(identity, found.model.profiles, *processor, *scored)[:16],
+        _workload_name(settings, identity, found.model),
         settings.routes or "all that suits each part",
         choice_of_backend=found.why,
     )
     return replace(plan, listed=()) if found.model.parts else _with_routes(plan)
+
+
+def with_default_score(settings: Settings, model: ModelInfo) -> Settings:
+    """With the task's own score, if the choice is left to it and it has one."""
+    if settings.score or not settings.score_is_default:
+        return settings
+    score = tasks.of(model).default_score
+    return replace(settings, score=score, score_is_default=score is not None)
+
+
+def without_score(plan: Plan, why: str) -> Plan:
+    """The same plan under the default metric, for samples that the task's score cannot judge by."""
+    cause = why.partition(". ")[0]
+    note = (
+        f"The outputs are held to the default metric, which refuses most 8-bit engines, because "
+        f"{plan.settings.score} cannot judge by these samples. {cause}."
+    )
+    notes = (*plan.settings.notes, note)
+    settings = replace(plan.settings, score=None, score_is_default=False, notes=notes)
+    identity = replace(plan.identity, score="")
+    return replace(
+        plan,
+        settings=settings,
+        criteria=new_criteria(settings, plan.model),
+        identity=identity,
+        workload_name=_workload_name(settings, identity, plan.model),
+    )
+
+
+def _workload_name(settings: Settings, identity: Identity, model: ModelInfo) -> str:
+    # A task reads the processor, so answers that were stored under another do not serve.
+    processor = [settings.processor_folder.name] if settings.processor_folder else []
+    task = [settings.task] if settings.task else []
+    # The reference's score is stored with that of a constant answer, which an older folder lacks.
+    scored = ["with a constant"] if settings.score else []
+    return digest(identity, model.profiles, *processor, *task, *scored)[:16]
 
 
 def _with_routes(plan: Plan) -> Plan:

@@ -14,6 +14,7 @@ from typing import Any
 from routetune.configs.disk import writing
 from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
+from routetune.evaluators import tasks
 from routetune.evaluators.checkpoints import contents
 from routetune.evaluators.checkpoints.contents import Checkpoint
 from routetune.evaluators.data.raw import kinds
@@ -36,6 +37,8 @@ def resolved(
     if settings.given is not None or (settings.model is None and settings.hub is None):
         yield settings
         return
+    if settings.task:
+        tasks.named(settings.task)  # A mistyped one is refused before any download.
     has_raw_data = _has_raw_data(settings)
     # Its export has all of the model, such as the pooling that a published ONNX file lacks.
     prefers_checkpoint = has_raw_data and contents.can_export()

@@ -61,6 +61,8 @@ class Evidence:
     labels: Array | None
     rows: int
     """How many there are in all the samples."""
+    classes: Sequence[str] = ()
+    """The names of the task's classes, by number."""
     notes: list[str] = field(default_factory=list)
     """What was assumed, for the user to check."""
 

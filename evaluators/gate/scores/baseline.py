@@ -1,5 +1,6 @@
 """Fits a score to a model, and stores the labels and the reference's score with the workload."""
 
+import contextlib
 import itertools
 import math
 import re
@@ -65,6 +66,8 @@ class Baseline(msgspec.Struct):
     """The score of one answer to every row."""
     chance: float | None = None
     """The score against shuffled labels. Set only if the reference's is not clearly better."""
+    companions: "dict[str, Baseline]" = {}
+    """Those of the scores that are only reported. They share its files."""
 
     @classmethod
     def load(cls, workload: Workload) -> Self:
@@ -100,6 +103,19 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     output, name = split_output(settings.score)
     task = tasks.over_function(lambda inputs, _: reference.run(inputs, "a sample"), workload)
     _require_fit(task, output, name)
+    baseline, notes = _fitted(settings, workload, task, output, name)
+    workload.add_notes(notes)
+    workload.add_warnings(_remarks(settings, name, baseline))
+    if (other := task.companion_scores.get(name)) and not (output or settings.labels):
+        with contextlib.suppress(ModelError):  # The rows are too few for it.
+            baseline.companions[other], _ = _fitted(settings, workload, task, output, other)
+    (workload.folder / BASELINE).write_bytes(msgspec.json.encode(baseline))
+
+
+def _fitted(
+    settings: Settings, workload: Workload, task: Task, output: str, name: str
+) -> tuple[Baseline, list[str]]:
+    """Record the reference's answers under one score. Also return what was assumed."""
     is_postprocessed = not output and name.partition("@")[0] in task.scores
     scored = {index: sample for index, sample in enumerate(workload.samples) if sample.scored}
     sizes = {index: _size(workload, index, sample, name) for index, sample in scored.items()}
@@ -130,7 +146,7 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
     spaced = filled[:: math.ceil(len(filled) / (_EXAMPLES if task.scores_stored_samples else 1))]
     example_labels = None if given is None else [np.asarray(own_labels(i)) for i in spaced]
     examples = list(map(batch, spaced))
-    evidence = Evidence(settings, name, output, examples, example_labels, given, total)
+    evidence = Evidence(settings, name, output, examples, example_labels, given, total, task.labels)
     baseline = Baseline(_fit(evidence), math.nan, sizes, {}, {}, is_postprocessed)
     counted = [index for index, _ in in_split(list(scored.items()), Split.ALL)]
     rows = baseline.rows(workload, counted)
@@ -143,9 +159,7 @@ def store(settings: Settings, workload: Workload, reference: ReferenceRunner) ->
         baseline.reference = baseline.score.value(rows, rows)
         baseline.constant, baseline.chance = chance.of_a_constant(), chance.if_not_beaten()
     baseline.outputs = tuple(baseline.score.reads(rows))
-    workload.add_notes(evidence.notes)
-    workload.add_warnings(_remarks(settings, name, baseline))
-    (workload.folder / BASELINE).write_bytes(msgspec.json.encode(baseline))
+    return baseline, evidence.notes
 
 
 def _require_fit(task: Task, output: str, name: str) -> None:

@@ -37,6 +37,8 @@ class ScoreResult:
     """For an engine that was calibrated on some of the samples, its result on the others."""
     sample_losses: Mapping[str, float] = field(default_factory=dict)
     """How far each output is from the reference on the timed sample, which a bundle holds."""
+    companions: Mapping[str, float] = field(default_factory=dict)
+    """Other scores of the same answers, by name, which decide nothing."""
 
     @property
     def drop(self) -> float:
@@ -52,6 +54,7 @@ class ScoreResult:
             "interval": list(self.interval) if self.interval else None,
             "rows": self.rows,
             "stopped_early": self.stopped_above is not None,
+            "companions": dict(self.companions),
             "unseen": self.unseen.to_json() if self.unseen else None,
         }
 
@@ -69,6 +72,8 @@ class ScoreCheck:
     """Set in a bundle, which has one sample and no labels: the most that each loss may be."""
     stands_alone: bool = True
     """As in bundles and old sweeps: it stands for every output, and is taken on trust."""
+    is_default: bool = False
+    """Whether it is the task's own. Generated samples must then be about as near as real ones."""
 
     def under(self, settings: Settings) -> Self:
         """With the bound that the settings give."""
@@ -117,9 +122,10 @@ class ScoreCheck:
         if result.interval:
             low, high = map(_percent, result.interval)
             drop += f" (95% interval {low} to {high})"
+        others = "".join(f"; {name} {value:.3g}" for name, value in result.companions.items())
         return (
             f"{self.label} {result.value:.4g} against the reference's {result.reference:.4g}, "
-            f"{drop} over {result.rows:,} rows"
+            f"{drop} over {result.rows:,} rows{others}"
         )
 
     def doubt(self, result: ScoreResult) -> str | None:

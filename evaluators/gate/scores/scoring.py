@@ -19,6 +19,7 @@ from routetune.evaluators.gate.scores.baseline import Baseline
 from routetune.evaluators.gate.scores.bound import ScoreCheck, ScoreResult
 from routetune.evaluators.gate.scores.rows import Rows, Spool
 from routetune.evaluators.gate.scores.speech import error_rate
+from routetune.evaluators.gate.scores.spread import Spread
 from routetune.evaluators.gate.scores.stopping import CLEAR_MARGIN, Stopper
 from routetune.evaluators.model.specs import ModelInfo, TensorSpec
 from routetune.evaluators.model.tensors import Tensors
@@ -35,6 +36,7 @@ class Scorer:
         self._samples = workload.samples
         self._timed = workload.timed_indices()
         self._on_timed: dict[int, Case] = {}
+        self._spread = Spread()
 
     def check(self, calibrated: bool, split: Split) -> Accuracy:
         """The score, or a Fault. Its loss is the relative drop, or 0 where it does better."""
@@ -67,9 +69,17 @@ class Scorer:
                     self._checked(index, profile)
         with tempfile.TemporaryDirectory() as folder:
             engine = replace(reference, recorded=Spool(Path(folder, "records")))
-            if stopped := self._record_all(engine, reference):
+            others = {
+                name: replace(engine, recorded=Spool(Path(folder, "records")))
+                for name in self._baseline.companions
+            }
+            if stopped := self._record_all(engine, reference, others):
                 return stopped
+            self._spread.require_even()
             result = self._compared(engine, reference, reference.chosen)
+            values = {name: self._companion(name, rows) for name, rows in others.items()}
+            finite = {name: value for name, value in values.items() if math.isfinite(value)}
+            result = replace(result, companions=finite)
             unseen = [index for index in reference.chosen if not self._samples[index].calibrates]
             if calibrated and 0 < len(unseen) < len(reference.chosen):
                 result = replace(result, unseen=self._compared(engine, reference, unseen))
@@ -88,7 +98,14 @@ class Scorer:
         own = [row for row in every if is_held_out(row) == (split is Split.HELD_OUT)]
         return replace(self._baseline.rows(self._workload, []), chosen={index: own} if own else {})
 
-    def _record_all(self, engine: Rows, reference: Rows) -> ScoreResult | None:
+    def _companion(self, name: str, engine: Rows) -> float:
+        other = self._baseline.companions[name]
+        reference = replace(other.rows(self._workload, []), chosen=engine.chosen)
+        return other.score.value(replace(engine, truth=reference.truth), reference)
+
+    def _record_all(
+        self, engine: Rows, reference: Rows, others: Mapping[str, Rows]
+    ) -> ScoreResult | None:
         """Run the samples in shuffled order. Return a result only for a clear loser."""
         score = self._baseline.score
         allowed = self._bound.allowed_drop(self._baseline.reference, score.lower_is_better)
@@ -96,8 +113,11 @@ class Scorer:
         stopper = Stopper(score, engine, reference, limit)
         done: list[int] = []
         for index in np.random.default_rng(0).permutation(list(reference.chosen)).tolist():
-            truth = reference.truth.get(index)
-            engine.recorded.add(index, score.record(self._answered(index, len(done)), truth))
+            batch = self._answered(index, len(done))
+            engine.recorded.add(index, score.record(batch, reference.truth.get(index)))
+            for name, other in self._baseline.companions.items():
+                truth = other.rows(self._workload, []).truth.get(index)
+                others[name].recorded.add(index, other.score.record(batch, truth))
             done.append(index)
             if stopper.stops_after(done):
                 return replace(self._compared(engine, reference, done), stopped_above=limit)
@@ -127,11 +147,15 @@ class Scorer:
         return Batch(inputs, outputs, self._baseline.sizes[index])
 
     def _checked(self, index: int, profile: int) -> Case:
-        outputs = self._task.answer(self._workload.inputs(index), profile)
+        inputs = self._workload.inputs(index)
+        outputs = self._task.answer(inputs, profile)
         case = Case(outputs, self._workload.reference(index), self._samples[index].label, index)
         may_differ = self._bound.sample_bounds is not None or self._baseline.score.counts_may_differ
         _require_alike(case, self._workload.info, counts_may_differ=may_differ)
         self._compare(case)
+        if self._bound.is_default and not may_differ:
+            generated = self._samples[index].is_generated
+            self._spread.add(case, inputs, self._baseline.outputs, generated=generated)
         if index in self._timed and profile == 0:
             self._on_timed[index] = case
         return case
