@@ -43,6 +43,9 @@ class Options:
     plugins: tuple[str, ...] = option(
         kinds.LIBRARIES, (), "Custom operators to load.", name="plugin"
     )
+    task: str | None = option(
+        kinds.NAME, None, "Such as classify, rerank or tensors. By default, found from the model."
+    )
 
     # Shapes
     shapes: Shapes = option(kinds.SHAPES, {}, "Such as x:8x3x224x224,mask:8x128.", sent=TEXT)

@@ -15,7 +15,7 @@ from routetune.configs.sources import is_function
 # Either of a pair says what the other would, so a later one replaces an earlier one of both.
 _ALTERNATIVES = (("routes", "routes_file"), ("max_drop", "min_score"))
 _PREPARED = (
-    *("model", "inputs", "calibration", "labels"),
+    *("model", "inputs", "calibration", "labels", "score", "score_is_default"),
     *("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes"),
 )
 
@@ -35,6 +35,8 @@ class Settings(Options):
     """What the user should know of the download, the export and the raw data."""
     counted: str | None = None
     """How much raw data the samples were prepared from, as in `32 texts`."""
+    score_is_default: bool = False
+    """Whether the score is left to the task, as when raw samples come with no score or metric."""
     part: str | None = None
     """Which part of a larger model this is, where the sweep of that model asked for this one."""
 
@@ -125,7 +127,8 @@ def _require_one_judge(settings: Settings) -> None:
         changed = (name for name in names if getattr(settings, name) != getattr(default, name))
         return [OPTIONS[name].flag for name in changed]
 
-    if settings.score is None and (flags := flags_set("labels", "max_drop", "min_score")):
+    bounds = () if settings.inputs else ("max_drop", "min_score")  # The task may have a score.
+    if settings.score is None and (flags := flags_set("labels", *bounds)):
         raise ConfigError(f"{flags[0]} is for a score. Add one, as in --score accuracy.")
     if settings.labels and not settings.inputs:
         raise ConfigError("--labels needs the samples that they belong to. Add --inputs.")

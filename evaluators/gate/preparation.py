@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from routetune.configs import atomic
+from routetune.configs.errors import about
 from routetune.configs.options import OPTIONS
 from routetune.configs.settings import Settings
 from routetune.evaluators import tasks
@@ -66,7 +67,8 @@ def require_sound(settings: Settings, workload: Workload, criteria: Criteria) ->
 def _fitting(settings: Settings) -> Iterator[None]:
     """A score that the user neither named nor bounded may give way to the default metric."""
     try:
-        yield
+        with about("labels" if settings.labels else "score"):
+            yield
     except ModelError as error:
         if settings.score_is_default and settings.max_drop is None and settings.min_score is None:
             raise UnfitScore(str(error)) from None

@@ -5,6 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from routetune.configs.errors import ConfigError, suggest
+
 if TYPE_CHECKING:
     from routetune.evaluators.data.samples.workload import Workload
     from routetune.evaluators.model.specs import ModelInfo
@@ -22,6 +24,10 @@ NAMES = (
 
 def named(name: str) -> "type[Task]":
     """The task of that name."""
+    if name not in NAMES:
+        raise ConfigError(
+            f"There is no task '{name}'.{suggest(name, NAMES)} Choose from {', '.join(NAMES)}."
+        )
     task: type[Task] = import_module(f"{__name__}.{name}.task").TASK
     return task
 
@@ -43,11 +49,16 @@ def over_function(function: "Callable[[Tensors, int], Tensors]", workload: "Work
     return of(workload.info)(Program.calling(function), workload.info, workload.folder)
 
 
-def recognise(info: "ModelInfo", processor_folder: Path | None) -> str:
-    """The name of the task that suits a model, and the processor that it has."""
+def recognise(info: "ModelInfo", processor_folder: Path | None, asked: str | None = None) -> str:
+    """The name of the task that suits a model and its processor, or of the one that is `asked`."""
     from routetune.evaluators.data.raw.processor import PROCESSOR, Processor
 
     processor = Processor()
     if processor_folder and (processor_folder / PROCESSOR).is_file():
         processor = Processor.load(processor_folder)
-    return next(name for name in NAMES if named(name).recognises(info, processor))
+    found = next(name for name in NAMES if named(name).recognises(info, processor))
+    if asked and not named(asked).takes(info, processor):
+        raise ConfigError(
+            f"--task {asked} needs {named(asked).needs}. Leave it out, and the task is {found}."
+        )
+    return asked or found

@@ -49,6 +49,7 @@ def _of_one_file(settings: Settings) -> ModelInfo:
     info = decoders.describe(model, inputs, outputs, settings)
     info = info or one_call.describe(inputs, outputs, settings)
     nodes = list(model.graph.all_nodes())
+    is_untidy = files.had_sparse_weights(model) or symbols.has_placeholders(model)
     info = replace(
         info,
         weight_files=tuple(files.weight_files(model)),
@@ -59,7 +60,7 @@ def _of_one_file(settings: Settings) -> ModelInfo:
         unfit_for_tensorrt=tuple(_named(node) for node in nodes if _is_unfit(node)),
         notes=(*info.notes, *_notes_on_defaults(model, inputs, settings)),
         random_nodes=tuple(_named(node) for node in nodes if _is_random(node)),
-        needs_clean_copy=info.needs_clean_copy or files.had_sparse_weights(model),
+        needs_clean_copy=info.needs_clean_copy or is_untidy,
         is_mostly_products=dynamic.is_mostly_products(model),
     )
     # These two come last, since they change the model.

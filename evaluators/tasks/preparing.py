@@ -57,6 +57,7 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
             path = stored(store, lambda draft: np.save(draft / _LABELS, used))
             prepared = replace(prepared, labels=str(path / _LABELS))
         summary = " ".join([_summary(batcher, len(found.items), seen), *batcher.notes()])
+        prepared = replace(prepared, counted=_counted(batcher, seen))
         notes += [summary, *found.notes, *label_notes]
     if has_calibration:
         found = rows.gather(
@@ -113,9 +114,14 @@ def _store_batches(
     return Source(str(stored(store, write))), seen
 
 
+def _counted(batcher: Batcher, seen: Sequence[Shape]) -> str:
+    used = sum(shape[0] for shape in seen)
+    return f"{used:,} {batcher.noun}{'' if used == 1 else 's'}"
+
+
 def _summary(batcher: Batcher, count: int, seen: Sequence[Shape]) -> str:
     used = sum(shape[0] for shape in seen)
-    counted = f"1 {batcher.noun} was" if used == 1 else f"{used:,} {batcher.noun}s were"
+    counted = f"{_counted(batcher, seen)} {'was' if used == 1 else 'were'}"
     batched = f" in batches of {seen[0][0]}" if seen[0][0] > 1 else ""
     left_out = f" The last {count - used} fill no batch, and were left out." if count > used else ""
     return f"{counted} prepared{batched}.{left_out}"

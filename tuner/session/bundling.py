@@ -10,6 +10,7 @@ import routetune
 from routetune.configs import encoding
 from routetune.configs.disk import StorageError, writing
 from routetune.evaluators import tasks
+from routetune.evaluators.data.raw.processor import PROCESSOR
 from routetune.evaluators.data.raw.store import processor_files
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.model.fingerprint import fingerprint
@@ -49,7 +50,7 @@ def write_bundle(
             write_bundle(own, chosen, describe, folder, ledger, members[member])
         members = members or _engine_files(trial, folder)
         members |= _sample_files(workload)
-        members |= processor_files(plan.settings.processor_folder)
+        members |= processor_files(_processor_folder(plan, workload))
         manifest = _manifest(record, plan, workload, trial, describe(trial, record))
         bundle.write(target, encoding.to_json(manifest), members)
 
@@ -64,6 +65,12 @@ def parts_of(
             f"A part of sweep {record.id} has changed. Run `tune resume {record.id}`."
         )
     return {name: (parts.records[name], own) for name, own in parts.choice(trial.route).items()}
+
+
+def _processor_folder(plan: Plan, workload: Workload) -> Path | None:
+    """The workload's copy outlives the cache of exports. An older workload has none."""
+    has_copy = plan.settings.processor_folder and (workload.folder / PROCESSOR).is_file()
+    return workload.folder if has_copy else plan.settings.processor_folder
 
 
 def _engine_files(trial: Trial, folder: WorkFolder) -> dict[str, Path]:
@@ -91,7 +98,7 @@ def _manifest(
     measurements: Mapping[str, Any],
 ) -> Manifest:
     assert record.finals is not None
-    task = tasks.recognise(plan.model, plan.settings.processor_folder, plan.settings.task)
+    task = tasks.recognise(plan.model, _processor_folder(plan, workload), plan.settings.task)
     finalist = record.finals.finalist(trial.id)
     assert trial.accuracy is not None
     criteria = plan.criteria.for_bundle(trial.accuracy)
@@ -104,9 +111,7 @@ def _manifest(
         verdict=record.finals.verdict,
         speedup=finalist.speedup if finalist else None,
         measurements=measurements,
-        model=SourceModel(
-            Path(record.model_label).name, plan.identity.model, plan.identity.weight_files
-        ),
+        model=SourceModel(record.model_name, plan.identity.model, plan.identity.weight_files),
         plugins={fingerprint([Path(each)]): Path(each).name for each in plan.model.plugins},
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
         info=replace(plan.model, plugins=(), task=task, row_inputs=tuple(workload.row_inputs)),

@@ -33,5 +33,5 @@ def _opened(
     notes, warnings = prepare_sweep(plan, folder, executor)
     record = record or records.register(plan, [why, *notes], warnings, folder, ledger)
     for note in notes:
-        listener(Progress("Starting", record.id, note=note))
+        listener(Progress("Starting", record.id, note=note, is_warning=note in warnings))
     return record, plan

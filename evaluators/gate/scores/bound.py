@@ -11,6 +11,8 @@ from routetune.configs.sources import is_function
 DEFAULT_MAX_DROP = 0.01
 # A drop of exactly the bound passes, however its last digits were rounded.
 _ROUNDING = 1e-9
+# Reordering fp32 sums moves outputs by less than this.
+_SAME_OUTPUTS = 1e-5
 # On another machine an engine rounds differently, so its bundle gets this much room.
 _REPLAY_FACTOR, _REPLAY_FLOOR = 2, 0.01
 
@@ -44,6 +46,12 @@ class ScoreResult:
     def drop(self) -> float:
         """The relative drop. It is negative where the engine scores better."""
         return relative_drop(self.value, self.reference, self.lower_is_better)
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether the engine gives the reference's own outputs, so that no more rows could tell."""
+        worst = max(self.sample_losses.values(), default=math.inf)
+        return abs(self.drop) < _SAME_OUTPUTS and worst < _SAME_OUTPUTS
 
     def to_json(self) -> dict[str, object]:
         """The figures that a trial's document shows."""
@@ -117,19 +125,22 @@ class ScoreCheck:
         return result.stopped_above is not None and result.stopped_above < self._allowed(result)
 
     def describe(self, result: ScoreResult) -> str:
-        """The score, its drop and that drop's interval, in one line."""
-        drop = f"a drop of {_percent(result.drop)}"
-        if result.interval:
-            low, high = map(_percent, result.interval)
-            drop += f" (95% interval {low} to {high})"
-        others = "".join(f"; {name} {value:.3g}" for name, value in result.companions.items())
-        return (
-            f"{self.label} {result.value:.4g} against the reference's {result.reference:.4g}, "
-            f"{drop} over {result.rows:,} rows{others}"
-        )
+        """The score beside the reference's, in one line."""
+        score = f"{self.label} is {result.value:.4g} over {result.rows:,} rows"
+        others = "".join(f"; {name} is {value:.3g}" for name, value in result.companions.items())
+        reference = f"{result.reference:.4g}"
+        if f"{result.value:.4g}" == reference:
+            return f"{score}, the same as the reference's{others}"
+        side = "worse" if result.drop > 0 else "better"
+        score += f", {_percent(abs(result.drop))} {side} than the reference's {reference}"
+        if result.drop > 0 and result.interval:
+            score += f" (95% interval: up to {_percent(result.interval[1])} worse)"
+        return score + others
 
     def doubt(self, result: ScoreResult) -> str | None:
         """A warning if the samples are too few to tell on which side of the bound the drop is."""
+        if result.is_unchanged:
+            return None
         allowed = self._allowed(result)
         low, high = result.interval or (-math.inf, math.inf)
         if result.stopped_above is not None or not low <= allowed < high - _ROUNDING:
