@@ -10,6 +10,7 @@ from routetune.evaluators.data.raw.sizes import PAIR_BYTES
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.generation_settings import Generation
 from routetune.evaluators.model.reference import Reference, longest_run
+from routetune.evaluators.model.shape_checks import memory_bytes
 from routetune.evaluators.model.specs import Decoder
 from routetune.evaluators.model.steps import IDS, MASK, POSITIONS, Steps
 from routetune.evaluators.model.tensors import Array
@@ -39,6 +40,7 @@ def measure(model: Steps, settings: Settings, stated: Generation) -> Decoder:
             "its rotary factors, which a cache cannot follow. Keep --max-context, and each prompt "
             "with its answer, within that."
         )
+    _require_room(model, asked or tuned)
     assert settings.model is not None
     try:
         reference = Reference(settings.model, settings.plugins)
@@ -70,6 +72,15 @@ def with_padding(reference: Reference, model: Steps, decoder: Decoder) -> Decode
         return replace(decoder, takes_padding=True, pads_right=True)
     can_skip = can_pad and _takes_gaps(reference, model, decoder.max_context)
     return replace(decoder, takes_padding=can_pad, takes_gaps=can_skip)
+
+
+def _require_room(model: Steps, context: int) -> None:
+    token_bytes = sum(each.nbytes for each in model.empty_cache(1, 1).values())
+    if context * token_bytes > memory_bytes():
+        raise ModelError(
+            f"The cache of {context:,} tokens is larger than this machine's memory. Lower "
+            "--max-context, --prompt-tokens or --new-tokens."
+        )
 
 
 def _fitting(model: Steps, decoder: Decoder) -> int:

@@ -128,10 +128,11 @@ def _asked(
     """The range of the prompts' ids, and the sizes of the named dimensions."""
     ids = next(spec for spec in inputs if spec.name == IDS)
     dims = dict(settings.dims)
+    length = str(dimensions.axis_name(ids, 1))
     if settings.prompt_tokens:
-        dims[str((ids.dims or ())[1])] = (settings.prompt_tokens,)
+        dims[length] = (settings.prompt_tokens,)
     elif not prompts:
-        dims.setdefault(str((ids.dims or ())[1]), (_TOKENS,))
+        dims.setdefault(length, (_TOKENS,))
     Resolver(inputs, ProfileRequest(dim=dims))  # It checks the names.
     own = {name: sizes for name, sizes in dims.items() if name in dimensions.names([ids])}
     asked = Resolver([ids], ProfileRequest(dim=own), [{IDS: each} for each in prompts]).profile()
@@ -160,10 +161,11 @@ def _shapes(
         KEPT: (),
     }
     for spec in (spec for spec in inputs if spec.name in decoder.cache):
-        sizes = [batch, *(dimensions.size(dim, known) for dim in (spec.dims or ())[1:])]
+        dims = dimensions.all_named(spec).dims or ()
+        sizes = [batch, *(dimensions.size(dim, known) for dim in dims[1:])]
         sizes[length_axis(spec)] = before
         if None in sizes:
-            dim = (spec.dims or ())[sizes.index(None)]
+            dim = dims[sizes.index(None)]
             raise ModelError(f"The cache '{spec.name}' has an open dimension. Add --dim {dim}=N.")
         shapes[spec.name] = tuple(size or 0 for size in sizes)
     return {spec.name: shapes[spec.name] for spec in inputs}
