@@ -234,7 +234,13 @@ class ModelInfo:
     """Whether its time goes on products with large weights, as a transformer's does."""
     task: str = "tensors"
     row_inputs: tuple[str, ...] = ()
-    """In a bundle, the inputs along whose first axis too large a batch is split."""
+    """In a bundle, the inputs along whose first axis batches are split and joined."""
+    reads_padding: bool = False
+    """In a bundle, whether padding a text was seen to change its answer."""
+    batch_budget: int | None = None
+    """In a bundle, the most tokens in a batch, or the most rows if they have no tokens."""
+    ladder: tuple[tuple[int, int], ...] = ()
+    """The rows and tokens that batches are padded to, where each new shape would be compiled."""
     parts: Mapping[str, Part] = field(default_factory=dict)
     """Empty for a model in one file. For any other, `inputs` and `outputs` are the raw data."""
 
