@@ -4,7 +4,8 @@ A field may be added if its default fits the sweeps that are stored. Any other c
 migration.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from routetune.configs.settings import Settings
@@ -128,6 +129,10 @@ class Finalist:
     rounds: tuple[Round, ...]
     speedup: Speedup | None = None
     """Over the default route, if that could be timed."""
+    requests: Mapping[str, float] = field(default_factory=dict)
+    """Of the user's own samples, from raw input to answer. The task's `describe` reads them."""
+    batch_budget: int | None = None
+    """As `ModelInfo` has it, if a smaller batch than the engine's largest did better."""
     lag: Speedup | None = None
     """The winner's speed-up over it."""
 

@@ -38,6 +38,8 @@ class Device:
     def __post_init__(self) -> None:
         self._open: dict[Hashable, Trial] = {}
         self._has_company = False
+        self.own_workloads: dict[int, Workload] = {}
+        """By trial, for an engine from elsewhere that cannot take this sweep's samples."""
 
     @property
     def is_cpu(self) -> bool:
@@ -124,7 +126,7 @@ class Device:
             self.engines,
             trial.engine_sha256,
             trial.run_options,
-            self.workload,
+            self.own_workloads.get(trial.id, self.workload),
             self.machine.gpu_uuid,
         )
 

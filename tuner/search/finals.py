@@ -65,7 +65,7 @@ def challengers(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def screened_faster(trials: Iterable[Trial], than: Trial, objective: Objective) -> list[Trial]:
-    """The eligible trials that screened faster than another, by enough to win. The best is first."""
+    """The eligible trials that screened faster than another, by enough to win, best first."""
     eligible = sorted((trial for trial in trials if trial.is_eligible), key=_cost)
     return [trial for trial in eligible if objective.screening_lead(trial, than) >= LEAST_GAIN]
 
@@ -92,7 +92,7 @@ def hold(
 
 
 def _decide(finalists: Sequence[Trial], costs: ByRound, alpha: float) -> Decision:
-    """A route displaces the default only by a real gain, and a simpler route by a real or large one."""
+    """Only a real gain displaces the default. A real or a large one displaces a simpler route."""
     default = next((trial for trial in finalists if trial.is_default), None)
     over_default = {}
     if default:

@@ -35,7 +35,7 @@ class Objective:
         return timing.p99_ms if self.name == "p99" else timing.median_ms
 
     def screening_lead(self, trial: Trial, over: Trial) -> float:
-        """How many times as fast it screened: as measured, or corrected for drift if that is more."""
+        """How many times as fast it screened: as measured or corrected for drift, at best."""
         assert trial.speed and trial.cost and over.speed and over.cost
         own = self.cost(trial.speed, self.batch_ratio(trial.route))
         other = self.cost(over.speed, self.batch_ratio(over.route))

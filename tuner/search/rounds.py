@@ -1,11 +1,10 @@
 """Rounds of fresh timing. Each is a new process that times every contender in shuffled order."""
 
 import random
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from routetune.evaluators.backends import cpu_load
@@ -13,10 +12,12 @@ from routetune.evaluators.backends.interleaving import one_round
 from routetune.evaluators.backends.results import Speedup, Timing
 from routetune.search.capacity import Capacity
 from routetune.search.device import Device
+from routetune.search.interval import typical
 from routetune.search.objective import Objective
+from routetune.search.speeds import speed_of
 from routetune.storage.states import Failure
 from routetune.storage.sweep_record import Finalist, Round
-from routetune.storage.trial_record import Speed, Trial
+from routetune.storage.trial_record import Trial
 from routetune.workers.executor import DeviceLostError, JobFailure
 from routetune.workers.flows import Flow, Workers
 
@@ -51,7 +52,7 @@ class Rounds:
         by_memory = self.capacity.open_engines // max(1, len(self.contenders))
         self._at_once = max(1, min(self.capacity.jobs, by_memory))
         self._timings: dict[int, list[Timing]] = {trial.id: [] for trial in self.contenders}
-        self._end_to_end_ms: dict[int, float] = {}
+        self._end_to_end_ms: dict[int, list[float]] = {id: [] for id in self._timings}
         self.played = 0
         self._started = time.monotonic()
         self._notes: list[str] = []
@@ -83,6 +84,7 @@ class Rounds:
                 self._play(range(self.played, min(rounds, self.played + self._at_once)))
             except DeviceLostError:  # All rounds must come from one device.
                 self._timings = {id: [] for id in self._timings}
+                self._end_to_end_ms = {id: [] for id in self._timings}
                 self.played = 0
             except DroppedOut as dropped:
                 if self._at_once == 1 or not dropped.failure.is_out_of_memory:
@@ -99,11 +101,9 @@ class Rounds:
     def result(self, trial: Trial, speedup: Speedup | None = None) -> Finalist:
         """A contender's figures from these rounds."""
         assert trial.engine_sha256 is not None
-        timings = self._timings[trial.id]
-        median_ms = statistics.median(timing.median_ms for timing in timings)
-        speed = replace(Speed.of(Timing.joined(timings)), median_ms=median_ms)
-        rounds = tuple(map(_stored_round, timings))
-        end_to_end_ms = self._end_to_end_ms[trial.id]
+        speed = speed_of(trial.id, self._timings, by_p99=self.objective.name == "p99")
+        rounds = tuple(map(_stored_round, self._timings[trial.id]))
+        end_to_end_ms = typical(self._end_to_end_ms)[trial.id]
         return Finalist(trial.id, trial.engine_sha256, speed, end_to_end_ms, rounds, speedup)
 
     def _costs(self, trial: Trial) -> list[float]:
@@ -133,17 +133,15 @@ class Rounds:
         return None
 
     def _play_round(self, process: int) -> None:
-        def timed(trial: Trial) -> Timing:
+        def timed(trial: Trial) -> tuple[Timing, float]:
             with _dropping_out(trial):
-                return self.device.time(trial, self.objective.final_window, process)
+                timing = self.device.time(trial, self.objective.final_window, process)
+                return timing, self.device.end_to_end_ms(trial, process)
 
         timings = one_round({t.id: partial(timed, t) for t in self.contenders}, self._shuffler)
-        if not self.played:
-            for trial in self.contenders:
-                with _dropping_out(trial):
-                    self._end_to_end_ms[trial.id] = self.device.end_to_end_ms(trial, process)
-        for id, timing in timings.items():
+        for id, (timing, end_to_end_ms) in timings.items():
             self._timings[id].append(timing)
+            self._end_to_end_ms[id].append(end_to_end_ms)
         self.played += 1
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from routetune.search import finals, threads
+from routetune.search.interval import speedup_among
 from routetune.search.rounds import DroppedOut, Rounds
 from routetune.search.trials import Trials
 from routetune.storage.engines import EngineStore
-from routetune.storage.sweep_record import Finals
+from routetune.storage.sweep_record import Finalist, Finals
 from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 
 
@@ -66,7 +67,7 @@ class FinalsStage:
     def _overlooked(
         self, winner: Trial, rounds: Rounds, barred: set[int], played_s: float
     ) -> set[int]:
-        """The trials that screened faster than the winner, as far as memory and the budget allow."""
+        """Those that screened faster than the winner, as far as memory and the budget allow."""
         seen = barred | {trial.id for trial in rounds.contenders}
         others = (trial for trial in self.trials if trial.id not in seen)
         room = min(finals.MOST_CONTENDERS, rounds.capacity.open_engines) - len(rounds.contenders)
@@ -111,12 +112,16 @@ def _result(
     twins: Mapping[int, Trial],
     rounds: Rounds,
 ) -> Finals:
-    timed = finalists if rounds.played else []
+    def finalist(trial: Trial) -> Finalist:
+        assert decision.winner is not None
+        lag = speedup_among(rounds.costs, trial.id, decision.winner)
+        return replace(rounds.result(trial, decision.speedups.get(trial.id)), lag=lag)
+
     return Finals(
         decision.verdict,
         decision.winner,
         rounds.played,
-        tuple(rounds.result(trial, decision.speedups.get(trial.id)) for trial in timed),
+        tuple(map(finalist, finalists if rounds.played else ())),
         displaced=decision.displaced,
         thread_gains=threads.gains(decision.winner, twins, rounds.costs),
         was_busy=rounds.was_busy,

@@ -88,7 +88,9 @@ def test_the_times_of_noisy_rounds_divide_to_the_speed_up():
 def test_the_fastest_route_without_kernels_is_a_finalist_however_far_behind():
     def trial(id, cost, **options):
         route = Route({"mark": str(id), **options} if id else {})
-        return Trial(id, route, TrialState.ELIGIBLE, recipe=Recipe(build_options=options), cost=cost)
+        return Trial(
+            id, route, TrialState.ELIGIBLE, recipe=Recipe(build_options=options), cost=cost
+        )
 
     with_kernels = [trial(id, 1 + id / 100, kernels="on") for id in (3, 4, 5)]
     trials = [trial(0, 4), trial(1, 3), trial(2, 2), *with_kernels]
