@@ -48,6 +48,8 @@ class TextSteps:
     """Those beside the pooling and the layers, which only the model's own graph can hold."""
     dimensions: int | None = None
     """How many of an embedding's values are kept."""
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """The prefixes that a caller may name in place of `prefix`."""
 
 
 @dataclass(frozen=True)
