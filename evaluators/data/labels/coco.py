@@ -81,3 +81,14 @@ def read(path: Path, text: str, names: Sequence[str]) -> Array:
         ],
         object,
     )
+
+
+def write(images: Sequence[Annotated], path: Path) -> None:
+    """Store these images' objects, so that `read` gives them again in this order."""
+    document = _Document([], [], [_Category(each) for each in images[0].categories])
+    for number, image in enumerate(images, 1):
+        document.images.append(_Image(number, *image.size))
+        for left, top, right, bottom, category, is_crowd in image.objects.tolist():
+            box = (left, top, right - left, bottom - top)
+            document.annotations.append(_Annotation(number, int(category), box, int(is_crowd)))
+    path.write_bytes(msgspec.json.encode(document))

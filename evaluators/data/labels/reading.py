@@ -45,6 +45,14 @@ def read(path: Path, score: str, names: Sequence[str]) -> Array:
     return labels
 
 
+def save(labels: Array, folder: Path) -> None:
+    """Write what `read` returned as the one file of an empty folder, in a form that it takes."""
+    if labels.dtype == object:
+        coco.write(labels.tolist(), folder / "labels.json")
+    else:
+        np.save(folder / "labels.npy", labels)
+
+
 def _require_count(path: Path, count: int, names: Sequence[str]) -> None:
     if count != len(names):
         raise ModelError(

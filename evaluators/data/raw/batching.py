@@ -1,4 +1,4 @@
-"""Makes batches of texts, prompts or images for one model."""
+"""Makes batches of texts or prompts for one model."""
 
 import statistics
 from collections.abc import Sequence
@@ -9,15 +9,15 @@ from typing import Protocol
 import numpy as np
 
 from routetune.configs.settings import Settings
-from routetune.evaluators.data.raw import pixels, sizes
-from routetune.evaluators.data.raw.processor import USUAL_TOKENS, ImageSteps, Processor
+from routetune.evaluators.data.raw import sizes
+from routetune.evaluators.data.raw.image_batching import ImageBatcher as ImageBatcher
+from routetune.evaluators.data.raw.processor import USUAL_TOKENS, Processor
 from routetune.evaluators.data.raw.sizes import Asked, Shape
 from routetune.evaluators.data.raw.texts import Item
 from routetune.evaluators.data.raw.tokenizing import IDS, Tokenizer, text_inputs
-from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import chat
 from routetune.evaluators.model.reference import Reference, longest_run
-from routetune.evaluators.model.specs import TensorSpec, show_shape
+from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.model.tensors import Tensors
 
 
@@ -139,45 +139,6 @@ class PromptBatcher:
 
     def notes(self) -> list[str]:
         return _notes_on_lengths(self._lengths, self._limit)
-
-
-class ImageBatcher:
-    """Stacks images, which the processor brings to one size."""
-
-    noun = "image"
-
-    def __init__(
-        self, processor: Processor, inputs: Sequence[TensorSpec], settings: Settings
-    ) -> None:
-        assert processor.image is not None
-        self.processor = processor
-        self._steps: ImageSteps = processor.image
-        self._input = spec = pixels.image_input(inputs, self._steps)
-        self.batch = sizes.batch_sizes(spec, Asked.of(spec, 0, inputs, settings), settings)
-        size = self._steps.crop or self._steps.resize
-        if not isinstance(size, tuple):
-            raise ModelError(
-                "The processor leaves images at different sizes, which cannot be batched. Give "
-                "them as .npz files."
-            )
-        asked = [Asked.of(spec, axis, inputs, settings).opt for axis in (2, 3)]
-        if any(wanted not in (None, made) for wanted, made in zip(asked, size, strict=True)):
-            raise ModelError(
-                f"The processor makes images of {show_shape(size)}, but the model or the flags ask "
-                f"for {show_shape(asked)}. Name one that fits with --processor."
-            )
-
-    def tensors(self, items: Sequence[Item]) -> Tensors:
-        images = [pixels.prepare(pixels.read(Path(str(item))), self._steps) for item in items]
-        return {self._input.name: np.stack(images).astype(self._input.dtype)}
-
-    def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
-        fewest, _, most = self.batch
-        image = seen[0][1:]
-        return sizes.with_range(settings, [self._input], (fewest, *image), seen[0], (most, *image))
-
-    def notes(self) -> list[str]:
-        return []
 
 
 def _least(*limits: int | None) -> int | None:

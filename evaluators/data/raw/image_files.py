@@ -3,7 +3,9 @@
 import io
 import os
 import struct
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +20,7 @@ MOST_PIXELS = 1 << 27
 """Of one image. It holds a 108-megapixel photo, and takes half a gigabyte once decoded."""
 # Pillow knows others, and reads some of those by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+_FILE = (str, os.PathLike, bytes, bytearray, memoryview)
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 
 
@@ -25,35 +28,45 @@ class TooManyPixels(ModelError):
     """An image that is refused for its size, before it is decoded."""
 
 
-def is_image(value: object) -> bool:
-    """Whether it is one image in a form that `read` takes, and not a list of them."""
-    is_file = isinstance(value, str | os.PathLike | bytes | bytearray | memoryview)
-    return is_file or isinstance(value, data_library("PIL.Image").Image)
-
-
 def read(source: Source, name: str = "", most_pixels: int = MOST_PIXELS) -> "Image":
     """The image, upright and in 8-bit RGB. Messages call it `name`, or else by its path.
 
     Of an animation or a document, it is the first frame.
     """
+    with _opened(source, name, most_pixels) as stored:
+        return _decoded(stored)
+
+
+def require_size(source: Source, name: str = "", most_pixels: int = MOST_PIXELS) -> None:
+    """Raise what `read` would raise from the header alone, and decode nothing."""
+    with _opened(source, name, most_pixels):
+        pass
+
+
+@contextmanager
+def _opened(source: Source, name: str, most_pixels: int) -> Iterator["Image"]:
+    """Whatever Pillow raises, here or within the block, becomes a ModelError."""
     pillow = data_library("PIL.Image")
     if isinstance(source, str | os.PathLike):
         path = os.fsdecode(source)[:200]
         name = f"{name} ({path})" if name else path
     name = name or "The image"
-    if not is_image(source):
+    if not isinstance(source, (*_FILE, pillow.Image)):
         raise ModelError(
             f"{name} is a {type(source).__name__}. Give a path, a file's bytes or a Pillow image, "
             "which PIL.Image.fromarray makes of an array."
         )
     try:
-        if isinstance(source, pillow.Image):
-            return _decoded(source, name, most_pixels)
-        is_path = isinstance(source, str | os.PathLike)
-        pillow.init()
-        known = [each for each in _FORMATS if each in pillow.OPEN]
-        with pillow.open(source if is_path else io.BytesIO(source), formats=known) as stored:  # type: ignore[arg-type]
-            return _decoded(stored, name, most_pixels)
+        with _header(source) as stored:
+            width, height = stored.size
+            if width * height > most_pixels:
+                raise TooManyPixels(
+                    f"{name} has {width:,} x {height:,} pixels, and the limit is {most_pixels:,} "
+                    "in all. Scale it down."
+                )
+            if not width * height:
+                raise ValueError("it has no pixels")
+            yield stored
     except ModelError:
         raise
     except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
@@ -70,16 +83,19 @@ def read(source: Source, name: str = "", most_pixels: int = MOST_PIXELS) -> "Ima
         ) from None
 
 
-def _decoded(stored: "Image", name: str, most_pixels: int) -> "Image":
-    """Only the header has been read so far. A caller's own image is left as it is."""
-    width, height = stored.size
-    if width * height > most_pixels:
-        raise TooManyPixels(
-            f"{name} has {width:,} x {height:,} pixels, and the limit is {most_pixels:,} in all. "
-            "Scale it down."
-        )
-    if not width * height:
-        raise ValueError("it has no pixels")
+def _header(source: Any) -> AbstractContextManager["Image"]:
+    """A caller's own image stays open."""
+    pillow = data_library("PIL.Image")
+    if isinstance(source, pillow.Image):
+        return nullcontext(source)
+    pillow.init()
+    file = source if isinstance(source, str | os.PathLike) else io.BytesIO(source)
+    opened: Image = pillow.open(file, formats=[each for each in _FORMATS if each in pillow.OPEN])
+    return opened
+
+
+def _decoded(stored: "Image") -> "Image":
+    """A copy, since the stored one may be the caller's."""
     image: Image = data_library("PIL.ImageOps").exif_transpose(stored)
     if image.mode.startswith("I;16") or (image.mode == "I" and stored.format == "PPM"):
         # Pillow's own conversion clips these at 255.

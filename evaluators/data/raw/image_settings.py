@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from routetune.evaluators.data.raw.processor import ImageSteps
+from routetune.evaluators.data.raw.image_steps import Detector, ImageSteps
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import companions
 from routetune.evaluators.model.companions import Table
@@ -29,6 +29,12 @@ _CLIP = _CROPPED | {
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
 _MOBILENET = _CROPPED | {"size": 256, "resample": _FILTERS["bilinear"]}
+_IMAGENET = {
+    "resample": _FILTERS["bilinear"],
+    "image_mean": [0.485, 0.456, 0.406],
+    "image_std": [0.229, 0.224, 0.225],
+}
+_DETR = _IMAGENET | {"size": 800, "max_size": 1333, "default_to_square": False}
 # Transformers' processors that only resize, crop and normalize, with their own defaults.
 KINDS: dict[str, Table] = {
     "ViT": {"resample": _FILTERS["bilinear"]},
@@ -38,13 +44,26 @@ KINDS: dict[str, Table] = {
     "ConvNext": {"size": 384, "default_to_square": False, "crop_pct": 0.875},
     **dict.fromkeys(("Bit", "CLIP"), _CLIP),
     **dict.fromkeys(("MobileNetV1", "MobileNetV2"), _MOBILENET),
+    "Segformer": _IMAGENET | {"size": 512},
+    **dict.fromkeys(("Detr", "Yolos", "ConditionalDetr", "DeformableDetr"), _DETR),
+    "RTDetr": _IMAGENET | {"size": 640, "do_normalize": False},
 }
+# What each detector's processor makes scores with.
+_ACTIVATIONS = {
+    **dict.fromkeys(("Detr", "Yolos"), "softmax"),
+    **dict.fromkeys(("ConditionalDetr", "DeformableDetr", "RTDetr"), "sigmoid"),
+}
+_YOLOS_PATCH = 16
+# The models whose first token stands for the image.
+POOLED_BY_CLS = ("vit", "deit", "dinov2", "dinov2_with_registers", "dinov3_vit", "vit_msn")
 # For a file that does not name its processor.
 _KINDS_OF_MODELS = {kind.lower(): kind for kind in KINDS} | {"": "ViT", "resnet": "ConvNext"}
 _REFUSED = {
-    **dict.fromkeys(("do_pad", "do_flip_channel_order", "use_square_size"), False),
-    **dict.fromkeys(("longest_edge", "max_height", "max_width", "max_size")),
+    **dict.fromkeys(("do_flip_channel_order", "use_square_size"), False),
+    **dict.fromkeys(("max_height", "max_width", "pad_size")),
 }
+# A detector's processor pads only to the largest image of a batch, and so never pads a lone one.
+_FOR_DETECTORS = {"do_pad": False, "longest_edge": None, "max_size": None}
 _CONVNEXT_WARPS_FROM = 384
 
 
@@ -61,7 +80,9 @@ def steps(path: Path, given: Table, model: Table, any_kind: bool) -> ImageSteps:
         )
     stated = {**_USUAL, **KINDS.get(kind, {}), **{k: v for k, v in given.items() if v is not None}}
     sizes = stated["size"] if isinstance(stated["size"], dict) else {}
-    companions.refuse(path, stated | sizes, _REFUSED)
+    companions.refuse(
+        path, stated | sizes, _REFUSED | ({} if kind in _ACTIVATIONS else _FOR_DETECTORS)
+    )
     resize = _size(stated["size"], stated["default_to_square"]) if stated["do_resize"] else None
     crop = _size(stated["crop_size"], is_square=True) if stated["do_center_crop"] else None
     if kind == "ConvNext" and isinstance(resize, int):
@@ -74,6 +95,10 @@ def steps(path: Path, given: Table, model: Table, any_kind: bool) -> ImageSteps:
         stated["rescale_factor"] if stated["do_rescale"] else 1.0,
         _by_channel(stated["image_mean"] if stated["do_normalize"] else 0.0),
         _by_channel(stated["image_std"] if stated["do_normalize"] else 1.0),
+        longest=sizes.get("longest_edge") or stated.get("max_size"),
+        multiple=_YOLOS_PATCH if kind == "Yolos" else 1,
+        pooling="cls" if of_model in POOLED_BY_CLS else "",
+        detector=_detector(kind, model) if kind in _ACTIVATIONS else None,
     )
 
 
@@ -96,6 +121,21 @@ def timm_steps(stated: Table) -> ImageSteps:
         tuple(stated["mean"]),
         tuple(stated["std"]),
         rounds_crop=True,
+    )
+
+
+def _detector(kind: str, model: Table) -> Detector:
+    """Of all pairs of a box and a class, RT-DETR keeps as many as it has queries, others 100."""
+    activation = _ACTIVATIONS[kind] if model.get("use_focal_loss", True) else "softmax"
+    is_capped = activation == "sigmoid" and kind != "RTDetr"
+    most = 100 if is_capped else model.get("num_queries") or model.get("num_detection_tokens", 300)
+    return Detector(
+        "pred_boxes",
+        "logits",
+        activation=activation,
+        has_centres=True,
+        is_fractional=True,
+        most=most,
     )
 
 

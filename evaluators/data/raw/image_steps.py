@@ -31,6 +31,11 @@ class Detector:
     clips: bool = False
     """Whether boxes end at the image's edges."""
 
+    @property
+    def outputs(self) -> list[str]:
+        """The names of those that it reads."""
+        return [name for name in (self.boxes, self.scores, self.classes, self.count) if name]
+
 
 @dataclass(frozen=True)
 class ImageSteps:
@@ -48,12 +53,14 @@ class ImageSteps:
     """Whether an odd margin is rounded to even, as timm does. Transformers rounds it down."""
     longest: int | None = None
     """The longer side is at most this, even if the shorter one then falls short of `resize`."""
+    multiple: int = 1
+    """Sides that follow the image's are rounded down to a multiple of this."""
     letterbox: int | None = None
     """The grey around an image that is scaled to fit within `resize`, and not stretched to it."""
     antialiases: bool = True
     """OpenCV's resizing does not."""
     pooling: str = ""
-    """What makes an embedding of the last hidden state: its "cls" token, or nothing known."""
+    """What makes an embedding of the last hidden state: its "cls" token or its "mean", if known."""
     detector: Detector | None = None
 
     @property

@@ -24,6 +24,8 @@ WAV2VEC2 = {"feature_extractor_type": "Wav2Vec2FeatureExtractor"}
 @pytest.mark.parametrize("kind", image_settings.KINDS)
 def test_an_image_processor_has_the_defaults_of_its_class(tmp_path, kind, given):
     transformers = pytest.importorskip("transformers")
+    if kind == "RTDetr" and "size" in given:  # It takes no lone number.
+        given = {"size": {"height": 230, "width": 200}}
     name = f"{kind}ImageProcessor"
     write_json(tmp_path / "preprocessor_config.json", {"image_processor_type": name} | given)
     image = Image.fromarray(np.random.default_rng(0).integers(256, size=(61, 90, 3), dtype="u1"))

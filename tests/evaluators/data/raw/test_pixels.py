@@ -1,12 +1,16 @@
 """Image files, as cameras and editors save them."""
 
+import io
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from routetune import InputError
-from routetune.evaluators.data.raw import configuration, pixels
-from routetune.evaluators.data.raw.processor import ImageSteps
+from routetune.evaluators.data.raw import configuration, image_files, pixels
+from routetune.evaluators.data.raw.image_steps import ImageSteps
 from support.raw_data import write_json
 
 COLOUR = np.random.default_rng(0).integers(256, size=(6, 10, 3), dtype=np.uint8)
@@ -18,7 +22,7 @@ def test_a_turned_photo_is_set_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # To be shown turned clockwise.
     Image.fromarray(np.rot90(COLOUR)).save(tmp_path / "a.png", exif=exif)
-    assert np.array_equal(pixels.read(tmp_path / "a.png"), COLOUR)
+    assert np.array_equal(image_files.read(tmp_path / "a.png"), COLOUR)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +37,7 @@ def test_a_turned_photo_is_set_upright(tmp_path):
 )
 def test_every_mode_becomes_rgb(tmp_path, image, expected):
     image.save(tmp_path / "a.tiff")
-    assert np.array_equal(pixels.read(tmp_path / "a.tiff"), expected)
+    assert np.array_equal(image_files.read(tmp_path / "a.tiff"), expected)
 
 
 @pytest.mark.parametrize("kept", [0, 100])
@@ -41,7 +45,71 @@ def test_a_file_that_is_cut_off_is_named(tmp_path, kept):
     Image.fromarray(COLOUR).save(path := tmp_path / "broken.png")
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match="broken.png cannot be read as an image"):
-        pixels.read(path)
+        image_files.read(path)
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def test_bytes_and_pillow_images_are_read_as_their_file_is():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(Image.fromarray(np.rot90(COLOUR)), exif=exif)
+    own = Image.open(io.BytesIO(data))
+    for source in (data, memoryview(data), own, image_files.read(data)):
+        assert np.array_equal(image_files.read(source), COLOUR)
+    assert own.size == (6, 10)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_palette_with_transparency_and_a_16_bit_pgm():
+    palette = Image.fromarray(COLOUR).quantize(16)
+    data = encoded(palette, transparency=bytes(range(16)))
+    assert np.array_equal(image_files.read(data), palette.convert("RGB"))
+    data = encoded(Image.fromarray(GREY.astype(np.uint16) * 257), "PPM")
+    assert np.array_equal(image_files.read(data), np.dstack([GREY] * 3))
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize(("side", "most"), [(11, 100), (12_000, 1 << 27), (900_000, 1 << 27)])
+def test_an_enormous_image_is_refused_from_its_header(side, most):
+    data = bytearray(encoded(Image.fromarray(COLOUR)))
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    for call in (image_files.read, image_files.require_size):
+        with pytest.raises(image_files.TooManyPixels, match="Image 2 has .* pixels"):
+            call(data, "Image 2", most)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (encoded(Image.fromarray(COLOUR), "EPS"), "its format is not known"),
+        (COLOUR, "is a ndarray. Give a path"),
+        ("missing.png", r"\(missing.png\) cannot be opened"),
+        (Image.new("RGB", (0, 4)), "it has no pixels"),
+    ],
+    ids=["PostScript", "array", "missing", "empty"],
+)
+def test_what_is_no_image_is_named(source, message):
+    with pytest.raises(InputError, match=f"Image 2 .*{message}"):
+        image_files.read(source, "Image 2")
+
+
+def test_a_crop_is_that_of_the_whole_image_resized():
+    image = Image.fromarray(np.tile(COLOUR, (7, 9, 1)))
+    whole = np.asarray(image.resize((42, 20), 3), float)[2:18, 13:29]
+    prepared = pixels.prepare(image, ImageSteps(20, 3, (16, 16), 1, (0,) * 3, (1,) * 3))
+    np.testing.assert_allclose(prepared, whole.transpose(2, 0, 1), atol=1)
+
+
+def test_a_thin_strip_is_not_resized_whole():
+    steps = ImageSteps(256, 3, (224, 224), 1, (0,) * 3, (1,) * 3)
+    prepared = pixels.prepare(Image.new("RGB", (1, 1_000_000), (7, 7, 7)), steps)
+    assert prepared.shape == (3, 224, 224)
+    assert (prepared == 7).all()
 
 
 def test_the_middle_is_cropped_and_normalized():
@@ -69,7 +137,7 @@ def test_a_size_means_what_its_processor_takes_it_for(tmp_path, stated, resize, 
 @pytest.mark.parametrize(
     ("stated", "message"),
     [
-        ({"image_processor_type": "DetrImageProcessor", "size": 800}, "not built in"),
+        ({"image_processor_type": "DonutImageProcessor", "size": 800}, "not built in"),
         ({"size": {"height": "tall", "width": 3}}, "incomplete or wrong"),
     ],
 )
