@@ -8,14 +8,20 @@ from typing import ClassVar, Self
 import numpy as np
 
 from routetune.evaluators.data.labels.coco import Annotated
+from routetune.evaluators.data.raw import pixels
+from routetune.evaluators.data.raw.image_steps import Detector, ImageSteps
+from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.gate.scores import boxes
 from routetune.evaluators.gate.scores.base import Batch, Evidence, Score
-from routetune.evaluators.gate.scores.detectors import Detector
 from routetune.evaluators.gate.scores.rows import Rows
 from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.tasks.detect import layouts
+from routetune.evaluators.tasks.detect.detections import USUAL_THRESHOLD, detections, of_image
 
-# Without labels, the reference's detections from this score up are the objects.
-_CONFIDENT = 0.25
+# Of plain tensors, nearly all detections count. Without labels, the confident ones are the objects.
+_LEAST_SCORE, _CONFIDENT = 0.001, 0.25
+# Rounding can take a score that is this near to the threshold across it, so either side is right.
+_DOUBT = 0.05
 _PADDING = -1
 _FRAMINGS = {
     "stretched": "stretched to the input's size",
@@ -34,28 +40,33 @@ class MeanAveragePrecision(Score, frozen=True):
     """How the images were fitted to the model's input: a key of `_FRAMINGS`."""
     numbers_categories: bool = False
     """Whether the model counts the categories from 0, in place of using their ids."""
+    steps: ImageSteps | None = None
+    """Those of a model whose task is to detect. Only what its users would keep then counts."""
+    is_ranked: bool = True
+    """Whether a false detection costs less the lower its score is. A threshold keeps them all."""
 
     @classmethod
     def fit(cls, evidence: Evidence) -> Self:
-        """No file says how images were resized. The way that suits the reference best is taken."""
-        detector = Detector.fit(evidence)
-        evidence.notes.append(detector.describe())
+        """What no file says, such as how images were resized, is taken as suits the reference."""
+        steps = _steps(evidence)
+        detector = (steps and steps.detector) or _fitted(evidence)
         if evidence.example_labels is None:
-            return cls(detector)
+            return cls(detector, steps=steps, is_ranked=steps is None)
         examples = list(zip(evidence.examples, evidence.example_labels, strict=True))
 
         def reference_score(score: Self) -> float:
             truths = [score.truth(batch, labels) for batch, labels in examples]
             records = [score.record(b, t) for (b, _), t in zip(examples, truths, strict=True)]
             found, outcomes = zip(*records, strict=True)
-            return float(np.nan_to_num(_precision(found, outcomes, truths)))
+            return float(np.nan_to_num(score._precision(found, outcomes, truths)))
 
-        ways = itertools.product(_FRAMINGS, (False, True))
-        best = max((cls(detector, *way) for way in ways), key=reference_score)
+        ways = itertools.product(["same"] if steps else _FRAMINGS, (False, True))
+        best = max((cls(detector, *way, steps) for way in ways), key=reference_score)
         classes = "count the categories from 0" if best.numbers_categories else "are category ids"
+        framing = "" if steps else f"the images are {_FRAMINGS[best.framing]} and "
         evidence.notes.append(
-            f"The reference agrees best with the labels if the images are "
-            f"{_FRAMINGS[best.framing]} and its classes {classes}, so that is assumed."
+            f"The reference agrees best with the labels if {framing}its classes {classes}, so "
+            "that is assumed."
         )
         return best
 
@@ -63,35 +74,60 @@ class MeanAveragePrecision(Score, frozen=True):
         """Each image's objects, as `Annotated.objects` has them, and padded."""
         if labels is not None:
             return _padded([self._objects(image, reference.inputs) for image in labels])
-        objects = []
-        for row in range(reference.rows):
-            found = self.detector.detections(reference, row)
-            has_area = (found[:, 2:4] > found[:, :2]).all(axis=1)
-            found = found[(found[:, 4] >= _CONFIDENT) & has_area]
-            objects.append(np.column_stack([found[:, :4], found[:, 5], np.zeros(len(found))]))
-        return _padded(objects)
+        least, sure = (_CONFIDENT,) * 2
+        if self.steps:
+            least, sure = USUAL_THRESHOLD - _DOUBT, USUAL_THRESHOLD + _DOUBT
+        # A doubtful one is marked as a crowd, which is neither missed nor falsely found.
+        return _padded(
+            [
+                np.column_stack([found[:, :4], found[:, 5], found[:, 4] < sure])
+                for found in self._detections(reference, least)
+            ]
+        )
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
         """Each detection's score and class, and what it hits."""
-        found = [self.detector.detections(batch, row) for row in range(batch.rows)]
+        found = self._detections(batch, USUAL_THRESHOLD if self.steps else _LEAST_SCORE)
         outcomes = [
-            boxes.match(detections, objects[objects[:, 5] != _PADDING])
-            for detections, objects in zip(found, truth, strict=True)
+            boxes.match(own, objects[objects[:, 5] != _PADDING])
+            for own, objects in zip(found, truth, strict=True)
         ]
         return [_padded([each[:, 4:].astype(np.float32) for each in found]), _padded(outcomes)]
 
     def value(self, rows: Rows, reference: Rows) -> float:
-        return _precision(rows.records(0), rows.records(1), rows.truths())
+        return self._precision(rows.records(0), rows.records(1), rows.truths())
 
     def reads(self, rows: Rows) -> list[str]:
-        own = self.detector
-        return [name for name in (own.boxes, own.scores, own.classes, own.count) if name]
+        return self.detector.outputs
+
+    def _detections(self, batch: Batch, threshold: float) -> list[Array]:
+        """Each image's. A box with no area overlaps nothing, not even itself, and is left out."""
+        images = (of_image(self.detector, batch.outputs, row) for row in range(batch.rows))
+        found = (detections(self.detector, outputs, threshold) for outputs in images)
+        return [each[(each[:, 2:4] > each[:, :2]).all(axis=1)] for each in found]
+
+    def _precision(
+        self, found: Iterable[Array], outcomes: Iterable[Array], truths: Iterable[Array]
+    ) -> float:
+        scores, classes = np.concatenate([block.reshape(-1, 2) for block in found]).T
+        hits = np.concatenate([block.reshape(-1, block.shape[-1]) for block in outcomes])
+        objects = np.concatenate([block[block[..., 5] == 0][:, 4] for block in truths])
+        classes = np.where(hits[:, 0] == _PADDING, np.nan, classes)
+        if self.is_ranked:
+            return boxes.mean_average_precision(classes, scores, hits, objects)
+        # COCO leaves out a class that has no objects. Here its detections are false ones too.
+        strays = np.setdiff1d(classes[hits[:, 0] == boxes.MISS], objects)
+        objects = np.concatenate([objects, strays]) if len(objects) else objects
+        return boxes.mean_average_precision(classes, None, hits, objects)
 
     def _objects(self, image: Annotated, inputs: Tensors) -> Array:
-        frame = _input_size(inputs)
+        frame = pixels.size_of(inputs)
         size = np.array(image.size) if all(image.size) else frame
         scale, shift = frame / size, np.zeros(2)
-        if self.framing == "same":
+        if self.steps:
+            place = pixels.placement((int(size[0]), int(size[1])), self.steps)
+            scale, shift = np.divide(place.resized, size), np.array(place.corner)
+        elif self.framing == "same":
             scale = np.ones(2)
         elif self.framing != "stretched":
             scale = np.full(2, scale.min())
@@ -106,24 +142,24 @@ class MeanAveragePrecision(Score, frozen=True):
         return objects
 
 
-def _input_size(inputs: Tensors) -> Array:
-    """The width and height of the image, whether its channels come first or last."""
-    shape = max(inputs.values(), key=lambda value: value.size).shape
-    if len(shape) < 3:
-        return np.ones(2)
-    height, width = shape[-3:-1] if shape[-1] <= 4 < shape[-3] else shape[-2:]
-    return np.array([width, height], np.float64)
+def _steps(evidence: Evidence) -> ImageSteps | None:
+    """The processor's, if they say how to read these outputs."""
+    folder, outputs = evidence.settings.processor_folder, evidence.examples[0].outputs
+    steps = Processor.load(folder).image if folder and not evidence.named_output else None
+    return (
+        steps if steps and steps.detector and outputs.keys() >= {*steps.detector.outputs} else None
+    )
+
+
+def _fitted(evidence: Evidence) -> Detector:
+    classes = 0 if evidence.labels is None else len(evidence.labels[0].categories)
+    examples = [(each.outputs, each.rows) for each in evidence.examples]
+    detector = layouts.fit(examples, classes, evidence.named_output)
+    evidence.notes.append(layouts.describe(detector))
+    return detector
 
 
 def _padded(tables: Sequence[Array]) -> Array:
     longest = max(map(len, tables))
     pad = partial(np.pad, constant_values=_PADDING)
     return np.stack([pad(table, ((0, longest - len(table)), (0, 0))) for table in tables])
-
-
-def _precision(found: Iterable[Array], outcomes: Iterable[Array], truths: Iterable[Array]) -> float:
-    detections = np.concatenate([block.reshape(-1, 2) for block in found])
-    hits = np.concatenate([block.reshape(-1, block.shape[-1]) for block in outcomes])
-    objects = np.concatenate([block[block[..., 5] == 0][:, 4] for block in truths])
-    classes = np.where(hits[:, 0] == _PADDING, np.nan, detections[:, 1])
-    return boxes.mean_average_precision(classes, detections[:, 0], hits, objects)

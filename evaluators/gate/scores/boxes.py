@@ -1,42 +1,15 @@
-"""Boxes as left, top, right and bottom: their overlap, their suppression, and COCO's precision."""
+"""Matches detections to objects, and takes their precision, as COCO does."""
 
 import math
 
 import numpy as np
 
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.tasks.detect.detections import overlaps
 
-MOST_DETECTIONS = 100
-_SUPPRESSED_ABOVE = 0.7  # As Ultralytics validates its detectors.
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 MISS, HIT, IN_CROWD = 0, 1, 2
-
-
-def from_centres(boxes: Array) -> Array:
-    """Corners, from each box's centre, width and height."""
-    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-
-
-def overlaps(boxes: Array, others: Array, is_crowd: Array | bool = False) -> Array:
-    """Each pair's intersection over union. Against a crowd, it is over the box's own area."""
-    low = np.maximum(boxes[:, None, :2], others[None, :, :2])
-    high = np.minimum(boxes[:, None, 2:4], others[None, :, 2:4])
-    shared = np.maximum(high - low, 0).prod(axis=2)
-    own, other = ((each[:, 2:4] - each[:, :2]).prod(axis=1) for each in (boxes, others))
-    whole = np.where(is_crowd, own[:, None], own[:, None] + other - shared)
-    return np.asarray(np.divide(shared, whole, out=np.zeros_like(shared), where=whole > 0))
-
-
-def suppressed(detections: Array) -> Array:
-    """Non-maximum suppression within each class, of rows that come best first."""
-    kept: list[Array] = []
-    while len(detections) and len(kept) < MOST_DETECTIONS:
-        best, rest = detections[:1], detections[1:]
-        kept.append(best[0])
-        repeats = (overlaps(best, rest)[0] > _SUPPRESSED_ABOVE) & (rest[:, 5] == best[0, 5])
-        detections = rest[~repeats]
-    return np.array(kept).reshape(-1, 6)
 
 
 def match(detections: Array, objects: Array) -> Array:
@@ -56,12 +29,21 @@ def match(detections: Array, objects: Array) -> Array:
     return outcomes
 
 
-def mean_average_precision(classes: Array, scores: Array, outcomes: Array, objects: Array) -> float:
-    """COCO's AP at 0.50 to 0.95, from every detection and the class of every object."""
+def mean_average_precision(
+    classes: Array, scores: Array | None, outcomes: Array, objects: Array
+) -> float:
+    """COCO's AP at 0.50 to 0.95, from every detection and the class of every object.
+
+    Without scores, false detections rank first, so that each of them costs precision.
+    """
     precisions = []
     for category, count in zip(*np.unique(objects, return_counts=True), strict=True):
         own = np.flatnonzero(classes == category)
-        for column in outcomes[own[np.argsort(-scores[own], kind="stable")]].T:
+        if scores is None:
+            ranked = np.sort(outcomes[own], axis=0)
+        else:
+            ranked = outcomes[own[np.argsort(-scores[own], kind="stable")]]
+        for column in ranked.T:
             hits = np.cumsum(column[column != IN_CROWD] == HIT)
             precision = np.append(hits / np.arange(1, len(hits) + 1), 0)
             envelope = np.maximum.accumulate(precision[::-1])[::-1]

@@ -1,0 +1,1 @@
+"""Finds objects in images, as boxes with a class and a score."""

@@ -1,0 +1,1 @@
+"""Gives each pixel of an image a class."""
