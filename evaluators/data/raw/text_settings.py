@@ -71,6 +71,8 @@ def with_modules(steps: TextSteps, root: Path) -> TextSteps:
     modules = companions.document(root / MODULES) or [{"type": "Pooling", "path": "1_Pooling"}]
     for module in modules:
         kind, folder = module["type"].rpartition(".")[2], root / module["path"]
+        if not folder.is_relative_to(root) or ".." in Path(module["path"]).parts:
+            raise ValueError(f"{MODULES} names a folder outside the model's")
         stated = companions.document(folder / "config.json")
         if kind == "Pooling":
             steps = replace(
