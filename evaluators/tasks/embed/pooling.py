@@ -1,11 +1,13 @@
-"""Finds a model's embeddings, and makes one of those of a text's tokens."""
+"""Finds a model's embeddings, and makes one of those of a text's or an image's tokens."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from routetune.evaluators.data.raw.processor import Layer
+from routetune.evaluators.data.raw.processor import Layer, Processor
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Array
 
 # Patterns for the name of the output that holds embeddings: pooled ones before those of tokens.
@@ -38,6 +40,26 @@ def through(layers: Sequence[Layer], vectors: Array) -> Array:
             rows = rows @ weight.T + np.frombuffer(layer.bias, "<f4")
         rows = _FUNCTIONS[layer.function](rows)
     return rows if layers else vectors
+
+
+def image_output(info: ModelInfo, processor: Processor) -> str | None:
+    """The output that an image's embedding is made of, if the model takes images and has one."""
+    if processor.image is None:
+        return None
+    vectors = [spec.name for spec in info.outputs if len(spec.dims or ()) == 2]
+    names = [name for name in vectors if re.search("embed", name)]
+    # A ViT's pooler is often untrained, so a known pooling comes before it.
+    names += ["last_hidden_state"] * bool(processor.image.pooling) + ["pooler_output"]
+    return next((name for name in names if any(name == each.name for each in info.outputs)), None)
+
+
+def pooled_image(states: Array, how: str) -> Array:
+    """A vector for each row of [rows, tokens, width], or of [rows, channels, height, width]."""
+    if how == "cls":
+        return states[:, 0].copy()  # A view would keep all the tokens in memory.
+    if how == "mean":
+        return np.asarray(states.mean(axis=1 if states.ndim == 3 else (2, 3), dtype=np.float32))
+    return states.reshape(len(states), -1)
 
 
 def _pooled(tokens: Array, kept: Array, places: Array, mode: str) -> Array:

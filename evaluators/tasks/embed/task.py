@@ -14,7 +14,7 @@ from routetune.evaluators.data.raw.tokenizing import IDS, MASKS, Tokenizer
 from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.specs import ModelInfo, TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.evaluators.tasks.embed.pooling import OUTPUTS, pooled, through
+from routetune.evaluators.tasks.embed.pooling import OUTPUTS, image_output, pooled, through
 from routetune.evaluators.tasks.itemwise.base import Itemwise, queued
 from routetune.evaluators.tasks.itemwise.request import Request, Row
 
@@ -23,17 +23,32 @@ if TYPE_CHECKING:
 
 
 class Embed(Itemwise):
-    """A model with a tokenizer, and an output that is named as an embedding."""
+    """A model that takes texts or images, and has an output that is named as an embedding."""
 
     calls = ("embed",)
-    needs = "an output that is named as an embedding, and a sweep with texts as --inputs"
+    needs = "an output that is named as an embedding, and a sweep with texts or images as --inputs"
     scores = ("cosine", "recall")
     default_score = "cosine"
     companion_scores = MappingProxyType({"cosine": "recall@10"})
 
     @classmethod
     def recognises(cls, info: ModelInfo, processor: Processor) -> bool:
+        if processor.image:
+            classifies = any(spec.name == "logits" for spec in info.outputs)
+            return bool(processor.head) and not classifies and cls.takes(info, processor)
         return processor.text is not None and _embedding_output(info, OUTPUTS) is not None
+
+    @classmethod
+    def takes(cls, info: ModelInfo, processor: Processor) -> bool:
+        if processor.image:
+            return image_output(info, processor) is not None
+        return cls.recognises(info, processor)
+
+    @classmethod
+    def for_model(cls, info: ModelInfo) -> type["Embed"]:
+        from routetune.evaluators.tasks.embed.images import EmbedImages
+
+        return Embed if any(spec.name == IDS for spec in info.inputs) else EmbedImages
 
     @classmethod
     def collect(cls, draft: "Draft") -> None:
@@ -42,7 +57,7 @@ class Embed(Itemwise):
 
     @queued
     def embed(self, texts: Any, *, truncate: bool | None = None) -> Request[Array]:
-        """Return an array with a row for each text. A lone text gives its one vector.
+        """Return an array with a row for each text or image. A lone one gives its one vector.
 
         A text is cut where the model's own library cuts it. One that is still too long for the
         engine is refused, or cut with `truncate=True`. With `truncate=False`, none is ever cut.
@@ -86,7 +101,10 @@ class Embed(Itemwise):
 
     def _stacked(self, vectors: list[Array]) -> Array:
         # Only a call tells the width for certain.
-        return np.stack(vectors) if vectors else self.embed(["a"])[:0]
+        return np.stack(vectors) if vectors else self.embed([self._any_item()])[:0]
+
+    def _any_item(self) -> Any:
+        return "a"
 
     @property
     def _steps(self) -> TextSteps:
