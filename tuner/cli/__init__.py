@@ -11,6 +11,7 @@ from routetune.cli import (  # noqa: F401
     generating,
     reporting,
     running,
+    serving,
     shipping,
 )
 from routetune.cli.command import main as main

@@ -1,16 +1,12 @@
 """The commands that take a winner to production."""
 
-import os
-import secrets
-import sys
 from typing import Any
 
 import click
 
 import routetune
-from routetune.cli.command import Invocation, command, needing, server_option, sweep_argument
+from routetune.cli.command import Invocation, command, server_option, sweep_argument
 from routetune.cli.flags import flags
-from routetune.configs import values
 from routetune.configs.errors import ConfigError, NoWinnerError
 
 
@@ -76,36 +72,3 @@ def report(invocation: Invocation, sweep: str | None, **options: Any) -> None:
     """Write a sweep's evidence as one file."""
     path = routetune.write_report(sweep, workdir=invocation.workdir, **options)
     invocation.report({"path": str(path)}, "written")
-
-
-@command()
-@click.option(
-    "--host", metavar="HOST", default="127.0.0.1", help="Default: 127.0.0.1, this machine."
-)
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="Default: 8000.")
-@click.option(
-    "--max-upload", metavar="SIZE", default="16GiB", help="For a request (default 16GiB)."
-)
-@click.option(
-    "--max-queue", type=click.IntRange(1), default=100, help="Sweeps that may wait (100)."
-)
-def serve(invocation: Invocation, host: str, port: int, max_upload: str, max_queue: int) -> None:
-    """Take sweeps over HTTP. The token is ROUTETUNE_TOKEN, or a new one."""
-    from routetune.storage.folder import WorkFolder
-
-    with needing("serve"):
-        from routetune.service import app
-
-    max_upload_bytes = values.for_flag("--max-upload", values.size_bytes, max_upload)
-    preset = os.environ.pop("ROUTETUNE_TOKEN", "").strip()  # Workers have no need of it.
-    if not (preset.isascii() and preset.isprintable()):
-        raise ConfigError("ROUTETUNE_TOKEN must fit in a header. Use printable ASCII only.")
-    token = preset or secrets.token_urlsafe(24)
-
-    def announce(url: str) -> None:
-        invocation.report({"url": url, "token": None if preset else token}, "serving")
-        sys.stdout.flush()
-
-    folder = WorkFolder.at(invocation.workdir)
-    application = app.application(folder, token, max_upload_bytes, max_queue)
-    app.serve(application, folder, host, port, announce)

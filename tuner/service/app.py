@@ -1,8 +1,6 @@
 """The web application: who may call it, how it fails, and its page."""
 
-import secrets
 import shutil
-import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib import resources
@@ -17,7 +15,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from routetune import __version__
 from routetune.configs.disk import DiskFullError, StorageError
-from routetune.configs.errors import ConfigError, InputError, MachineError, NoWinnerError
+from routetune.configs.errors import InputError, MachineError, NoWinnerError
 from routetune.service import routes, submitting, upkeep
 from routetune.service.dispatch import Dispatcher
 from routetune.service.intake import Intake
@@ -26,6 +24,7 @@ from routetune.service.refusals import refusal_document
 from routetune.service.staging import NotStagedError, Staging
 from routetune.service.state import Service
 from routetune.service.status import Status
+from routetune.serving import listening
 from routetune.storage.folder import WorkFolder
 
 _CODES = {
@@ -67,9 +66,8 @@ def application(folder: WorkFolder, token: str, max_upload_bytes: int, max_queue
             HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
         ],
     ) -> None:
-        if given is None or not secrets.compare_digest(given.credentials.encode(), token.encode()):
-            message = "Send the server's token, as `Authorization: Bearer TOKEN`."
-            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        if given is None or not listening.has_token(f"{given.scheme} {given.credentials}", token):
+            raise HTTPException(401, listening.NO_TOKEN, listening.CHALLENGE)
 
     # FastAPI's own documentation pages would load scripts from elsewhere.
     app = FastAPI(
@@ -92,20 +90,12 @@ def serve(
     app: FastAPI, folder: WorkFolder, host: str, port: int, on_ready: Callable[[str], None]
 ) -> None:
     """Call `on_ready` with the address once connections are taken, and serve until interrupted."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with folder.server():
         # A server that was killed leaves the files of requests that were under way.
         drop_unused(folder.uploads.glob("*"), folder)
         shutil.rmtree(folder.downloads, ignore_errors=True)
-        try:
-            listener = socket.create_server((host, port), family=family, backlog=512)
-        except (OSError, UnicodeError) as error:
-            raise ConfigError(
-                f"Cannot listen on {host}:{port}: {error}. Change --host or --port."
-            ) from None
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        shown = f"[{host}]" if ":" in host else host
-        on_ready(f"http://{shown}:{listener.getsockname()[1]}")
+        listener, url = listening.listen(host, port)
+        on_ready(url)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
         uvicorn.Server(config).run([listener])
 

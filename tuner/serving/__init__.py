@@ -1,0 +1,1 @@
+"""Serves bundles over HTTP, in the protocols that clients already have."""
