@@ -101,6 +101,11 @@ class Backend(Protocol):
     def builds_in_parallel(self) -> bool:
         return True
 
+    @property
+    def compiles_each_shape(self) -> bool:
+        """Whether an open engine compiles kernels in the first call at a shape."""
+        return False
+
     def refusal(self, model: ModelInfo) -> str | None:
         """Why it cannot take this model, and the fix. None if it can."""
 

@@ -109,6 +109,10 @@ class TensorRT(Backend):
     def builds_in_parallel(self) -> bool:
         return not self.edition.times_kernels
 
+    @property
+    def compiles_each_shape(self) -> bool:
+        return not self.edition.times_kernels
+
     def refusal(self, model: ModelInfo) -> str | None:
         if not model.unfit_for_tensorrt:
             return None
