@@ -14,7 +14,10 @@ from routetune.configs.sources import Source
 from routetune.configs.values import Shapes
 
 METRICS = ("auto", "rel", "l0", "l1", "l2", "lInf", "cos", "top1", "topk", "kl")
-SCORES = ("accuracy", "cosine", "recall@K", "map", "perplexity", "wer")
+SCORES = (
+    *("accuracy", "agreement", "cosine", "recall@K", "ndcg@K", "f1"),
+    *("map", "perplexity", "wer"),
+)
 
 
 def _as_text(value: object) -> list[str]:

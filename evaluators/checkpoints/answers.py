@@ -30,7 +30,8 @@ TEXTS = (
     "Café MÜLLER, 3 € — 東京は晴れ。Привет! مرحبا 🙂",
     "Nobody expected the old bridge to outlast the flood. " * 60,
 )
-TEXT_DIMS = "batch=1,2,8 sequence=1,8,1024"
+MOST_TOKENS = 1024
+TEXT_DIMS = f"batch=1,2,8 sequence=1,8,{MOST_TOKENS}"
 _NEW_TOKENS = 8
 # Two fp32 runtimes may each choose another of two logits that are closer than this.
 _TIE = 1e-3

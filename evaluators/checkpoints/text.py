@@ -34,8 +34,21 @@ def encoder(model: Any, folder: Path, target: Path) -> Subject:
         batches = [_known(tokenizer(texts, **steps)) for texts in _BATCHES]
     subject = of_one_call(model, lambda inputs: model(**inputs), batches, _AXES)
     subject.notes += save_processor(tokenizer, folder, target)
-    subject.questions = answers.of_its_tasks(model, tokenizer, answers.TEXTS, answers.TEXT_DIMS)
+    if tokenizer is not None:
+        texts = _taken(model, tokenizer)
+        subject.questions = answers.of_its_tasks(model, tokenizer, texts, answers.TEXT_DIMS)
     return subject
+
+
+def _taken(model: Any, tokenizer: Any) -> list[str]:
+    """The awkward texts that the library can answer, also in a pair. It may know of no limit."""
+    room = min(answers.MOST_TOKENS, getattr(model.config, "max_position_embeddings", np.inf))
+
+    def fits(text: str) -> bool:
+        length = len(tokenizer(text, verbose=False)[IDS])
+        return length > 0 and (tokenizer.model_max_length <= room or 2 * length + 2 < room)
+
+    return list(filter(fits, answers.TEXTS))
 
 
 def sentence_model(folder: Path, target: Path) -> Subject:

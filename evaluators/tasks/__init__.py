@@ -18,6 +18,9 @@ NAMES = (
     "generate",
     "transcribe",
     "embed",
+    "rerank",
+    "classify",
+    "tag",
     "tensors",
 )
 

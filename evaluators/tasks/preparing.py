@@ -23,7 +23,8 @@ from routetune.evaluators.data.raw.store import find_processor, store_processor,
 from routetune.evaluators.data.raw.texts import Item
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import files, signature
-from routetune.evaluators.model.specs import TensorSpec
+from routetune.evaluators.model.specs import ModelInfo, TensorSpec
+from routetune.evaluators.tasks.classify.logits import Logits
 from routetune.evaluators.tasks.encoder_decoder import preparing as as_examples
 from routetune.evaluators.tasks.generate import recognition
 
@@ -41,13 +42,16 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     inputs, outputs = signature.inputs(model), signature.outputs(model)
     folder, processor = find_processor(folders, settings)
     batcher = _batcher(processor, folder, inputs, outputs, settings)
-    # Only a model with a head reads two texts at once. One that embeds takes each alone.
-    takes_pairs = isinstance(batcher, TextBatcher) and any("logits" in s.name for s in outputs)
+    processor = batcher.processor
+    takes_pairs = isinstance(batcher, TextBatcher) and _has_head(inputs, outputs, processor)
     prepared = settings
     notes = list(settings.notes)
     if has_inputs:
         found = rows.gather(settings.inputs, settings.labels, processor, takes_pairs=takes_pairs)
         labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
+        if takes_pairs and processor.head and processor.head.reads_pairs is None:
+            has_pairs = any(isinstance(item, tuple) for item in found.items)
+            processor = replace(processor, head=replace(processor.head, reads_pairs=has_pairs))
         source, seen = _store_batches(batcher, found.items, store)
         prepared = replace(batcher.ranged(settings, seen), inputs=(source,))
         judges = (settings.score, settings.metric, settings.threshold, settings.mismatch_rate)
@@ -66,8 +70,16 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
         source, seen = _store_batches(batcher, found.items, store)
         prepared = replace(prepared, calibration=(source,))
         notes += [f"For calibration: {_summary(batcher, len(found.items), seen)}", *found.notes]
-    kept = store_processor(batcher.processor, folder, store)
+    kept = store_processor(processor, folder, store)
     return replace(prepared, processor_folder=kept, notes=tuple(notes))
+
+
+def _has_head(
+    inputs: tuple[TensorSpec, ...], outputs: tuple[TensorSpec, ...], processor: Processor
+) -> bool:
+    """Only such a model reads two texts at once. One that embeds takes each alone."""
+    logits = Logits.of(ModelInfo(inputs, outputs, ()), processor, 2)
+    return logits is not None or any("logits" in spec.name for spec in outputs)
 
 
 def _is_raw(sources: Sequence[Source], settings: Settings, flag: str) -> bool:

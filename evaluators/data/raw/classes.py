@@ -11,6 +11,7 @@ import numpy as np
 from routetune.configs.errors import suggest
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
+from routetune.evaluators.data.labels import columns
 from routetune.evaluators.data.labels import reading as label_files
 from routetune.evaluators.data.raw import transcripts
 from routetune.evaluators.data.raw.processor import Processor
@@ -19,6 +20,7 @@ from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.model.tensors import Array
 
+_TRUTHS = {"true": 1.0, "false": 0.0}
 _ADVICE = "Use the model's own names or numbers for its classes, or give numbers with --labels."
 
 
@@ -97,8 +99,12 @@ def labels_of(rows: Rows, settings: Settings, classes: Classes) -> tuple[Array |
     if not names:
         unused = "The transcripts were not used. --score wer would judge by them."
         return None, [unused] if any(rows.answers) else []
+    if name.startswith("ndcg"):
+        return _relevances(rows), ["The labels are the passages' relevance."]
     if not takes_classes and not is_function(name):
-        return None, ["The data's own labels were not used. --score accuracy would judge by them."]
+        is_ranking = classes.count == 1 and isinstance(rows.items[0], tuple)
+        fitting = "ndcg@10" if is_ranking else "accuracy"
+        return None, [f"The data's own labels were not used. --score {fitting} would judge by them."]
     numbers, note = classes.numbers(names)
     if numbers is None:
         return None, [f"{note} The reference's answers serve as labels."]
@@ -108,6 +114,20 @@ def labels_of(rows: Rows, settings: Settings, classes: Classes) -> tuple[Array |
             f"'{bare[-200:]}' has no label, unlike the others. Give it a class, or take it out."
         )
     return numbers, [note]
+
+
+def _relevances(rows: Rows) -> Array:
+    numbers = []
+    for item, label in zip(rows.items, rows.labels, strict=True):
+        written = (label or "").strip().casefold()
+        number = _TRUTHS.get(written, columns.number(written))
+        if number is None:
+            raise ModelError(
+                f"The label of '{item[-1][:40]}' is '{written[:40]}'. Give every passage its "
+                "relevance as a number, such as 1 or 0."
+            )
+        numbers.append(number)
+    return np.array(numbers, np.float64)
 
 
 def _plain(name: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from routetune.evaluators.data import tables
+from routetune.evaluators.data.raw import queries
 from routetune.evaluators.errors import ModelError, some
 
 _LARGEST_FILE_BYTES = 64 << 20
@@ -23,7 +24,7 @@ _PAIR_HEADINGS = (
     (r"query|queries|questions?", r"passages?|documents?|docs?|contexts?"),
     (r"query|queries|questions?", r"texts?|sentences?|answers?"),
 )
-_LABEL_HEADING = r"labels?|class|target"
+_LABEL_HEADING = r"labels?|class|target|relevance"
 _ID_HEADING = r"((sample|text|row)[ _]?)?(id|idx|key)"
 
 Item = str | tuple[str, str]
@@ -63,7 +64,7 @@ def read(path: Path, *, takes_pairs: bool = False) -> Texts:
 
 
 def _json_lines(path: Path, content: str, takes_pairs: bool) -> Texts:
-    records = {}
+    records: list[tuple[int, queries.Record]] = []
     for number, line in enumerate(content.split("\n"), 1):
         if not line.strip():
             continue
@@ -77,19 +78,21 @@ def _json_lines(path: Path, content: str, takes_pairs: bool) -> Texts:
         if takes_pairs and isinstance(value, list) and len(value) == 2:
             value = {"text": value[0], "text_pair": value[1]}
         record = value if isinstance(value, dict) else {"text": value}
-        records[number] = {key.strip().casefold(): entry for key, entry in record.items()}
-    keys = list(dict.fromkeys(key for record in records.values() for key in record))
+        record = {key.strip().casefold(): entry for key, entry in record.items()}
+        where = f"Line {number} of {path}"
+        records += [(number, r) for r in (queries.pairs(record, where) if takes_pairs else [record])]
+    keys = list(dict.fromkeys(key for _, record in records for key in record))
     if not keys:
         return Texts([])
     columns = _text_columns(path, keys, takes_pairs)
     if not columns and len(keys) > 1:
         raise _unclear(path, keys)
     columns = columns or (0,)
-    for number, record in records.items():
+    for number, record in records:
         for key in (keys[column] for column in columns):
             if not isinstance(record.get(key), str):
                 raise ModelError(f"Line {number} of {path} has no text as '{key}'. Give it one.")
-    rows = [[_cell(record.get(each)) for each in keys] for record in records.values()]
+    rows = [[_cell(record.get(each)) for each in keys] for _, record in records]
     return _from_rows(path, keys, rows, columns)
 
 

@@ -110,6 +110,8 @@ class Score(msgspec.Struct, frozen=True, tag=True):
     counts_may_differ: ClassVar[bool] = False
     """Whether an engine may return another number of boxes or tokens than the reference."""
     is_error: ClassVar[bool] = False
+    if_empty: ClassVar[str] = "the samples hold nothing to score"
+    """Why the reference would have no score."""
 
     @property
     def lower_is_better(self) -> bool:

@@ -20,13 +20,16 @@ from routetune.evaluators.data.labels import reading
 from routetune.evaluators.data.samples.expected import ReferenceRunner
 from routetune.evaluators.data.samples.workload import Sample, Split, Workload, in_split
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.gate.scores.agreement import Agreement
 from routetune.evaluators.gate.scores.average_precision import MeanAveragePrecision
 from routetune.evaluators.gate.scores.base import Batch, Evidence
 from routetune.evaluators.gate.scores.bound import ScoreCheck, ScoreResult, split_output
 from routetune.evaluators.gate.scores.chance import Chance
 from routetune.evaluators.gate.scores.classes import CLASS_OUTPUT, ClassAccuracy
 from routetune.evaluators.gate.scores.embeddings import Cosine, Recall
+from routetune.evaluators.gate.scores.entity_f1 import EntityF1
 from routetune.evaluators.gate.scores.function import UserScore
+from routetune.evaluators.gate.scores.ndcg import Ndcg
 from routetune.evaluators.gate.scores.perplexity import Perplexity
 from routetune.evaluators.gate.scores.rows import Rows, Spool, count_rows
 from routetune.evaluators.gate.scores.speech import WordErrorRate
@@ -35,11 +38,22 @@ from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.tasks.base import Task
 
 AnyScore = (
-    ClassAccuracy | Cosine | Recall | MeanAveragePrecision | Perplexity | WordErrorRate | UserScore
+    Agreement
+    | ClassAccuracy
+    | Cosine
+    | EntityF1
+    | MeanAveragePrecision
+    | Ndcg
+    | Perplexity
+    | Recall
+    | UserScore
+    | WordErrorRate
 )
 _FITS: dict[str, Callable[[Evidence], AnyScore]] = {
     "accuracy": ClassAccuracy.fit,
+    "agreement": Agreement.fit,
     "cosine": Cosine.fit,
+    "f1": EntityF1.fit,
     "map": MeanAveragePrecision.fit,
     "perplexity": Perplexity.fit,
     "wer": WordErrorRate.fit,
@@ -186,7 +200,10 @@ def _fit(evidence: Evidence) -> AnyScore:
         return UserScore.fit(evidence)
     if evidence.name in _FITS:
         return _FITS[evidence.name](evidence)
-    k = int(evidence.name.removeprefix("recall@"))
+    kind, _, written = evidence.name.partition("@")
+    k = int(written)
+    if kind == "ndcg":
+        return Ndcg.fit(evidence, k)
     names = [evidence.named_output] if evidence.named_output else evidence.examples[0].outputs
     if all(re.search(CLASS_OUTPUT, name.lower()) for name in names):
         return ClassAccuracy.fit(evidence, k)
@@ -198,7 +215,7 @@ def _remarks(settings: Settings, name: str, baseline: Baseline) -> list[str]:
     value = baseline.reference
     is_own = is_function(name)
     if not math.isfinite(value):
-        cause = "it must return a finite number" if is_own else "the samples hold nothing to score"
+        cause = "it must return a finite number" if is_own else baseline.score.if_empty
         advice = "Check --inputs and --labels."
         raise ModelError(f"The reference's {name} is {value}: {cause}. {advice}")
     is_low = value < _SUSPICIOUSLY_LOW and not (is_own or baseline.score.lower_is_better)

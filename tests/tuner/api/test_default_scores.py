@@ -1,6 +1,5 @@
 """A sweep on raw samples is judged by its task's own score, where that can tell engines apart."""
 
-import itertools
 from pathlib import Path
 
 import pytest
@@ -9,12 +8,11 @@ import routetune
 from support import heads, raw_data
 
 ONE_ROUTE = {"device": "cpu", "max_trials": 1, "jobs": 1}
-TEXTS = [" ".join(words) for words in itertools.combinations(raw_data.WORDS[4:], 2)]
 
 
 @pytest.fixture
 def model(tmp_path):
-    Path("texts.txt").write_text("\n".join(TEXTS))
+    Path("texts.txt").write_text("\n".join(heads.TEXTS))
     return raw_data.text_model(tmp_path / "model")
 
 

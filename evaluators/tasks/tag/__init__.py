@@ -1,0 +1,1 @@
+"""The entities in a text."""
