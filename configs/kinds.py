@@ -16,7 +16,7 @@ from routetune.configs.values import Shapes
 METRICS = ("auto", "rel", "l0", "l1", "l2", "lInf", "cos", "top1", "topk", "kl")
 SCORES = (
     *("accuracy", "agreement", "cosine", "recall@K", "ndcg@K", "f1"),
-    *("map", "perplexity", "wer"),
+    *("map", "miou", "perplexity", "wer"),
 )
 
 

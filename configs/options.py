@@ -85,7 +85,10 @@ class Options:
         kinds.SOURCES, (), "Samples for int8 and fp8.", sent=FOLDER
     )
     processor: str | None = option(
-        kinds.PROCESSOR, None, "Prepares text, images or audio. By default, the model's own."
+        kinds.PROCESSOR,
+        None,
+        "Prepares text, images or audio. By default, the model's own.",
+        sent=FOLDER,
     )
 
     # The gate

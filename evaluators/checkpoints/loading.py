@@ -73,7 +73,7 @@ def is_encoder_decoder(model: Any) -> bool:
 def not_exported(name: str) -> ModelError:
     """The error for a kind of model that has no exporter here."""
     return ModelError(
-        f"{name} is not a text encoder, an image classifier, a language model or a speech "
-        "model, which are the kinds that routetune exports. Export it to ONNX yourself, and "
-        "sweep that file."
+        f"{name} is not a text encoder, an image classifier, a detector, a semantic segmenter, a "
+        "language model or a speech model, which are the kinds that routetune exports. Export it "
+        "to ONNX yourself, and sweep that file."
     )

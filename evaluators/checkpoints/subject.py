@@ -76,12 +76,12 @@ def of_one_call(
     run: Callable[[dict[str, torch.Tensor]], Mapping[str, torch.Tensor]],
     batches: Sequence[Tensors],
     axes: Mapping[int, str],
-    wanted: str = "",
+    *wanted: str,
 ) -> Subject:
-    """A model that `run` calls. Unless one output is `wanted`, its head's are, or else its last."""
+    """A model that `run` calls. Unless outputs are `wanted`, its head's are, or else its last."""
     results = [run(as_torch(inputs)) for inputs in batches]
     heads = [name for name in ("logits", "start_logits", "end_logits") if name in results[0]]
-    names = [wanted] if wanted else heads or ["last_hidden_state"]
+    names = list(wanted) or heads or ["last_hidden_state"]
     cases = [
         Case(inputs, {name: result[name].numpy() for name in names})
         for inputs, result in zip(batches, results, strict=True)

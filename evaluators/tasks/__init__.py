@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 NAMES = (
     "generate",
     "transcribe",
+    "detect",
+    "segment",
     "embed",
     "rerank",
     "classify",

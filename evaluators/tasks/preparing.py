@@ -8,27 +8,27 @@ import numpy as np
 
 from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
+from routetune.evaluators.data.labels import reading as label_files
 from routetune.evaluators.data.raw import kinds, rows
 from routetune.evaluators.data.raw.batching import (
     Batcher,
-    ImageBatcher,
     PromptBatcher,
     TextBatcher,
 )
 from routetune.evaluators.data.raw.classes import Classes, labels_of
 from routetune.evaluators.data.raw.clip_batching import ClipBatcher
+from routetune.evaluators.data.raw.image_batching import ImageBatcher
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.data.raw.sizes import Shape
-from routetune.evaluators.data.raw.store import find_processor, store_processor, stored
+from routetune.evaluators.data.raw.store import store_processor, stored
 from routetune.evaluators.data.raw.texts import Item
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import files, signature
 from routetune.evaluators.model.specs import ModelInfo, TensorSpec
 from routetune.evaluators.tasks.classify.logits import Logits
+from routetune.evaluators.tasks.detect.preparing import any_processor
 from routetune.evaluators.tasks.encoder_decoder import preparing as as_examples
 from routetune.evaluators.tasks.generate import recognition
-
-_LABELS = "labels.npy"
 
 
 def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Settings:
@@ -40,12 +40,12 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     has_calibration = _is_raw(settings.calibration, settings, "--calibration")
     model = files.load(settings.model)
     inputs, outputs = signature.inputs(model), signature.outputs(model)
-    folder, processor = find_processor(folders, settings)
+    folder, processor, assumed = any_processor(model, folders, settings)
     batcher = _batcher(processor, folder, inputs, outputs, settings)
     processor = batcher.processor
     takes_pairs = isinstance(batcher, TextBatcher) and _has_head(inputs, outputs, processor)
     prepared = settings
-    notes = list(settings.notes)
+    notes = [*settings.notes, *assumed]
     if has_inputs:
         found = rows.gather(settings.inputs, settings.labels, processor, takes_pairs=takes_pairs)
         labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
@@ -58,8 +58,8 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
         prepared = replace(prepared, score_is_default=not any(judges))
         if labels is not None:
             used = labels[: sum(shape[0] for shape in seen)]
-            path = stored(store, lambda draft: np.save(draft / _LABELS, used))
-            prepared = replace(prepared, labels=str(path / _LABELS))
+            (path,) = stored(store, lambda draft: label_files.save(used, draft)).glob("labels.*")
+            prepared = replace(prepared, labels=str(path))
         summary = " ".join([_summary(batcher, len(found.items), seen), *batcher.notes()])
         prepared = replace(prepared, counted=_counted(batcher, seen))
         notes += [summary, *found.notes, *label_notes]

@@ -16,7 +16,7 @@ from routetune.session.repository import Repository
 from routetune.workers.source_jobs import list_weight_files, run_here
 
 _USUAL = ("model.onnx", "decoder_model_merged.onnx")
-_DESCRIPTIONS = (
+DESCRIPTIONS = (
     *("config.json", "generation_config.json", "preprocessor_config.json"),
     *("processor_config.json", "vocab.json", "genai_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
@@ -67,7 +67,7 @@ def _fetch_onnx(repository: Repository, name: str, settings: Settings) -> Path:
 
 def _descriptions(repository: Repository, folders: set[str]) -> list[str]:
     """The files in these folders that say how the model's inputs and answers are made."""
-    patterns = [posixpath.join(folder, each) for folder in folders for each in _DESCRIPTIONS]
+    patterns = [posixpath.join(folder, each) for folder in folders for each in DESCRIPTIONS]
     return [name for name in repository.files if any(fnmatchcase(name, p) for p in patterns)]
 
 

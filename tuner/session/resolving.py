@@ -1,7 +1,4 @@
-"""Turns a hub id, a checkpoint and raw data into an ONNX file and samples, before the plan.
-
-The service never calls this, and so takes none of these forms.
-"""
+"""Turns a hub id, a checkpoint and raw data into an ONNX file and samples, before the plan."""
 
 import sys
 import tempfile
@@ -31,9 +28,17 @@ from routetune.workers.source_jobs import export_checkpoint, prepare_raw_data, r
 
 @contextmanager
 def resolved(
-    settings: Settings, folder: WorkFolder, say: Say, *, takes_parts: bool = True
+    settings: Settings,
+    folder: WorkFolder,
+    say: Say,
+    *,
+    takes_parts: bool = True,
+    is_onnx: bool = False,
 ) -> Iterator[Settings]:
-    """Give settings that name only ONNX and tensors. Meanwhile `tune clean` spares the samples."""
+    """Give settings that name only ONNX and tensors. Meanwhile `tune clean` spares the samples.
+
+    A model that `is_onnx` is never taken for a checkpoint, whose loading could run code.
+    """
     if settings.given is not None or (settings.model is None and settings.hub is None):
         yield settings
         return
@@ -45,18 +50,18 @@ def resolved(
     if settings.model is None:
         say("Fetching the model")
     settings = hub.fetched(settings, prefers_checkpoint=prefers_checkpoint)
-    given, named_processor = _named_processor(settings)
-    settings = _as_onnx(given, prefers_checkpoint, say)
+    given, processor = named_processor(settings)
+    settings = given if is_onnx else _as_onnx(given, prefers_checkpoint, say)
     if settings.has_parts and not takes_parts:
         names = ", ".join(map(str, layout.files_in(Path(str(settings.model))).values()))
         raise ConfigError(f"This model is in parts, and this takes one file. Name one: {names}.")
     if settings.has_parts:
         parts.require_suitable(settings, has_raw_data=_is_all_raw(settings))
-    if not (has_raw_data or named_processor):
+    if not (has_raw_data or processor):
         yield settings if settings == given else replace(settings, given=given)
         return
     say("Preparing the samples")
-    processors = (named_processor,) if named_processor else _beside(settings)
+    processors = (processor,) if processor else _beside(settings)
     with folder.active():
         settings = run_here(prepare_raw_data(settings, processors, folder.prepared), settings)
         yield replace(settings, given=given)
@@ -104,7 +109,8 @@ def _is_all_raw(settings: Settings) -> bool:
     return all(kinds.is_raw(source, settings.labels) for source in sources)
 
 
-def _named_processor(settings: Settings) -> tuple[Settings, Path | None]:
+def named_processor(settings: Settings) -> tuple[Settings, Path | None]:
+    """The settings, and the folder here of the processor that they name, if they name one."""
     if settings.processor is None:
         return settings, None
     if settings.processor.startswith("hf:"):

@@ -32,6 +32,7 @@ from routetune.evaluators.gate.scores.function import UserScore
 from routetune.evaluators.gate.scores.ndcg import Ndcg
 from routetune.evaluators.gate.scores.perplexity import Perplexity
 from routetune.evaluators.gate.scores.rows import Rows, Spool, count_rows
+from routetune.evaluators.gate.scores.segmentation import MeanIntersectionOverUnion
 from routetune.evaluators.gate.scores.speech import WordErrorRate
 from routetune.evaluators.gate.scores.stored import BASELINE
 from routetune.evaluators.model.tensors import Array
@@ -43,6 +44,7 @@ AnyScore = (
     | Cosine
     | EntityF1
     | MeanAveragePrecision
+    | MeanIntersectionOverUnion
     | Ndcg
     | Perplexity
     | Recall
@@ -55,6 +57,7 @@ _FITS: dict[str, Callable[[Evidence], AnyScore]] = {
     "cosine": Cosine.fit,
     "f1": EntityF1.fit,
     "map": MeanAveragePrecision.fit,
+    "miou": MeanIntersectionOverUnion.fit,
     "perplexity": Perplexity.fit,
     "wer": WordErrorRate.fit,
 }

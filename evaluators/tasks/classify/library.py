@@ -43,7 +43,7 @@ def of_images(task: Any, model: Any, processor: Any, images: Sequence[Any]) -> I
         return [each["score"] for each in task.classify(image, top_k=5)]
 
     def theirs(image: Any) -> list[float]:
-        found = reader.postprocess(model(**processor.batch(image)), top_k=5)
+        found = reader.postprocess(model(processor.batch(image)), top_k=5)
         return [each["score"] for each in found]
 
     for image in images:
