@@ -104,7 +104,9 @@ def labels_of(rows: Rows, settings: Settings, classes: Classes) -> tuple[Array |
     if not takes_classes and not is_function(name):
         is_ranking = classes.count == 1 and isinstance(rows.items[0], tuple)
         fitting = "ndcg@10" if is_ranking else "accuracy"
-        return None, [f"The data's own labels were not used. --score {fitting} would judge by them."]
+        return None, [
+            f"The data's own labels were not used. --score {fitting} would judge by them."
+        ]
     numbers, note = classes.numbers(names)
     if numbers is None:
         return None, [f"{note} The reference's answers serve as labels."]

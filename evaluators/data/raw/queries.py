@@ -10,7 +10,10 @@ _QUERY = r"query|question|anchor"
 _LABELS = r"labels?|relevances?"
 _TEXT = r"text|passage|document|content"
 _PASSAGES = r"passages?|documents?|docs?|texts?|contexts?|candidates?"
-_POSITIVE, _NEGATIVE = r"pos|positives?|positive_passages", r"neg|(hard_)?negatives?|negative_passages"
+_POSITIVE, _NEGATIVE = (
+    r"pos|positives?|positive_passages",
+    r"neg|(hard_)?negatives?|negative_passages",
+)
 
 
 def pairs(record: Record, where: str) -> list[Record]:

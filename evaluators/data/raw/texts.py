@@ -77,10 +77,12 @@ def _json_lines(path: Path, content: str, takes_pairs: bool) -> Texts:
             ) from None
         if takes_pairs and isinstance(value, list) and len(value) == 2:
             value = {"text": value[0], "text_pair": value[1]}
-        record = value if isinstance(value, dict) else {"text": value}
-        record = {key.strip().casefold(): entry for key, entry in record.items()}
+        written = value if isinstance(value, dict) else {"text": value}
+        record: queries.Record = {key.strip().casefold(): each for key, each in written.items()}
         where = f"Line {number} of {path}"
-        records += [(number, r) for r in (queries.pairs(record, where) if takes_pairs else [record])]
+        records += [
+            (number, r) for r in (queries.pairs(record, where) if takes_pairs else [record])
+        ]
     keys = list(dict.fromkeys(key for _, record in records for key in record))
     if not keys:
         return Texts([])

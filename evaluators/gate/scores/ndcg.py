@@ -34,8 +34,8 @@ class Ndcg(MeanScore, frozen=True):
         outputs, labels = evidence.examples[0].outputs, evidence.labels
         if QUERY not in outputs:
             raise ModelError(
-                "ndcg needs a reranker with its tokenizer, and takes no output's name. Give queries "
-                "and passages as --inputs, or choose another score."
+                "ndcg needs a reranker with its tokenizer, and takes no output's name. Give "
+                "queries and passages as --inputs, or choose another score."
             )
         if labels is not None and (
             labels.size != evidence.rows or labels.dtype.kind not in "fiub" or not labels.min() >= 0

@@ -55,7 +55,9 @@ class Classify(Itemwise):
         """
         is_count = isinstance(top_k, Integral) and not isinstance(top_k, bool) and top_k > 0
         if not (is_count or top_k is None):
-            raise ModelError(f"top_k cannot be {top_k!r:.40}. Give a number from 1, or None for all.")
+            raise ModelError(
+                f"top_k cannot be {top_k!r:.40}. Give a number from 1, or None for all."
+            )
         name, labels = self._logits.name, self.labels
 
         def answer(row: Row, outputs: Tensors) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ class Entity(NamedTuple):
 
 
 def among(tags: Sequence[str]) -> Iterator[Entity]:
-    """A word with `B-` begins an entity. Any other carries on one of its own kind, or begins one."""
+    """A word with `B-` begins an entity. Any other carries on one of its kind, or begins one."""
     first = 0
     for place, tag in enumerate(tags, 1):
         following = tags[place] if place < len(tags) else None

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-
 from routetune import InputError
 from routetune.evaluators.errors import UnfitScore
 from support import heads, raw_data
@@ -62,7 +61,9 @@ def test_anything_but_texts_is_refused(model, call):
 )
 def test_the_samples_or_the_flag_say_what_one_logit_is(model, pairs, options, task):
     Path("texts.txt").write_text("the cat")
-    assert heads.planned(model, None if pairs else "texts.txt", **options).workload.info.task == task
+    assert (
+        heads.planned(model, None if pairs else "texts.txt", **options).workload.info.task == task
+    )
 
 
 def test_the_gate_holds_the_order_within_each_query(model):
@@ -71,7 +72,9 @@ def test_the_gate_holds_the_order_within_each_query(model):
 
     planned = heads.planned(model).prepared()
     assert planned.criteria.score.name == "ndcg@10"
-    assert planned.accuracy(lambda *both: {"logits": np.float32(by_query(*both)["logits"])}).loss == 0
+    assert (
+        planned.accuracy(lambda *both: {"logits": np.float32(by_query(*both)["logits"])}).loss == 0
+    )
     assert planned.reason(lambda _, outputs: {"logits": -outputs["logits"]}).startswith("ndcg@10")
 
 
