@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
 from routetune.evaluators.backends import dlpack
 from routetune.evaluators.backends.program import MAIN, Program
 from routetune.evaluators.backends.results import Timing
@@ -18,7 +16,11 @@ from routetune.evaluators.data.samples.workload import Sample, Split, Workload
 from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.tasks.inputs import checked, in_batches, profile_for
+from routetune.evaluators.tasks.inputs import checked, profile_for
+from routetune.evaluators.tasks.itemwise import ladder, tensors
+from routetune.evaluators.tasks.itemwise.batcher import Batcher
+from routetune.evaluators.tasks.itemwise.queue import Queue
+from routetune.evaluators.tasks.itemwise.request import Request
 
 if TYPE_CHECKING:
     from routetune.evaluators.data.samples.draft import Draft
@@ -99,6 +101,11 @@ class Task:
         return cls
 
     @classmethod
+    def ladder(cls, info: ModelInfo) -> tuple[tuple[int, int], ...]:
+        """The rows and tokens to pad batches to, for a back end that compiles each new shape."""
+        return ladder.steps(info, has_texts=False) if info.is_one_call else ()
+
+    @classmethod
     def collect(cls, draft: "Draft") -> None:
         """Store the samples that gate, time and calibrate engines, with their references."""
         from routetune.evaluators.tasks.tensors.collecting import Collector
@@ -147,24 +154,23 @@ class Task:
                 f"run takes a dict of inputs by name, and was given a {type(inputs).__name__}. "
                 f"Call run({{{names}}})."
             )
-        on_gpu = {name: value for name, value in inputs.items() if dlpack.is_on_gpu(value)}
-        on_host = {name: value for name, value in inputs.items() if name not in on_gpu}
+        if any(map(dlpack.is_on_gpu, inputs.values())):
+            return self._run_on_device(inputs)
+        given = checked(self.info, inputs, {})
+        if tensors.has_rows(self.info.row_inputs, given):
+            return self.queue.answer(tensors.request(self._tensor_batcher, given))
+        return self.infer(given)
+
+    def infer(self, inputs: Tensors) -> Tensors:
+        """Make one call on checked inputs, in the profile that suits them."""
         with self.turn():
-            runner = self.program[MAIN]
-            borrowed = {name: runner.borrow(name, value) for name, value in on_gpu.items()}
-            tensors = checked(self.info, on_host, {n: each for n, (each, _) in borrowed.items()})
-            any_shape = self.takes_any_shape
-            calls = [tensors] if on_gpu or any_shape else in_batches(self.info, tensors)
-            first, *rest = (
-                runner.infer(each, profile_for(self.info, each, any_shape=any_shape))
-                for each in calls
-            )
-        if rest:
-            return {name: np.concatenate([each[name] for each in (first, *rest)]) for name in first}
-        return first
+            profile = profile_for(self.info, inputs, any_shape=self.takes_any_shape)
+            return self.program[MAIN].infer(inputs, profile)
 
     def submit(self, call: str, *arguments: Any, **options: Any) -> Future[Any]:
         """Begin `run` or one of `calls`, and return at once."""
+        if call == "run" and (request := self._request_to_run(*arguments, **options)):
+            return self.queue.submit(request)
         future = self._callers.submit(getattr(self, call), *arguments, **options)
         self._submitted.add(future)
         future.add_done_callback(self._submitted.discard)
@@ -180,12 +186,12 @@ class Task:
     @property
     def waiting(self) -> int:
         """How many requests are queued or running."""
-        return len(self._submitted)
+        return self.queue.depth + len(self._submitted)
 
     @property
     def streams(self) -> int:
         """How many callers may have a turn at once."""
-        return self.program[MAIN].streams if self.info.is_one_call else 1
+        return self.program[MAIN].streams if self.program and self.info.is_one_call else 1
 
     @property
     def takes_any_shape(self) -> bool:
@@ -195,6 +201,7 @@ class Task:
 
     def forget_callers(self) -> None:
         """Begin with nobody waiting, as a forked child must: it has none of the other threads."""
+        self.queue = Queue(self.streams)
         self._callers = ThreadPoolExecutor(thread_name_prefix="routetune-call")
         self._submitted: set[Future[Any]] = set()
 
@@ -203,8 +210,39 @@ class Task:
         return outputs
 
     def close(self) -> None:
-        """Free the program."""
+        """Free the program. Requests that still wait fail."""
+        self.queue.close()
         self.program.close()
+
+    @cached_property
+    def _tensor_batcher(self) -> Batcher:
+        budget = None if self.calls else self.info.batch_budget  # Another task's is for its items.
+        feed = tensors.TensorFeed(self.info)
+        return Batcher(self.info, feed, lambda inputs, _: self.infer(inputs), budget=budget)
+
+    def _request_to_run(self, inputs: Mapping[str, Any]) -> Request[Tensors] | None:
+        """None for inputs that cannot wait in the queue."""
+        names = self.info.row_inputs
+        if (
+            not names
+            or not isinstance(inputs, Mapping)
+            or any(map(dlpack.is_on_gpu, inputs.values()))
+        ):
+            return None
+        given = checked(self.info, inputs, {})
+        return (
+            tensors.request(self._tensor_batcher, given) if tensors.has_rows(names, given) else None
+        )
+
+    def _run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        on_gpu = {name: value for name, value in inputs.items() if dlpack.is_on_gpu(value)}
+        on_host = {name: value for name, value in inputs.items() if name not in on_gpu}
+        with self.turn():
+            runner = self.program[MAIN]
+            borrowed = {name: runner.borrow(name, value) for name, value in on_gpu.items()}
+            given = checked(self.info, on_host, {n: each for n, (each, _) in borrowed.items()})
+            profile = profile_for(self.info, given, any_shape=self.takes_any_shape)
+            return runner.infer(given, profile)
 
     # What the export of a checkpoint asks.
 

@@ -39,20 +39,6 @@ def checked(
     return {**tensors, **on_device}
 
 
-def in_batches(info: ModelInfo, tensors: Mapping[str, Array]) -> list[Mapping[str, Array]]:
-    """The inputs as one call, or as several if they have more rows than the engine takes."""
-    names, counts = info.row_inputs, {len(tensors[name]) for name in info.row_inputs}
-    if len(counts) != 1 or all(max(counts) <= each.max[names[0]][0] for each in info.profiles):
-        return [tensors]
-
-    def rows(start: int, size: int) -> Mapping[str, Array]:
-        return {**tensors, **{name: tensors[name][start : start + size] for name in names}}
-
-    fitting = (each for each in info.profiles if each.takes(rows(0, 1)))
-    size = max((min(each.max[name][0] for name in names) for each in fitting), default=1)
-    return [rows(start, size) for start in range(0, max(counts), size)]
-
-
 def profile_for(info: ModelInfo, tensors: Mapping[str, Any], *, any_shape: bool = False) -> int:
     """Of the profiles that take the inputs, return the one that was tuned for the nearest size."""
     profiles = info.profiles

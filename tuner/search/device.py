@@ -81,6 +81,21 @@ class Device:
         flow = self.workers.step(job, trial.id, **self._place(trial, process))
         return self.workers.complete(flow)
 
+    def time_requests(
+        self, trial: Trial, pass_s: float, *, tunes: bool, max_latency_ms: float | None
+    ) -> tuple[dict[str, float], int | None]:
+        """The figures and the batch budget of the user's own call, or raise JobFailure."""
+        job = device_jobs.time_requests(self._engine(trial), pass_s, tunes, max_latency_ms)
+        self.workers.reset()
+        try:
+            self.workers.complete(self.open(trial, process=0))
+            with self.exclusive():
+                return self.workers.complete(
+                    self.workers.step(job, trial.id, **self._place(trial, 0))
+                )
+        finally:
+            self.workers.reset()
+
     def memory_bytes(self, trial: Trial) -> int:
         """What opening and running an engine takes in a fresh process, or raise JobFailure."""
         job = device_jobs.measure_memory(self._engine(trial))

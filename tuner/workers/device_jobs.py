@@ -85,7 +85,7 @@ class Engine:
 
 
 def _open_task(files: Mapping[str, EngineFile], workload: Workload) -> Task:
-    return tasks.of(workload.info)(Program.open(files), workload.info, workload.folder)
+    return tasks.of(workload.info)(Program.open(files), workload.studied_info, workload.folder)
 
 
 def close_all() -> None:
@@ -152,6 +152,19 @@ def time_end_to_end(engine: Engine) -> float:
         more = min(_END_TO_END_CALLS - 1, int(_END_TO_END_MS / first.elapsed_ms))
         times.append(Timing.joined([first, timing.by_the_clock(call, more)]).median_ms)
     return statistics.fmean(times, engine.weights)
+
+
+@job("answering the raw samples")
+def time_requests(
+    engine: Engine, pass_s: float, tunes: bool, max_latency_ms: float | None
+) -> tuple[dict[str, float], int | None]:
+    """Returns the figures of the call that users make, and the batch budget that they hold for."""
+    from routetune.evaluators.tasks.itemwise.timing import RequestTimer
+
+    _bound.pop(engine.key, None)
+    timer = RequestTimer(engine.open(), pass_s)
+    budget = timer.best_budget(max_latency_ms) if tunes else None
+    return timer.figures(), budget
 
 
 @job("having its memory measured")

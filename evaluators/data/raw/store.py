@@ -7,8 +7,9 @@ from pathlib import Path
 from routetune.configs import atomic
 from routetune.configs.disk import StorageError
 from routetune.configs.settings import Settings
-from routetune.evaluators.data.raw import configuration
+from routetune.evaluators.data.raw import configuration, requests
 from routetune.evaluators.data.raw.processor import PROCESSOR, TOKENIZER, VOCABULARY, Processor
+from routetune.evaluators.data.raw.texts import Item
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.fingerprint import folder_sha256
 
@@ -43,11 +44,14 @@ def find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, P
     )
 
 
-def store_processor(processor: Processor, source: Path, store: Path) -> Path:
-    """Keep a processor with the files that it needs, and return their folder."""
+def store_processor(
+    processor: Processor, source: Path, store: Path, items: Sequence[Item] = ()
+) -> Path:
+    """Keep a processor with the files that it needs and some of its items. Return their folder."""
 
     def write(draft: Path) -> None:
         processor.save(draft)
+        requests.write(draft, processor, items)
         if (processor.text or processor.answer) and (source / TOKENIZER).is_file():
             shutil.copyfile(source / TOKENIZER, draft / TOKENIZER)
         elif processor.audio and processor.audio.letters:

@@ -60,6 +60,7 @@ def steps(folder: Path, model: Table) -> TextSteps:
         cuts=bool(found or whole or (root / MODULES).is_file()),
         cuts_left=is_left("truncation"),
         prefix=whole.get("prompts", {}).get(whole.get("default_prompt_name")) or "",
+        prompts={name: text or "" for name, text in whole.get("prompts", {}).items()},
         lower_case=bool(sentence.get("do_lower_case")),
         dimensions=whole.get("truncate_dim"),
     )

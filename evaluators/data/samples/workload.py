@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from routetune.evaluators.model.tensors import Tensors
 
 _MANIFEST = "samples.json"
 ROW_INPUTS = "row-inputs.json"
+_READS_PADDING = "reads-padding.json"
 _NOTES = "notes.json"
 _WARNINGS = "warnings.json"
 
@@ -132,6 +133,16 @@ class Workload:
     def row_inputs(self) -> list[str]:
         """The inputs along whose first axis a batch may be split, if the reference allows that."""
         return self._texts(ROW_INPUTS)
+
+    @property
+    def studied_info(self) -> ModelInfo:
+        """The model, with what running its reference has shown of its rows and its padding."""
+        reads_padding = (self.folder / _READS_PADDING).exists()
+        return replace(self.info, row_inputs=tuple(self.row_inputs), reads_padding=reads_padding)
+
+    def mark_padding_as_read(self) -> None:
+        """Store that padding changes the reference's answer to a text."""
+        (self.folder / _READS_PADDING).write_bytes(b"true")
 
     def _texts(self, name: str) -> list[str]:
         path = self.folder / name

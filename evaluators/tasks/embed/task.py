@@ -56,30 +56,55 @@ class Embed(Itemwise):
         super().collect(draft)
 
     @queued
-    def embed(self, texts: Any, *, truncate: bool | None = None) -> Request[Array]:
+    def embed(
+        self, texts: Any, *, truncate: bool | None = None, prompt_name: str | None = None
+    ) -> Request[Array]:
         """Return an array with a row for each text or image. A lone one gives its one vector.
 
         A text is cut where the model's own library cuts it. One that is still too long for the
         engine is refused, or cut with `truncate=True`. With `truncate=False`, none is ever cut.
+        `prompt_name` puts one of the model's own prompts before each text.
         """
-        return self.request(texts, self._vector, self._stacked, truncate=truncate)
+        prefix = None if prompt_name is None else self._prompt(prompt_name)
+        return self.request(texts, _vector, self._stacked, truncate=truncate, prefix=prefix)
 
     def batch_outputs(self, inputs: Tensors, outputs: Tensors, rows: Sequence[Row]) -> Tensors:
-        return self.postprocess(inputs, outputs)
+        """The vectors under each prompt that the batch has, by `_key`."""
+        found = {}
+        for key, prefix in {_key(row): row.request.options["prefix"] for row in rows}.items():
+            if prefix is None:
+                (found[key],) = self.postprocess(inputs, outputs).values()
+            else:
+                found[key] = self._pooled(inputs, outputs, prefix)
+        return found
 
     def postprocess(self, inputs: Tensors, outputs: Tensors) -> Tensors:
-        steps, vectors = self._steps, outputs[self._output]
+        return {self._output: self._pooled(inputs, outputs, self._steps.prefix)}
+
+    def _pooled(self, inputs: Tensors, outputs: Tensors, prefix: str) -> Array:
+        steps, skipped = self._steps, self._skipped(prefix)
+        vectors = outputs[self._output_without(skipped) if skipped else self._output]
         if vectors.ndim == 3:
             mask = next((inputs[each] for each in MASKS if each in inputs), None)
             is_real = inputs[IDS] != steps.pad_id if mask is None else mask != 0
-            vectors = through(steps.layers, pooled(vectors, is_real, steps.pooling, self._skipped))
-        return {self._output: vectors[..., : steps.dimensions]}
+            vectors = through(steps.layers, pooled(vectors, is_real, steps.pooling, skipped))
+        return vectors[..., : steps.dimensions]
+
+    def _prompt(self, name: str) -> str:
+        prompts = self.processor.text.prompts if self.processor.text else {}
+        if not isinstance(name, str) or name not in prompts:
+            fix = f"Choose from {some(list(prompts))}" if prompts else "Leave prompt_name out"
+            raise ModelError(f"This model has no prompt named {name!r:.60}. {fix}.")
+        return prompts[name]
 
     @cached_property
     def _output(self) -> str:
+        return self._output_without(self._skipped(self._steps.prefix))
+
+    def _output_without(self, skipped: int) -> str:
         """Raises ModelError if the model's own embedding cannot be made of any output."""
         steps = self._steps
-        spec = _embedding_output(self.info, OUTPUTS[-1:] if self._skipped else OUTPUTS)
+        spec = _embedding_output(self.info, OUTPUTS[-1:] if skipped else OUTPUTS)
         if spec is None or (steps.unknown_modules and len(spec.dims or ()) != 2):
             unmet = some(steps.unknown_modules) if spec else "include_prompt"
             raise ModelError(
@@ -88,16 +113,12 @@ class Embed(Itemwise):
             )
         return spec.name
 
-    @cached_property
-    def _skipped(self) -> int:
+    def _skipped(self, prefix: str) -> int:
         """How many of each text's first tokens are a prompt that the pooling leaves out."""
-        if self._steps.pools_prefix or not self._steps.prefix:
+        if self._steps.pools_prefix or not prefix:
             return 0
-        ids = self._tokenizer.encode("")
-        return len(ids) - (ids[-1] in self._tokenizer.special_ids)
-
-    def _vector(self, row: Row, outputs: Tensors) -> Array:
-        return outputs[self._output]
+        (encoded,) = self._tokenizer.encode_all([""], prefix)
+        return len(encoded.ids) - (encoded.ids[-1] in self._tokenizer.special_ids)
 
     def _stacked(self, vectors: list[Array]) -> Array:
         # Only a call tells the width for certain.
@@ -114,6 +135,14 @@ class Embed(Itemwise):
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer(self.folder, self._steps)
+
+
+def _key(row: Row) -> str:
+    return repr(row.request.options["prefix"])
+
+
+def _vector(row: Row, vectors: Tensors) -> Array:
+    return vectors[_key(row)].copy()  # A view would hold the other requests' vectors too.
 
 
 def _embedding_output(info: ModelInfo, patterns: Sequence[str]) -> TensorSpec | None:

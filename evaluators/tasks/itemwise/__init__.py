@@ -1,1 +1,1 @@
-"""What the tasks that answer item by item share: one queue that batches their requests."""
+"""The queue that batches the requests of all threads, and the tasks that answer item by item."""

@@ -15,6 +15,8 @@ class Feed:
 
     chunk: ClassVar[int] = 8
     """How many items are prepared at a time. Their rows run while the next are prepared."""
+    pads: ClassVar[bool] = False
+    """Whether its rows have tokens, along the axis after the batch's."""
 
     def __init__(self, info: ModelInfo) -> None:
         self.info = info
@@ -30,6 +32,15 @@ class Feed:
     def tensors(self, rows: Sequence[Row], tokens: int) -> Tensors:
         """The inputs of a batch. Rows that have tokens are padded to so many."""
         return {name: np.stack([row.values[name] for row in rows]) for name in rows[0].values}
+
+    def can_pad(self, tokens: int, length: int) -> bool:
+        """Whether a row of so many tokens has the same answer at this length."""
+        return tokens == length
+
+    def split(self, outputs: Tensors, rows: Sequence[Row], size: int) -> list[Tensors]:
+        """Each row's part of the outputs of a batch, which was filled up to this size."""
+        per_row = {name: value for name, value in outputs.items() if value.shape[:1] == (size,)}
+        return [{name: value[n] for name, value in per_row.items()} for n in range(len(rows))]
 
 
 def row_of(values: Tensors, context: Any = None) -> Row:

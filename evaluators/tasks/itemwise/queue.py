@@ -7,13 +7,11 @@ finds the engine free runs its own rows, so a lone request never changes threads
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.tensors import Tensors
-from routetune.evaluators.tasks.itemwise.batches import Limits, cut
 from routetune.evaluators.tasks.itemwise.request import Request, Row
 
 T = TypeVar("T")
@@ -27,12 +25,7 @@ _BYTES_AHEAD = 64_000_000
 class Queue:
     """Runs rows on `streams` threads. One more prepares the next batch, if that is full."""
 
-    def __init__(
-        self, run: Callable[[Sequence[Row]], Sequence[Tensors]], limits: Limits, streams: int = 1
-    ) -> None:
-        """`run` returns the outputs of each row of a batch."""
-        self.limits = limits
-        self._run = run
+    def __init__(self, streams: int = 1) -> None:
         self._streams = streams
         self._changed = threading.Condition()
         self._open: set[Request[Any]] = set()
@@ -72,10 +65,14 @@ class Queue:
         for request in unanswered:
             request.fail(ModelError(CLOSED))
 
+    def require_open(self) -> None:
+        """Raise ModelError once it is closed."""
+        if self._is_closed:
+            raise ModelError(CLOSED)
+
     def _accept(self, request: Request[Any]) -> None:
         with self._changed:
-            if self._is_closed:
-                raise ModelError(CLOSED)
+            self.require_open()
             self._open.add(request)
         request.add_done_callback(self._forget)
 
@@ -106,7 +103,7 @@ class Queue:
             request.fail(error)
 
     def _put(self, request: Request[Any], rows: list[Row], *, is_last: bool) -> None:
-        rows = sorted(rows, key=lambda row: -row.tokens)
+        rows = _in_order(rows)
         with self._changed:
             self._changed.wait_for(lambda: self._bytes.get(request, 0) < _BYTES_AHEAD)
             if request not in self._open:
@@ -149,10 +146,12 @@ class Queue:
         if not self._waiting or self._running > self._streams:
             return None
         first = next(iter(self._waiting.values()))[0]
-        in_view = self._in_view(first)
-        if self._running == self._streams and len(in_view) < self.limits.rows(first):
+        batcher = first.request.batcher
+        most = batcher.most_rows(first)
+        in_view = self._in_view(first, most)
+        if self._running == self._streams and sum(row.count for row in in_view) < most:
             return None  # More may join it before a stream is free.
-        batch = next(each for each in cut(in_view, self.limits) if first in each)
+        batch = next(each for each in batcher.cut(in_view) if first in each)
         for row in batch:
             self._waiting[row.request].remove(row)
             self._bytes[row.request] -= row.size_bytes
@@ -163,16 +162,20 @@ class Queue:
         self._changed.notify_all()
         return batch
 
-    def _in_view(self, first: Row) -> list[Row]:
-        most = self.limits.rows(first)
-        fronts = (itertools.islice(rows, most) for rows in self._waiting.values())
+    def _in_view(self, first: Row, most: int) -> list[Row]:
+        """The rows that could share a batch with this one, from the front of each request."""
+        batcher = first.request.batcher
+        requests = self._waiting if batcher.joins_requests else [first.request]
+        fronts = (
+            itertools.islice(self._waiting[r], most) for r in requests if r.batcher is batcher
+        )
         rows = itertools.islice(itertools.chain.from_iterable(fronts), _BATCHES_IN_VIEW * most)
         return [row for row in rows if row.kind == first.kind]
 
     def _answer(self, batch: Sequence[Row]) -> None:
         """If a batch fails, each request in it is tried alone, so that only a bad one fails."""
         try:
-            outputs = self._run(batch)
+            outputs = batch[0].request.batcher.run(batch)
         except Exception as error:
             requests = dict.fromkeys(row.request for row in batch)
             if len(requests) == 1:
@@ -183,3 +186,9 @@ class Queue:
         else:
             for row, own in zip(batch, outputs, strict=True):
                 row.request.add(row, own)
+
+
+def _in_order(rows: Sequence[Row]) -> list[Row]:
+    """The longest first, and otherwise those of a kind together."""
+    kinds = {kind: n for n, kind in enumerate(dict.fromkeys(row.kind for row in rows))}
+    return sorted(rows, key=lambda row: (-row.tokens, kinds[row.kind]))

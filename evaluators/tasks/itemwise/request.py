@@ -1,12 +1,15 @@
 """One call of a user's, and the rows that it is waiting for."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from routetune.evaluators.model.tensors import Tensors
+
+if TYPE_CHECKING:
+    from routetune.evaluators.tasks.itemwise.batcher import Batcher
 
 T = TypeVar("T")
 
@@ -37,13 +40,18 @@ class Request(Future[T]):
 
     def __init__(
         self,
+        batcher: "Batcher",
         chunks: Iterable[list[Row]],
         count: int,
         answer: Callable[[Row, Tensors], Any],
         gather: Callable[[list[Any]], T],
+        options: Mapping[str, Any] | None = None,
     ) -> None:
         """`chunks` prepares `count` rows as it is read. `gather` takes their answers, in order."""
         super().__init__()
+        self.batcher = batcher
+        self.options = options or {}
+        """Those that its feed was given."""
         self.chunks = chunks
         self.count = count
         self.answer = answer

@@ -17,7 +17,8 @@ from routetune.evaluators.tasks.itemwise.request import Row
 class TextFeed(Feed):
     """A row's `values` are its ids and their segments."""
 
-    chunk = 2048  # Enough for the lengths in a batch to be nearly equal.
+    chunk = 1024  # Enough for the lengths in a batch to be nearly equal.
+    pads = True
 
     def __init__(
         self, info: ModelInfo, steps: TextSteps, folder: Path, *, any_length: bool = False
@@ -27,7 +28,8 @@ class TextFeed(Feed):
         self._steps = steps
         self._folder = folder
         self._inputs = text_inputs(info.inputs)
-        self._has_mask = any(spec.name in MASKS for spec in self._inputs)
+        has_mask = any(spec.name in MASKS for spec in self._inputs)
+        self._hides_padding = has_mask and not info.reads_padding
         gated = None if any_length else max(profile.max[IDS][1] for profile in info.profiles)
         self._most = min(filter(None, (gated, steps.max_tokens)), default=None)
         self._cuts_unasked = steps.cuts and self._most == steps.max_tokens
@@ -48,7 +50,7 @@ class TextFeed(Feed):
         for place, found in enumerate(tokenizer.encode_all(items, options.get("prefix"))):
             ids = found.ids
             self._require_room(len(ids), start + place)
-            kind = None if self._has_mask else len(ids)  # Without a mask, padding would be read.
+            kind = None if self._hides_padding else len(ids)
             context = (items[place], found) if offsets else None
             rows.append(Row((ids, found.type_ids), kind, len(ids), context))
         return rows
@@ -62,6 +64,9 @@ class TextFeed(Feed):
             row.span = slice(start, start + row.tokens)
         ids, segments = zip(*(row.values for row in rows), strict=True)
         return self.tokenizer.batch(ids, self._inputs, max(tokens, 1), segments)
+
+    def can_pad(self, tokens: int, length: int) -> bool:
+        return tokens <= length if self._hides_padding else tokens == length
 
     def _tokenizer(self, *, cuts: bool) -> Tokenizer:
         if cuts not in self._tokenizers:

@@ -15,8 +15,9 @@ from routetune.evaluators.data.samples.expected import SampleError
 from routetune.evaluators.data.samples.reading import RawSample
 from routetune.evaluators.data.samples.workload import Sample
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.specs import BOUNDS, Profile, TensorSpec
+from routetune.evaluators.model.specs import BOUNDS, Profile, TensorSpec, show_shape
 from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.itemwise import ladder
 
 _MOST_SWITCHES = 16
 _FEWEST_ROWS_TO_SPLIT = 16
@@ -41,6 +42,7 @@ class Collector:
             self._add_generated()
             read = 0
         self._add_corners()
+        self._add_ladder()
         self._add_calibration(read)
         if not read:
             self._add_switches()
@@ -135,6 +137,15 @@ class Collector:
             timed = self._typical(profile, self._corners[number, "opt"])
             self._corners[number, "opt"] = timed
             self._draft.change(timed, times=(*self._draft.samples[timed].times, number))
+
+    def _add_ladder(self) -> None:
+        """Gating the shapes that batches are padded to compiles them, for the bundle to carry."""
+        for (rows, tokens), profile in itertools.product(self._info.ladder, self._info.profiles):
+            shapes = ladder.shapes_at(profile, rows, tokens)
+            if shapes and shapes not in (profile.min, profile.opt, profile.max):
+                size = show_shape((rows, tokens)) if tokens else f"{rows} rows"
+                sample = Sample(f"a generated sample of {size}", (), generated=True)
+                self._add(sample, self._draft.generator.sample(replace(profile, opt=shapes)))
 
     def _typical(self, profile: Profile, first: int) -> int:
         """Of the user's samples at the opt shapes, the one that is padded most as all of them are.

@@ -36,7 +36,7 @@ def embedder(model, **options):
     preparation.prepare(settings, workload)
     reference = Reference(model)
     program = Program.calling(lambda inputs, profile: reference.run(inputs))
-    return tasks.of(workload.info)(program, workload.info, workload.folder)
+    return tasks.of(workload.info)(program, workload.studied_info, workload.folder)
 
 
 def add_modules(model, **modules):
@@ -107,3 +107,36 @@ def test_the_side_that_is_cut_is_the_tokenizers(model):
     raw_data.tokenizer(model.parent, truncation_side="left")
     expected = embedding(" ".join(LONG.split()[-10:]))
     np.testing.assert_allclose(embedder(model).embed(LONG, truncate=True), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_a_prompt_is_chosen_by_its_name(model, include_prompt):
+    add_modules(model, Pooling={"pooling_mode": "mean", "include_prompt": include_prompt})
+    prompts = {"prompts": {"query": "a dog ", "passage": ""}, "default_prompt_name": None}
+    write_json(model.parent / "config_sentence_transformers.json", prompts)
+    task = embedder(model)
+    tokens = [2, 11, 6, 5, 3] if include_prompt else [5, 3]
+    np.testing.assert_allclose(task.embed("cat", prompt_name="query"), TABLE[tokens].mean(0), 1e-5)
+    np.testing.assert_allclose(task.embed("cat", prompt_name="passage"), embedding("cat"), 1e-5)
+    np.testing.assert_allclose(task.embed("cat"), embedding("cat"), 1e-5)
+    with pytest.raises(InputError, match="no prompt named 'Query'. Choose from query, passage"):
+        task.embed("cat", prompt_name="Query")
+
+
+def test_truncate_false_refuses_what_its_library_would_cut(model):
+    write_json(model.parent / "sentence_bert_config.json", {"max_seq_length": 9})
+    with pytest.raises(InputError, match="index 0 has 14 tokens, and this bundle takes 9"):
+        embedder(model).embed(LONG, truncate=False)
+
+
+@pytest.mark.parametrize(("pooling", "reads_padding"), [("rows", True), ("masked", False)])
+def test_a_model_that_reads_its_padding_is_given_none(model, pooling, reads_padding):
+    signature = "(int64[b,s] input_ids, int64[b,s] attention_mask) => (float[b,6] embedding)"
+    body = f"""rows = Gather(table, input_ids) mask = Cast<to=1>(attention_mask)
+        column = Unsqueeze(mask, last) masked = Mul(rows, column)
+        embedding = ReduceSum<keepdims=0>({pooling}, second)"""
+    models.save(models.build(signature, body, table=TABLE, last=[2], second=[1]), model)
+    task = embedder(model)
+    assert task.info.reads_padding == reads_padding
+    expected = [embedding(text) * (len(text.split()) + 2) for text in TEXTS]
+    np.testing.assert_allclose(task.embed(TEXTS), expected, atol=1e-5)

@@ -1,0 +1,108 @@
+"""Cuts waiting rows into batches, and runs each at a shape that the engine was gated for."""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.tasks.itemwise.feed import Feed
+from routetune.evaluators.tasks.itemwise.request import Row
+
+
+@dataclass(eq=False)
+class Batcher:
+    """The batches of one feed's rows."""
+
+    info: ModelInfo
+    feed: Feed
+    infer: Callable[[Tensors, Sequence[Row]], Tensors]
+    """Makes one call. It is given the rows too, the first again wherever the batch was filled."""
+    spare_padding: int = 0
+    """How many tokens of padding cost as much as one more call."""
+    budget: int | None = None
+    """The most tokens in a batch, or the most rows if they have no tokens."""
+
+    @property
+    def joins_requests(self) -> bool:
+        """Only where the sweep saw that a row's answer is the same without the others."""
+        return bool(self.info.row_inputs)
+
+    def most_rows(self, longest: Row) -> int:
+        """How many rows a batch may have, if this is its longest."""
+        most = max(high for _, high, _ in self._ranges(longest))
+        if self.budget:
+            most = min(most, max(1, self.budget // max(1, longest.tokens)))
+            # A batch that is rounded up must keep to the budget too.
+            most = max((rows for rows, _ in self.info.ladder if rows <= most), default=most)
+        return most
+
+    def cut(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
+        """Rows of one kind as batches, the longest first. One ends where padding costs too much."""
+        batch: list[Row] = []
+        room = padding = 0
+        for row in sorted(rows, key=lambda row: -row.tokens):
+            if batch:
+                padding += batch[0].tokens - row.tokens
+                if row.count > room or padding > self.spare_padding:
+                    yield batch
+                    batch = []
+            if not batch:
+                room, padding = self.most_rows(row), 0
+            batch.append(row)
+            room -= row.count
+        yield batch
+
+    def run(self, rows: Sequence[Row]) -> list[Tensors]:
+        """Return the outputs of each row of a batch."""
+        count = sum(row.count for row in rows)
+        size, tokens = self._shape(count, max(rows, key=lambda row: row.tokens))
+        inputs = self.feed.tensors(rows, tokens)
+        if size > count:
+            inputs |= {name: _filled(inputs[name], size) for name in self.feed.shapes(rows[0])}
+        outputs = self.infer(inputs, [*rows, *[rows[0]] * (size - count)])
+        return self.feed.split(outputs, rows, size)
+
+    def _shape(self, count: int, longest: Row) -> tuple[int, int]:
+        """The rows and tokens of the smallest call that holds a batch: on the ladder, if it can."""
+        ranges, tokens = self._ranges(longest), longest.tokens
+        steps = [
+            (rows, length)
+            for (rows, length), (low, high, _) in itertools.product(self.info.ladder, ranges)
+            if max(count, low) <= rows <= high and self.feed.can_pad(tokens, length)
+        ]
+        shapes = steps or [
+            (max(count, low), max(tokens, least)) for low, high, least in ranges if count <= high
+        ]
+        return min(shapes, key=lambda each: each[0] * max(1, each[1]), default=(count, tokens))
+
+    def _ranges(self, row: Row) -> list[tuple[int, int, int]]:
+        """The fewest rows, the most rows and the fewest tokens of each profile that suits a row.
+
+        Where none does, the call refuses the row, or takes any shape.
+        """
+        shapes, pads = self.feed.shapes(row), self.feed.pads
+
+        def suits(profile: Profile) -> bool:
+            return all(
+                all(map(operator.le, shape, profile.max[name][1:]))
+                and (pads or all(map(operator.ge, shape, profile.min[name][1:])))
+                for name, shape in shapes.items()
+            )
+
+        return [
+            (
+                max(each.min[name][0] for name in shapes),
+                min(each.max[name][0] for name in shapes),
+                max(each.min[name][1] for name in shapes) if pads else 0,
+            )
+            for each in list(filter(suits, self.info.profiles)) or self.info.profiles
+        ]
+
+
+def _filled(value: Array, size: int) -> Array:
+    """Copies of a real row are inputs that the model is sure to take."""
+    return np.concatenate([value, value[:1].repeat(size - len(value), axis=0)])

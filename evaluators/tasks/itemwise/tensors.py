@@ -1,0 +1,70 @@
+"""A caller's own tensors as rows, for a model whose rows are independent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.tasks.itemwise.batcher import Batcher
+from routetune.evaluators.tasks.itemwise.feed import Feed
+from routetune.evaluators.tasks.itemwise.request import Request, Row
+
+_MOST_COMPARED_BYTES = 4096
+"""Requests share a batch if their other inputs are equal. Larger ones are not compared."""
+
+
+class TensorFeed(Feed):
+    """A row's `values` are all the inputs of a call, with as many rows as its `count`."""
+
+    def shapes(self, row: Row) -> dict[str, tuple[int, ...]]:
+        return {name: row.values[name].shape[1:] for name in self.info.row_inputs}
+
+    def tensors(self, rows: Sequence[Row], tokens: int) -> Tensors:
+        names = self.info.row_inputs if rows[1:] else ()
+        joined = {name: np.concatenate([row.values[name] for row in rows]) for name in names}
+        return {**rows[0].values, **joined}
+
+    def split(self, outputs: Tensors, rows: Sequence[Row], size: int) -> list[Tensors]:
+        """Each part is a copy, so that no caller holds another's rows."""
+        if rows[0].count == size:
+            return [outputs]
+        if wrong := [name for name, value in outputs.items() if value.shape[:1] != (size,)]:
+            raise ModelError(f"'{wrong[0]}' has no row for each row of these inputs. Check them.")
+        ends = np.cumsum([row.count for row in rows]).tolist()
+        return [
+            {name: value[end - row.count : end].copy() for name, value in outputs.items()}
+            for row, end in zip(rows, ends, strict=True)
+        ]
+
+
+def has_rows(names: Sequence[str], tensors: Tensors) -> bool:
+    """Whether these inputs have one number of rows, and that is not zero."""
+    counts = {tensors[name].shape[:1] for name in names}
+    return len(counts) == 1 and counts.isdisjoint([(), (0,)])
+
+
+def request(batcher: Batcher, tensors: Tensors) -> Request[Tensors]:
+    """Ask for the outputs of checked inputs, in as many pieces as the engine needs."""
+    names = batcher.info.row_inputs
+    kind = tuple(v.shape[1:] if n in names else _identity(v) for n, v in sorted(tensors.items()))
+    whole = Row(tensors, kind, count=len(tensors[names[0]]))
+    size = batcher.most_rows(whole)
+    rows = [
+        Row(
+            tensors | {name: tensors[name][start : start + size] for name in names},
+            kind,
+            count=min(size, whole.count - start),
+        )
+        for start in range(0, whole.count, size)
+    ]
+    return Request(batcher, [rows], len(rows), lambda row, outputs: outputs, _joined)
+
+
+def _identity(value: Array) -> object:
+    return (value.shape, value.tobytes()) if value.nbytes <= _MOST_COMPARED_BYTES else object()
+
+
+def _joined(pieces: list[Tensors]) -> Tensors:
+    first, *rest = pieces
+    return {n: np.concatenate([each[n] for each in pieces]) for n in first} if rest else first
