@@ -44,7 +44,10 @@ class Options:
         kinds.LIBRARIES, (), "Custom operators to load.", name="plugin"
     )
     task: str | None = option(
-        kinds.NAME, None, "Such as classify, rerank or tensors. By default, found from the model."
+        kinds.NAME,
+        None,
+        "Such as classify, rerank or tensors. By default, found from the model.",
+        sent=TEXT,
     )
 
     # Shapes

@@ -24,15 +24,22 @@ _REFUSED = {
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
+def settings_of(folder: Path) -> companions.Table:
+    """Those of any adapter in the folder. One that cannot be merged is refused."""
+    path = folder / ADAPTER_SETTINGS
+    stated: companions.Table = companions.document(path)
+    companions.refuse(path, stated, _REFUSED)
+    if stated.get("init_lora_weights", True) not in _PLAIN_STARTS:
+        companions.refuse(path, stated, {"init_lora_weights": True})
+    return stated
+
+
 def loaded(folder: Path, load: Callable[[Path], Any], base: Callable[[Any], Any]) -> Any:
     """What `load` gives, with any adapter merged into the Transformers model that `base` finds."""
     path = folder / ADAPTER_SETTINGS
     if not path.is_file():
         return load(folder)
-    stated = companions.document(path)
-    companions.refuse(path, stated, _REFUSED)
-    if stated.get("init_lora_weights", True) not in _PLAIN_STARTS:
-        companions.refuse(path, stated, {"init_lora_weights": True})
+    stated = settings_of(folder)
     if not (folder / ADAPTER).is_file():
         raise ModelError(f"{path} has no {ADAPTER} beside it. Save the adapter as safetensors.")
     # The libraries would apply the adapter too where PEFT is installed, so they do not see it.

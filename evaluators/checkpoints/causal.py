@@ -11,7 +11,6 @@ import transformers
 from routetune.evaluators.checkpoints import answers, text
 from routetune.evaluators.checkpoints.subject import Case, Subject
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model import generation_settings
 
 _PARTS = ("key", "value")
 # Batch, tokens in the cache, and new tokens: a traced step, then a prefill and a decode step.
@@ -20,7 +19,6 @@ _STEPS = ((2, 5, 3), (1, 0, 6), (3, 9, 1))
 
 def language_model(model: Any, folder: Path, target: Path) -> Subject:
     """One graph for both the prompt and each later step."""
-    generation_settings.read(folder)  # What it refuses need not wait for the export.
     cases = [_case(model, *step) for step in _STEPS]
     layers = range(sum(name.endswith(".key") for name in cases[0].inputs))
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from routetune.evaluators.errors import ModelError, some
-from routetune.evaluators.model.companions import document, refuse
+from routetune.evaluators.model.companions import document, reading, refuse
 from routetune.evaluators.model.fingerprint import folder_sha256
 
 MODEL, NOTES, EXAMPLE_SHAPES = "model.onnx", "notes.txt", "example_shapes.json"
@@ -64,6 +64,8 @@ class Checkpoint:
             refuse(settings, document(settings), {"model_type": "SentenceTransformer"})
             _require_standard_modules(folder)
             return cls(folder, "sentence_transformers")
+        if is_reranker:
+            _require_own_head(folder)
         return cls(folder, "timm" if "architecture" in model else "transformers")
 
     def key(self) -> str:
@@ -147,6 +149,17 @@ def _require_standard_modules(folder: Path) -> None:
         has_safetensors = any((part / name).is_file() for name in WEIGHTS)
         if (part / "pytorch_model.bin").is_file() and not has_safetensors:
             raise pickled(part, ["pytorch_model.bin"])
+
+
+def _require_own_head(folder: Path) -> None:
+    """A cross-encoder may also make its score in later modules, which the export would lack."""
+    with reading(folder):
+        kinds = [each["type"].rpartition(".")[2] for each in document(folder / "modules.json")]
+    if later := [kind for kind in kinds if kind != "Transformer"]:
+        raise ModelError(
+            f"The cross-encoder in {folder} makes its score with {some(later)}, and only one with "
+            "a classification head is exported. Export it to ONNX yourself, and sweep that file."
+        )
 
 
 def needs_own_code(folder: Path) -> ModelError:

@@ -15,7 +15,7 @@ import transformers
 
 from routetune.evaluators.checkpoints import answers, speech, text
 from routetune.evaluators.checkpoints.subject import Case, Questions, Subject, as_torch
-from routetune.evaluators.model import generation_settings, layout
+from routetune.evaluators.model import layout
 from routetune.evaluators.model.tensors import Tensors
 
 Inputs = dict[str, torch.Tensor]
@@ -26,7 +26,6 @@ _STEPS = (5, 0, 9)
 
 def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
     """Each part, by its file's name. Both take one text or clip at a time."""
-    generation_settings.read(folder)  # What it refuses need not wait for the export.
     name = model.main_input_name
     if name == "input_ids":
         tokenizer = text.own_tokenizer(folder)

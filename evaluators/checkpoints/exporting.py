@@ -2,7 +2,9 @@
 
 import os
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -79,18 +81,15 @@ def _load(checkpoint: Checkpoint, target: Path) -> Subject | dict[str, Subject]:
 
     if checkpoint.library == "sentence_transformers":
         return text.sentence_model(folder, target)
-    model = loading.load(folder)
-    if loading.is_causal(model):
-        return causal.language_model(model, folder, target)
-    if loading.is_encoder_decoder(model):
-        return encoder_decoder.parts(model, folder, target)
-    if model.main_input_name == "input_values":
-        return speech.encoder(model, folder, target)
-    if model.main_input_name == "pixel_values":
-        return images.transformers_model(model, folder, target)
-    if model.main_input_name == "input_ids" and not hasattr(model.config, "vision_config"):
-        return text.encoder(model, folder, target)
-    raise loading.not_exported(type(model).__name__)
+    _, kind = loading.recognise(folder)
+    exporters: dict[loading.Kind, Callable[[Any, Path, Path], Subject | dict[str, Subject]]] = {
+        loading.Kind.CAUSAL: causal.language_model,
+        loading.Kind.ENCODER_DECODER: encoder_decoder.parts,
+        loading.Kind.TEXT: text.encoder,
+        loading.Kind.IMAGE: images.transformers_model,
+        loading.Kind.SPEECH: speech.encoder,
+    }
+    return exporters[kind](loading.load(folder), folder, target)
 
 
 def _failed(source: Path, error: Exception, log: Path) -> ModelError:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -27,8 +27,16 @@ _PART = r"\w[\w.+-]*"
 _ID = re.compile(rf"({_PART}/{_PART})(?:@(\w[\w.+%-]*))?(?:/((?:{_PART}/)*{_PART}))?")
 
 
-def fetched(settings: Settings, *, prefers_checkpoint: bool = False) -> Settings:
-    """Return the settings with the commit, and the path here of the ONNX file or the checkpoint."""
+def fetched(
+    settings: Settings,
+    *,
+    prefers_checkpoint: bool = False,
+    vet: Callable[[Path], object] = lambda folder: None,
+) -> Settings:
+    """Return the settings with the commit, and the path here of the ONNX file or the checkpoint.
+
+    `vet` may refuse a checkpoint, whose folder then holds all but its weights.
+    """
     if settings.hub is None or settings.model is not None:
         return settings
     repository, wanted = _find(settings.hub)
@@ -37,7 +45,7 @@ def fetched(settings: Settings, *, prefers_checkpoint: bool = False) -> Settings
         return _pinned(settings, repository, models[0].parent, parts)
     chosen = choose(f"hf:{repository.name}", wanted, repository.files, prefers_checkpoint)
     if chosen in contents.WEIGHTS:
-        repository.download(filter(contents.is_part, repository.files))
+        _fetch_checkpoint(repository, vet)
         model = repository.folder
     else:
         model = _fetch_onnx(repository, chosen, settings)
@@ -54,6 +62,15 @@ def _pinned(settings: Settings, repository: Repository, model: Path, names: list
         hub=f"{name}@{commit}/{names[0]}" if len(names) == 1 else f"{name}@{commit}",
         notes=(*settings.notes, *repository.notes, note),
     )
+
+
+def _fetch_checkpoint(repository: Repository, vet: Callable[[Path], object]) -> None:
+    own = list(filter(contents.is_part, repository.files))
+    weights = [name for name in own if name.endswith(".safetensors")]
+    repository.download(name for name in own if name not in weights)
+    if not all((repository.folder / name).is_file() for name in weights):
+        vet(repository.folder)
+        repository.download(weights)
 
 
 def _fetch_onnx(repository: Repository, name: str, settings: Settings) -> Path:

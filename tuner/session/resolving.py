@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from routetune.search.listening import Say
 from routetune.session import hub, parts
 from routetune.session.repository import cache_folder
 from routetune.storage.folder import WorkFolder
-from routetune.workers.source_jobs import export_checkpoint, prepare_raw_data, run_here
+from routetune.workers.source_jobs import export_checkpoint, prepare_raw_data, run_here, vet_checkpoint
 
 
 @contextmanager
@@ -49,7 +50,9 @@ def resolved(
     prefers_checkpoint = has_raw_data and contents.can_export()
     if settings.model is None:
         say("Fetching the model")
-    settings = hub.fetched(settings, prefers_checkpoint=prefers_checkpoint)
+    settings = hub.fetched(
+        settings, prefers_checkpoint=prefers_checkpoint, vet=partial(_vet, settings)
+    )
     given, processor = named_processor(settings)
     settings = given if is_onnx else _as_onnx(given, prefers_checkpoint, say)
     if settings.has_parts and not takes_parts:
@@ -166,15 +169,25 @@ def _at_example_shapes(settings: Settings) -> Settings:
     return replace(settings, shapes={name: tuple(shape) for name, shape in example.items()})
 
 
+def _vet(settings: Settings, folder: Path) -> None:
+    checkpoint = Checkpoint.at(folder)
+    _require_library(checkpoint)
+    run_here(vet_checkpoint(checkpoint), settings)
+
+
+def _require_library(checkpoint: Checkpoint) -> None:
+    if not contents.can_export(checkpoint.library):
+        raise ConfigError(
+            f"{checkpoint.path} is a checkpoint, and exporting it needs PyTorch and the "
+            "model's library. In routetune's folder, run pip install '.[torch]'."
+        )
+
+
 def _exported(settings: Settings, checkpoint: Checkpoint, say: Say) -> Settings:
     exports = cache_folder() / "exports"
     target = exports / checkpoint.key()
     if not target.is_dir():
-        if not contents.can_export(checkpoint.library):
-            raise ConfigError(
-                f"{checkpoint.path} is a checkpoint, and exporting it needs PyTorch and the "
-                "model's library. In routetune's folder, run pip install '.[torch]'."
-            )
+        _require_library(checkpoint)
         say("Exporting the checkpoint to ONNX, which is done once")
         with writing(exports):
             exports.mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,14 @@ def list_weight_files(model: Path) -> list[str]:
     return files.named_weight_files(model)
 
 
+@job("reading the checkpoint's settings")
+def vet_checkpoint(checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint whose settings show that it cannot be exported. It reads no weights."""
+    from routetune.evaluators.checkpoints.vetting import require_exportable
+
+    require_exportable(checkpoint)
+
+
 @job("exporting the checkpoint")
 def export_checkpoint(checkpoint: Checkpoint, target: Path) -> None:
     """Write a checkpoint as ONNX into a new folder, once that is found to compute the same."""

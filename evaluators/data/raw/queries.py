@@ -20,7 +20,7 @@ def pairs(record: Record, where: str) -> list[Record]:
     """A record for each passage of such an object. Any other is returned as it is."""
     query = _under(record, _QUERY)
     lists = [each for each in _all_under(record, _PASSAGES) if isinstance(each, list)]
-    positive, negative = _all_under(record, _POSITIVE), _all_under(record, _NEGATIVE)
+    positive, negative = _texts_under(record, _POSITIVE), _texts_under(record, _NEGATIVE)
     if query is None or not (lists or positive or negative):
         return [record]
     if lists:
@@ -29,8 +29,7 @@ def pairs(record: Record, where: str) -> list[Record]:
         if not isinstance(labels, list) or len(labels) != len(passages):
             raise ModelError(f"{where} has {len(passages)} passages. Give it a label for each.")
     else:
-        good, bad = ([p for each in own for p in _listed(each)] for own in (positive, negative))
-        passages, labels = [*good, *bad], [1] * len(good) + [0] * len(bad)
+        passages, labels = [*positive, *negative], [1] * len(positive) + [0] * len(negative)
     found = [_pair(query, *each) for each in zip(passages, labels, strict=True)]
     return [each for each in found if str(each["passage"]).strip()]
 
@@ -43,8 +42,10 @@ def _pair(query: object, passage: object, label: object) -> Record:
     return {"query": query, "passage": passage} | ({} if label is None else {"label": label})
 
 
-def _listed(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value]
+def _texts_under(record: Record, pattern: str) -> list[object]:
+    """A number under such a key is a classifier's label."""
+    values = (each for each in _all_under(record, pattern) if isinstance(each, str | list))
+    return [text for each in values for text in (each if isinstance(each, list) else [each])]
 
 
 def _all_under(record: Record, pattern: str) -> list[object]:

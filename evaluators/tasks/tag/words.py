@@ -65,8 +65,11 @@ class Words:
 
     def _firsts(self, ids: list[int], is_real: Array) -> Iterator[int]:
         places = (n for n, token in enumerate(ids) if is_real[n] and token not in self._framing)
-        for count, place in enumerate(places):
+        before = None
+        for place in places:
             piece = self._pieces.get(ids[place], "")
-            begins = not piece.startswith(self._mark) if self._mark else piece.startswith(_SPACES)
-            if begins or not count or ids[place] == self._unknown:
+            is_spaced = piece.startswith(_SPACES) or before in _SPACES
+            begins = not piece.startswith(self._mark) if self._mark else is_spaced
+            if begins or before is None or ids[place] == self._unknown:
                 yield place
+            before = piece

@@ -11,7 +11,8 @@ import pytest
 import routetune
 from routetune.configs.flags import command_line
 from routetune.configs.settings import make_settings
-from routetune.session import hub
+from routetune.evaluators.checkpoints import contents
+from routetune.session import hub, resolving
 from support import models, raw_data
 
 COMMITS = {"main": "a" * 40, "v1": "b" * 40}
@@ -101,6 +102,42 @@ def test_a_checkpoint_is_fetched_without_its_code_or_pickles(served):
     settings = fetched("hf:owner/name", prefers_checkpoint=True)
     assert {path.name for path in settings.model.iterdir()} == {"config.json", "model.safetensors"}
     assert fetched("hf:owner/name/model.safetensors") == settings
+
+
+RERANKER = {"config_sentence_transformers.json": {"model_type": "CrossEncoder"}}
+T5 = {"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]}
+
+
+def needing_torch(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("stated", "others", "message"),
+    [
+        ({"model_type": "bert"}, RERANKER | {"modules.json": [{"type": "a.Dense"}]}, "with Dense"),
+        ({"hidden_size": 8}, {}, "no config.json that names the model"),
+        needing_torch({"model_type": "own", "auto_map": {}}, {}, "needs code of its own"),
+        needing_torch({"model_type": "bert-9"}, {}, "knows no model of the type 'bert-9'"),
+        needing_torch({"model_type": "bert", "quantization_config": {"a": 4}}, {}, "is quantized"),
+        needing_torch({"model_type": "clip"}, {}, "CLIPModel is not a text encoder"),
+        needing_torch({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, {}, "is not"),
+        needing_torch(T5, {"generation_config.json": {"num_beams": 4}}, "sets num_beams to 4"),
+        needing_torch(T5, {"adapter_config.json": {"use_dora": True}}, "sets use_dora"),
+        needing_torch({"architecture": "net9", "pretrained_cfg": {}}, {}, "knows no model 'net9'"),
+    ],
+)
+def test_a_checkpoint_is_refused_before_its_weights_are_fetched(
+    served, monkeypatch, request, stated, others, message
+):
+    if request.node.get_closest_marker("slow") and not contents.can_export("timm"):
+        pytest.skip("it needs the torch extra")
+    monkeypatch.setattr(resolving, "run_here", lambda job, settings: job.run())
+    for name, content in {"config.json": stated, **others}.items():
+        raw_data.write_json(served.folder / name, content)
+    with pytest.raises(routetune.InputError, match=message):
+        routetune.sweep("hf:owner/name/model.safetensors")
+    assert "config.json" in served.asked and "model.safetensors" not in served.asked
 
 
 def test_a_repository_of_pickles_is_refused(served):
