@@ -68,7 +68,8 @@ def sentence_model(folder: Path, target: Path) -> Subject:
         assert processor.text is not None
         steps = replace(processor.text, cuts=True)
         # Only the bundle's tokenizer can tell the pooling where a prompt ends.
-        if steps.prefix and not all(getattr(each, "include_prompt", True) for each in model):
+        has_prompt = steps.prefix or any(steps.prompts.values())
+        if has_prompt and not all(getattr(each, "include_prompt", True) for each in model):
             name, steps = "token_embeddings", text_settings.with_modules(steps, folder)
         replace(processor, text=steps).save(target)
     batches = [_known(features(texts)) for texts in _BATCHES]

@@ -46,13 +46,15 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     takes_pairs = isinstance(batcher, TextBatcher) and _has_head(inputs, outputs, processor)
     prepared = settings
     notes = [*settings.notes, *assumed]
+    items: Sequence[Item] = ()
     if has_inputs:
         found = rows.gather(settings.inputs, settings.labels, processor, takes_pairs=takes_pairs)
         labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
         if takes_pairs and processor.head and processor.head.reads_pairs is None:
             has_pairs = any(isinstance(item, tuple) for item in found.items)
             processor = replace(processor, head=replace(processor.head, reads_pairs=has_pairs))
-        source, seen = _store_batches(batcher, found.items, store)
+        items = found.items
+        source, seen = _store_batches(batcher, items, store)
         prepared = replace(batcher.ranged(settings, seen), inputs=(source,))
         judges = (settings.score, settings.metric, settings.threshold, settings.mismatch_rate)
         prepared = replace(prepared, score_is_default=not any(judges))
@@ -70,7 +72,7 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
         source, seen = _store_batches(batcher, found.items, store)
         prepared = replace(prepared, calibration=(source,))
         notes += [f"For calibration: {_summary(batcher, len(found.items), seen)}", *found.notes]
-    kept = store_processor(processor, folder, store)
+    kept = store_processor(processor, folder, store, items)
     return replace(prepared, processor_folder=kept, notes=tuple(notes))
 
 

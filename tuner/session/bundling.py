@@ -100,6 +100,7 @@ def _manifest(
     assert record.finals is not None
     task = tasks.recognise(plan.model, _processor_folder(plan, workload), plan.settings.task)
     finalist = record.finals.finalist(trial.id)
+    budget = finalist.batch_budget if finalist else None
     assert trial.accuracy is not None
     criteria = plan.criteria.for_bundle(trial.accuracy)
     return Manifest(
@@ -114,7 +115,7 @@ def _manifest(
         model=SourceModel(record.model_name, plan.identity.model, plan.identity.weight_files),
         plugins={fingerprint([Path(each)]): Path(each).name for each in plan.model.plugins},
         machine=replace(plan.machine, native_knobs="", gpu_uuid=None),
-        info=replace(plan.model, plugins=(), task=task, row_inputs=tuple(workload.row_inputs)),
+        info=replace(workload.studied_info, plugins=(), task=task, batch_budget=budget),
         checks=criteria.checks,
         score=criteria.score,
     )

@@ -46,20 +46,23 @@ def make_plan(
     expression.check_limits(settings.routes or "")
     found = survey(settings, executor, must_run=must_run, known=known, after=after)
     assert found.model is not None
-    settings = with_default_score(settings, found.model)
-    identity = identity_of(settings, found.machine, found.model)
-    plan = plan_class(found.model)(
+    model = found.model
+    if found.backend.compiles_each_shape:
+        model = replace(model, ladder=tasks.of(model).ladder(model))
+    settings = with_default_score(settings, model)
+    identity = identity_of(settings, found.machine, model)
+    plan = plan_class(model)(
         settings,
         found.backend,
         found.machine,
-        found.model,
-        criteria or new_criteria(settings, found.model),
+        model,
+        criteria or new_criteria(settings, model),
         identity,
-        _workload_name(settings, identity, found.model),
+        _workload_name(settings, identity, model),
         settings.routes or "all that suits each part",
         choice_of_backend=found.why,
     )
-    return replace(plan, listed=()) if found.model.parts else _with_routes(plan)
+    return replace(plan, listed=()) if model.parts else _with_routes(plan)
 
 
 def with_default_score(settings: Settings, model: ModelInfo) -> Settings:
@@ -95,7 +98,7 @@ def _workload_name(settings: Settings, identity: Identity, model: ModelInfo) -> 
     task = [settings.task] if settings.task else []
     # The reference's score is stored with that of a constant answer, which an older folder lacks.
     scored = ["with a constant"] if settings.score else []
-    return digest(identity, model.profiles, *processor, *task, *scored)[:16]
+    return digest(identity, model.profiles, *processor, *task, *scored, *model.ladder)[:16]
 
 
 def _with_routes(plan: Plan) -> Plan:
