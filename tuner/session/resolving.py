@@ -24,7 +24,12 @@ from routetune.search.listening import Say
 from routetune.session import hub, parts
 from routetune.session.repository import cache_folder
 from routetune.storage.folder import WorkFolder
-from routetune.workers.source_jobs import export_checkpoint, prepare_raw_data, run_here, vet_checkpoint
+from routetune.workers.source_jobs import (
+    export_checkpoint,
+    prepare_raw_data,
+    run_here,
+    vet_checkpoint,
+)
 
 
 @contextmanager

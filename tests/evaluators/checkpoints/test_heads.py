@@ -84,7 +84,9 @@ def test_words_are_those_of_the_pipeline_with_each_kind_of_tokenizer(kind):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file="tokenizer.json", **more)
     tokenizer.unk_token = "[UNK]"
     model = transformers.BertForTokenClassification(transformers.BertConfig(**TINY))
-    reader = transformers.TokenClassificationPipeline(model=model, tokenizer=tokenizer, device="cpu")
+    reader = transformers.TokenClassificationPipeline(
+        model=model, tokenizer=tokenizer, device="cpu"
+    )
     first = transformers.pipelines.AggregationStrategy.FIRST
     words, plain = Words(Path()), "Nobody told Anna, or the bridgeman."
     for written in (*answers.TEXTS[2:4], "a\nlate  한국 İt", plain):

@@ -18,7 +18,10 @@ def read(tmp_path, *records):
     [
         ({"query": "q", "passages": ["a", " ", "b"]}, None),
         ({"Question ": "q", "Documents": ["a", "b"], "labels": [2, 0], "id": 7}, ["2", "0"]),
-        ({"query": "q", "texts": [{"text": "a", "label": 1}, {"Text": "b", "label": 0}]}, ["1", "0"]),
+        (
+            {"query": "q", "texts": [{"text": "a", "label": 1}, {"Text": "b", "label": 0}]},
+            ["1", "0"],
+        ),
         ({"query": "q", "negative": ["b"], "positive": ["a"]}, ["1", "0"]),
         ({"anchor": "q", "positive": "a", "negative": "b"}, ["1", "0"]),
     ],
