@@ -10,7 +10,6 @@ import numpy as np
 
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.raw import sizes
-from routetune.evaluators.data.raw.image_batching import ImageBatcher as ImageBatcher
 from routetune.evaluators.data.raw.processor import USUAL_TOKENS, Processor
 from routetune.evaluators.data.raw.sizes import Asked, Shape
 from routetune.evaluators.data.raw.texts import Item
