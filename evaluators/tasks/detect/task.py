@@ -60,7 +60,8 @@ class Detect(Itemwise):
 
         def ours(image: Any) -> tuple[Any, ...]:
             found = self.detect(image, threshold=0)
-            return np.array([each["score"] for each in found]), found[:_COMPARED]
+            best = [each | {"box": np.array(each["box"])} for each in found[:_COMPARED]]
+            return np.array([each["score"] for each in found]), best
 
         def theirs(image: Any) -> tuple[Any, ...]:
             outputs = model(preprocessor.batch(image))
