@@ -15,6 +15,7 @@ from routetune.search.listening import Listener, Say
 from routetune.search.loop import SweepLoop
 from routetune.search.progress import Reporter
 from routetune.search.proposals import Proposer
+from routetune.search.requests import RequestsStage
 from routetune.search.screening import Screener
 from routetune.search.trials import Trials
 from routetune.search.winner import FinalsStage
@@ -136,6 +137,8 @@ class SweepRun:
         if finals.winner is not None:
             winner = loop.trials[finals.winner]
             session.rewriter.store(winner)
+            means = session.device, session.plan.objective, loop.budget.allows, loop.reporter.note
+            finals = RequestsStage(*means).add_to(finals, {each.id: each for each in trials})
             if session.plan.times_kernels:
                 costs = {route: each.cost for route, each in by_route(trials).items() if each.cost}
                 finals = replace(finals, build_variance=weigh(winner.route, costs))
