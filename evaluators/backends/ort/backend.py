@@ -87,6 +87,8 @@ class OnnxRuntime(Backend):
             ]
         else:
             needs = ["Open it with graph optimisation off: it is optimised already."]
+        if oldest := portability.oldest_release(engine):
+            needs.append(f"It loads in ONNX Runtime {oldest} and later.")
         if self.device == "cpu":
             return needs + portability.caveats(engine)
         return [*needs, "Its operators were chosen for CUDAExecutionProvider: list that one first."]

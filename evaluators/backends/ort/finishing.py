@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from routetune.evaluators.backends.ort import last_logits, portability
-from routetune.evaluators.model import protos
+from routetune.evaluators.backends.ort import last_logits, portability, releases
+from routetune.evaluators.model import protos, versions
 from routetune.evaluators.passes.precision import integers
 
 _PREFIX = "routetune."
@@ -29,31 +29,26 @@ def finish(engine: Path, device: str, *, is_decoder: bool = False) -> None:
     model = onnx.load(engine, format="protobuf", load_external_data=False)
     if device == "cpu" and _can_saturate(model, engine.parent):
         facts[portability.FULL_RANGE_KEY] = "true"
-    was_renamed = _rename_shadowing_values(model.graph, set())
-    had_facts = _drop_earlier_facts(model)
-    was_cut = is_decoder and device == "cpu" and last_logits.add_option(model)
-    if was_renamed or had_facts or was_cut:
-        engine.write_bytes(model.SerializeToString(deterministic=True))
-    metadata = onnx.ModelProto()
-    onnx.helper.set_model_props(metadata, facts)
-    with engine.open("ab") as file:  # Protobuf merges what follows, so no weight is written again.
-        file.write(metadata.SerializeToString())
+    _rename_shadowing_values(model.graph, set())
+    if is_decoder and device == "cpu":
+        last_logits.add_option(model)
+    versions.lower(model)
+    oldest = builder = releases.parse(ort.__version__)
+    if device == "cpu":  # Which kernels older releases have for CUDA is not known.
+        releases.drop_new_defaults(model)
+        oldest = min(releases.oldest(model, builder), builder)
+    facts[portability.OLDEST_KEY] = f"onnxruntime {releases.show(oldest)}"
+    # An export that is tuned again has such facts already.
+    kept = {e.key: e.value for e in model.metadata_props if not e.key.startswith(_PREFIX)}
+    onnx.helper.set_model_props(model, kept | facts)
+    engine.write_bytes(model.SerializeToString(deterministic=True))
 
 
-def _drop_earlier_facts(model: onnx.ModelProto) -> bool:
-    """An export that is tuned again has them already. Return whether this one did."""
-    earlier = [entry for entry in model.metadata_props if entry.key.startswith(_PREFIX)]
-    for entry in earlier:
-        model.metadata_props.remove(entry)
-    return bool(earlier)
-
-
-def _rename_shadowing_values(graph: onnx.GraphProto, outer: set[str]) -> bool:
+def _rename_shadowing_values(graph: onnx.GraphProto, outer: set[str]) -> None:
     """Give a new name to each value that a subgraph makes under the name of an outer one.
 
     Where the CPU has no fp16 kernel, ONNX Runtime inserts casts and names each after its input.
     It does so in each graph apart, and then refuses to load the names that collide.
-    Returns whether there were any.
     """
     made = [name for node in graph.node for name in node.output if name]
     visible = outer | set(made)
@@ -65,10 +60,10 @@ def _rename_shadowing_values(graph: onnx.GraphProto, outer: set[str]) -> bool:
                 new_name += "_inner"
             new_names[name] = new_name
             visible.add(new_name)
-    within = [_rename_shadowing_values(each, visible) for each in protos.subgraphs(graph)]
+    for each in protos.subgraphs(graph):
+        _rename_shadowing_values(each, visible)
     if new_names:
         _rename(graph, new_names)
-    return bool(new_names) or any(within)
 
 
 def _rename(top: onnx.GraphProto, new_names: dict[str, str]) -> None:

@@ -1,14 +1,27 @@
-"""Tells from an engine's bytes whether it is right on other processors. Loads no runtime."""
+"""Tells from an engine's bytes where else it loads, and is right. Loads no runtime."""
 
 import mmap
+import re
 from pathlib import Path
 
 FULL_RANGE_KEY = "routetune.full_range_int8_weights"
 """In the metadata of an engine whose integer products can saturate."""
 
+OLDEST_KEY = "routetune.oldest_runtime"
+"""In the metadata, the first release that loads the engine."""
+
 # A node's domain as protobuf writes it: field 7, of 19 bytes. The bare name will not do, since
-# ONNX Runtime lists it among the opsets of every model that it saves.
+# the engines of version 0.2 all list it among their opsets.
 _BLOCKED_LAYOUT_NODE = b"\x3a\x13com.microsoft.nchwc"
+
+
+def oldest_release(engine: Path) -> str:
+    """As in "1.22". Empty for an engine that was built before engines stated it."""
+    with engine.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        start = content.rfind(OLDEST_KEY.encode())
+        entry = content[start : start + 60] if start >= 0 else b""
+    stated = re.search(rb"\x12(.)(onnxruntime .*)", entry, re.S)  # Field 2, and its length.
+    return stated[2][: ord(stated[1])].decode().removeprefix("onnxruntime ") if stated else ""
 
 
 def caveats(engine: Path) -> list[str]:

@@ -138,6 +138,7 @@ def test_an_engine_names_its_runtime_once_and_equal_engines_stay_equal():
         ("labels", "cat, dog"),
         ("routetune.runtime", f"onnxruntime {onnxruntime.__version__}"),
         ("routetune.provider", "CPUExecutionProvider"),
+        ("routetune.oldest_runtime", "onnxruntime 1.20"),
     ]
     assert engine.read_bytes() == built(model, "again", {"fusion": "extended"}).read_bytes()
 
