@@ -1,6 +1,6 @@
 """What `classify` and Transformers' pipelines are both asked as a checkpoint is exported."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,17 +34,19 @@ def of_texts(task: Any, model: Any, tokenizer: Any, texts: Sequence[str]) -> Ite
 
 def of_images(task: Any, model: Any, processor: Any, images: Sequence[Any]) -> Iterator[Question]:
     """Only the scores count, since we give ImageNet's classes their full names."""
-    import transformers
-
-    pipeline = transformers.ImageClassificationPipeline
-    reader = pipeline(model=model, image_processor=processor, device="cpu")
 
     def ours(image: Any) -> list[float]:
         return [each["score"] for each in task.classify(image, top_k=5)]
 
     def theirs(image: Any) -> list[float]:
-        found = reader.postprocess(model(processor.batch(image)), top_k=5)
-        return [each["score"] for each in found]
+        outputs = model(processor.batch(image))
+        if not isinstance(outputs, Mapping):  # timm has no pipeline.
+            scores = outputs[0].softmax(0) if outputs.numel() > 1 else outputs[0].sigmoid()
+            return sorted(scores.tolist(), reverse=True)[:5]
+        import transformers
+
+        reader = transformers.ImageClassificationPipeline(model=model, device="cpu")
+        return [each["score"] for each in reader.postprocess(outputs, top_k=5)]
 
     for image in images:
         yield "a picture", partial(ours, image), partial(theirs, image)
