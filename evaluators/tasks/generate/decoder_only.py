@@ -1,6 +1,6 @@
 """A decoder with a cache, which continues its own prompt."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -61,6 +61,13 @@ class DecoderOnly(Generate):
     ) -> dict[str, float]:
         rows = batch or info.profiles[DECODE].opt[IDS][0]
         return {"first_token_ms": median_ms[PREFILL], "tokens_per_s": rows * rates[DECODE]}
+
+    @classmethod
+    def describe(cls, figures: Mapping[str, float]) -> str:
+        if "tokens_per_s" not in figures:
+            return ""
+        first_ms, rate = figures["first_token_ms"], figures["tokens_per_s"]
+        return f"First token in {first_ms:,.1f} ms, then {rate:,.1f} tokens/s"
 
     @cached_property
     def model(self) -> Steps:
