@@ -157,9 +157,14 @@ class Task:
         if any(map(dlpack.is_on_gpu, inputs.values())):
             return self._run_on_device(inputs)
         given = checked(self.info, inputs, {})
-        if tensors.has_rows(self.info.row_inputs, given):
-            return self.queue.answer(tensors.request(self._tensor_batcher, given))
-        return self.infer(given)
+        if (whole := tensors.whole_row(self.info.row_inputs, given)) is None:
+            return self.infer(given)
+        if self._tensor_batcher.is_one_call(whole) and self.queue.take_idle_stream():
+            try:
+                return self.infer(given)
+            finally:
+                self.queue.return_stream()
+        return self.queue.answer(tensors.request(self._tensor_batcher, whole))
 
     def infer(self, inputs: Tensors) -> Tensors:
         """Make one call on checked inputs, in the profile that suits them."""
@@ -222,17 +227,11 @@ class Task:
 
     def _request_to_run(self, inputs: Mapping[str, Any]) -> Request[Tensors] | None:
         """None for inputs that cannot wait in the queue."""
-        names = self.info.row_inputs
-        if (
-            not names
-            or not isinstance(inputs, Mapping)
-            or any(map(dlpack.is_on_gpu, inputs.values()))
-        ):
+        if not isinstance(inputs, Mapping) or any(map(dlpack.is_on_gpu, inputs.values())):
             return None
-        given = checked(self.info, inputs, {})
-        return (
-            tensors.request(self._tensor_batcher, given) if tensors.has_rows(names, given) else None
-        )
+        names = self.info.row_inputs
+        whole = tensors.whole_row(names, checked(self.info, inputs, {})) if names else None
+        return tensors.request(self._tensor_batcher, whole) if whole else None
 
     def _run_on_device(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         on_gpu = {name: value for name, value in inputs.items() if dlpack.is_on_gpu(value)}

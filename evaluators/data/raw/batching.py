@@ -73,11 +73,16 @@ class TextBatcher:
         return self._tokenizer.batch(rows, self._inputs, self._length.low or 1, segments)
 
     def ranged(self, settings: Settings, seen: Sequence[Shape]) -> Settings:
-        """A batch of the median length is timed, and all that the model takes is gated."""
+        """All that the model takes is gated. A batch of the texts' mean length is timed.
+
+        That is what a task runs, since it sorts texts by length and so pads them very little.
+        """
         fewest, timed, most = self.batch
         rows = min(timed, max(shape[0] for shape in seen))
         lengths = [length for _, length in seen]
-        usual = self._length.opt or statistics.median_low(n for size, n in seen if size == rows)
+        usual = self._length.opt or max(
+            round(statistics.fmean(self._lengths)), self._length.low or 1
+        )
         shortest = self._length.low or min(len(self._tokenizer.encode("")) or 1, usual, *lengths)
         longest = self._length.high or self._longest(settings, max(usual, *lengths))
         return sizes.with_range(

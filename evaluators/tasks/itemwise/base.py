@@ -1,5 +1,6 @@
 """A task that gives each item an answer of its own, from that item's row of the outputs."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -29,7 +30,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = ParamSpec("P")
 Own = TypeVar("Own", bound="Itemwise")
-# A GPU's call of a small encoder takes as long as about 1,000 more tokens in it, and a CPU's 20.
+_LONE = (str, bytes, bytearray, memoryview, os.PathLike, io.IOBase, Mapping)
+"""These can be iterated, and are still one item, whether or not a feed takes it."""
+# One more call of MiniLM costs about as much as 20 tokens on a CPU. On an H200 a call takes 0.18 ms
+# and a token 0.16 µs.
 _HOST_PADDING, _DEVICE_PADDING = 20, 1024
 
 
@@ -97,8 +101,7 @@ class Itemwise(Task):
         `answer` is given a row, and that row of each output. The options are the feed's.
         """
         self.queue.require_open()
-        is_lone = isinstance(items, str | bytes | bytearray | memoryview | os.PathLike | Mapping)
-        if is_lone or not isinstance(items, Iterable):
+        if isinstance(items, _LONE) or not isinstance(items, Iterable):
             items, gather = [items], lambda answers: answers[0]
         listed, feed = list(items), self.feed
         starts = range(0, len(listed), feed.chunk)

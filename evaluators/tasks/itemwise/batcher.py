@@ -4,6 +4,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.itemwise.feed import Feed
 from routetune.evaluators.tasks.itemwise.request import Row
+
+_Range = tuple[int, int, int]
+"""A profile's fewest rows, most rows and fewest tokens."""
 
 
 @dataclass(eq=False)
@@ -26,6 +30,9 @@ class Batcher:
     budget: int | None = None
     """The most tokens in a batch, or the most rows if they have no tokens."""
 
+    def __post_init__(self) -> None:
+        self._ranges_at = lru_cache(1024)(partial(_ranges, self.info.profiles, self.feed.pads))
+
     @property
     def joins_requests(self) -> bool:
         """Only where the sweep saw that a row's answer is the same without the others."""
@@ -39,6 +46,10 @@ class Batcher:
             # A batch that is rounded up must keep to the budget too.
             most = max((rows for rows, _ in self.info.ladder if rows <= most), default=most)
         return most
+
+    def is_one_call(self, row: Row) -> bool:
+        """Whether the engine takes this row just as it is."""
+        return row.count <= self.most_rows(row) and self._shape(row.count, row)[0] == row.count
 
     def cut(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
         """Rows of one kind as batches, the longest first. One ends where padding costs too much."""
@@ -79,28 +90,30 @@ class Batcher:
         ]
         return min(shapes, key=lambda each: each[0] * max(1, each[1]), default=(count, tokens))
 
-    def _ranges(self, row: Row) -> list[tuple[int, int, int]]:
-        """The fewest rows, the most rows and the fewest tokens of each profile that suits a row.
+    def _ranges(self, row: Row) -> list[_Range]:
+        return self._ranges_at(tuple(self.feed.shapes(row).items()))
 
-        Where none does, the call refuses the row, or takes any shape.
-        """
-        shapes, pads = self.feed.shapes(row), self.feed.pads
 
-        def suits(profile: Profile) -> bool:
-            return all(
-                all(map(operator.le, shape, profile.max[name][1:]))
-                and (pads or all(map(operator.ge, shape, profile.min[name][1:])))
-                for name, shape in shapes.items()
-            )
+def _ranges(
+    profiles: Sequence[Profile], pads: bool, shapes: tuple[tuple[str, tuple[int, ...]], ...]
+) -> list[_Range]:
+    """Of the profiles that suit a row. If none does, the call refuses it, or takes any shape."""
 
-        return [
-            (
-                max(each.min[name][0] for name in shapes),
-                min(each.max[name][0] for name in shapes),
-                max(each.min[name][1] for name in shapes) if pads else 0,
-            )
-            for each in list(filter(suits, self.info.profiles)) or self.info.profiles
-        ]
+    def suits(profile: Profile) -> bool:
+        return all(
+            all(map(operator.le, shape, profile.max[name][1:]))
+            and (pads or all(map(operator.ge, shape, profile.min[name][1:])))
+            for name, shape in shapes
+        )
+
+    return [
+        (
+            max(each.min[name][0] for name, _ in shapes),
+            min(each.max[name][0] for name, _ in shapes),
+            max(each.min[name][1] for name, _ in shapes) if pads else 0,
+        )
+        for each in list(filter(suits, profiles)) or profiles
+    ]
 
 
 def _filled(value: Array, size: int) -> Array:

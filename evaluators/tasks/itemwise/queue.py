@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.itemwise.request import Request, Row
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ _BYTES_AHEAD = 64_000_000
 
 
 class Queue:
-    """Runs rows on `streams` threads. One more prepares the next batch, if that is full."""
+    """Runs `streams` batches at once, while it prepares the next and answers from the last."""
 
     def __init__(self, streams: int = 1) -> None:
         self._streams = streams
@@ -34,7 +35,7 @@ class Queue:
         self._bytes: dict[Request[Any], int] = {}
         self._running = 0
         self._is_closed = False
-        self._runners = ThreadPoolExecutor(streams + 1, "routetune-run")
+        self._runners = ThreadPoolExecutor(streams + 2, "routetune-run")
         self._preparers = ThreadPoolExecutor(thread_name_prefix="routetune-prepare")
 
     @property
@@ -56,6 +57,19 @@ class Queue:
         self._accept(request)
         self._preparers.submit(self._prepare, request)
         return request
+
+    def take_idle_stream(self) -> bool:
+        """For a caller who needs no batch made: a stream, if one is free and nobody waits."""
+        with self._changed:
+            is_idle = self._is_idle()
+            self._running += is_idle
+        return is_idle
+
+    def return_stream(self) -> None:
+        """Give a caller's stream to whatever has come meanwhile."""
+        with self._changed:
+            self._running -= 1
+        self._start_runners()
 
     def close(self) -> None:
         """Fail every request that has no answer yet."""
@@ -108,19 +122,17 @@ class Queue:
             self._changed.wait_for(lambda: self._bytes.get(request, 0) < _BYTES_AHEAD)
             if request not in self._open:
                 return
-            runs_here = is_last and not self._waiting and self._running < self._streams
+            runs_here = is_last and self._is_idle()
             self._waiting.setdefault(request, deque()).extend(rows)
             self._bytes[request] = self._bytes.get(request, 0) + sum(r.size_bytes for r in rows)
             own = self._take() if runs_here else None
-        try:
+        if own:
+            self._run(own)
+        else:
             self._start_runners()
-            if own:
-                self._answer(own)
-        finally:
-            if own:
-                with self._changed:
-                    self._running -= 1
-                self._start_runners()
+
+    def _is_idle(self) -> bool:
+        return not self._waiting and self._running < self._streams
 
     def _start_runners(self) -> None:
         while self._waiting:
@@ -129,17 +141,22 @@ class Queue:
             if not batch:
                 return
             try:
-                self._runners.submit(self._run_from, batch)
-            except RuntimeError:  # Python starts no work once its main thread has ended.
-                self._run_from(batch)
+                self._runners.submit(self._run, batch)
+            except RuntimeError:  # A pool takes no work once the main thread has ended.
+                threading.Thread(target=self._run, args=[batch]).start()
 
-    def _run_from(self, batch: list[Row] | None) -> None:
-        while batch:
-            self._answer(batch)
-            with self._changed:
-                self._running -= 1
-                batch = self._take()
+    def _run(self, batch: list[Row]) -> None:
+        """The stream is returned before the answers are made, so that the next batch can run."""
+        try:
             self._start_runners()
+            outcomes = _outcomes(batch)
+        finally:
+            self.return_stream()
+        for row, outcome in outcomes:
+            if isinstance(outcome, Exception):
+                row.request.fail(outcome)
+            else:
+                row.request.add(row, outcome)
 
     def _take(self) -> list[Row] | None:
         """The batch of the request whose turn it is, if there is a stream for it."""
@@ -172,20 +189,17 @@ class Queue:
         rows = itertools.islice(itertools.chain.from_iterable(fronts), _BATCHES_IN_VIEW * most)
         return [row for row in rows if row.kind == first.kind]
 
-    def _answer(self, batch: Sequence[Row]) -> None:
-        """If a batch fails, each request in it is tried alone, so that only a bad one fails."""
-        try:
-            outputs = batch[0].request.batcher.run(batch)
-        except Exception as error:
-            requests = dict.fromkeys(row.request for row in batch)
-            if len(requests) == 1:
-                batch[0].request.fail(error)
-                return
-            for request in requests:
-                self._answer([row for row in batch if row.request is request])
-        else:
-            for row, own in zip(batch, outputs, strict=True):
-                row.request.add(row, own)
+
+def _outcomes(batch: Sequence[Row]) -> list[tuple[Row, Tensors | Exception]]:
+    """If a batch fails, each request in it is tried alone, so that only a bad one fails."""
+    try:
+        return list(zip(batch, batch[0].request.batcher.run(batch), strict=True))
+    except Exception as error:
+        requests = dict.fromkeys(row.request for row in batch)
+        if len(requests) == 1:
+            return [(batch[0], error)]
+    alone = ([row for row in batch if row.request is request] for request in requests)
+    return [outcome for rows in alone for outcome in _outcomes(rows)]
 
 
 def _in_order(rows: Sequence[Row]) -> list[Row]:

@@ -38,17 +38,18 @@ class TensorFeed(Feed):
         ]
 
 
-def has_rows(names: Sequence[str], tensors: Tensors) -> bool:
-    """Whether these inputs have one number of rows, and that is not zero."""
+def whole_row(names: Sequence[str], tensors: Tensors) -> Row | None:
+    """All of a call's checked inputs. None unless those named have one number of rows, and any."""
     counts = {tensors[name].shape[:1] for name in names}
-    return len(counts) == 1 and counts.isdisjoint([(), (0,)])
+    if len(counts) != 1 or counts & {(), (0,)}:
+        return None
+    return Row(tensors, count=len(tensors[names[0]]))
 
 
-def request(batcher: Batcher, tensors: Tensors) -> Request[Tensors]:
-    """Ask for the outputs of checked inputs, in as many pieces as the engine needs."""
-    names = batcher.info.row_inputs
+def request(batcher: Batcher, whole: Row) -> Request[Tensors]:
+    """Ask for a call's outputs, in as many pieces as the engine needs."""
+    names, tensors = batcher.info.row_inputs, whole.values
     kind = tuple(v.shape[1:] if n in names else _identity(v) for n, v in sorted(tensors.items()))
-    whole = Row(tensors, kind, count=len(tensors[names[0]]))
     size = batcher.most_rows(whole)
     rows = [
         Row(

@@ -41,7 +41,7 @@ def test_each_batch_is_padded_to_its_own_longest(tmp_path, sentences):
 @pytest.mark.parametrize(
     ("dims", "options", "expected"),
     [
-        ((), {}, [(1, 2), (5, 8), (8, 12)]),
+        ((), {}, [(1, 2), (5, 5), (8, 12)]),
         ((), {"dim": "batch=2"}, [(1, 2), (2, 5), (2, 12)]),
         ((), {"dim": "batch=2,2,32"}, [(2, 2), (2, 5), (32, 12)]),
         ((), {"dim": "batch=1 sequence=6"}, [(1, 6), (1, 6), (1, 6)]),
@@ -49,7 +49,7 @@ def test_each_batch_is_padded_to_its_own_longest(tmp_path, sentences):
         ((), {"shapes": "input_ids:4x10"}, [(1, 10), (4, 10), (4, 10)]),
         ((), {"profile": ["batch=2", "batch=1"]}, [(2, 5), (2, 5), (2, 8)]),
         ((2, 6), {}, [(2, 6), (2, 6), (2, 6)]),
-        (("?", "?"), {}, [(1, 2), (5, 8), (8, 12)]),
+        (("?", "?"), {}, [(1, 2), (5, 5), (8, 12)]),
     ],
 )
 def test_the_range_comes_from_the_flags_then_the_model(

@@ -1,0 +1,116 @@
+"""What a sweep finds out about the user's own call, and what its bundle then does with requests."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import wait
+
+import numpy as np
+import pytest
+
+import routetune
+from routetune.evaluators.backends.ort.backend import OnnxRuntime
+from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
+from routetune.evaluators.data.samples.workload import Workload
+from routetune.evaluators.model.specs import ModelInfo, Profile
+from routetune.evaluators.tasks.itemwise import ladder
+from support import raw_data
+
+TEXTS = ["the cat", "a dog ran", "the cat sat on the mat", "cat", "the dog sat"]
+LADDER = {(rows, tokens) for rows in (1, 4, 5, 8) for tokens in (16, 32, 40)}
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    """On two streams of a back end that is said to compile each new shape."""
+    folder = tmp_path_factory.mktemp("requests")
+    model = raw_data.text_model(folder / "model")
+    raw_data.tokenizer(model.parent, model_max_length=40)
+    (folder / "texts.txt").write_text("\n".join(TEXTS))
+    options = {"inputs": folder / "texts.txt", "fixed": "streams=2", "max_latency": 5000}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OnnxRuntime, "compiles_each_shape", True)
+        routetune.sweep(model, workdir=folder, device="cpu", max_trials=1, jobs=1, **options)
+    routetune.export(output=folder / "bundle", format="bundle", workdir=folder)
+    return folder
+
+
+def test_the_bundle_has_a_tuned_budget_and_none_of_the_raw_samples(swept):
+    with routetune.load(swept / "bundle") as engine:
+        assert 1 <= engine.info.batch_budget <= 8 * 8
+        assert not list(engine._task.folder.glob("requests*"))
+
+
+def test_every_request_runs_at_a_shape_that_was_gated(swept, monkeypatch):
+    shapes, infer = set(), CpuRunner.infer
+
+    def watched(runner, inputs, profile=0):
+        shapes.add(inputs["input_ids"].shape)
+        return infer(runner, inputs, profile)
+
+    monkeypatch.setattr(CpuRunner, "infer", watched)
+    with routetune.load(swept / "bundle") as engine:
+        for count in range(1, 38, 3):
+            texts = ["cat " * words for words in range(count)]
+            expected = list(map(raw_data.embedding, texts))
+            np.testing.assert_allclose(engine.embed(texts), expected, atol=1e-6)
+        assert set(engine.info.ladder) == LADDER
+        (folder,) = (swept / "workloads").iterdir()
+        workload = Workload(folder, engine.info)
+    gated = {workload.inputs(index)["input_ids"].shape for index, _ in workload.gated()}
+    assert len(shapes) > 3 and shapes <= LADDER <= gated
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "rows"), [((1, 3), (20, 3), [1, 2, 4, 6, 8, 16, 20]), ((1, 1), (20, 9), [])]
+)
+def test_plain_tensors_have_a_ladder_if_only_their_batch_is_open(low, high, rows):
+    info = ModelInfo((), (), (Profile({"x": low}, {"x": (6, 3)}, {"x": high}),))
+    assert ladder.steps(info, has_texts=False) == tuple((each, 0) for each in rows)
+
+
+def test_closing_waits_for_the_running_batches_and_fails_the_rest(swept, monkeypatch):
+    entered, may_run, infer = threading.Semaphore(0), threading.Event(), CpuRunner.infer
+
+    def held(*arguments):
+        entered.release()
+        assert may_run.wait(60)
+        return infer(*arguments)
+
+    monkeypatch.setattr(CpuRunner, "infer", held)
+    engine = routetune.load(swept / "bundle")
+    request = engine.submit("embed", TEXTS * 20)
+    assert entered.acquire(timeout=60) and entered.acquire(timeout=60)
+    closing = threading.Thread(target=engine.close)
+    closing.start()
+    assert not wait([request], timeout=0.05).done
+    may_run.set()
+    closing.join()
+    with pytest.raises(routetune.InputError, match="closed"):
+        request.result()
+
+
+def test_a_child_that_is_forked_amid_requests_and_a_late_thread_get_their_answers(swept):
+    program = """
+import os, sys, threading, routetune
+engine = routetune.load(sys.argv[1])
+busy = [engine.submit("embed", ["the cat"] * 200) for _ in range(4)]
+if os.fork() == 0:
+    print(engine.waiting, len(engine.embed(["a dog"] * 30)), flush=True)
+    os._exit(0)
+os.wait()
+print(sum(len(each.result()) for each in busy))
+
+def late():
+    threading.main_thread().join()
+    print(len(engine.embed(["a"] * 40)))
+
+threading.Thread(target=late).start()
+"""
+    command = [sys.executable, "-c", program, swept / "bundle"]
+    assert subprocess.check_output(command, text=True, timeout=120).split() == [
+        "0",
+        "30",
+        "800",
+        "40",
+    ]
