@@ -18,7 +18,8 @@ def fill(settings: Settings, workload: Workload) -> ReferenceRunner:
     draft = Draft(settings, workload)
     tasks.of(workload.info).collect(draft)
     workload.finish(draft.samples)
-    if read := workload.samples_read:
+    is_counted = settings.counted or workload.info.parts  # As the raw data that the user gave.
+    if not is_counted and (read := workload.samples_read):
         counted = "1 sample was" if read == 1 else f"{read:,} samples were"
         workload.add_notes([f"{counted} read from --inputs."])
     workload.add_notes(draft.reader.notes)

@@ -50,3 +50,13 @@ def refusal(*arguments, **options):
     done = tune(*arguments, code=2, **options)
     assert not done.stdout
     return done.stderr
+
+
+def unwrapped(*arguments, **options):
+    """What a command prints, on one line."""
+    return " ".join(tune(*arguments, **options).stdout.split())
+
+
+def said(result):
+    """All the statements of a sweep's verdict."""
+    return "\n".join(each.text for each in result.summary.statements)

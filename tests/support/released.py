@@ -61,10 +61,19 @@ def _as_recorded(shown, monkeypatch):
     monkeypatch.setattr(backends, "candidates", lambda *request: [backend])
 
 
+def _is_restated(key, then):
+    """Whether it came from scaled times, or is a sentence. Its key must still be there."""
+    is_scaled = then.get("timed_in") == "screening" and key != "timed_in"
+    return is_scaled or key in ("steps", "summary", "doubt")
+
+
 def released_part(now, then):
     """The document without the keys that have been added since."""
     if isinstance(now, dict) and isinstance(then, dict):
-        return {key: released_part(now[key], then[key]) for key in then if key in now}
+        kept = (key for key in then if key in now)
+        return {
+            k: then[k] if _is_restated(k, then) else released_part(now[k], then[k]) for k in kept
+        }
     if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
         return [released_part(*pair) for pair in zip(now, then, strict=True)]
     return now

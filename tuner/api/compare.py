@@ -2,21 +2,22 @@
 
 from dataclasses import replace
 
-from routetune.api.comparison import Comparison
+from routetune.api.comparison import Comparison, Scores
 from routetune.api.result import WORKDIR, SweepRef, SweepResult, find, winner_of
 from routetune.configs import values
 from routetune.configs.disk import StorageError
 from routetune.configs.errors import ConfigError, MachineError, NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.evaluators.gate.accuracy import Accuracy
-from routetune.evaluators.gate.scores.bound import DEFAULT_MAX_DROP, ScoreResult, relative_drop
+from routetune.evaluators.gate.scores.bound import DEFAULT_MAX_DROP, ScoreResult
 from routetune.routes.expression import parse_route
 from routetune.routes.route import Route
 from routetune.search.interval import speedup
 from routetune.search.listening import Listener, Progress, Say, ignore
+from routetune.search.objective import Objective
 from routetune.search.rounds import DroppedOut
 from routetune.search.trials import judged
-from routetune.session.baseline import Baseline
+from routetune.session.baseline import Baseline, batch_of
 from routetune.session.records import recorded_plan, require_one_file
 from routetune.session.session import Session, reopened
 from routetune.storage.folder import WorkFolder
@@ -54,19 +55,21 @@ def compare(
         winner = winner_of(record, trials)
         require_one_file(record)
         route = parse_route(against, recorded_plan(record).catalog)
-        with reopened(record, folder, ledger) as session:
+        other = next((trial for trial in trials if trial.route == route), Trial(_OTHER, route))
+        is_stored = other.accuracy is not None and folder.engines.is_intact(other.engine_sha256)
+        must_build = baseline is None and not is_stored
+        with reopened(record, folder, ledger, needs_source=must_build) as session:
             if not folder.engines.is_intact(winner.engine_sha256):
                 raise StorageError("The winner's engine is missing or damaged. Run `tune resume`.")
             try:
-                if baseline is None:
-                    other = _built(session, route, trials, say)
-                    return _timed(session, winner, other, say)
-                earlier = _baseline(baseline, session)
-                session.adopt_engine(earlier.engine_sha256)
-                earlier.require_same_work(session.plan)
-                comparison = _timed(session, winner, earlier.as_trial(_OTHER), say)
-                comparison = _with_scores(comparison, session, winner, earlier)
-                return _with_speed(comparison, allowed_slowdown)
+                if baseline is not None:
+                    earlier = _baseline(baseline, session)
+                    session.adopt_engine(earlier.engine_sha256)
+                    comparison = _against_baseline(session, winner, earlier, say)
+                    return replace(comparison, tolerance=allowed_slowdown)
+                other = _built(session, other, say) if must_build else replace(other, id=_OTHER)
+                batches = (batch_of(session.plan.model, each.route) for each in (winner, other))
+                return _timed(session, winner, other, _differing(*batches), say)
             finally:
                 session.drop_new_engines()
 
@@ -81,12 +84,11 @@ def _allowed_slowdown(against: str, baseline: object, tolerance: object) -> floa
     return values.for_flag("--tolerance", values.drop, tolerance)
 
 
-def _built(session: Session, route: Route, trials: list[Trial], say: Say) -> Trial:
-    known = next((trial for trial in trials if trial.route == route), Trial(_OTHER, route))
+def _built(session: Session, known: Trial, say: Say) -> Trial:
     *_, other = session.evaluator(say).build_and_gate([replace(known.unmeasured(), id=_OTHER)])
     if other.failure:
         raise NoWinnerError(
-            f"There is no engine for {route} to compare with: {other.failure.reason}."
+            f"There is no engine for {known.route} to compare with: {other.failure.reason}."
         )
     return judged(other, session.plan.criteria)
 
@@ -102,11 +104,49 @@ def _baseline(named: SweepResult | PathLike, session: Session) -> Baseline:
     earlier = find(ledger, named)
     if earlier.id == session.id:
         raise ConfigError(f"Sweep {session.id} is its own baseline. Name the other sweep first.")
-    return Baseline.of_sweep(earlier, winner_of(earlier, ledger.trials(earlier.id)), folder.engines)
+    return Baseline.of_sweep(earlier, winner_of(earlier, ledger.trials(earlier.id)), folder)
 
 
-def _timed(session: Session, winner: Trial, other: Trial, say: Say) -> Comparison:
+def _against_baseline(session: Session, winner: Trial, baseline: Baseline, say: Say) -> Comparison:
+    """Each runs at the batch size that it was tuned for, where that is all that they differ in."""
+    plan = session.plan
+    baseline.require_same_inputs(plan)
+    batches = _differing(batch_of(plan.model, winner.route), baseline.batch)
+    at_own_batch = baseline.samples_at_own_batch(session.workload) if batches else None
+    if at_own_batch is None:
+        baseline.require_same_shapes(plan)
+        batches = None
+    other = baseline.as_trial(_OTHER, batches[1] if batches else None)
+    scores, notes = _scores(session, winner, baseline)
+    session.device.own_workloads[_OTHER] = at_own_batch or session.workload
+    comparison = _timed(session, winner, other, batches, say)
+    against = replace(comparison.against, state=TrialState.ELIGIBLE)
+    if scores and (ours := winner.score_result):
+        theirs = ScoreResult(scores.theirs, ours.reference, ours.lower_is_better, ours.rows)
+        against = replace(against, accuracy=Accuracy({}, score=theirs))
+    return replace(
+        comparison,
+        against=against,
+        baseline=baseline.name,
+        is_newer=None if baseline.created is None else session.record.created > baseline.created,
+        scores=scores,
+        notes=[*comparison.notes, *notes],
+    )
+
+
+def _differing(ours: int | None, theirs: int | None) -> tuple[int, int] | None:
+    return (ours, theirs) if ours and theirs and ours != theirs else None
+
+
+def _timed(
+    session: Session, winner: Trial, other: Trial, batches: tuple[int, int] | None, say: Say
+) -> Comparison:
     rounds = session.rounds([winner, other], say)
+    if batches:
+        sized = zip((winner, other), batches, strict=True)
+        contenders = [replace(t, route=Route({**t.route, "batch": str(n)})) for t, n in sized]
+        by_rate = Objective("throughput", least_round=rounds.objective.least_round)
+        rounds = replace(rounds, contenders=contenders, objective=by_rate)
     try:
         costs = rounds.play_until(_ROUNDS)
     except DroppedOut as dropped:
@@ -120,48 +160,28 @@ def _timed(session: Session, winner: Trial, other: Trial, say: Say) -> Compariso
         (ours.end_to_end_ms, theirs.end_to_end_ms),
         _ROUNDS,
         list(dict.fromkeys(rounds.notes)),
+        rounds.objective.name,
+        batches,
     )
 
 
-def _with_speed(comparison: Comparison, allowed_slowdown: float) -> Comparison:
-    slowdown = comparison.slowdown
-    if slowdown.low <= 1 or slowdown.estimate <= 1 + allowed_slowdown:
-        return comparison
-    allowed = f"{100 * allowed_slowdown:.3g}%"
-    slower = f"it takes {slowdown.estimate:.2f}× as long, and {allowed} more is allowed"
-    return replace(comparison, regressions=(slower, *comparison.regressions))
-
-
-def _with_scores(
-    comparison: Comparison, session: Session, winner: Trial, baseline: Baseline
-) -> Comparison:
+def _scores(session: Session, winner: Trial, baseline: Baseline) -> tuple[Scores | None, list[str]]:
     """With labels, the baseline is scored on this sweep's samples. Without, its record counts."""
-    bound, ours = session.plan.criteria.score, winner.score_result
+    plan, ours = session.plan, winner.score_result
+    bound = plan.criteria.score
     theirs = baseline.score if bound and baseline.score_name == bound.label else None
-    note = (
-        "Accuracy was not compared. That needs both sweeps to have a --score, or this one --labels."
-    )
-    if bound and session.plan.settings.labels:
+    why = ". That needs both sweeps to have the same --score, or this one --labels"
+    is_same_samples = bool(bound and plan.settings.labels and baseline.takes_all_of(plan.model))
+    if is_same_samples:
         try:
             accuracy = session.gate(baseline.as_trial(_OTHER))
         except JobFailure as failure:
             raise MachineError(f"{baseline.name} could not be scored: {failure}.") from None
         theirs = accuracy.score.value if accuracy.score else None
-        note = f"Accuracy was not compared, since the baseline's {accuracy.fault}."
-    against = replace(comparison.against, state=TrialState.ELIGIBLE)
-    comparison = replace(comparison, against=against, baseline=baseline.name)
+        why = f", since the baseline's {accuracy.fault}"
     if bound is None or ours is None or theirs is None:
-        return replace(comparison, notes=[*comparison.notes, note])
-    scored = Accuracy(
-        {}, score=ScoreResult(theirs, ours.reference, ours.lower_is_better, ours.rows)
-    )
-    comparison = replace(comparison, against=replace(against, accuracy=scored))
+        return None, [f"Accuracy was not compared{why}."]
     allowed = DEFAULT_MAX_DROP if bound.max_drop is None else bound.max_drop
-    drop = relative_drop(ours.value, theirs, ours.lower_is_better)
-    if round(drop, 9) <= allowed:
-        return comparison
-    worse = (
-        f"its {bound.label} of {ours.value:.4g} is {100 * drop:.3g}% worse than {theirs:.4g}, and "
-        f"{100 * allowed:.3g}% is allowed"
-    )
-    return replace(comparison, regressions=(worse,))
+    return Scores(
+        bound.label, ours.value, theirs, ours.lower_is_better, allowed, is_same_samples
+    ), []

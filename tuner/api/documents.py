@@ -1,15 +1,19 @@
 """A sweep as JSON. Each key is written out, so that none follows from how records are stored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from routetune.api.comparable import Comparable, comparable_figures
+import msgspec
+
 from routetune.api.contributions import beyond_variance, contributions
-from routetune.api.steps import steps_beyond_variance, steps_to
-from routetune.api.untried import untried_document
-from routetune.evaluators import tasks
+from routetune.api.steps import steps_to
+from routetune.api.summary.measured import Measured
+from routetune.api.summary.model import Summary
+from routetune.api.summary.request import gate_document
+from routetune.api.summary.speed import task_figures
 from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.model.specs import Profile
 from routetune.routes.build_variance import BuildVariance
@@ -26,12 +30,14 @@ def state_of(sweep: SweepRecord) -> str:
     return "incomplete" if sweep.finals is None else "complete"
 
 
-def sweep_document(sweep: SweepRecord, trials: Sequence[Trial], logs: Path) -> Document:
+def sweep_document(
+    measured: Measured, summary: Summary, untried: Document | None, logs: Path
+) -> Document:
     """What `sweep`, `resume` and `show` print with `--json`."""
+    sweep, trials, winner = measured.sweep, measured.trials, measured.winner
     finals, plan, machine = sweep.finals, sweep.plan, sweep.machine
     profiles = plan.model.profiles if plan and not sweep.has_parts else ()
-    winner = next((trial for trial in trials if finals and trial.id == finals.winner), None)
-    comparable = comparable_figures(sweep, trials)
+    steps = steps_to(winner, trials, finals) if winner and finals else []
     variance = finals.build_variance if finals else None
     return {
         "schema": SCHEMA,
@@ -55,27 +61,28 @@ def sweep_document(sweep: SweepRecord, trials: Sequence[Trial], logs: Path) -> D
         "routes": sweep.routes,
         "search": sweep.search,
         "objective": sweep.settings.objective,
-        "gate": _gate(sweep, trials),
+        "gate": gate_document(measured),
         "inputs": "given" if sweep.settings.inputs else "generated",
         "samples": sweep.samples,
         "reference_score": sweep.reference_score,
         "shapes": _shapes(profiles[0]) if profiles else None,
         "profiles": [profile_document(profile) for profile in profiles],
         "stopped_by": str(finals.stopped_by) if finals and finals.stopped_by else None,
-        "untried": untried_document(sweep, trials),
+        "untried": untried,
         "displaced": finals.displaced if finals else None,
         "rounds": finals.rounds if finals else 0,
         "earned": _earned(winner, trials, variance) if winner else [],
-        "steps": _steps(winner, sweep, trials, comparable) if winner else [],
+        "steps": list(map(asdict, steps)),
         "luck": _build_variance(variance) if variance else None,
         "frontier": [trial.id for trial in frontier(trials)],
         "notes": list(sweep.notes),
         "warnings": list(sweep.warnings),
         "parts": parts_document(sweep),
+        "summary": msgspec.to_builtins(summary),
         "trials": [
             {
                 **trial_document(trial, sweep),
-                "comparable": comparable[trial.id].to_json() if trial.id in comparable else None,
+                "comparable": _last_timing(measured, trial),
                 "log": f"{logs}/{trial.id}.log",
             }
             for trial in trials
@@ -108,12 +115,27 @@ def trial_document(trial: Trial, sweep: SweepRecord) -> Document:
             "speedup": speedup_document(finalist.speedup),
             "end_to_end_ms": finalist.end_to_end_ms,
         }
+    if finalist and finalist.requests:
+        document["requests"] = dict(finalist.requests)
     if sweep.criteria:
         document |= sweep.criteria.details(trial.accuracy)
         document.get("held_out", {}).update(sweep.criteria.details(trial.held_out))
     if speed and speed.profiles:
         document |= _by_profile(trial, speed, sweep)
     return document
+
+
+def _last_timing(measured: Measured, trial: Trial) -> Document | None:
+    """A trial's figures as they were measured, and in which stage."""
+    finalist = measured.finalist(trial)
+    if not (speed := finalist.speed if finalist else trial.cost and trial.speed):
+        return None
+    return {
+        **speed.to_json(),
+        "batch": measured.batch(trial),
+        "cost": measured.cost(trial, speed),
+        "timed_in": "finals" if finalist else "screening",
+    }
 
 
 def _optional_keys(trial: Trial) -> Document:
@@ -192,27 +214,6 @@ def _build_variance(variance: BuildVariance) -> Document:
     }
 
 
-def _steps(
-    winner: Trial,
-    sweep: SweepRecord,
-    trials: Sequence[Trial],
-    comparable: Mapping[int, Comparable],
-) -> list[Document]:
-    if sweep.finals and sweep.finals.build_variance and sweep.finals.speedup:
-        variance, speedup = sweep.finals.build_variance, sweep.finals.speedup.estimate
-        return steps_beyond_variance(winner.route, variance, speedup)
-    costs = {id: each.cost for id, each in comparable.items()}
-    if sweep.finals and sweep.finals.speedup:  # The steps multiply to just that figure.
-        costs[DEFAULT_TRIAL] = costs[winner.id] * sweep.finals.speedup.estimate
-    return steps_to(winner, trials, costs)
-
-
-def _gate(sweep: SweepRecord, trials: Sequence[Trial]) -> Document:
-    if sweep.criteria is None:
-        return {"metric": None, "threshold": None, "checks": []}
-    return sweep.criteria.to_json(trial.accuracy for trial in trials if trial.accuracy)
-
-
 def _shapes(profile: Profile) -> Document:
     bounds = {"min": profile.min, "opt": profile.opt, "max": profile.max}
     return {
@@ -227,6 +228,4 @@ def _by_profile(trial: Trial, speed: Speed, sweep: SweepRecord) -> Document:
     model = sweep.plan.model
     pairs = zip(model.profiles, speed.profiles, strict=True)
     document: Document = {"profiles": [{"name": p.name, **each.to_json()} for p, each in pairs]}
-    batch = int(trial.route["batch"]) if "batch" in trial.route else None
-    medians, rates = zip(*((p.median_ms, p.throughput_qps) for p in speed.profiles), strict=True)
-    return document | tasks.of(model).figures(model, batch, medians, rates)
+    return {**document, **task_figures(sweep, trial, speed)}

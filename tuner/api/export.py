@@ -1,6 +1,5 @@
 """Writes a sweep's winner out, or another trial that passed."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +13,7 @@ from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import Profile
 from routetune.formats import triton
 from routetune.routes.knobs import Stage
+from routetune.search import portable
 from routetune.search.duplicates import with_measurements
 from routetune.session import restoring
 from routetune.session.bundling import parts_of, write_bundle
@@ -57,13 +57,10 @@ def write_out(
             raise ConfigError(_only_as_bundle(record))
         winner = winner_of(record, trials)
         chosen = winner if trial is None else _passed(record, trials, trial)
-        if trial is None and format != "bundle" and _changes_inputs(winner):
-            chosen = _best_with_own_inputs(trials) or winner
-        if format == "triton" and _changes_inputs(chosen):
-            raise ConfigError(
-                f"Triton cannot update a cache in place, as trial {chosen.id} needs. Export a "
-                "bundle, or a trial without static_cache."
-            )
+        if trial is None and format != "bundle" and portable.bundle_only(winner):
+            assert record.finals is not None
+            chosen = portable.best(trials, record.finals) or winner
+        _require_usable(chosen, format)
         measured = chosen
         target = checked_target(output, record, folder, is_folder=format == "triton")
         plan = recorded_plan(record)
@@ -84,8 +81,8 @@ def write_out(
         document = _document(record.id, plan, chosen, measured, folder, target, format)
         if trial is None and chosen.id != winner.id:
             document["caveats"].append(
-                f"This is trial {chosen.id}, the fastest that keeps the model's own inputs. The "
-                f"winner has static_cache: export it with --format bundle, or --trial {winner.id}."
+                f"This is trial {chosen.id}, the fastest that needs no bundle. The winner "
+                f"{portable.bundle_only(winner)}: export it with --format bundle."
             )
         return document
 
@@ -95,9 +92,16 @@ def _changes_inputs(trial: Trial) -> bool:
     return bool(passes.changing_inputs(trial.route))
 
 
-def _best_with_own_inputs(trials: Sequence[Trial]) -> Trial | None:
-    passed = [each for each in trials if each.is_eligible and not _changes_inputs(each)]
-    return min(passed, key=lambda each: each.cost or math.inf, default=None)
+def _require_usable(trial: Trial, format: str) -> None:
+    if format in ("engine", "triton") and trial.recipe and trial.recipe.has_kernels:
+        raise ConfigError(
+            f"Trial {trial.id} has kernels, which only a bundle can run. Add --format bundle."
+        )
+    if format == "triton" and _changes_inputs(trial):
+        raise ConfigError(
+            f"Triton cannot update a cache in place, as trial {trial.id} needs. Export a "
+            "bundle, or a trial without static_cache."
+        )
 
 
 def _only_as_bundle(record: SweepRecord) -> str:

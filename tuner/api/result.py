@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from routetune.api.documents import state_of, sweep_document
+from routetune.api.summary import paths
+from routetune.api.summary.making import summarise
+from routetune.api.summary.measured import Measured
+from routetune.api.summary.model import Summary
+from routetune.api.untried import untried_document
 from routetune.configs.disk import StorageError
 from routetune.configs.errors import NoWinnerError
 from routetune.evaluators.backends.results import Speedup
@@ -25,7 +29,8 @@ class SweepResult:
 
     _sweep: SweepRecord
     _trials: Sequence[Trial]
-    _logs: Path
+    _folder: WorkFolder
+    _is_running: bool
 
     def __repr__(self) -> str:
         winner = self.winner.route if self.winner else None
@@ -75,6 +80,11 @@ class SweepResult:
         """Of the winner over the default route, with its 95% interval."""
         return self._sweep.finals.speedup if self._sweep.finals else None
 
+    @cached_property
+    def summary(self) -> Summary:
+        """The verdict in words, as the terminal, the report and the page give it."""
+        return summarise(self._measured, self._untried)
+
     def require_winner(self) -> Trial:
         """The winner, or an error that says why there is none."""
         winner = self._trial(winner_of(self._sweep, self._trials).id)
@@ -83,7 +93,17 @@ class SweepResult:
 
     def to_json(self) -> dict[str, Any]:
         """The document of `tune show --json`."""
-        return sweep_document(self._sweep, self._trials, self._logs)
+        logs = self._folder.logs(self.id)
+        return sweep_document(self._measured, self.summary, self._untried, logs)
+
+    @cached_property
+    def _measured(self) -> Measured:
+        without_paths = paths.remover(self._sweep.settings, self._folder.root)
+        return Measured(self._sweep, self._trials, self._is_running, without_paths)
+
+    @cached_property
+    def _untried(self) -> dict[str, Any] | None:
+        return untried_document(self._sweep, self._trials)
 
     def _trial(self, id: int | None) -> Trial | None:
         return next((trial for trial in self.trials if trial.id == id), None)
@@ -104,7 +124,7 @@ def find(ledger: Ledger, sweep: SweepRef) -> SweepRecord:
 def read(folder: WorkFolder, ledger: Ledger, sweep: SweepRef) -> SweepResult:
     """The sweep that a caller means, with its trials."""
     record = find(ledger, sweep)
-    return SweepResult(record, ledger.trials(record.id), folder.logs(record.id))
+    return SweepResult(record, ledger.trials(record.id), folder, folder.is_running(record.id))
 
 
 def winner_of(record: SweepRecord, trials: Sequence[Trial]) -> Trial:

@@ -76,4 +76,4 @@ def import_cache(invocation: Invocation, cache: str, **options: Any) -> None:
     from routetune.api.import_cache import import_cache
 
     result = import_cache(cache, workdir=invocation.workdir, **options)
-    invocation.report(result.to_json(), "sweep")
+    invocation.report(result.to_json(), "whole_sweep")

@@ -11,6 +11,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from routetune.api.summary.notes import has_advice
 from routetune.report import text
 from routetune.search.listening import Progress
 from routetune.storage.states import TrialState
@@ -20,7 +21,7 @@ _NOTES_SHOWN = 6
 
 
 def display(*, holds_notes: bool = False) -> "PlainDisplay":
-    """The display that suits stderr. It `holds_notes` where the result may show them too."""
+    """The display that suits stderr. It `holds_notes` that a verdict will show."""
     return LiveDisplay(holds_notes) if sys.stderr.isatty() else PlainDisplay(holds_notes)
 
 
@@ -30,19 +31,22 @@ class PlainDisplay:
     def __init__(self, holds_notes: bool) -> None:
         self._holds_notes = holds_notes
         self._held: list[str] = []
+        self._told: set[str] = set()
 
     def update(self, progress: Progress) -> None:
-        if progress.note and self._holds_notes:
-            self._held.append(progress.note)
-        elif progress.note:
-            self.write(progress.note, "dim")
+        if (note := progress.note) and note not in self._told:
+            self._told.add(note)
+            if self._holds_notes and (progress.is_warning or has_advice(note)):
+                self._held.append(note)
+            else:
+                self.write(note, "dim")
         if progress.forecast:
             self.write(progress.forecast, "bold")
         if trial := progress.finished:
             accuracy = f"loss {text.loss(trial.loss)}"
             if trial.score is not None:
                 accuracy = f"score {trial.score:.4g}"
-            outcome = f"{trial.status}, {trial.reason}"
+            outcome = trial.status.replace("_", " ")
             if trial.is_eligible:
                 outcome = f"{text.figure(trial.median_ms)} ms, {accuracy}"
             self.write(
@@ -115,7 +119,7 @@ def _best(progress: Progress) -> Text:
         return Text("No eligible engine yet", "dim")
     gain = ""
     if default and default.cost and best.cost and best.id != default.id:
-        gain = f", {default.cost / best.cost:.2f}× the default"
+        gain = f", about {default.cost / best.cost:.1f}× the default"
     return Text(
         f"Best so far: {text.brief_route(best.route)}, {text.figure(best.median_ms)} ms{gain}",
         "bold green",

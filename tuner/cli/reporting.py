@@ -18,11 +18,13 @@ _REPLAYED = tuple(name for name in SEARCHES if name != "full")
 @sweep_argument
 @server_option
 def show(invocation: Invocation, sweep: str | None) -> None:
-    """Show a sweep: by default, the latest."""
+    """Show every route of a sweep: by default, the latest."""
     if client := invocation.client():
-        invocation.report(client.show(sweep), "sweep")
+        invocation.report(client.show(sweep), "whole_sweep")
     else:
-        invocation.report(routetune.show(sweep, workdir=invocation.workdir).to_json(), "sweep")
+        invocation.report(
+            routetune.show(sweep, workdir=invocation.workdir).to_json(), "whole_sweep"
+        )
 
 
 @command("list")

@@ -1,102 +1,100 @@
-"""A sweep, for people: who won, by how much, and why each other route lost."""
+"""A sweep's summary in the terminal: the short verdict, or all of it."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from routetune.cli.terminal import line, table
-from routetune.evaluators import backends
-from routetune.report import facts, reasons, rows, text
-from routetune.report.text import shown_gate
+import msgspec
+
+from routetune.api.summary.model import Kind, Statement, Summary
+from routetune.cli.terminal import Row, command, line, paragraph, table
+from routetune.report import tables
 
 Document = dict[str, Any]
 CommandLine = Callable[..., str]
 
 _MOST_ROWS = 60
-_VERDICT_STYLES = {None: "bold yellow", "none_eligible": "bold red", "default_stands": "bold"}
-_STYLES = {
+_HEADLINE_STYLES = {None: "bold yellow", "none_eligible": "bold red", "default_stands": "bold"}
+_ROW_STYLES = {
     "winner": "bold green",
     "eligible": "",
     "inaccurate": "yellow",
     "duplicate": "dim",
     "pending": "dim",
 }
+_STYLES = {Kind.WARNING: "bold yellow", Kind.NOTE: "yellow"}
 
 
 def sweep(document: Document, command_line: CommandLine) -> None:
-    """Print a sweep's trials, its verdict and what to do next."""
-    machine = document["machine"]
-    line(
-        f"Sweep {document['sweep']}: {Path(document['model']).name} on {machine['hardware']} "
-        f"({document['backend']} {machine['version']}), "
-        f"gate {shown_gate(document).rule}",
-        "bold",
-    )
+    """Print the winner, the finals, why the other routes lost, and the next command."""
+    summary = _verdict(document, command_line)
+    _block(summary.of(Kind.LOSERS, Kind.WARNING, Kind.NOTE), command_line)
     line()
-    _trials(document)
+    _labelled("See every route", command_line("show", document["sweep"]))
+    say(summary.of(Kind.NEXT), command_line)
+
+
+def whole_sweep(document: Document, command_line: CommandLine) -> None:
+    """Print the same, with every route and every detail."""
+    summary = _verdict(document, command_line)
+    if others := tables.others(summary, _MOST_ROWS):
+        line()
+        paragraph(f"{others.title}. {others.caption}", "dim")
+        _table(others, with_reasons=True)
+    advised = [each for each in summary.of(Kind.LOSERS) if each.advice]
+    finalists = (row for row in summary.rows if row.final is not None and row.reason)
+    reasons = [Statement(Kind.DETAIL, f"#{row.id}: {row.reason}") for row in finalists]
+    _block([*reasons, *advised, *summary.of(Kind.WARNING, Kind.NOTE, Kind.DETAIL)], command_line)
     line()
-    headline, *rest = reasons.verdict(document)
-    line(headline, _VERDICT_STYLES.get(document["verdict"], "bold green"))
-    for each in (*rest, *facts.measurements(document)):
-        line(each)
-    _frontier(document)
-    warnings = document.get("warnings", ())
-    for note in document["notes"]:
-        line(f"Note: {note}", "yellow" if note in warnings else "dim")
-    _next_steps(document, command_line)
+    for topic, value in summary.facts.items():
+        paragraph(f"{topic}: {value}", "dim")
+    if any(row.kind in ("failed", "crashed", "timed_out") for row in summary.rows):
+        line(f"Logs: {Path(document['trials'][0]['log']).parent}", "dim")
+    _block(summary.of(Kind.NEXT), command_line)
 
 
-def _trials(document: Document) -> None:
-    ordered = rows.in_order(document)
-    first, rest = ordered[:_MOST_ROWS], ordered[_MOST_ROWS:]
-    shown = rows.rows(document, first + [trial for trial in rest if not trial["id"]])
-    headings = [">#", "Route", *(f">{title}" for title in rows.headings(document)), "Result"]
-    table(headings, ((row.cells, _STYLES.get(row.kind, "red")) for row in shown))
-    if hidden := Counter(trial["status"] for trial in rest if trial["id"]):
-        counts = ", ".join(f"{number:,} {status}" for status, number in hidden.items())
-        line(f"Also {counts}. --json has them all.", "dim")
-    if key := rows.key(document):
-        line(key, "dim")
+def say(statements: Iterable[Statement], command_line: CommandLine) -> None:
+    """Print each, with the command that it advises."""
+    for each in statements:
+        advised = command_line(*each.advice.words) if each.advice else None
+        if advised and each.kind is Kind.NEXT:
+            _labelled(each.text, advised)
+            continue
+        prefix = "Warning: " if each.kind is Kind.WARNING else ""
+        paragraph(prefix + each.text, _STYLES.get(each.kind, ""))
+        if advised:
+            command("  ", advised)
 
 
-def _frontier(document: Document) -> None:
-    """Its points come from the table's times, since the finals can change the screening's order."""
-    usable = [
-        trial
-        for trial in document["trials"]
-        if trial["comparable"] and trial["loss"] is not None and "violation" not in trial
-        if trial.get("calibrated_on_generated") != {"may_win": False}
-    ]
-    points: list[Document] = []
-    for trial in sorted(usable, key=lambda trial: trial["comparable"]["cost"]):
-        if not points or _rounded(trial["loss"]) < _rounded(points[-1]["loss"]):
-            points.append(trial)
-    if document["winner"] is None or len(points) < 2:
-        return
-    parts = (
-        f"#{t['id']} {text.figure(t['comparable']['median_ms'])} ms at {text.loss(t['loss'])}"
-        for t in points
-    )
-    select = shown_gate(document).select_command
-    line(f"Speed against loss: {', '.join(parts)}. {select} chooses again.")
+def _verdict(document: Document, command_line: CommandLine) -> Summary:
+    summary = msgspec.convert(document["summary"], Summary)
+    where = f"{document['backend']} on {document['machine']['hardware']}".removesuffix(" on ")
+    paragraph(f"Sweep {document['sweep']}: {summary.model}, {where}", "dim")
+    paragraph(summary.headline, _HEADLINE_STYLES.get(document["verdict"], "bold green"))
+    for each in summary.of(Kind.SPEED, Kind.ACCURACY):
+        paragraph(each.text, indent="  ")
+    if finals := tables.finals(summary):
+        line()
+        _table(finals, with_reasons=False)
+    return summary
 
 
-def _rounded(loss: float) -> float:
-    return float(text.loss(loss))
+def _block(statements: list[Statement], command_line: CommandLine) -> None:
+    if statements:
+        line()
+        say(statements, command_line)
 
 
-def _next_steps(document: Document, command_line: CommandLine) -> None:
-    id, trials = document["sweep"], document["trials"]
-    if any(trial["status"] in ("failed", "crashed", "timed_out") for trial in trials):
-        line(f"Logs: {Path(trials[0]['log']).parent}", "dim")
-    if limit := reasons.wider_limit(document):
-        line(f"Go on with: {command_line('resume', id, *limit)}", "yellow")
-    if document["winner"] is not None and document.get("parts"):
-        as_bundle = ("--format", "bundle", "-o", "model.bundle")
-        line(f"Export it with: {command_line('export', id, *as_bundle)}")
-    elif document["winner"] is not None:
-        name = f"best.{backends.named(document['backend']).engine_suffix}"
-        line(f"Export it with: {command_line('export', id, '-o', name)}")
-    elif document["state"] == "incomplete":
-        line(f"If it is not running, carry on with: {command_line('resume', id)}")
+def _labelled(label: str, command_text: str) -> None:
+    command(f"{label}: ", command_text)
+
+
+def _table(routes: tables.Table, *, with_reasons: bool) -> None:
+    rows: list[Row] = []
+    for row, figures in routes.rows:
+        is_told = with_reasons and row.final is None
+        result = tables.outcome(row) if is_told else row.result
+        rows.append(([str(row.id), row.route, *figures, result], _ROW_STYLES.get(row.kind, "red")))
+    table([">#", "Route", *(f">{title}" for title in routes.figures), "Result"], rows, fitted=True)
+    if routes.left_out:
+        paragraph(f"--json has the other {routes.left_out:,}.", "dim")

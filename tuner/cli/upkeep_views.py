@@ -1,18 +1,12 @@
 """The documents of `list`, `compare`, `remove` and `clean`, for people."""
 
-from pathlib import Path
-
+import msgspec
 from rich.filesize import decimal
 
-from routetune.cli.sweep_view import CommandLine, Document
-from routetune.cli.terminal import Row, line, table
+from routetune.api.summary.model import Kind, Statement
+from routetune.cli.sweep_view import CommandLine, Document, say
+from routetune.cli.terminal import Row, line, paragraph, table
 from routetune.report import text
-
-_VERDICTS = {
-    "faster": "is faster",
-    "slower": "is slower",
-    "no_difference": "shows no real difference",
-}
 
 
 def sweeps(document: Document, command_line: CommandLine) -> None:
@@ -25,13 +19,13 @@ def sweeps(document: Document, command_line: CommandLine) -> None:
         cells = [
             each["sweep"],
             each["created"][:16].replace("T", " "),
-            Path(each["model"]).name,
+            each["model_name"],
             each["backend"],
             str(each["trials"]),
             text.figure(each["latency_ms"]),
             f"{each['speedup']['estimate']:.2f}×" if each["speedup"] else "-",
             decimal(each["disk_bytes"]),
-            (each["verdict"] or each["state"]).replace("_", " "),
+            "running" if each["running"] else (each["verdict"] or each["state"]).replace("_", " "),
         ]
         return cells, ""
 
@@ -41,35 +35,30 @@ def sweeps(document: Document, command_line: CommandLine) -> None:
 
 
 def comparison(document: Document, command_line: CommandLine) -> None:
-    """Print two engines side by side, which is faster, and any regression."""
-    winner, other, speedup = document["winner"], document["against"], document["speedup"]
-    other_name = text.route(other["route"])
-    if document["baseline"]:
-        other_name = f"{document['baseline']} ({other_name})"
+    """Print which of two engines is faster and which more accurate, and then both."""
+    headline, *rest = msgspec.convert(document["summary"], list[Statement])
+    winner, other = document["winner"], document["against"]
     measure, written = ("loss", text.loss) if winner["score"] is None else ("score", text.figure)
 
-    def row(name: str, side: Document) -> Row:
-        figures = (*side["latency_ms"].values(), side["end_to_end_ms"], side["throughput_qps"])
+    def row(source: str | None, side: Document) -> Row:
+        name = ": ".join(filter(None, (source, text.brief_route(side["route"]))))
+        figures = (*side["latency_ms"].values(), side["throughput_qps"] * (side["batch"] or 1))
         return [name, *map(text.figure, figures), written(side[measure])], ""
 
-    table(
-        ["Route", ">ms", ">p99 ms", ">With copies", ">Calls/s", f">{measure.title()}"],
-        [row(text.route(winner["route"]), winner), row(other_name, other)],
-    )
+    paragraph(headline.text, "bold")
+    for each in (each for each in rest if each.kind in (Kind.SPEED, Kind.ACCURACY)):
+        paragraph(each.text, indent="  ")
     line()
-    line(
-        f"The winner {_VERDICTS[document['verdict']]}: {speedup['estimate']:.2f}× the speed of "
-        f"{other_name} ({text.interval(speedup)}, {document['rounds']} rounds)",
-        "bold",
-    )
-    if other["reason"]:
-        line(f"{other_name} fails the gate: {other['reason']}", "yellow")
-    for regression in document["regressions"]:
-        line(f"Regression: {regression}.", "bold red")
+    rate = ">Samples/s" if winner["batch"] else ">Calls/s"
+    ours = document["baseline"] and f"sweep {document['sweep']}"
+    rows = [row(ours, winner), row(document["baseline"], other)]
+    table(["Route", ">ms", ">p99 ms", rate, f">{measure.title()}"], rows, fitted=True)
+    remarks = [each for each in rest if each.kind in (Kind.WARNING, Kind.NOTE)]
+    if remarks or document["baseline"]:
+        line()
+    say(remarks, command_line)
     if document["baseline"] and not document["regressions"]:
         line("No regression.", "bold green")
-    for note in document["notes"]:
-        line(f"Note: {note}", "dim")
 
 
 def removed(document: Document, command_line: CommandLine) -> None:

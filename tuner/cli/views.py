@@ -7,6 +7,7 @@ from routetune.cli.profile_view import breakdown as breakdown
 from routetune.cli.refinement_view import refinement as refinement
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
+from routetune.cli.sweep_view import whole_sweep as whole_sweep
 from routetune.cli.terminal import Row, line, table
 from routetune.cli.upkeep_views import comparison as comparison
 from routetune.cli.upkeep_views import removed as removed
@@ -96,8 +97,10 @@ def rechecked(document: Document, command_line: CommandLine) -> None:
 
 
 def serving(document: Document, command_line: CommandLine) -> None:
-    """Print where the service listens, and its token."""
+    """Print where a server listens, its models and its token."""
     line(f"Serving at {document['url']}", "bold")
+    for name, task in document.get("models", {}).items():
+        line(f"  {name} ({task})")
     line(
         f"ROUTETUNE_TOKEN={document['token']}"
         if document["token"]

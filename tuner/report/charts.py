@@ -7,21 +7,13 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
-from routetune.report import text
-from routetune.report.effects import Effect
 from routetune.report.evidence import Evidence
-from routetune.report.reasons import Document
-from routetune.report.text import shown_gate
 
 _HEIGHT = 260
 _BINS = 80
 _MOST_TICKS = 8
-_LEAST_FULL_BAR = math.log(1.5)
-_AXIS_TITLES = {
-    "latency": "median latency, ms",
-    "p99": "p99 latency, ms",
-    "throughput": "samples a second",
-}
+# A logarithmic axis draws any smaller loss, or any smaller drop of a score, here.
+_LEAST_LOSS, _LEAST_DROP = 1e-8, 1e-4
 
 
 @dataclass(frozen=True)
@@ -65,29 +57,33 @@ def _rounded(low: float, high: float, digits: Sequence[int]) -> list[float]:
     return [v for power in powers for digit in digits if low <= (v := digit * 10.0**power) <= high]
 
 
-def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
-    """A point for each timed trial, and a line for each threshold."""
-    timed = [t for t in sweep["trials"] if t["comparable"] and t["loss"] is not None]
+def speed_against_loss(evidence: Evidence) -> dict[str, Any] | None:
+    """A point for each trial at its time in screening, and a line for each threshold."""
+    summary, gate = evidence.summary, evidence.sweep["gate"]
+    least = _LEAST_DROP if summary.score_name else _LEAST_LOSS
+    timed = [
+        (row, row.screened, max(row.loss, least))
+        for row in summary.rows
+        if row.screened and row.loss is not None
+    ]
     if not timed:
         return None
-    shown = shown_gate(sweep)
-    least, gates = shown.least_loss, shown.thresholds
+    bounds = [gate] if summary.score_name else gate["checks"]
+    gates = sorted({each["threshold"] for each in bounds} - {None})
     heights = [max(gate, least) for gate in gates]
-    losses = [max(trial["loss"], least) for trial in timed]
-    figures, by_rate = [trial["comparable"] for trial in timed], sweep["objective"] == "throughput"
-    speeds = [f["throughput_qps"] * f["batch"] if by_rate else f["cost"] for f in figures]
-    across = Scale.over(speeds, 0, 100)
+    losses = [loss for _, _, loss in timed]
+    across = Scale.over([speed for _, speed, _ in timed], 0, 100)
     up = Scale.over([*losses, *heights, *(2 * each for each in heights)], _HEIGHT - 22, 24)
-    names = {sweep["baseline"]: "default", sweep["winner"]: "winner"}
+    names = {evidence.sweep["baseline"]: "default", evidence.sweep["winner"]: "winner"}
     points: list[dict[str, Any]] = [
         {
             "x": across(speed),
             "y": up(loss),
-            "kind": "winner" if trial["id"] == sweep["winner"] else trial["status"],
-            "label": names.get(trial["id"], ""),
-            "title": f"#{trial['id']} {text.brief_route(trial['route'])}",
+            "kind": row.kind,
+            "label": names.get(row.id, ""),
+            "title": f"#{row.id} {row.route}",
         }
-        for trial, speed, loss in zip(timed, speeds, losses, strict=True)
+        for row, speed, loss in timed
     ]
     # The higher point's label goes above it and the other's below, so the two never meet.
     for place, point in enumerate(sorted(filter(itemgetter("label"), points), key=itemgetter("y"))):
@@ -95,9 +91,9 @@ def speed_against_loss(sweep: Document) -> dict[str, Any] | None:
         point["anchor"] = "start" if point["x"] < 10 else "middle"
     return {
         "height": _HEIGHT,
-        "title": _AXIS_TITLES[sweep["objective"]],
-        "faster": "Right" if by_rate else "Left",
-        "loss_name": shown.headings[-1].lower(),
+        "title": summary.unit,
+        "faster": "Right" if evidence.sweep["objective"] == "throughput" else "Left",
+        "loss_name": "drop" if summary.score_name else "loss",
         "least": f"{least:g}" if least in losses else None,
         "across": across.ticks,
         "up": up.ticks,
@@ -112,6 +108,7 @@ def distributions(evidence: Evidence) -> dict[str, Any] | None:
     if not shown:
         return None
     trials = {trial["id"]: trial for trial in evidence.sweep["trials"]}
+    routes = {row.id: row.route for row in evidence.summary.rows}
     medians = {id: trials[id]["latency_ms"]["median"] for id in shown}
     ends = [ms for each in shown.values() for ms in (each[0], each[-1])]
     across = Scale.over([*ends, *medians.values()], 0, 100)
@@ -122,16 +119,10 @@ def distributions(evidence: Evidence) -> dict[str, Any] | None:
         tallest = max(counts.values())
         rows.append(
             {
-                "label": f"#{id} {text.brief_route(trials[id]['route'])}",
+                "label": f"#{id} {routes[id]}",
                 "kind": "winner" if id == evidence.sweep["winner"] else "eligible",
                 "median": across(medians[id]),
                 "bars": [(bin * width, math.ceil(40 * n / tallest)) for bin, n in counts.items()],
             }
         )
     return {"across": across.ticks, "rows": rows, "bar": 0.9 * width}
-
-
-def effect_bars(effects: Sequence[Effect]) -> list[tuple[Effect, float]]:
-    """Each effect with its bar's length, from -50 to 50. A gain of a few percent stays short."""
-    widest = max([_LEAST_FULL_BAR, *(abs(math.log(effect.speedup)) for effect in effects)])
-    return [(effect, round(50 * math.log(effect.speedup) / widest, 1)) for effect in effects]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from routetune.api.documents import Document
 from routetune.report import text
-from routetune.report.evidence import Evidence
 
 HEADINGS = ("ms", "Roofline", "Gap", "Bound by")
 _TIMES = ("time_ms", "floor_ms", "gap_ms")
@@ -22,28 +22,24 @@ class LayerRow:
     roofline_share: float
 
 
-def summary(evidence: Evidence) -> list[str]:
-    """What the table of layers shows or, without one, how to get it."""
-    if evidence.profile is None:
-        id = evidence.sweep["sweep"]
-        return [f"Run `tune profile {id}` to add each layer's time and roofline."]
-    winner = evidence.profile["winner"]
+def summary(profile: Document) -> list[str]:
+    """What the table of layers shows."""
+    winner = profile["winner"]
     lines = [
         f"Its {text.count(len(winner['layers']), 'layer')} take {text.figure(winner['total_ms'])} "
-        f"ms one by one, and {text.figure(winner['latency_ms'])} ms as a whole. The slowest "
-        f"{_MOST_LAYERS} at most are shown."
+        f"ms one by one under the profiler. The slowest {_MOST_LAYERS} at most are shown."
     ]
     if winner["floor_ms"] is not None:
         lines.append(
             "A layer's roofline is the least time that the device's measured peaks allow. They "
             f"add up to {text.figure(winner['floor_ms'])} ms."
         )
-    return lines + list(evidence.profile["notes"])
+    return lines + list(profile["notes"])
 
 
-def slowest(evidence: Evidence) -> list[LayerRow]:
+def slowest(profile: Document) -> list[LayerRow]:
     """A row for each of the slowest layers."""
-    layers = evidence.profile["winner"]["layers"] if evidence.profile else []
+    layers = profile["winner"]["layers"]
     shown = sorted(layers, key=lambda layer: -layer["time_ms"])[:_MOST_LAYERS]
     scale = 100 / (max((layer["time_ms"] for layer in shown), default=0) or 1)
     return [

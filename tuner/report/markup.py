@@ -1,14 +1,12 @@
 """Renders a sweep as HTML: whole for a report, or in parts for the service's page."""
 
-import shlex
-from collections.abc import Sequence
 from importlib import resources
-from itertools import islice
 
 import jinja2
 from markupsafe import Markup
 
-from routetune.report import charts, effects, facts, layers, reasons, rows, text
+from routetune.api.summary.model import Kind
+from routetune.report import charts, layers, tables, text
 from routetune.report.evidence import Evidence
 
 _MOST_ROWS = 1000
@@ -29,39 +27,29 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(facts=facts, layers=layers, reasons=reasons, rows=rows, text=text)
+_TEMPLATES.globals.update(Kind=Kind, layers=layers, outcome=tables.outcome, text=text)
 
 
 def report(evidence: Evidence) -> str:
     """The report as one page that loads nothing."""
-    return _TEMPLATES.get_template("report.html").render(
-        _evidence(evidence), verdict=reasons.verdict(evidence.sweep), go_on=go_on(evidence)
-    )
+    return _TEMPLATES.get_template("report.html").render(_evidence(evidence))
 
 
-def verdict_part(evidence: Evidence, lines: Sequence[str]) -> str:
-    """A verdict's lines, with the winner's figures and every note."""
-    return _TEMPLATES.get_template("verdict.html").render(sweep=evidence.sweep, verdict=lines)
+def verdict_part(evidence: Evidence) -> str:
+    """The short verdict. It holds no command."""
+    return _TEMPLATES.get_template("verdict.html").render(summary=evidence.summary)
 
 
 def evidence_part(evidence: Evidence) -> str:
-    """All that a report shows below its verdict."""
+    """All that a report shows between its verdict and its commands."""
     return _TEMPLATES.get_template("evidence.html").render(_evidence(evidence))
-
-
-def go_on(evidence: Evidence) -> str | None:
-    """The command that takes a stopped search further."""
-    limit = reasons.wider_limit(evidence.sweep)
-    return shlex.join(["tune", "resume", evidence.sweep["sweep"], *limit]) if limit else None
 
 
 def _evidence(evidence: Evidence) -> dict[str, object]:
     return {
         "evidence": evidence,
-        "sweep": evidence.sweep,
-        "routes": list(islice(rows.rows(evidence.sweep), _MOST_ROWS)),
-        "scatter": charts.speed_against_loss(evidence.sweep),
+        "summary": evidence.summary,
+        "tables": tables.both(evidence.summary, _MOST_ROWS),
+        "scatter": charts.speed_against_loss(evidence),
         "spread": charts.distributions(evidence),
-        "effects": charts.effect_bars(effects.effects(evidence.sweep)[:_MOST_ROWS]),
-        "about_effects": effects.EXPLANATION,
     }

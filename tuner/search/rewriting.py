@@ -8,7 +8,7 @@ from routetune.configs.disk import writing
 from routetune.configs.encoding import digest
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.passes.recipe import Recipe
-from routetune.storage.engines import EngineStore
+from routetune.storage.engines import EngineStore, copy_checked
 from routetune.storage.trial_record import Trial
 from routetune.workers import jobs
 from routetune.workers.executor import JobFailure
@@ -59,18 +59,23 @@ class Rewriter:
         return self._workers.step(job, trial)
 
     def store(self, winner: Trial) -> None:
-        """Keep the winner's model for good, unless it is the user's own. Call this last."""
+        """Keep the winner's model for good, unless it is large and unchanged. Call this last."""
         assert winner.recipe is not None
-        if winner.recipe.changes_nothing:
+        if winner.recipe.changes_nothing and self._workload.info.is_large:
             return
         try:
             model = self._workers.complete(self.restore(winner))
         except JobFailure:  # The engine stands without it, and an export will say what is wrong.
             return
-        if model.sha256 == winner.model_sha256 and model.path.is_relative_to(self._scratch):
-            with writing(self._store.folder):
+        if model.sha256 != winner.model_sha256 or model.path.is_relative_to(self._store.folder):
+            return
+        with writing(self._store.folder):
+            copy = self._scratch / "source" / "model.onnx"
+            if model.path.is_relative_to(self._scratch):
                 self._store.add(model.path)
-            self._made.clear()
+            elif copy_checked(model.files, model.sha256, copy):
+                self._store.add(copy)
+        self._made.clear()
 
     def trim(self, most: int, spared: Recipe | None = None) -> None:
         """Delete the models that were used longest ago, down to this many."""

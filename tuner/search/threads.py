@@ -42,7 +42,7 @@ def is_stand_in(trial: Trial) -> bool:
 
 def gains(winner: int | None, twins: Mapping[int, Trial], costs: ByRound) -> ThreadGains | None:
     """None unless the winner had a twin in these rounds."""
-    if winner not in twins or (twin := twins[winner].id) not in costs:
+    if winner is None or winner not in twins or (twin := twins[winner].id) not in costs:
         return None
     return ThreadGains(
         speedup_among(costs, DEFAULT_TRIAL, twin), speedup_among(costs, twin, winner)

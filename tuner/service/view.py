@@ -1,35 +1,39 @@
 """One sweep as the page shows it. The words and the charts are the report's own."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
+from routetune.api.documents import Document
+from routetune.api.summary.model import Kind, Statement, Summary
 from routetune.evaluators import backends
-from routetune.report import facts, markup, reasons, rows, text
+from routetune.report import markup, tables, text
 from routetune.report.evidence import Evidence
-from routetune.report.reasons import Document
 
 
 def view_document(evidence: Evidence, queue: Document | None, *, is_own: bool) -> dict[str, Any]:
     """Its markup is escaped already. `is_own` says whether this server can resume it."""
     sweep = evidence.sweep
-    winner = reasons.winner_of(sweep)
-    limit = reasons.wider_limit(sweep)
+    summary = _as_queued(evidence, queue)
+    winner = next((trial for trial in sweep["trials"] if trial["id"] == sweep["winner"]), None)
+    resumes = (advice for advice in summary.advice if advice.verb == "resume")
+    limit = next((value for advice in resumes for value in advice.options.values()), None)
     return {
         "sweep": sweep["sweep"],
         "name": text.printable(evidence.name),
-        "date": facts.date(sweep),
+        "date": evidence.date,
         "state": sweep["state"],
         "queue": queue,
         "activity": _activity(sweep, queue),
         "is_own": is_own,
-        "is_doubtful": reasons.is_doubtful(sweep),
+        "is_doubtful": summary.is_doubtful,
         "engine_suffix": backends.named(sweep["backend"]).engine_suffix if winner else None,
-        "wider_limit": {"name": sweep["stopped_by"], "value": limit[1]} if limit else None,
-        "verdict_html": markup.verdict_part(evidence, _verdict(sweep, queue)),
+        "wider_limit": {"name": sweep["stopped_by"], "value": limit} if limit else None,
+        "verdict_html": markup.verdict_part(replace(evidence, summary=summary)),
         "evidence_html": markup.evidence_part(evidence),
         "median_ms": winner["latency_ms"]["median"] if winner else None,
-        "outcome": _outcome(sweep, queue),
-        "request": facts.request(sweep),
+        "outcome": _outcome(summary),
+        "request": summary.facts,
     }
 
 
@@ -59,28 +63,30 @@ def _activity(sweep: Document, queue: Document | None) -> dict[str, Any] | None:
     }
 
 
-def _verdict(sweep: Document, queue: Document | None) -> list[str]:
-    phase = queue["phase"] if queue else None
-    if sweep["state"] == "complete":
-        return reasons.verdict(sweep)
-    if phase == "cancelled":
-        return ["This sweep was cancelled, so there is no winner. Finished trials are kept."]
-    if phase == "failed":
-        return ["This sweep stopped on an error, so there is no winner. Finished trials are kept."]
-    lines = reasons.verdict(sweep)
-    if best := next((row for row in rows.rows(sweep) if row.kind == "eligible"), None):
-        lines.append(f"Best so far: {best.route}, {best.figures[0]} ms in screening.")
-    return lines
+def _as_queued(evidence: Evidence, queue: Document | None) -> Summary:
+    """The summary, with what only the queue knows of a sweep that has no result."""
+    summary, phase = evidence.summary, queue["phase"] if queue else None
+    if evidence.sweep["state"] == "complete":
+        return summary
+    if ending := {"cancelled": "was cancelled", "failed": "stopped on an error"}.get(phase or ""):
+        headline = f"This sweep {ending}, so there is no winner. Finished trials are kept."
+        return replace(summary, headline=headline)
+    if best := next((row for row in summary.rows if row.kind == "eligible"), None):
+        said = (
+            f"Best so far: {best.route}, {text.figure(best.screened)} {summary.unit} in screening."
+        )
+        return replace(summary, statements=[Statement(Kind.SPEED, said), *summary.statements])
+    return summary
 
 
-def _outcome(sweep: Document, queue: Document | None) -> dict[str, str]:
+def _outcome(summary: Summary) -> dict[str, str]:
     """The figures by which two sweeps are set side by side."""
-    outcome = {"Verdict": _verdict(sweep, queue)[0]}
-    if winner := next((row for row in rows.rows(sweep) if row.kind == "winner"), None):
-        outcome |= dict(zip(rows.headings(sweep), winner.figures, strict=True))
-    if sweep["speedup"]:
-        outcome["Over its default route"] = f"{sweep['speedup']['estimate']:.2f}×"
-    outcome["Trials"] = f"{len(sweep['trials']):,}"
-    if warnings := sweep["warnings"]:
-        outcome["Warnings"] = text.printable(" ".join(warnings))
+    outcome = {"Verdict": summary.headline}
+    if finals := tables.finals(summary):
+        outcome |= dict(zip(finals.figures, finals.rows[0][1], strict=True))
+    if summary.speedup:
+        outcome["Over its default route"] = text.times(summary.speedup.estimate)
+    outcome["Trials"] = f"{len(summary.rows):,}"
+    if warnings := summary.of(Kind.WARNING):
+        outcome["Warnings"] = text.printable(" ".join(each.text for each in warnings))
     return outcome

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from routetune.configs.disk import StorageError
 from routetune.configs.settings import Settings
+from routetune.configs.sources import is_function
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.gate.scores import stored
 from routetune.evaluators.model import layout
@@ -16,6 +17,7 @@ from routetune.evaluators.model.fingerprint import (
     sources_fingerprint,
 )
 from routetune.evaluators.model.specs import ModelInfo
+from routetune.session.plan import Plan
 from routetune.storage.sweep_record import Identity
 
 _WORDS = {
@@ -46,6 +48,19 @@ def identity_of(settings: Settings, machine: Machine, model: ModelInfo) -> Ident
         score=stored.fingerprint(settings) if settings.score else "",
     )
     return _of_examples(identity, settings) if model.parts else identity
+
+
+def identity_to_run(plan: Plan) -> Identity:
+    """The recorded identity, with what running a stored engine depends on as it is now."""
+    machine, has_own_score = plan.machine, is_function(plan.settings.score or "")
+    return replace(
+        plan.identity,
+        score=stored.fingerprint(plan.settings) if has_own_score else plan.identity.score,
+        plugins=fingerprint([Path(library) for library in plan.settings.plugins]),
+        runtime=f"{machine.backend} {machine.version}",
+        device=machine.hardware,
+        driver=machine.driver,
+    )
 
 
 def source_files(path: Path, model: ModelInfo) -> tuple[list[Path], list[Path]]:

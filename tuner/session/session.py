@@ -20,6 +20,7 @@ from routetune.search.rewriting import Rewriter
 from routetune.search.rounds import Rounds
 from routetune.search.timing_caches import TimingCaches
 from routetune.session.executors import executor_for
+from routetune.session.identity import identity_to_run, require_unchanged
 from routetune.session.plan import Plan
 from routetune.session.records import recorded_plan, require_one_file, require_still_holds
 from routetune.session.seal import is_whole
@@ -121,15 +122,27 @@ class Session:
 
 @contextmanager
 def reopened(
-    record: SweepRecord, folder: WorkFolder, ledger: Ledger, *, takes_parts: bool = False
+    record: SweepRecord,
+    folder: WorkFolder,
+    ledger: Ledger,
+    *,
+    takes_parts: bool = False,
+    needs_source: bool = True,
 ) -> Iterator[Session]:
-    """Be a recorded sweep's writer, once its files and its machine are found to be the same."""
+    """Be a recorded sweep's writer, once its files and its machine are found to be the same.
+
+    Work on stored engines and samples has no need of the model or the samples that the user gave.
+    """
     if not takes_parts:
         require_one_file(record)
     with folder.writer(record.id), executor_for(record.settings) as executor:
         plan = recorded_plan(record)
         plan = replace(plan, machine=probe(plan.backend, executor, plan.settings))
-        require_still_holds(record.id, plan, plan.machine)
-        if not is_whole(workload_of(plan, folder)):
+        has_samples = is_whole(workload_of(plan, folder))
+        if needs_source or not has_samples:
+            require_still_holds(record.id, plan, plan.machine)
+        else:
+            require_unchanged(record.id, plan.identity, identity_to_run(plan))
+        if not has_samples:
             prepare_workload(plan, folder, executor)
         yield Session(record.id, plan, folder, ledger, executor)

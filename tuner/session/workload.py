@@ -79,11 +79,6 @@ def _notes_on_the_samples(plan: Plan, workload: Workload) -> list[str]:
         notes.append("Accuracy was checked on generated inputs. Give real ones with --inputs.")
     elif any(sample.gates and sample.is_generated for sample in workload.samples):
         notes.append(
-            "Generated inputs stand in at those of the min, opt and max shapes that no sample has."
-        )
-    if any(name.endswith("8") for name in plan.precisions) and workload.calibrates_on_generated:
-        notes.append(
-            "8-bit routes were calibrated on generated inputs. Give real ones with --inputs or "
-            "--calibration."
+            "Any min, opt or max shapes that no sample has are checked with generated inputs."
         )
     return notes

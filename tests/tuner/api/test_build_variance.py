@@ -1,5 +1,5 @@
 import routetune
-from routetune.report import facts
+from support.cli import said
 from support.kernel_timing import TimesKernels
 
 
@@ -13,7 +13,7 @@ def test_the_verdict_says_what_is_effect_and_what_is_build_variance(sweep, monke
     assert document["luck"]["credited"] == {"micros": "500"}
     assert 0.01 < document["luck"]["spread"] < 0.04
     assert [each["speedup"] is None for each in document["earned"]] == [False, True]
-    earned, on_variance = facts.measurements(document)[1:]
-    assert earned.startswith("Earned by: micros=500 2.0")
-    assert "then build variance 1.0" in earned
-    assert "other changes are not shown to do anything" in on_variance
+    verdict = said(routetune.show())
+    assert "Earned by: micros=500 2.0" in verdict
+    assert "then build variance 1.0" in verdict
+    assert "other changes are not shown to do anything" in verdict

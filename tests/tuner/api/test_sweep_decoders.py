@@ -18,7 +18,7 @@ from routetune.evaluators.passes.recipe import Recipe
 from routetune.evaluators.passes.transform import transform
 from support import cases, decoders, models
 from support.case_files import OPTIONS, prepared, written
-from support.cli import ON_CPU, tune, tune_json
+from support.cli import ON_CPU, tune, tune_json, unwrapped
 from support.last_logits import with_last_logits
 from support.models import run, save
 
@@ -75,8 +75,10 @@ def test_a_decoder_is_reported_in_tokens(decoder):
     np.savez("prompt.npz", input_ids=[[5, 6, 7, 8]])
     given = ("--inputs", "prompt.npz", "--new-tokens", 8, "--routes", "precision=int4-weights")
     shown = tune("sweep", decoder[0], *given, *ON_CPU).stdout
-    for part in ("prompt of 4", "top1 < 0.1, kl < 0.005", "decode (weight 7)", "tokens/s"):
-        assert part in shown
+    assert "tokens/s" in shown
+    assert "--format bundle" in shown
+    for part in ("prompt of 4", "top1 < 0.1, kl < 0.005", "decode (weight 7)"):
+        assert part in unwrapped("show")
 
 
 def test_an_export_gives_the_range_of_the_whole_cache_once(tmp_path):
@@ -153,7 +155,7 @@ def test_only_a_bundle_takes_a_winner_whose_inputs_differ(tmp_path, monkeypatch)
     def exported(format, trial=None):
         return write_out(None, tmp_path / f"{format}{trial}", format, trial, WORKDIR)
 
-    assert "--trial 1" in exported("engine")["caveats"][0]
+    assert "--format bundle" in exported("engine")["caveats"][0]
     assert "write_indices" not in {
         each.name for each in onnx.load(tmp_path / "engineNone").graph.input
     }

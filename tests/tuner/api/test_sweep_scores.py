@@ -1,16 +1,19 @@
 """Sweeps that a score decides, and the rules for repairs and for generated samples."""
 
 import json
+import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import routetune
-from routetune.report import reasons
+from routetune.evaluators.gate.scores.bound import ScoreCheck, ScoreResult
+from routetune.storage.folder import WorkFolder
 from support import models
-from support.cli import refusal, tune
+from support.cli import refusal, said, unwrapped
 from support.models import build, normal, run, save
 
 ROWS, BATCHES = 8, 50
@@ -30,10 +33,6 @@ def labelled(mlp):
     return {"inputs": "samples", "labels": "labels.txt", "score": "accuracy"}
 
 
-def verdict_of(result):
-    return "\n".join(reasons.verdict(result.to_json()))
-
-
 def test_the_score_decides_and_is_shown_everywhere(sweep, labelled):
     result = sweep("micros=500 error=500", **labelled)  # Scaled logits choose the same classes.
     assert (result.samples, result.reference_score) == (BATCHES, 0.92)
@@ -41,7 +40,7 @@ def test_the_score_decides_and_is_shown_everywhere(sweep, labelled):
     document = result.to_json()
     assert (document["samples"], document["reference_score"]) == (BATCHES, 0.92)
     assert document["trials"][1]["score"] == 0.92
-    assert "accuracy 0.92 against the reference's 0.92, a drop of 0%" in tune("show").stdout
+    assert "accuracy is 0.92 over 400 rows, the same as the reference's" in unwrapped("show")
     for name in ("r.html", "r.md"):
         assert "accuracy within 1% of the" in routetune.write_report(output=name).read_text()
     assert routetune.write_report(output="r.csv").read_text().splitlines()[1].endswith(",0.92")
@@ -77,7 +76,7 @@ def test_an_output_that_the_score_does_not_read_is_bounded_by_select_and_verify(
 
 def test_the_verdict_counts_the_decisions_that_changed(sweep, labelled):
     result = sweep("micros=500", inputs="samples")
-    assert "It changes 0 of the reference's 400 decisions in 'y'." in verdict_of(result)
+    assert "It changes 0 of the reference's 400 decisions in 'y'." in said(result)
 
 
 def test_other_labels_are_another_sweep(sweep, labelled):
@@ -106,18 +105,32 @@ def test_int8_from_generated_samples_wins_only_if_it_is_written_out(sweep):
 
     asked = sweep("precision=int8 micros=500", threshold=0.3)
     assert asked.winner.route["precision"] == "int8"
-    assert "calibrated on generated samples, so it may be wrong" in verdict_of(asked)
+    assert "calibrated on generated samples. It may be wrong on real ones" in said(asked)
 
     np.save("x.npy", normal(4, 32))
     real = sweep("precision micros=500", threshold=0.3, calibration="x.npy")
     assert {trial.status for trial in real.trials} == {"eligible"}
 
 
-def test_the_verdict_says_what_real_samples_could_gain(sweep):
-    document = sweep("precision", threshold=0.3).to_json()
-    assert "could be" not in "".join(reasons.verdict(document))
-    document["trials"][1]["cost"] /= 2
-    assert "precision=int8 could be about 2.0× as fast again" in reasons.verdict(document)[-1]
+def test_the_advice_on_samples_is_given_once_and_fits_those_that_were_given(sweep):
+    routes = "precision micros=500"
+    np.save("x.npy", normal(4, 32))
+    for given, advice in (({}, "Give real ones"), ({"inputs": "x.npy"}, "Give more")):
+        sweep(routes, threshold=0.3, **given)
+        with WorkFolder.at(".tune").ledger() as ledger:
+            int8 = next(t for t in ledger.trials(ledger.sweep(None).id) if t.is_unproven)
+            ledger.save_trials(ledger.sweep(None).id, [replace(int8, cost=0.01)])
+        shown = unwrapped("show")
+        assert "A faster route could not win" in shown
+        assert re.findall(r"Give [\w ]+ with --inputs", shown) == [f"{advice} with --inputs"]
+
+
+def test_an_unchanged_model_has_no_interval_and_a_better_score_no_drop(sweep, labelled):
+    verdict = said(sweep("inert=off", inputs="samples/0.npy", score="accuracy"))
+    assert "Its accuracy is 1 over 8 rows, the same as the reference's" in verdict
+    assert "interval" not in verdict and "too few" not in verdict
+    better = ScoreResult(1.0, 0.75, False, 4, (-1.2, 0.6))
+    assert "33.3% better than the reference's 0.75" in ScoreCheck("accuracy").describe(better)
 
 
 def test_a_repair_is_judged_on_samples_that_it_was_not_tuned_on(sweep, mlp):
@@ -133,4 +146,4 @@ def test_a_repair_is_judged_on_samples_that_it_was_not_tuned_on(sweep, mlp):
     result = sweep("precision=mixed-int8 micros=500", metric="rel", threshold=0.1, **samples)
     assert (result.winner.id, result.winner.repair.keep) == (1, ("a",))
     assert 0 < result.winner.held_out.loss < 0.1
-    assert "On samples held out from its repair: loss" in verdict_of(result)
+    assert "On samples held out from its repair, its loss is" in said(result)

@@ -20,7 +20,7 @@ from routetune.api.remove import remove
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.storage.folder import WorkFolder
 from support import models
-from support.cli import TESTS, with_path
+from support.cli import TESTS, unwrapped, with_path
 from support.scripted import builds
 
 FOLDER = ".tune"
@@ -81,6 +81,27 @@ def test_a_less_accurate_model_is_a_regression(sweep, mlp):
     result = routetune.compare(new, baseline=old)
     assert (result.against.score, result.winner.score < 0.95) == (1, True)
     assert [text.startswith("its accuracy") for text in result.regressions] == [True]
+    newer, older = f"newer sweep {new.id}", f"older sweep {old.id}"
+    said = [each.text for each in result.summary]
+    assert said[0] == f"The {newer} and the {older} show no real difference in speed."
+    assert said[2].startswith(f"The {newer} is less accurate than the {older}: accuracy 0.")
+
+    shown = unwrapped("compare", old.id, "--baseline", new.id)  # The old model's file is gone.
+    assert f"The {older} is more accurate than the {newer}: accuracy 1 against 0." in shown
+    assert "No regression." in shown
+
+
+def test_a_stored_winner_is_compared_and_exported_without_its_source(sweep, mlp):
+    np.save("x.npy", models.normal(4, 32))
+    source_sha256, result = file_sha256(mlp), sweep("micros=500", inputs="x.npy")
+    mlp.unlink()
+    Path("x.npy").unlink()
+    assert routetune.compare().speedup.estimate == pytest.approx(2)
+    assert file_sha256(routetune.export(output="a.onnx", format="onnx")) == source_sha256
+    assert file_sha256(routetune.export(output="engine")) == result.winner.engine_sha256
+    assert routetune.verify(routetune.export(output="a.bundle", format="bundle"))["verified"]
+    with pytest.raises(routetune.InputError, match=r"mlp\.onnx"):
+        routetune.compare(against="mark=7")
 
 
 def test_a_wrong_request_for_a_comparison_is_refused(sweep):
@@ -96,9 +117,27 @@ def test_a_wrong_request_for_a_comparison_is_refused(sweep):
             routetune.compare(**options)
 
 
+@pytest.mark.parametrize("batch", [4, "n"])
+def test_between_batch_sizes_throughput_is_compared(sweep, mlp, batch):
+    """A call takes 3 times as long for 4 times the samples."""
+
+    def swept(rows, micros):
+        models.save(models.mlp(batch="n" if batch == "n" else rows), mlp)
+        return sweep(f"micros={micros}", **({"dim": f"n=1,{rows},16"} if batch == "n" else {}))
+
+    small, large = swept(4, 200), swept(16, 600)
+    bundle = routetune.export(small, output="small.bundle", format="bundle")
+    for baseline in (small, bundle):
+        result = routetune.compare(large, baseline=baseline)
+        assert (result.verdict, result.batches, result.regressions) == ("faster", (16, 4), ())
+        assert result.speedup.estimate == pytest.approx(4 / 3)
+        assert result.summary[0].text.endswith("in throughput.")
+
+
 def test_a_baseline_of_other_shapes_is_refused(sweep, mlp):
+    models.save(models.build("(float[4,32] x) => (float[4,32] y)", "y = Relu(x)"), mlp)
     old = sweep("micros=500")
-    models.save(models.mlp(batch=8), mlp)
+    models.save(models.build("(float[8,64] x) => (float[8,64] y)", "y = Relu(x)"), mlp)
     with pytest.raises(routetune.InputError, match="cannot be timed beside this sweep"):
         routetune.compare(sweep("micros=500"), baseline=old)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 import routetune
-from routetune.report import reasons, text
-from support import hostile, models
+from routetune.evaluators import backends
+from routetune.report import text
+from support import hostile, models, scripted
 from support.browser import misplaced, open_page
-from support.cli import tune
+from support.cli import said, tune
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def test_the_page_shows_the_evidence_offline_in_light_and_dark(swept):
     assert (counts, len(colours), set(requests)) == ([4, 1, 2, 0], 2, {path.as_uri()})
     for part in ("2.00×", "95% interval", "the runtime said no", "<script>alert(2)", "<img src=x"):
         assert part in shown
-    assert "micros=500\t2.00×\t2" in shown
+    assert "default\t1.000\t0\t2.00× slower" in shown
     assert "--routes=micros=[1000|500]" in shown
 
 
@@ -68,22 +69,19 @@ def test_hostile_names_stay_text_in_csv_markdown_and_the_terminal(swept):
     assert not {"\x1b", "\x07"} & set(shown + markdown)
 
 
-@pytest.mark.parametrize(
-    ("backend", "frontier", "advice"),
-    [("tensorrt-rtx", [], "--backend onnxruntime"), ("onnxruntime", [0], "select --threshold")],
-)
-def test_with_no_winner_the_verdict_gives_the_next_step(backend, frontier, advice):
-    document = {"state": "complete", "winner": None, "speedup": None, "backend": backend}
-    document |= {"frontier": frontier, "trials": [{"id": 0, "engine_sha256": None}]}
-    document["gate"] = {"metric": "exact", "checks": []}
-    assert advice in reasons.verdict(document)[1]
+def test_with_no_winner_the_verdict_gives_the_next_step(sweep, monkeypatch):
+    refused = sweep("inert=off", fixed="error=20", metric="rel", threshold=0.01)
+    assert refused.summary.headline == "No engine is eligible."
+    assert [advice.options for advice in refused.summary.advice][-1] == {"--threshold": "0.021"}
+    monkeypatch.setattr(backends, "candidates", lambda *request: [scripted.BuildsNothing("cpu")])
+    assert "--backend onnxruntime" in said(sweep("inert=off", backend="tensorrt-rtx"))
 
 
 def test_a_profile_adds_the_winners_layers():
     model = models.mlp()
     model.graph.node[0].name = "<b>first"
     routetune.sweep(models.save(model, Path("m.onnx")), "fusion=all", device="cpu")
-    assert "Run `tune profile" in routetune.write_report(output="r.html").read_text()
+    assert "tune profile" in routetune.write_report(output="r.html").read_text()
     layers = routetune.profile().to_json()["winner"]["layers"]
     page = routetune.write_report(output="r.html").read_text()
     assert page.count('class="roofline"') == len(layers)

@@ -9,7 +9,7 @@ import pytest
 
 import routetune
 from routetune.evaluators.backends import cpu_load
-from routetune.report import reasons
+from support.cli import said
 
 ROUTES = "micros=500 × threads=[auto|3]"  # The scripted back end halves its time on three threads.
 
@@ -25,14 +25,24 @@ def test_the_gain_at_the_default_thread_count_is_given_apart(sweep, monkeypatch)
     gains = {name: each["estimate"] for name, each in document["thread_gains"].items()}
     assert gains == pytest.approx({"at_default_threads": 2.5, "from_threads": 2})
     assert (document["speedup"]["estimate"], document["was_busy"]) == (pytest.approx(5), False)
-    assert "thread count it is 2.50×" in reasons.verdict(document)[2]
+    assert "Earned by: micros=400 2.50×, then threads=3 2.00×" in said(routetune.show())
     assert len(document["trials"]) == 2
+
+
+def test_the_winners_route_without_its_thread_count_is_a_finalist(sweep, monkeypatch):
+    set_busy(monkeypatch, False)
+    rows = sweep(ROUTES).summary.rows
+    assert [(row.route, row.result) for row in rows if row.final] == [
+        ("micros=500 threads=3", "winner"),
+        ("micros=500", "2.00× slower"),
+        ("default", "4.00× slower"),
+    ]
 
 
 def test_on_a_busy_machine_a_thread_count_does_not_win(sweep, monkeypatch):
     set_busy(monkeypatch, True)
     document = sweep(ROUTES).to_json()
-    assert reasons.winner_of(document)["route"] == {"micros": "500"}
+    assert document["trials"][document["winner"]]["route"] == {"micros": "500"}
     assert (document["speedup"]["estimate"], document["was_busy"]) == (pytest.approx(2), True)
     assert document["thread_gains"] is None
     assert "--fixed threads=1" in document["notes"][-1]
