@@ -86,7 +86,7 @@ def check_the_counts(summary):
     assert sum(map(int, counts)) + in_the_table == len(summary.rows)
     said = [each.text for each in summary.statements]
     assert len(set(said)) == len(said)
-    assert " ".join(said).count("--inputs") == 1
+    assert " ".join(said).count("--inputs") == any(row.screened for row in summary.rows)
     assert ("export" in [advice.verb for advice in summary.advice]) == bool(summary.winner)
     for text in (text for text in said if "with copies" in text):
         alone, _, with_copies = map(float, re.findall(r"([\d.]+) ms", text))

@@ -7,6 +7,7 @@ import pytest
 
 import routetune
 from routetune.evaluators import backends
+from routetune.evaluators.backends import candidates
 from routetune.report import text
 from support import hostile, models, scripted
 from support.browser import misplaced, open_page
@@ -74,7 +75,9 @@ def test_with_no_winner_the_verdict_gives_the_next_step(sweep, monkeypatch):
     assert refused.summary.headline == "No engine is eligible."
     assert [advice.options for advice in refused.summary.advice][-1] == {"--threshold": "0.021"}
     monkeypatch.setattr(backends, "candidates", lambda *request: [scripted.BuildsNothing("cpu")])
-    assert "--backend onnxruntime" in said(sweep("inert=off", backend="tensorrt-rtx"))
+    sweep("inert=off", backend="tensorrt-rtx")
+    monkeypatch.setattr(backends, "candidates", candidates)
+    assert "--backend onnxruntime" in said(routetune.show())
 
 
 def test_a_profile_adds_the_winners_layers():

@@ -68,7 +68,7 @@ def _gaps(measured: Measured) -> Iterator[str]:
     sweep, winner = measured.sweep, measured.winner
     has_inputs = bool(sweep.settings.inputs)
     too_few = f"{given(sweep) or 'the samples'} cannot both calibrate and check 8 bits"
-    if not has_inputs:
+    if not has_inputs and any(trial.accuracy for trial in measured.trials):
         yield "Accuracy was checked on generated inputs."
     if winner and winner.calibrated_on_generated:
         why = f", since {too_few}" if has_inputs else ""
