@@ -4,6 +4,7 @@ Each past input has room for the new tokens too, and its present output is the s
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -45,16 +46,30 @@ def fixed_capacity(profiles: Sequence[Profile]) -> int:
 
 
 @dataclass(frozen=True)
-class StaticCache:
-    """How one engine holds its cache."""
+class InPlaceCache(ABC):
+    """How one engine holds a cache that it updates in place."""
 
     dtypes: Mapping[str, np.dtype[Any]]
     """Of each past input. It is the type that the engine computes in."""
+    picks_logits: bool
+
+    @abstractmethod
+    def inputs(self, given: Tensors) -> Tensors:
+        """The engine's inputs for one of the model's own calls."""
+
+    @abstractmethod
+    def outputs(self, computed: Tensors, given: Tensors) -> Tensors:
+        """The model's own outputs for that call, from the engine's."""
+
+
+@dataclass(frozen=True)
+class StaticCache(InPlaceCache):
+    """One with a row for each request."""
+
     transposed: frozenset[str]
     """The past inputs that are held as [batch, heads × depth, slots, 1]."""
     capacity: int | None
-    """None if the cache is always as long as the mask."""
-    picks_logits: bool
+    """None in older bundles for a CPU, whose cache is always as long as the mask."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, tuple[Sequence[object], Any]]) -> Self | None:
@@ -65,9 +80,9 @@ class StaticCache:
         length = next(iter(pasts.values()))[LENGTH_AXIS]
         return cls(
             {name: np.dtype(inputs[name][1]) for name in pasts},
+            LOGITS_INDICES in inputs,
             frozenset(name for name, shape in pasts.items() if shape[-1] == 1),
             length if isinstance(length, int) and length > 0 else None,
-            LOGITS_INDICES in inputs,
         )
 
     def shape(self, past: str, own: Sequence[int], length: int) -> tuple[int, ...]:
@@ -99,14 +114,12 @@ class StaticCache:
         return made
 
     def inputs(self, given: Tensors) -> Tensors:
-        """The engine's inputs for one of the model's own calls."""
         shapes = self._shapes({name: value.shape for name, value in given.items()})
         (rows, new), (old,) = given[IDS].shape, shapes[OLD_SLOTS]
         added = self.added_inputs(old, [old] * rows, range(*shapes[LOGITS_INDICES]))
         return given | added | {n: self.stored(n, given[n], old + new) for n in self.dtypes}
 
     def outputs(self, computed: Tensors, given: Tensors) -> Tensors:
-        """The model's own outputs for that call, from the engine's."""
         outputs = dict(computed)
         for past in self.dtypes:
             whole = self._as_the_model_s(past, computed[present_of(past)], given[past].shape)
