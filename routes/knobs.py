@@ -45,6 +45,8 @@ class Knob:
     """Whether a list of sites is a value too, as in `at-3fa9c1`."""
     likely: tuple[str, ...] = ()
     """The values that usually win on such a model and machine, the likeliest first."""
+    superseded: tuple[str, ...] = ()
+    """Values that a search from the likely route skips, once that has passed and is the faster."""
     exact: bool = True
     """Whether switching it on keeps the model's function, apart from rounding."""
     only_with: tuple[str, ...] = ()

@@ -45,6 +45,9 @@ class PassKnobs:
         self._loads = [load for load in Load if applies[load]]
         self.guesses = on_cpu and info is not None and info.size_bytes >= _LEAST_BYTES_TO_GUESS_FOR
         """Whether a CPU's search is to start from the likely values."""
+        # A decoder's trial takes a minute. And only one prompt is timed, which does not show what
+        # its likely route gains for many.
+        self._settles = self.guesses and self._loads[0] is Load.WEIGHTS
 
     def prior(self, traits: Traits) -> Prior:
         return traits.prior(self._on_cpu, self._loads)
@@ -60,6 +63,7 @@ class PassKnobs:
             workaround=traits.workaround and not self._on_cpu,
             usually_helps=prior is Prior.LIKELY and not self._on_cpu,
             likely=("on",) if prior is Prior.LIKELY and self.guesses else (),
+            superseded=("off",) if prior is Prior.LIKELY and self._settles else (),
         )
 
     def precision(self, native: Knob) -> Knob:
@@ -75,6 +79,7 @@ class PassKnobs:
             on_request=(*rest, *repairs.values()),
             repairs=repairs,
             likely=tuple(n for n in priors if priors[n] is Prior.LIKELY and self.guesses),
+            superseded=tuple(n for n in values if self._settles and not n.startswith("int4")),
         )
 
     def settings(self, precision: Knob) -> list[Knob]:
