@@ -7,7 +7,7 @@ finds the engine free runs its own rows, so a lone request never changes threads
 import itertools
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -55,7 +55,7 @@ class Queue:
     def submit(self, request: Request[T]) -> Request[T]:
         """Return at once. Other threads prepare the request and run it."""
         self._accept(request)
-        self._preparers.submit(self._prepare, request)
+        _start(self._preparers, self._prepare, request)
         return request
 
     def take_idle_stream(self) -> bool:
@@ -78,6 +78,8 @@ class Queue:
             unanswered = list(self._open)
         for request in unanswered:
             request.fail(ModelError(CLOSED))
+        self._runners.shutdown(wait=False)
+        self._preparers.shutdown(wait=False)
 
     def require_open(self) -> None:
         """Raise ModelError once it is closed."""
@@ -140,10 +142,7 @@ class Queue:
                 batch = self._take()
             if not batch:
                 return
-            try:
-                self._runners.submit(self._run, batch)
-            except RuntimeError:  # A pool takes no work once the main thread has ended.
-                threading.Thread(target=self._run, args=[batch]).start()
+            _start(self._runners, self._run, batch)
 
     def _run(self, batch: list[Row]) -> None:
         """The stream is returned before the answers are made, so that the next batch can run."""
@@ -188,6 +187,13 @@ class Queue:
         )
         rows = itertools.islice(itertools.chain.from_iterable(fronts), _BATCHES_IN_VIEW * most)
         return [row for row in rows if row.kind == first.kind]
+
+
+def _start(pool: ThreadPoolExecutor, work: Callable[[T], None], argument: T) -> None:
+    try:
+        pool.submit(work, argument)
+    except RuntimeError:  # A pool takes no work once the main thread has ended.
+        threading.Thread(target=work, args=[argument]).start()
 
 
 def _outcomes(batch: Sequence[Row]) -> list[tuple[Row, Tensors | Exception]]:

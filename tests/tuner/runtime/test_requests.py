@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import wait
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.model.specs import ModelInfo, Profile
 from routetune.evaluators.tasks.itemwise import ladder
-from support import raw_data
+from support import models, raw_data
 
 TEXTS = ["the cat", "a dog ran", "the cat sat on the mat", "cat", "the dog sat"]
 LADDER = {(rows, tokens) for rows in (1, 4, 5, 8) for tokens in (16, 32, 40)}
@@ -35,20 +36,45 @@ def swept(tmp_path_factory):
     return folder
 
 
+def shapes_run(monkeypatch, name):
+    """A list that gains this input's shape at each call of an engine."""
+    shapes, infer = [], CpuRunner.infer
+
+    def watched(runner, inputs, profile=0):
+        shapes.append(inputs[name].shape)
+        return infer(runner, inputs, profile)
+
+    monkeypatch.setattr(CpuRunner, "infer", watched)
+    return shapes
+
+
 def test_the_bundle_has_a_tuned_budget_and_none_of_the_raw_samples(swept):
     with routetune.load(swept / "bundle") as engine:
         assert 1 <= engine.info.batch_budget <= 8 * 8
         assert not list(engine._task.folder.glob("requests*"))
 
 
+def test_the_verdict_gives_the_rate_of_the_users_own_call(swept):
+    result = routetune.show(workdir=swept)
+    figures = result.to_json()["trials"][0]["requests"]
+    assert figures["items_per_s"] > 0 and figures["lone_ms"] > 0 and figures["tokens"] == 5
+    assert any("texts/s in bulk" in each.text for each in result.summary.statements)
+
+
+@pytest.mark.slow
+def test_plain_tensors_are_padded_to_the_ladder_and_keep_to_the_bounded_batch(monkeypatch):
+    model = models.build("(float[n,2] x) => (float[n,1] y)", "y = MatMul(x, w)", w=[[1.0], [10.0]])
+    monkeypatch.setattr(OnnxRuntime, "compiles_each_shape", True)
+    options = {"dim": "n=1,8,32", "max_latency": 5000, "device": "cpu", "max_trials": 1}
+    routetune.sweep(models.save(model, Path("model.onnx")), **options)
+    with routetune.load(routetune.export(output="bundle", format="bundle")) as engine:
+        shapes, rows = shapes_run(monkeypatch, "x"), models.normal(19, 2)
+        np.testing.assert_allclose(engine.run({"x": rows})["y"], rows @ [[1], [10]], atol=1e-5)
+    assert sorted(shapes) == [(4, 2), (8, 2), (8, 2)]
+
+
 def test_every_request_runs_at_a_shape_that_was_gated(swept, monkeypatch):
-    shapes, infer = set(), CpuRunner.infer
-
-    def watched(runner, inputs, profile=0):
-        shapes.add(inputs["input_ids"].shape)
-        return infer(runner, inputs, profile)
-
-    monkeypatch.setattr(CpuRunner, "infer", watched)
+    shapes = shapes_run(monkeypatch, "input_ids")
     with routetune.load(swept / "bundle") as engine:
         for count in range(1, 38, 3):
             texts = ["cat " * words for words in range(count)]
@@ -58,7 +84,7 @@ def test_every_request_runs_at_a_shape_that_was_gated(swept, monkeypatch):
         (folder,) = (swept / "workloads").iterdir()
         workload = Workload(folder, engine.info)
     gated = {workload.inputs(index)["input_ids"].shape for index, _ in workload.gated()}
-    assert len(shapes) > 3 and shapes <= LADDER <= gated
+    assert len(set(shapes)) > 3 and set(shapes) <= LADDER <= gated
 
 
 @pytest.mark.parametrize(
