@@ -7,18 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from routetune.configs import atomic
-from routetune.evaluators.checkpoints import contents, loading
-from routetune.evaluators.checkpoints.subject import Subject, of_one_call
+from routetune.evaluators.checkpoints import answers, contents, loading
+from routetune.evaluators.checkpoints.subject import Subject, as_torch, difference, of_one_call
 from routetune.evaluators.data.raw import configuration, pixels
+from routetune.evaluators.data.raw.image_settings import POOLED_BY_CLS
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.tasks.embed.pooling import pooled_image
 
 _INPUT = "pixel_values"
-_AXES = {0: "batch"}
+_AXES, _ALL_AXES = {0: "batch"}, {0: "batch", 2: "height", 3: "width"}
+_DIMS = "batch=1,2,8"
+_OTHER_SIDES = ((160, 224), (pixels.SHORTEST_SIDE,) * 2, (333, 97))
+_SAME = 1e-5
 _IMAGENET_CLASSES = 1000
 # Of 255. Libraries round differently as they resize. A shift by one pixel is worth ten or more.
 _MEAN_LEVELS_APART = 1.0
@@ -29,23 +35,71 @@ def transformers_model(model: Any, folder: Path, target: Path) -> Subject:
     """A Transformers model that takes pixels."""
     import transformers
 
-    notes = []
-    if (folder / configuration.IMAGE_CONFIGURATION).is_file():
-        own = transformers.AutoImageProcessor.from_pretrained(folder, **loading.LOCAL)
-
-        def transform(image: Image.Image) -> Array:
-            return np.asarray(own(image, return_tensors="pt")[_INPUT][0])
-
-        shape = transform(_pictures()[0]).shape
-        with atomic.draft_folder(target / "processor") as draft:
-            own.save_pretrained(draft)  # With the defaults that its file leaves out.
-            shutil.copyfile(folder / "config.json", draft / "config.json")
-            notes = _save_processor(draft, target, transform, is_imagenet=False)
-    else:
+    if not (folder / configuration.IMAGE_CONFIGURATION).is_file():
         side = getattr(model.config, "image_size", 224)
-        shape = (model.config.num_channels, side, side)
-    subject = of_one_call(model, lambda inputs: model(**inputs), _batches(shape), _AXES)
-    return replace(subject, notes=notes)
+        return _subject(model, _batches((model.config.num_channels, side, side)), _AXES)[0]
+    own = transformers.AutoImageProcessor.from_pretrained(folder, **loading.LOCAL)
+
+    def transform(image: Image.Image) -> Array:
+        return np.asarray(own(image, return_tensors="pt")[_INPUT][0])
+
+    wide, tall = (transform(picture).shape for picture in _pictures())
+    keeps_proportions = wide != tall and hasattr(own, "post_process_object_detection")
+    batches = _batches(wide, _OTHER_SIDES if keeps_proportions else ())
+    subject, pooling = _subject(model, batches, _ALL_AXES if keeps_proportions else _AXES)
+    with atomic.draft_folder(target / "processor") as draft:
+        own.save_pretrained(draft)  # With the defaults that its file leaves out.
+        shutil.copyfile(folder / "config.json", draft / "config.json")
+        notes = _save_processor(draft, target, transform, is_imagenet=False, pooling=pooling)
+    longest = max(*wide, *tall)
+    dims = _DIMS + f" height=1,1,{longest} width=1,1,{longest}" * keeps_proportions
+    questions = answers.of_its_tasks(model, _OurPixels(own, target), _pictures(), dims)
+    return replace(subject, notes=notes, questions=questions)
+
+
+class _OurPixels:
+    """The library's processor, with our pixels: `_agrees` has allowed for how they are rounded."""
+
+    def __init__(self, own: Any, target: Path) -> None:
+        self._own, self._target = own, target
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
+    def __call__(self, image: Image.Image) -> Array:
+        steps = Processor.load(self._target).image
+        assert steps is not None
+        return pixels.prepare(image, steps)
+
+    def batch(self, image: Image.Image) -> Any:
+        """What the model takes for one image."""
+        return torch.from_numpy(self(image)[None])
+
+
+def _subject(model: Any, batches: Sequence[Tensors], axes: dict[int, str]) -> tuple[Subject, str]:
+    """Also return the pooling that makes the library's embedding of the last hidden state.
+
+    If none does, the embedding is an output too.
+    """
+
+    def run(inputs: dict[str, Any]) -> dict[str, Any]:
+        outputs = dict(model(**inputs))
+        if "pooler_output" in outputs:
+            outputs["embedding"] = outputs["pooler_output"].flatten(1)
+        return outputs
+
+    if model.config.model_type in POOLED_BY_CLS and getattr(model, "pooler", None):
+        model.pooler = None  # Its weights are often not trained, or not even saved.
+    found = run(as_torch(batches[1]))
+    wanted: list[str] = [name for name in ("logits", "pred_boxes") if name in found]
+    pooling = ""
+    if "embedding" in found and not wanted:
+        states, expected = (found[name].numpy() for name in ("last_hidden_state", "embedding"))
+        ways = ("cls", "mean")
+        apart = {how: difference(pooled_image(states, how), expected) for how in ways}
+        pooling = next((how for how in ways if apart[how] < _SAME), "")
+        wanted = ["last_hidden_state"] + ["embedding"] * (not pooling)
+    return of_one_call(model, run, batches, axes, *wanted), pooling
 
 
 def timm_model(folder: Path, target: Path) -> Subject:
@@ -59,15 +113,22 @@ def timm_model(folder: Path, target: Path) -> Subject:
     notes = _save_processor(folder, target, lambda image: own(image).numpy(), is_imagenet)
     name, batches = "logits" if model.num_classes else "embedding", _batches(steps["input_size"])
     subject = of_one_call(model, lambda inputs: {name: model(inputs[_INPUT])}, batches, _AXES, name)
-    return replace(subject, notes=notes)
+    questions = answers.of_its_tasks(model, _OurPixels(own, target), _pictures(), _DIMS)
+    return replace(subject, notes=notes, questions=questions)
 
 
-def _batches(shape: Sequence[int]) -> list[Tensors]:
+def _batches(shape: Sequence[int], sides: Sequence[Sequence[int]] = ()) -> list[Tensors]:
+    """Three, each of this shape or with its own height and width."""
     generator = np.random.default_rng(0)
-    return [{_INPUT: generator.standard_normal((size, *shape), np.float32)} for size in (2, 1, 3)]
+    sizes = zip((2, 1, 3), sides or [shape[1:]] * 3, strict=True)
+    return [
+        {_INPUT: generator.standard_normal((n, shape[0], *own), np.float32)} for n, own in sizes
+    ]
 
 
-def _save_processor(folder: Path, target: Path, own: Transform, is_imagenet: bool) -> list[str]:
+def _save_processor(
+    folder: Path, target: Path, own: Transform, is_imagenet: bool, pooling: str = ""
+) -> list[str]:
     """Put the processor beside the export, if it gives the library's own pixels. Return notes."""
     try:
         processor = configuration.read(folder, any_kind=True)
@@ -76,6 +137,8 @@ def _save_processor(folder: Path, target: Path, own: Transform, is_imagenet: boo
         return [str(error)]
     if processor is None or not _agrees(processor, own):
         return ["Its image processor does more than resize, crop and normalize: give .npz files."]
+    if pooling and processor.image:
+        processor = replace(processor, image=replace(processor.image, pooling=pooling))
     classes = processor.classes
     has_imagenet_names = len(classes) == _IMAGENET_CLASSES and "tench" in classes[0]
     if (has_imagenet_names or (is_imagenet and not classes)) and contents.can_export("timm"):

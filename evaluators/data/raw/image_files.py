@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | Image"
 MOST_PIXELS = 1 << 27
 """Of one image. It holds a 108-megapixel photo, and takes half a gigabyte once decoded."""
+_LONGEST_SIDE = 65_535  # As in JPEG. Resizing takes far more memory for a side than for a pixel.
 # Pillow knows others, and reads some of those by running another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 _FILE = (str, os.PathLike, bytes, bytearray, memoryview)
@@ -59,10 +60,10 @@ def _opened(source: Source, name: str, most_pixels: int) -> Iterator["Image"]:
     try:
         with _header(source) as stored:
             width, height = stored.size
-            if width * height > most_pixels:
+            if width * height > most_pixels or max(width, height) > _LONGEST_SIDE:
                 raise TooManyPixels(
                     f"{name} has {width:,} x {height:,} pixels, and the limit is {most_pixels:,} "
-                    "in all. Scale it down."
+                    f"in all and {_LONGEST_SIDE:,} on a side. Scale it down."
                 )
             if not width * height:
                 raise ValueError("it has no pixels")

@@ -26,7 +26,7 @@ def fit(examples: Sequence[Example], classes: int = 0, named: str = "") -> Detec
     """
     found = _by_shape(*max(examples, key=lambda each: sum(v.size for v in each[0].values())), named)
     if any(count > 1 and outputs[found.boxes].ndim != 3 for outputs, count in examples):
-        raise ModelError(f"'{found.boxes}' has no batch axis. Give samples of one image each.")
+        raise ModelError(f"'{found.boxes}' has no batch axis. Give the model a batch size of 1.")
     images = ((outputs, row) for outputs, n in examples for row in range(n)[:_IMAGES_OF_A_BATCH])
     rows = np.concatenate([table(found, of_image(found, *each)) for each in images])
     if not len(rows):

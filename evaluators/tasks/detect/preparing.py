@@ -53,7 +53,8 @@ def _examples(processor: Processor, info: ModelInfo, settings: Settings) -> list
     steps = processor.image
     assert steps is not None
     spec = pixels.image_input(info.inputs, steps)
-    count = Asked.of(spec, 0, info.inputs, settings).low or 1
+    asked = Asked.of(spec, 0, info.inputs, settings)
+    count = max(asked.low or 1, min(asked.high or 2, 2))  # Two show whether outputs have rows.
     reference = ReferenceRunner(replace(settings, reference=()), info)
     examples = []
     for path in map(

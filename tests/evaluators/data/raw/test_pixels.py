@@ -73,10 +73,18 @@ def test_a_palette_with_transparency_and_a_16_bit_pgm():
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize(("side", "most"), [(11, 100), (12_000, 1 << 27), (900_000, 1 << 27)])
-def test_an_enormous_image_is_refused_from_its_header(side, most):
+@pytest.mark.parametrize(
+    ("size", "most"),
+    [
+        ((11, 10), 100),
+        ((12_000, 12_000), 1 << 27),
+        ((50_000, 50_000), 1 << 27),
+        ((70_000, 1), 1 << 27),
+    ],
+)
+def test_an_enormous_image_is_refused_from_its_header(size, most):
     data = bytearray(encoded(Image.fromarray(COLOUR)))
-    data[16:24] = struct.pack(">II", side, side)
+    data[16:24] = struct.pack(">II", *size)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     for call in (image_files.read, image_files.require_size):
         with pytest.raises(image_files.TooManyPixels, match="Image 2 has .* pixels"):
@@ -107,7 +115,7 @@ def test_a_crop_is_that_of_the_whole_image_resized():
 
 def test_a_thin_strip_is_not_resized_whole():
     steps = ImageSteps(256, 3, (224, 224), 1, (0,) * 3, (1,) * 3)
-    prepared = pixels.prepare(Image.new("RGB", (1, 1_000_000), (7, 7, 7)), steps)
+    prepared = pixels.prepare(Image.new("RGB", (1, 65_000), (7, 7, 7)), steps)
     assert prepared.shape == (3, 224, 224)
     assert (prepared == 7).all()
 
