@@ -9,7 +9,7 @@ from routetune.evaluators.errors import ModelError
 
 if TYPE_CHECKING:
     from routetune.evaluators.backends.resident import DeviceTensor, Resident
-    from routetune.evaluators.model.static_cache import StaticCache
+    from routetune.evaluators.model.static_cache import InPlaceCache
     from routetune.evaluators.model.tensors import Tensors
 
 
@@ -26,7 +26,7 @@ class Runner(ABC):
     """How many threads may be in `infer` at once."""
     optional_inputs: Collection[str] = ()
     """Those of the engine's inputs that a call may leave out."""
-    static_cache: "StaticCache | None" = None
+    static_cache: "InPlaceCache | None" = None
     """How it holds a decoder's cache, if it updates that in place."""
 
     @abstractmethod
