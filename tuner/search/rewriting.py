@@ -61,7 +61,7 @@ class Rewriter:
     def store(self, winner: Trial) -> None:
         """Keep the winner's model for good, unless it is large and unchanged. Call this last."""
         assert winner.recipe is not None
-        if winner.recipe.changes_nothing and self._workload.info.is_large:
+        if winner.parts or (winner.recipe.changes_nothing and self._workload.info.is_large):
             return
         try:
             model = self._workers.complete(self.restore(winner))

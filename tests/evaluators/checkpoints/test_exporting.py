@@ -1,5 +1,7 @@
 """Tiny checkpoints with random weights, through the real exporter. They need the `torch` extra."""
 
+import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,20 @@ def test_a_sentence_model_embeds_as_its_library_does(tmp_path, include_prompt):
     texts = [*TEXTS, "the dog ran " * 20]
     with bundled("saved", inputs="texts.txt", score="cosine") as engine:
         np.testing.assert_allclose(engine.embed(texts), model.encode(texts), atol=1e-4)
+
+
+def test_a_sweep_goes_by_its_checkpoints_name_and_outlives_the_cache_of_exports(tmp_path):
+    transformers.BertModel(transformers.BertConfig(**TINY)).save_pretrained(tmp_path / "my-bert")
+    raw_data.tokenizer(tmp_path / "my-bert")
+    result = routetune.sweep("my-bert", dim="batch=2 sequence=8", **ONE_ROUTE)
+    assert result.summary.model == "my-bert"
+    assert result.summary.advice[-1].options == {"--format": "bundle", "-o": "my-bert.bundle"}
+    shutil.rmtree(tmp_path / "cache")
+    routetune.export(output="model.onnx", format="onnx")
+    with zipfile.ZipFile(routetune.export(output="a.bundle", format="bundle")) as bundle:
+        assert "tokenizer.json" in bundle.namelist()
+    assert routetune.verify("a.bundle", model="model.onnx")["model"]["name"] == "my-bert"
+    assert routetune.compare().rounds == 12
 
 
 def test_a_language_model_generates_as_its_library_does(tmp_path, monkeypatch):

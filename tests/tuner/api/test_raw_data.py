@@ -29,6 +29,9 @@ def test_a_bundle_tuned_on_sentences_embeds_them(tmp_path):
     options = {"inputs": "sentences.txt", "dim": "batch=2 sequence=3,5,8", "score": "cosine"}
     result = routetune.sweep(model.parent, workdir="old", **options, **ONE_ROUTE)
     assert "5 texts were prepared in batches of 2" in " ".join(result.to_json()["notes"])
+    assert result.summary.facts["Samples"] == "5 texts"
+    assert "samples were read" not in " ".join(result.notes)
+    assert result.summary.advice[-1].options == {"--format": "bundle", "-o": "model.bundle"}
     Path("sentences.txt").unlink()
     Path("old").rename("moved")
     assert routetune.resume(workdir="moved").winner.id == result.winner.id

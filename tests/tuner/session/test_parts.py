@@ -90,6 +90,16 @@ def test_a_bundle_is_verified_as_a_whole(project):
         routetune.load("cut.bundle")
 
 
+def test_a_bundle_is_exported_once_the_parts_files_are_gone(swept, project):
+    shutil.rmtree("model")
+    (swept[0] / "model").rename(swept[0] / "away")
+    try:
+        routetune.export(output="again.bundle", format="bundle")
+    finally:
+        (swept[0] / "away").rename(swept[0] / "model")
+    assert routetune.verify("again.bundle")["loss"] == 0
+
+
 def test_commands_for_one_file_name_the_parts(project):
     part = routetune.show().to_json()["parts"][0]["sweep"]
     for command in (routetune.profile, routetune.explain, routetune.recheck, routetune.compare):

@@ -1,6 +1,7 @@
 """One short reason for each kind of loser. An eligible finalist has its row instead."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,7 @@ from routetune.search import threads
 from routetune.storage.trial_record import Trial
 
 _LONGEST_REASON = 130
+_PLACE_OF_THE_WORST_VALUE = re.compile(r"(is not under \S+): .*")
 _WORTH_TIMING_AGAIN = 1.05
 # What is said of the routes of each kind, in this order. Those marked are shown with an example.
 _KINDS = {
@@ -55,7 +57,7 @@ def _kind(measured: Measured, trial: Trial, favoured: set[int]) -> str:
 def _of_kind(measured: Measured, kind: str, trials: Sequence[Trial]) -> Statement:
     what, has_example = _KINDS[kind]
     text = f"{wording.count(len(trials), 'route')} {what}"
-    first = min(trials, key=lambda t: (not t.is_default, t.cost or math.inf, len(t.route), t.id))
+    first = min(trials, key=_most_telling_first)
     if kind == "overlooked":
         is_going_on = measured.finals and measured.finals.is_outdated
         again = measured.advice("compare", ("--against", wording.route(first.route)))
@@ -67,7 +69,19 @@ def _of_kind(measured: Measured, kind: str, trials: Sequence[Trial]) -> Statemen
     return Statement(Kind.LOSERS, f"{which}: {reason}")
 
 
+def _most_telling_first(trial: Trial) -> tuple[bool, float, float, int]:
+    """The default route, then the one that came nearest to passing, then the fastest."""
+    loss = trial.loss if trial.status == "inaccurate" else 0
+    return (
+        not trial.is_default,
+        math.inf if loss is None else loss,
+        trial.cost or 0,
+        len(trial.route),
+    )
+
+
 def _shortened(reason: str) -> str:
+    reason = _PLACE_OF_THE_WORST_VALUE.sub(r"\1", reason)
     is_long = len(reason) > _LONGEST_REASON
     return (
         f"{reason[:_LONGEST_REASON].rsplit(' ', 1)[0]} …" if is_long else f"{reason.rstrip('.')}."

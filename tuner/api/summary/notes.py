@@ -8,7 +8,7 @@ from routetune.api.summary.model import Kind, Statement
 from routetune.search.threads import NOT_CHOSEN
 
 # Advice always names the flag or the command to use.
-_ADVICE = re.compile(r"(?<![\w-])--[a-z]|`tune ")
+_ADVICE = re.compile(r"(?<![\w-])(?<!read from )--[a-z]|`tune ")
 CONFIRM = ", and confirm with `tune compare`."
 # accuracy.py words these to fit the samples that were given.
 _ON_SAMPLES = ("Accuracy was checked on generated", "8-bit routes were calibrated on generated")
