@@ -49,22 +49,13 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     items: Sequence[Item] = ()
     if has_inputs:
         found = rows.gather(settings.inputs, settings.labels, processor, takes_pairs=takes_pairs)
-        labels, label_notes = labels_of(found, settings, Classes(processor, outputs))
-        if takes_pairs and processor.head and processor.head.reads_pairs is None:
-            has_pairs = any(isinstance(item, tuple) for item in found.items)
-            processor = replace(processor, head=replace(processor.head, reads_pairs=has_pairs))
         items = found.items
-        source, seen = _store_batches(batcher, items, store)
-        prepared = replace(batcher.ranged(settings, seen), inputs=(source,))
-        judges = (settings.score, settings.metric, settings.threshold, settings.mismatch_rate)
-        prepared = replace(prepared, score_is_default=not any(judges))
-        if labels is not None:
-            used = labels[: sum(shape[0] for shape in seen)]
-            (path,) = stored(store, lambda draft: label_files.save(used, draft)).glob("labels.*")
-            prepared = replace(prepared, labels=str(path))
-        summary = " ".join([_summary(batcher, len(found.items), seen), *batcher.notes()])
-        prepared = replace(prepared, counted=_counted(batcher, seen))
-        notes += [summary, *found.notes, *label_notes]
+        has_pairs = any(isinstance(item, tuple) for item in items)
+        batcher.noun = "pair" if has_pairs else batcher.noun
+        if takes_pairs and processor.head and processor.head.reads_pairs is None:
+            processor = replace(processor, head=replace(processor.head, reads_pairs=has_pairs))
+        prepared, own = _with_inputs(settings, found, batcher, Classes(processor, outputs), store)
+        notes += own
     if has_calibration:
         found = rows.gather(
             settings.calibration, settings.labels, processor, takes_pairs=takes_pairs
@@ -74,6 +65,27 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
         notes += [f"For calibration: {_summary(batcher, len(found.items), seen)}", *found.notes]
     kept = store_processor(processor, folder, store, items)
     return replace(prepared, processor_folder=kept, notes=tuple(notes))
+
+
+def _with_inputs(
+    settings: Settings, found: rows.Rows, batcher: Batcher, classes: Classes, store: Path
+) -> tuple[Settings, list[str]]:
+    """The settings with these rows as their samples, and with their labels. Also return notes."""
+    labels, label_notes = labels_of(found, settings, classes)
+    source, seen = _store_batches(batcher, found.items, store)
+    judges = (settings.score, settings.metric, settings.threshold, settings.mismatch_rate)
+    prepared = replace(
+        batcher.ranged(settings, seen),
+        inputs=(source,),
+        score_is_default=not any(judges),
+        counted=_counted(batcher, seen),
+    )
+    if labels is not None:
+        used = labels[: sum(shape[0] for shape in seen)]
+        (path,) = stored(store, lambda draft: label_files.save(used, draft)).glob("labels.*")
+        prepared = replace(prepared, labels=str(path))
+    summary = " ".join([_summary(batcher, len(found.items), seen), *batcher.notes()])
+    return prepared, [summary, *found.notes, *label_notes]
 
 
 def _has_head(

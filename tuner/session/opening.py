@@ -6,7 +6,7 @@ from routetune.session import records
 from routetune.session.plan import Plan
 from routetune.session.planning import without_score
 from routetune.session.warm_start import with_warm_starts
-from routetune.session.workload import prepare_sweep
+from routetune.session.workload import prepare_sweep, prepare_workload
 from routetune.storage.folder import WorkFolder
 from routetune.storage.ledger import Ledger
 from routetune.storage.sweep_record import SweepRecord
@@ -22,6 +22,16 @@ def opened_sweep(
         return _opened(plan, folder, ledger, executor, listener)
     except UnfitScore as unfit:
         return _opened(without_score(plan, str(unfit)), folder, ledger, executor, listener)
+
+
+def with_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> Plan:
+    """Make a new plan's workload ready. It loses a default score that cannot judge by that."""
+    try:
+        prepare_workload(plan, folder, executor)
+    except UnfitScore as unfit:
+        plan = without_score(plan, str(unfit))
+        prepare_workload(plan, folder, executor)
+    return plan
 
 
 def _opened(

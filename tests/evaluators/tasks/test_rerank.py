@@ -71,7 +71,7 @@ def test_the_gate_holds_the_order_within_each_query(model):
         return {"logits": outputs["logits"] + (inputs["input_ids"][:, 1:2] == 5)}
 
     planned = heads.planned(model).prepared()
-    assert planned.criteria.score.name == "ndcg@10"
+    assert (planned.criteria.score.name, planned.settings.counted) == ("ndcg@10", "24 pairs")
     assert (
         planned.accuracy(lambda *both: {"logits": np.float32(by_query(*both)["logits"])}).loss == 0
     )
