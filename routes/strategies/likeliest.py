@@ -29,6 +29,8 @@ class _Likeliest:
         self.likely_count = max(1, len(self.precision.knob.likely) if self.precision else 0)
         self.start = self.best = product.start
         self.repairs = repairs
+        self.is_settled = False
+        """Whether the likeliest route passed the gate, and was the faster."""
         self.outcomes: dict[Route, Outcome] = {}
 
     def search(self) -> Search:
@@ -36,6 +38,8 @@ class _Likeliest:
         switches = [axis for axis in others if axis.knob.likely and not axis.knob.only_with]
         base = yield from self.try_likely(switches)
         routes = self.in_each_precision(base)
+        self.is_settled = self.best == routes[0]
+        routes[1:] = [r for r in routes[1:] if not self.is_superseded(self.precision, r)]
         for some in (routes[: self.likely_count], routes):
             yield from self.measure(some)
             for route in some:
@@ -72,6 +76,12 @@ class _Likeliest:
         """The knobs that act only in this route's precision."""
         return [axis for axis in self.axes if route.get("precision") in axis.knob.only_with]
 
+    def is_superseded(self, axis: Axis | None, route: Route) -> bool:
+        """Whether the route's value of that knob is not worth a trial any more."""
+        if axis is None or not self.is_settled:
+            return False
+        return route.get(axis.knob.name, axis.knob.default) in axis.knob.superseded
+
     def could_win(self, route: Route) -> bool:
         """Whether it failed the gate, and is fast enough to be worth more work."""
         axis, best = self.precision, self.rank(self.best)
@@ -99,6 +109,7 @@ class _Likeliest:
         is_plain = self.precision and base.get("precision") in self.precision.knob.repairs
         axes = [a for a in axes if not a.knob.only_with or (is_plain and a.knob.name in base)]
         changes = _single_changes(base, sorted(axes, key=lambda axis: bool(axis.knob.likely)))
+        changes = [change for change in changes if not self.is_superseded(change[0], change[2])]
         yield from self.measure([route for _, _, route in changes])
         combined = base
         for axis, value, route in sorted(changes, key=lambda c: self.rank(c[2]), reverse=True):

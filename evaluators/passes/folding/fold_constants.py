@@ -14,7 +14,7 @@ from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.model import graph, normalize
 from routetune.evaluators.passes.base import Context, Preparation
 from routetune.evaluators.passes.folding.simplify import simplify
-from routetune.evaluators.passes.traits import Prior
+from routetune.evaluators.passes.traits import Load, Prior
 
 # Reading a broadcast that was written out costs more than broadcasting.
 _BROADCASTS = ("Expand", "Tile", "ConstantOfShape")
@@ -84,6 +84,7 @@ PASS = Preparation(
     help="Fold constants, and drop steps that do nothing",
     order=40,
     gpu=Prior.POSSIBLE,
-    cpu=Prior.POSSIBLE,
+    cpu=Prior.LIKELY,
+    likely_for=(Load.WEIGHTS,),
     run=_run,
 )

@@ -35,7 +35,7 @@ GAINS = {"int8": 0.45, "int8-dynamic": 0.5, "int4-weights": 2, "fuse": 0.9, "ski
 GAINS |= {"mixed-int8": 0.7, "mixed-int8-dynamic": 0.55, "threads": 1.5}
 
 
-def tried(is_wrong=lambda route: False, repair=True, **gains):
+def tried(is_wrong=lambda route: False, repair=True, knobs=KNOBS, **gains):
     def device(route):
         cost = 1.0
         for name, value in route.items():
@@ -43,7 +43,7 @@ def tried(is_wrong=lambda route: False, repair=True, **gains):
         wrong = is_wrong(route)
         return Outcome(cost, not wrong, inaccurate=wrong, loss=0.1 if wrong else 0.001)
 
-    catalog = Catalog({knob.name: knob for knob in KNOBS})
+    catalog = Catalog({knob.name: knob for knob in knobs})
     space = parse(" ".join(catalog.knobs), catalog)
     outcomes = replay(strategies.start("auto", space, 0, repair=repair), device)
     return [dict(route) for route in outcomes], dict(min(outcomes, key=lambda r: outcomes[r].rank))
@@ -59,6 +59,19 @@ def test_the_likeliest_route_is_second_and_threads_are_last():
     assert best == route("int8", "fuse", "skip", "smoothing", "a", "b")
     assert [each for each in routes if "threads" in each] == routes[-1:]
     assert route("int4-weights", "fuse", "skip") in routes
+
+
+def test_what_the_likeliest_route_supersedes_is_tried_only_if_that_fails():
+    superseded = {"precision": ("fp32", "int8"), "fuse": ("off",), "skip": ("off",)}
+    knobs = [replace(knob, superseded=superseded.get(knob.name, ())) for knob in KNOBS]
+    routes, _ = tried(knobs=knobs)
+    assert {each["precision"] for each in routes[1:]} == {"int8-dynamic", "int4-weights"}
+    assert all("fuse" in each and "skip" in each for each in routes[1:])
+
+    def is_dynamic(each):
+        return "dynamic" in each.get("precision", "")
+
+    assert tried(is_dynamic, knobs=knobs) == tried(is_dynamic)
 
 
 def test_its_repair_comes_before_any_unlikely_precision():
