@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.model.tensors import Array, Tensors
 
 ALIGNMENT_BYTES = 256  # What TensorRT asks of a tensor's address.
 Launch = Callable[[], None]
@@ -89,3 +89,13 @@ class Resident(Protocol):
 
     def close(self) -> None:
         """Free all that it holds."""
+
+
+class HostResident(Resident, Protocol):
+    """One whose device is the host."""
+
+    def keeping(self, arrays: Tensors) -> Callable[[Tensors, Tensors], None]:
+        """Bind these inputs and outputs for good. The caller keeps them alive.
+
+        Return what runs the engine on the other inputs, into arrays for other outputs.
+        """

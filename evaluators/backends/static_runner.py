@@ -6,16 +6,16 @@ from typing import Any
 from routetune.evaluators.backends.resident import Resident
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.backends.runner import Runner
-from routetune.evaluators.model.static_cache import StaticCache
+from routetune.evaluators.model.static_cache import InPlaceCache
 from routetune.evaluators.model.tensors import Tensors
 
 
 class StaticCacheRunner(Runner):
     """A runner around such an engine's. Generation bypasses it, through `resident`."""
 
-    static_cache: StaticCache
+    static_cache: InPlaceCache
 
-    def __init__(self, runner: Runner, static_cache: StaticCache) -> None:
+    def __init__(self, runner: Runner, static_cache: InPlaceCache) -> None:
         self.notes = runner.notes
         self.is_on_host = runner.is_on_host
         self.takes_any_shape = runner.takes_any_shape

@@ -15,43 +15,32 @@ class CacheRows:
     def __init__(self, memory: Memory, model: Steps, form: StaticCache) -> None:
         self.tensors: Cache = {}
         self.rows = 0
-        self.capacity = 0
         self._memory = memory
         self._model = model
         self._form = form
         self._arena = Arena(memory)
 
-    def clear(self, rows: int, length: int) -> None:
+    def clear(self, rows: int) -> None:
         """Make it so many rows of zeros. A mask does not hide a NaN that a request left."""
-        capacity = self._form.capacity or length
-        if (rows, capacity) != (self.rows, self.capacity):
+        if rows != self.rows:
             self.rows = 0
-            shapes = self._model.cache_shapes(rows, capacity)
+            shapes = self._model.cache_shapes(rows, 0)
             layout = {
-                name: (self._form.shape(name, shapes[name], length), dtype)
+                name: (self._form.shape(name, shapes[name], 0), dtype)
                 for name, dtype in self._form.dtypes.items()
             }
             self.tensors = self._arena.place(layout)
-            self.rows, self.capacity = rows, capacity
+            self.rows = rows
         self._arena.zero()
-
-    def holds(self, rows: int, length: int) -> bool:
-        """Whether a step with so many rows, and a mask of this length, can run on it."""
-        return rows <= self.rows and self.capacity == (self._form.capacity or length)
 
     def first(self, rows: int) -> Cache:
         """Its first rows, as a batch."""
         return {n: replace(each, shape=(rows, *each.shape[1:])) for n, each in self.tensors.items()}
 
     def copy_row(self, row: int, source: "CacheRows", source_row: int) -> None:
-        """Replace a row by one of a cache that may have another capacity."""
+        """Replace a row by one of this cache or of another."""
         pairs = [(target, source.tensors[name]) for name, target in self.tensors.items()]
-        if source.capacity == self.capacity:
-            copies = [_whole_row(target, row, given, source_row) for target, given in pairs]
-        else:
-            copies = [_first_slots(target, row, given, source_row) for target, given in pairs]
-            for target in self.tensors.values():
-                self._memory.zero(row_of(target, row))
+        copies = [_whole_row(target, row, given, source_row) for target, given in pairs]
         for copy in merged(copies):
             self._memory.copy(copy)
 
@@ -68,14 +57,4 @@ def _whole_row(
     into, out_of = row_of(target, row), row_of(source, source_row)
     return StridedCopy(
         into.address, target.size_bytes, out_of.address, source.size_bytes, into.size_bytes, 1
-    )
-
-
-def _first_slots(
-    target: DeviceTensor, row: int, source: DeviceTensor, source_row: int
-) -> StridedCopy:
-    into, out_of, heads = row_of(target, row), row_of(source, source_row), target.shape[1]
-    stride, source_stride = into.size_bytes // heads, out_of.size_bytes // heads
-    return StridedCopy(
-        into.address, stride, out_of.address, source_stride, min(stride, source_stride), heads
     )

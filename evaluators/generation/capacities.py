@@ -1,6 +1,5 @@
 """The few shapes that a device is given. Each costs a compilation, and a CUDA graph."""
 
-import math
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -10,8 +9,6 @@ from routetune.evaluators.model.steps import Steps
 _SHORTEST = 16
 # A cache of up to this many tokens costs less to read than it does to move it and record again.
 _CHEAP_CACHE = 256
-# A CPU pays for every slot that it reads, and for a new shape only by moving the cache.
-_CPU_SLOTS = 32
 # A GPU reads the weights in about the time that it computes so many tokens with them.
 _TOKENS_OF_A_CALL = 256
 _MOST_SHARING = 16  # A shared prefill's logits grow with the square of its rows.
@@ -51,13 +48,6 @@ def cache_length(model: Steps, requests: Sequence[Request]) -> int:
     wanted = max(now, min(at_last, _CHEAP_CACHE), _SHORTEST)
     tuned = model.tuned_prompt + model.decoder.new_tokens
     return _rounded_up(wanted, tuned, model.max_context - 1) - 1
-
-
-def on_the_cpu(model: Steps, requests: Sequence[Request]) -> tuple[int, int]:
-    """The batch size and the slots for their next step, with the new token."""
-    now = max(each.cached for each in requests) + 1
-    slots = math.ceil(now / _CPU_SLOTS) * _CPU_SLOTS
-    return max(len(requests), model.min_rows), min(slots, model.max_context - 1)
 
 
 def _rounded_up(size: int, tuned: int, most: int) -> int:

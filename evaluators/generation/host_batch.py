@@ -19,7 +19,11 @@ def prefill_by(call: Call, model: Steps) -> Prefill:
 
     def prefill(request: Request) -> tuple[Array, Tensors]:
         ids = np.array([request.tokens[: request.cached]] * model.min_rows)
-        outputs = call(model.inputs(ids), PREFILL)
+        cache = None
+        for start in range(0, request.cached, model.longest_prefill):
+            chunk = np.ascontiguousarray(ids[:, start : start + model.longest_prefill])
+            outputs = call(model.inputs(chunk, cache), PREFILL)
+            cache = model.next_cache(outputs)
         return outputs[model.decoder.logits][0, -1], model.next_cache(outputs)
 
     return prefill

@@ -1,47 +1,86 @@
 """Gives an open program the scheduler, and the kind of cache, that suit it."""
 
+from typing import cast
+
 import numpy as np
 
+from routetune.evaluators.backends.resident import HostResident
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.generation.batch import Batch
+from routetune.evaluators.generation.block_manager import BlockManager
 from routetune.evaluators.generation.device_batch import DeviceBatch
 from routetune.evaluators.generation.encoder_decoder import EncoderDecoder
 from routetune.evaluators.generation.host_batch import Call, HostBatch, prefill_by
+from routetune.evaluators.generation.host_pages import HostPages
+from routetune.evaluators.generation.paged_scheduler import PagedScheduler
+from routetune.evaluators.generation.row_scheduler import RowScheduler
 from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.generation.static_batch import StaticBatch
 from routetune.evaluators.generation.unpadded_batch import UnpaddedBatch
+from routetune.evaluators.model.paged_cache import PAGE_TOKENS, PagedCache, pages_for
+from routetune.evaluators.model.shape_checks import memory_bytes
+from routetune.evaluators.model.static_cache import StaticCache
 from routetune.evaluators.model.steps import DECODE, KEPT, Steps
 from routetune.evaluators.model.tensors import Tensors
 
 # For an engine that takes any batch size, unless it was tuned for a larger one.
 _USUAL_ROWS = 16
+_PAGED_ROWS = 32  # With more, a CPU makes no more tokens a second, and each answer is slower.
+_MEMORY_SHARE = 1 / 4
+_IDLE_BYTES = 512 << 20
+# A step reads 8-bit weights once, and a page about twice.
+_WEIGHT_BYTES_OF_A_READ = 8
 
 
-def for_decoder(runner: Runner, model: Steps) -> Scheduler:
-    """The fastest scheduler that this decoder allows on this runner."""
-    return Scheduler(_batch(runner, model), model)
+def for_decoder(runner: Runner, model: Steps, size_bytes: int = 0) -> Scheduler:
+    """The fastest scheduler that this decoder, with weights of this size, allows on this runner."""
+    form = runner.static_cache
+    has_capacity = isinstance(form, StaticCache) and form.capacity
+    if runner.is_on_host and runner.takes_any_shape and not has_capacity:
+        model = model.with_context(min(model.decoder.own_context, _tokens_in_memory(model)))
+    if isinstance(form, PagedCache):
+        return _paged(runner, model, form, size_bytes)
+    return RowScheduler(_batch(runner, model), model)
 
 
 def for_encoder_decoder(parts: EncoderDecoder) -> Scheduler:
     """Its decoder has no mask, so requests take turns."""
     runner, model = parts.stepper, parts.steps
     if _can_stay_on_device(runner, model):
-        return Scheduler(UnpaddedBatch(parts.prefill, runner.resident(), model, 0), model)
-    return Scheduler(HostBatch(parts.prefill, lambda x, _: runner.infer(x), model, 1), model)
+        return RowScheduler(UnpaddedBatch(parts.prefill, runner.resident(), model, 0), model)
+    return RowScheduler(HostBatch(parts.prefill, lambda x, _: runner.infer(x), model, 1), model)
 
 
 def on_the_host(call: Call, model: Steps, rows: int) -> Scheduler:
     """A scheduler over any function that runs the decoder."""
-    return Scheduler(HostBatch(prefill_by(call, model), call, model, rows), model)
+    return RowScheduler(HostBatch(prefill_by(call, model), call, model, rows), model)
+
+
+def _tokens_in_memory(model: Steps) -> int:
+    return int(_MEMORY_SHARE * memory_bytes() / model.token_bytes)
+
+
+def _paged(runner: Runner, model: Steps, form: PagedCache, size_bytes: int) -> Scheduler:
+    rows, context = max(model.max_rows, _PAGED_ROWS), pages_for(model.max_context)
+    idle = max(context, _IDLE_BYTES // form.page_bytes)
+    tuned = model.max_rows * pages_for(model.tuned_prompt + model.decoder.new_tokens)
+    fitting = _tokens_in_memory(model) // PAGE_TOKENS
+    pages = max(context, tuned, min(2 * rows * context, fitting))
+    host = HostPages(
+        cast("HostResident", runner.resident()),
+        model,
+        form,
+        pages=pages,
+        max_rows=rows,
+        pages_of_a_call=max(rows, size_bytes // _WEIGHT_BYTES_OF_A_READ // form.page_bytes),
+    )
+    return PagedScheduler(host, BlockManager(pages, idle), model)
 
 
 def _batch(runner: Runner, model: Steps) -> Batch:
-    takes_any_batch = runner.takes_any_shape and model.has_open_batch
-    rows = max(model.max_rows, _USUAL_ROWS if takes_any_batch else 1)
-    if form := runner.static_cache:
-        return StaticBatch(
-            runner.resident(), model, form, model.max_rows if form.capacity else rows
-        )
+    # On a CPU, a static cache has no capacity. `infer` then hides it.
+    if isinstance(form := runner.static_cache, StaticCache) and form.capacity:
+        return StaticBatch(runner.resident(), model, form)
     if model.decoder.takes_padding and not runner.is_on_host:
         return DeviceBatch(runner.resident(), model)
     last_only = {KEPT: np.array(1)} if KEPT in runner.optional_inputs else {}
@@ -51,6 +90,8 @@ def _batch(runner: Runner, model: Steps) -> Batch:
 
     if _can_stay_on_device(runner, model):
         return UnpaddedBatch(prefill_by(call, model), runner.resident(), model, DECODE)
+    takes_any_batch = runner.takes_any_shape and model.has_open_batch
+    rows = max(model.max_rows, _USUAL_ROWS if takes_any_batch else 1)
     return HostBatch(
         prefill_by(call, model), call, model, rows if model.decoder.takes_padding else 1
     )

@@ -28,15 +28,24 @@ class Request:
     """How many of its tokens the engine has been given."""
     reused: int = 0
     """How many of its prompt's tokens it found in the cache."""
+    shares: bool = True
+    """Whether it may reuse the pages of other requests, and they its own."""
     has_begun: bool = False
     is_finished: bool = False
     failure: BaseException | None = None
     """What ended it early, if the engine failed."""
 
+    def __post_init__(self) -> None:
+        self.prompt_tokens = len(self.tokens)
+
     def choose(self, logits: Array) -> int:
         """Return the token that follows the cached ones. Within the prompt, that is known."""
         if self.cached < len(self.tokens):
             return self.tokens[self.cached]
+        return self.pick(logits)
+
+    def pick(self, logits: Array) -> int:
+        """Return the token that follows all those that are known."""
         return self.sampler(logits) if self.sampler else int(logits.argmax())
 
     def append(self, token: int) -> None:

@@ -1,42 +1,29 @@
-"""Schedules requests: each joins the batch at the next step, and leaves it when it is finished."""
+"""What all schedulers do: queue requests, advance them a step at a time, and survive a failure."""
 
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
 
-from routetune.evaluators.generation.batch import Batch
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
 
 
-class Scheduler:
+class Scheduler(ABC):
     """Generates for any number of requests. Only `submit` may be called from another thread."""
 
-    def __init__(self, batch: Batch, model: Steps) -> None:
+    def __init__(self, model: Steps, max_rows: int) -> None:
         self.model = model
-        self._batch = batch
+        self.max_rows = max_rows
+        """How many requests run at once. The rest wait."""
         self._waiting: deque[Request] = deque()
         self._running: list[Request] = []
-        self._step: Callable[[], list[int]] | None = None
-        """The step that is under way, for all the running requests."""
-
-    @property
-    def max_rows(self) -> int:
-        """How many requests run at once. The rest wait."""
-        return self._batch.max_rows
 
     def submit(self, request: Request) -> None:
         """Queue a request. Setting its `is_finished` withdraws it."""
         self._waiting.append(request)
 
-    def adopt(self, request: Request, cache: Tensors) -> None:
-        """Run a request whose cache is at hand. No step may be under way."""
-        assert self._step is None
-        self._batch.adopt(request, cache)
-        self._running.append(request)
-
     def advance(self) -> None:
-        """Prefill waiting requests if there is room, or else give each running one a token."""
+        """Make one step."""
         try:
             self._advance()
         except BaseException as failure:  # Even Ctrl-C leaves the caches half updated.
@@ -55,58 +42,16 @@ class Scheduler:
             self._running.append(self._waiting.popleft())
         self._abandon(reason)
 
+    @abstractmethod
+    def adopt(self, request: Request, cache: Tensors) -> None:
+        """Run a request whose cache is at hand. No step may be under way."""
+
+    @abstractmethod
     def close(self) -> None:
         """Free the caches."""
-        self._batch.close()
 
-    def _advance(self) -> None:
-        if self._step is None:
-            self._running = [each for each in self._running if not each.is_finished]
-            if self._can_admit():
-                self._admit()
-                return
-            if not self._running:
-                return
-            self._step = self._start_step()
-        wait = self._step
-        positions = [each.cached for each in self._running]
-        # The device is kept busy with the next step while the host reads this one's tokens.
-        self._step = self._start_step() if self._can_run_ahead() else None
-        for request, position, token in zip(self._running, positions, wait(), strict=True):
-            if position == len(request.tokens) and not request.is_finished:
-                request.append(token)
-
-    def _can_admit(self) -> bool:
-        return bool(self._waiting) and len(self._running) < self.max_rows
-
-    def _admit(self) -> None:
-        room = min(len(self._waiting), self.max_rows - len(self._running))
-        count = self._batch.prefill_count([len(self._waiting[n].tokens) for n in range(room)])
-        taken = [self._waiting.popleft() for _ in range(count)]
-        requests = [each for each in taken if not each.is_finished]
-        if not requests:
-            return
-        self._running += requests
-        for request in requests:
-            request.has_begun = True
-            # What an engine cannot take as a prompt, it is fed step by step.
-            request.cached = min(len(request.tokens), self.model.longest_prefill)
-        for request, logits in zip(requests, self._batch.prefill(requests), strict=True):
-            if request.cached == len(request.tokens):
-                request.append(request.choose(logits))
-
-    def _start_step(self) -> Callable[[], list[int]]:
-        wait = self._batch.start_step(self._running)
-        for request in self._running:
-            request.cached += 1
-        return wait
-
-    def _can_run_ahead(self) -> bool:
-        all_go_on = all(
-            not each.is_finished and len(each.tokens) == each.cached < each.length - 1
-            for each in self._running
-        )
-        return all_go_on and not self._can_admit() and self._batch.can_run_ahead(self._running)
+    @abstractmethod
+    def _advance(self) -> None: ...
 
     def _abandon(self, failure: BaseException) -> None:
         for request in self._running:
@@ -114,4 +59,3 @@ class Scheduler:
                 request.failure = failure
                 request.is_finished = True
         self._running = []
-        self._step = None

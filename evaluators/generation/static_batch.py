@@ -26,13 +26,12 @@ from routetune.evaluators.model.tensors import Array, Tensors
 class StaticBatch:
     """Runs a decoder that the `static_cache` rewrite changed."""
 
-    def __init__(self, resident: Resident, model: Steps, form: StaticCache, max_rows: int) -> None:
-        self.max_rows = max_rows
+    def __init__(self, resident: Resident, model: Steps, form: StaticCache) -> None:
+        self.max_rows = model.max_rows
         self._calls = DeviceCalls(resident, model)
         self._memory = resident.memory
         self._model = model.padded_on_the_right()
         self._form = form
-        self._is_on_cpu = form.capacity is None
         self._cache = CacheRows(self._memory, model, form)
         self._prompt = CacheRows(self._memory, model, form)
         self._rows: dict[Request, int] = {}
@@ -41,8 +40,8 @@ class StaticBatch:
         self._has_changed = False
 
     def prefill_count(self, lengths: Sequence[int]) -> int:
-        """How many of these prompts to prefill in one call. A CPU would pay for the padding."""
-        if self._is_on_cpu or not self._form.picks_logits:
+        """How many of these prompts to prefill in one call."""
+        if not self._form.picks_logits:
             return 1
         return capacities.prefill_count(self._model, lengths)
 
@@ -51,14 +50,14 @@ class StaticBatch:
         rows, length = self._model.min_rows, requests[0].cached
         if len(requests) > 1:
             rows, length = capacities.shared_prefill(self._model)
-        elif not self._is_on_cpu:
+        else:
             length = capacities.prompt_length(self._model, length)
         # Every row gets the logits at all these positions, and needs those at its own.
         ends = [each.cached - 1 for each in requests]
         positions = ends + [0] * (rows - len(ends)) if len(ends) > 1 else ends
         values = self._model.without_cache(prompt_ids(requests, rows, length), 0, [0] * rows)
         values |= self._form.added_inputs(0, [0] * rows, positions)
-        self._prompt.clear(rows, length)
+        self._prompt.clear(rows)
         cache = self._prompt.tensors
         wait = self._calls.call(values, cache, cache, len(positions), range(len(requests)))
         self._join(requests)
@@ -66,7 +65,7 @@ class StaticBatch:
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""
-        self._prompt.clear(self._model.min_rows, request.cached)
+        self._prompt.clear(self._model.min_rows)
         for name, tensor in self._prompt.tensors.items():
             self._memory.write(tensor.address, self._form.stored(name, cache[name], request.cached))
         self._join([request])
@@ -80,8 +79,8 @@ class StaticBatch:
         return self._calls.start_step(rows, self._inputs(rows, *self._bound))
 
     def can_run_ahead(self, requests: Sequence[Request]) -> bool:
-        """Whether a GPU chooses all their tokens, and has room for the next."""
-        return not self._is_on_cpu and self._is_arranged(requests) and chooses_on_device(requests)
+        """Whether the device chooses all their tokens, and has room for the next."""
+        return self._is_arranged(requests) and chooses_on_device(requests)
 
     def close(self) -> None:
         """Free the caches and the resident engine."""
@@ -97,7 +96,7 @@ class StaticBatch:
     def _join(self, requests: Sequence[Request]) -> None:
         """Give them the first free rows, with what the prompts' cache holds."""
         self._rows = {each: row for each, row in self._rows.items() if not each.is_finished}
-        self._reserve(*self._shape([*self._rows, *requests]))
+        self._reserve(capacities.rows(self._model, [*self._rows, *requests]))
         for source_row, request in enumerate(requests):
             self._rows[request] = self._free_row()
             self._cache.copy_row(self._rows[request], self._prompt, source_row)
@@ -107,8 +106,6 @@ class StaticBatch:
         return next(row for row in count() if row not in self._rows.values())
 
     def _shape(self, requests: Sequence[Request]) -> tuple[int, int]:
-        if self._is_on_cpu:
-            return capacities.on_the_cpu(self._model, requests)
         length = capacities.cache_length(self._model, requests) + 1
         return capacities.rows(self._model, requests), length
 
@@ -125,7 +122,7 @@ class StaticBatch:
             if row >= size:
                 self._rows[request] = self._free_row()
                 self._cache.copy_row(self._rows[request], self._cache, row)
-        self._reserve(size, length)
+        self._reserve(size)
         if self._bound != (size, length):
             self._bound = None
             cache = self._cache.first(size)
@@ -133,13 +130,13 @@ class StaticBatch:
             self._bound = size, length
         self._has_changed = False
 
-    def _reserve(self, size: int, length: int) -> None:
-        """Move to a cache that holds this shape, unless the present one does."""
-        if self._cache.holds(size, length):
+    def _reserve(self, size: int) -> None:
+        """Move to a cache that has so many rows, unless the present one does."""
+        if size <= self._cache.rows:
             return
         self._bound = None
         larger = CacheRows(self._memory, self._model, self._form)
-        larger.clear(max([size, *(row + 1 for row in self._rows.values())]), length)
+        larger.clear(max([size, *(row + 1 for row in self._rows.values())]))
         for row in self._rows.values():
             larger.copy_row(row, self._cache, row)
         self._cache.free()

@@ -33,8 +33,10 @@ class TimedCalls:
         return Timing(latencies_ms, sum(latencies_ms))
 
     def _first_tokens_ms(self) -> float:
+        """Each prompt is computed whole, as one that was never seen is."""
         start = time.perf_counter()
-        self._scheduler.finish([Request(ids, len(ids) + 1) for ids in self._inputs[IDS].tolist()])
+        prompts = self._inputs[IDS].tolist()
+        self._scheduler.finish([Request(ids, len(ids) + 1, shares=False) for ids in prompts])
         return 1000 * (time.perf_counter() - start)
 
     def _next_tokens_ms(self, count: int) -> list[float]:

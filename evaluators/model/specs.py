@@ -177,7 +177,7 @@ class Decoder:
     """For each past input, the output that feeds it."""
     new_tokens: int
     max_context: int
-    """The most tokens of a prompt and its answer."""
+    """The most tokens of a prompt and its answer, in the profiles and in the gate's texts."""
     takes_padding: bool = False
     """Whether it was seen to ignore masked slots of its cache, so that rows may share a batch."""
     needs_slot_mask: bool = False
@@ -195,6 +195,10 @@ class Decoder:
     """Whether padding must follow a row's tokens, as for GroupQueryAttention."""
     chat: ChatFormat | None = None
     rules: Rules = field(default_factory=Rules)
+    takes_chunks: bool = False
+    """Whether it was seen to take a prompt in several calls."""
+    own_context: int = 0
+    """The model's own limit. A CPU takes that in chunks, where `max_context` was not asked for."""
 
 
 @dataclass(frozen=True)

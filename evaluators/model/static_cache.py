@@ -69,7 +69,7 @@ class StaticCache(InPlaceCache):
     transposed: frozenset[str]
     """The past inputs that are held as [batch, heads × depth, slots, 1]."""
     capacity: int | None
-    """None in older bundles for a CPU, whose cache is always as long as the mask."""
+    """None on a CPU, where the cache is always as long as the mask."""
 
     @classmethod
     def of(cls, inputs: Mapping[str, tuple[Sequence[object], Any]]) -> Self | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Self
 
@@ -36,12 +37,26 @@ class Steps:
         self.min_rows, _ = profiles[PREFILL].min[IDS]
         self.max_rows, self.longest_prefill = profiles[PREFILL].max[IDS]
         self.tuned_rows, self.tuned_prompt = profiles[PREFILL].opt[IDS]
+        self.longest_prompt = self.longest_prefill
+        """The most tokens that a prefill caches, in one call or in several."""
 
     @classmethod
     def of(cls, info: ModelInfo) -> Self:
         """Those of a model that was recognised as a decoder."""
         assert info.decoder is not None
         return cls(info.decoder, info.inputs, info.profiles)
+
+    @property
+    def token_bytes(self) -> int:
+        """The size of one token's cache."""
+        return sum(each.nbytes for each in self.empty_cache(1, 1).values())
+
+    def with_context(self, tokens: int) -> "Steps":
+        """The same model with at least this context, on a runtime that takes any shape."""
+        wider = copy(self)
+        if tokens > self.max_context:
+            wider.max_context, wider.longest_prompt = tokens, tokens - 1
+        return wider
 
     def cache_shapes(self, rows: int, length: int) -> dict[str, tuple[int, ...]]:
         """The shape of each past input, when it holds so many tokens."""
@@ -92,6 +107,11 @@ class Steps:
         cache = cache or self.empty_cache(len(ids))
         length = self.cache_length(cache)
         return self.without_cache(ids, length, cached or [length] * len(ids)) | cache
+
+    def inputs_at(self, ids: Array, position: int) -> Tensors:
+        """All inputs for a prompt that begins at this position. The model must take positions."""
+        inputs = self.inputs(ids)
+        return inputs | {POSITIONS: inputs[POSITIONS] + position}
 
     def without_cache(self, ids: Array, cache_length: int, cached: Sequence[int]) -> Tensors:
         """The inputs beside a cache of this length, whose rows are padded."""

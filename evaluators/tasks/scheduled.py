@@ -13,7 +13,7 @@ from routetune.evaluators.tasks.base import Task
 class ScheduledTask(Task):
     """A task that answers a token at a time."""
 
-    _shared: SharedScheduler | None = None
+    _shared: SharedScheduler | None
 
     def open_scheduler(self) -> Scheduler:
         """Make the scheduler, with the caches that suit the program."""
@@ -40,6 +40,11 @@ class ScheduledTask(Task):
             self.shared.advance_until(lambda: all(each.is_finished for each in requests))
         for request in requests:
             request.raise_if_failed()
+
+    def forget_callers(self) -> None:
+        """A forked child opens a scheduler of its own: its parent's may be within a step."""
+        super().forget_callers()
+        self._shared = None
 
     def close(self) -> None:
         if self._shared:

@@ -1,17 +1,28 @@
 """A small decoder that honours its mask, and an executor whose device is the host."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from routetune.configs.settings import make_settings
 from routetune.evaluators.backends.host_memory import HostMemory
+from routetune.evaluators.backends.ort.backend import create
+from routetune.evaluators.generation.opening import for_decoder
+from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.files import save
+from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.model.steps import DECODE, PREFILL, Steps
 from routetune.evaluators.passes.transform import transform
+from routetune.evaluators.tasks.inspection import inspect
 from support.cases import renamed
 from support.models import build, normal
+from support.models import save as save_model
 
 VOCABULARY, POSITIONS = 96, 80
+PROMPTS = [[5, 6, 7], [9], [3] * 6, list(range(20, 50)), [8, 1]]
+CPU = create("onnxruntime", "cpu", ())
 _LAYER = """
     q# = MatMul(x#, wq#) qs# = Reshape(q#, grouped) qh# = Transpose<perm=[0,2,3,1,4]>(qs#)
     k# = MatMul(x#, wk#) ks# = Reshape(k#, heads) kh# = Transpose<perm=[0,2,1,3]>(ks#)
@@ -189,6 +200,45 @@ def built(backend, subject, recipe):
     save(rewritten(subject, recipe), model)
     backend.build(model, recipe.build_options, subject.info.profiles, engine)
     return backend.open(engine, {}, engine.with_suffix(".kernels"))
+
+
+def inspected(model, folder, **options):
+    """A subject for `rewritten` and `built`."""
+    path = save_model(model, folder / "m.onnx")
+    options = {"model": path, "prompt_tokens": 6, "new_tokens": 6} | options
+    return SimpleNamespace(path=path, info=inspect(make_settings(None, options)), calibration=list)
+
+
+def with_window(model):
+    place = next(n for n, node in enumerate(model.graph.node) if node.name == "seen")
+    model.graph.node[place].input[0] = "both"
+    model.graph.initializer.append(numpy_helper.from_array(np.array(40), "window"))
+    for step in (
+        ("And", ["causal", "near"], ["both"]),
+        ("Less", ["distance", "window"], ["near"]),
+        ("Sub", ["down", "across"], ["distance"]),
+    ):
+        model.graph.node.insert(place, helper.make_node(*step))
+    return model
+
+
+def assert_is_the_model(runner, subject, tolerance):
+    steps, reference = Steps.of(subject.info), Reference(subject.path)
+    cache = None
+    for ids, profile in (([4, 5, 6], PREFILL), ([7], DECODE), ([8], DECODE)):
+        inputs = steps.inputs(np.array([ids] * steps.min_rows), cache)
+        outputs, expected = runner.infer_as_timed(inputs, profile), reference.run(inputs)
+        for name, value in expected.items():
+            np.testing.assert_allclose(outputs[name], value, atol=tolerance, strict=True)
+        cache = steps.next_cache(outputs)
+    requests = [Request(list(each), len(each) + 45 - 9 * n) for n, each in enumerate(PROMPTS)]
+    loop = for_decoder(runner, Steps.of(subject.info))
+    loop.finish(requests)
+    loop.close()
+    for prompt, request in zip(PROMPTS, requests, strict=True):
+        for place in range(len(prompt), request.length):
+            logits = uncached_logits(reference, request.tokens[:place])
+            assert logits.max() - logits[request.tokens[place]] <= tolerance
 
 
 class HostExecutor(HostMemory):

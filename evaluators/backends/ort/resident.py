@@ -10,8 +10,9 @@ import onnxruntime as ort
 from routetune.evaluators.backends.host_memory import HostMemory
 from routetune.evaluators.backends.ort import sessions
 from routetune.evaluators.backends.resident import DeviceTensor, Launch
-from routetune.evaluators.model.static_cache import StaticCache
-from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.model.paged_cache import PagedCache
+from routetune.evaluators.model.static_cache import InPlaceCache, StaticCache
+from routetune.evaluators.model.tensors import Array, Tensors
 
 if TYPE_CHECKING:
     from routetune.evaluators.backends.gpu_memory import GpuMemory
@@ -25,10 +26,10 @@ _CACHE_TYPES = {
 _ONNX_BFLOAT16 = 16  # NumPy's own types are bound as they are, and this one by ONNX's number.
 
 
-def static_cache_of(session: Any) -> StaticCache | None:
+def static_cache_of(session: Any) -> InPlaceCache | None:
     """How the session's engine holds its cache, if that is updated in place."""
-    inputs = session.get_inputs()
-    return StaticCache.of({each.name: (each.shape, _CACHE_TYPES.get(each.type)) for each in inputs})
+    inputs = {each.name: (each.shape, _CACHE_TYPES.get(each.type)) for each in session.get_inputs()}
+    return PagedCache.of(inputs) or StaticCache.of(inputs)
 
 
 class ResidentSession:
@@ -77,6 +78,27 @@ class ResidentSession:
                 then()
 
         return launch
+
+    def keeping(self, arrays: Tensors) -> Callable[[Tensors, Tensors], None]:
+        """As `HostResident` has it."""
+        session = self._session()
+        binding, outputs = session.io_binding(), {each.name for each in session.get_outputs()}
+        inputs = (*session.get_inputs(), *session.get_overridable_initializers())
+        taken = {each.name for each in inputs}
+
+        def bind(given: Tensors) -> None:
+            tensors = {n: DeviceTensor(a.ctypes.data, a.shape, a.dtype) for n, a in given.items()}
+            self._bind_all(binding.bind_input, tensors, [n for n in given if n in taken])
+            self._bind_all(binding.bind_output, tensors, [n for n in given if n in outputs])
+
+        def call(inputs: Tensors, results: Tensors) -> None:
+            dense = {name: np.asarray(value, order="C") for name, value in inputs.items()}
+            bind(dense | results)
+            with sessions.failures("run it"):
+                session.run_with_iobinding(binding, self._options)
+
+        bind(arrays)
+        return call
 
     def close(self) -> None:
         """Free its memory."""

@@ -41,7 +41,6 @@ class Reply(Reading):
         """If they were asked for, one for each of `tokens`."""
         self._text = text
         self._texts: list[str] = []
-        self._start_at = len(request.tokens)
         if request.is_finished:
             self.finish_reason = "length"
 
@@ -67,14 +66,14 @@ class Reply(Reading):
     def has_news(self, streams: bool) -> bool:
         """Only a stream, or a text that may end it, needs each token."""
         needs_each = streams or bool(self._text and self._text.stops)
-        is_behind = self._start_at + len(self.tokens) < len(self.request.tokens)
+        is_behind = self.request.prompt_tokens + len(self.tokens) < len(self.request.tokens)
         return self.request.is_finished or (needs_each and is_behind)
 
     def take(self) -> list[Piece]:
         # Read first: another thread may add the last token, and finish, at any moment.
         was_finished = self.request.is_finished
         pieces: list[Piece] = []
-        for token in self.request.tokens[self._start_at + len(self.tokens) :]:
+        for token in self.request.tokens[self.request.prompt_tokens + len(self.tokens) :]:
             if not self.finish_reason:
                 pieces.append(self._piece(token))
         if was_finished and not self.finish_reason:

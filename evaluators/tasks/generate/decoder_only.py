@@ -91,17 +91,22 @@ class DecoderOnly(Generate):
         return decoder.vocabulary or (declared if isinstance(declared, int) else 0)
 
     def open_scheduler(self) -> Scheduler:
-        return opening.for_decoder(self.program[MAIN], self.model)
+        return opening.for_decoder(self.program[MAIN], self.model, self.info.size_bytes)
 
     @property
     def rules(self) -> Rules:
         return self.model.decoder.rules
 
+    @property
+    def max_context(self) -> int:
+        """The most tokens of a prompt and its answer, on this machine."""
+        return self.shared.scheduler.model.max_context
+
     def room_for_prompt(self, new: int | None) -> int:
-        return self.model.max_context - (self.model.decoder.new_tokens if new is None else new)
+        return self.max_context - (self.model.decoder.new_tokens if new is None else new)
 
     def request_for(self, tokens: list[int], new: int | None, sampling: Sampling) -> Request:
-        length = arguments.final_length(len(tokens), new, self.model.max_context, self.rules)
+        length = arguments.final_length(len(tokens), new, self.max_context, self.rules)
         request = Request(tokens, length, sampling.sampler(), self.model.decoder.stop_tokens)
         apply_rules(self.rules, request, len(tokens), sampling)
         return request
@@ -110,6 +115,10 @@ class DecoderOnly(Generate):
         forcing = TeacherForcing(self.model, self.answer, self.finish)
         yield from forcing.on_steps(workload, workload.gated(calibrated=calibrated, split=split))
         yield from forcing.on_texts(texts.read(workload, split))
+        if self.max_context > self.model.max_context and (far := texts.read_far_call(workload)):
+            name, (inputs, expected) = self.model.decoder.logits, far
+            found = {name: self.answer(inputs, PREFILL)[name]}
+            yield Case(found, {name: expected}, texts.FAR_LABEL, positions=expected[..., 0].size)
 
     def outputs_to_score(self, inputs: Tensors, answer: Callable[[], Tensors]) -> Tensors:
         """The logits after every token of the sample's own text."""

@@ -18,6 +18,7 @@ from routetune.evaluators.model.tensors import Array
 # The longest default context is the one whose prefill needs about this much memory.
 _DEFAULT_BYTES = 1 << 30
 _LONGEST_DEFAULT = 2048
+_TRIED_BYTES = 1 << 28
 _PROBE_TOKENS = 3
 _PADDING = 2
 
@@ -62,7 +63,10 @@ def measure(model: Steps, settings: Settings, stated: Generation) -> Decoder:
             f"The model does not run with more than {context} tokens. Lower --max-context."
         )
     context = max(context, tuned)
-    return with_padding(reference, model, replace(decoder, max_context=context))
+    decoder = replace(decoder, max_context=context, takes_chunks=_takes_chunks(reference, model))
+    if decoder.takes_chunks and not asked and stated.max_context and context == wanted < own_limit:
+        decoder = replace(decoder, own_context=_own_context(reference, model, context, own_limit))
+    return with_padding(reference, model, decoder)
 
 
 def with_padding(reference: Reference, model: Steps, decoder: Decoder) -> Decoder:
@@ -75,8 +79,7 @@ def with_padding(reference: Reference, model: Steps, decoder: Decoder) -> Decode
 
 
 def _require_room(model: Steps, context: int) -> None:
-    token_bytes = sum(each.nbytes for each in model.empty_cache(1, 1).values())
-    if context * token_bytes > memory_bytes():
+    if context * model.token_bytes > memory_bytes():
         raise ModelError(
             f"The cache of {context:,} tokens is larger than this machine's memory. Lower "
             "--max-context, --prompt-tokens or --new-tokens."
@@ -85,8 +88,7 @@ def _require_room(model: Steps, context: int) -> None:
 
 def _fitting(model: Steps, decoder: Decoder) -> int:
     """The longest context, a power of two, at which the largest batch is not too large."""
-    cache_bytes = sum(each.nbytes for each in model.empty_cache(1, 1).values())
-    token_bytes = cache_bytes + 4 * decoder.vocabulary
+    token_bytes = model.token_bytes + 4 * decoder.vocabulary
     context = _LONGEST_DEFAULT
     while model.max_rows * context * (token_bytes + context * PAIR_BYTES) > _DEFAULT_BYTES:
         context //= 2
@@ -102,6 +104,31 @@ def _longest_context(reference: Reference, model: Steps, wanted: int) -> int:
         return outputs is not None and outputs[model.decoder.logits].size > 0
 
     return longest_run(runs, 1, wanted)
+
+
+def _own_context(reference: Reference, model: Steps, context: int, stated: int) -> int:
+    """Past the longest cache that is cheap to try, it is enough that the last position runs."""
+    tried = max(context, min(stated, _TRIED_BYTES // model.token_bytes // model.min_rows))
+    found = _longest_context(reference, model, tried)
+    if found < tried or POSITIONS not in model.specs:
+        return found
+    last = reference.try_to_run(model.inputs_at(_tokens(model.min_rows, 1), stated - 2))
+    return found if last is None else stated
+
+
+def _takes_chunks(reference: Reference, model: Steps) -> bool:
+    """Whether several tokens after a cache give the logits and the cache of one call for all."""
+    ids = np.tile(np.arange(2 * _PROBE_TOKENS) % 5, (model.min_rows, 1))
+    start, end = (np.ascontiguousarray(half) for half in np.split(ids, 2, axis=1))
+    whole, first = (reference.try_to_run(model.inputs(each)) for each in (ids, start))
+    second = first and reference.try_to_run(model.inputs(end, model.next_cache(first)))
+    if whole is None or not second:
+        return False
+    logits, caches = second[model.decoder.logits], model.decoder.cache.values()
+    return _agree(logits, whole[model.decoder.logits][:, -logits.shape[1] :]) and all(
+        second[name].shape == whole[name].shape and _agree(second[name], whole[name])
+        for name in caches
+    )
 
 
 def _takes_padding(reference: Reference, model: Steps, vocabulary: int) -> bool:

@@ -11,7 +11,7 @@ from routetune.evaluators.data.samples.draft import Draft
 from routetune.evaluators.generation.opening import on_the_host
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
-from routetune.evaluators.model.steps import Steps
+from routetune.evaluators.model.steps import POSITIONS, Steps
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.tasks.generate import texts
 
@@ -38,6 +38,17 @@ def store(draft: Draft, prompts: Sequence[list[int]], generate: Callable[[int], 
         chosen[count + 1] = prompt
         positions += min(_ANSWER_TOKENS, context - len(prompt))
     _answer(draft, chosen, context, "an answer to a prompt")
+    _store_far_call(draft, texts.read(draft.workload)[1].tokens)
+
+
+def _store_far_call(draft: Draft, tokens: list[int]) -> None:
+    """A text as long as the model's own context would take most of a sweep's time."""
+    model = Steps.of(draft.info)
+    if model.decoder.own_context > model.max_context and POSITIONS in model.specs:
+        ids = np.array([tokens[:-1][-_ANSWER_TOKENS:]] * model.min_rows)
+        inputs = model.inputs_at(ids, model.decoder.own_context - 1 - ids.shape[1])
+        outputs = draft.reference.run(inputs, texts.FAR_LABEL)
+        texts.write_far_call(draft.workload, inputs, outputs[model.decoder.logits])
 
 
 def _answer(draft: Draft, prompts: dict[int, list[int]], context: int, label: str) -> None:

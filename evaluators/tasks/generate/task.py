@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from routetune.evaluators.data.raw.processor import Processor
@@ -90,6 +91,13 @@ class Generate(ScheduledTask):
             raise ModelError("`complete` takes one prompt. For several, call `generate`.")
         (reply,) = self._replies(given, True, **{"raw": True, **options})
         return reply if stream else reply.finish()
+
+    def warm_up(self) -> None:
+        """Open the scheduler, the tokenizer and the template, and make a few tokens."""
+        with suppress(ModelError):  # It may have no tokenizer, or too old a template.
+            self.complete("a", max_new_tokens=1)
+            self.chat([{"role": "user", "content": "a"}], max_new_tokens=1)
+        self.generate([0], max_new_tokens=2, stop=[])
 
     @property
     def conversations(self) -> "Conversations | None":

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from routetune.evaluators.data.samples.workload import Split, Workload, is_held_out
-from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.model.tensors import Array, Tensors
 
+FAR_LABEL = "a prompt at the last positions of the model's own context"
+_FAR = "far_call.npz"
 LONGEST = 0
 """The number of the text that fills the context."""
 
@@ -51,6 +53,20 @@ def read(workload: Workload, split: Split = Split.ALL) -> list[Text]:
         or number == LONGEST
         or is_held_out(number) == (split is Split.HELD_OUT)
     ]
+
+
+def write_far_call(workload: Workload, inputs: Tensors, logits: Array) -> None:
+    """Store a prompt at the last positions of the model's own context."""
+    np.savez(workload.folder / _FAR, allow_pickle=False, logits=logits, **inputs)
+
+
+def read_far_call(workload: Workload) -> tuple[Tensors, Array] | None:
+    """Its inputs and its logits, if there is one."""
+    if not (workload.folder / _FAR).is_file():
+        return None
+    with np.load(workload.folder / _FAR) as stored:
+        inputs = dict(stored)
+    return inputs, inputs.pop("logits")
 
 
 def _path(workload: Workload, number: int, kind: str) -> Path:

@@ -15,8 +15,8 @@ from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.device_batch import DeviceBatch
 from routetune.evaluators.generation.opening import for_decoder
 from routetune.evaluators.generation.request import Request
+from routetune.evaluators.generation.row_scheduler import RowScheduler
 from routetune.evaluators.generation.sampling import Sampling
-from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.steps import DECODE, Steps
 from routetune.evaluators.passes.recipe import Recipe
@@ -48,10 +48,7 @@ def info(request, path):
 @pytest.fixture(scope="module")
 def in_place(path, info):
     subject, backend = SimpleNamespace(path=path, info=info), create("onnxruntime", "cpu", ())
-    return {
-        name: decoders.built(backend, subject, Recipe(("static_cache",), cpu=cpu))
-        for name, cpu in (("in place", True), ("in place, one capacity", False))
-    }
+    return decoders.built(backend, subject, Recipe(("static_cache",)))
 
 
 def host_loop(call, info):
@@ -60,7 +57,7 @@ def host_loop(call, info):
 
 def on_device(reference, info):
     executor, model = HostExecutor(reference), Steps.of(info)
-    return Scheduler(DeviceBatch(executor, model), model), executor
+    return RowScheduler(DeviceBatch(executor, model), model), executor
 
 
 ARRIVALS = st.tuples(
@@ -71,7 +68,7 @@ ARRIVALS = st.tuples(
 )
 
 
-@pytest.mark.parametrize("where", ["host", "device", "in place", "in place, one capacity"])
+@pytest.mark.parametrize("where", ["host", "device", "in place"])
 @settings(max_examples=12)
 @given(arrivals=st.lists(ARRIVALS, min_size=1, max_size=5))
 def test_requests_that_come_and_go_get_the_reference_s_tokens(
@@ -82,8 +79,8 @@ def test_requests_that_come_and_go_get_the_reference_s_tokens(
         loop, _ = on_device(reference, info)
         if where == "host":
             loop = host_loop(lambda inputs, _: reference.run(inputs), info)
-        if where in in_place:
-            loop = for_decoder(in_place[where], Steps.of(info))
+        if where == "in place":
+            loop = for_decoder(in_place, Steps.of(info))
         expected = {}
         for prompt, count, pause, kind in arrivals:
             answer = greedy(reference, prompt, count)

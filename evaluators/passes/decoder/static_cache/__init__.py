@@ -15,14 +15,15 @@ from routetune.evaluators.model import normalize, static_cache
 from routetune.evaluators.passes.base import Context, Pattern
 from routetune.evaluators.passes.decoder import decoder_of
 from routetune.evaluators.passes.decoder.static_cache import logits, scatter
-from routetune.evaluators.passes.traits import Load, Prior
+from routetune.evaluators.passes.traits import Prior
 
 
 def _match(node: ir.Node) -> ir.Value | None:
     result = node.outputs[0]
     if result.name != "logits" or not result.is_graph_output() or node.graph is None:
         return None
-    return result if scatter.extensions(node.graph) else None
+    is_paged = logits.marked(node.graph) is not None
+    return result if scatter.extensions(node.graph) and not is_paged else None
 
 
 def _suits(match: ir.Value, context: Context) -> bool:
@@ -47,8 +48,7 @@ PASS = Pattern(
     help="Update a decoder's cache in place, and compute only the logits that it generates from",
     order=600,
     gpu=Prior.LIKELY,
-    cpu=Prior.LIKELY,
-    likely_for=(Load.WEIGHTS,),
+    cpu=Prior.ON_REQUEST,
     match=_match,
     replace=logits.mark,
     suits=_suits,

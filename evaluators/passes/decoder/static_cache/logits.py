@@ -29,6 +29,12 @@ def marked(top: ir.Graph) -> ir.Node | None:
     return next((node for node in top if node.name == _MARK), None)
 
 
+def unmark(gather: ir.Node) -> None:
+    """Keep all positions after all."""
+    assert gather.inputs[0] is not None
+    graph.bypass(gather.outputs[0], gather.inputs[0])
+
+
 def pick(gather: ir.Node) -> None:
     """Have the marked Gather read its positions from a new input. None stands for the first.
 

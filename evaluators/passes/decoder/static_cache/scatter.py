@@ -66,7 +66,7 @@ def _scatter(
 
     Values that `step_attention` sums along their slots are stored so: a head for each channel.
     """
-    past, concat, present = extension.past, extension.concat, extension.present
+    past, concat = extension.past, extension.concat
     writer, new, whole = graph.Writer(concat, "static"), concat.inputs[1], concat.outputs[0]
     assert past.shape is not None
     batch, heads, _, depth = past.shape
@@ -88,10 +88,17 @@ def _scatter(
         for swap in swaps:
             graph.bypass(swap.outputs[0], used)
         used = writer.transpose(used, 0, 1, 3, 2)
-    outputs = writer.graph.outputs
+    hand_over(extension, updated, used)
+
+
+def hand_over(extension: Extension, updated: ir.Value, used: ir.Value) -> None:
+    """Make `updated` the present output, and have attention read `used`."""
+    concat, present = extension.concat, extension.present
+    assert concat.graph is not None
+    outputs = concat.graph.outputs
     outputs[outputs.index(present)] = updated
     present.name, updated.name = f"{updated.name}/cast", present.name
-    whole.replace_all_uses_with(used)
+    concat.outputs[0].replace_all_uses_with(used)
     graph.discard(present.producer())
     graph.discard(concat)
 

@@ -1,33 +1,21 @@
 """An engine that updates its cache in place still is the model, call by call and in the loop."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from routetune.configs.settings import make_settings
 from routetune.evaluators.backends.ort.backend import create as onnxruntime
 from routetune.evaluators.backends.trt.backend import create as tensorrt
 from routetune.evaluators.generation.opening import for_decoder
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.reference import Reference
-from routetune.evaluators.model.steps import DECODE, PREFILL, Steps
+from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.passes.recipe import Recipe
-from routetune.evaluators.tasks.inspection import inspect
 from support import decoders, models
-from support.decoders import built, rewritten
+from support.decoders import CPU, PROMPTS, assert_is_the_model, built, inspected, rewritten
 
-PROMPTS = [[5, 6, 7], [9], [3] * 6, list(range(20, 50)), [8, 1]]
 STATIC = ("one_branch", "static_cache", "step_attention")
-CPU = onnxruntime("onnxruntime", "cpu", ())
-
-
-def inspected(model, folder, **options):
-    path = models.save(model, folder / "m.onnx")
-    options = {"model": path, "prompt_tokens": 6, "new_tokens": 6} | options
-    return SimpleNamespace(path=path, info=inspect(make_settings(None, options)))
 
 
 def with_tail(op_type, *constants):
@@ -37,39 +25,6 @@ def with_tail(op_type, *constants):
     model.graph.initializer.extend(map(numpy_helper.from_array, constants, names))
     model.graph.node.append(helper.make_node(op_type, ["raw", *names], ["logits"], "tail"))
     return model
-
-
-def with_window():
-    model = decoders.grouped_query()
-    place = next(n for n, node in enumerate(model.graph.node) if node.name == "seen")
-    model.graph.node[place].input[0] = "both"
-    model.graph.initializer.append(numpy_helper.from_array(np.array(40), "window"))
-    for step in (
-        ("And", ["causal", "near"], ["both"]),
-        ("Less", ["distance", "window"], ["near"]),
-        ("Sub", ["down", "across"], ["distance"]),
-    ):
-        model.graph.node.insert(place, helper.make_node(*step))
-    return model
-
-
-def assert_is_the_model(runner, subject, tolerance):
-    steps, reference = Steps.of(subject.info), Reference(subject.path)
-    cache = None
-    for ids, profile in (([4, 5, 6], PREFILL), ([7], DECODE), ([8], DECODE)):
-        inputs = steps.inputs(np.array([ids] * steps.min_rows), cache)
-        outputs, expected = runner.infer_as_timed(inputs, profile), reference.run(inputs)
-        for name, value in expected.items():
-            np.testing.assert_allclose(outputs[name], value, atol=tolerance, strict=True)
-        cache = steps.next_cache(outputs)
-    requests = [Request(list(each), len(each) + 45 - 9 * n) for n, each in enumerate(PROMPTS)]
-    loop = for_decoder(runner, Steps.of(subject.info))
-    loop.finish(requests)
-    loop.close()
-    for prompt, request in zip(PROMPTS, requests, strict=True):
-        for place in range(len(prompt), request.length):
-            logits = decoders.uncached_logits(reference, request.tokens[:place])
-            assert logits.max() - logits[request.tokens[place]] <= tolerance
 
 
 @pytest.mark.parametrize(
@@ -128,7 +83,7 @@ def test_the_output_layer_sees_only_the_positions_asked_for(tmp_path):
 
 
 def test_a_window_that_counts_slots_is_not_offered_it(tmp_path):
-    info = inspected(with_window(), tmp_path).info
+    info = inspected(decoders.with_window(decoders.grouped_query()), tmp_path).info
     assert info.decoder.takes_padding
     assert "static_cache" not in info.rewrites
 
