@@ -1,5 +1,6 @@
 """The command that starts either server."""
 
+import gc
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from routetune.serving import listening
 from routetune.serving.limits import Limits
 
 _SERVICE_LIMITS = {"upload_bytes": 16 << 30, "queue": 100}
-_LIMITS = {
+LIMITS = {
     "max_upload": ("upload_bytes", values.size_bytes),
     "max_queue": ("queue", values.integer(1)),
     "max_text": ("text_bytes", values.size_bytes),
@@ -59,12 +60,14 @@ def serve(
         )
     limits: dict[str, Any] = {
         field: values.for_flag(_flag(name), parse, given[name])
-        for name, (field, parse) in _LIMITS.items()
+        for name, (field, parse) in LIMITS.items()
         if name in given
     }
     token, is_new = listening.take_token()
 
     def announce(url: str, models: Mapping[str, str] | None = None) -> None:
+        gc.freeze()  # What is loaded stays. Requests' garbage is collected at Python's usual pace.
+        gc.set_threshold(700)
         document = {"url": url, "token": token if is_new else None}
         invocation.report(document | ({"models": models} if models else {}), "serving")
         sys.stdout.flush()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -71,13 +72,19 @@ class Endpoint:
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except Exception as error:
-            refusal = refusal_for(error)
-            status = refusal.status
-            response = json_response(self.error_form(refusal), status)
+            status, document = self._told(error)
+            response = json_response(document, status)
             response.headers.update(_ERROR_HEADERS.get(status, {}))
             await response(scope, receive, send)
         duration_s = time.perf_counter() - began
         self.site.metrics.count_request(self.route.path, exchange.model_name, status, duration_s)
+
+    def _told(self, error: Exception) -> tuple[int, object]:
+        refusal = refusal_for(error)
+        # Its frames hold the request, in cycles that would wait for the garbage collector.
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        return refusal.status, self.error_form(refusal)
 
     async def _admit(self, exchange: Exchange) -> None:
         request, route, limits = exchange.request, self.route, self.site.limits
@@ -112,9 +119,9 @@ class Endpoint:
                     unsent.extend(b"data: %b\n\n" % event)
                     has_news.set()
             except Exception as error:
-                refusal = refusal_for(error)
-                unsent.extend(b"data: %b\n\n" % to_json(self.error_form(refusal)))
-                return refusal.status
+                status, document = self._told(error)
+                unsent.extend(b"data: %b\n\n" % to_json(document))
+                return status
             finally:
                 exchange.release()
                 has_news.set()

@@ -64,6 +64,9 @@ class Exchange:
         async def whole_body() -> Message:
             return {"type": "http.request", "body": self.body}
 
+        unreadable = Refusal(400, "The body is no multipart form. Send one, as curl -F does.")
+        if not self.request.headers.get("content-type", "").lower().startswith("multipart/"):
+            raise unreadable
         reading = Request(self.request.scope, whole_body)
         try:
             async with reading.form(max_files=_MOST_PARTS, max_fields=_MOST_PARTS) as parts:
@@ -72,7 +75,7 @@ class Exchange:
                     for name, part in parts.multi_items()
                 ]
         except (HTTPException, ValueError, LookupError):
-            raise Refusal(400, "The form cannot be read. Send multipart/form-data.") from None
+            raise unreadable from None
         return fields.from_texts(given, form)
 
     def enter(self, name: str | None, call: str, reading: Reading | None = None) -> Model:

@@ -33,6 +33,7 @@ class _Detecting(_Image):
 
 class _Tagging(Fields):
     inputs: str | list[str]
+    truncate: bool | None = None
 
 
 async def _answer_image(exchange: Exchange, call: str, form: type[_Image]) -> Any:
@@ -71,7 +72,8 @@ async def _tag(exchange: Exchange) -> Response:
     asked = exchange.json(_Tagging)
     if isinstance(asked.inputs, list):
         exchange.limits.require_items("inputs", asked.inputs)
-    return json_response(await exchange.enter(exchange.named, "tag").call("tag", asked.inputs))
+    model = exchange.enter(exchange.named, "tag")
+    return json_response(await model.call("tag", asked.inputs, truncate=asked.truncate))
 
 
 async def _labels(exchange: Exchange) -> Response:

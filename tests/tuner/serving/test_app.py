@@ -1,14 +1,17 @@
 """`tune serve BUNDLE`, from its start to its end."""
 
 import json
+import re
 import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from routetune.cli.serving import LIMITS
 from routetune.runtime.engine import LoadedEngine
 from routetune.serving import app, listening
 from routetune.serving.limits import Limits
@@ -42,6 +45,7 @@ def is_refused(url):
         return probe.connect_ex(("127.0.0.1", int(url.rpartition(":")[2]))) != 0
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_what_was_accepted_and_nothing_is_logged(embedder_bundle, tmp_path, capfd):
     body = json.dumps({"inputs": "the cat", "normalize": False}).encode()
     with Server(tmp_path, embedder_bundle, "--max-items", "3") as server:
@@ -85,3 +89,12 @@ def test_many_clients_at_once_each_get_their_own_answer(server):
 )
 def test_a_wrong_command_is_refused(words, cause):
     assert cause in refusal("serve", "--port", 0, *words)
+
+
+def test_the_manual_has_every_route_and_the_limits_as_they_are():
+    page = (Path(__file__).parents[3] / "docs/how-to/serve.md").read_text()
+    routes = {f"{r.method} {r.path}" for protocol in app.PROTOCOLS for r in protocol.routes}
+    assert set(re.findall(r"`((?:GET|POST) /\S*)`", page)) == routes
+    rows = re.findall(r"^\| `--(max-\w+)` \| (\w+) \|", page, re.M)
+    stated = {flag.replace("-", "_"): value for flag, value in rows}
+    assert Limits(**{f: parse(stated[name]) for name, (f, parse) in LIMITS.items()}) == Limits()

@@ -37,6 +37,13 @@ def test_openai_gets_the_bundles_vectors(client, options):
     assert answer.usage.prompt_tokens == answer.usage.total_tokens == 4 + 8 + 2
 
 
+def test_a_long_text_is_cut_only_on_request(client):
+    with pytest.raises(openai.BadRequestError, match="has 20 tokens"):
+        client.embeddings.create(model="words", input=LONG)
+    cut = client.embeddings.create(model="words", input=LONG, extra_body={"truncate": True})
+    assert cut.usage.prompt_tokens == 12
+
+
 def test_a_shortened_vector_keeps_its_length(client):
     (only,) = client.embeddings.create(model="words", input=TEXTS[0], dimensions=3).data
     expected = unit(EXPECTED[0, :3]) * np.linalg.norm(EXPECTED[0])

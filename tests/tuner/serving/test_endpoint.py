@@ -1,13 +1,16 @@
 """What holds for every route: the token, the limits, and clients that are slow or go away."""
 
+import gc
 import json
 import logging
 import sys
+import weakref
 
 import httpx
 import pytest
 
 from routetune.serving.app import PROTOCOLS
+from routetune.serving.exchange import Exchange
 from support.serving import paused, served, until
 
 ROUTES = [route for protocol in PROTOCOLS for route in protocol.routes]
@@ -124,6 +127,7 @@ def test_unfinished_uploads_are_bounded_and_hold_no_place_in_the_queue(small):
         sender.close()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux drops a reader that has stalled")
 def test_clients_that_stall_are_dropped_so_that_the_server_can_stop(tensors):
     with served({"plain": tensors}, stall_s=0.2) as server:
@@ -133,6 +137,29 @@ def test_clients_that_stall_are_dropped_so_that_the_server_can_stop(tensors):
             assert sender.recv(12) == b"HTTP/1.1 408"
     with reader, pytest.raises(ConnectionResetError):
         reader.makefile("rb").read()
+
+
+def test_a_request_is_freed_without_waiting_for_the_collector(small, embedder, monkeypatch):
+    alive, begin = weakref.WeakSet(), Exchange.__init__
+    monkeypatch.setattr(
+        Exchange, "__init__", lambda *given: (begin(*given), alive.add(given[0]))[0]
+    )
+    gc.disable()
+    try:
+        for inputs in ("a", 5, ["a"] * 41, "a " * 99):
+            small.post("/embed", inputs=inputs, truncate=False)
+        with paused(embedder):
+            with small.begin("/embed", EMBED):
+                until(lambda: embedder.waiting)
+            until(lambda: not alive)
+    finally:
+        gc.enable()
+
+
+def test_an_upload_must_be_a_form(server):
+    for headers in ({}, {"Content-Type": "multipart/form-data; boundary=a"}):
+        response = server.http.post("/images/detect", content=b"\x89PNG", headers=headers)
+        assert "as curl -F does" in response.json()["detail"]
 
 
 def test_a_bug_is_logged_without_the_users_text(server, embedder, monkeypatch, caplog):

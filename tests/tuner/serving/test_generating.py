@@ -68,6 +68,15 @@ def test_a_reply_may_be_sent_back_as_the_client_holds_it(chat, talker):
     assert answer.choices[0].message.content == talker.chat(plain, max_new_tokens=12).text
 
 
+def test_a_conversation_that_is_too_long_is_cut_on_request(chat):
+    long = [
+        {"role": "user", "content": "a" * 5000},
+        {"role": "assistant", "content": "b"},
+        HELLO[1],
+    ]
+    assert chat(messages=long, extra_body={"truncate": True}).usage.prompt_tokens == len("u:hi;")
+
+
 def test_a_stop_ends_it(chat):
     text = chat().choices[0].message.content
     (choice,) = chat(stop=text[4:6]).choices
@@ -161,6 +170,7 @@ def test_a_stream_that_nobody_reads_frees_its_place_and_loses_nothing(server, ta
         content = reader.makefile("rb").read()
     assert content.count(b'"top_logprobs"') == 8 * talker.chat(HELLO, max_new_tokens=50).new_tokens
     assert b"data: [DONE]" in content[-30:]
+    assert server.metric("requests_total", route=CHAT, status="200") == answered + 1
 
 
 def test_a_fault_within_a_stream_reaches_the_client(chat, talker, monkeypatch):

@@ -94,7 +94,7 @@ def test_no_path_is_opened_and_no_url_is_fetched(server):
     with socket.create_server(("127.0.0.1", 0)) as own:
         for text in (str(path), f"http://127.0.0.1:{own.getsockname()[1]}/a.png"):
             refusals = [
-                server.http.post("/images/classify", data={"image": text}),
+                server.http.post("/images/classify", files={"image": (None, text)}),
                 upload(server, "classify", text.encode()),
                 server.post("/predict?model=classify", inputs=text),
             ]

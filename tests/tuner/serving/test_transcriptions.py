@@ -65,6 +65,6 @@ def test_a_clip_that_is_too_long_or_dense_is_refused(transcribe, shape, rate):
 
 def test_a_path_in_place_of_the_file_is_not_opened(server):
     path = parts.clip(Path("clip.wav").absolute(), parts.levels("AB"))
-    response = server.http.post("/v1/audio/transcriptions", data={"file": str(path)})
+    response = server.http.post("/v1/audio/transcriptions", files={"file": (None, str(path))})
     assert response.status_code == 400
     assert "must be an uploaded file" in response.text

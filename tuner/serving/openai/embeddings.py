@@ -16,6 +16,8 @@ class _Asked(ModelChoice, kw_only=True):
     input: str | list[str | int | list[int]]
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Count | None = None
+    truncate: bool | None = None
+    """As `embed` takes it. It is not OpenAI's."""
     user: str | None = None
     """It names the caller's own user, and asks nothing of the answer."""
 
@@ -28,7 +30,7 @@ async def answer(exchange: Exchange) -> Response:
     if not all(isinstance(text, str) for text in texts):
         raise bad_field("input", "must be texts. A client's token ids are another tokenizer's.")
     model = exchange.enter(asked.model, "embed", "text")
-    future: Any = model.engine.submit("embed", texts)
+    future: Any = model.engine.submit("embed", texts, truncate=asked.truncate)
     found = vectors.shortened(await asyncio.wrap_future(future), asked.dimensions)
     exchange.site.metrics.count_tokens(model.name, future.tokens, 0)
     rows = list(found)

@@ -31,7 +31,7 @@ class _StreamOptions(Fields):
 
 
 class Asked(ModelChoice, kw_only=True):
-    """`top_k` and `repetition_penalty` are not OpenAI's, but other servers take them."""
+    """`top_k`, `repetition_penalty` and `truncate` are not OpenAI's."""
 
     max_tokens: Count | None = None
     n: Annotated[int, Meta(ge=1, le=128)] | None = None
@@ -43,6 +43,7 @@ class Asked(ModelChoice, kw_only=True):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
+    truncate: bool | None = None
     logit_bias: dict[str, float] | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
@@ -165,7 +166,8 @@ def _require_honoured(asked: Asked) -> None:
 
 def _options(asked: Asked, choice: int) -> dict[str, Any]:
     """The protocol draws at a temperature of 1 by default. Each choice needs its own seed."""
-    names = ("top_p", "top_k", "presence_penalty", "frequency_penalty", "repetition_penalty")
+    penalties = ("presence_penalty", "frequency_penalty", "repetition_penalty")
+    names = ("top_p", "top_k", "truncate", *penalties)
     return {
         **{name: value for name in names if (value := getattr(asked, name)) is not None},
         "temperature": 1 if asked.temperature is None else asked.temperature,
