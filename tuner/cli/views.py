@@ -8,7 +8,7 @@ from routetune.cli.refinement_view import refinement as refinement
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.sweep_view import sweep as sweep
 from routetune.cli.sweep_view import whole_sweep as whole_sweep
-from routetune.cli.terminal import Row, line, table
+from routetune.cli.terminal import Row, line, paragraph, table
 from routetune.cli.upkeep_views import comparison as comparison
 from routetune.cli.upkeep_views import removed as removed
 from routetune.cli.upkeep_views import sweeps as sweeps
@@ -88,7 +88,7 @@ def rechecked(document: Document, command_line: CommandLine) -> None:
     before, wins = document["before"], document["still_wins"]
     was = f" at {before['speedup']['estimate']:.2f}×" if before["speedup"] else ""
     line()
-    line(
+    paragraph(
         f"{text.route(before['route'])} {'still wins' if wins else 'no longer wins'}. It won sweep "
         f"{before['sweep']}{was}, on {before['machine']['hardware']} with {document['backend']} "
         f"{before['machine']['version']}.",

@@ -121,7 +121,7 @@ def test_the_advice_on_samples_is_given_once_and_fits_those_that_were_given(swee
             int8 = next(t for t in ledger.trials(ledger.sweep(None).id) if t.is_unproven)
             ledger.save_trials(ledger.sweep(None).id, [replace(int8, cost=0.01)])
         shown = unwrapped("show")
-        assert "A faster route could not win" in shown
+        assert "An 8-bit route may be faster" in shown
         assert re.findall(r"Give [\w ]+ with --inputs", shown) == [f"{advice} with --inputs"]
 
 

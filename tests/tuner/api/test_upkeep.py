@@ -91,6 +91,7 @@ def test_a_less_accurate_model_is_a_regression(sweep, mlp):
     assert "No regression." in shown
 
 
+@pytest.mark.slow
 def test_a_stored_winner_is_compared_and_exported_without_its_source(sweep, mlp):
     np.save("x.npy", models.normal(4, 32))
     source_sha256, result = file_sha256(mlp), sweep("micros=500", inputs="x.npy")
@@ -117,6 +118,7 @@ def test_a_wrong_request_for_a_comparison_is_refused(sweep):
             routetune.compare(**options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [4, "n"])
 def test_between_batch_sizes_throughput_is_compared(sweep, mlp, batch):
     """A call takes 3 times as long for 4 times the samples."""

@@ -14,7 +14,7 @@ from routetune.search.listening import Progress
 from routetune.search.screening import Screener
 from routetune.storage.folder import WorkFolder
 from routetune.storage.trial_record import Speed
-from support.cli import said, tune
+from support.cli import refusal, said, tune, tune_json
 
 
 def screen_as(monkeypatch, times):
@@ -87,6 +87,18 @@ def test_a_route_that_screened_faster_than_the_winner_goes_to_the_finals(sweep, 
 def test_knobs_that_no_finalist_tells_apart_share_one_gain(sweep):
     (step,) = sweep("micros=500 mark=1 + micros=500 error=50 + error=50").to_json()["steps"]
     assert (step["route"], step["speedup"]) == ({"micros": "500", "mark": "1"}, pytest.approx(2))
+
+
+def test_a_winner_with_kernels_is_for_a_bundle_and_other_exports_say_what_they_take(sweep):
+    result = sweep("micros=[500|520]")
+    with WorkFolder.at(".tune").ledger() as ledger:
+        winner = ledger.trials(result.id)[1]
+        with_kernels = replace(winner.recipe, build_options={"kernels": "on"})
+        ledger.save_trials(result.id, [replace(winner, recipe=with_kernels)])
+    assert "Other formats take #2, at 1.92× the default route's speed." in said(routetune.show())
+    assert routetune.show().summary.advice[-1].options["--format"] == "bundle"
+    assert tune_json("export", "-o", "best.onnx")["trial"] == 2
+    assert "only a bundle can run" in refusal("export", "-o", "best.onnx", "--trial", 1)
 
 
 def test_a_stopped_search_says_what_it_did_not_try_and_how_to_go_on(sweep, capsys):

@@ -67,7 +67,7 @@ def _gaps(measured: Measured) -> Iterator[str]:
     """Each thing that more or real samples would settle."""
     sweep, winner = measured.sweep, measured.winner
     has_inputs = bool(sweep.settings.inputs)
-    too_few = f"{given(sweep) or 'the samples'} cannot both calibrate and check 8 bits"
+    too_few = f"{given(sweep) or 'the samples'} cannot both calibrate and check it"
     if not has_inputs and any(trial.accuracy for trial in measured.trials):
         yield "Accuracy was checked on generated inputs."
     if winner and winner.calibrated_on_generated:
@@ -76,8 +76,8 @@ def _gaps(measured: Measured) -> Iterator[str]:
     elif any(
         t.is_unproven and (not winner or measured.screened_faster(t)) for t in measured.trials
     ):
-        why = too_few if has_inputs else "those cannot calibrate 8 bits"
-        yield f"A{' faster' if winner else ''} route could not win, since {why}."
+        why = too_few if has_inputs else "those cannot calibrate it"
+        yield f"An 8-bit route may {'be faster' if winner else 'pass'}, but {why}."
     repair = winner.repair if winner else None
     if winner and repair and (repair.keep or repair.barriers) and not winner.held_out:
         yield "No sample was held out from the winner's repair."

@@ -21,7 +21,7 @@ _KINDS = {
     "overlooked": ("screened faster than the winner, but missed the finals", False),
     "threads": ("only added a thread count, which a busy CPU cannot judge", False),
     "inaccurate": ("failed the gate", True),
-    "unproven": ("had no real samples to calibrate 8 bits on", False),
+    "unproven": ("could not win, being calibrated on generated samples", False),
     "violation": ("broke a limit", True),
     "failed": ("could not be built or run", True),
     "crashed": ("crashed", True),

@@ -21,10 +21,10 @@ def facts(measured: Measured) -> dict[str, str]:
         "Timed at": "; ".join(map(_timed_at, profiles)),
         "Range": "; ".join(filter(None, map(_range, profiles))),
         "Objective": sweep.settings.objective,
-        "Routes": f"{sweep.routes} (search: {sweep.search})",
         "Device": machine.hardware,
         "Runtime": f"{machine.backend} {machine.version}",
         "Driver": machine.driver,
+        "Routes": f"{sweep.routes} (search: {sweep.search})",
     }
     return {topic: value for topic, value in by_topic.items() if value}
 
