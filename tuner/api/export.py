@@ -100,7 +100,7 @@ def _require_usable(trial: Trial, format: str) -> None:
     if format == "triton" and _changes_inputs(trial):
         raise ConfigError(
             f"Triton cannot update a cache in place, as trial {trial.id} needs. Export a "
-            "bundle, or a trial without static_cache."
+            "bundle, or a trial without static_cache or paged_cache."
         )
 
 
