@@ -9,14 +9,14 @@ import models
 from common import winner_of
 
 from routetune.evaluators import backends
-from routetune.evaluators.backends import timing
+from routetune.evaluators.backends import gpu, timing
 from routetune.evaluators.backends.interleaving import interleaved
 from routetune.storage.folder import WorkFolder
 
 ROUNDS = 10
 WINDOW = timing.Window(warm_up_ms=10, timed_ms=30)
 
-held = SimpleNamespace(network=None, inputs=None, reference=None, runners={})
+held = SimpleNamespace(network=None, inputs=None, reference=None, runners={}, memory={})
 
 
 def export(name, folder):
@@ -71,7 +71,7 @@ def open_engines(name, folder, result):
     for kind, trial in trials.items():
         sha256 = trial["engine_sha256"]
         if store.has(sha256) and trial["latency_ms"]:
-            held.runners[kind] = backend.open(store.path(sha256), {}, store.cache_path(sha256))
+            hold(kind, backend, store.path(sha256), store.cache_path(sha256))
     if plain_fp16_passed(result):
         model, engine, kernels = (folder / f"{name}.fp16.{e}" for e in ("onnx", "plan", "kernels"))
         write_plain_fp16(folder / f"{name}.onnx", model)
@@ -79,13 +79,21 @@ def open_engines(name, folder, result):
         compiled = store.cache_path(trials["winner"]["engine_sha256"])
         if compiled.exists():  # Most of its kernels are the same.
             shutil.copyfile(compiled, kernels)
-        held.runners["fp16"] = backend.open(engine, {}, kernels)
-    for runner in held.runners.values():
-        runner.bind(held.inputs)
+        hold("fp16", backend, engine, kernels)
+    if "torch.compile" in held.runners:
+        held.runners["torch.compile"].bind(held.inputs)
+
+
+def hold(kind, backend, engine, kernels):
+    """Open it, and note the device memory that it took. Other processes add to that figure."""
+    before = gpu.used_bytes(backend.device)
+    held.runners[kind] = backend.open(engine, {}, kernels)
+    held.runners[kind].bind(held.inputs)
+    held.memory[kind] = gpu.used_bytes(backend.device) - before
 
 
 def measure():
-    """Return each contender's median in every round, and its loss."""
+    """Return each contender's median in every round, its loss and its memory."""
     from torch_baseline import gpu_lock
 
     from routetune.evaluators.gate.metrics import Metric
@@ -102,4 +110,4 @@ def measure():
         timings = interleaved(calls, ROUNDS)
     medians = {kind: [each.median_ms for each in own] for kind, own in timings.items()}
     losses = {kind: Metric("rel").loss(each, held.reference) for kind, each in outputs.items()}
-    return {"medians": medians, "losses": losses}
+    return {"medians": medians, "losses": losses, "memory": held.memory}

@@ -21,6 +21,7 @@ TIMM = {
 BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
 # TensorRT-RTX 1.4 miscompiles these two, which damped weights could hide.
 UNDAMPED = ("efficientnet", "segformer")
+PRETRAINED = ("minilm",)
 
 
 class Network(nn.Module):
@@ -115,6 +116,22 @@ def video():
     return torchvision.models.video.r2plus1d_18(), {"clip": torch.randn(4, 3, 16, 112, 112)}
 
 
+def minilm():
+    return hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"), tokens(32, 128)
+
+
+def from_outside(library, architecture):
+    """`timm.NAME` or `hf.MODEL_TYPE`, as its library configures it, at batch 8."""
+    if library == "timm":
+        model = timm.create_model(architecture)
+        return model, {"image": torch.randn(8, *model.pretrained_cfg["input_size"])}
+    config = hf.AutoConfig.for_model(architecture, use_cache=False)
+    model = hf.AutoModel.from_config(config)
+    if model.main_input_name == "input_ids":
+        return model, {"input_ids": torch.randint(min(30000, config.vocab_size), (8, 512))}
+    return model, {"pixel_values": torch.randn(8, 3, config.image_size, config.image_size)}
+
+
 def with_unit_gain(model):
     """Without norms, PyTorch's own initialisation shrinks the signal until only biases are left."""
     for module in model.modules():
@@ -127,7 +144,7 @@ OTHERS = {
     make.__name__: make
     for make in (
         *(deeplabv3, bert, gpt2, t5, whisper, segformer, detector, detr, unet, wav2vec2),
-        *(upscaler, lstm, dlrm, video),
+        *(upscaler, lstm, dlrm, video, minilm),
     )
 }
 
@@ -169,8 +186,10 @@ def make(name):
         model = timm.create_model(architecture, **options)
         inputs = {"image": torch.randn(batch, 3, 224, 224)}
     else:
-        model, inputs = OTHERS[name]()
+        model, inputs = from_outside(*name.split(".", 1)) if "." in name else OTHERS[name]()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     network = Network(model, {key: value.to(device) for key, value in inputs.items()})
-    seed_weights(network.to(device).eval(), damped=name not in UNDAMPED)
+    network.to(device).eval()
+    if name not in PRETRAINED:
+        seed_weights(network, damped=name not in UNDAMPED)
     return network.requires_grad_(False)

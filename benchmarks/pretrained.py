@@ -11,6 +11,7 @@ from common import print_table, route_text, tune, winner_of
 
 import routetune
 from routetune.configs.settings import make_settings
+from routetune.evaluators import passes
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.passes.precision.repair import repair
 from routetune.evaluators.passes.recipe import Recipe
@@ -110,7 +111,8 @@ def exact(folder, work):
     rows = []
     for path in (folder / "resnet50.onnx", folder / "vit.onnx", sentences):
         made, losses = models.workload(path, **given.get(path, {})), {}
-        for name in (name for name in made.info.rewrites if name not in made.info.approximate):
+        others = {*made.info.approximate, *passes.kernels()}
+        for name in (name for name in made.info.rewrites if name not in others):
             rewritten = Reference(
                 ir.to_proto(transform(path, Recipe((name,)), made)).SerializeToString()
             )

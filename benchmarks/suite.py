@@ -8,6 +8,7 @@ model is timed again on the idle GPU, and those times stand.
 
 import argparse
 import json
+import shlex
 import statistics
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -28,7 +29,7 @@ def sweep(name, exported, arguments):
     """Return the sweep's JSON."""
     folder = arguments.folder
     exported.result()
-    options = ["--workdir", folder / f"suite-{name}"]
+    options = ["--workdir", folder / f"suite-{name}", *shlex.split(arguments.flags)]
     for flag in ("backend", "device", "jobs", "budget"):
         if value := getattr(arguments, flag):
             options += [f"--{flag}", value]
@@ -84,9 +85,11 @@ def row(name, result):
     cells += [f"{times[kind]:.3f}" if kind in times else "" for kind in (*BASELINES, "winner")]
     cells += [f"{gains[kind]:.2f}×" if kind in gains else "" for kind in BASELINES]
     if "winner" not in times:
-        return [*cells, "", "", "None"]
+        return [*cells, "", "", "", "None"]
     loss, route = result["losses"]["winner"], winner_of(result)["route"]
-    return [*cells, f"{loss:.4f}", f"{result['seconds']:.0f}", route_text(route)]
+    used = result.get("memory", {})
+    memory = f"{used['winner'] / used['fp16']:.2f}×" if used.get("fp16") else ""
+    return [*cells, f"{loss:.4f}", memory, f"{result['seconds']:.0f}", route_text(route)]
 
 
 def report(results):
@@ -94,19 +97,22 @@ def report(results):
     gains = [speedups(result) for result in results.values()]
     columns = ([each[kind] for each in gains if kind in each] for kind in BASELINES)
     means = [f"{statistics.geometric_mean(c):.2f}× on {len(c)}" if c else "" for c in columns]
-    rows.append(["Geometric mean", "", "", "", "", *means, "", "", ""])
+    rows.append(["Geometric mean", "", "", "", "", *means, "", "", "", ""])
     times = ["Default ms", "Plain fp16 ms", "`torch.compile` ms", "Winner ms"]
     ratios = ["Over default", "Over plain fp16", "Over `torch.compile`"]
-    print_table(["Model", *times, *ratios, "`rel`", "Sweep s", "Winner"], rows)
+    print_table(["Model", *times, *ratios, "`rel`", "Memory over fp16", "Sweep s", "Winner"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for models and work folders")
-    parser.add_argument("names", nargs="*", default=list(models.SUITE))
+    parser.add_argument(
+        "names", nargs="*", default=list(models.SUITE), help="also timm.NAME or hf.TYPE"
+    )
     parser.add_argument("--at-once", type=int, default=1, help="sweeps side by side")
     parser.add_argument("--jobs", help="for each sweep; lower it when several run side by side")
     parser.add_argument("--budget", help="for each sweep")
+    parser.add_argument("--flags", default="", help="more for each, as in '--fixed kernels=on'")
     parser.add_argument("--backend", default="tensorrt-rtx")
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--save", help="add each result to this file, and skip the models in it")

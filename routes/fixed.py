@@ -13,9 +13,13 @@ def with_fixed(catalog: Catalog, fixed: Mapping[str, str]) -> Catalog:
 
     A knob that cannot act on this back end is left out, and `notes_on_fixed` says so.
     """
+    held = _held(catalog, fixed)
+    for name in fixed.keys() - held.keys():
+        variant = catalog.variants[f"{name}={fixed[name].lower()}"]
+        catalog = replace(variant, variants=catalog.variants)
     knobs, refusals = dict(catalog.knobs), dict(catalog.refusals)
     changed = {}
-    for name, written in fixed.items():
+    for name, written in held.items():
         if why := catalog.refusals.get(f"{name}={written.lower()}"):
             raise RouteError(f"{name}={written} is not on offer: {why}. Leave it out.")
         if name not in knobs:
@@ -35,6 +39,7 @@ def with_fixed(catalog: Catalog, fixed: Mapping[str, str]) -> Catalog:
 
 def notes_on_fixed(catalog: Catalog, fixed: Mapping[str, str]) -> list[str]:
     """What every route has, and which of the fixed knobs cannot act here."""
+    fixed = _held(catalog, fixed)
     held = [f"{name}={value}" for name, value in fixed.items() if name in catalog.knobs]
     notes = [f"Every route, the default too, has {' '.join(held)}."] if held else []
     return notes + [
@@ -42,6 +47,13 @@ def notes_on_fixed(catalog: Catalog, fixed: Mapping[str, str]) -> list[str]:
         for name, value in fixed.items()
         if name not in catalog.knobs
     ]
+
+
+def _held(catalog: Catalog, fixed: Mapping[str, str]) -> dict[str, str]:
+    """Those that are no choice of a variant."""
+    return {
+        n: value for n, value in fixed.items() if f"{n}={value.lower()}" not in catalog.variants
+    }
 
 
 def _require_known(catalog: Catalog, name: str) -> None:

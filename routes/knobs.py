@@ -8,6 +8,9 @@ from enum import StrEnum
 from routetune.routes.route import Route
 from routetune.routes.sites import Sites
 
+KERNELS = "kernels"
+"""The knob, and the build option that has regions run outside the back end."""
+
 
 class Stage(StrEnum):
     """When a knob acts. Trials share the work of every stage that they agree on."""
@@ -51,6 +54,10 @@ class Knob:
     """Whether switching it on keeps the model's function, apart from rounding."""
     only_with: tuple[str, ...] = ()
     """The precisions that it acts in, if not all."""
+    is_kernel: bool = False
+    """Whether it gives regions to a kernel. A search first finds the best route without those."""
+    goes_with: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The values that a search gives other knobs as it switches a kernel on."""
     repairs: Mapping[str, str] = field(default_factory=dict, hash=False)
     """For each value that can repair itself, the value that stands for that form."""
 
@@ -98,6 +105,8 @@ class Catalog:
     """What a sweep with no routes leaves out here, and why."""
     fixed: Mapping[str, str] = field(default_factory=dict)
     """The changes from the back end's own defaults that every route has."""
+    variants: Mapping[str, "Catalog"] = field(default_factory=dict)
+    """For each `knob=value` that `--fixed` takes to say what may be tried: the catalog then."""
 
     def route(self, values: Iterable[tuple[str, str]]) -> Route:
         return Route((name, value) for name, value in values if value != self.knobs[name].default)

@@ -133,10 +133,11 @@ def _apply_at(model: ir.Model, pattern: Pattern, anchor: str) -> None:
 
 
 def _touched(model: ir.Model, pattern: Pattern, anchor: str) -> set[str]:
-    """The node at one site, and those that the rewrite would remove there or give other inputs."""
+    """The node at one site, and those that the rewrite would remove, rewire or mark there."""
 
     def wiring(each: ir.Model) -> set[tuple[str | None, ...]]:
-        return {(node.name, *(v.name if v else None for v in node.inputs)) for node in each.graph}
+        inputs = {node: (v.name if v else None for v in node.inputs) for node in each.graph}
+        return {(node.name, node.doc_string, *names) for node, names in inputs.items()}
 
     changed = model.clone()
     _apply_at(changed, pattern, anchor)

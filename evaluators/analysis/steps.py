@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from routetune.evaluators.analysis import subgraphs
 from routetune.evaluators.analysis.findings import Node, Selection
+from routetune.evaluators.model import dependencies
 from routetune.evaluators.model.specs import ModelInfo
 
 CONVERSIONS = ("Cast", "Identity", "QuantizeLinear", "DequantizeLinear")
@@ -38,7 +39,7 @@ class Steps:
         self.from_data, from_shapes = _dependents(graph, info)
         self.inputs = _tensor_names(value for value in graph.inputs if value in self.from_data)
         self.outputs = [str(value.name) for value in graph.outputs]
-        used = subgraphs.upstream(graph.outputs, ())
+        used = dependencies.upstream(graph.outputs, ())
         tensors = _tensor_names(value for value in used if value in self.from_data)
         tensors &= has_right_value
         shapes = _tensor_names(from_shapes) & has_right_value
@@ -47,7 +48,7 @@ class Steps:
         for node in graph:
             results = tuple(str(value.name) for value in node.outputs if value.name in tensors)
             if results:
-                sources = subgraphs.upstream(subgraphs.operands(node), ends)
+                sources = dependencies.upstream(dependencies.operands(node), ends)
                 names = _tensor_names(sources)
                 added = [v for v in sources if v in self.from_data and v.name not in ends]
                 reads, frozen = frozenset(names & tensors), frozenset(names & shapes)
@@ -95,7 +96,7 @@ def _dependents(graph: ir.Graph, info: ModelInfo) -> tuple[set[ir.Value], set[ir
     from_shapes = {value for value in graph.inputs if value.name in deciding}
     from_data = set(graph.inputs) - from_shapes
     for node in graph:
-        reads = set(subgraphs.operands(node))
+        reads = set(dependencies.operands(node))
         if node.op_type in ("Shape", "Size"):
             from_shapes.update(node.outputs)
         elif reads & from_data:

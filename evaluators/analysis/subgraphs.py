@@ -1,7 +1,7 @@
 """Takes the part of a model that lies between some of its tensors, and computes it on the CPU."""
 
 import tempfile
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -9,6 +9,7 @@ import onnx_ir as ir
 from routetune.evaluators.analysis.archives import TensorFolder
 from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.model import files, normalize, optional_inputs
+from routetune.evaluators.model.dependencies import upstream, with_nested
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -27,29 +28,6 @@ def load(path: Path, info: ModelInfo) -> ir.Model:
 def values_of(model: ir.Model) -> dict[str, ir.Value]:
     """The main graph's inputs, weights and results, by name."""
     return ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
-
-
-def operands(node: ir.Node) -> Iterator[ir.Value]:
-    """What a node reads, with all that its branches or its loop body read from beside it."""
-    for reader in _with_nested(node):
-        for value in reader.inputs:
-            if value is not None and value.graph is node.graph:
-                yield value
-
-
-def upstream(values: Iterable[ir.Value], ends: Container[str]) -> list[ir.Value]:
-    """These values and all that they come from, going no further than those named in `ends`."""
-    found: dict[ir.Value, None] = {}
-    waiting = list(values)
-    while waiting:
-        value = waiting.pop()
-        if value in found:
-            continue
-        found[value] = None
-        source = value.producer()
-        if source is not None and value.name not in ends:
-            waiting += operands(source)
-    return list(found)
 
 
 def between(model: ir.Model, inputs: Container[str], outputs: Collection[str]) -> ir.Model:
@@ -82,18 +60,11 @@ def _remove_unused(model: ir.Model) -> None:
     used = {value.producer() for value in upstream(model.graph.outputs, ())}
     unused = [node for node in model.graph if node not in used]
     for node in unused:
-        for reader in _with_nested(node):
+        for reader in with_nested(node):
             for slot in range(len(reader.inputs)):
                 reader.replace_input_with(slot, None)
     model.graph.remove(unused)
     normalize.remove_unused(model)
-
-
-def _with_nested(node: ir.Node) -> Iterator[ir.Node]:
-    yield node
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield from attribute.as_graph().all_nodes()
 
 
 def declare(value: ir.Value, array: Array) -> None:

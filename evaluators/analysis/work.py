@@ -10,7 +10,7 @@ from routetune.evaluators.analysis import arithmetic, emulation, subgraphs
 from routetune.evaluators.analysis.arithmetic import Shape
 from routetune.evaluators.analysis.roofline import Work
 from routetune.evaluators.backends.results import Layer
-from routetune.evaluators.model import graph, normalize
+from routetune.evaluators.model import dependencies, graph, normalize
 from routetune.evaluators.model.tensors import Tensors
 
 # These need move nothing: the result is the same bytes under another shape.
@@ -32,7 +32,7 @@ def of_layers(
     nodes = {}
     for node in model.graph:
         reads_data = node.op_type not in _SHAPE_READERS
-        if reads_data and not variable.isdisjoint(subgraphs.operands(node)):
+        if reads_data and not variable.isdisjoint(dependencies.operands(node)):
             variable.update(node.outputs)
             nodes[node.name] = node
     unclaimed = {node: _operations(node, shapes) for node in nodes.values()}

@@ -94,6 +94,8 @@ class Backend(Protocol):
     """How an engine's file name ends, without the dot."""
     has_own_operators: bool = False
     """Whether it may run, with no plugin, an operator that the reference does not know."""
+    takes_kernels: bool = False
+    """Whether its engines can leave regions to the kernels in `kernels/`."""
     advice_if_nothing_builds: Sequence[str] = ()
     """What the user can do when it built no route at all."""
 

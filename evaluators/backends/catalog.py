@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from routetune.configs.files import presets
 from routetune.evaluators import passes
+from routetune.evaluators.backends import kernel_knobs
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.pass_knobs import CALIBRATION_SETTINGS, PassKnobs
 from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
@@ -22,6 +23,7 @@ def catalog(
     own = backend.knobs(machine)
     others = (knob.name for knob in DEPLOYMENT_KNOBS if knob.name not in own.knobs)
     offer = _Offer(own, {**dict.fromkeys(others, "it belongs to TensorRT"), **own.refusals})
+    offer.refusals |= kernel_knobs.lacked(backend, machine)
     made = PassKnobs(info, on_cpu=backend.device == "cpu")
     offer.add_precisions(made, info, backend.name)
     offer.add_rewrites(made, info, keep_refused)
@@ -38,7 +40,8 @@ def catalog(
         "rewrites": " ".join(automatic),
         "exact": " ".join(name for name in automatic if knobs[name].exact),
     }
-    return Catalog(knobs, groups, offer.refusals, own.notes)
+    in_model = [name for name in passes.kernels() if info and name in info.rewrites]
+    return kernel_knobs.with_kernels(Catalog(knobs, groups, offer.refusals, own.notes), in_model)
 
 
 def default_routes(offered: Catalog, objective: str) -> str:

@@ -63,6 +63,10 @@ def compute_capability(handle: Any) -> int:
     return int(10 * major + minor)
 
 
+def name_of(handle: Any) -> str:
+    return str(call(cu.cuDeviceGetName, 128, handle).partition(b"\0")[0].decode())
+
+
 def describe(machine: Machine) -> Machine:
     """The machine with its GPU's facts filled in, or with why it cannot be opened."""
     try:
@@ -76,7 +80,7 @@ def describe(machine: Machine) -> Machine:
     version = call(cu.cuDriverGetVersion)
     return replace(
         machine,
-        hardware=call(cu.cuDeviceGetName, 128, handle).partition(b"\0")[0].decode(),
+        hardware=name_of(handle),
         driver=f"{_driver_release()}CUDA {version // 1000}.{version % 1000 // 10}",
         compute_capability=compute_capability(handle),
         gpu_uuid=f"GPU-{uuid.UUID(bytes=bytes(call(cu.cuDeviceGetUuid, handle).bytes))}",
@@ -115,9 +119,7 @@ class Buffer:
 
     def upload(self, value: Array, stream: "Stream") -> None:
         if self.size_bytes:
-            host = np.ascontiguousarray(value)
-            call(cu.cuMemcpyHtoDAsync, self.address, host.ctypes.data, host.nbytes, stream.handle)
-            stream.wait()
+            upload(self.address, value, stream)
 
     def poison(self, stream: "Stream") -> None:
         """Fill with NaN, so that an output which the engine does not write fails the gate."""
@@ -126,6 +128,13 @@ class Buffer:
 
     def free(self) -> None:
         call(cu.cuMemFree, self.address)
+
+
+def upload(address: int, value: Array, stream: "Stream") -> None:
+    """Copy from the host, and wait for that."""
+    host = np.ascontiguousarray(value)
+    call(cu.cuMemcpyHtoDAsync, address, host.ctypes.data, host.nbytes, stream.handle)
+    stream.wait()
 
 
 def download(tensor: Buffer | DeviceTensor) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from routetune.evaluators import passes
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.passes.recipe import CALIBRATIONS
-from routetune.evaluators.passes.traits import Load, Prior, Traits
+from routetune.evaluators.passes.traits import KernelTraits, Load, Prior, Traits
 from routetune.routes.knobs import Knob, Stage, switch
 
 # A smaller model's trials are so quick, and its time so much overhead, that no guess is needed.
@@ -56,7 +56,7 @@ class PassKnobs:
         """Its switch."""
         prior = self.prior(traits)
         help = traits.help if traits.exact else f"{traits.help} (approximate)"
-        return replace(
+        knob = replace(
             switch(traits.name, Stage.REWRITE, "off", help, automatic=prior >= Prior.POSSIBLE),
             takes_sites=True,
             exact=traits.exact,
@@ -65,6 +65,10 @@ class PassKnobs:
             likely=("on",) if prior is Prior.LIKELY and self.guesses else (),
             superseded=("off",) if prior is Prior.LIKELY and self._settles else (),
         )
+        if not isinstance(traits, KernelTraits):
+            return knob
+        goes_with = dict(each.split("=") for each in traits.goes_with)
+        return replace(knob, automatic=False, is_kernel=True, goes_with=goes_with)
 
     def precision(self, native: Knob) -> Knob:
         """A back end's knob of its own types, with the other precisions and the repaired forms."""

@@ -1,1 +1,5 @@
-"""Our own CUDA C++, and what each kernel computes, written in NumPy."""
+"""Ways to compute a region of the graph outside the back end, and our own CUDA C++.
+
+Each kernel has a folder. Its `region.py` says what it matches, and turns that into a call. Its
+`call.py` is what an engine stores and launches, and imports no pass.
+"""

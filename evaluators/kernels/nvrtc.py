@@ -29,7 +29,8 @@ def compiled(source: Path, kernels: Sequence[str], compute_capability: int) -> C
         library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
         for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
             ctypes.CDLL(str(builtins))
-        options = ProgramOptions(name=source.name, arch=f"sm_{compute_capability}", std="c++17")
+        arch = f"sm_{compute_capability}"
+        options = ProgramOptions(name=source.name, arch=arch, std="c++17", include_path=str(FOLDER))
         program = Program(source.read_text(), "c++", options)
         code = program.compile("cubin", name_expressions=tuple(kernels))
     except Exception as error:  # A missing package, library or architecture: they share no class.

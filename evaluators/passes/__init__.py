@@ -1,7 +1,8 @@
 """Changes to a model's graph, rewrites and precisions alike, in a folder for each family.
 
 A module here declares a pass by assigning a `Pattern`, a `Preparation` or a `Precision` at its top
-level. Asking for traits imports no pass, and no ONNX library.
+level, and one in `kernels` by assigning a `Kernel`. Asking for traits imports no pass, and no ONNX
+library.
 """
 
 from collections.abc import Collection
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.passes.declarations import declared
-from routetune.evaluators.passes.traits import PrecisionTraits, Traits
+from routetune.evaluators.passes.traits import KernelTraits, PrecisionTraits, Traits
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -29,6 +30,11 @@ def precisions() -> dict[str, PrecisionTraits]:
     """The traits of each value of the `precision` knob, apart from the repaired forms."""
     traits = (each.traits for each in declared().values())
     return {each.name: each for each in traits if isinstance(each, PrecisionTraits)}
+
+
+def kernels() -> dict[str, KernelTraits]:
+    """Those of the rewrites that give regions to a kernel."""
+    return {name: each for name, each in rewrites().items() if isinstance(each, KernelTraits)}
 
 
 def repaired_forms() -> dict[str, str]:

@@ -12,10 +12,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from routetune.evaluators.passes.traits import Load, PrecisionTraits, Prior, Traits
+from routetune.evaluators.passes.traits import KernelTraits, Load, PrecisionTraits, Prior, Traits
 
 _FOLDER = Path(__file__).parent
-_KINDS = {"Preparation": Traits, "Pattern": Traits, "Precision": PrecisionTraits}
+_KINDS = {
+    "Preparation": Traits,
+    "Pattern": Traits,
+    "Precision": PrecisionTraits,
+    "Kernel": KernelTraits,
+}
 # A call at the top level, on one line or up to the bracket that closes it at the margin.
 _DECLARATION = re.compile(rf"^(\w+) = (({'|'.join(_KINDS)})\((?:\n(?: .*\n)*\)|.*))", re.MULTILINE)
 _ENUMS = {kind.__name__: kind for kind in (Prior, Load)}
@@ -33,7 +38,10 @@ class Declaration:
 @cache
 def declared() -> dict[str, Declaration]:
     """Every pass by its name, in the order of application."""
-    found = [each for path in _FOLDER.rglob("*.py") for each in _declared_in(path)]
+    paths = (
+        path for folder in (_FOLDER, _FOLDER.with_name("kernels")) for path in folder.rglob("*.py")
+    )
+    found = [each for path in paths for each in _declared_in(path)]
     found.sort(key=lambda each: (each.traits.order, each.traits.name))
     by_name = {each.traits.name: each for each in found}
     if twins := [each for each in found if by_name[each.traits.name] is not each]:
@@ -42,7 +50,9 @@ def declared() -> dict[str, Declaration]:
 
 
 def _declared_in(path: Path) -> Iterator[Declaration]:
-    module = ".".join([__package__, *path.relative_to(_FOLDER).with_suffix("").parts])
+    module = ".".join(
+        [__package__.rpartition(".")[0], *path.relative_to(_FOLDER.parent).with_suffix("").parts]
+    )
     for variable, source, kind in _DECLARATION.findall(path.read_text("utf-8")):
         call = ast.parse(source, mode="eval").body
         assert isinstance(call, ast.Call)

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from routetune.evaluators import passes
+from routetune.routes.knobs import KERNELS
 
 CALIBRATIONS = ("max", "average", "percentile")
-KERNELS = "kernels"
-"""The knob, and the build option that has regions run outside the back end."""
 
 
 @dataclass(frozen=True)

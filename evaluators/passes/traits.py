@@ -74,3 +74,17 @@ class PrecisionTraits(Traits):
     """Whether its scales come from samples."""
     repaired: str = ""
     """The name of its form that leaves out the nodes which break the gate, if it has one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelTraits(Traits):
+    """Those of a pass that gives regions to a kernel. `kernels=on` takes all that are likely."""
+
+    order: int = 900
+    cpu: Prior = Prior.NEVER
+    refusal: str = "its pattern is not in this model, or the inputs have more than one shape"
+    library: str = "NVRTC"
+    least_capability: int = 75
+    has_8_bits: bool = False
+    goes_with: tuple[str, ...] = ()
+    """Values of the rewrites that bring its pattern out, or hide it. A search sets them with it."""

@@ -2,7 +2,7 @@
 
 Rewrites help each other, and some get fp16 past a wrongly compiled kernel, so each is judged in the
 company of the rest. The first batch already holds the likely winner. Other precisions come next,
-and the builder's knobs last, by group testing.
+then any kernels, and the builder's knobs last, by group testing.
 """
 
 import math
@@ -18,6 +18,7 @@ from routetune.routes.strategies.shared_failures import without_shared_failures
 
 # A smaller effect than this is taken for noise.
 _LEAST_EFFECT = 1.005
+_FLOATS = ("fp16", "bf16", "fp32")
 
 
 class _Ablation:
@@ -26,7 +27,9 @@ class _Ablation:
     def __init__(self, product: Product, precision: Axis, *, repairs: bool) -> None:
         self.product = product
         self.precision = precision
-        self.rewrites = [a for a in product.axes if a.knob.takes_sites and set(a) == {"off", "on"}]
+        switches = [a for a in product.axes if a.knob.takes_sites and set(a) == {"off", "on"}]
+        self.rewrites = [axis for axis in switches if not axis.knob.is_kernel]
+        self.kernels = [axis for axis in switches if axis.knob.is_kernel]
         self.repairs = repairs
         self.outcomes: dict[Route, Outcome] = {}
 
@@ -42,9 +45,32 @@ class _Ablation:
         base = yield from self.first_base(full, plain)
         if not self.outcomes[base].eligible:
             yield from self.repair(base)
-        fastest = yield from self.vary(base)
+        fastest = yield from self.vary(base, self.rewrites)
         yield from self.repair(fastest)
         yield from self.try_other_precisions(fastest)
+        if self.kernels and self.outcomes[fastest].cost is not None:
+            yield from self.add_kernels(fastest)
+
+    def add_kernels(self, plain: Route) -> Search:
+        """Each cut costs time, so a kernel that loses alone may win with the rest. Try both."""
+        likely = [axis for axis in self.kernels if axis.knob.usually_helps]
+        choices = [likely, *([axis] for axis in self.kernels)]
+        starts = [self.with_kernels(plain, axes) for axes in choices if axes]
+        yield from self.measure(starts)
+        outcomes = {route: self.outcomes[route] for route in starts}
+        best = min(
+            starts, key=lambda route: (outcomes[route].rank, outcomes[route].cost or math.inf)
+        )
+        fastest = yield from self.vary(best, self.kernels)
+        yield from self.repair(fastest)
+        if any(axis.knob.name in fastest for axis in self.kernels):
+            yield from self.try_other_precisions(fastest, spared=_FLOATS)
+
+    def with_kernels(self, route: Route, kernels: Sequence[Axis]) -> Route:
+        values = {name: v for axis in kernels for name, v in axis.knob.goes_with.items()}
+        for axis in self.rewrites:
+            route = axis.set(route, values[axis.knob.name]) if axis.knob.name in values else route
+        return _toggled(route, kernels)
 
     def all_failed_alike(self) -> bool:
         """Whether neither precision nor the rewrites change a failure to build or to run."""
@@ -65,8 +91,8 @@ class _Ablation:
             return best
         return full if self.outcomes[full].inaccurate else plain
 
-    def vary(self, base: Route) -> Step[Route]:
-        """Toggle each rewrite, then all whose toggling gained. Return the fastest route.
+    def vary(self, base: Route, axes: Sequence[Axis]) -> Step[Route]:
+        """Toggle each switch, then all whose toggling gained. Return the fastest route.
 
         Around a base that fails the gate, speed alone decides, since a repair follows.
         """
@@ -78,10 +104,10 @@ class _Ablation:
             outcome = self.outcomes[route]
             return outcome.rank if must_pass else outcome.cost or math.inf
 
-        singles = [_toggled(base, [axis]) for axis in self.rewrites]
+        singles = [_toggled(base, [axis]) for axis in axes]
         yield from self.measure(singles)
         gaining, idle = [], []
-        for axis, route in zip(self.rewrites, singles, strict=True):
+        for axis, route in zip(axes, singles, strict=True):
             if cost(route) * _LEAST_EFFECT < cost(base):
                 gaining.append(axis)
             elif axis.knob.name in base and cost(route) < cost(base) * _LEAST_EFFECT:
@@ -101,9 +127,9 @@ class _Ablation:
         if self.repairs and is_worth_a_repair(knob, route, self.outcomes[route], self.best_cost()):
             yield from self.measure([repaired(knob, route)])
 
-    def try_other_precisions(self, fastest: Route) -> Search:
+    def try_other_precisions(self, fastest: Route, spared: Sequence[str] = ("fp16",)) -> Search:
         """bf16 and fp32 run no faster than fp16, so they are tried only where it needs repair."""
-        spared = ("fp16", "bf16", "fp32") if self.outcomes[fastest].eligible else ("fp16",)
+        spared = _FLOATS if self.outcomes[fastest].eligible else spared
         routes = [self.precision.set(fastest, v) for v in self.precision if v not in spared]
         yield from self.measure(routes)
         for route in sorted(routes, key=lambda each: self.outcomes[each].cost or math.inf):
@@ -111,7 +137,7 @@ class _Ablation:
 
     def tune_the_builder(self, seed: int) -> Search:
         best = min(self.outcomes, key=lambda route: self.outcomes[route].rank)
-        settled = [self.precision, *self.rewrites]
+        settled = [self.precision, *self.rewrites, *self.kernels]
         rest = [axis for axis in self.product.axes if axis not in settled]
         if Product(tuple(rest)).count > 1:
             held = [Axis(a.knob, (best.get(a.knob.name, a.knob.default),)) for a in settled]

@@ -3,6 +3,7 @@
 from routetune.api.documents import SCHEMA, Document
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
+from routetune.evaluators.backends import kernel_knobs
 from routetune.evaluators.backends.base import Machine
 from routetune.routes.native import unreadable_knobs
 from routetune.session.executors import SURVEY_WORKERS
@@ -18,7 +19,9 @@ def doctor() -> Document:
         results = run_all(pool, [jobs.probe(backend) for backend in options], Settings())
     machines = as_machines(options, results)
     warnings = [warning for backend in options for warning in backend.install_warnings()]
-    for machine in machines:
+    for backend, machine in zip(options, machines, strict=True):
+        if backend.takes_kernels and not machine.problem:
+            warnings += kernel_knobs.notes_on(kernel_knobs.lacked(backend, machine))
         unreadable = unreadable_knobs(machine.native_knobs)
         warnings += [f"{name} is left out: {why}" for name, why in unreadable.items()]
     return {

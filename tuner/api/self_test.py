@@ -18,7 +18,7 @@ from routetune.configs.errors import InputError, MachineError, NoWinnerError
 from routetune.configs.values import PathLike
 from routetune.search.listening import Listener, Progress, ignore
 
-_PACKAGES = ("cuda-", "numpy", "nvidia-", "onnx", "polygraphy", "tensorrt")
+_PACKAGES = ("cuda-", "numpy", "nvidia-", "nvmath", "onnx", "polygraphy", "tensorrt")
 _LOG_TAIL = 4000
 _REPORTED = (checks.CheckFailed, InputError, MachineError, NoWinnerError)
 

@@ -14,7 +14,8 @@ from routetune.api.sweep import sweep
 from routetune.api.verify import verify
 from routetune.configs.settings import make_settings
 from routetune.evaluators import backends
-from routetune.evaluators.model.self_test import sample, write_model
+from routetune.evaluators.kernels import libraries
+from routetune.evaluators.model.self_test import sample, write_block, write_model
 from routetune.storage.folder import WorkFolder
 from routetune.storage.states import TrialState
 
@@ -44,10 +45,10 @@ class Bench:
         self._first: SweepResult | None = None
         write_model(folder / "model.onnx")
 
-    def sweep(self, routes: str, **options: Any) -> SweepResult:
-        """Sweep the model. All sweeps keep to the back end that the first one took."""
+    def sweep(self, routes: str, model: str = "model.onnx", /, **options: Any) -> SweepResult:
+        """Sweep a model. All sweeps keep to the back end that the first one took."""
         options = {"dim": f"batch={_BATCH}", **self.where, **options}
-        result = sweep(self.folder / "model.onnx", routes, workdir=self.work.root, **options)
+        result = sweep(self.folder / model, routes, workdir=self.work.root, **options)
         if self._first is None:
             document = result.to_json()
             machine = document["machine"]
@@ -131,6 +132,23 @@ def _timing_cache(bench: Bench) -> str:
     return f"a build takes up the {size_bytes:,} bytes that earlier ones left"
 
 
+def _kernels(bench: Bench) -> str:
+    if not backends.named(bench.backend).takes_kernels:
+        raise CheckSkipped("they run between TensorRT's plans")
+    if not {"cuDNN", "cuBLASLt"} <= set(libraries.installed()):
+        raise CheckSkipped(f"their libraries are not installed. {libraries.INSTALL}")
+    write_block(bench.folder / "block.onnx")
+    result = bench.sweep("precision=fp16 kernels=on", "block.onnx", dim=None)
+    _require_all_passed(result)
+    recipe, target = result.trials[-1].recipe, bench.folder / "block.tune"
+    assert recipe is not None
+    export(
+        result, output=target, format="bundle", trial=result.trials[-1].id, workdir=bench.work.root
+    )
+    verify(target)
+    return f"{', '.join(recipe.rewrites)} pass, also from a bundle in a new process"
+
+
 def _layer_times(bench: Bench) -> str:
     layers = profile(bench.first_sweep(), workdir=bench.work.root).winner.layers
     if not any(layer.time_ms > 0 and layer.nodes for layer in layers):
@@ -164,4 +182,5 @@ CHECKS: dict[str, Callable[[Bench], str]] = {
     "the timing cache": _timing_cache,
     "layer times": _layer_times,
     "export": _export,
+    "kernels": _kernels,
 }

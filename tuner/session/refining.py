@@ -1,10 +1,12 @@
 """Lets a winner's profile choose the regions to race."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from routetune.configs.disk import writing
+from routetune.evaluators import passes
 from routetune.evaluators.analysis.findings import Gap
+from routetune.routes.knobs import KERNELS
 from routetune.routes.route import Route
 from routetune.routes.sites import Sites
 from routetune.search import refining
@@ -75,6 +77,8 @@ class Refiner:
                 site_maps.append(result)
 
         say("Racing their forms")
+        if passes.kernels().keys() & names:  # A form with no marked region is still a plain plan.
+            recipe = replace(recipe, build_options={**recipe.build_options, KERNELS: "on"})
         runtime = Runtime(plan.backend, recipe, plan.machine.gpu_uuid)
         races = refining.race(site_maps, runtime, workers, winner.id)
         self._log(winner, [*notes, *races])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from routetune.evaluators import passes
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.routes.route import Route
 from routetune.session.plan import Plan
@@ -47,8 +48,8 @@ def _winners(plan: Plan, ledger: Ledger) -> Iterator[WarmStart]:
 
 
 def _likeness(one: ModelInfo, other: ModelInfo) -> float:
-    """New weights change none of what is compared here."""
-    ours, theirs = set(one.rewrites), set(other.rewrites)
+    """New weights change none of what is compared here. Most models have some kernel's pattern."""
+    ours, theirs = (each.rewrites.keys() - passes.kernels().keys() for each in (one, other))
     tensors = (one.inputs, one.outputs) == (other.inputs, other.outputs)
     if tensors and one.size_bytes == other.size_bytes and ours == theirs:
         return _SAME_GRAPH

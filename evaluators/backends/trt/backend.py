@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +23,9 @@ from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.backends.static_runner import with_own_inputs
 from routetune.evaluators.backends.trt import commands, editions, features
 from routetune.evaluators.errors import some
+from routetune.evaluators.kernels.libraries import installed
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.routes.knobs import Catalog, Knob, Stage, switch
+from routetune.routes.knobs import KERNELS, Catalog, Knob, Stage, switch
 from routetune.routes.native import native_groups, native_knobs, unreadable_knobs
 
 if TYPE_CHECKING:
@@ -75,10 +77,6 @@ _BUILDER_KNOBS = (
     switch("sparsity", Stage.BUILD, "off", "Use weights that are 2:4 sparse", automatic=False),
 )
 _8_BIT = ("int8", "fp8")
-_NO_8_BIT = (
-    "int8 and fp8 are left out: TensorRT-RTX 1.4 does not support them on this GPU, where they "
-    "fail to build, are slower than fp16, or give NaN. To try one, write it out: precision=int8."
-)
 
 
 def create(name: str, device: str, plugins: tuple[str, ...]) -> "TensorRT":
@@ -96,6 +94,7 @@ class TensorRT(Backend):
     oldest_opset = 9
     engine_suffix = "plan"
     has_own_operators = True
+    takes_kernels = True
     advice_if_nothing_builds = (
         "TensorRT built none. Give the operators that it lacks with --plugin, or use "
         "--backend onnxruntime.",
@@ -190,7 +189,7 @@ class TensorRT(Backend):
         if pair not in self.edition.fails_at_8_bits:
             return precision_knob(types), ()
         floats = [each for each in types if each not in _8_BIT]
-        return precision_knob(floats, on_request=_8_BIT), (_NO_8_BIT,)
+        return precision_knob(floats, on_request=_8_BIT), (editions.NO_8_BIT,)
 
     def fusion(self, level: str, machine: Machine) -> Fusion:
         """Every level lowers ONNX Runtime's own operators, which TensorRT refuses or misreads."""
@@ -217,12 +216,12 @@ class TensorRT(Backend):
             )
         machine = library.describe(machine)
         problem = machine.problem or editions.plugin_problem(machine, self.plugins)
-        return replace(machine, problem=problem)
+        return replace(machine, problem=problem, features=[*machine.features, *installed()])
 
     def build(
         self, model: Path, options: Options, profiles: Sequence[Profile], engine: Path
     ) -> None:
-        engine.write_bytes(self._plan(model, options, profiles))
+        engine.write_bytes(self._engine(model, options, profiles))
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
@@ -242,7 +241,7 @@ class TensorRT(Backend):
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
         # Only a detailed plan can tell which ONNX nodes each layer computes.
-        plan = self._plan(model, {**options, "layer_info": "detailed"}, profiles)
+        plan = self._engine(model, {**options, "layer_info": "detailed"}, profiles)
         run_options = {**options, "cuda_graph": "off", "streams": "1"}
         runner = TensorRTRunner(self._library(), self.device, plan, run_options, scratch / "cache")
         layers = runner.layers(inputs, number)
@@ -253,6 +252,21 @@ class TensorRT(Backend):
         from routetune.evaluators.backends.trt.library import load
 
         return load(self.name, self.plugins)
+
+    def _engine(
+        self, model: Path, options: Options, profiles: Sequence[Profile]
+    ) -> bytes | memoryview:
+        """A list of steps if any region goes to a kernel, and else one plan."""
+        if KERNELS in options:
+            from routetune.evaluators.backends.steps import building
+
+            required = profiles[0].opt if profiles else ()
+            build_plan = partial(self._plan, options=options, profiles=())
+            # A shared plan's layers are named after the first block's nodes.
+            shares = options.get("layer_info") != "detailed"
+            if steps := building.build(model, required, build_plan, shares_plans=shares):
+                return steps.encoded()
+        return self._plan(model, options, profiles)
 
     def _plan(self, model: Path, options: Options, profiles: Sequence[Profile]) -> memoryview:
         from routetune.evaluators.backends.trt.building import build

@@ -8,7 +8,7 @@ from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.resident import DeviceTensor
-from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
+from routetune.evaluators.backends.trt.loaded_plan import Loaded
 from routetune.evaluators.model.tensors import Array, Tensors
 
 Inputs = Mapping[str, Array | DeviceTensor]
@@ -17,7 +17,7 @@ Inputs = Mapping[str, Array | DeviceTensor]
 class StreamContext:
     """An execution context that holds one set of inputs, and the outputs of the last call."""
 
-    def __init__(self, plan: LoadedPlan) -> None:
+    def __init__(self, plan: Loaded) -> None:
         self.context = plan.new_context()
         self.stream = gpu.Stream()
         self.launch: Callable[[], None] = self.enqueue
@@ -102,7 +102,7 @@ class StreamContext:
         self.context = None
 
     def _select(self, profile: int) -> None:
-        if profile != self._profile and self._plan.engine.num_optimization_profiles > 1:
+        if profile != self._profile and self._plan.profiles > 1:
             chosen = self.context.set_optimization_profile_async(profile, int(self.stream.handle))
             self._plan.library.need(chosen, "change its profile")
             self.stream.wait()

@@ -7,8 +7,13 @@ from dataclasses import dataclass, field
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.model.plugins import is_for_onnxruntime
 from routetune.routes.build_variance import REBUILD
+from routetune.routes.knobs import KERNELS
 
 Release = tuple[int, ...]
+NO_8_BIT = (
+    "int8 and fp8 are left out: TensorRT-RTX 1.4 does not support them on this GPU, where they "
+    "fail to build, are slower than fp16, or give NaN. To try one, write it out: precision=int8."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ _FULL = Edition(
         # These three rewrites write an Attention node.
         **dict.fromkeys(("attention", "causal_mask", "grouped_query"), (10, 14)),
         "rms_norm": (10, 15),
+        KERNELS: (10, 1),  # Plans share their scratch memory through `set_device_memory`.
     },
 )
 # Measured on TensorRT-RTX 1.4 to 1.7.

@@ -8,7 +8,7 @@ import numpy as np
 from routetune.evaluators.backends.arena import Arena
 from routetune.evaluators.backends.gpu_memory import GpuMemory
 from routetune.evaluators.backends.resident import DeviceTensor, Launch
-from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
+from routetune.evaluators.backends.trt.loaded_plan import Loaded
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.specs import show_shape
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -17,7 +17,7 @@ from routetune.evaluators.model.tensors import Array, Tensors
 class _Context:
     """An execution context that keeps to one profile, and what its bindings point at."""
 
-    def __init__(self, plan: LoadedPlan, memory: GpuMemory, profile: int) -> None:
+    def __init__(self, plan: Loaded, memory: GpuMemory, profile: int) -> None:
         self.handle: Any = plan.new_context()
         self.discarded = Arena(memory)
         self.on_host: Tensors = {}
@@ -33,7 +33,7 @@ class ResidentPlan:
     """The `Resident` of a plan. A prefill has its own context, and leaves a step's graph be."""
 
     def __init__(
-        self, plan: LoadedPlan, device: str, do_without_graph: Callable[[], None] | None
+        self, plan: Loaded, device: str, do_without_graph: Callable[[], None] | None
     ) -> None:
         """`do_without_graph` is called if a capture fails. None asks for no graph."""
         self.memory = GpuMemory(device)

@@ -1,26 +1,23 @@
-"""Runs and times a TensorRT plan."""
+"""Runs and times a TensorRT plan, or a list of steps."""
 
-import json
-import re
-import statistics
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from routetune.evaluators.backends import dlpack, gpu
 from routetune.evaluators.backends.base import Options
+from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.backends.results import Layer, Timing
 from routetune.evaluators.backends.runner import Runner
+from routetune.evaluators.backends.steps.file import MAGIC, Steps
+from routetune.evaluators.backends.steps.running import LoadedSteps
 from routetune.evaluators.backends.trt.context import Inputs, StreamContext
 from routetune.evaluators.backends.trt.device_arrays import OutputPool
 from routetune.evaluators.backends.trt.library import Library
-from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
+from routetune.evaluators.backends.trt.loaded_plan import Loaded, LoadedPlan
 from routetune.evaluators.backends.trt.priming import prime
 from routetune.evaluators.backends.trt.resident import ResidentPlan
 from routetune.evaluators.model.tensors import Tensors
-
-_PROFILED_CALLS = 21
 
 
 class TensorRTRunner(Runner):
@@ -35,8 +32,7 @@ class TensorRTRunner(Runner):
         self._library = library
         self._device = device
         self._wants_graph = options.get("cuda_graph") != "off"
-        self._plan = LoadedPlan(library, plan, cache, has_host_code="version_compatible" in options)
-        prime(self._plan)
+        self._plan = _load(library, device, plan, options, KernelCache(cache))
         self.static_cache = self._plan.static_cache
         self._contexts = [StreamContext(self._plan) for _ in range(int(options.get("streams", 1)))]
         self._pool = OutputPool(device)
@@ -97,26 +93,8 @@ class TensorRTRunner(Runner):
 
     def layers(self, inputs: Tensors, profile: int) -> list[Layer]:
         """Time each layer."""
-        trt = self._library.trt
-        times = defaultdict(list)
-
-        class Profiler(trt.IProfiler):  # type: ignore[misc,name-defined]
-            """Collects the times that TensorRT reports."""
-
-            def report_layer_time(self, name: str, ms: float) -> None:
-                times[name].append(ms)
-
         self.bind(self.static_cache.inputs(inputs) if self.static_cache else inputs, profile)
-        first = self._contexts[0]
-        profiler = Profiler()
-        first.context.profiler = profiler
-        for _ in range(_PROFILED_CALLS):
-            first.enqueue()
-            first.stream.wait()
-        inspector = self._plan.engine.create_engine_inspector()
-        inspector.execution_context = first.context
-        nodes = onnx_nodes(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
-        return [Layer(n, statistics.median(ms), nodes.get(n, ())) for n, ms in times.items()]
+        return self._plan.layers(self._contexts[0].context, self._contexts[0].stream)
 
     def close(self) -> None:
         """Free the contexts, and then their engine."""
@@ -138,11 +116,13 @@ class TensorRTRunner(Runner):
         self._wants_graph = False
 
 
-def onnx_nodes(engine_information: str) -> dict[str, tuple[str, ...]]:
-    """Map layers to ONNX nodes, from the engine inspector's JSON."""
-    layers = [each for each in json.loads(engine_information)["Layers"] if isinstance(each, dict)]
-    pattern = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x00-\x20]*(?:\[|$))")
-    return {
-        layer["Name"]: tuple(dict.fromkeys(pattern.findall(layer.get("Metadata", ""))))
-        for layer in layers
-    }
+def _load(
+    library: Library, device: str, content: bytes | memoryview, options: Options, cache: KernelCache
+) -> Loaded:
+    has_host_code = "version_compatible" in options
+    if content[: len(MAGIC)] == MAGIC:
+        steps = Steps.decoded(content)
+        return LoadedSteps(library, device, steps, cache, has_host_code=has_host_code)
+    plan = LoadedPlan(library, content, cache, has_host_code=has_host_code)
+    prime(plan)
+    return plan

@@ -4,6 +4,7 @@ The operator takes one angle for each pair of channels. Exporters write each ang
 each half of a head, so the rewrite applies only where the two halves are seen to be the same.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,8 +20,8 @@ _KEEP_THE_LAST_AXIS = ("Cos", "Sin", "Cast", "Identity", "Unsqueeze")
 
 
 @dataclass(frozen=True)
-class _Match:
-    """A rotation of [batch, heads, tokens, depth] by tables that all heads share."""
+class Rotation:
+    """A rotation of [batch, heads, tokens, depth]."""
 
     node: ir.Node
     source: ir.Value
@@ -28,15 +29,19 @@ class _Match:
     sin: ir.Value
 
 
-def _match(node: ir.Node) -> _Match | None:
+def readings(node: ir.Node) -> Iterator[Rotation]:
+    """Each way to read the node as the end of a rotation, whatever its tables hold."""
     for plain, turned in both_orders(node if graph.is_op(node, "Add") else None):
         for source, cos in both_orders(producer(plain, "Mul")):
             for rotated, sin in both_orders(producer(turned, "Mul")):
-                if not (source and cos and sin and _is_rotated(rotated, source)):
-                    continue
-                if _suits(cos, source) and _suits(sin, source):
-                    return _Match(node, source, cos, sin)
-    return None
+                if source and cos and sin and _is_rotated(rotated, source):
+                    yield Rotation(node, source, cos, sin)
+
+
+def _match(node: ir.Node) -> Rotation | None:
+    """All heads must share the tables."""
+    suiting = (r for r in readings(node) if _suits(r.cos, r.source) and _suits(r.sin, r.source))
+    return next(suiting, None)
 
 
 def _is_rotated(value: Value, source: ir.Value) -> bool:
@@ -85,7 +90,7 @@ def _has_equal_halves(value: Value) -> bool:
     return np.array_equal(first, second)
 
 
-def _replace(match: _Match) -> None:
+def _replace(match: Rotation) -> None:
     writer = graph.Writer(match.node, "rotary")
     cos, sin = (_half(table, match.source, writer) for table in (match.cos, match.sin))
     writer.replace(match.node.outputs[0], writer.op("RotaryEmbedding", match.source, cos, sin))

@@ -235,7 +235,7 @@ def test_full_tensorrt_gets_its_knobs_through_the_builder_config():
 
 
 def test_layers_are_traced_to_nodes():
-    from routetune.evaluators.backends.trt.runner import onnx_nodes
+    from routetune.evaluators.backends.trt.profiling import onnx_nodes
 
     layer = {"Name": "k0", "Metadata": "[ONNX Layer: /a[0]/Conv]\x1f[ONNX Layer: b]"}
     assert onnx_nodes(json.dumps({"Layers": [layer]})) == {"k0": ("/a[0]/Conv", "b")}

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from routetune.evaluators.backends.base import Machine
-from routetune.evaluators.backends.trt import building
+from routetune.evaluators.backends.trt import building, editions
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.backends.trt.library import Library
 from routetune.evaluators.errors import RouteFailure
@@ -17,10 +17,11 @@ PROFILE = Profile({"x": (1, 4)}, {"x": (2, 4)}, {"x": (8, 4)})
 # The classes of what the runner's code calls by these names.
 HOLDERS = {
     r"(?:self\.context|\bhandle)": "IExecutionContext",
-    r"\.engine": "ICudaEngine",
+    r"(?:\.|= )engine": "ICudaEngine",
     r"\._runtime": "Runtime",
 }
 ONLY_ON_RTX = {"create_runtime_config"}
+ONLY_WITH_KERNELS = {"set_device_memory", "device_memory_size_v2"}
 
 
 def build(trt, options):
@@ -81,6 +82,8 @@ def test_a_timing_cache_is_added_to_and_one_of_another_gpu_is_kept(release):
 def test_the_runner_calls_only_what_the_release_has(release, holder, kind):
     source = "".join(file.read_text() for file in Path(building.__file__).parent.glob("*.py"))
     used = set(re.findall(holder + r"\.(\w+)", source)) - ONLY_ON_RTX
+    machine = Machine("tensorrt", "cuda:0", version=release)
+    used -= ONLY_WITH_KERNELS if "kernels" in editions.lacked(machine) else set()
     assert used
     assert used - set(strict_tensorrt.names(release, kind)) == set()
 

@@ -1,4 +1,4 @@
-"""NVRTC needs no GPU. What the kernels compute is tested in backends/test_gpu_memory.py."""
+"""NVRTC needs no GPU. What the kernels compute is tested beside this, and in test_gpu_memory.py."""
 
 import subprocess
 import sys
@@ -6,10 +6,18 @@ import sys
 import pytest
 
 from routetune import MachineError
-from routetune.evaluators.backends.gpu_kernels import SOURCES
+from routetune.evaluators.backends import gpu_kernels
 from routetune.evaluators.kernels import nvrtc
 
 OLDEST, NEWEST = 75, 120
+SOURCES = gpu_kernels.SOURCES | {
+    "empty_rows.cu": ["zero_empty_rows"],
+    "gate.cu": ["gated<silu, Fp8s>"],
+    "norm.cu": ["add_norm<264, true, Int8s>"],
+    "quantize.cu": ["quantize<Fp8s>"],
+    "rescale.cu": ["rescale<tanh_gelu, Int8s>"],
+    "rotary.cu": ["rotate"],
+}
 
 
 @pytest.mark.parametrize("capability", [OLDEST, NEWEST])

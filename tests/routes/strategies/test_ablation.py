@@ -109,3 +109,24 @@ def test_routes_that_are_written_out_keep_their_search():
     assert strategies.resolve("auto", space) == "full"
     assert strategies.resolve("auto", space, is_default_space=True) == "ablation"
     assert strategies.resolve("ablation", parse("a b", OFFERED)) == "full"
+
+
+def test_kernels_join_the_best_plain_route_together_and_one_at_a_time():
+    """`k` and `l` gain only together, `m` always loses, and `k` cannot match past `a`."""
+    kernels = {name: replace(REWRITES["a"], name=name, is_kernel=True) for name in "klm"}
+    kernels["k"] = replace(kernels["k"], goes_with={"a": "off", "absent": "on"})
+    space = parse("precision=[fp32|fp16|int8] a b d k l m", Catalog(OFFERED.knobs | kernels))
+    outcomes = {}
+
+    def answer(route):
+        cost = PRECISIONS.get(route.get("precision"), 1) * math.prod(GAINS.get(k, 1) for k in route)
+        cost *= 1.1 ** sum(name in route for name in "klm")
+        cost *= 0.5 if "k" in route and "l" in route and "a" not in route else 1
+        return outcomes.setdefault(route, Outcome(cost, True))
+
+    started = strategies.start("auto", space, 0, repair=True)
+    drive(started, lambda batch: list(map(answer, batch)))
+    ranked = sorted(outcomes, key=lambda route: outcomes[route].rank)
+    assert ranked[0] == {"precision": "int8", **dict.fromkeys("bkl", "on")}
+    assert {"precision": "int8", **dict.fromkeys("ab", "on")} in ranked
+    assert sum(bool(route.keys() & kernels.keys()) for route in ranked) <= 2 * len(kernels) + 3

@@ -1,0 +1,121 @@
+"""Builds an engine of steps from a model with marked regions. It needs no GPU."""
+
+import hashlib
+import math
+import tempfile
+from collections.abc import Callable, Collection, Hashable
+from pathlib import Path
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from routetune.evaluators.backends.steps.file import Plan, Steps, Tensor
+from routetune.evaluators.backends.steps.memory_plan import plan_memory
+from routetune.evaluators.backends.steps.partition import Piece, partition
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.kernels.lowering import Lowering
+from routetune.evaluators.kernels.views import ITEM_BYTES
+from routetune.evaluators.model import files, normalize
+from routetune.evaluators.model.dependencies import operands
+from routetune.evaluators.model.graph import constant
+
+
+def build(
+    path: Path,
+    required: Collection[str],
+    build_plan: Callable[[Path], bytes | memoryview],
+    *,
+    shares_plans: bool = True,
+) -> Steps | None:
+    """None if no region goes to a kernel. Inputs in `required` lose their defaults."""
+    model = _load(path, required)
+    lowering = Lowering(model)
+    if not lowering.calls:
+        return None
+    graph = model.graph
+    graph.sort()
+    order = partition(graph, lowering)
+    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    inputs, outputs = (
+        {str(v.name): _tensor(v) for v in own} for own in (graph.inputs, graph.outputs)
+    )
+    sizes = {
+        name: each.size * ITEM_BYTES[each.dtype] for name, each in lowering.temporaries.items()
+    }
+    written = [name for step in order for name in step.writes if name not in outputs]
+    sizes = {name: sizes.get(name) or _size_bytes(values[name]) for name in written}
+    plans = _Plans(model, build_plan, shares_plans)
+    steps = [plans.add(step) if isinstance(step, Piece) else step for step in order]
+    read = {name for call in lowering.calls for name in call.reads}
+    weights = {name: array.tobytes() for name, array in lowering.weights.items() if name in read}
+    return Steps(inputs, outputs, steps, plans.built, weights, *plan_memory(order, sizes))
+
+
+def _load(path: Path, required: Collection[str]) -> ir.Model:
+    model = files.load(path)
+    for value in model.graph.inputs:
+        if value.name in required and value.is_initializer():
+            del model.graph.initializers[str(value.name)]
+            value.const_value = None
+    normalize.standardize(model)
+    # Exporters write each block's mask again, which would then be computed and held for each.
+    common.DeduplicateInitializersPass()(model)
+    common.CommonSubexpressionEliminationPass()(model)
+    normalize.infer_shapes(model)
+    return model
+
+
+def _tensor(value: ir.Value) -> Tensor:
+    is_tensor = isinstance(value.type, ir.TensorType)
+    if not is_tensor or value.dtype is None or value.shape is None or not value.shape.is_static():
+        raise RouteFailure(f"kernels need '{value.name}' to be a tensor of one known shape")
+    return Tensor(value.shape.numpy(), value.dtype.numpy().name)
+
+
+def _size_bytes(value: ir.Value) -> int:
+    shape = _tensor(value).shape
+    assert value.dtype is not None
+    return math.ceil(math.prod(shape) * value.dtype.itemsize)
+
+
+class _Plans:
+    """Builds each piece. One that computes the same as an earlier one takes that one's plan."""
+
+    def __init__(
+        self, model: ir.Model, build_plan: Callable[[Path], bytes | memoryview], shares: bool
+    ) -> None:
+        self.built: list[bytes] = []
+        self._model, self._build_plan, self._shares = model, build_plan, shares
+        self._firsts: dict[Hashable, tuple[int, list[str]]] = {}
+
+    def add(self, piece: Piece) -> Plan:
+        graph = ir.convenience.extract(self._model.graph, piece.reads, piece.writes)
+        form, ends = _form(graph)
+        key = form if self._shares else len(self.built)
+        if key not in self._firsts:
+            self._firsts[key] = len(self.built), ends
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "piece.onnx")
+                files.save(ir.Model(graph, ir_version=self._model.ir_version), path)
+                self.built.append(bytes(self._build_plan(path)))
+        number, names = self._firsts[key]
+        return Plan(number, dict(zip(names, ends, strict=True)))
+
+
+def _form(graph: ir.Graph) -> tuple[Hashable, list[str]]:
+    """All that a graph computes, without its names, and its inputs and outputs in order of use."""
+    numbers: dict[ir.Value, int] = {}
+    facts: list[Hashable] = []
+    for node in graph:
+        wiring = [numbers.setdefault(v, len(numbers)) for v in (*operands(node), *node.outputs)]
+        settings = (
+            ir.serde.serialize_attribute(a).SerializeToString() for a in node.attributes.values()
+        )
+        is_given = (value is not None for value in node.inputs)
+        facts.append((node.domain, node.op_type, tuple(wiring), tuple(is_given), *settings))
+    for value in numbers:
+        array = constant(value)
+        content = None if array is None else hashlib.sha256(array.tobytes()).digest()
+        facts.append((value.dtype, str(value.shape), content, value.is_graph_output()))
+    ends = [str(v.name) for v in numbers if v.is_graph_input() or v.is_graph_output()]
+    return tuple(facts), ends

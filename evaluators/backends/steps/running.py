@@ -1,0 +1,145 @@
+"""An engine of steps that is loaded. To TensorRT's runner it looks like one plan."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+import ml_dtypes  # noqa: F401 - it gives NumPy the names of its types
+import numpy as np
+
+from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends.kernel_cache import KernelCache
+from routetune.evaluators.backends.results import Layer
+from routetune.evaluators.backends.steps.device import Gpu, time_ms
+from routetune.evaluators.backends.steps.file import Plan, Steps
+from routetune.evaluators.backends.steps.memory_plan import aligned
+from routetune.evaluators.backends.trt.library import Library
+from routetune.evaluators.backends.trt.loaded_plan import Loaded, LoadedPlan
+from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.kernels.base import Call, Launch, Place
+
+
+class LoadedSteps(Loaded):
+    """What the executions of one engine share: its plans, its weights and its launches."""
+
+    def __init__(
+        self, library: Library, device: str, file: Steps, cache: KernelCache, *, has_host_code: bool
+    ) -> None:
+        tensors = {**file.inputs, **file.outputs}
+        dtypes = {name: np.dtype(each.dtype) for name, each in tensors.items()}
+        super().__init__(library, cache, list(file.inputs), list(file.outputs), dtypes)
+        self.shapes = {name: each.shape for name, each in tensors.items()}
+        self.steps = file.steps
+        self._offsets, self._memory_bytes = file.offsets, file.memory_bytes
+        self._launches: dict[Call, Launch] = {}
+        with ExitStack() as self._held:
+            self._device = self._held.enter_context(Gpu(device, cache))
+            self.plans = [self._load(each, has_host_code) for each in file.plans]
+            self._weights = self._upload(file.weights)
+            self._held = self._held.pop_all()
+
+    def new_context(self) -> "Execution":
+        """Its plans run one after another, so they share their scratch memory too."""
+        scratch_bytes = max((plan.scratch_bytes for plan in self.plans), default=0)
+        start = self._allocate(self._memory_bytes + scratch_bytes).address
+        addresses = {name: start + offset for name, offset in self._offsets.items()}
+        execution = Execution(self, addresses | self._weights, start + self._memory_bytes)
+        return self._held.enter_context(closing(execution))
+
+    def launch(self, call: Call, place: Place) -> None:
+        """Queue a call. The first time, it is compiled or chosen, on the inputs that it has."""
+        if call not in self._launches:
+            self._launches[call] = call.prepare(self._device, place)
+        self._launches[call](place)
+
+    def layers(self, context: "Execution", stream: gpu.Stream) -> list[Layer]:
+        """Each step is timed before the next has used its memory again."""
+        place, found = Place(int(stream.handle), context.addresses), []
+        for number, step in enumerate(self.steps):
+            context.run(number, place)
+            if isinstance(step, Plan):
+                found += self.plans[step.number].layers(context.of_plans[number], stream)
+            else:
+                ms = time_ms(partial(self.launch, step), place)
+                found.append(Layer(f"{type(step).__name__} kernel {number}", ms, step.nodes))
+        return found
+
+    def save_kernels(self) -> None:
+        for plan in self.plans:
+            plan.save_kernels()
+        self._cache.save()
+
+    def close(self) -> None:
+        self._launches.clear()
+        self._held.close()
+
+    def _load(self, content: bytes, has_host_code: bool) -> LoadedPlan:
+        """A plan compiles its kernels before the next is loaded, which then starts from those."""
+        plan = LoadedPlan(
+            self.library, content, self._cache, has_host_code=has_host_code, borrows_scratch=True
+        )
+        self._held.callback(plan.close)
+        if plan.on_host:
+            raise RouteFailure(f"kernels cannot cut the graph at '{min(plan.on_host)}', a shape")
+        plan.new_context()
+        plan.save_kernels()
+        return plan
+
+    def _upload(self, weights: dict[str, bytes]) -> dict[str, int]:
+        address = self._allocate(sum(aligned(len(each)) for each in weights.values())).address
+        addresses = {}
+        with closing(gpu.Stream()) as stream:
+            for name, content in weights.items():
+                gpu.upload(address, np.frombuffer(content, np.uint8), stream)
+                addresses[name] = address
+                address += aligned(len(content))
+        return addresses
+
+    def _allocate(self, size_bytes: int) -> gpu.Buffer:
+        buffer = gpu.Buffer((size_bytes,), np.uint8)
+        self._held.callback(buffer.free)
+        return buffer
+
+
+class Execution:
+    """The steps over one allocation, under the names of an `IExecutionContext`'s methods."""
+
+    def __init__(self, loaded: LoadedSteps, addresses: dict[str, int], scratch: int) -> None:
+        self.addresses = addresses
+        self._loaded = loaded
+        self.of_plans: dict[int, Any] = {
+            number: loaded.plans[step.number].new_context(scratch)
+            for number, step in enumerate(loaded.steps)
+            if isinstance(step, Plan)
+        }
+
+    def set_input_shape(self, name: str, shape: Sequence[int]) -> bool:
+        return tuple(shape) == self._loaded.shapes[name]
+
+    def get_tensor_shape(self, name: str) -> tuple[int, ...]:
+        return self._loaded.shapes[name]
+
+    def set_tensor_address(self, name: str, address: int) -> bool:
+        self.addresses[name] = address
+        return True
+
+    def execute_async_v3(self, stream: int) -> bool:
+        for number in range(len(self._loaded.steps)):
+            self.run(number, Place(stream, self.addresses))
+        return True
+
+    def run(self, number: int, place: Place) -> None:
+        """Queue one step."""
+        loaded, step = self._loaded, self._loaded.steps[number]
+        if not isinstance(step, Plan):
+            loaded.launch(step, place)
+            return
+        handle, need = self.of_plans[number], loaded.library.need
+        for name in loaded.plans[step.number].dtypes:
+            need(handle.set_tensor_address(name, place.addresses[step.buffers[name]]), "bind it")
+        need(handle.execute_async_v3(place.stream), "run it")
+
+    def close(self) -> None:
+        """Free the plans' contexts, which must go before their engines."""
+        self.of_plans.clear()

@@ -1,0 +1,37 @@
+"""Launches cuDNN's convolutions."""
+
+from typing import Any
+
+from routetune.evaluators.kernels.base import Call, Device, Launch, Place
+from routetune.evaluators.kernels.views import View
+
+_MOST_PLANS = 8
+
+
+class Convolution(Call, frozen=True, kw_only=True):
+    """One in two or three dimensions, with no bias. Its groups follow from the weight's shape.
+
+    Each tensor has ONNX's order of axes, whatever their order in memory.
+    """
+
+    x: View
+    weight: View
+    is_transposed: bool
+    padding: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    out: View
+    scratch: View
+
+    def prepare(self, device: Device, place: Place) -> Launch:
+        from routetune.evaluators.kernels.cudnn_graph import Graph
+
+        def convolve(ops: Any, x: Any, weight: Any) -> Any:
+            # A transposed convolution is the gradient of a plain one.
+            operation = ops.conv_dgrad if self.is_transposed else ops.conv_fprop
+            return operation(x, weight, **geometry)
+
+        geometry = {"padding": self.padding, "stride": self.stride, "dilation": self.dilation}
+        settings = "convolution", self.is_transposed, *geometry.values()
+        graph = Graph(convolve, settings, [self.x, self.weight], self.out, self.scratch)
+        return graph.prepare(device, place, most_plans=_MOST_PLANS)

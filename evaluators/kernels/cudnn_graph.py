@@ -1,0 +1,102 @@
+"""One operation as a cuDNN graph. Its plan takes up to a second to build, and is stored."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from routetune.evaluators.errors import RouteFailure, first_line
+from routetune.evaluators.kernels import libraries
+from routetune.evaluators.kernels.base import Device, Launch, Place
+from routetune.evaluators.kernels.views import View
+
+cudnn = libraries.imported("cudnn")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Its tensors are in fp16. They are numbered from 1, which is how a stored plan finds them."""
+
+    write: Callable[..., Any]
+    """Given a `pygraph` and the inputs, it adds the operation and returns the result."""
+    settings: Hashable
+    """All that `write` depends on."""
+    inputs: Sequence[View]
+    out: View
+    scratch: View
+
+    def prepare(self, device: Device, place: Place, most_plans: int = 1) -> Launch:
+        """Return what runs the fastest of the first plans. Repeated blocks share one."""
+        layouts = ((view.shape, view.strides) for view in self._tensors.values())
+        key = cudnn.__version__, cudnn.backend_version(), self.settings, *layouts
+
+        def load() -> nullcontext[Any]:
+            stored = device.remembered(key, lambda: self._choose(device, place, handle, most_plans))
+            ops = cudnn.pygraph(handle=handle)
+            ops.deserialize(handle, list(stored))
+            return nullcontext(ops)
+
+        with _failures():
+            handle = device.shared("cuDNN", _handle)
+            cudnn.set_stream(handle=handle, stream=place.stream)
+            return partial(self._run, device.shared(key, load), handle)
+
+    @property
+    def _tensors(self) -> dict[int, View]:
+        return dict(enumerate((*self.inputs, self.out), 1))
+
+    def _choose(self, device: Device, place: Place, handle: int, most_plans: int) -> bytes:
+        ops = self._described(handle)
+        stored, launches = {}, {}
+        for index in range(ops.get_execution_plan_count()):
+            with suppress(RouteFailure), _failures():
+                ops.build_plan_at_index(index)  # It becomes the plan that is serialized.
+                if ops.get_workspace_size_plan_at_index(index) <= self.scratch.size:
+                    stored[index] = bytes(ops.serialize())
+                    launches[index] = partial(self._run, ops, handle, index=index)
+            if len(launches) == most_plans:
+                break
+        if not launches:
+            raise RouteFailure(f"cuDNN has no plan for {self.settings} on this GPU")
+        return stored[device.fastest(launches, place)]
+
+    def _described(self, handle: int) -> Any:
+        """The graph, with the plans that the heuristics offer."""
+        half, wide = cudnn.data_type.HALF, cudnn.data_type.FLOAT
+        ops = cudnn.pygraph(intermediate_data_type=wide, compute_data_type=wide, handle=handle)
+        *inputs, (last, out) = self._tensors.items()
+        tensors = (ops.tensor(list(v.shape), list(v.strides), half, uid=n) for n, v in inputs)
+        result = self.write(ops, *tensors).set_output(True)
+        result.set_dim(list(out.shape)).set_stride(list(out.strides))
+        result.set_data_type(half).set_uid(last)
+        ops.validate()
+        ops.build_operation_graph()
+        ops.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        ops.check_support()
+        return ops
+
+    def _run(self, ops: Any, handle: int, place: Place, index: int | None = None) -> None:
+        addresses = {number: place.address(view) for number, view in self._tensors.items()}
+        scratch = place.address(self.scratch)
+        with _failures():
+            cudnn.set_stream(handle=handle, stream=place.stream)
+            if index is None:
+                ops.execute(addresses, scratch, handle=handle)
+            else:
+                ops.execute_plan_at_index(addresses, scratch, index, handle=handle)
+
+
+@contextmanager
+def _handle() -> Iterator[int]:
+    handle = cudnn.create_handle()
+    yield handle
+    cudnn.destroy_handle(handle)
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except (cudnn.cudnnGraphNotSupportedError, RuntimeError, ValueError) as error:
+        raise RouteFailure(f"cuDNN could not run it: {first_line(error)}") from error

@@ -1,0 +1,1 @@
+"""Gated activations, such as SwiGLU."""

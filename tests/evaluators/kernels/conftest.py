@@ -1,0 +1,1 @@
+from support.steps import bench, on_host  # noqa: F401

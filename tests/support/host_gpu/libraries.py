@@ -1,0 +1,198 @@
+"""The calls of cuBLASLt and cuDNN that need a GPU, in NumPy and by NVIDIA's manuals.
+
+Each call of cuDNN's front end goes to the real one too, as far as that works without a GPU, so it
+checks their names and types. Of cuBLASLt's bindings, only the constants load without a driver.
+"""
+
+import ctypes
+import itertools
+import json
+from functools import partial
+
+import cudnn
+import ml_dtypes
+import numpy as np
+from nvmath import CudaDataType
+from nvmath.bindings import cublas
+from nvmath.bindings import cublasLt as lt
+
+_TYPES = {
+    CudaDataType.CUDA_R_16F: np.float16,
+    CudaDataType.CUDA_R_8F_E4M3: ml_dtypes.float8_e4m3fn,
+    CudaDataType.CUDA_R_8I: np.int8,
+    CudaDataType.CUDA_R_32I: np.int32,
+    CudaDataType.CUDA_R_32F: np.float32,
+}
+_LAYOUT = "TYPE", "ROWS", "COLS", "LD"
+_REAL_GRAPH = cudnn.pygraph
+
+
+def install(monkeypatch, cuda):
+    streams = {}
+    monkeypatch.setattr(lt, "create", lambda: 1)
+    monkeypatch.setattr(lt, "destroy", lambda handle: None)
+    install_descriptors(monkeypatch)
+    monkeypatch.setattr(lt, "matmul_algo_get_heuristic", _offer_two_algorithms)
+    monkeypatch.setattr(lt, "matmul", partial(_matmul, cuda))
+    monkeypatch.setattr(cudnn, "create_handle", lambda: 0)
+    monkeypatch.setattr(cudnn, "destroy_handle", lambda handle: None)
+    monkeypatch.setattr(
+        cudnn, "set_stream", lambda handle, stream: streams.update({handle: stream})
+    )
+    monkeypatch.setattr(cudnn, "pygraph", partial(Graph, cuda, streams))
+
+
+def install_descriptors(monkeypatch):
+    """Each is a dictionary of its attributes."""
+    creators = {
+        "matmul_desc": lambda compute, scale: {"SCALE_TYPE": scale},
+        "matrix_layout": lambda *facts: dict(zip(_LAYOUT, facts, strict=True)),
+        "matmul_preference": dict,
+    }
+    for kind, create in creators.items():
+        monkeypatch.setattr(lt, f"{kind}_create", create)
+        monkeypatch.setattr(lt, f"{kind}_destroy", dict.clear)
+        monkeypatch.setattr(lt, f"{kind}_set_attribute", _set_attribute)
+    monkeypatch.setattr(lt, "get_version", lambda: 0)
+
+
+def _set_attribute(descriptor, attribute, address, size):
+    descriptor[attribute.name] = int.from_bytes(ctypes.string_at(address, size), "little")
+
+
+def _offer_two_algorithms(handle, product, a, b, c, d, wishes, most, found, count):
+    results = np.zeros(2, lt.matmul_heuristic_result_dtype)
+    results.view(np.uint8).reshape(2, -1)[:, 0] = 1, 2  # The algorithm is the first field.
+    ctypes.memmove(found, results.ctypes.data, results.nbytes)
+    ctypes.c_int.from_address(count).value = len(results)
+
+
+def _attribute(kind, descriptor, name):
+    return descriptor.get(name, 0)
+
+
+def _matmul(cuda, handle, product, alpha, a, la, b, lb, beta, c, lc, d, ld, algorithm, *rest):
+    """D = scale × epilogue(alpha × op(A)·B + beta × C + bias), with matrices by columns."""
+
+    def matrix(address, layout):
+        kind, rows, columns, step = (_attribute("matrix_layout", layout, n) for n in _LAYOUT)
+        assert address % 256 == 0 and step * np.dtype(_TYPES[kind]).itemsize % 16 == 0
+        return cuda.array(address, _TYPES[kind], [rows, columns], [1, step])
+
+    setting = partial(_attribute, "matmul_desc", product)
+    scalar = np.ctypeslib.as_ctypes_type(_TYPES[setting("SCALE_TYPE")])
+    alpha, beta = (scalar.from_address(each).value for each in (alpha, beta))
+    assert setting("TRANSA") == cublas.Operation.T and ctypes.c_uint64.from_address(algorithm).value
+    a, b, d, c = matrix(a, la), matrix(b, lb), matrix(d, ld), matrix(c, lc) if beta else 0
+    epilogue, bias, scale = lt.Epilogue(setting("EPILOGUE")).name, 0, 1
+    if "BIAS" in epilogue:
+        bias = cuda.array(setting("BIAS_POINTER"), np.float16, [len(d), 1])
+    if setting("D_SCALE_POINTER"):
+        scale = cuda.array(setting("D_SCALE_POINTER"), np.float32, [1])
+    scratch, size, stream = rest
+
+    def run():
+        _spoil(cuda, scratch, size, d)
+        x = alpha * a.T.astype(float) @ b.astype(float) + beta * c + bias
+        if "GELU" in epilogue:
+            x = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+        x = scale * (np.maximum(x, 0) if "RELU" in epilogue else x)
+        d[...] = x.clip(-448, 448) if d.itemsize == 1 else x
+
+    cuda.queue(stream, run)
+
+
+def _spoil(cuda, scratch, size, out):
+    """As a kernel may before it has read its inputs, which shows if they overlap."""
+    memory = cuda.array(scratch, np.uint8, [size])
+    memory[: 1 << 16] = memory[-1] = 255
+    out[...] = 99
+
+
+class Graph:
+    """A `pygraph` of one operation, which has two plans."""
+
+    def __init__(self, cuda, streams, **options):
+        self._cuda, self._streams = cuda, streams
+        self._real, self._tensors = _REAL_GRAPH(**options), []
+        self.build_operation_graph = self.check_support = lambda: None
+        self.create_execution_plans = self.build_plan_at_index = lambda which: None
+        self.get_execution_plan_count = lambda: 2
+        self.get_workspace_size_plan_at_index = lambda index: 1024
+
+    def tensor(self, *arguments, **options):
+        self._tensors.append(self._real.tensor(*arguments, **options))
+        return self._tensors[-1]
+
+    def sdpa(self, *tensors, **options):
+        results = self._real.sdpa(*tensors, **options)
+        self._tensors.append(results[0])
+        self._operation = "sdpa", {**options, "bias": options["bias"] is not None}
+        return results
+
+    def conv_fprop(self, *tensors, name="conv_fprop", **options):
+        self._tensors.append(getattr(self._real, name)(*tensors, **options))
+        self._operation = name, options
+        return self._tensors[-1]
+
+    def conv_dgrad(self, *tensors, **options):
+        return self.conv_fprop(*tensors, name="conv_dgrad", **options)
+
+    def validate(self):
+        if self._operation[0] != "sdpa":  # That asks for the GPU's properties.
+            self._real.validate()
+        self._layouts = [(t.get_uid(), t.get_dim(), t.get_stride()) for t in self._tensors]
+
+    def serialize(self):
+        return list(json.dumps([self._operation, self._layouts]).encode())
+
+    def deserialize(self, handle, stored):
+        self._operation, self._layouts = json.loads(bytes(stored))
+
+    def execute(self, addresses, scratch, index=0, *, handle):
+        assert all(address % 16 == 0 for address in addresses.values())
+        arrays = (self._cuda.array(addresses[n], np.float16, *rest) for n, *rest in self._layouts)
+        (*inputs, out), (name, options) = arrays, self._operation
+
+        def run():
+            _spoil(self._cuda, scratch, 1024, out)
+            wide = (each.astype(float) for each in inputs)
+            is_attention, shape = name == "sdpa", (name, out.shape)
+            out[...] = (
+                _attend(options, *wide) if is_attention else _convolve(*shape, *wide, **options)
+            )
+
+        self._cuda.queue(self._streams[handle], run)
+
+    execute_plan_at_index = execute
+
+
+def _attend(options, query, key, value, bias=0):
+    key, value = (each.repeat(query.shape[1] // each.shape[1], 1) for each in (key, value))
+    scores = options["attn_scale"] * query @ key.swapaxes(2, 3) + bias
+    ahead = np.arange(key.shape[2]) - np.arange(query.shape[2])[:, None]
+    if (left := options["diagonal_band_left_bound"]) is not None:
+        scores[..., ahead <= -left] = -np.inf
+    if (right := options["diagonal_band_right_bound"]) is not None:
+        scores[..., ahead > right] = -np.inf
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ value
+
+
+def _convolve(name, shape, given, weight, padding, stride, dilation):
+    """The gradient scatters each tap where the convolution gathers it."""
+    is_forward = name == "conv_fprop"
+    image, result = (given, np.zeros(shape)) if is_forward else (np.zeros(shape), given)
+    image = np.pad(image, [(0, 0), (0, 0), *zip(padding, padding, strict=True)])
+    groups = image.shape[1] // weight.shape[1]
+    x, y = (each.reshape(len(each), groups, -1, *each.shape[2:]) for each in (image, result))
+    for tap in itertools.product(*map(range, weight.shape[2:])):
+        steps = zip(tap, dilation, stride, result.shape[2:], strict=True)
+        window = x[..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in steps)]
+        matrix = weight[..., *tap].reshape(groups, -1, weight.shape[1])
+        if is_forward:
+            y += np.einsum("goc,ngc...->ngo...", matrix, window)
+        else:
+            window += np.einsum("goc,ngo...->ngc...", matrix, y)
+    inner = (slice(pad, size - pad) for pad, size in zip(padding, image.shape[2:], strict=True))
+    return result if is_forward else image[..., *inner]

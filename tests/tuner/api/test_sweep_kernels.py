@@ -1,0 +1,43 @@
+"""From a sweep with kernels to its exports, on a GPU or on the CPU that plays one."""
+
+from pathlib import Path
+
+import pytest
+
+import routetune
+from routetune.api import self_test_checks
+from routetune.evaluators.backends.steps.file import MAGIC
+from support import host_gpu
+from support.host_gpu import backend
+from support.models import mlp, normal, rel, run, save
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def played(monkeypatch):
+    host_gpu.install(monkeypatch)
+    backend.install(monkeypatch)
+
+
+@pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
+def anywhere(request):
+    if request.param == "host":
+        request.getfixturevalue("played")
+
+
+def test_a_winner_with_kernels_ships_as_a_bundle_beside_one_plain_plan(played, full_finals):
+    result = routetune.sweep(save(mlp(), Path("m.onnx")), "precision=fp16 kernels", jobs=1)
+    assert result.winner.route == {"precision": "fp16", "kernels": "on"}
+    assert not routetune.export(output="best.plan").read_bytes().startswith(MAGIC)
+    inputs = {"x": normal(4, 32)}
+    with routetune.load(routetune.export(output="best.tune", format="bundle")) as engine:
+        assert rel(engine.run(inputs)["y"], run(mlp(), inputs)["y"]) < 3e-3
+
+
+def test_the_self_test_runs_each_library_and_our_own_kernels(anywhere, tmp_path):
+    bench = self_test_checks.Bench(tmp_path, None, "cuda")
+    bench.sweep("precision=fp32", save(mlp(), tmp_path / "mlp.onnx").name, dim=None, jobs=1)
+    assert self_test_checks.CHECKS["kernels"](bench).startswith(
+        "cublas_products, cuda_gates, cuda_norms, cudnn_attention, cudnn_convolutions pass"
+    )
