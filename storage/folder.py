@@ -41,6 +41,8 @@ class WorkFolder:
         """Each device's measured peak rates."""
         self.timing_caches = root / "timing-caches"
         self.uploads = root / "uploads"
+        self.staged = root / ".staged"
+        """Models that were uploaded ahead of their settings."""
         self.downloads = root / ".downloads"
         self.locks = root / "locks"
 

@@ -94,6 +94,7 @@ class Ledger:
         with self._database.transaction(write=True) as connection:
             for table in (schema.trials, schema.queue):
                 connection.execute(delete(table).where(table.c.sweep.in_(sweeps)))
+            connection.execute(delete(schema.queue).where(schema.queue.c.baseline.in_(sweeps)))
             connection.execute(delete(schema.sweeps).where(schema.sweeps.c.id.in_(sweeps)))
 
     def save(self, sweep: SweepRecord, trials: Iterable[Trial] = ()) -> None:
@@ -139,12 +140,13 @@ class Ledger:
             rows = connection.execute(select(schema.queue).order_by(schema.queue.c.place))
             return [Ticket(**{**row, "phase": Phase(row["phase"])}) for row in rows.mappings()]
 
-    def enqueue(self, sweep: SweepRecord, device: str) -> None:
-        """Put it last in line, and in the ledger if it is new."""
+    def enqueue(self, sweep: SweepRecord, device: str, baseline: str = "") -> None:
+        """Put it, or its comparison with a baseline, last in line. A new sweep is stored too."""
         with self._database.transaction(write=True) as connection:
             connection.execute(insert(schema.sweeps).on_conflict_do_nothing(), _sweep_row(sweep))
             last = connection.scalar(select(func.max(schema.queue.c.place))) or 0
-            _upsert(connection, schema.queue, [asdict(Ticket(sweep.id, device, last + 1))])
+            ticket = Ticket(sweep.id, device, last + 1, baseline=baseline)
+            _upsert(connection, schema.queue, [asdict(ticket)])
 
     def save_ticket(self, ticket: Ticket) -> None:
         with self._database.transaction(write=True) as connection:

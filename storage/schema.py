@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Column, Float, ForeignKey, Integer, MetaData, Table, Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -42,4 +42,6 @@ queue = Table(
     Column("place", Integer, nullable=False),
     Column("phase", Text, nullable=False),
     Column("error", Text),
+    Column("baseline", Text, primary_key=True),
+    Column("outcome", Text),
 )

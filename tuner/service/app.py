@@ -51,8 +51,8 @@ def application(folder: WorkFolder, token: str, max_upload_bytes: int, max_queue
         with folder.ledger(create=True):
             dispatcher = Dispatcher(folder)
         status = Status(folder, dispatcher.progress)
-        intake = Intake(dispatcher.enqueue)
-        staging = Staging(folder.root / ".staged")
+        intake = Intake(folder, dispatcher.enqueue)
+        staging = Staging(folder.staged)
         app.state.service = Service(
             folder, status, dispatcher, intake, staging, max_upload_bytes, max_queue
         )

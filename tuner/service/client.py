@@ -19,12 +19,13 @@ from routetune.configs.option import Sent
 from routetune.configs.settings import Settings
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.scores.bound import ScoreResult
-from routetune.evaluators.model import files
-from routetune.evaluators.model.fingerprint import sample_files
+from routetune.evaluators.model import files, layout
 from routetune.routes.route import Route
 from routetune.search.listening import Listener, Progress
-from routetune.service import fields
+from routetune.service import fields, request_files
+from routetune.service.request_files import Files
 from routetune.session import hub
+from routetune.session.resolving import named_processor
 from routetune.storage.states import PENDING, TrialState
 from routetune.storage.trial_record import Speed, Trial
 
@@ -53,7 +54,11 @@ class Client:
             if option.sent is Sent.AS_TEXT:
                 text.setdefault(option.name, []).append(value)
         with ExitStack() as stack:
-            parts = [(f, (n, stack.enter_context(p.open("rb")))) for f, n, p in _uploads(settings)]
+            parts = [
+                (field, (name, stack.enter_context(path.open("rb"))))
+                for field, named in _uploads(settings).items()
+                for name, path in named.items()
+            ]
             return self._ask("POST", "", data=text, files=parts)
 
     def show(self, sweep: str | None) -> Document:
@@ -137,29 +142,18 @@ def _refusal(response: httpx.Response) -> Exception:
     return (ConfigError if is_ours else MachineError)(f"The server answered: {detail}")
 
 
-def _uploads(settings: Settings) -> Iterator[tuple[str, str, Path]]:
-    """Each file's field, name and path."""
+def _uploads(settings: Settings) -> dict[str, Files]:
+    """The files of each field."""
     if (model := settings.model) is None:
         raise ConfigError("No model is given. Name an ONNX file, as in `tune sweep model.onnx`.")
-    weights = files.weight_files(files.load(model))
-    yield "model", model.name, model
-    yield from (("weights", name, model.parent / name) for name in weights)
-    for field in fields.SINGLE_FILES:
-        if file := getattr(settings, field):
-            yield field, Path(file).name, Path(file)
-    for field in fields.FOLDERS:
-        if not (sources := getattr(settings, field)):
-            continue
-        if any(source.function for source in sources):
-            raise ConfigError(
-                f"A server runs no script or function. Give --{field} as one file or one folder "
-                "of saved samples."
-            )
-        if len(sources) > 1 or not sources[0].path:
-            raise ConfigError(f"For a server, give --{field} as one file or one folder.")
-        root = Path(sources[0].path)
-        for path in sample_files(root):
-            yield field, path.relative_to(root if root.is_dir() else root.parent).as_posix(), path
+    parts = layout.onnx_files(model)
+    weight_names = [name for part in parts for name in files.weight_files(files.load(part))]
+    onnx_files, weights = request_files.model_files(model, weight_names)
+    found = {field: request_files.data_files(settings, field) for field in fields.DATA_FILES}
+    described = request_files.processor_files(model, named_processor(settings)[1])
+    if request_files.needs_processor(settings):
+        return {"model": onnx_files, "weights": weights, "processor": described, **found}
+    return {"model": onnx_files, "weights": weights | described, **found}
 
 
 def _trial(told: Mapping[str, Any]) -> Trial:

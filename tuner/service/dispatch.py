@@ -1,4 +1,4 @@
-"""Runs the sweeps in the queue: one at a time on each device."""
+"""Runs the sweeps and comparisons in the queue: one at a time on each device."""
 
 import os
 import subprocess
@@ -21,28 +21,34 @@ from routetune.storage.sweep_record import SweepRecord
 _PATIENCE_S = 20
 _RETRY_S = 5
 
+Key = tuple[str, str]
+
 
 class Dispatcher:
-    """The queue's runner. Each sweep is a `tune resume` in a process that dies with this one."""
+    """The queue's runner. Each ticket is run by a process that dies with this one."""
 
     def __init__(self, folder: WorkFolder) -> None:
         self._folder = folder
         self._changed = threading.Condition()
         self._threads: dict[str, threading.Thread] = {}
-        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._running: dict[Key, subprocess.Popen[bytes]] = {}
         self._is_closing = False
-        self._progress: dict[str, RunProgress] = {}
+        self._progress: dict[Key, RunProgress] = {}
         for ticket in self._tickets():  # Those that were running carry on from their ledger.
             self._wake(ticket.device)
 
-    def progress(self, sweep: str) -> RunProgress | None:
-        """What a running sweep last said."""
-        return self._progress.get(sweep)
+    def progress(self, ticket: Ticket) -> RunProgress | None:
+        """What its process last said."""
+        return self._progress.get(ticket.key)
 
-    def enqueue(self, record: SweepRecord) -> None:
+    def enqueue(self, record: SweepRecord, baseline: str = "") -> None:
+        """Queue a sweep, or its comparison with a baseline, unless that waits or runs already."""
         with self._changed, self._folder.ledger() as ledger:
-            ledger.enqueue(record, record.machine.device)
-            self._wake(record.machine.device)
+            for sweep in (record.id, baseline) if baseline else ():
+                ledger.sweep(sweep)  # This refuses one that has just been removed.
+            if not self._is_active((record.id, baseline)):
+                ledger.enqueue(record, record.machine.device, baseline)
+                self._wake(record.machine.device)
 
     def resume(self, record: SweepRecord, limits: Limits) -> None:
         """Queue it again. One from the command line is refused: it may name plugins or code."""
@@ -50,7 +56,7 @@ class Dispatcher:
         if upload is None:
             raise StorageError(f"Sweep {record.id} was not uploaded. Resume it with `tune resume`.")
         with self._changed, self._folder.ledger() as ledger:
-            if not self._is_active(record.id):
+            if not self._is_active((record.id, "")):
                 ledger.sweep(record.id)  # This refuses one that has just been removed.
                 messages.write_limits(upload, limits)
                 self.enqueue(record)
@@ -63,15 +69,16 @@ class Dispatcher:
     def holding_back(self, sweep: str) -> Iterator[None]:
         """Keep a sweep out of the queue meanwhile. Refuse if it is in it."""
         with self._changed:
-            if self._is_active(sweep):
-                raise StorageError(f"Sweep {sweep} is queued or running. Cancel it first.")
+            for ticket in (each for each in self._tickets() if sweep in each.key):
+                what = "A comparison of sweep" if ticket.baseline else "Sweep"
+                raise StorageError(f"{what} {sweep} is queued or running. Cancel it first.")
             yield
 
-    def cancel(self, sweep: str) -> None:
+    def cancel(self, sweep: str, baseline: str = "") -> None:
         with self._changed:
-            for ticket in (each for each in self._tickets() if each.sweep == sweep):
+            for ticket in (each for each in self._tickets() if each.key == (sweep, baseline)):
                 self._save(replace(ticket, phase=Phase.CANCELLED))
-            process = self._running.get(sweep)
+            process = self._running.get((sweep, baseline))
         if process:
             _stop(process)
 
@@ -109,37 +116,40 @@ class Dispatcher:
                 return
             ticket = replace(ticket, phase=Phase.RUNNING)
             self._save(ticket)
-            arguments = [str(os.getpid()), str(self._folder.root), ticket.sweep]
-            process = self._running[ticket.sweep] = subprocess.Popen(
+            arguments = [str(os.getpid()), str(self._folder.root), *ticket.key]
+            process = self._running[ticket.key] = subprocess.Popen(
                 [sys.executable, "-P", "-m", "routetune.service.runner", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 start_new_session=True,
             )
-        said = self._listen(ticket.sweep, process)
+        said, outcome = self._listen(ticket.key, process)
         with self._changed:
-            del self._running[ticket.sweep]
+            del self._running[ticket.key]
             if ticket in self._tickets() and not self._is_closing:  # Else it was cancelled.
-                error = said or f"Its process ended with code {process.returncode}. Resume it."
+                error = said or f"Its process ended with code {process.returncode}. Try again."
                 failed = replace(ticket, phase=Phase.FAILED, error=error)
-                self._save(failed if process.returncode else replace(ticket, phase=Phase.DONE))
+                done = replace(ticket, phase=Phase.DONE, outcome=outcome)
+                self._save(failed if process.returncode else done)
 
-    def _listen(self, sweep: str, process: "subprocess.Popen[bytes]") -> str:
-        """Follow its progress until it ends, and return whatever else it said."""
+    def _listen(self, key: Key, process: "subprocess.Popen[bytes]") -> tuple[str, str | None]:
+        """Follow its progress until it ends. Return whatever else it said, and any outcome."""
         assert process.stdout is not None
-        said = []
+        said, outcome = [], None
         with process:
             for line in process.stdout:
-                if progress := messages.parse_progress(line):
-                    self._progress[sweep] = progress
+                if line.startswith(messages.OUTCOME):
+                    outcome = line.removeprefix(messages.OUTCOME).decode()
+                elif progress := messages.parse_progress(line):
+                    self._progress[key] = progress
                 else:
                     said.append(line)
-        self._progress.pop(sweep, None)
-        return b"".join(said).decode(errors="replace").strip()
+        self._progress.pop(key, None)
+        return b"".join(said).decode(errors="replace").strip(), outcome
 
-    def _is_active(self, sweep: str) -> bool:
-        return any(ticket.sweep == sweep for ticket in self._tickets())
+    def _is_active(self, key: Key) -> bool:
+        return any(ticket.key == key for ticket in self._tickets())
 
     def _tickets(self) -> list[Ticket]:
         with self._folder.ledger() as ledger:

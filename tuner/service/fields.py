@@ -5,6 +5,8 @@ from typing import Any
 
 from routetune.configs.option import Option, Sent
 from routetune.configs.options import OPTIONS
+from routetune.evaluators import tasks
+from routetune.service.request_files import PROCESSOR_FILES
 
 
 def _sent(how: Sent) -> tuple[str, ...]:
@@ -17,6 +19,10 @@ FOLDERS = _sent(Sent.AS_FOLDER)
 SINGLE_FILES = _sent(Sent.AS_FILE)
 MODEL_FILES = ("model", "weights")
 FILES = (*MODEL_FILES, *FOLDERS, *SINGLE_FILES)
+BESIDE_THE_MODEL = ("weights", "processor")
+DATA_FILES = tuple(name for name in (*FOLDERS, *SINGLE_FILES) if name not in BESIDE_THE_MODEL)
+EARLIER, REUSED = "earlier", "reuse"
+"""The fields that name an earlier sweep, and each field whose files are to be taken from it."""
 STAGED = "upload"
 """The field that names a model which was sent ahead, in place of `model` and `weights`."""
 
@@ -30,9 +36,18 @@ _SECTIONS = {
     "objective": "What counts as best",
     "budget": "Limits",
 }
-_LABELS = {"dim": "Dimensions", "inputs": "Sample inputs", "reference": "Reference outputs"}
-# A request can name neither a function nor a path, and its samples are tensors.
-_NOT_OFFERED = re.compile(r"^Text, images, |; name:file,…|[,;]? or module:function")
+_LABELS = {
+    "dim": "Dimensions",
+    "inputs": "Sample inputs",
+    "reference": "Reference outputs",
+    "processor": "Processor files",
+}
+_HELP = {
+    "processor": "For text, images or audio: tokenizer.json or preprocessor_config.json, with "
+    "config.json and the like. Or choose the model's folder, and they are picked from it."
+}
+# A request can name neither a function nor a path.
+_NOT_OFFERED = re.compile(r"; name:file,…|[,;]? or module:function")
 
 
 def form_document() -> dict[str, Any]:
@@ -46,16 +61,23 @@ def form_document() -> dict[str, Any]:
     return {"options": offered}
 
 
+def label(option: Option) -> str:
+    """What the form calls it."""
+    return _LABELS.get(option.name, option.name.replace("_", " ").capitalize())
+
+
 def _field(option: Option, section: str) -> dict[str, Any]:
     kinds = {Sent.AS_TEXT: "text", Sent.AS_FILE: "file", Sent.AS_FOLDER: "files"}
+    choices = tasks.NAMES if option.name == "task" else option.kind.choices
     return {
         "name": option.name,
         "flag": option.flag,
-        "label": _LABELS.get(option.name, option.name.replace("_", " ").capitalize()),
-        "help": _NOT_OFFERED.sub("", option.help),
+        "label": label(option),
+        "help": _HELP.get(option.name) or _NOT_OFFERED.sub("", option.help),
+        "patterns": list(PROCESSOR_FILES) if option.name == "processor" else [],
         "section": section,
         "type": kinds[option.sent],
         "repeated": option.name in REPEATED,
-        "choices": list(option.kind.choices),
-        "only_choices": bool(option.kind.choices) and not option.kind.may_name_code,
+        "choices": list(choices),
+        "only_choices": bool(choices) and not option.kind.may_name_code,
     }

@@ -5,26 +5,36 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from routetune.api.documents import Document
-from routetune.configs.errors import ConfigError
+from routetune.configs.errors import ConfigError, InputError, about
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
-from routetune.evaluators.data.raw import kinds
 from routetune.evaluators.errors import ModelError, some
+from routetune.evaluators.model import layout
+from routetune.service import request_files
 from routetune.service.signature import read_signature
 from routetune.session.executors import SURVEY_WORKERS
+from routetune.session.opening import with_workload
 from routetune.session.planning import make_plan
 from routetune.session.records import new_record
+from routetune.session.resolving import resolved
 from routetune.session.survey import run_all
+from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.workers.executor import JobFailure
 from routetune.workers.pool import LocalPool
+
+_PROCESSORS = (
+    *("tokenizer.json", "preprocessor_config.json", "processor_config.json"),
+    *("processor.json", "config.json"),
+)
 
 
 class Intake:
     """Reads uploaded models, and turns requests into sweeps."""
 
-    def __init__(self, enqueue: Callable[[SweepRecord], None]) -> None:
+    def __init__(self, folder: WorkFolder, enqueue: Callable[[SweepRecord], None]) -> None:
+        self._folder = folder
         self._enqueue = enqueue
         self._thread = ThreadPoolExecutor(1)
         self._pool = LocalPool(SURVEY_WORKERS)
@@ -43,14 +53,24 @@ class Intake:
         self._thread.shutdown()
 
     def _accept(self, settings: Settings) -> str:
-        _require_tensors(settings)
         self._signature(settings, has_reference=bool(settings.reference))
+        _require_processor(settings)
         try:
-            plan = make_plan(settings, self._pool, known=self._machines)
+            with self._folder.active():
+                return self._enqueued(settings)
+        except InputError as error:
+            if settings.labels and settings.labels in str(error):
+                error.option = "labels"
+            raise
         finally:
             self._pool.reset()  # A worker that probed the GPU would go on holding it.
-        record = new_record(plan, [])
-        self._enqueue(record)
+
+    def _enqueued(self, settings: Settings) -> str:
+        """Only the reference shows that the sizes and labels are right. The sweep reuses it."""
+        with resolved(settings, self._folder, lambda doing: None, is_onnx=True) as prepared:
+            plan = make_plan(prepared, self._pool, known=self._machines)
+            record = new_record(with_workload(plan, self._folder, self._pool), [])
+            self._enqueue(record)
         return record.id
 
     def _signature(self, settings: Settings, *, has_reference: bool) -> Document:
@@ -72,17 +92,19 @@ class Intake:
 def _needs_plugin(operators: list[str], *, may_use_tensorrt: bool) -> ModelError:
     message = (
         f"The model uses {some(operators)}, which needs a plugin, and the service takes none. "
-        "Run `tune sweep --plugin LIBRARY` on the machine itself."
+        "Sweep it from the command line, on the machine itself."
     )
     if may_use_tensorrt:
         message += " If TensorRT has it built in, give --inputs and --reference."
     return ModelError(message)
 
 
-def _require_tensors(settings: Settings) -> None:
-    for flag, sources in (("--inputs", settings.inputs), ("--calibration", settings.calibration)):
-        if any(kinds.is_raw(source, settings.labels) for source in sources):
+def _require_processor(settings: Settings) -> None:
+    assert settings.model is not None
+    has_one = any((layout.folder_of(settings.model) / name).is_file() for name in _PROCESSORS)
+    if request_files.needs_processor(settings) and not has_one:
+        with about("processor"):
             raise ConfigError(
-                f"{flag} holds text, images or audio, and the service takes only tensors. Send "
-                ".npz or .npy files, or run `tune sweep` on the machine itself."
+                "Text, images and audio need the model's processor. Send its tokenizer.json or "
+                "preprocessor_config.json as --processor, with the other JSON files beside it."
             )

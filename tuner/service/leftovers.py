@@ -12,15 +12,15 @@ from routetune.storage.sweep_record import SweepRecord
 
 def upload_of(record: SweepRecord, folder: WorkFolder) -> Path | None:
     """The folder of a sweep's uploaded files. A sweep from the command line has none."""
-    upload = Path(str(relocated(record, folder.root).settings.model)).parent.parent
-    return upload if upload.parent == folder.uploads else None
+    model = Path(str(relocated(record, folder.root).settings.model))
+    return next((each for each in model.parents if each.parent == folder.uploads), None)
 
 
 def drop_unused(uploads: Iterable[Path], folder: WorkFolder, *, dry_run: bool = False) -> int:
     """Delete those that no sweep needs, and return their size. None may still be arriving."""
     with folder.ledger(create=True) as ledger:
         models = (Path(str(sweep.settings.model)) for sweep in ledger.sweeps())
-        needed = {model.parent.parent.name for model in models}
+        needed = {name for model in models for name in model.parts}
     unused = [path for path in uploads if path.name not in needed]
     freed_bytes = tidying.size_bytes(unused)
     if not dry_run:

@@ -9,6 +9,8 @@ import msgspec
 from routetune.configs.atomic import replacing
 from routetune.search.listening import Progress
 
+OUTCOME = b"outcome "
+"""What begins the line that holds the JSON of a comparison."""
 _PROGRESS = b"progress "
 _LIMITS_FILE = "limits.json"
 

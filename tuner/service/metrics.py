@@ -19,7 +19,7 @@ def exposition(
     folder: WorkFolder, tickets: Sequence[Ticket], states: Mapping[str, int], max_queue: int
 ) -> str:
     """All are gauges, since removing a sweep lowers them."""
-    phases = Counter(ticket.phase for ticket in tickets)
+    phases = Counter(ticket.phase for ticket in tickets if not ticket.baseline)
     outcomes = {state.status: 0 for state in TrialState}
     for state, count in states.items():
         outcomes[TrialState(state).status] += count

@@ -6,6 +6,8 @@ import json
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,9 +17,11 @@ from starlette.background import BackgroundTask
 
 from routetune.api.export import export
 from routetune.configs.disk import StorageError, writing
+from routetune.configs.errors import InputError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.report import forms
+from routetune.service import again, comparing
 from routetune.service.leftovers import upload_of
 from routetune.service.messages import Limits
 from routetune.service.state import Own, Record
@@ -31,6 +35,7 @@ _QUIET_POLLS = 30
 _MEDIA = {"html": "text/html", "md": "text/markdown", "csv": "text/csv"}
 
 router = APIRouter(prefix="/v1/sweeps")
+router.include_router(comparing.router)
 
 
 @router.get("")
@@ -50,7 +55,24 @@ async def view(record: Record, service: Own) -> dict[str, Any]:
     """What the page shows of it. This is for the page alone, and its keys may change."""
     evidence, queue = await service.status.evidence(record.id)
     is_own = upload_of(record, service.folder) is not None
-    return await asyncio.to_thread(view_document, evidence, queue, is_own=is_own)
+    is_running = service.folder.is_running(record.id)
+    return await asyncio.to_thread(
+        view_document, evidence, queue, is_own=is_own, is_running=is_running
+    )
+
+
+@router.get("/{id}/form")
+async def form(
+    record: Record, service: Own, threshold: str | None = None, max_drop: str | None = None
+) -> dict[str, Any]:
+    """The page's form, filled in to start it again. Its keys too may change."""
+    bounds = {"threshold": threshold, "max_drop": max_drop}
+    record, model = replace(record, settings=record.settings.updated(bounds)), None
+    if "model" in await asyncio.to_thread(again.files_of, record):
+        with suppress(InputError):  # It needs a plugin, say. The form then asks for a model.
+            path = Path(str(record.settings.model))
+            model = await asyncio.wrap_future(service.intake.read_signature(path))
+    return await asyncio.to_thread(again.form_document, record, model)
 
 
 @router.get("/{id}/events")

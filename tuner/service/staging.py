@@ -9,6 +9,8 @@ from pathlib import Path
 
 from routetune.configs.disk import writing
 from routetune.configs.errors import InputError
+from routetune.evaluators.model import layout
+from routetune.service.request_files import Files
 
 _KEPT_S = 3600
 _MOST_KEPT = 8
@@ -27,27 +29,25 @@ class Staging:
 
     def keep(self, model: Path, key: str) -> str:
         """Take the folder that a model is in, and return the name to ask for it by."""
+        first, *_ = layout.onnx_files(model)
         with writing(self.folder):
             self.folder.mkdir(exist_ok=True)
-            model.parent.rename(self.folder / key).touch()
+            first.parent.rename(self.folder / key).touch()
         self.expire()
-        return f"{key}/{model.name}"
+        return f"{key}/{first.name}"
 
     @contextmanager
-    def lent(self, name: str, target: Path) -> Iterator[Path]:
-        """Move a model's folder to `target`. If the request then fails, it is kept for the next."""
+    def lent(self, name: str) -> Iterator[dict[str, Files]]:
+        """Give a model's files, by field. If the request then fails, they are kept for the next."""
         match = re.fullmatch(r"([0-9a-f]{16})/([^/\0]+)", name)
         if match is None or not (self.folder / name).is_file():
             raise NotStagedError("The server no longer has that upload. Send the model again.")
-        source = self.folder / match[1]
-        with writing(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.rename(target)
-        try:
-            yield target / match[2]
-        except BaseException:
-            target.rename(source)
-            raise
+        folder = self.folder / match[1]
+        model = layout.files_in(folder).values() or [self.folder / name]
+        others = (path for path in folder.rglob("*") if path.is_file() and path not in model)
+        weights = {path.relative_to(folder).as_posix(): path for path in others}
+        yield {"model": {path.name: path for path in model}, "weights": weights}
+        shutil.rmtree(folder, ignore_errors=True)
 
     def expire(self) -> None:
         """Delete those that have waited an hour, and the oldest beyond a few."""

@@ -11,6 +11,7 @@ from routetune.configs.disk import StorageError
 from routetune.service.dispatch import Dispatcher
 from routetune.service.intake import Intake
 from routetune.service.leftovers import drop_unused
+from routetune.service.refusals import as_sent
 from routetune.service.staging import Staging
 from routetune.service.status import Status
 from routetune.storage.folder import WorkFolder
@@ -50,11 +51,12 @@ async def _service(request: Request) -> Service:
 Own = Annotated[Service, Depends(_service)]
 
 
-async def _record(id: str, service: Own) -> SweepRecord:
+async def find_record(id: str, service: Own) -> SweepRecord:
+    """The sweep that a request's path names."""
     try:
         return await service.status.record(id)
     except StorageError as error:
-        raise HTTPException(404, str(error)) from None
+        raise HTTPException(404, as_sent(str(error), service.folder.uploads)) from None
 
 
-Record = Annotated[SweepRecord, Depends(_record)]
+Record = Annotated[SweepRecord, Depends(find_record)]

@@ -5,22 +5,25 @@ import secrets
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
-from routetune.service import fields
-from routetune.service.state import Own, Service
-from routetune.service.uploads import Upload
+from routetune.configs.errors import about
+from routetune.service import again, fields
+from routetune.service.request_files import Files
+from routetune.service.state import Own, Service, find_record
+from routetune.service.uploads import Upload, UploadError
 
 _TEXT = {"type": "string"}
 _FILE = {"type": "string", "format": "binary"}
 _MODEL_FIELDS = {"model": _FILE, "weights": {"type": "array", "items": _FILE}}
 _SWEEP_FIELDS = {
     **{name: {"type": "array", "items": _FILE} for name in fields.FILES},
-    **dict.fromkeys((*fields.TEXT, fields.STAGED), _TEXT),
-    **{name: {"type": "array", "items": _TEXT} for name in fields.REPEATED},
+    **dict.fromkeys((*fields.TEXT, fields.STAGED, fields.EARLIER), _TEXT),
+    **{name: {"type": "array", "items": _TEXT} for name in (*fields.REPEATED, fields.REUSED)},
     **_MODEL_FIELDS,
 }
 
@@ -54,13 +57,31 @@ async def submit(request: Request, response: Response, service: Own) -> dict[str
     """Upload a model, and queue its sweep. The text fields are the flags of `tune sweep`."""
     async with _received(request, service, tuple(_SWEEP_FIELDS)) as upload:
         with ExitStack() as stack:
+            kept = await _reused(upload, service)
             if name := upload.staged_name():
-                model = stack.enter_context(service.staging.lent(name, upload.folder / "model"))
-            else:
-                model = upload.model()
-            sweep = await asyncio.wrap_future(service.intake.accept(upload.settings(model)))
+                kept |= stack.enter_context(service.staging.lent(name))
+            place = partial(again.place, folder=service.folder)
+            for field, files in kept.items():
+                await asyncio.to_thread(upload.take, field, files, place)
+            settings = await asyncio.to_thread(upload.settings)
+            sweep = await asyncio.wrap_future(service.intake.accept(settings))
     response.headers["Location"] = f"/v1/sweeps/{sweep}"
     return await service.status.sweep(sweep)
+
+
+async def _reused(upload: Upload, service: Service) -> dict[str, Files]:
+    """The files of an earlier sweep that the request asks to use again, by field."""
+    wanted, earlier = upload.texts(fields.REUSED), upload.texts(fields.EARLIER)
+    if not (wanted or earlier):
+        return {}
+    if len(earlier) != 1 or not wanted:
+        raise UploadError(f"Send one sweep as `{fields.EARLIER}`, and fields as `{fields.REUSED}`.")
+    record = await find_record(earlier[0], service)
+    found = await asyncio.to_thread(again.files_of, record)
+    for field in set(wanted) - found.keys():
+        with about(field if field in fields.FILES else fields.REUSED):
+            raise UploadError(f"The server has no `{field[:100]}` of sweep {record.id}. Send them.")
+    return {field: found[field] for field in wanted}
 
 
 @asynccontextmanager

@@ -1,7 +1,8 @@
 """Streams a multipart request to disk, and turns it into settings that name only its own files."""
 
+import filecmp
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -12,7 +13,9 @@ from routetune.configs.disk import writing
 from routetune.configs.errors import InputError, suggest
 from routetune.configs.options import OPTIONS
 from routetune.configs.settings import Settings, make_settings
+from routetune.evaluators.model import layout
 from routetune.routes.expression import MOST_BYTES
+from routetune.service import fields
 from routetune.service.fields import FILES, FOLDERS, MODEL_FILES, REPEATED, SINGLE_FILES, STAGED
 
 _MOST_PARTS = 2000
@@ -69,37 +72,67 @@ class Upload:
                 sink.flush()
                 os.fsync(sink.fileno())
 
-    def model(self) -> Path:
-        """The uploaded ONNX file."""
+    def texts(self, name: str) -> list[str]:
+        """What is written in a text field, each time that it is given."""
         self._require_whole()
-        if len(self._files.get("model", ())) != 1:
-            raise UploadError("Send exactly one ONNX file as `model`.")
-        return self._files["model"][0]
+        written = (part.decode(errors="replace").strip() for part in self._text.get(name, ()))
+        return [text for text in written if text]
+
+    def take(
+        self, field: str, files: Mapping[str, Path], place: Callable[[Path, Path], None]
+    ) -> None:
+        """Add files that the server has already, as if they had been sent. Those that were stay."""
+        for name, source in files.items():
+            if field in fields.BESIDE_THE_MODEL and (self.folder / "model" / name).exists():
+                continue
+            with writing(self.folder):
+                target = self._new_file(field, name)
+                target.unlink()
+                place(source, target)
+
+    def model(self) -> Path:
+        """The uploaded ONNX file, or the folder of a model in parts."""
+        self._require_whole()
+        sent, folder = self._files.get("model", []), self.folder / "model"
+        if len(sent) > 1 and layout.files_in(folder):
+            return folder
+        if len(sent) != 1:
+            raise UploadError(
+                "Send exactly one ONNX file as `model`, or the parts of one as Optimum names "
+                "them: encoder_model.onnx, decoder_model.onnx and so on."
+            )
+        return sent[0]
 
     def staged_name(self) -> str | None:
         """The name of a model that was sent ahead, if the request gives one."""
-        self._require_whole()
-        names = [part.decode(errors="replace") for part in self._text.get(STAGED, ()) if part]
+        names = self.texts(STAGED)
         if names and (len(names) > 1 or not self._files.keys().isdisjoint(MODEL_FILES)):
             raise UploadError(f"Send one `{STAGED}`, or `model` and its `weights`, but not both.")
         return names[0] if names else None
 
-    def settings(self, model: Path) -> Settings:
-        """What the request asks of this model."""
-        options: dict[str, object] = {"model": model}
+    def settings(self) -> Settings:
+        """What the request asks."""
+        options: dict[str, object] = {"model": self.model()}
         for name, paths in self._files.items():
             if name in FOLDERS:
-                options[name] = self.folder / name
+                options[name] = self.folder / ("model" if name == "processor" else name)
             elif name in SINGLE_FILES:
                 if len(paths) > 1:
                     raise UploadError(f"Send only one file as `{name}`.")
                 options[name] = paths[0]
-        for name, parts in self._text.items():
-            texts = [part.decode(errors="replace").strip() for part in parts]
-            written = [text for text in texts if text]
-            if written and name != STAGED:
+        for name in self._text:
+            if name in fields.TEXT and (written := self.texts(name)):
                 options[name] = _option(name, written)
-        return make_settings(None, options)
+        return make_settings(None, options | self._labels_among_samples())
+
+    def _labels_among_samples(self) -> dict[str, object]:
+        """A folder of samples may hold their labels. That copy is named, so it is no sample."""
+        samples = self._files.get("inputs", [])
+        for labels in self._files.get("labels", ()):
+            for path in samples:
+                if path.name == labels.name and filecmp.cmp(path, labels, shallow=False):
+                    return {"labels": path} | ({"inputs": path} if len(samples) == 1 else {})
+        return {}
 
     def _require_whole(self) -> None:
         if not self._is_whole:
@@ -134,21 +167,22 @@ class Upload:
         elif filename is None:
             raise UploadError(f"'{name}' must be an uploaded file: a request can name no path.")
         elif filename:  # A browser sends an empty name for a field that has no file.
-            self._open(name, filename.decode(errors="replace"))
+            self._sink = self._new_file(name, filename.decode(errors="replace")).open("wb")
 
-    def _open(self, field: str, filename: str) -> None:
+    def _new_file(self, field: str, filename: str) -> Path:
         """Weights keep the names that the model knows them by, so folders are allowed."""
         parts = PurePosixPath(filename).parts[-1 if field == "model" else 0 :]
         is_plain = all(p not in ("/", "..") and len(p.encode()) <= _LONGEST_NAME for p in parts)
         if not (parts and is_plain) or "\0" in filename or len(parts) > 8:
             raise UploadError(f"'{filename[:200]}' is not a plain, relative file name. Rename it.")
-        path = self.folder.joinpath("model" if field == "weights" else field, *parts)
+        path = self.folder.joinpath("model" if field in fields.BESIDE_THE_MODEL else field, *parts)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._sink = path.open("xb")
+            path.touch(exist_ok=False)
         except (FileExistsError, NotADirectoryError):
             raise UploadError(f"Two files are called '{filename}'. Rename one.") from None
         self._files.setdefault(field, []).append(path)
+        return path
 
     def _take(self, data: bytes) -> None:
         if isinstance(self._sink, bytearray):

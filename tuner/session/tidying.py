@@ -48,8 +48,8 @@ def size_bytes(paths: Iterable[Path]) -> int:
 
 
 def require_not_queued(sweep: SweepRecord, ledger: Ledger) -> None:
-    """Refuse a sweep that the service has yet to finish."""
-    if any(each.sweep == sweep.id and each.phase in ACTIVE for each in ledger.tickets()):
+    """Refuse a sweep that the service has yet to finish, or to compare."""
+    if any(sweep.id in each.key and each.phase in ACTIVE for each in ledger.tickets()):
         raise BusyError(f"Sweep {sweep.id} is in the service's queue. Cancel it there first.")
 
 

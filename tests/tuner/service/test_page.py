@@ -1,16 +1,17 @@
 """The page, in Chromium, against a real server."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
 
 from support import cases, hostile, models
 from support.browser import misplaced, open_page
-from support.server import TOKEN, Server
+from support.page import assert_in_page_words, choose, expect, fill, refusal, sign_in, started
+from support.server import Server
 
 pytestmark = pytest.mark.slow
-expect = pytest.importorskip("playwright.sync_api").expect
-expect.set_options(timeout=120_000)
 
 OPEN_INPUTS = models.build(
     "(float[batch,3,?] image, float[batch,h] side, int64[1] end) => (float[?,?,?] y, float[?,?] z)",
@@ -18,31 +19,6 @@ OPEN_INPUTS = models.build(
     start=[0],
     axis=[1],
 )
-
-
-def sign_in(page, token=TOKEN):
-    page.fill("#token", token)
-    page.keyboard.press("Enter")
-
-
-def choose(page, model, name="m.onnx"):
-    file = {"name": name, "mimeType": "application/x-onnx", "buffer": model.SerializeToString()}
-    page.set_input_files("#model", [file])
-
-
-def fill(page, **settings):
-    """Open each one's fold, type it, and close the fold again."""
-    for name, value in settings.items():
-        summary = page.locator(f"details:has([name={name}]) summary")
-        if not page.is_visible(f"[name={name}]"):
-            summary.click()
-        page.fill(f"[name={name}]", value)
-        summary.click()
-
-
-def refusal(page):
-    page.click("#submit")
-    return page.locator("#form-error:visible").inner_text()
 
 
 def test_submitting_watching_going_on_and_downloading_on_a_phone(tmp_path):
@@ -55,7 +31,7 @@ def test_submitting_watching_going_on_and_downloading_on_a_phone(tmp_path):
 
         choose(page, cases.renamed(OPEN_INPUTS, z=hostile.TENSOR), hostile.FILE)
         expect(page.locator("#inputs")).to_contain_text("batch x 3 x ?")
-        assert refusal(page).startswith("“h” is open in this model")
+        assert refusal(page).startswith("“image, axis 2” is open in this model")
         for label, sizes in {"h": "8,4,2", "image, axis 2": "2, 4, 8", "end, value": "2"}.items():
             page.get_by_label(label, exact=True).fill(sizes)
         assert refusal(page).startswith("“h” cannot be '8,4,2'")
@@ -74,12 +50,22 @@ def test_submitting_watching_going_on_and_downloading_on_a_phone(tmp_path):
         expect(page.locator(".facts")).to_contain_text("image 1x3x4, side 1x6, end = 2")
         expect(page.locator(".facts")).to_contain_text("image 1x3x2 to 1x3x8")
         assert "<img src=x" in page.inner_text("#title")
-        assert "--" not in page.inner_text("#verdict")
+        assert_in_page_words(page.inner_text("#sweep"), tmp_path)
         assert page.locator("body script, img").count() == 0
 
         page.click("#go-on button")
+        expect(page.locator("#verdict")).to_contain_text("has gone on since")
+        page.click("#cancel")
+        page.locator("#remove").wait_for()
+        assert page.inner_text("#verdict strong").startswith("The default route stands")
+        with page.expect_download():
+            page.click("#bundle")
+
+        page.click("#resume")
         expect(page.locator("#tally")).to_contain_text("of 2 routes done")
-        expect(page.locator("#remove")).to_be_visible()
+        expect(page.locator("#doing")).to_contain_text("round")
+        expect(page.locator("#tally")).to_contain_text(re.compile("s left|longer than expected"))
+        page.locator("#remove").wait_for()
         assert page.locator(".routes tbody tr").count() == 2
         assert "threads=" in page.inner_text("#run-settings")
         assert misplaced(page) == []
@@ -88,16 +74,17 @@ def test_submitting_watching_going_on_and_downloading_on_a_phone(tmp_path):
         assert onnx.load(download.value.path(), "protobuf").graph.output[1].name == hostile.TENSOR
 
         page.click("text=New sweep")
-        choose(page, models.mlp())
+        choose(page, models.mlp("n"))
         expect(page.locator("#options")).to_be_visible()
         assert set(page.locator(".changed").all_inner_texts()) == {""}
-        np.savez("in.npz", x=models.normal(4, 32))
-        np.save("labels.npy", np.arange(4))
+        rows = {"x": models.normal(64, 32)}
+        np.savez("in.npz", **rows)
+        np.save("labels.npy", models.run(models.mlp("n"), rows)["y"].argmax(1))
         page.set_input_files("[name=inputs]", "in.npz")
         page.set_input_files("[name=labels]", "labels.npy")
         assert refusal(page).startswith("“Labels” is for a score")
         fill(page, score="accuracy")
-        page.click("#submit")
+        started(page)
         expect(page.locator(".facts")).to_contain_text("accuracy within 1%")
         page.click("#cancel")
         expect(page.locator("#verdict")).to_contain_text("was cancelled")
@@ -135,7 +122,8 @@ def test_many_sweeps_and_nothing_stale(tmp_path):
             for sweep in (first, second):
                 page.get_by_label(f"Choose {sweep}").check()
             page.click("#compare-chosen")
-            expect(page.locator("#comparison")).to_contain_text("× the time of")
+            page.click("#cancel-comparison")
+            expect(page.locator("#run-comparison")).to_have_text("Compare again")
             expect(page.locator(".differs th").first).to_have_text("Model")
             assert misplaced(page) == []
 

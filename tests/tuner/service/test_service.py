@@ -9,8 +9,10 @@ import onnx
 import pytest
 
 import routetune
+from routetune.configs.settings import make_settings
 from routetune.service import fields
-from support import cases, models
+from routetune.service.client import Client
+from support import cases, models, raw_data
 from support.cli import refusal, tune, tune_json
 from support.server import TOKEN, Server
 
@@ -35,7 +37,7 @@ def test_every_operation_needs_the_token(server):
     with httpx.Client(base_url=server.url, trust_env=False) as stranger:
         paths = stranger.get("/openapi.json").json()["paths"]
         operations = [(m, p) for p in paths for m in paths[p] if p != "/healthz"]
-        assert len(operations) == 15
+        assert len(operations) == 19
         for method, path in operations:
             for headers in (
                 {},
@@ -90,7 +92,10 @@ def escaping():
         ({"files": [("weights", ("w", bytes(2 << 20)))]}, 413, "at most 1,048,576 bytes"),
         ({"model": escaping()}, 400, "outside its folder"),
         ({"model": cases.custom_op()}, 400, "custom.ScaleBy2, which needs a plugin"),
-        ({"files": [("inputs", ("a.txt", b"Some words.\n"))]}, 400, "takes only tensors"),
+        ({"files": [("inputs", ("a.txt", b"Some words.\n"))]}, 400, "need the model's processor"),
+        ({"earlier": "zzz", "reuse": "model"}, 404, "zzz"),
+        ({"name": "m.pt2"}, 400, "not an ONNX file"),
+        ({"reuse": "model"}, 400, "Send one sweep as `earlier`"),
         ({"upload": "0123456789abcdef/m.onnx"}, 400, "but not both"),
         ({"model": onnx.ModelProto()}, 400, "The model m.onnx is empty"),
     ],
@@ -165,11 +170,10 @@ def test_the_form_offers_every_field_that_a_request_takes(server):
     assert not any("module:function" in each["help"] for each in offered.values())
 
 
-def test_a_fault_that_shows_late_is_on_the_ticket(server):
+def test_a_model_that_does_not_run_is_refused_before_it_is_queued(server):
     form = "(float[1,8] x) => (float[1,8] y)"
     out_of_range = models.build(form, "y = Gather(x, rows)", rows=[5])
-    queue = server.settled(server.submit(out_of_range).json()["sweep"])["queue"]
-    assert (queue["phase"], "does not run on generated" in queue["error"]) == ("failed", True)
+    assert "does not run on generated" in server.submit(out_of_range).json()["detail"]
 
 
 def test_the_command_line_is_a_client(server, monkeypatch):
@@ -185,6 +189,18 @@ def test_the_command_line_is_a_client(server, monkeypatch):
     sha256 = hashlib.sha256(Path("best.onnx").read_bytes()).hexdigest()
     assert sha256 == document["trials"][0]["engine_sha256"]
     assert not Path(".tune").exists()
+
+
+def test_the_client_sends_raw_data_with_the_processor_beside_the_model(server, monkeypatch):
+    monkeypatch.setenv("ROUTETUNE_TOKEN", TOKEN)
+    raw_data.image_model(Path("colours"))
+    for number, colour in enumerate([*raw_data.COLOURS] * 4):
+        raw_data.photo(Path("photos", f"{number}.png"), colour)
+    np.save("photos/labels.npy", np.arange(12) % 3)
+    options = {"model": "colours/model.onnx", "inputs": "photos", "labels": "photos/labels.npy"}
+    document = Client(server.url).submit(make_settings(None, options | {"score": "accuracy"}))
+    server.http.post(f"/v1/sweeps/{document['sweep']}/cancel")
+    assert document["shapes"]["opt"] == {"pixel_values": [8, 3, 8, 8]}
 
 
 @pytest.mark.slow

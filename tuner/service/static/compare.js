@@ -1,48 +1,76 @@
-// The view of two sweeps side by side, with what differs in bold.
+// The view of two sweeps: what the server finds when it runs both winners, and their settings.
 
-import { get, sweepPath } from "./api.js";
-import { byId, element, hasChanged } from "./dom.js";
+import { get, send, sweepPath } from "./api.js";
+import { action, byId, element, hasChanged, say } from "./dom.js";
 import { inPageWords } from "./wording.js";
 
-// Unless these are the same, two times say nothing of which engine is faster.
-const CONDITIONS = ["Device", "Timed at"];
+const UNDER_WAY = ["queued", "running"];
+
+let shown = null; // The ids of the older sweep and of the newer.
+let isAskedFor = false;
+
+const pathOf = ([older, newer], rest = "") => sweepPath(newer, `/comparisons/${encodeURIComponent(older)}${rest}`);
 
 export const id = "compare";
-export const load = (...ids) => Promise.all(ids.map((sweep) => get(sweepPath(sweep, "/view"))));
+export const load = (...ids) => Promise.all([get(pathOf(ids)), ...ids.map((sweep) => get(sweepPath(sweep, "/view")))]);
 
-export function clear() {
-  hasChanged(byId("comparison"), null);
-  byId("comparison").replaceChildren();
+/** Go to this view, and queue the comparison unless it has been made. */
+export function open(older, newer) {
+  isAskedFor = true;
+  location.hash = `compare/${older}/${newer}`;
 }
 
-export function draw(views) {
-  const columns = views.map((view) => ({ Model: view.name, Date: view.date, ...view.outcome, ...view.request }));
-  if (hasChanged(byId("comparison"), columns)) {
-    const links = views.map((view) => element("th", {}, element("a", { href: `#${view.sweep}` }, view.sweep)));
-    const topics = new Set(["outcome", "request"].flatMap((part) => views.flatMap((view) => Object.keys(view[part]))));
-    const rows = ["Model", "Date", ...topics].map((topic) => row(topic, columns.map((column) => column[topic] ?? "-")));
-    const table = element("table", {}, element("tr", {}, element("th"), ...links), ...rows);
-    byId("comparison").replaceChildren(summary(...views), table);
+export function clear() {
+  shown = null;
+  for (const node of [byId("findings"), byId("comparison")]) {
+    hasChanged(node, null);
+    node.replaceChildren();
   }
-  return views.some((view) => view.activity);
+}
+
+export function draw([{ queue, comparison }, ...views]) {
+  shown = views.map((view) => view.sweep);
+  const isUnderWay = UNDER_WAY.includes(queue?.phase);
+  const haveWinners = views.every((view) => view.downloads.length > 0);
+  const findings = comparison?.summary.map(({ kind, text }) => [kind, text]) ?? [["", standing(queue, haveWinners)]];
+  if (hasChanged(byId("findings"), findings)) byId("findings").replaceChildren(...findings.map(finding));
+  say(byId("compare-fault"), queue?.phase === "failed" ? inPageWords(queue.error) : null);
+  byId("run-comparison").hidden = isUnderWay || !haveWinners;
+  byId("run-comparison").textContent = queue ? "Compare again" : "Compare";
+  byId("cancel-comparison").hidden = !isUnderWay;
+  drawTable(views);
+  if (isAskedFor && haveWinners && !comparison && !isUnderWay) byId("run-comparison").click();
+  isAskedFor = false;
+  return isUnderWay || views.some((view) => view.activity);
+}
+
+function standing(queue, haveWinners) {
+  if (queue?.phase === "queued") return `The comparison is queued, with ${queue.ahead} ahead of it.`;
+  if (queue?.phase === "running") return queue.progress?.doing ?? "Starting the comparison";
+  if (!haveWinners) return "They can be compared once both have a winner.";
+  return queue?.phase === "failed" ? "They could not be compared." : "“Compare” times both winners in the same rounds, and scores both.";
+}
+
+function finding([kind, text], place) {
+  const words = inPageWords(text);
+  const className = { warning: "warning", detail: "soft" }[kind] ?? "";
+  return element("p", { className }, place ? words : element("strong", {}, words));
+}
+
+function drawTable(views) {
+  const columns = views.map((view) => view.facts);
+  if (!hasChanged(byId("comparison"), [shown, columns])) return;
+  const links = views.map((view) => element("th", {}, element("a", { href: `#${view.sweep}` }, view.sweep)));
+  const topics = [...new Set(columns.flatMap(Object.keys))];
+  const rows = topics.map((topic) => row(topic, columns.map((column) => column[topic] ?? "-")));
+  byId("comparison").replaceChildren(element("table", {}, element("tr", {}, element("th"), ...links), ...rows));
 }
 
 function row(topic, values) {
   const className = values[0] === values[1] ? "" : "differs";
-  return element("tr", { className }, element("th", {}, topic), ...values.map((value) => element("td", {}, topic === "Warnings" ? inPageWords(value) : value)));
+  const cells = values.map((value) => element("td", {}, topic === "Warnings" ? inPageWords(value) : value));
+  return element("tr", { className }, element("th", {}, topic), ...cells);
 }
 
-function summary(first, second) {
-  const card = (...children) => element("div", { className: "card" }, ...children);
-  if (!first.median_ms || !second.median_ms) return card("Their speeds can be compared once both have a winner.");
-  const differing = CONDITIONS.filter((topic) => first.request[topic] !== second.request[topic]);
-  if (differing.length) {
-    return card(`Their times cannot be compared: they differ in ${differing.map((topic) => `“${topic}”`).join(" and ")}.`);
-  }
-  const ratio = second.median_ms / first.median_ms;
-  return card(
-    element("strong", {}, `A call of ${second.sweep}'s winner takes ${ratio.toFixed(2)}× the time of ${first.sweep}'s.`),
-    element("p", { className: "soft" }, "They were timed at different moments. To time both in the same rounds, run on the server:"),
-    element("code", {}, `tune compare ${second.sweep} --baseline ${first.sweep}`),
-  );
-}
+byId("run-comparison").onclick = action(() => send("POST", pathOf(shown)));
+byId("cancel-comparison").onclick = action(() => send("POST", pathOf(shown, "/cancel")));

@@ -2,6 +2,14 @@
 
 export const byId = (id) => document.getElementById(id);
 
+/** A field that is empty or wrong. */
+export class FieldError extends Error {
+  constructor(message, control) {
+    super(message);
+    this.control = control;
+  }
+}
+
 /** An element with these properties and children. Children that are null or false are left out. */
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);

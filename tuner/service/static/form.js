@@ -1,21 +1,64 @@
 // The view that submits a sweep. The model goes first, so that its inputs can be shown.
+//
+// At `#new/ID`, it starts with that sweep's settings and files.
 
-import { RequestError, UNAUTHORISED, UNREACHABLE, get, upload } from "./api.js";
-import { byId, say } from "./dom.js";
-import { appendOptions, controlOf, labelOf, resetOptions } from "./options.js";
-import { FieldError, appendSizes, clearInputs, firstSizeControl, showInputs } from "./shapes.js";
-import { inPageWords, optionsNamedIn } from "./wording.js";
+import { get, sweepPath, upload } from "./api.js";
+import { FieldError, byId, say } from "./dom.js";
+import { appendReused, forgetEarlier, isReused, offerFiles, stopReusing } from "./earlier.js";
+import { appendOptions, controlOf, fillOptions, resetOptions, takeLabelsFromSamples } from "./options.js";
+import { MODEL_LABELS, showError } from "./problems.js";
+import { appendSizes, clearInputs, showInputs, typedSizes } from "./shapes.js";
 
 const EXPIRED = 410;
-const MODEL_LABELS = { model: "ONNX model", weights: "Weight files" };
+const READING_MS = 600_000;
 
 let uploading = new AbortController();
-let staged = null; // The server's name for the model that it has read.
+let model = null; // What the server read of it. `upload` is its name there, if it was sent ahead.
+let earlier = null; // What the form was filled in with, and the `address` that asked for that.
+let sizes = {}; // They outlast a change of model, for its fields of the same names.
 
 export const id = "new";
-export const load = () => get("options"); // It only shows that the server and the token still hold.
-export const draw = () => false;
+
+export async function load(address) {
+  // Asking for the options only shows that the server and the token still hold.
+  if (!address || address === earlier?.address) return get("options").then(() => address && earlier);
+  const [sweep, changes = ""] = address.split("?");
+  return { ...(await get(sweepPath(sweep, `/form?${changes}`), READING_MS)), sweep, address };
+}
+
+export function draw(wanted) {
+  if ((wanted ?? null) === earlier) return false;
+  reset();
+  if (wanted) fillIn(wanted);
+  return false;
+}
+
 export const clear = () => showError(null);
+
+function reset() {
+  byId("form").reset();
+  forgetModel();
+  forgetEarlier();
+  resetOptions();
+  sizes = {};
+  earlier = null;
+  say(byId("filled-in"), null);
+}
+
+function fillIn(wanted) {
+  earlier = wanted;
+  sizes = wanted.sizes;
+  fillOptions(wanted.options);
+  const { model: _, weights, ...others } = wanted.files;
+  offerFiles(wanted.sweep, wanted.model ? wanted.files : others, (name) => name === "model" && readModel());
+  const remarks = [
+    `These are the settings of sweep ${wanted.sweep}, of ${wanted.name}.`,
+    !wanted.model && "The service cannot use its model again, so choose one.",
+    wanted.left_out.length > 0 && `Left out, since they cannot be taken over: ${wanted.left_out.join(", ")}.`,
+  ];
+  say(byId("filled-in"), remarks.filter(Boolean).join(" "));
+  readModel();
+}
 
 function modelFiles() {
   const form = new FormData();
@@ -31,10 +74,11 @@ function progress(then) {
 
 function forgetModel() {
   uploading.abort();
-  staged = null;
+  model = null;
+  sizes = { ...sizes, ...typedSizes() };
   showError(null);
   clearInputs();
-  byId("options").hidden = true;
+  byId("options").hidden = !earlier;
   setBusy(false);
 }
 
@@ -44,16 +88,20 @@ function setBusy(isBusy) {
   if (isBusy) showError(null);
 }
 
+function showModel(read) {
+  model = read;
+  showInputs(model, sizes);
+  byId("options").hidden = false;
+}
+
 async function readModel() {
   forgetModel();
+  if (isReused("model")) return showModel(earlier.model);
   if (!byId("model").files.length) return;
   const { signal } = (uploading = new AbortController());
   setBusy(true);
   try {
-    const model = await upload("models", modelFiles(), progress("Reading the model"), signal);
-    staged = model.upload;
-    showInputs(model);
-    byId("options").hidden = false;
+    showModel(await upload("models", modelFiles(), progress("Reading the model"), signal));
   } catch (error) {
     if (!signal.aborted) showError(error);
   } finally {
@@ -64,11 +112,14 @@ async function readModel() {
 async function startSweep() {
   const form = new FormData();
   appendOptions(form);
+  appendReused(form, model.upload ? Object.keys(MODEL_LABELS) : []);
   appendSizes(form);
-  form.append("upload", staged);
-  const post = () => upload("sweeps", form, progress("Checking the settings and the samples"));
+  const post = () => upload("sweeps", form, progress("Checking the settings, and running the model on its samples"));
   try {
-    return await post();
+    if (model.upload) {
+      form.append("upload", model.upload);
+      return await post();
+    }
   } catch (error) {
     if (error.status !== EXPIRED) throw error;
   }
@@ -79,15 +130,13 @@ async function startSweep() {
 
 async function submit(event) {
   event.preventDefault();
-  if (!byId("model").files.length) return showError(new FieldError("Choose an “ONNX model”.", byId("model")));
-  if (!staged) return readModel();
+  if (!model && byId("model").files.length) return readModel();
+  if (!model) return showError(new FieldError("Choose an “ONNX model”.", byId("model")));
   setBusy(true);
   byId("model").disabled = byId("weights").disabled = true;
   try {
     const { sweep } = await startSweep();
-    byId("form").reset(); // The next model starts from the defaults.
-    forgetModel();
-    resetOptions();
+    reset(); // The next model starts from the defaults.
     location.hash = sweep;
   } catch (error) {
     showError(error);
@@ -97,36 +146,13 @@ async function submit(event) {
   }
 }
 
-function controlNamed(name) {
-  if (name in MODEL_LABELS) return byId(name);
-  const control = controlOf(name);
-  return name === "dim" && !control.value ? (firstSizeControl() ?? control) : control;
-}
-
-/** Say what is wrong, and open and mark the fields that it concerns. */
-function showError(error) {
-  for (const marked of byId("form").querySelectorAll("[aria-invalid]")) marked.removeAttribute("aria-invalid");
-  byId("options").after(byId("form-error"));
-  if (!error) return say(byId("form-error"), null);
-  if (!(error instanceof RequestError || error instanceof FieldError)) throw error;
-  if (error.status === UNAUTHORISED) return dispatchEvent(new Event("refresh"));
-  const label = MODEL_LABELS[error.field] ?? labelOf(error.field);
-  const hasCaret = error.message.includes("\n");
-  let message = `${label ? `“${label}”: ` : ""}${inPageWords(error.message)}`;
-  if (error.status === UNREACHABLE) message = "The upload did not get through, or is over the server's limit. Nothing was started.";
-  say(byId("form-error"), message);
-  byId("form-error").classList.toggle("columns", hasCaret);
-  const names = label ? [error.field] : optionsNamedIn(error.message);
-  const controls = error.control ? [error.control] : names.map(controlNamed);
-  for (const control of controls) {
-    control.setAttribute("aria-invalid", "true");
-    control.closest("details")?.setAttribute("open", "");
-  }
-  // The message stands by its field, which may be far above the button.
-  controls[0]?.closest(".fields").after(byId("form-error"));
-  controls[0]?.focus();
-  byId("form-error").scrollIntoView({ block: "nearest" });
-}
-
-byId("model").onchange = byId("weights").onchange = readModel;
+byId("form").onchange = ({ target }) => {
+  if (target.type !== "file") return;
+  stopReusing(target.name);
+  if (target.name === "model") stopReusing("weights");
+  if (target.name in MODEL_LABELS) readModel();
+  // A file named labels is a sample only of a model that has such an input.
+  const isLabelsAnInput = model?.inputs.some((input) => input.name === "labels");
+  if (target === controlOf("inputs") && !isLabelsAnInput && takeLabelsFromSamples()) stopReusing("labels");
+};
 byId("form").onsubmit = submit;

@@ -1,6 +1,7 @@
 // The view of all sweeps: search, sort, and choose some to compare or remove.
 
 import { get } from "./api.js";
+import * as compare from "./compare.js";
 import { action, byId, element, hasChanged } from "./dom.js";
 import { removeSweeps } from "./removal.js";
 
@@ -32,14 +33,14 @@ export function clear() {
   drawRows();
 }
 
-const modelName = (sweep) => sweep.model.split("/").pop();
-const isUnderWay = (sweep) => ["queued", "running"].includes(sweep.queue?.phase);
+const modelName = (sweep) => sweep.model_name;
+const isUnderWay = (sweep) => sweep.running || ["queued", "running"].includes(sweep.queue?.phase);
 const dateOf = (sweep) => sweep.created.slice(0, 16).replace("T", " ");
 
 function stateOf(sweep) {
   const { phase, ahead, progress } = sweep.queue ?? {};
   if (phase === "queued") return `queued, ${ahead} ahead`;
-  if (phase === "running") return `running, ${sweep.trials}${progress?.total ? ` of ${progress.total}` : ""} done`;
+  if (phase === "running" || sweep.running) return `running, ${sweep.trials}${progress?.total ? ` of ${progress.total}` : ""} done`;
   if (sweep.stopped_by) return `stopped by ${sweep.stopped_by.replace("_", " ")}`;
   if (sweep.verdict) return sweep.verdict.replace("_", " ");
   return ["failed", "cancelled"].includes(phase) ? phase : sweep.state;
@@ -57,14 +58,17 @@ function matches(sweep) {
 }
 
 function drawRows() {
-  const found = sweeps.filter(matches).sort(ORDERS[byId("sort").value]);
-  const shown = found.slice(0, MOST_ROWS);
-  // Only what is on the screen can be chosen, so that nothing is removed unseen.
+  const sorted = [...sweeps].sort(ORDERS[byId("sort").value]);
+  const found = sorted.filter(matches);
+  const first = new Set(found.slice(0, MOST_ROWS));
+  // What is ticked stays on the screen through any search, so that nothing is removed unseen.
+  const shown = sorted.filter((sweep) => first.has(sweep) || chosen.has(sweep.sweep));
   chosen = new Set(shown.map((sweep) => sweep.sweep).filter((id) => chosen.has(id)));
   const looks = shown.map((sweep) => [sweep.sweep, stateOf(sweep), sweep.latency_ms, size(sweep.disk_bytes)]);
   if (hasChanged(byId("sweeps"), looks)) byId("sweeps").replaceChildren(...shown.map(row));
   let count = `${shown.length} of ${sweeps.length} shown. Dates are in UTC.`;
-  if (found.length > shown.length) count += " Search to find the rest.";
+  if (shown.length > first.size) count += " Those that are ticked stay, whatever the search.";
+  if (found.length > first.size) count += " Search to find the rest.";
   byId("list-count").textContent = sweeps.length ? count : "There are none yet. Start one with “New sweep”.";
   enableButtons();
 }
@@ -85,7 +89,7 @@ function row(sweep) {
   box.onchange = () => {
     if (box.checked) chosen.add(sweep.sweep);
     else chosen.delete(sweep.sweep);
-    enableButtons();
+    drawRows();
   };
   const hasStopped = sweep.stopped_by || sweep.verdict === "none_eligible" || sweep.queue?.phase === "failed";
   const mood = isUnderWay(sweep) ? "under-way" : hasStopped ? "stopped" : "";
@@ -107,6 +111,7 @@ byId("sort").append(...Object.keys(ORDERS).map((name) => new Option(name)));
 byId("search").oninput = byId("sort").onchange = drawRows;
 byId("remove-chosen").onclick = action(() => removeSweeps([...chosen]));
 byId("compare-chosen").onclick = () => {
-  const pair = sweeps.filter((sweep) => chosen.has(sweep.sweep)).sort(ORDERS.Oldest);
-  location.hash = `compare/${pair.map((sweep) => sweep.sweep).join("/")}`;
+  // Within one second, the list's own order tells: it has the latest first.
+  const pair = sweeps.filter((sweep) => chosen.has(sweep.sweep)).reverse().sort(ORDERS.Oldest);
+  compare.open(...pair.map((sweep) => sweep.sweep));
 };

@@ -1,7 +1,7 @@
 // The form's settings: a field for each option that the server lists, in a fold for each section.
 
-import { byId, element } from "./dom.js";
-import { rewordAll } from "./wording.js";
+import { FieldError, byId, element } from "./dom.js";
+import { inPageWords, rewordAll } from "./wording.js";
 
 const OPEN_SECTIONS = ["Samples"];
 const fields = new Map(); // By the option's name: the option, and its control.
@@ -38,15 +38,47 @@ export function resetOptions() {
   addOptions(options);
 }
 
-/** Add whatever is set to a request's form. */
+/** Type these words into the fields, which are named by their options. */
+export function fillOptions(words) {
+  for (const [name, lines] of Object.entries(words)) controlOf(name).value = lines.join("\n");
+  summarise();
+}
+
+/** If the samples hold a file named labels, choose it as “Labels”. Return whether they do. */
+export function takeLabelsFromSamples() {
+  const files = [...controlOf("inputs").files];
+  const found = files.filter((file) => /^labels\.\w+$/i.test(nameWithin(file)));
+  if (found.length !== 1 || files.length === 1) return false;
+  const chosen = new DataTransfer();
+  chosen.items.add(found[0]);
+  controlOf("labels").files = chosen.files;
+  controlOf("labels").closest("details").open = true;
+  summarise();
+  return true;
+}
+
+/** Add whatever is set to a request's form, or throw a FieldError. */
 export function appendOptions(form) {
   for (const { option, control } of fields.values()) {
     for (const text of texts(option, control)) form.append(option.name, text);
-    for (const file of control.files ?? []) {
-      const withinFolder = file.webkitRelativePath.split("/").slice(1).join("/");
-      form.append(option.name, file, withinFolder || file.name);
+    const files = filesOf(option, control);
+    for (const file of files) form.append(option.name, file, option.type === "file" ? file.name : nameWithin(file));
+    if (control.files?.length && !files.length) {
+      throw new FieldError(`“${option.label}” holds none of the files that it takes. ${inPageWords(option.help)}`, control);
     }
   }
+}
+
+const nameWithin = (file) => file.webkitRelativePath.split("/").slice(1).join("/") || file.name;
+
+/** Of a model's whole folder, only the few files that the server reads are sent. */
+function filesOf(option, control) {
+  const patterns = option.patterns.map((glob) => new RegExp(`^${glob.replaceAll(".", "\\.").replaceAll("*", "[^/]*")}$`));
+  return [...(control.files ?? [])].filter((file) => !patterns.length || patterns.some((each) => each.test(nameWithin(file))));
+}
+
+function summarise() {
+  for (const fold of byId("options").querySelectorAll("details")) fold.oninput();
 }
 
 function texts(option, control) {
@@ -56,7 +88,7 @@ function texts(option, control) {
 
 function summary(option) {
   const control = controlOf(option.name);
-  const names = [...(control.files ?? [])].map((file) => file.name);
+  const names = filesOf(option, control).map((file) => file.name);
   const values = names.length > 2 ? [`${names.length} files`] : [...names, ...texts(option, control)];
   return values.length ? `${option.label}: ${values.join(", ")}` : null;
 }
@@ -66,7 +98,7 @@ function field(option) {
   fields.set(option.name, { option, control });
   const help = option.repeated ? `${option.help} One to a line.` : option.help;
   const label = element("label", {}, option.label, control, element("small", {}, help));
-  if (option.type === "files") return element("div", {}, label, folderSwitch(control));
+  if (option.type !== "text") return element("div", {}, label, option.type === "files" && folderSwitch(control));
   if (option.choices.length && control.tagName === "INPUT") {
     const id = `choices-${option.name}`;
     label.append(element("datalist", { id }, ...option.choices.map((name) => new Option(name))));

@@ -25,7 +25,7 @@ let loadError = null;
 function addressed() {
   const [first, ...rest] = location.hash.slice(1).split("/");
   if (!first) return { view: list, ids: [] };
-  if (first === "new") return { view: form, ids: [] };
+  if (first === "new") return { view: form, ids: rest.slice(0, 1) };
   if (first === "compare" && rest.length === 2) return { view: compare, ids: rest };
   return { view: sweep, ids: [first] };
 }

@@ -1,46 +1,42 @@
-// A model's inputs, with a field for each size that it leaves open.
+// A model's inputs, with a field for each size that the server says it leaves open.
 //
-// A named dimension is sent as `dim`. The server knows any other only by its place, so its
-// input is sent whole, as `shapes`, `min_shapes` and `max_shapes`.
+// A dimension is sent as `dim`. The values that set a shape, and the shape of an input of unknown
+// rank, are sent as `shapes`, `min_shapes` and `max_shapes`.
 
-import { byId, element } from "./dom.js";
+import { FieldError, byId, element } from "./dom.js";
 
 const BOUNDS = ["min_shapes", "shapes", "max_shapes"];
+const OTHER_SOURCES = ["inputs", "dim", "shapes", "opt_shapes", "profile"];
 const MOST_INPUTS_SHOWN = 12;
+const KINDS = {
+  dim: { word: /^\d{1,9}$/, form: "one whole number, or three with min ≤ opt ≤ max" },
+  value: { word: /^-?\d{1,9}$/, form: "one whole number, such as 8 or -1, or three with min ≤ opt ≤ max" },
+  shape: { word: /^\d{1,9}$/, form: "a shape, as in 1x3x224x224" },
+};
 
-/** A field that is empty or wrong. */
-export class FieldError extends Error {
-  constructor(message, control) {
-    super(message);
-    this.control = control;
-  }
-}
+let fields = []; // What the server says of each, with its control.
 
-let named = new Map(); // By the dimension's name: its field.
-let wholes = []; // For each input that is sent whole: the input, and a size or field for each axis.
+export const sizeControls = () => fields.map((field) => field.control);
 
-export const firstSizeControl = () => byId("inputs").querySelector("input");
+/** What is typed in each field, by its id. */
+export const typedSizes = () => Object.fromEntries(fields.map((field) => [field.id, field.control.value]));
 
 export function clearInputs() {
-  named = new Map();
-  wholes = [];
+  fields = [];
   byId("inputs").replaceChildren();
 }
 
-/** Show what the server read of a model. */
-export function showInputs(model) {
+/** Show what the server read of a model, with these sizes typed in. */
+export function showInputs(model, typed) {
   clearInputs();
-  const required = model.is_decoder ? [] : model.inputs.filter((input) => !input.optional);
-  for (const name of model.dimensions) {
-    const isNeeded = required.some((input) => input.dims?.slice(1).some((dim) => mentions(dim, name)));
-    named.set(name, sizeField(name, isNeeded));
-  }
-  if (!model.is_decoder) wholes = model.inputs.map(whole).filter(Boolean);
-  const fields = new Set([...named.values(), ...wholes.flatMap(({ axes }) => axes)]);
-  const labels = [...fields].filter((field) => field.label).map((field) => field.label);
+  fields = model.sizes.map((field) => {
+    const placeholder = field.kind === "shape" ? "such as 1x3x224x224" : field.is_needed ? "needed" : "optional";
+    return { ...field, control: element("input", { placeholder, autocomplete: "off", value: typed[field.id] ?? "" }) };
+  });
   byId("inputs").append(inputTable(model));
-  if (!labels.length) return;
-  const help = "One size, or min,opt,max as in 1,8,32: the middle one is timed. Samples can give them instead.";
+  if (!fields.length) return;
+  const help = "One size, or min,opt,max as in 1,8,32: the middle one is timed. Samples settle those that are left empty.";
+  const labels = fields.map((field) => element("label", {}, field.label, field.control));
   byId("inputs").append(
     element(
       "fieldset",
@@ -54,71 +50,43 @@ export function showInputs(model) {
 
 /** Add the sizes to a request's form, or throw a FieldError. */
 export function appendSizes(form) {
-  const hasOtherSource = ["inputs", "dim", "shapes", "opt_shapes", "profile"].some((name) => form.has(name));
-  for (const [name, field] of named) {
-    const sizes = read(field, field.isNeeded && !hasOtherSource);
-    if (sizes) form.append("dim", `${name}=${sizes.join(",")}`);
+  const hasOtherSource = OTHER_SOURCES.some((name) => form.has(name) || form.getAll("reuse").includes(name));
+  const given = fields.filter((field) => read(field));
+  const missing = fields.find((field) => field.is_needed && !read(field));
+  if (missing && !hasOtherSource) {
+    throw new FieldError(`“${missing.label}” is open in this model. Give it a size, or add “Sample inputs”.`, missing.control);
   }
-  for (const { input, axes } of wholes) {
-    const own = axes.filter((axis) => axis.control && !named.has(axis.name));
-    if (!own.some((field) => read(field, field.isNeeded && !hasOtherSource))) continue;
-    const sizes = axes.flatMap((axis) => (axis.control ? axesOf(axis) : [[axis, axis, axis]]));
-    const name = input.name.includes(",") ? `'${input.name}'` : input.name;
-    const hasRange = sizes.some(([min, , max]) => min !== max);
-    for (const [at, bound] of BOUNDS.entries()) {
-      if (hasRange || bound === "shapes") form.append(bound, `${name}:${sizes.map((each) => each[at]).join("x")}`);
-    }
+  for (const field of given) {
+    if (field.kind === "dim") form.append("dim", `${field.name}=${read(field).join(",")}`);
+    if (field.kind === "shape") form.append("shapes", entry(field.name, read(field)));
+  }
+  for (const name of new Set(given.filter((field) => field.kind === "value").map((field) => field.name))) {
+    appendValues(form, name, fields.filter((field) => field.kind === "value" && field.name === name));
   }
 }
 
-function mentions(dim, name) {
-  return typeof dim === "string" && (dim === name || dim.split(/\W+/).includes(name));
-}
+const entry = (name, sizes) => `${name.includes(",") ? `'${name}'` : name}:${sizes.join("x")}`;
 
-function isSumOfNames(dim) {
-  return typeof dim === "string" && [...named.keys()].some((name) => mentions(dim, name));
-}
-
-/** The axes of an input that `dim` cannot settle, or null. */
-function whole(input) {
-  const isNeeded = !input.optional;
-  if (input.dims === null) {
-    return { input, axes: [{ ...sizeField(`${input.name}, whole shape`, isNeeded, "such as 1x3x224x224"), isShape: true }] };
+function appendValues(form, name, own) {
+  const missing = own.find((field) => !read(field));
+  if (missing) throw new FieldError(`“${missing.label}” is empty. Give all the values of '${name}', or none.`, missing.control);
+  const values = own.map(read);
+  const hasRange = values.some((sizes) => sizes.length > 1);
+  for (const [at, bound] of BOUNDS.entries()) {
+    if (hasRange || bound === "shapes") form.append(bound, entry(name, values.map((sizes) => sizes[at % sizes.length])));
   }
-  if (input.decides_shape) {
-    const count = input.dims.reduce((product, dim) => product * (Number.isInteger(dim) ? dim : 1), 1);
-    const title = (at) => `${input.name}, value${count > 1 ? ` ${at}` : ""}`;
-    return { input, axes: Array.from({ length: count }, (_, at) => sizeField(title(at), isNeeded)) };
-  }
-  if (input.dims.every((dim) => Number.isInteger(dim) || isSumOfNames(dim))) return null;
-  const axis = (dim, at) => named.get(dim) ?? sizeField(`${input.name}, axis ${at}`, isNeeded && at > 0);
-  return { input, axes: input.dims.map((dim, at) => (Number.isInteger(dim) ? dim : axis(dim, at))) };
 }
 
-function sizeField(name, isNeeded, placeholder = isNeeded ? "needed" : "optional") {
-  const control = element("input", { placeholder, autocomplete: "off" });
-  return { name, isNeeded, control, label: element("label", {}, name, control) };
-}
-
-/** The min, opt and max of each axis that a field stands for. A batch that is left empty is 1. */
-function axesOf(field) {
-  const sizes = read(field, field.isNeeded) ?? [1];
-  if (field.isShape) return sizes.map((size) => [size, size, size]);
-  return [[0, 1, 2].map((at) => sizes[at % sizes.length])];
-}
-
-function read(field, isNeeded) {
+function read(field) {
   const text = field.control.value.trim();
-  if (!text && isNeeded) {
-    throw new FieldError(`“${field.name}” is open in this model. Give it a size, or add “Sample inputs”.`, field.control);
-  }
   if (!text) return null;
-  const words = text.split(field.isShape ? /\s*[x×,]\s*/i : /\s*[,;]\s*|\s+/);
+  const isShape = field.kind === "shape";
+  const words = text.replaceAll("−", "-").split(isShape ? /\s*[x×,]\s*/i : /\s*[,;]\s*|\s+/);
   const sizes = words.map(Number);
   const isRange = sizes.length === 3 && sizes[0] <= sizes[1] && sizes[1] <= sizes[2];
-  if (words.every((word) => /^\d{1,9}$/.test(word)) && (field.isShape || sizes.length === 1 || isRange)) return sizes;
-  const form = field.isShape ? "a shape, as in 1x3x224x224" : "one whole number, or three with min ≤ opt ≤ max";
-  throw new FieldError(`“${field.name}” cannot be '${text}': give ${form}.`, field.control);
+  const { word, form } = KINDS[field.kind];
+  if (words.every((each) => word.test(each)) && (isShape || sizes.length === 1 || isRange)) return sizes;
+  throw new FieldError(`“${field.label}” cannot be '${text}': give ${form}.`, field.control);
 }
 
 function inputTable(model) {
@@ -131,6 +99,7 @@ function inputTable(model) {
   const remarks = [
     model.inputs.length > rows.length && `And ${model.inputs.length - rows.length} more inputs.`,
     `Outputs: ${model.outputs.slice(0, 4).map((output) => output.name).join(", ")}${model.outputs.length > 4 ? ", …" : "."}`,
+    model.has_parts && "These are its encoder's. A model in parts is tuned on texts or clips, so give “Sample inputs” and “Processor files”.",
     model.is_decoder && "It is a decoder: “Prompt tokens” and “New tokens”, under “More on shapes”, set its lengths.",
     model.custom_operators.length > 0 &&
       `ONNX Runtime cannot run ${model.custom_operators.join(", ")}, so give “Sample inputs” and “Reference outputs”.`,

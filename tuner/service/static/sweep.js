@@ -1,7 +1,7 @@
 // The view of one sweep. Its verdict and evidence are the report's, rendered by the server.
 
 import { download, get, send, sweepPath } from "./api.js";
-import { action, byId, hasChanged, say } from "./dom.js";
+import { action, byId, element, hasChanged, say } from "./dom.js";
 import { labelOf } from "./options.js";
 import { removeSweeps } from "./removal.js";
 import { inPageWords, rewordAll } from "./wording.js";
@@ -35,7 +35,7 @@ export function draw(view) {
 function drawMarkup(node, markup) {
   if (!hasChanged(node, markup)) return;
   node.innerHTML = markup;
-  for (const part of node.querySelectorAll(".verdict, .result")) rewordAll(part);
+  for (const part of node.querySelectorAll(".verdict, .result, p")) rewordAll(part);
 }
 
 function drawActivity(activity) {
@@ -48,23 +48,26 @@ function drawActivity(activity) {
 }
 
 function drawButtons(view) {
-  const isIdle = !view.activity;
-  const isComplete = view.state === "complete";
-  const limit = view.wider_limit;
-  byId("engine").hidden = byId("bundle").hidden = !view.engine_suffix;
-  byId("engine").classList.toggle("main", !view.is_doubtful && !limit);
-  byId("report").hidden = !isComplete;
-  byId("cancel").hidden = isIdle;
-  byId("resume").hidden = !(isIdle && view.is_own && !isComplete);
-  byId("remove").hidden = !isIdle;
-  byId("go-on").hidden = !(isIdle && view.is_own && limit);
+  const { limit } = view.resume ?? {};
+  for (const download of ["engine", "bundle"]) {
+    byId(download).hidden = !view.downloads.includes(download);
+    byId(download).classList.toggle("main", download === view.advised_download);
+  }
+  byId("report").hidden = view.state !== "complete";
+  byId("cancel").hidden = !view.can_cancel;
+  byId("resume").hidden = !view.resume || Boolean(limit);
+  byId("go-on").hidden = !limit;
+  byId("again").href = `#new/${view.sweep}`;
+  byId("remove").hidden = Boolean(view.activity);
   if (hasChanged(byId("go-on"), limit) && limit) {
     byId("limit-name").textContent = labelOf(limit.name);
     byId("limit").value = limit.value;
   }
-  const flag = limit ? ` --${limit.name.replace("_", "-")} ${limit.value}` : "";
-  const advice = `It was started from the command line. To go on, run there: tune resume ${view.sweep}${flag}`;
-  say(byId("elsewhere"), !view.is_own && (limit || !isComplete) ? advice : null);
+  say(byId("elsewhere"), view.elsewhere);
+  if (hasChanged(byId("links"), view.links)) {
+    const link = ({ text, address }) => element("p", {}, element("a", { href: `#${address}` }, inPageWords(text)));
+    byId("links").replaceChildren(...view.links.map(link));
+  }
 }
 
 const save = (what, suffix) => download(sweepPath(shown.sweep, `/${what}`), `${shown.sweep}.${suffix}`);
@@ -75,7 +78,7 @@ byId("bundle").onclick = action(() => save("bundle", "bundle"));
 byId("report").onclick = action(() => save("report", "html"));
 byId("cancel").onclick = action(() => post("cancel"));
 byId("resume").onclick = action(() => post("resume"));
-byId("go-on").onsubmit = action(() => post(`resume?${new URLSearchParams({ [shown.wider_limit.name]: byId("limit").value })}`));
+byId("go-on").onsubmit = action(() => post(`resume?${new URLSearchParams({ [shown.resume.limit.name]: byId("limit").value })}`));
 byId("remove").onclick = action(async () => {
   if (await removeSweeps([shown.sweep])) location.hash = "";
 });
