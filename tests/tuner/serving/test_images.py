@@ -10,11 +10,20 @@ import pytest
 from PIL import Image
 
 import routetune
-from support import raw_data, vision
+from support import models, raw_data, vision
 from support.serving import bundled, served
 
 pytestmark = pytest.mark.slow
 PICTURE = vision.picture(("red", (16, 0, 32, 16)), ("blue", (64, 32, 128, 64)))
+
+
+def image_embedder(folder):
+    raw_data.image_model(folder)
+    model = models.build(
+        "(float[batch,3,8,8] pixel_values) => (float[batch,3] image_embeds)",
+        "image_embeds = ReduceMean<axes=[2,3], keepdims=0>(pixel_values)",
+    )
+    return models.save(model, folder / "model.onnx")
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +32,7 @@ def engines(tmp_path_factory):
         "classify": raw_data.image_model,
         "detect": vision.yolo,
         "segment": vision.segmenter,
+        "embed": image_embedder,
     }
     photos = vision.photos(tmp_path_factory.mktemp("photos"))
     with ExitStack() as stack:
@@ -60,6 +70,7 @@ def test_each_answer_is_the_bundles_own(server, engines):
     found = upload(server, "detect").json()
     assert found and found == engines["detect"].detect(PICTURE)
     assert upload(server, "detect", threshold=1).json() == []
+    assert upload(server, "embed").json() == engines["embed"].embed(PICTURE).tolist()
     drawn = Image.open(io.BytesIO(upload(server, "segment").content))
     np.testing.assert_array_equal(drawn, engines["segment"].segment(PICTURE))
     assert server.http.get("/labels?model=segment").json()[drawn.getpixel((100, 50))] == "blue"
@@ -79,7 +90,7 @@ def test_too_many_pixels_are_refused_from_the_header(server):
         ("classify", {"threshold": 0.1}, "'threshold' is not supported"),
         ("detect", {"threshold": "high"}, "'threshold' is wrong"),
         ("detect", {"threshold": [0.1, 0.2]}, "'threshold' is given twice"),
-        ("embed", {}, "has `embed`, for images"),
+        ("embed?model=words", {}, "has `embed`, for images"),
     ],
 )
 def test_a_wrong_upload_is_refused(server, call, fields, cause):
@@ -97,8 +108,10 @@ def test_no_path_is_opened_and_no_url_is_fetched(server):
                 server.http.post("/images/classify", files={"image": (None, text)}),
                 upload(server, "classify", text.encode()),
                 server.post("/predict?model=classify", inputs=text),
+                server.post("/embed?model=embed", inputs=text),
+                server.post("/v1/embeddings", model="embed", input=text),
             ]
-            assert [each.status_code for each in refusals] == [400] * 3
+            assert [each.status_code for each in refusals] == [400] * 5
         own.setblocking(False)
         with pytest.raises(BlockingIOError):
             own.accept()
