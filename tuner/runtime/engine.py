@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -85,7 +86,7 @@ class LoadedEngine:
 
         Cancelling the future withdraws what has not been run.
         """
-        if call != "run":
+        if call not in self.calls:
             self.__getattr__(call)
         self._require_open()
         return self._task.submit(call, *arguments, **options)
@@ -95,7 +96,7 @@ class LoadedEngine:
         self._require_open()
         self._task.warm_up()
 
-    @property
+    @cached_property
     def processor(self) -> Processor:
         """How raw data become the model's inputs. It is empty for a model of plain tensors."""
         return self._task.processor if (self._task.folder / PROCESSOR).is_file() else Processor()
