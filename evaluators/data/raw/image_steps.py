@@ -32,6 +32,11 @@ class Detector:
     """Whether boxes end at the image's edges."""
 
     @property
+    def has_repeats(self) -> bool:
+        """A set predictor, which gives logits, finds each object once. So do finished rows."""
+        return not self.activation and self.columns != "score and class"
+
+    @property
     def outputs(self) -> list[str]:
         """The names of those that it reads."""
         return [name for name in (self.boxes, self.scores, self.classes, self.count) if name]

@@ -1,7 +1,8 @@
 """COCO's mean average precision, at overlaps of 0.50 to 0.95."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -16,7 +17,12 @@ from routetune.evaluators.gate.scores.base import Batch, Evidence, Score
 from routetune.evaluators.gate.scores.rows import Rows
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.detect import layouts
-from routetune.evaluators.tasks.detect.detections import USUAL_THRESHOLD, detections, of_image
+from routetune.evaluators.tasks.detect.detections import (
+    USUAL_THRESHOLD,
+    candidates,
+    detections,
+    of_image,
+)
 
 # Of plain tensors, nearly all detections count. Without labels, the confident ones are the objects.
 _LEAST_SCORE, _CONFIDENT = 0.001, 0.25
@@ -77,22 +83,23 @@ class MeanAveragePrecision(Score, frozen=True):
         least, sure = (_CONFIDENT,) * 2
         if self.steps:
             least, sure = USUAL_THRESHOLD - _DOUBT, USUAL_THRESHOLD + _DOUBT
-        # A doubtful one is marked as a crowd, which is neither missed nor falsely found.
-        return _padded(
-            [
-                np.column_stack([found[:, :4], found[:, 5], found[:, 4] < sure])
-                for found in self._detections(reference, least)
-            ]
-        )
+        objects = []
+        for kept, rivals in self._detections(reference, least):
+            found = np.vstack([kept, rivals])
+            # What is in doubt is marked as a crowd, which is neither missed nor falsely found.
+            is_doubtful = (found[:, 4] < sure) | (np.arange(len(found)) >= len(kept))
+            objects.append(np.column_stack([found[:, :4], found[:, 5], is_doubtful]))
+        return _padded(objects)
 
     def record(self, batch: Batch, truth: Array) -> list[Array]:
         """Each detection's score and class, and what it hits."""
-        found = self._detections(batch, USUAL_THRESHOLD if self.steps else _LEAST_SCORE)
-        outcomes = [
-            boxes.match(own, objects[objects[:, 5] != _PADDING])
-            for own, objects in zip(found, truth, strict=True)
+        images = self._detections(batch, USUAL_THRESHOLD if self.steps else _LEAST_SCORE)
+        matched = [
+            boxes.match_with_rivals(kept, rivals, objects[objects[:, 5] != _PADDING])
+            for (kept, rivals), objects in zip(images, truth, strict=True)
         ]
-        return [_padded([each[:, 4:].astype(np.float32) for each in found]), _padded(outcomes)]
+        scores = [found[:, 4:].astype(np.float32) for found, _ in matched]
+        return [_padded(scores), _padded([outcomes for _, outcomes in matched])]
 
     def value(self, rows: Rows, reference: Rows) -> float:
         return self._precision(rows.records(0), rows.records(1), rows.truths())
@@ -100,11 +107,20 @@ class MeanAveragePrecision(Score, frozen=True):
     def reads(self, rows: Rows) -> list[str]:
         return self.detector.outputs
 
-    def _detections(self, batch: Batch, threshold: float) -> list[Array]:
-        """Each image's. A box with no area overlaps nothing, not even itself, and is left out."""
-        images = (of_image(self.detector, batch.outputs, row) for row in range(batch.rows))
-        found = (detections(self.detector, outputs, threshold) for outputs in images)
-        return [each[(each[:, 2:4] > each[:, :2]).all(axis=1)] for each in found]
+    def _detections(self, batch: Batch, threshold: float) -> Iterator[tuple[Array, Array]]:
+        """Each image's, and their rivals: the candidates that they were chosen from.
+
+        Rounding decides which of two near scores survives suppression, so two right engines may
+        keep different boxes. Against labels, only those that are kept count.
+        """
+        any_class = replace(self.detector, one_class_each=False)
+        has_rivals = self.detector.has_repeats and not self.is_ranked
+        for row in range(batch.rows):
+            outputs = of_image(self.detector, batch.outputs, row)
+            kept = detections(self.detector, outputs, threshold)
+            rivals = candidates(any_class, outputs, threshold) if has_rivals else kept[:0]
+            # A box with no area overlaps nothing, not even itself.
+            yield kept[(kept[:, 2:4] > kept[:, :2]).all(axis=1)], rivals
 
     def _precision(
         self, found: Iterable[Array], outcomes: Iterable[Array], truths: Iterable[Array]

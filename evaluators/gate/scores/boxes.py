@@ -29,6 +29,18 @@ def match(detections: Array, objects: Array) -> Array:
     return outcomes
 
 
+def match_with_rivals(detections: Array, rivals: Array, objects: Array) -> tuple[Array, Array]:
+    """Let rivals hit what the detections miss. Return all that count, and their outcomes."""
+    own = match(detections, objects)
+    if not len(rivals):
+        return detections, own
+    together = match(np.vstack([detections, rivals]), objects[objects[:, 5] == 0])
+    hits = together[len(detections) :] == HIT
+    counted = hits.any(axis=1)
+    outcomes = np.where(hits[counted], HIT, IN_CROWD).astype(own.dtype)
+    return np.vstack([detections, rivals[counted]]), np.vstack([own, outcomes])
+
+
 def mean_average_precision(
     classes: Array, scores: Array | None, outcomes: Array, objects: Array
 ) -> float:

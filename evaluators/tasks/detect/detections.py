@@ -15,16 +15,19 @@ def detections(detector: Detector, outputs: Tensors, threshold: float) -> Array:
 
     The outputs are one image's, without a batch's axis. Boxes stay in the detector's own units.
     """
+    found = candidates(detector, outputs, threshold)
+    return _suppressed(found, detector) if detector.has_repeats else found[: detector.most]
+
+
+def candidates(detector: Detector, outputs: Tensors, threshold: float) -> Array:
+    """The same, before any is suppressed."""
     rows = table(detector, outputs)
-    places, classes, scores = _candidates(detector, rows[:, 4:], threshold)
+    places, classes, scores = _above(detector, rows[:, 4:], threshold)
     best = np.argsort(-scores, kind="stable")[: _CANDIDATES_EACH * detector.most]
     boxes = rows[places[best], :4].astype(np.float64)
     if detector.has_centres:
         boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-    found = np.column_stack([boxes, scores[best], classes[best]])
-    # A set predictor, which gives logits, needs no suppression. Nor do finished detections.
-    is_final = detector.activation or detector.columns == "score and class"
-    return found[: detector.most] if is_final else _suppressed(found, detector)
+    return np.column_stack([boxes, scores[best], classes[best]])
 
 
 def table(detector: Detector, outputs: Tensors) -> Array:
@@ -50,7 +53,7 @@ def overlaps(boxes: Array, others: Array, is_crowd: Array | bool = False) -> Arr
     return np.asarray(np.divide(shared, whole, out=np.zeros_like(shared), where=whole > 0))
 
 
-def _candidates(detector: Detector, rest: Array, threshold: float) -> tuple[Array, Array, Array]:
+def _above(detector: Detector, rest: Array, threshold: float) -> tuple[Array, Array, Array]:
     """The row, the class and the score of each that is above the threshold."""
     if detector.columns == "score and class":
         places = np.flatnonzero(rest[:, 0] > threshold)

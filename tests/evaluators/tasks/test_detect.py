@@ -124,6 +124,13 @@ def test_a_score_may_cross_the_threshold_if_it_was_near_it():
     assert sweep.reason(lower) is None
 
 
+def test_another_of_the_same_candidates_may_survive():
+    sweep = prepared(vision.yolo(Path("yolo")))
+    repeats_lead = rescored(lambda scores: scores * np.where(np.arange(84) < 64, 0.89, 1))
+    assert found(sweep.task(repeats_lead).detect(picture(RED))) == [("red", (33, 0, 49, 16))]
+    assert sweep.reason(repeats_lead) is None
+
+
 def test_the_order_of_detr_s_rows_does_not_count():
     sweep = prepared(vision.detr(Path("detr")))
     assert sweep.reason(lambda _, out: {name: v[:, ::-1] for name, v in out.items()}) is None
