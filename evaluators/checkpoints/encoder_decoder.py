@@ -20,12 +20,13 @@ from routetune.evaluators.model.tensors import Tensors
 
 Inputs = dict[str, torch.Tensor]
 _TEXT_TOKENS = (7, 2, 19)
-# Tokens in the cache: a traced step, the first one, and a later one.
-_STEPS = (5, 0, 9)
+# Rows, and tokens in the cache: a traced step, the first one, and a later one.
+_STEPS = ((2, 5), (1, 0), (3, 9))
+_SOURCE_MASK = "encoder_attention_mask"
 
 
 def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
-    """Each part, by its file's name. Both take one text or clip at a time."""
+    """Each part, by its file's name. The encoder takes one text or clip, the decoder a batch."""
     name = model.main_input_name
     if name == "input_ids":
         tokenizer = text.own_tokenizer(folder)
@@ -34,7 +35,7 @@ def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
         sources = [_tokens(model, length) for length in _TEXT_TOKENS]
     else:
         sources, notes, questions = speech.features(model, folder, target)
-    cases = [_cases(model, *each) for each in zip(sources, _STEPS, strict=True)]
+    cases = [_cases(model, source, *step) for source, step in zip(sources, _STEPS, strict=True)]
     encodings, steps = zip(*cases, strict=True)
 
     def encode(inputs: Inputs) -> list[torch.Tensor]:
@@ -46,19 +47,23 @@ def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
 
     def step(inputs: Inputs) -> list[torch.Tensor]:
         cache = _filled_cache(inputs)
-        length = cache.cross_attention_cache.layers[0].keys.shape[2]
-        unread = torch.zeros((1, length, model.config.hidden_size))
+        rows, _, length, _ = cache.cross_attention_cache.layers[0].keys.shape
+        unread = torch.zeros((rows, length, model.config.hidden_size))
         answer = model(
             encoder_outputs=transformers.modeling_outputs.BaseModelOutput(unread),
+            attention_mask=inputs.get(_SOURCE_MASK),
             decoder_input_ids=inputs["input_ids"],
             **_using(model, cache),
         )
         return [answer.logits, *(v for _, v in _entries(cache.self_attention_cache, "decoder"))]
 
     is_text = name == "input_ids"
-    axes: dict[str, dict[int, str]] = {each: {} for each in steps[0].inputs}
-    axes |= {each: {2: "past_sequence"} for each in axes if ".decoder." in each}
-    axes |= {each: {2: "sequence"} for each in axes if ".encoder." in each and is_text}
+    axes = {each: {0: "batch"} for each in steps[0].inputs}
+    for each, own in axes.items():
+        if ".decoder." in each:
+            own[2] = "past_sequence"
+        elif is_text and "encoder" in each:
+            own[1 if each == _SOURCE_MASK else 2] = "sequence"
     described = type(model).__name__
     encoder_axes = {name: {1: "sequence"} if is_text else {}}
     return {
@@ -69,24 +74,28 @@ def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
     }
 
 
-def _tokens(model: Any, length: int) -> np.ndarray:
-    return np.random.default_rng(length).integers(model.config.vocab_size, size=(1, length))
+def _tokens(model: Any, length: int, rows: int = 1) -> np.ndarray:
+    return np.random.default_rng(length).integers(model.config.vocab_size, size=(rows, length))
 
 
-def _cases(model: Any, source: np.ndarray, before: int) -> tuple[Case, Case]:
+def _cases(model: Any, source: np.ndarray, rows: int, before: int) -> tuple[Case, Case]:
     """A call of each part, whose expected outputs come from one pass of the whole model."""
-    given = {model.main_input_name: source}
-    ids, cache = _tokens(model, before + 1), _new_cache()
-    whole = model(**as_torch(given), decoder_input_ids=torch.tensor(ids), **_using(model, cache))
+    given = {model.main_input_name: source.repeat(rows, axis=0)}
+    ids, cache = _tokens(model, before + 1, rows), _new_cache()
     inputs: Tensors = {"input_ids": ids[:, before:]}
+    if "input_ids" in given:
+        inputs[_SOURCE_MASK] = given["attention_mask"] = np.ones_like(given["input_ids"])
+        inputs[_SOURCE_MASK][1:, -2:] = 0  # A batch pads its shorter texts.
+    whole = model(**as_torch(given), decoder_input_ids=torch.tensor(ids), **_using(model, cache))
     outputs: Tensors = {"logits": whole.logits[:, before:].numpy()}
     encoded: Tensors = {}
     for name, value in _entries(cache.self_attention_cache, "decoder"):
         inputs[f"past_key_values.{name}"] = np.ascontiguousarray(value[:, :, :before])
         outputs[f"present.{name}"] = value.numpy()
     for name, value in _entries(cache.cross_attention_cache, "encoder"):
-        inputs[f"past_key_values.{name}"] = encoded[f"present.{name}"] = np.ascontiguousarray(value)
-    return Case(given, encoded), Case(inputs, outputs)
+        inputs[f"past_key_values.{name}"] = np.ascontiguousarray(value)
+        encoded[f"present.{name}"] = np.ascontiguousarray(value[:1])
+    return Case({model.main_input_name: source}, encoded), Case(inputs, outputs)
 
 
 def _entries(cache: Any, side: str) -> Iterator[tuple[str, torch.Tensor]]:

@@ -4,7 +4,8 @@ The encoder runs in a request's prefill. What it gives stays in the request's ca
 beside the keys and values that grow.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,6 +19,12 @@ from routetune.evaluators.model.tensors import Array, Tensors
 
 LOGITS = "logits"
 _PAST, _PRESENT = "past_key_values.", "present."
+_SOURCE_MASK = "encoder_attention_mask"
+_MOST_ROWS = 16
+_SOURCES_BYTES = 1 << 30
+_USUAL_SOURCE_TOKENS = 512
+# With whole vectors of padding, ONNX Runtime sums a row in the same order alone and in any batch.
+_ALIGNED_TOKENS = 16
 
 
 class EncoderDecoder:
@@ -41,7 +48,8 @@ class EncoderDecoder:
             vocabulary=width if isinstance(width, int) else 0,
             logits_dtype=logits.dtype,
         )
-        one_token = {IDS: (1, 1)}  # The parts are gated for one row, and a token at a time.
+        self.max_rows = _rows_that_fit(inputs) if parts[name].takes_batches else 1
+        one_token = {IDS: (1, 1)}  # The parts are gated for a token at a time.
         self.steps = Steps(decoder, inputs, [Profile(one_token, one_token, one_token)])
 
     def prefill(self, request: Request) -> tuple[Array, Tensors]:
@@ -50,7 +58,7 @@ class EncoderDecoder:
         source = request.source[None]
         mask = np.ones((1, source.shape[-1]), np.int64)
         encoded = self._call(ENCODER, {MASK: mask, IDS: source, "input_features": source})
-        known = {"encoder_attention_mask": mask} | _as_inputs(encoded)
+        known = {_SOURCE_MASK: mask} | _as_inputs(encoded)
         first = {IDS: [request.tokens[:1]], "cache_position": [0], BRANCH: [False]}
         outputs = self._call(DECODER, known | {name: np.array(v) for name, v in first.items()})
         known |= _as_inputs(outputs)
@@ -59,6 +67,8 @@ class EncoderDecoder:
             for spec in self._stepper_inputs
             if spec.name in known
         }
+        if self.max_rows > 1 and _SOURCE_MASK in cache and request.source.ndim == 1:
+            cache = {name: _aligned(name, value) for name, value in cache.items()}
         return outputs[LOGITS][0, -1], cache
 
     def _call(self, name: str, known: Tensors) -> Tensors:
@@ -69,6 +79,23 @@ class EncoderDecoder:
 def stepping_part(parts: Mapping[str, Part]) -> str:
     """The part that makes every token but the first."""
     return DECODER_WITH_PAST if DECODER_WITH_PAST in parts else DECODER
+
+
+def _rows_that_fit(inputs: Sequence[TensorSpec]) -> int:
+    """Each holds its source's keys and values: 110 MB for Whisper small."""
+    shapes = (spec.dims or () for spec in inputs if ".encoder." in spec.name)
+    sizes = ([d if isinstance(d, int) else _USUAL_SOURCE_TOKENS for d in s[1:]] for s in shapes)
+    row_bytes = 4 * sum(map(math.prod, sizes))
+    return max(1, min(_MOST_ROWS, _SOURCES_BYTES // max(1, row_bytes)))
+
+
+def _aligned(name: str, value: Array) -> Array:
+    """What the encoder gave, with masked zeros after the source's tokens."""
+    if "encoder" not in name:
+        return value
+    axis = 2 if name.startswith(_PAST) else 1
+    padding = -value.shape[axis] % _ALIGNED_TOKENS
+    return np.pad(value, [(0, padding if each == axis else 0) for each in range(value.ndim)])
 
 
 def _as_inputs(outputs: Tensors) -> Tensors:

@@ -65,7 +65,7 @@ class HostBatch:
         ids = np.array([[each.tokens[each.cached]] for each in rows])
         inputs = self._model.inputs(ids, self._cache, [each.cached for each in rows])
         outputs = self._call(inputs, DECODE)
-        self._cache = self._model.cache_after(self._cache, outputs)
+        self._cache = self._model.next_cache(outputs)
         logits = outputs[self._model.decoder.logits]
         return lambda: [each.choose(logits[row, -1]) for row, each in enumerate(requests)]
 

@@ -12,6 +12,7 @@ from routetune.evaluators.generation.device_batch import DeviceBatch
 from routetune.evaluators.generation.encoder_decoder import EncoderDecoder
 from routetune.evaluators.generation.host_batch import Call, HostBatch, prefill_by
 from routetune.evaluators.generation.host_pages import HostPages
+from routetune.evaluators.generation.lockstep_batch import LockstepBatch
 from routetune.evaluators.generation.paged_scheduler import PagedScheduler
 from routetune.evaluators.generation.row_scheduler import RowScheduler
 from routetune.evaluators.generation.scheduler import Scheduler
@@ -44,11 +45,12 @@ def for_decoder(runner: Runner, model: Steps, size_bytes: int = 0) -> Scheduler:
 
 
 def for_encoder_decoder(parts: EncoderDecoder) -> Scheduler:
-    """Its decoder has no mask, so requests take turns."""
+    """Its decoder has no mask, so requests that begin together share a batch, on a CPU."""
     runner, model = parts.stepper, parts.steps
     if _can_stay_on_device(runner, model):
         return RowScheduler(UnpaddedBatch(parts.prefill, runner.resident(), model, 0), model)
-    return RowScheduler(HostBatch(parts.prefill, lambda x, _: runner.infer(x), model, 1), model)
+    batch = LockstepBatch(parts.prefill, runner.infer, model, parts.max_rows)
+    return RowScheduler(batch, model, in_lockstep=True)
 
 
 def on_the_host(call: Call, model: Steps, rows: int) -> Scheduler:

@@ -12,9 +12,11 @@ from routetune.evaluators.model.tensors import Tensors
 class RowScheduler(Scheduler):
     """A step prefills waiting requests if there is room, or else gives each running one a token."""
 
-    def __init__(self, batch: Batch, model: Steps) -> None:
+    def __init__(self, batch: Batch, model: Steps, *, in_lockstep: bool = False) -> None:
+        """`in_lockstep`, no request joins once a step was made, until all that run have ended."""
         super().__init__(model, batch.max_rows)
         self._batch = batch
+        self._in_lockstep = in_lockstep
         self._step: Callable[[], list[int]] | None = None
         """The step that is under way, for all the running requests."""
 
@@ -44,6 +46,8 @@ class RowScheduler(Scheduler):
                 request.append(token)
 
     def _can_admit(self) -> bool:
+        if self._in_lockstep and self._running and self._running[0].cached > 1:
+            return False
         return bool(self._waiting) and len(self._running) < self.max_rows
 
     def _admit(self) -> None:

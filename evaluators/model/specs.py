@@ -207,6 +207,8 @@ class Part:
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    takes_batches: bool = False
+    """Whether it was gated on the steps of several requests in one call."""
 
 
 @dataclass(frozen=True)

@@ -76,10 +76,6 @@ class Steps:
         """The past inputs for the step after the one that gave these outputs."""
         return {past: outputs[present] for past, present in self.decoder.cache.items()}
 
-    def cache_after(self, cache: Tensors, outputs: Tensors) -> Tensors:
-        """The same, with the tensors of `cache` that no step changes, such as an encoder's."""
-        return cache | self.next_cache(outputs)
-
     def cache_length(self, cache: Tensors) -> int:
         """How many tokens the past inputs have room for."""
         past, axis = next(iter(self.length_axes.items()))

@@ -48,17 +48,37 @@ def _decoder(folder, name, offset):
     _save(folder, name, signature, _step(past, cross, offset))
 
 
+def _batching_decoder(folder, *, masks):
+    """As `_decoder`, for any number of rows. Without a mask, it takes padding for a token."""
+    past, cross = '"past_key_values.0.decoder.key"', '"past_key_values.0.encoder.key"'
+    inputs = f"int64[n,1] input_ids, float[n,1,past,{SIZE}] {past}, float[n,1,s,{SIZE}] {cross}"
+    body = _step(past, cross, 1)
+    if masks:
+        inputs += ", int64[n,s] encoder_attention_mask"
+        lookup = """lengths = ReduceSum(encoder_attention_mask, one) ends = Sub(lengths, one)
+            own = Min(wanted, ends) index = Unsqueeze(own, one) rows = Squeeze(CROSS, one)
+            flat = GatherND<batch_dims=1>(rows, index) logits = MatMul(flat, scale)"""
+        body = body[: body.index("place =")] + lookup.replace("CROSS", cross)
+    outputs = STEP_OUTPUTS.replace("[1,", "[n,")
+    _save(folder, "decoder_model", f"({inputs}) => ({outputs})", body)
+
+
 def echo_model(folder, form="own"):
-    """As routetune exports it, or as Optimum does: `split` or `merged`."""
+    """Its `own` form takes one row. `batching` and `unmasked` take more.
+
+    Optimum's forms are `split` and `merged`.
+    """
     raw_data.tokenizer(folder)
     stated = {"decoder_start_token_id": 0, "eos_token_id": END, "vocab_size": SIZE}
     write_json(folder / "config.json", {"is_encoder_decoder": True, **stated})
     write_json(folder / "generation_config.json", {"max_position_embeddings": 16})
     encoded = '"present.0.encoder.key"'
-    if form == "own":
+    if form in ("own", "batching", "unmasked"):
         body = f"rows = Gather(eye, input_ids) {encoded} = Unsqueeze(rows, one)"
         _save(folder, "encoder_model", f"(int64[1,source] input_ids) => ({CROSS} {encoded})", body)
         _decoder(folder, "decoder_model", 1)
+        if form != "own":
+            _batching_decoder(folder, masks=form == "batching")
         return folder
     signature = f"(int64[1,source] input_ids) => ({HIDDEN} last_hidden_state)"
     _save(folder, "encoder_model", signature, "last_hidden_state = Gather(eye, input_ids)")

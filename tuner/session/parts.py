@@ -11,7 +11,7 @@ from routetune.configs.sources import Source
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.generation.encoder_decoder import LOGITS
 from routetune.evaluators.model import layout
-from routetune.evaluators.tasks.encoder_decoder.recording import CALIBRATION, INPUTS
+from routetune.evaluators.tasks.encoder_decoder.recording import BATCHES, CALIBRATION, INPUTS
 from routetune.storage.sweep_record import PartSweep
 
 SCORE = "wer"
@@ -53,16 +53,21 @@ def limits_of(settings: Settings, waiting: Sequence[PartSweep], spent_s: float) 
     return {"budget_s": budget_s, "max_trials": max_trials, **unchanged}
 
 
-def part_settings(settings: Settings, workload: Workload, part: str) -> Settings:
+def part_settings(
+    settings: Settings, workload: Workload, part: str, *, with_batches: bool = False
+) -> Settings:
     """An ordinary sweep of one file, on the calls that were recorded."""
     assert settings.model is not None
     samples = workload.folder
+    folders = [samples / INPUTS / part]
+    if with_batches and (samples / BATCHES / part).is_dir():
+        folders.append(samples / BATCHES / part)
     has_logits = part != layout.ENCODER
     return replace(
         settings,
         model=layout.files_in(settings.model)[part],
         part=part,
-        inputs=(Source(str(samples / INPUTS / part)),),
+        inputs=tuple(Source(str(folder)) for folder in folders),
         calibration=tuple(Source(str(samples / CALIBRATION / part)) for _ in settings.calibration),
         metric={"": "cos", **({LOGITS: "kl"} if has_logits else {})},
         threshold={"": _COSINE_THRESHOLD, **({LOGITS: _KL_THRESHOLD} if has_logits else {})},

@@ -48,7 +48,8 @@ def _with_tuned_parts(whole: Session, started: float, listener: Listener) -> Ses
         own_listener = _as_part_of(whole.id, part.name, listener)
         with _opened_part(whole, part, limits, own_listener) as own:
             run_sweep(own, now, own_listener)
-        described[part.name] = Part(own.plan.model.inputs, own.plan.model.outputs)
+        takes_batches = len(own.plan.settings.inputs) > 1  # `part_settings` added them.
+        described[part.name] = Part(own.plan.model.inputs, own.plan.model.outputs, takes_batches)
     model, record = replace(whole.plan.model, parts=described), whole.record
     assert record.plan is not None
     whole.ledger.save(replace(record, plan=replace(record.plan, model=model)))
@@ -66,7 +67,8 @@ def _opened_part(
         with reopened(replace(own, settings=replace(own.settings, **limits)), folder, ledger) as it:
             yield it
         return
-    settings = parts.part_settings(whole.plan.settings, whole.workload, part.name)
+    on_cpu = whole.plan.backend.device == "cpu"  # On a GPU, requests take turns.
+    settings = parts.part_settings(whole.plan.settings, whole.workload, part.name, with_batches=on_cpu)
     with executor_for(settings) as executor:
         listener(Progress("Reading the model"))
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +16,23 @@ from routetune.evaluators.errors import ModelError, RouteFailure
 from routetune.evaluators.generation.encoder_decoder import stepping_part
 from routetune.evaluators.generation.request import Feeder, Request
 from routetune.evaluators.model import layout
+from routetune.evaluators.model.steps import IDS
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.tasks.encoder_decoder.base import SOURCE, TEXT, EncoderDecoderTask
 from routetune.evaluators.tasks.encoder_decoder.examples import Examples
 from routetune.evaluators.tasks.encoder_decoder.inspection import inspect
-from routetune.evaluators.tasks.encoder_decoder.recording import CALIBRATION, INPUTS, Recorder
+from routetune.evaluators.tasks.encoder_decoder.recording import (
+    BATCHES,
+    CALIBRATION,
+    INPUTS,
+    Recorder,
+)
 
 # A decoder's sample holds the encoder's keys and values: 18 MB for the smallest Whisper.
 _RECORDED_EXAMPLES = 5
 _CALIBRATION_EXAMPLES = 16
 _TIMED_EXAMPLES = 3
+_COMPARED_TOKENS = 4
 
 
 def collect(kind: type[EncoderDecoderTask], draft: Draft) -> None:
@@ -108,6 +116,36 @@ class _Collector:
         last = steps.max_tokens - (1 if stepper == layout.DECODER else 2)
         self._recorder.begin(folder, lambda part, call: call == (last if part == stepper else 0))
         task.finish([Request([first], steps.max_tokens + 1, Feeder(rest), source=longest)])
+        self._save_batch([shortest, longest], [first, *rest], last)
+
+    def _save_batch(self, sources: Sequence[Array], tokens: list[int], last: int) -> None:
+        """Save the largest step of two requests together, if each then gets its own logits."""
+        task, stepper = self._task, stepping_part(self._task.info.parts)
+        part = task.info.parts[stepper]
+        rows = next((spec.dims or (1,))[0] for spec in part.inputs if spec.name == IDS)
+        if isinstance(rows, int):
+            return
+        parts = {**task.info.parts, stepper: replace(part, takes_batches=True)}
+        batching = type(task)(task.program, replace(task.info, parts=parts), task.folder)
+
+        def logits(own: EncoderDecoderTask, length: int) -> Array:
+            feeders = [Feeder(tokens[1:]), Feeder(tokens[::-1])]
+            pairs = zip(feeders, sources, strict=True)
+            own.finish([Request(tokens[:1], length, feeder, source=each) for feeder, each in pairs])
+            return np.array([feeder.rows[:_COMPARED_TOKENS] for feeder in feeders])
+
+        self._recorder.begin()
+        length = min(_COMPARED_TOKENS, len(tokens))
+        alone = logits(task, length)
+        try:
+            together = logits(batching, length)
+        except RouteFailure:
+            return
+        if np.allclose(together, alone, atol=1e-3 * alone.std()):
+            # Each request's first token may take a call of this part too.
+            call = last + (stepper == layout.DECODER)
+            self._recorder.begin(self._folder / BATCHES, lambda *made: made == (stepper, call))
+            logits(batching, len(tokens))
 
 
 def _spread(lengths: Sequence[int], count: int) -> list[int]:

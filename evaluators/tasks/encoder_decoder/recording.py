@@ -15,7 +15,7 @@ from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.model.tensors import Tensors
 
-INPUTS, CALIBRATION = "inputs", "calibration"
+INPUTS, CALIBRATION, BATCHES = "inputs", "calibration", "batches"
 """The folders in a workload that hold a folder of calls for each part."""
 _SHARES = "shares.json"
 

@@ -65,6 +65,9 @@ def test_whisper_transcribes_as_its_library_does(tmp_path):
     expected = spelled(model.generate(**features)[0])
     with bundled("clips") as engine:
         assert engine.transcribe("clips/1.wav") == expected != ""
+        clips = [SOUND, SOUND[::-1], parts.tones("dog - on")]
+        assert engine.info.parts["decoder"].takes_batches
+        assert engine.transcribe(clips) == [engine.transcribe(each) for each in clips]
 
 
 def test_t5_generates_as_its_library_does(tmp_path):
@@ -80,6 +83,10 @@ def test_t5_generates_as_its_library_does(tmp_path):
     expected = model.generate(torch.tensor([[2, 4, 5, 3]]), max_new_tokens=6)[0]
     with bundled("texts.txt") as engine:
         assert engine.generate("the cat", max_new_tokens=6) == spelled(expected) != ""
+        prompts = [[2, 4, 5, 3], [7], [6, 8, 9] * 4]
+        alone = [model.generate(torch.tensor([each]), max_new_tokens=6)[0, 1:] for each in prompts]
+        assert engine.info.parts["decoder"].takes_batches
+        assert engine.generate(prompts, max_new_tokens=6) == [each.tolist() for each in alone]
 
 
 def test_wav2vec2_transcribes_as_its_library_does(tmp_path):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import routetune
 from routetune import InputError
 from routetune.configs.settings import make_settings
 from routetune.evaluators import backends, tasks
@@ -61,6 +62,27 @@ def test_the_cache_may_stay_in_the_devices_memory(tmp_path, form):
     with closing(tasks.of(workload.info)(program, workload.info, workload.folder)) as task:
         assert task.generate(TEXTS) == TEXTS
         assert isinstance(task.shared.scheduler._batch, UnpaddedBatch)
+
+
+@pytest.mark.parametrize("form", ["own", "unmasked"])
+def test_no_batch_is_recorded_of_a_decoder_that_would_answer_it_wrongly(tmp_path, form):
+    assert not (recorded(parts.echo_model(tmp_path / "model", form)).folder / "batches").exists()
+
+
+def test_requests_that_wait_together_share_their_steps(tmp_path):
+    Path("texts.txt").write_text("\n".join(TEXTS))
+    model = parts.echo_model(tmp_path / "model", "batching")
+    routetune.sweep(model, "fusion=all", inputs="texts.txt", device="cpu", jobs=1)
+    with routetune.load(routetune.export(output="m.bundle", format="bundle")) as engine:
+        decoder, rows = engine._task.program["decoder"], []
+        infer = decoder.infer
+        decoder.infer = lambda inputs: rows.append(len(inputs["input_ids"])) or infer(inputs)
+        assert engine.generate(TEXTS) == TEXTS
+        assert rows == [1, 1, 1, 3, 3, 2, 1, 1, 1]
+        early = engine.stream(TEXTS[1])
+        first = next(early) + next(early)
+        assert engine.generate(TEXTS * 7) == TEXTS * 7 and max(rows) == 16
+        assert first + "".join(early) == TEXTS[1]
 
 
 def test_a_prompt_is_cut_only_when_that_is_asked_for(tmp_path):

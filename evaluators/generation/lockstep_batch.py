@@ -1,0 +1,82 @@
+"""A batch in the host's memory, for a decoder that has no mask over its own tokens."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from routetune.evaluators.generation.host_batch import Prefill
+from routetune.evaluators.generation.request import Request
+from routetune.evaluators.model.steps import Steps
+from routetune.evaluators.model.tensors import Array, Tensors
+
+
+class LockstepBatch:
+    """Its rows begin together, and so have equal lengths. Each leaves when it ends."""
+
+    def __init__(
+        self, prefill: Prefill, call: Callable[[Tensors], Tensors], model: Steps, max_rows: int
+    ) -> None:
+        self.max_rows = max_rows
+        self._prefill = prefill
+        self._call = call
+        self._model = model
+        self._rows: list[Request] = []
+        self._cache: Tensors = {}
+        self._joining: dict[Request, Tensors] = {}
+
+    def prefill_count(self, lengths: Sequence[int]) -> int:
+        """One: a whole source keeps a CPU busy."""
+        return 1
+
+    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
+        """Cache the request's first token, and return its logits."""
+        (request,) = requests
+        logits, cache = self._prefill(request)
+        self.adopt(request, cache)
+        return [logits]
+
+    def adopt(self, request: Request, cache: Tensors) -> None:
+        """Take this cache of one row as the request's."""
+        self._joining = {each: own for each, own in self._joining.items() if not each.is_finished}
+        self._joining[request] = cache
+        self._cache = {}
+
+    def start_step(self, requests: Sequence[Request]) -> Callable[[], list[int]]:
+        """Make the whole step. What it returns only picks the tokens."""
+        if self._joining:
+            self._stack(list(requests))
+        for request in [each for each in self._rows if each not in requests]:
+            self._drop(self._rows.index(request))
+        ids = np.array([[each.tokens[each.cached]] for each in self._rows])
+        outputs = self._call(self._model.inputs(ids, self._cache))
+        self._cache |= self._model.next_cache(outputs)  # The encoder's part stays as it is.
+        logits = dict(zip(self._rows, outputs[self._model.decoder.logits][:, -1], strict=True))
+        return lambda: [each.choose(logits[each]) for each in requests]
+
+    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
+        """Never: a step is over when it returns."""
+        return False
+
+    def close(self) -> None:
+        """Free the caches."""
+        self._rows, self._cache, self._joining = [], {}, {}
+
+    def _stack(self, requests: list[Request]) -> None:
+        """Sources of several lengths are padded with zeros, as their mask is."""
+        caches = [self._joining[each] for each in requests]
+        self._rows, self._joining = requests, {}
+        self._cache = caches[0] if len(caches) == 1 else {}
+        for name in list(caches[0]) if len(caches) > 1 else ():
+            rows = [cache.pop(name)[0] for cache in caches]
+            shape = np.max([row.shape for row in rows], axis=0)
+            self._cache[name] = stacked = np.zeros((len(rows), *shape), rows[0].dtype)
+            for place, row in enumerate(rows):
+                stacked[place, *map(slice, row.shape)] = row
+
+    def _drop(self, place: int) -> None:
+        """The last row takes its place, so that no other is copied."""
+        self._rows[place] = self._rows[-1]
+        self._rows.pop()
+        for name, value in self._cache.items():
+            value[place] = value[-1]
+            self._cache[name] = value[:-1]
