@@ -42,6 +42,18 @@ def attention(mask=None):
     return model, {"cuDNN": (["cudnn_attention"], "fp16")}
 
 
+def padded_attention():
+    """Generated inputs fall under the limit, so nothing is padded, as in the suite."""
+    heads = 32, 12, 128, 64
+    body = """kt = Transpose<perm=[0,1,3,2]>(k) raw = MatMul(q, kt) scaled = Div(raw, root)
+    seen = Less(mask, root) term = Where(seen, zero, hidden) scores = Add(scaled, term)
+    p = Softmax<axis=-1>(scores) y = MatMul(p, v)"""
+    inputs = signature(4, q=heads, k=heads, v=heads, mask=(32, 1, 1, 128))
+    forms = {"a bias": "cudnn_attention", "lengths": "cudnn_padded_attention"}
+    model = build(inputs, body, root=8.0, zero=0.0, hidden=-1e9)
+    return model, {form: ([kernel], "fp16") for form, kernel in forms.items()}
+
+
 def feed_forward():
     layer = """n{0} = LayerNormalization(x{0}, gain, gain) a{0} = MatMul(n{0}, up)
     b{0} = Add(a{0}, bias) c{0} = Gelu<approximate="tanh">(b{0})
@@ -64,7 +76,7 @@ def convolution(operator, shape, weight):
 CASES = {
     "attention": attention,
     "attention, a band of 64": lambda: attention(np.where(abs(AHEAD) <= 64, 0, -np.inf)),
-    "attention, a bias for each row's keys": lambda: attention(normal(4, 1, 1, 1024)),
+    "attention, a mask that is an input": padded_attention,
     "four feed-forward layers": feed_forward,
     "ConvTranspose3d": partial(
         convolution, "ConvTranspose<strides=[2,2,2]>", (1, 128, 32, 32, 32), (128, 64, 2, 2, 2)

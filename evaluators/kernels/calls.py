@@ -1,6 +1,6 @@
 """Every kind of call that an engine may hold. Its class's name is what the file stores."""
 
-from routetune.evaluators.kernels.attention.call import Attention
+from routetune.evaluators.kernels.attention.call import Attention, Lengths
 from routetune.evaluators.kernels.convolutions.call import Convolution
 from routetune.evaluators.kernels.gates.call import Gate
 from routetune.evaluators.kernels.norms.call import Norm
@@ -8,4 +8,6 @@ from routetune.evaluators.kernels.products.call import IntegerProduct, Product
 from routetune.evaluators.kernels.quantize.call import Quantize
 from routetune.evaluators.kernels.rotary.call import Rotary
 
-AnyCall = Attention | Convolution | Gate | IntegerProduct | Norm | Product | Quantize | Rotary
+AnyCall = (
+    Attention | Convolution | Gate | IntegerProduct | Lengths | Norm | Product | Quantize | Rotary
+)

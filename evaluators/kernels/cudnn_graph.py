@@ -1,6 +1,6 @@
 """One operation as a cuDNN graph. Its plan takes up to a second to build, and is stored."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,27 +9,28 @@ from typing import Any
 from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.kernels import libraries
 from routetune.evaluators.kernels.base import Device, Launch, Place
-from routetune.evaluators.kernels.views import View
+from routetune.evaluators.kernels.views import FP16, View
 
 cudnn = libraries.imported("cudnn")
+_TYPES = {FP16: cudnn.data_type.HALF, "int32": cudnn.data_type.INT32}
 
 
 @dataclass(frozen=True)
 class Graph:
-    """Its tensors are in fp16. They are numbered from 1, which is how a stored plan finds them."""
+    """Its tensors are numbered from 1, which is how a stored plan finds them."""
 
-    write: Callable[..., Any]
-    """Given a `pygraph` and the inputs, it adds the operation and returns the result."""
-    settings: Hashable
-    """All that `write` depends on."""
-    inputs: Sequence[View]
+    operation: str
+    """A method of `pygraph`. The next two are its arguments."""
+    inputs: Mapping[str, View]
+    options: Mapping[str, Hashable]
     out: View
     scratch: View
 
     def prepare(self, device: Device, place: Place, most_plans: int = 1) -> Launch:
         """Return what runs the fastest of the first plans. Repeated blocks share one."""
         layouts = ((view.shape, view.strides) for view in self._tensors.values())
-        key = cudnn.__version__, cudnn.backend_version(), self.settings, *layouts
+        versions = cudnn.__version__, cudnn.backend_version()
+        key = *versions, self.operation, *self.inputs, *self.options.items(), *layouts
 
         def load() -> nullcontext[Any]:
             stored = device.remembered(key, lambda: self._choose(device, place, handle, most_plans))
@@ -44,7 +45,7 @@ class Graph:
 
     @property
     def _tensors(self) -> dict[int, View]:
-        return dict(enumerate((*self.inputs, self.out), 1))
+        return dict(enumerate((*self.inputs.values(), self.out), 1))
 
     def _choose(self, device: Device, place: Place, handle: int, most_plans: int) -> bytes:
         ops = self._described(handle)
@@ -58,18 +59,22 @@ class Graph:
             if len(launches) == most_plans:
                 break
         if not launches:
-            raise RouteFailure(f"cuDNN has no plan for {self.settings} on this GPU")
+            raise RouteFailure(f"cuDNN has no plan for its {self.operation} on this GPU")
         return stored[device.fastest(launches, place)]
 
     def _described(self, handle: int) -> Any:
         """The graph, with the plans that the heuristics offer."""
-        half, wide = cudnn.data_type.HALF, cudnn.data_type.FLOAT
+        wide = cudnn.data_type.FLOAT
         ops = cudnn.pygraph(intermediate_data_type=wide, compute_data_type=wide, handle=handle)
         *inputs, (last, out) = self._tensors.items()
-        tensors = (ops.tensor(list(v.shape), list(v.strides), half, uid=n) for n, v in inputs)
-        result = self.write(ops, *tensors).set_output(True)
-        result.set_dim(list(out.shape)).set_stride(list(out.strides))
-        result.set_data_type(half).set_uid(last)
+        tensors = (
+            ops.tensor(list(v.shape), list(v.strides), _TYPES[v.dtype], uid=n) for n, v in inputs
+        )
+        named = dict(zip(self.inputs, tensors, strict=True))
+        result = getattr(ops, self.operation)(**named, **self.options)
+        result = result[0] if isinstance(result, list) else result
+        result.set_output(True).set_dim(list(out.shape)).set_stride(list(out.strides))
+        result.set_data_type(_TYPES[out.dtype]).set_uid(last)
         ops.validate()
         ops.build_operation_graph()
         ops.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])

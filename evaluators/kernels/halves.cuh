@@ -33,6 +33,11 @@ __device__ unsigned short to_fp8_pair(float low, float high) {
 
 __device__ long long thread_number() { return 1ll * blockIdx.x * blockDim.x + threadIdx.x; }
 
+__device__ float warp_sum(float value) {
+  for (int apart = LANES / 2; apart; apart /= 2) value += __shfl_xor_sync(~0u, value, apart);
+  return value;
+}
+
 __device__ void add(float (&sums)[8], Halves values) {
 #pragma unroll
   for (int n = 0; n < 8; ++n) sums[n] += widen(values.bits[n]);

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -20,6 +20,7 @@ from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import Value
 from routetune.evaluators.model.tensors import Array
 
+C = TypeVar("C", bound=AnyCall)
 _LIBRARY_ALIGNMENT_BYTES = 256  # cuBLASLt's heuristic assumes it.
 
 
@@ -41,6 +42,7 @@ class Lowering:
         """The buffers that are no value of the graph."""
         self._graph = model.graph
         self._makers: dict[str, int] = {}
+        self._preparing: dict[Hashable, Any] = {}
         self._added: dict[Hashable, ir.Value] = {}
         kernels = [each for each in map(passes.named, passes.kernels()) if isinstance(each, Kernel)]
         for node in list(filter(regions.is_marked, model.graph)):
@@ -76,7 +78,7 @@ class Lowering:
         return View.dense(name, array.dtype.name, array.shape)
 
     def temporary(self, dtype: str, *shape: int) -> View:
-        """Memory for one call's own use."""
+        """Memory that only calls use."""
         view = View.dense(f"routetune/temporary_{len(self.temporaries)}", dtype, shape)
         self.temporaries[view.buffer] = view
         return view
@@ -122,6 +124,14 @@ class Lowering:
                 return out8
         self._add(Quantize(x=x, out8=out8, factor8=factor8, nodes=nodes))
         return out8
+
+    def once(self, key: Hashable, make: Callable[[], C]) -> C:
+        """A call that prepares something for other calls. Blocks share it."""
+        if key not in self._preparing:
+            self._preparing[key] = make()
+            self._add(self._preparing[key])
+        found: C = self._preparing[key]
+        return found
 
     def _lower(self, region: Region) -> None:
         names = {str(node.name) for node in regions.between(region.sources, region.result)}

@@ -21,7 +21,7 @@ from routetune.evaluators.passes.traits import KernelTraits
 if TYPE_CHECKING:
     from routetune.evaluators.kernels.lowering import Lowering
 
-_MARK = "routetune: a kernel runs this."
+_MARK = "routetune: a kernel runs this"
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ def fixed_shape(value: Value) -> list[int]:
     return [size for size in sizes if size] if all(sizes) else []
 
 
-def is_marked(node: ir.Node) -> bool:
-    return _MARK in (node.doc_string or "")
+def is_marked(node: ir.Node, how: str = "") -> bool:
+    return _MARK + how in (node.doc_string or "")
 
 
-def _mark(region: Region) -> None:
+def mark(region: Region, how: str = "") -> None:
     """The other nodes get a line too, by which `tune refine` knows what to cut out."""
     for node in between(region.sources, region.result):
-        line = _MARK if node is region.anchor else f"routetune: with {region.anchor.name}."
+        line = _MARK + how if node is region.anchor else f"routetune: with {region.anchor.name}"
         node.doc_string = "\n".join(filter(None, [node.doc_string, line]))
 
 
@@ -83,7 +83,7 @@ def _require_fp16(model: ir.Model, context: Context) -> None:
 class Kernel(KernelTraits, Pattern):
     """The pass of a kernel. Its `match` returns a `Region`, before the precision and after it."""
 
-    replace: Callable[[Region], None] = _mark
+    replace: Callable[[Region], None] = mark
     suits: Callable[[Region, Context], bool] | None = _has_one_shape
     check: Hook | None = _require_fp16
     needs_batch: bool = True

@@ -1,12 +1,40 @@
-"""Launches cuDNN's attention."""
+"""Launches cuDNN's attention, and the small kernels around it."""
 
 from pathlib import Path
-from typing import Any
 
-from routetune.evaluators.kernels.base import PER_THREAD, Call, Device, Launch, Place, in_turn
+from routetune.evaluators.kernels.base import (
+    LANES,
+    PER_THREAD,
+    Call,
+    Device,
+    Launch,
+    Place,
+    in_turn,
+)
 from routetune.evaluators.kernels.views import View
 
 EMPTY_ROWS = Path(__file__).with_name("empty_rows.cu")
+LENGTHS = Path(__file__).with_name("lengths.cu")
+
+
+class Lengths(Call, frozen=True, kw_only=True):
+    """Reads a bias as a length for each row and a band, once for all the blocks that share it."""
+
+    written = ("lengths", "is_plain")
+    bias: View
+    """Broadcast to [batch, 1, queries, keys]."""
+    before: int | None
+    after: int | None
+    lengths: View
+    is_plain: View
+    """For each row and query, whether its bias says no more."""
+
+    def prepare(self, device: Device, place: Place) -> Launch:
+        batch, _, queries, keys = self.bias.shape
+        band = (queries + keys if side is None else side for side in (self.before, self.after))
+        tensors = self.bias, self.lengths, self.is_plain
+        numbers = *self.bias.strides[::2], batch, queries, keys, *band
+        return device.kernel(LENGTHS, "find_lengths", LANES * batch * queries, *tensors, *numbers)
 
 
 class Attention(Call, frozen=True, kw_only=True):
@@ -19,32 +47,60 @@ class Attention(Call, frozen=True, kw_only=True):
     key: View
     value: View
     scale: float
-    bias: View | None
-    before: int | None
-    after: int | None
+    bias: View | None = None
+    before: int | None = None
+    after: int | None = None
     """How many earlier and later keys each query sees. None is all."""
-    has_keys: View | None
+    query_lengths: View | None = None
+    key_lengths: View | None = None
+    is_plain: View | None = None
+    """With these, from `Lengths`, the bias is read only for the queries that are not plain."""
+    has_keys: View | None = None
     """For each of [batch, heads, queries]. Where it is false, the result is zero."""
     out: View
     scratch: View
 
     def prepare(self, device: Device, place: Place) -> Launch:
+        launches = [self._by_cudnn(device, place)]
+        if self.is_plain and self.bias:
+            launches.append(self._again(device, self.bias))
+        if self.has_keys:
+            launches.append(self._zeroing(device, self.has_keys))
+        return in_turn(*launches)
+
+    def _by_cudnn(self, device: Device, place: Place) -> Launch:
         from routetune.evaluators.kernels.cudnn_graph import Graph
 
-        def attend(ops: Any, query: Any, key: Any, value: Any, bias: Any = None) -> Any:
-            # The left bound counts the token itself, and the right one does not.
-            left = None if self.before is None else self.before + 1
-            band = {"diagonal_band_left_bound": left, "diagonal_band_right_bound": self.after}
-            options = {"attn_scale": self.scale, "bias": bias, "generate_stats": False}
-            return ops.sdpa(query, key, value, **options, **band)[0]
+        # The left bound counts the token itself, and the right one does not.
+        options = {
+            "attn_scale": self.scale,
+            "diagonal_band_left_bound": None if self.before is None else self.before + 1,
+            "diagonal_band_right_bound": self.after,
+            "use_padding_mask": self.is_plain is not None,
+            "generate_stats": False,
+        }
+        lengths = {"seq_len_q": self.query_lengths, "seq_len_kv": self.key_lengths}
+        masks = lengths if self.is_plain else {"bias": self.bias}
+        inputs = {"q": self.query, "k": self.key, "v": self.value}
+        inputs |= {name: view for name, view in masks.items() if view}
+        return Graph("sdpa", inputs, options, self.out, self.scratch).prepare(device, place)
 
-        inputs = [self.query, self.key, self.value, *filter(None, [self.bias])]
-        settings = "attention", self.scale, self.before, self.after
-        launch = Graph(attend, settings, inputs, self.out, self.scratch).prepare(device, place)
-        if self.has_keys is None:
-            return launch
+    def _again(self, device: Device, bias: View) -> Launch:
+        (batch, heads, queries, depth), (_, key_heads, keys, _) = self.query.shape, self.key.shape
+        views = self.query, self.key, self.value, self.out
+        strides = [stride // PER_THREAD for view in views for stride in view.strides[:3]]
+        words = depth // PER_THREAD, self.out.shape[3] // PER_THREAD
+        numbers = *strides, batch, heads, queries, keys, heads // key_heads, *words
+        tensors, of_bias = (self.is_plain, bias, *views), bias.broadcast(bias.shape).strides[::2]
+        threads = LANES * batch * queries
+        return device.kernel(
+            LENGTHS, "attend_again", threads, *tensors, self.scale, *of_bias, *numbers
+        )
+
+    def _zeroing(self, device: Device, has_keys: View) -> Launch:
         *sizes, depth = self.out.shape
-        strides = *self.has_keys.strides, *(each // PER_THREAD for each in self.out.strides[:3])
-        tensors, numbers = (self.has_keys, self.out), (*strides, *sizes, depth // PER_THREAD)
-        zero = device.kernel(EMPTY_ROWS, "zero_empty_rows", self.has_keys.size, *tensors, *numbers)
-        return in_turn(launch, zero)
+        strides = *has_keys.strides, *(each // PER_THREAD for each in self.out.strides[:3])
+        numbers = *strides, *sizes, depth // PER_THREAD
+        return device.kernel(
+            EMPTY_ROWS, "zero_empty_rows", has_keys.size, has_keys, self.out, *numbers
+        )

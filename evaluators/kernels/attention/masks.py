@@ -1,24 +1,28 @@
-"""Turns attention's masks into what cuDNN takes: a band where it can be, and else one bias.
+"""Turns attention's masks into what cuDNN takes: a band or lengths where it can, and else a bias.
 
-A bias makes attention take 1.5 to 1.9 times as long. Lengths would cost nothing, but a mask that
-is an input may hide any keys, and not only the last.
+A bias makes attention take 1.5 to 1.9 times as long.
 """
 
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from routetune.evaluators.kernels.attention.call import Lengths
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited
 from routetune.evaluators.kernels.regions import fixed_shape
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
+from routetune.evaluators.model.dependencies import upstream
 from routetune.evaluators.model.graph import Value
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.attention.scores import Mask
 
+Band = tuple[int | None, int | None]
+"""How many earlier and later keys each query sees. None is all."""
+_NO_BAND: Band = None, None
 _HALF, _FLOAT, _BOOL = ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.BOOL
 _LOWEST = float(np.finfo(np.float16).min)
 _HIDDEN = -1e4  # The highest that models use for a hidden key. Scores are far smaller.
@@ -39,46 +43,81 @@ class Masks:
     def values(self) -> list[Value]:
         return [*(each.value for each in self.terms), self.has_keys]
 
-
-class Lowered(NamedTuple):
-    """Those fields of the call."""
-
-    bias: View | None
-    before: int | None
-    after: int | None
-    has_keys: View | None
+    @property
+    def may_be_padding(self) -> bool:
+        """Whether all heads share them, and they are not all constants."""
+        are_shared = all(fixed_shape(mask.value)[-3:-2] in ([], [1]) for mask in self.terms)
+        return are_shared and any(_constant(mask) is None for mask in self.terms)
 
 
-def lower(masks: Masks, scores: tuple[int, ...], lowering: Lowering) -> Lowered:
-    """`scores` is their shape: [batch, heads, queries, keys]."""
-    before, after = None, 0 if masks.is_causal else None
-    terms = []
-    for mask in masks.terms:
-        shape = fixed_shape(mask.value)
-        if not shape or any(
-            a not in (1, b) for a, b in zip(shape[::-1], scores[::-1], strict=False)
-        ):
-            raise Unsuited
-        array = _constant(mask)
-        if array is not None and not array.any():
-            continue
-        is_alone = len(masks.terms) == 1 and not masks.is_causal
-        if array is not None and is_alone and (band := _band(array, *scores[2:])):
-            before, after = band
-        else:
-            terms.append(_term(mask, lowering))
-    bias = reduce(partial(_combined, lowering, "Add"), terms) if terms else None
+def lower(
+    masks: Masks, scores: tuple[int, ...], lowering: Lowering, *, by_lengths: bool
+) -> dict[str, Any]:
+    """Those fields of the call. `scores` is their shape: [batch, heads, queries, keys]."""
+    band, terms = _band_and_terms(masks, scores)
+    fields: dict[str, Any] = {"before": band[0], "after": band[1]}
     has_keys = masks.has_keys
-    if bias is not None and masks.is_guarded:
-        if has_keys is not None or masks.is_causal:
-            raise Unsuited
-        bias, has_keys = _guarded(bias, lowering)
-    return Lowered(
-        None if bias is None else _unrepeated(bias, scores, lowering),
-        before,
-        after,
-        None if has_keys is None else _by_query(has_keys, scores, lowering),
-    )
+    if terms:
+        bias = reduce(partial(_combined, lowering, "Add"), (_term(t, lowering) for t in terms))
+        if masks.is_guarded:
+            if has_keys is not None or masks.is_causal:
+                raise Unsuited
+            bias, has_keys = _guarded(bias, lowering)
+        view = fields["bias"] = _unrepeated(bias, scores, lowering)
+        if by_lengths and view.shape[1] == 1 and not masks.is_causal:
+            fields |= _as_lengths(view, _likely_band(bias, scores), scores, lowering)
+    if has_keys is not None:
+        fields["has_keys"] = _by_query(has_keys, scores, lowering)
+    return fields
+
+
+def _band_and_terms(masks: Masks, scores: tuple[int, ...]) -> tuple[Band, list[Mask]]:
+    """Leave out the masks that hide nothing. One that is then alone may be a band."""
+    shapes = [fixed_shape(mask.value) for mask in masks.terms]
+    pairs = (pair for shape in shapes for pair in zip(shape[::-1], scores[::-1], strict=False))
+    if not all(shapes) or any(own not in (1, full) for own, full in pairs):
+        raise Unsuited
+    terms = [mask for mask in masks.terms if (array := _constant(mask)) is None or array.any()]
+    if masks.is_causal:
+        return (None, 0), terms
+    alone = _constant(terms[0]) if len(terms) == 1 else None
+    band = None if alone is None else _band(alone, *scores[2:])
+    return (band, []) if band else (_NO_BAND, terms)
+
+
+def _likely_band(bias: ir.Value, scores: tuple[int, ...]) -> Band:
+    """That of a constant which the bias is made from. A wrong guess costs only time."""
+    arrays = (graph.constant(value) for value in upstream([bias], ()))
+    for array in (each for each in arrays if each is not None and each.shape[-2:] == scores[2:]):
+        for is_seen in (array == 0, array != 0):
+            band = _band(np.where(is_seen, 0, _HIDDEN), *scores[2:])
+            if band and band != _NO_BAND:
+                return band
+    return _NO_BAND
+
+
+def _as_lengths(
+    bias: View, band: Band, scores: tuple[int, ...], lowering: Lowering
+) -> dict[str, Any]:
+    batch, _, queries, keys = scores
+    repeated, (before, after) = bias.broadcast((batch, 1, queries, keys)), band
+
+    def make() -> Lengths:
+        lengths = lowering.temporary("int32", batch, 1, 1, 1)
+        is_plain = lowering.temporary("bool", batch, queries)
+        return Lengths(
+            bias=repeated, before=before, after=after, lengths=lengths, is_plain=is_plain
+        )
+
+    found = lowering.once((repeated, band), make)
+    return {
+        "before": before,
+        "after": after,
+        # The model computes its padding's queries too.
+        "query_lengths": lowering.constant(np.full((batch, 1, 1, 1), queries), np.int32),
+        "key_lengths": found.lengths,
+        "is_plain": found.is_plain,
+    }
 
 
 def _by_query(condition: ir.Value, scores: tuple[int, ...], lowering: Lowering) -> View:
@@ -91,8 +130,8 @@ def _constant(mask: Mask) -> Array | None:
     return np.where(array, *mask.fills) if array is not None and mask.fills else array
 
 
-def _band(mask: Array, queries: int, keys: int) -> tuple[int | None, int | None] | None:
-    """How many earlier and later keys each query sees, if that is all that the mask says."""
+def _band(mask: Array, queries: int, keys: int) -> Band | None:
+    """None unless that is all that the mask says."""
     if mask.shape[-2:] != (queries, keys) or queries != keys:
         return None
     first = mask.reshape(-1, queries, keys)[0] == 0

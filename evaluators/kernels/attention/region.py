@@ -12,7 +12,7 @@ from routetune.evaluators.kernels.attention import masks
 from routetune.evaluators.kernels.attention.call import Attention
 from routetune.evaluators.kernels.base import LIBRARY_SCRATCH_BYTES, PER_THREAD
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, is_marked, mark
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import Value, attribute
@@ -20,6 +20,7 @@ from routetune.evaluators.passes.attention import attention, grouped_query
 from routetune.evaluators.passes.attention.scores import Mask
 from routetune.evaluators.passes.traits import Prior
 
+_BY_LENGTHS = ", by lengths"
 _DEEPEST = 128  # On Ampere. Later GPUs take more.
 _HEADS_FIRST = 0, 2, 1, 3
 _PLAIN_ATTRIBUTES = {"scale", "is_causal"}
@@ -47,7 +48,12 @@ def _match(node: ir.Node) -> Region | None:
         return None
     found = _with_transpose(_with_guard(found))
     sources = [found.query, found.key, found.value, *found.masks.values]
-    return Region(node, sources, found.result, partial(_lower, found))
+    return Region(node, sources, found.result, partial(_lower, node, found))
+
+
+def _match_padded(node: ir.Node) -> Region | None:
+    found = _fused(node) or _written_out(node)
+    return _match(node) if found and found.masks.may_be_padding else None
 
 
 def _fused(node: ir.Node) -> _Found | None:
@@ -99,7 +105,7 @@ def _with_transpose(found: _Found) -> _Found:
     return replace(found, result=node.outputs[0], is_result_transposed=True)
 
 
-def _lower(found: _Found, lowering: Lowering) -> Attention:
+def _lower(node: ir.Node, found: _Found, lowering: Lowering) -> Attention:
     def heads(value: Value) -> View:
         return lowering.operand(value, _suits).transposed(0, 1, -2, -1)
 
@@ -108,15 +114,15 @@ def _lower(found: _Found, lowering: Lowering) -> Attention:
         assert key is not None
         key = lowering.transposed(key, 0, 1, 3, 2)
     queries, keys, values = heads(found.query), heads(key), heads(found.value)
-    if not queries.shape[0] == keys.shape[0] == values.shape[0]:
+    if queries.shape[0] != keys.shape[0] or keys.shape[:3] != values.shape[:3]:
         raise Unsuited
-    hidden = masks.lower(found.masks, (*queries.shape[:3], keys.shape[2]), lowering)
+    scores, by_lengths = (*queries.shape[:3], keys.shape[2]), is_marked(node, _BY_LENGTHS)
     return Attention(
         query=queries,
         key=keys,
         value=values,
         scale=float(found.scale),
-        **hidden._asdict(),
+        **masks.lower(found.masks, scores, lowering, by_lengths=by_lengths),
         out=out.transposed(*_HEADS_FIRST) if found.is_result_transposed else out,
         scratch=lowering.temporary("uint8", LIBRARY_SCRATCH_BYTES),
     )
@@ -135,4 +141,14 @@ PASS = Kernel(
     least_capability=80,
     goes_with=("split_attention=off", "attention=off", "causal_mask=off"),
     match=_match,
+)
+BY_LENGTHS = Kernel(
+    name="cudnn_padded_attention",
+    help="Run attention by cuDNN, with a mask that is an input read as lengths",
+    gpu=Prior.LIKELY,
+    library="cuDNN",
+    least_capability=80,
+    goes_with=("split_attention=off", "attention=off"),
+    match=_match_padded,
+    replace=partial(mark, how=_BY_LENGTHS),
 )

@@ -1,7 +1,5 @@
 """Launches cuDNN's convolutions."""
 
-from typing import Any
-
 from routetune.evaluators.kernels.base import Call, Device, Launch, Place
 from routetune.evaluators.kernels.views import View
 
@@ -26,12 +24,9 @@ class Convolution(Call, frozen=True, kw_only=True):
     def prepare(self, device: Device, place: Place) -> Launch:
         from routetune.evaluators.kernels.cudnn_graph import Graph
 
-        def convolve(ops: Any, x: Any, weight: Any) -> Any:
-            # A transposed convolution is the gradient of a plain one.
-            operation = ops.conv_dgrad if self.is_transposed else ops.conv_fprop
-            return operation(x, weight, **geometry)
-
         geometry = {"padding": self.padding, "stride": self.stride, "dilation": self.dilation}
-        settings = "convolution", self.is_transposed, *geometry.values()
-        graph = Graph(convolve, settings, [self.x, self.weight], self.out, self.scratch)
+        operation, inputs = "conv_fprop", {"image": self.x, "weight": self.weight}
+        if self.is_transposed:  # That is the gradient of a plain one.
+            operation, inputs = "conv_dgrad", {"loss": self.x, "filter": self.weight}
+        graph = Graph(operation, inputs, geometry, self.out, self.scratch)
         return graph.prepare(device, place, most_plans=_MOST_PLANS)

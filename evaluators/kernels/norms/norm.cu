@@ -1,10 +1,5 @@
 #include "halves.cuh"
 
-__device__ float warp_sum(float value) {
-  for (int apart = LANES / 2; apart; apart /= 2) value += __shfl_xor_sync(~0u, value, apart);
-  return value;
-}
-
 // The norm of x + residual. A warp holds a row in its registers. RMSNorm does not centre it.
 // `residual`, `shift`, `summed` and `out8` may be null.
 template <int WIDTH, bool CENTRES, typename Eights>

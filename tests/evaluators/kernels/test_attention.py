@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 
-from support.models import build, normal, signature
+from routetune.evaluators.backends.kernel_cache import KernelCache
+from routetune.evaluators.backends.steps.device import Gpu
+from routetune.evaluators.kernels.base import Place
+from support.models import build, normal, rel, run, signature
 from support.rewriting import offered
-from support.steps import kinds
+from support.steps import CACHE, inputs_for, kinds
 
 pytestmark = pytest.mark.slow
 
@@ -65,6 +68,41 @@ def test_a_mask_may_have_gaps_and_hide_all_of_a_row_s_keys(bench, first):
     seen = np.stack([np.arange(TOKENS) % 3 > 0, np.zeros(TOKENS, bool)])[:, None, None]
     call = call_of(bench.agrees(model, *first, "cudnn_attention", seen=seen))
     assert call.bias.shape == (2, 1, 1, TOKENS)
+
+
+@pytest.mark.parametrize(
+    ("is_seen", "band"),
+    [(AHEAD < TOKENS, (None, None)), (AHEAD <= 0, (None, 0)), (abs(AHEAD) <= 3, (3, 3))],
+    ids=["alone", "causal", "in a window"],
+)
+def test_padding_goes_as_lengths_and_any_other_mask_is_still_right(bench, is_seen, band):
+    mask = "both = And(seen, near) term = Where(both, zero, hidden) masked = Add(scores, term)"
+    model = attention(mask, GUARD, f", bool[2,1,1,{TOKENS}] seen", hidden=-np.inf, near=is_seen)
+    steps = bench.build(model, "cudnn_padded_attention")
+    assert kinds(steps) == "Plan Lengths Attention Plan"
+    assert (steps.steps[2].before, steps.steps[2].after) == band
+    places = np.arange(TOKENS)
+    with bench.open() as runner:
+        for rows in (
+            [places < 34, places < 99],
+            [places > 1, places != 7],
+            [places < 0, places < 99],
+        ):
+            inputs = inputs_for(model, seen=np.stack(rows)[:, None, None])
+            assert rel(runner.infer(inputs)["y"], run(model, inputs)["y"]) < 3e-3
+
+
+def test_only_the_queries_that_lengths_do_not_describe_are_computed_again(on_host):
+    mask = "term = Where(seen, zero, hidden) masked = Add(scores, term)"
+    model = attention(mask, more=f", bool[2,1,1,{TOKENS}] seen", hidden=-1e9)
+    call = on_host.build(model, "cudnn_padded_attention").steps[1]
+    seen = np.stack([np.arange(TOKENS) < 9, np.arange(TOKENS) != 9])[:, None, None]
+    bias = np.where(seen, 0, -65504).astype(np.float16)
+    lengths, is_plain = np.zeros(2, np.int32), np.zeros((2, TOKENS), bool)
+    arrays = {call.bias: bias, call.lengths: lengths, call.is_plain: is_plain}
+    place = Place(1, {view.buffer: array.ctypes.data for view, array in arrays.items()})
+    call.prepare(Gpu("cuda:0", KernelCache(CACHE)), place)(place)
+    assert lengths[0] == 9 and is_plain[0].all() and not is_plain[1].any()
 
 
 def test_grouped_queries_over_other_keys_are_read_in_place(bench):

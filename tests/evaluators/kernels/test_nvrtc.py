@@ -13,6 +13,7 @@ OLDEST, NEWEST = 75, 120
 SOURCES = gpu_kernels.SOURCES | {
     "empty_rows.cu": ["zero_empty_rows"],
     "gate.cu": ["gated<silu, Fp8s>"],
+    "lengths.cu": ["find_lengths", "attend_again"],
     "norm.cu": ["add_norm<264, true, Int8s>"],
     "quantize.cu": ["quantize<Fp8s>"],
     "rescale.cu": ["rescale<tanh_gelu, Int8s>"],

@@ -115,6 +115,8 @@ class Graph:
     def __init__(self, cuda, streams, **options):
         self._cuda, self._streams = cuda, streams
         self._real, self._tensors = _REAL_GRAPH(**options), []
+        for name in ("sdpa", "conv_fprop", "conv_dgrad"):
+            setattr(self, name, partial(self._add, name))
         self.build_operation_graph = self.check_support = lambda: None
         self.create_execution_plans = self.build_plan_at_index = lambda which: None
         self.get_execution_plan_count = lambda: 2
@@ -124,24 +126,20 @@ class Graph:
         self._tensors.append(self._real.tensor(*arguments, **options))
         return self._tensors[-1]
 
-    def sdpa(self, *tensors, **options):
-        results = self._real.sdpa(*tensors, **options)
-        self._tensors.append(results[0])
-        self._operation = "sdpa", {**options, "bias": options["bias"] is not None}
-        return results
-
-    def conv_fprop(self, *tensors, name="conv_fprop", **options):
-        self._tensors.append(getattr(self._real, name)(*tensors, **options))
-        self._operation = name, options
-        return self._tensors[-1]
-
-    def conv_dgrad(self, *tensors, **options):
-        return self.conv_fprop(*tensors, name="conv_dgrad", **options)
+    def _add(self, name, **arguments):
+        result = getattr(self._real, name)(**arguments)
+        self._tensors.append(result[0] if name == "sdpa" else result)
+        numbers = {n: v.get_uid() for n, v in arguments.items() if isinstance(v, cudnn.tensor)}
+        self._operation = name, numbers, {n: v for n, v in arguments.items() if n not in numbers}
+        return result
 
     def validate(self):
         if self._operation[0] != "sdpa":  # That asks for the GPU's properties.
             self._real.validate()
-        self._layouts = [(t.get_uid(), t.get_dim(), t.get_stride()) for t in self._tensors]
+        self._layouts = [
+            (each.get_uid(), each.get_data_type().name, each.get_dim(), each.get_stride())
+            for each in self._tensors
+        ]
 
     def serialize(self):
         return list(json.dumps([self._operation, self._layouts]).encode())
@@ -151,32 +149,38 @@ class Graph:
 
     def execute(self, addresses, scratch, index=0, *, handle):
         assert all(address % 16 == 0 for address in addresses.values())
-        arrays = (self._cuda.array(addresses[n], np.float16, *rest) for n, *rest in self._layouts)
-        (*inputs, out), (name, options) = arrays, self._operation
+        arrays = {
+            n: self._cuda.array(addresses[n], t.lower(), *rest) for n, t, *rest in self._layouts
+        }
+        out, (name, numbers, options) = arrays[self._layouts[-1][0]], self._operation
 
         def run():
             _spoil(self._cuda, scratch, 1024, out)
-            wide = (each.astype(float) for each in inputs)
-            is_attention, shape = name == "sdpa", (name, out.shape)
-            out[...] = (
-                _attend(options, *wide) if is_attention else _convolve(*shape, *wide, **options)
-            )
+            inputs = {key: arrays[number].astype(float) for key, number in numbers.items()}
+            if name == "sdpa":
+                out[...] = _attend(options, **inputs)
+            else:
+                out[...] = _convolve(name, out.shape, *inputs.values(), **options)
 
         self._cuda.queue(self._streams[handle], run)
 
     execute_plan_at_index = execute
 
 
-def _attend(options, query, key, value, bias=0):
-    key, value = (each.repeat(query.shape[1] // each.shape[1], 1) for each in (key, value))
-    scores = options["attn_scale"] * query @ key.swapaxes(2, 3) + bias
-    ahead = np.arange(key.shape[2]) - np.arange(query.shape[2])[:, None]
+@np.errstate(invalid="ignore")
+def _attend(options, q, k, v, bias=0, seq_len_q=np.inf, seq_len_kv=np.inf):
+    """A query that sees no key gives NaN here, since the manual promises nothing."""
+    assert options["use_padding_mask"] == (seq_len_kv is not np.inf)
+    k, v = (each.repeat(q.shape[1] // each.shape[1], 1) for each in (k, v))
+    queries, keys = np.arange(q.shape[2])[:, None], np.arange(k.shape[2])
+    is_seen = (queries < seq_len_q) & (keys < seq_len_kv)
     if (left := options["diagonal_band_left_bound"]) is not None:
-        scores[..., ahead <= -left] = -np.inf
+        is_seen &= keys - queries > -left
     if (right := options["diagonal_band_right_bound"]) is not None:
-        scores[..., ahead > right] = -np.inf
+        is_seen &= keys - queries <= right
+    scores = np.where(is_seen, options["attn_scale"] * q @ k.swapaxes(2, 3) + bias, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True) @ value
+    return weights / weights.sum(-1, keepdims=True) @ v
 
 
 def _convolve(name, shape, given, weight, padding, stride, dilation):

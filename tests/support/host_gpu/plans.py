@@ -16,6 +16,8 @@ def install(monkeypatch, cuda):
     module = SimpleNamespace(
         ILogger=type("ILogger", (), {"Severity": None}),
         IProfiler=object,
+        IRuntimeCache=Cache,
+        DynamicShapesKernelSpecializationStrategy=SimpleNamespace(EAGER="eager"),
         Runtime=lambda logger: SimpleNamespace(deserialize_cuda_engine=partial(Engine, cuda)),
         TensorIOMode=SimpleNamespace(INPUT="input"),
         TensorLocation=SimpleNamespace(HOST="host"),
@@ -30,6 +32,27 @@ def install(monkeypatch, cuda):
     )
 
 
+class Cache(set):
+    """The operators that have been "compiled"."""
+
+    def serialize(self):
+        return " ".join(sorted(self)).encode()
+
+    def deserialize(self, content):
+        self.update(content.decode().split())
+
+
+class Config:
+    strategy = None
+    create_runtime_cache = Cache
+
+    def set_runtime_cache(self, cache):
+        self.cache = cache
+
+    def set_execution_context_allocation_strategy(self, strategy):
+        self.strategy = strategy
+
+
 class Engine:
     num_optimization_profiles = 1
     device_memory_size_v2 = 1024
@@ -41,6 +64,7 @@ class Engine:
         self.cuda, self.session = cuda, Reference(bytes(content))
         self.inputs = [value.name for value in graph.input]
         self.types = {v.name: v.type.tensor_type for v in (*graph.input, *graph.output)}
+        self.operators = {node.op_type for node in graph.node}
         self.products = sum(node.op_type == "MatMul" for node in graph.node)
         self.num_io_tensors = len(self.types)
 
@@ -59,8 +83,12 @@ class Engine:
     def get_tensor_shape(self, name):
         return tuple(dim.dim_value for dim in self.types[name].shape.dim)
 
-    def create_execution_context(self, strategy=None):
-        return Context(self, has_scratch=strategy is None)
+    def create_runtime_config(self):
+        return Config()
+
+    def create_execution_context(self, config):
+        config.cache.update(self.operators)
+        return Context(self, has_scratch=config.strategy is None)
 
     def create_engine_inspector(self):
         return SimpleNamespace(get_engine_information=lambda form: '{"Layers": []}')

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from routetune.evaluators import backends
+from routetune.evaluators.backends.kernel_cache import TENSORRT, KernelCache
 from routetune.evaluators.backends.steps.device import Gpu
 from routetune.evaluators.backends.steps.file import MAGIC, Plan, Steps
 from routetune.evaluators.errors import RouteFailure
@@ -79,6 +80,19 @@ def test_a_second_load_compiles_and_times_nothing(bench, monkeypatch):
     monkeypatch.delattr(Gpu, "fastest")
     bench.agrees(blocks(), *KERNELS)
     assert len(CACHE.read_bytes()) == len(saved)
+
+
+def test_plans_add_to_one_runtime_cache_which_a_plain_plan_can_take_over(on_host):
+    on_host.agrees(blocks(), *KERNELS)
+    assert KernelCache(CACHE).get(TENSORRT) == b"Cast Neg Softsign"
+    on_host.backend.build(MODEL, {}, [], ENGINE)
+    for lent in (True, False):
+        with on_host.open() as runner:
+            runner.bind(inputs_for(blocks()))
+        compiled = KernelCache(CACHE).get(TENSORRT)
+        assert compiled == b"Add Cast LayerNormalization MatMul Neg Softsign"
+        assert (CACHE.read_bytes() == compiled) != lent
+        CACHE.unlink()
 
 
 def test_a_cache_that_is_cut_off_is_made_again(on_host):
