@@ -75,7 +75,10 @@ def random_sweep(record, seed):
 
     held = Trials(trials, record.criteria, lambda changed: None)
     is_busy, is_late = chance.random() < 0.2, chance.random() < 0.2
-    workers, room = SimpleNamespace(reset=nullcontext), SimpleNamespace(open_engines=99, jobs=1)
+    workers, room = (
+        SimpleNamespace(reset=nullcontext),
+        SimpleNamespace(open_engines=99, contenders=99, jobs=1),
+    )
 
     def new_rounds(contenders):
         means = workers, None, objective, room, chance.random(), nullcontext, nullcontext

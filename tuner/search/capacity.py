@@ -28,6 +28,8 @@ class Capacity:
     rewritten_models: int
     """How many stay in the scratch folder between batches."""
     repair_width: int
+    contenders: int
+    """How many engines the one process of a round may hold."""
 
     @classmethod
     def of(cls, backend: Backend, machine: Machine, model: ModelInfo, jobs: int | None) -> Self:
@@ -43,12 +45,14 @@ class Capacity:
         by_memory = host_bytes // (_GIB // 2 + 6 * model.size_bytes)
         jobs = jobs or max(1, min(machine.cores, by_memory, open_engines))
         has_room_to_widen = jobs >= _REPAIR_WIDTH and backend.builds_in_parallel
+        in_one_process = (host_bytes - _GIB) // (_GIB // 8 + 2 * model.size_bytes)
         return cls(
             jobs,
             open_engines,
             keeps_best_open=not model.is_large or open_engines > 1,
             rewritten_models=1 if model.is_large else max(_SMALLEST_BATCH, jobs),
             repair_width=_REPAIR_WIDTH if has_room_to_widen else 1,
+            contenders=in_one_process if machine.device == "cpu" else open_engines,
         )
 
     @property

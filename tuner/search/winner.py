@@ -70,7 +70,7 @@ class FinalsStage:
         """Those that screened faster than the winner, as far as memory and the budget allow."""
         seen = barred | {trial.id for trial in rounds.contenders}
         others = (trial for trial in self.trials if trial.id not in seen)
-        room = min(finals.MOST_CONTENDERS, rounds.capacity.open_engines) - len(rounds.contenders)
+        room = min(finals.MOST_CONTENDERS, rounds.capacity.contenders) - len(rounds.contenders)
         faster = finals.screened_faster(others, winner, rounds.objective)[: max(0, room)]
         share = (1 + len(faster) / len(rounds.contenders)) * min(finals.LOOKS) / rounds.played
         return {trial.id for trial in faster} if self.has_time(share * played_s) else set()
