@@ -41,7 +41,7 @@ def _is_slow_in_tensorrt(node: ir.Node) -> bool:
 
 
 def memory_order(rank: int) -> tuple[int, ...]:
-    """Of the axes of a convolution's tensors. benchmarks/kernels.py times the other order too."""
+    """Of the axes of a convolution's tensors. benchmarks/kernel_regions.py times both."""
     return 0, *range(2, rank), 1
 
 
