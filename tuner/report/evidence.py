@@ -22,6 +22,7 @@ from routetune.storage.trial_record import Trial
 
 # For advice that comes with a sentence, which the report has said already.
 _LABELS = {"compare": "Time it again", "resume": "Build it again", "show": "See a part's own sweep"}
+_SERVED = ("export", "resume", "show")  # The commands that take --server.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Evidence:
             if each.kind is Kind.NEXT
             else _LABELS[advice.verb]
             for each in self.summary.statements
-            if (advice := each.advice)
+            if (advice := each.advice) and ("--server" not in self.where or advice.verb in _SERVED)
         }
         return [(label, command) for command, label in labels.items()]
 
@@ -66,7 +67,7 @@ class Evidence:
 def gather(
     folder: WorkFolder, ledger: Ledger, sweep: SweepRef, where: tuple[str, ...] | None = None
 ) -> Evidence:
-    """Read a sweep's evidence. Without `where` it is for another machine, and names no path."""
+    """Read a sweep's evidence. With a `--server` or no `where`, it names no path."""
     result = read(folder, ledger, sweep)
     record = find(ledger, result)
     finalists = record.finals.finalists if record.finals else ()
@@ -82,7 +83,7 @@ def gather(
             more.append(Statement(Kind.NEXT, "Time each layer", Advice("profile", record.id)))
     summary = replace(result.summary, statements=[*result.summary.statements, *more])
     command = command_line(record.settings)
-    if where is None:
+    if where is None or "--server" in where:
         command = paths.remover(record.settings, folder.root)(command)
     return Evidence(summary, result.to_json(), command, where or (), samples, usage, profile)
 
