@@ -24,7 +24,7 @@ from routetune.search.interval import speedup
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SAMPLES, THREADS, LEAST_COSINE = 256, 32, 0.99
-PEER_BATCHES = {"cpu": (8, 32), "gpu": (32, 128, 512)}
+PEER_BATCHES = {"cpu": (4, 8, 32), "gpu": (32, 128, 512)}
 
 
 def sentences():
