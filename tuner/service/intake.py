@@ -5,13 +5,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from routetune.api.documents import Document
-from routetune.configs.errors import ConfigError, InputError, about
+from routetune.configs.errors import InputError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.errors import ModelError, some
-from routetune.evaluators.model import layout
-from routetune.service import request_files
 from routetune.service.signature import read_signature
 from routetune.session.executors import SURVEY_WORKERS
 from routetune.session.opening import with_workload
@@ -23,11 +21,6 @@ from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
 from routetune.workers.executor import JobFailure
 from routetune.workers.pool import LocalPool
-
-_PROCESSORS = (
-    *("tokenizer.json", "preprocessor_config.json", "processor_config.json"),
-    *("processor.json", "config.json"),
-)
 
 
 class Intake:
@@ -54,13 +47,14 @@ class Intake:
 
     def _accept(self, settings: Settings) -> str:
         self._signature(settings, has_reference=bool(settings.reference))
-        _require_processor(settings)
         try:
             with self._folder.active():
                 return self._enqueued(settings)
         except InputError as error:
             if settings.labels and settings.labels in str(error):
                 error.option = "labels"
+            elif "--processor" in str(error):
+                error.option = "processor"
             raise
         finally:
             self._pool.reset()  # A worker that probed the GPU would go on holding it.
@@ -97,14 +91,3 @@ def _needs_plugin(operators: list[str], *, may_use_tensorrt: bool) -> ModelError
     if may_use_tensorrt:
         message += " If TensorRT has it built in, give --inputs and --reference."
     return ModelError(message)
-
-
-def _require_processor(settings: Settings) -> None:
-    assert settings.model is not None
-    has_one = any((layout.folder_of(settings.model) / name).is_file() for name in _PROCESSORS)
-    if request_files.needs_processor(settings) and not has_one:
-        with about("processor"):
-            raise ConfigError(
-                "Text, images and audio need the model's processor. Send its tokenizer.json or "
-                "preprocessor_config.json as --processor, with the other JSON files beside it."
-            )

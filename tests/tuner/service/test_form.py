@@ -74,7 +74,7 @@ def test_texts_with_the_models_folder_end_in_a_bundle_that_takes_texts(page, ser
     Path("texts/README.md").write_text("These are texts.")
     page.set_input_files("#model", model)
     choose_folder(page, "inputs", "texts")
-    assert refusal(page).startswith("“Processor files”: Text, images and audio need")
+    assert refusal(page).startswith("“Processor files”: Raw data need")
     expect(page.locator("[name=processor]")).to_be_focused()
     choose_folder(page, "processor", "encoder")
     fill(page, routes="fusion=all")
