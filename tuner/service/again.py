@@ -13,7 +13,7 @@ from routetune.configs.flags import changed_options
 from routetune.configs.option import Sent
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
-from routetune.service import fields, request_files
+from routetune.service import fields, request_files, signature
 from routetune.service.request_files import Files
 from routetune.storage.folder import WorkFolder
 from routetune.storage.sweep_record import SweepRecord
@@ -29,10 +29,11 @@ def files_of(record: SweepRecord) -> dict[str, Files]:
     return {field: files for field, files in found.items() if _are_there(files)}
 
 
-def form_document(record: SweepRecord, model: dict[str, Any] | None) -> dict[str, Any]:
-    """The form, filled in. `model` is the signature of its model, if that is still here."""
-    settings, sizes = _with_sizes_apart(record.settings.as_given(), model)
+def form_document(record: SweepRecord) -> dict[str, Any]:
+    """The form, filled in. Its `model` is None if that cannot be used again."""
     files = files_of(record)
+    model = signature.of_stored(record.plan.model) if record.plan and "model" in files else None
+    settings, sizes = _with_sizes_apart(record.settings.as_given(), model)
     options: dict[str, list[str]] = {}
     left_out = []
     for option, word in changed_options(settings):

@@ -31,6 +31,8 @@ def _field(error: Exception, uploads: Path) -> str | None:
         return error.option
     if isinstance(error, RouteError):
         return "routes"
+    if "Use smaller shapes" in str(error):  # The reference ran out of memory or of time.
+        return "dim"
     match = re.search(rf"(weight file )?{_upload_folder(uploads)}(\w+)(\S*)", str(error))
     if match is None:
         return None

@@ -6,18 +6,16 @@ import json
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from starlette.background import BackgroundTask
 
 from routetune.api.export import export
 from routetune.configs.disk import StorageError, writing
-from routetune.configs.errors import InputError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.report import forms
@@ -62,17 +60,12 @@ async def view(record: Record, service: Own) -> dict[str, Any]:
 
 
 @router.get("/{id}/form")
-async def form(
-    record: Record, service: Own, threshold: str | None = None, max_drop: str | None = None
+def form(
+    record: Record, threshold: str | None = None, max_drop: str | None = None
 ) -> dict[str, Any]:
     """The page's form, filled in to start it again. Its keys too may change."""
     bounds = {"threshold": threshold, "max_drop": max_drop}
-    record, model = replace(record, settings=record.settings.updated(bounds)), None
-    if "model" in await asyncio.to_thread(again.files_of, record):
-        with suppress(InputError):  # It needs a plugin, say. The form then asks for a model.
-            path = Path(str(record.settings.model))
-            model = await asyncio.wrap_future(service.intake.read_signature(path))
-    return await asyncio.to_thread(again.form_document, record, model)
+    return again.form_document(replace(record, settings=record.settings.updated(bounds)))
 
 
 @router.get("/{id}/events")
@@ -128,9 +121,13 @@ def bundle(record: Record, service: Own) -> FileResponse:
 
 
 @router.get("/{id}/report")
-def report(record: Record, service: Own, format: Literal["html", "md", "csv"] = "html") -> Response:
-    """The report of `tune report`."""
-    return Response(forms.render(record.id, format, service.folder.root), media_type=_MEDIA[format])
+def report(
+    record: Record, service: Own, request: Request, format: Literal["html", "md", "csv"] = "html"
+) -> Response:
+    """The report of `tune report`, whose commands name this server."""
+    where = "--server", str(request.base_url).rstrip("/")
+    text = forms.render(record.id, format, service.folder.root, where)
+    return Response(text, media_type=_MEDIA[format])
 
 
 def _download(record: SweepRecord, folder: WorkFolder, format: str, suffix: str) -> FileResponse:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from routetune.configs.settings import Settings
 from routetune.evaluators.model import dimensions, layout
 from routetune.evaluators.model.shape_checks import value_count
-from routetune.evaluators.model.specs import TensorSpec, show_shape
+from routetune.evaluators.model.specs import ModelInfo, TensorSpec, show_shape
 from routetune.evaluators.model.steps import IDS
 from routetune.workers.executor import job
 
@@ -41,7 +41,25 @@ def read_signature(path: Path) -> dict[str, Any]:
     model = files.load(first)
     inputs, outputs = declared_tensors(model)
     is_decoder = recognition.recognise(inputs, outputs, Settings()) is not None
-    sizes = [] if other_parts else _batch_field(inputs) if is_decoder else _size_fields(inputs)
+    document = _document(inputs, outputs, is_decoder=is_decoder, has_parts=bool(other_parts))
+    return document | {"custom_operators": _custom_operators(model, first)}
+
+
+def of_stored(model: ModelInfo) -> dict[str, Any]:
+    """The same of a model that a sweep has read."""
+    shown = model.parts.get(layout.ENCODER, model)
+    kind = {"is_decoder": model.decoder is not None, "has_parts": bool(model.parts)}
+    return _document(shown.inputs, shown.outputs, **kind) | {"custom_operators": []}
+
+
+def _document(
+    inputs: Sequence[TensorSpec],
+    outputs: Sequence[TensorSpec],
+    *,
+    is_decoder: bool,
+    has_parts: bool,
+) -> dict[str, Any]:
+    sizes = [] if has_parts else _batch_field(inputs) if is_decoder else _size_fields(inputs)
     return {
         "inputs": [_input(spec) for spec in inputs],
         "outputs": [_tensor(spec) for spec in outputs],
@@ -50,8 +68,7 @@ def read_signature(path: Path) -> dict[str, Any]:
             asdict(field) | {"id": f"{field.kind} {field.at} {field.name}"} for field in sizes
         ],
         "is_decoder": is_decoder,
-        "has_parts": bool(other_parts),
-        "custom_operators": _custom_operators(model, first),
+        "has_parts": has_parts,
     }
 
 

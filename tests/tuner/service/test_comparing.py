@@ -56,7 +56,7 @@ def test_a_retrained_model_is_found_to_be_less_accurate(page, served, tmp_path):
     expect(page.locator("[name=score]")).to_have_value("accuracy")
     choose(page, classifier(0.5), "after.onnx")
     np.save("few.npy", ROWS.argmax(1)[:50])
-    page.locator("summary", has_text="Score").click()
+    expect(page.get_by_label("Use labels.npy again")).to_be_checked()
     page.set_input_files("[name=labels]", "few.npy")
     np.savez("rows.npz", x=ROWS)
     page.set_input_files("[name=inputs]", "rows.npz")

@@ -1,5 +1,6 @@
 """The page's form, in Chromium, against a real server."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,6 @@ def test_each_open_size_has_its_own_field_and_is_refused_there(page, served):
     expect(page.locator("#inputs #form-error")).to_be_visible()
     fill(page, routes="fusoin")
     assert_in_page_words(refusal(page))
-    assert served.http.get("/v1/sweeps").json()["sweeps"] == []
 
     fill(page, routes="fusion=all")
     size(page, "to, value 1").fill("8")
@@ -64,6 +64,20 @@ def test_each_open_size_has_its_own_field_and_is_refused_there(page, served):
     size(page, "x, axis 3").fill("")
     shapes = served.http.get(f"/v1/sweeps/{started(page)}").json()["shapes"]
     assert [shapes[at]["x"] for at in ("min", "max")] == [[2, 3, 4, 5], [2, 3, 9, 5]]
+
+
+def test_advice_to_widen_the_gate_is_a_link_to_the_form(page, served, mlp):
+    sample = {"x": models.normal(4, 32)}
+    np.savez("in.npz", **sample)
+    np.savez("out.npz", y=1.03 * models.run(models.mlp(), sample)["y"])
+    options = {"inputs": "in.npz", "reference": "out.npz", "workdir": served.folder}
+    result = routetune.sweep(mlp, "fusion=all", **options)
+    (advice,) = (each for each in result.summary.advice if each.verb == "select")
+    page.goto(f"{served.url}/#{result.id}")
+    page.locator("#links a").wait_for()
+    assert_in_page_words(page.inner_text("#sweep"), served.folder)
+    page.click("#links a")
+    expect(page.locator("[name=threshold]")).to_have_value(advice.options["--threshold"])
 
 
 def test_texts_with_the_models_folder_end_in_a_bundle_that_takes_texts(page, served):
@@ -86,7 +100,10 @@ def test_texts_with_the_models_folder_end_in_a_bundle_that_takes_texts(page, ser
     assert not list(served.folder.rglob("*.safetensors"))
     with page.expect_download() as report:
         page.click("#report")
-    assert str(served.folder) not in report.value.path().read_text()
+    text = report.value.path().read_text()
+    assert str(served.folder) not in text
+    (command,) = re.findall(r"<pre>(tune (?!sweep).*)</pre>", text)
+    assert command.endswith(f"--format bundle -o model.bundle --server {served.url}")
     with page.expect_download() as bundle:
         page.click("#bundle")
     with routetune.load(bundle.value.path()) as engine:

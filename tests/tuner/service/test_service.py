@@ -92,7 +92,11 @@ def escaping():
         ({"files": [("weights", ("w", bytes(2 << 20)))]}, 413, "at most 1,048,576 bytes"),
         ({"model": escaping()}, 400, "outside its folder"),
         ({"model": cases.custom_op()}, 400, "custom.ScaleBy2, which needs a plugin"),
-        ({"files": [("inputs", ("a.txt", b"Some words.\n"))]}, 400, "need the model's processor"),
+        (
+            {"files": [("inputs", ("a.txt", b"Some words.\n"))]},
+            400,
+            "Raw data need the model's processor",
+        ),
         ({"earlier": "zzz", "reuse": "model"}, 404, "zzz"),
         ({"name": "m.pt2"}, 400, "not an ONNX file"),
         ({"reuse": "model"}, 400, "Send one sweep as `earlier`"),

@@ -36,7 +36,7 @@ async function call(path, read, options = {}) {
 const asJson = (response) => response.json();
 
 export const sweepPath = (id, rest = "") => `sweeps/${encodeURIComponent(id)}${rest}`;
-export const get = (path, patienceMs = PATIENCE_MS) => call(path, asJson, { signal: AbortSignal.timeout(patienceMs) });
+export const get = (path) => call(path, asJson, { signal: AbortSignal.timeout(PATIENCE_MS) });
 export const send = (method, path) => call(path, asJson, { method });
 
 /** Save what the server gives as a file of this name. */

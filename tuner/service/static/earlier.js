@@ -27,6 +27,7 @@ export function offerFiles(id, files, onChange) {
     };
     const listed = names.length > MOST_NAMED ? `${names.length} files` : names.join(", ");
     control.closest("label").after(element("label", { className: "inline reused" }, box, `Use ${listed} again`));
+    control.closest("details")?.setAttribute("open", "");
     boxes.set(name, box);
   }
 }

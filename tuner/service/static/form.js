@@ -10,7 +10,6 @@ import { MODEL_LABELS, showError } from "./problems.js";
 import { appendSizes, clearInputs, showInputs, typedSizes } from "./shapes.js";
 
 const EXPIRED = 410;
-const READING_MS = 600_000;
 
 let uploading = new AbortController();
 let model = null; // What the server read of it. `upload` is its name there, if it was sent ahead.
@@ -23,7 +22,7 @@ export async function load(address) {
   // Asking for the options only shows that the server and the token still hold.
   if (!address || address === earlier?.address) return get("options").then(() => address && earlier);
   const [sweep, changes = ""] = address.split("?");
-  return { ...(await get(sweepPath(sweep, `/form?${changes}`), READING_MS)), sweep, address };
+  return { ...(await get(sweepPath(sweep, `/form?${changes}`))), sweep, address };
 }
 
 export function draw(wanted) {

@@ -35,7 +35,7 @@ export function draw(view) {
 function drawMarkup(node, markup) {
   if (!hasChanged(node, markup)) return;
   node.innerHTML = markup;
-  for (const part of node.querySelectorAll(".verdict, .result, p")) rewordAll(part);
+  for (const part of node.querySelectorAll("p, li, .result")) rewordAll(part);
 }
 
 function drawActivity(activity) {

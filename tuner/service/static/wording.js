@@ -6,9 +6,10 @@ import { optionOfFlag } from "./options.js";
 const TERM = /`[^`]*`|(?<!\w)'[^']*'|(?<![\w-])--[a-z][a-z-]*/g;
 const SENTENCE_END = /(?<=\.) (?=[A-Z`-])/;
 const EQUIVALENTS = [
-  [/Run `tune resume[^`]*`/g, "Press “Resume”"],
-  [/`tune resume[^`]*`/g, "“Resume”"],
-  [/start afresh with `tune sweep`|sweep again in a new --workdir/g, "press “Start again”"],
+  [/Run `tune resume[^`]*`/g, "Start that sweep again"],
+  [/`tune resume` builds/g, "“Start again” builds"],
+  [/start afresh with `tune sweep`|sweep again in a new --workdir/g, "start the sweep again"],
+  [/ in a new --workdir/g, ""],
   [/a folder or hf:OWNER\/NAME with --processor/g, "its files as --processor"],
   [/its custom operators with --plugin, or /g, ""],
   [/Give the operators that it lacks with --plugin, or use/g, "Use"],
