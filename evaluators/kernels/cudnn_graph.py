@@ -11,7 +11,7 @@ from routetune.evaluators.kernels import libraries
 from routetune.evaluators.kernels.base import Device, Launch, Place
 from routetune.evaluators.kernels.views import FP16, View
 
-cudnn = libraries.imported("cudnn")
+cudnn = libraries.cudnn()
 _TYPES = {FP16: cudnn.data_type.HALF, "int32": cudnn.data_type.INT32}
 
 

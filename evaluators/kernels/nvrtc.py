@@ -19,16 +19,21 @@ class Compiled(NamedTuple):
     """By the kernels' names in C++, such as `copy<uint4>`."""
 
 
+def load() -> None:
+    """NVRTC does not look beside itself, and ONNX Runtime's `preload_dlls` loads it alone."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
+    for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(str(builtins))
+
+
 def compiled(source: Path, kernels: Sequence[str], compute_capability: int) -> Compiled:
     """Compile these kernels of a file. Unlike PTX, a cubin loads in a driver older than NVRTC."""
     try:
         from cuda.core import Program, ProgramOptions
-        from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        # NVRTC does not look beside itself, and ONNX Runtime's `preload_dlls` loads it alone.
-        library = Path(load_nvidia_dynamic_lib("nvrtc").abs_path)
-        for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
-            ctypes.CDLL(str(builtins))
+        load()
         arch = f"sm_{compute_capability}"
         options = ProgramOptions(name=source.name, arch=arch, std="c++17", include_path=str(FOLDER))
         program = Program(source.read_text(), "c++", options)

@@ -9,12 +9,13 @@ import itertools
 import json
 from functools import partial
 
-import cudnn
 import ml_dtypes
 import numpy as np
 from nvmath import CudaDataType
 from nvmath.bindings import cublas
 from nvmath.bindings import cublasLt as lt
+
+from routetune.evaluators.kernels.cudnn_graph import cudnn
 
 _TYPES = {
     CudaDataType.CUDA_R_16F: np.float16,
