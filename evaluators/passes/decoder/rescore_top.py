@@ -11,7 +11,7 @@ import onnx_ir as ir
 from routetune.evaluators.model import graph
 from routetune.evaluators.passes.affine import Linear, linear_making
 from routetune.evaluators.passes.base import Pattern
-from routetune.evaluators.passes.traits import Prior
+from routetune.evaluators.passes.traits import Load, Prior
 
 _RESCORED = 32
 _SMALLEST_VOCABULARY = 4096
@@ -60,6 +60,7 @@ PASS = Pattern(
     order=610,
     gpu=Prior.NEVER,
     cpu=Prior.LIKELY,
+    likely_for=(Load.WEIGHTS, Load.PRODUCTS, Load.OTHER),
     match=_match,
     replace=_replace,
 )

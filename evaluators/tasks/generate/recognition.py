@@ -96,16 +96,13 @@ def profiles(
 
 def notes(model: Steps) -> list[str]:
     """Return what the user should know of how the decoder is tuned."""
+    own = model.decoder.own_context
+    on_a_cpu = f", or its own {own} on a CPU" if own > model.max_context else ""
     found = [
         f"This decoder is tuned for {model.decoder.new_tokens} new tokens after a prompt of "
         f"{model.tuned_prompt}, at batch {model.tuned_rows}, and takes {model.max_context} tokens "
-        "in all. --new-tokens, --prompt-tokens, --dim and --max-context set them."
+        f"in all{on_a_cpu}. --new-tokens, --prompt-tokens, --dim and --max-context set them."
     ]
-    if model.decoder.own_context > model.max_context:
-        found.append(
-            f"On a CPU it takes the model's own {model.decoder.own_context:,} tokens, as memory "
-            "allows. Past the former, only its last positions are gated."
-        )
     if model.decoder.chat:
         found.append("It has a chat template, so a text prompt is taken as a user's message.")
     if not model.decoder.takes_padding:
