@@ -66,7 +66,7 @@ def test_submitting_watching_going_on_and_downloading_on_a_phone(tmp_path):
         expect(page.locator("#doing")).to_contain_text("round")
         expect(page.locator("#tally")).to_contain_text(re.compile("s left|longer than expected"))
         page.locator("#remove").wait_for()
-        assert page.locator(".routes tbody tr").count() == 2
+        assert set(page.locator(".routes .route").all_inner_texts()) == {"default", "fusion=basic"}
         assert "threads=" in page.inner_text("#run-settings")
         assert misplaced(page) == []
         with page.expect_download() as download:
