@@ -25,6 +25,11 @@ class Context:
     """None then too, and while a model is inspected."""
     recipe: Recipe = field(default_factory=Recipe)
 
+    @property
+    def has_one_shape(self) -> bool:
+        is_one_call = self.info is None or self.info.is_one_call
+        return is_one_call and self.profile.is_one_point and not self.profile.values
+
 
 Hook = Callable[[ir.Model, Context], None]
 
@@ -60,6 +65,8 @@ class Pattern(Pass):
     """Whether it must know dimensions other than the batch."""
     needs_batch: bool = False
     """Whether it must know the batch too."""
+    needs_one_shape: bool = False
+    """Whether it is offered only where every call has the same shapes."""
     needs_symbols: bool = False
     """Whether it compares open dimensions, through `symbols`."""
     forwards: bool = False
