@@ -26,7 +26,7 @@ from routetune.evaluators.model.tensors import Tensors
 
 # For an engine that takes any batch size, unless it was tuned for a larger one.
 _USUAL_ROWS = 16
-_PAGED_ROWS = 32  # With more, a CPU makes no more tokens a second, and each answer is slower.
+_PAGED_ROWS = 32  # More rows gain a CPU little, and slow each answer.
 _MEMORY_SHARE = 1 / 4
 _IDLE_BYTES = 512 << 20
 # A step reads 8-bit weights once, and a page about twice.
