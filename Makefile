@@ -52,7 +52,7 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.installed-all: $(VENV)/.installed-dev
-	$(PIP) -e '.[dev,torch]'
+	$(PIP) -e '.[dev,kernels,torch]'
 	@# The tests want only the Triton server in this wheel, whose Python package needs NumPy 1.
 	$(PIP) --no-deps --upgrade --target $(VENV)/triton \
 		"nvidia-pytriton==0.7.0; sys_platform == 'linux' and platform_machine == 'x86_64'"
