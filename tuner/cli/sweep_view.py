@@ -1,5 +1,6 @@
 """A sweep's summary in the terminal: the short verdict, or all of it."""
 
+import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ def sweep(document: Document, command_line: CommandLine) -> None:
     summary = _verdict(document, command_line)
     _block(summary.of(Kind.LOSERS, Kind.WARNING, Kind.NOTE), command_line)
     line()
-    _labelled("See every route", command_line("show", document["sweep"]))
+    command("See every route: ", command_line("show", document["sweep"]))
     say(summary.of(Kind.NEXT), command_line)
 
 
@@ -55,15 +56,14 @@ def whole_sweep(document: Document, command_line: CommandLine) -> None:
 
 def say(statements: Iterable[Statement], command_line: CommandLine) -> None:
     """Print each, with the command that it advises."""
+    where = shlex.split(command_line())
     for each in statements:
-        advised = command_line(*each.advice.words) if each.advice else None
-        if advised and each.kind is Kind.NEXT:
-            _labelled(each.text, advised)
-            continue
-        prefix = "Warning: " if each.kind is Kind.WARNING else ""
-        paragraph(prefix + each.text, _STYLES.get(each.kind, ""))
-        if advised:
-            command("  ", advised)
+        if each.kind is not Kind.NEXT:
+            prefix = "Warning: " if each.kind is Kind.WARNING else ""
+            paragraph(prefix + each.text, _STYLES.get(each.kind, ""))
+        if each.advice and each.advice.works(where):
+            label = f"{each.text}: " if each.kind is Kind.NEXT else "  "
+            command(label, command_line(*each.advice.words))
 
 
 def _verdict(document: Document, command_line: CommandLine) -> Summary:
@@ -83,10 +83,6 @@ def _block(statements: list[Statement], command_line: CommandLine) -> None:
     if statements:
         line()
         say(statements, command_line)
-
-
-def _labelled(label: str, command_text: str) -> None:
-    command(f"{label}: ", command_text)
 
 
 def _table(routes: tables.Table, *, with_reasons: bool) -> None:

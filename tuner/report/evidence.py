@@ -22,7 +22,6 @@ from routetune.storage.trial_record import Trial
 
 # For advice that comes with a sentence, which the report has said already.
 _LABELS = {"compare": "Time it again", "resume": "Build it again", "show": "See a part's own sweep"}
-_SERVED = ("export", "resume", "show")  # The commands that take --server.
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Evidence:
             if each.kind is Kind.NEXT
             else _LABELS[advice.verb]
             for each in self.summary.statements
-            if (advice := each.advice) and ("--server" not in self.where or advice.verb in _SERVED)
+            if (advice := each.advice) and advice.works(self.where)
         }
         return [(label, command) for command, label in labels.items()]
 

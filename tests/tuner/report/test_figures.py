@@ -59,6 +59,8 @@ def test_the_verdict_is_short_and_has_the_winner_first(sweep, capsys, monkeypatc
         f"Let #4 in, if a loss of 0.021 will do: tune select {result.id} --threshold 0.021",
         f"Export it: tune export {result.id} -o best.onnx",
     ]
+    sweep_view.sweep(result.to_json(), lambda *words: " ".join(["tune", *words, "--server", "URL"]))
+    assert re.findall(r"tune (\w+)", capsys.readouterr().out) == ["show", "export"]
     assert routetune.select(threshold=0.021).winner.id == 4
 
 

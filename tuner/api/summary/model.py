@@ -38,6 +38,10 @@ class Advice:
         """What follows `tune`."""
         return [self.verb, self.sweep, *(word for each in self.options.items() for word in each)]
 
+    def works(self, where: Sequence[str]) -> bool:
+        """Only some commands take `--server`."""
+        return "--server" not in where or self.verb in ("export", "resume", "show")
+
     def command(self, where: Sequence[str] = ()) -> str:
         """The line to paste. `where` is its `--workdir` or `--server`, with the value."""
         return shlex.join(["tune", *self.words, *where])
