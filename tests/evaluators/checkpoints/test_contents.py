@@ -35,6 +35,9 @@ def test_the_key_follows_the_files_that_matter(folder, name, matters):
 
 def test_only_a_model_that_embeds_is_loaded_as_one(folder):
     write_json(folder / "config_sentence_transformers.json", {"model_type": "CrossEncoder"})
+    with pytest.raises(InputError, match="makes its score with Dense"):
+        Checkpoint.at(folder)
+    write_json(folder / "modules.json", [{"type": "sentence_transformers.models.Transformer"}])
     assert Checkpoint.at(folder).library == "transformers"
     write_json(folder / "config_sentence_transformers.json", {"model_type": "SparseEncoder"})
     with pytest.raises(InputError, match='sets model_type to "SparseEncoder"'):

@@ -10,6 +10,8 @@ import routetune
 from routetune import InputError
 from routetune.evaluators import tasks
 from routetune.evaluators.data.raw.processor import Processor
+from routetune.evaluators.gate.scores.agreement import Agreement
+from routetune.evaluators.gate.scores.base import Batch
 from support import heads, raw_data
 
 LONG = "the cat sat on the mat the dog ran on the mat"
@@ -109,3 +111,21 @@ def test_the_gate_holds_the_probabilities_and_not_the_logits(tmp_path, spoil, pa
     planned = heads.planned(heads.classifier(tmp_path)).prepared()
     reason = planned.reason(lambda inputs, outputs: {"logits": spoil(outputs["logits"])})
     assert (reason is None) if passes else reason.startswith("agreement")
+
+
+@pytest.mark.parametrize(
+    ("is_exclusive", "expected", "found", "cost"),
+    [
+        (True, [0.7, 0.2, 0.1], [0.6, 0.25, 0.15], 0.1),
+        (True, [0.5, 0.4, 0.1], [0.44, 0.46, 0.1], 1),
+        (True, [0.505, 0.495], [0.495, 0.505], 0.01),
+        (False, [0.9, 0.55], [0.9, 0.45], 1),
+        (False, [0.9, 0.8], [0.75, 0.85], 0.15),
+    ],
+)
+def test_agreement_counts_a_changed_class_whole_unless_it_was_a_close_call(
+    is_exclusive, expected, found, cost
+):
+    batch = Batch({}, {"p": np.array([found])}, 1)
+    (record,) = Agreement("p", is_exclusive).record(batch, np.array([expected]))
+    np.testing.assert_allclose(record, [[cost, 1]])
