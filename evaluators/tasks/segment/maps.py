@@ -25,20 +25,25 @@ def class_map(logits: Array, height: int, width: int) -> Array:
         corners = np.vstack([best[pair][:, left], best[pair][:, right]])
         found[start:end] = corners[0]
         border = np.flatnonzero((corners != corners[0]).any(axis=0))
-        rows = logits[:, pair].astype(np.float32)
-        step = max(_VALUES_AT_ONCE // (len(logits) * (end - start)), 1)
+        if not len(border):
+            continue
+        rows = logits[:, pair].astype(np.float32, copy=False)
+        rivals = _rivals(rows)
+        rows = rows[rivals]
+        step = max(_VALUES_AT_ONCE // (len(rivals) * (end - start)), 1)
         for columns in (border[n : n + step] for n in range(0, len(border), step)):
             lines = _between(rows[..., left[columns]], rows[..., right[columns]], across[columns])
-            found[start:end, columns] = _best_between(lines[:, 0], lines[:, 1], down[start:end])
+            values = _between(lines[:, 0].T, lines[:, 1].T, down[start:end, None, None])
+            found[start:end, columns] = rivals[values.argmax(axis=2)]
     return found
 
 
-def _best_between(upper: Array, lower: Array, shares: Array) -> Array:
-    """For each share of the way down, the best class of each column. Most classes never lead."""
-    floor = np.minimum(upper, lower).max(axis=0)
-    rivals = np.flatnonzero(~(np.maximum(upper, lower) < floor).all(axis=1))
-    values = _between(upper[rivals].T, lower[rivals].T, shares[:, None, None])
-    return np.asarray(rivals[values.argmax(axis=2)])
+def _rivals(rows: Array) -> Array:
+    """The classes that may lead somewhere between two rows: those not below another all round."""
+    low, high = np.minimum(rows[:, 0], rows[:, 1]), np.maximum(rows[:, 0], rows[:, 1])
+    if rows.shape[2] > 1:
+        low, high = np.minimum(low[:, :-1], low[:, 1:]), np.maximum(high[:, :-1], high[:, 1:])
+    return np.flatnonzero(~(high < low.max(axis=0)).all(axis=1))
 
 
 def _between(first: Array, second: Array, share: Array) -> Array:

@@ -1,14 +1,17 @@
 """Seeded image checkpoints, whose exports are held to their own libraries' answers."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from routetune import InputError
 from routetune.evaluators.checkpoints.contents import MODEL, NOTES, Checkpoint
+from routetune.evaluators.data.raw import configuration, pixels
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.model.reference import Reference
+from routetune.evaluators.tasks.detect.detections import detections
 from routetune.evaluators.tasks.segment import task as segmenting
 from support import vision
 from support.heads import planned
@@ -38,7 +41,7 @@ def exported(model, processor):
 
 def test_detr_is_exported_for_images_of_any_proportions():
     sizes = {"d_model": 8, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8, "num_queries": 5}
-    configuration = transformers.DetrConfig(
+    stated = transformers.DetrConfig(
         backbone_config=transformers.ResNetConfig(**RESNET, out_features=["stage1"]),
         **{f"{part}_attention_heads": 2 for part in ("encoder", "decoder")},
         **{"encoder_layers": 0, "decoder_layers": 1, **sizes},
@@ -46,21 +49,21 @@ def test_detr_is_exported_for_images_of_any_proportions():
         init_std=0.5,
     )
     processor = transformers.DetrImageProcessor(size={"shortest_edge": 80, "longest_edge": 130})
-    info = exported(transformers.DetrForObjectDetection(configuration), processor).workload.info
+    info = exported(transformers.DetrForObjectDetection(stated), processor).workload.info
     assert info.task == "detect"
     assert info.profile.max["pixel_values"] == (1, 3, 130, 130)
 
 
 def test_a_segformer_s_maps_are_held_to_its_library_s(monkeypatch):
     stage = {"depths": [1], "sr_ratios": [1], "hidden_sizes": [8], "num_attention_heads": [1]}
-    configuration = transformers.SegformerConfig(
+    stated = transformers.SegformerConfig(
         **stage,
-        **{"num_encoder_blocks": 1, "patch_sizes": [7], "strides": [4], "mlp_ratios": [1]},
+        num_encoder_blocks=1, patch_sizes=[7], strides=[4], mlp_ratios=[1],
         decoder_hidden_size=8,
         id2label=vision.NAMES,
         initializer_range=0.5,
     )
-    model = transformers.SegformerForSemanticSegmentation(configuration).eval()
+    model = transformers.SegformerForSemanticSegmentation(stated).eval()
     sweep = exported(model, transformers.SegformerImageProcessor(size={"height": 32, "width": 48}))
     assert sweep.workload.info.task == "segment"
 
@@ -77,3 +80,20 @@ def test_an_encoder_is_pooled_as_its_library_pools_it():
     sweep = exported(model, transformers.ConvNextImageProcessor(size={"shortest_edge": 32}))
     assert sweep.workload.info.task == "embed"
     assert Processor.load(Path("export")).image.pooling == "mean"
+
+
+@pytest.mark.parametrize("kind", ["Detr", "Yolos", "ConditionalDetr", "DeformableDetr", "RTDetr"])
+def test_each_detector_s_sizes_and_detections_are_its_processor_s(tmp_path, kind):
+    size = {"shortest_edge": 96, "longest_edge": 160}
+    own = getattr(transformers, f"{kind}ImageProcessor")(size=size)
+    own.save_pretrained(tmp_path)
+    steps = configuration.read(tmp_path).image
+    for sides in np.random.default_rng(0).integers(90, 200, (40, 2)).tolist():
+        expected = own(vision.picture(size=tuple(sides)))["pixel_values"][0].shape[1:]
+        assert pixels.placement(tuple(sides), steps).frame == tuple(expected)[::-1]
+
+    outputs = {"logits": 2 * torch.randn(1, 300, 4), "pred_boxes": torch.rand(1, 300, 4)}
+    (expected,) = own.post_process_object_detection(SimpleNamespace(**outputs), 0.5, [(1, 1)])
+    rows = np.column_stack([expected[key] for key in ("boxes", "scores", "labels")])
+    found = detections(steps.detector, {name: v[0].numpy() for name, v in outputs.items()}, 0.5)
+    np.testing.assert_allclose(found, rows[np.argsort(-rows[:, 4])], atol=1e-6)

@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.gate.scores import stored
 from support import models
-from support.scoring import judged, passing_through, scored
+from support.scoring import engine, judged, passing_through, scored
 
 IMAGES, OBJECTS, FOUND = 8, 5, 12
 IDS = np.array([3, 7, 20])
@@ -133,6 +133,21 @@ def test_another_number_of_boxes_is_scored_and_not_refused(tmp_path):
     )
     assert 0 < accuracy.score.value < accuracy.score.reference == 1
     assert "worse than" in reason
+
+
+def test_a_score_that_an_earlier_version_stored_still_reads_its_outputs():
+    outputs = as_set_of_logits(near_the_objects(1.5, 1))
+    made = passing_through(outputs, 4, PIXELS, score="map")
+    document = json.loads((made.folder / stored.BASELINE).read_text())
+    detector = {"boxes": "pred_boxes", "scores": "logits", "activation": "sigmoid"}
+    document["score"] = {
+        "type": "MeanAveragePrecision",
+        "detector": detector | {"has_centres": True, "is_fractional": True},
+        "framing": "same",
+        "numbers_categories": False,
+    }
+    (made.folder / stored.BASELINE).write_text(json.dumps(document))
+    assert judged(made, engine(made, outputs), "map")[1].score.value == 1
 
 
 def test_outputs_that_are_no_detections():
