@@ -1,5 +1,6 @@
 """What an engine of steps holds, and its file."""
 
+from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -8,6 +9,14 @@ from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.kernels.calls import AnyCall
 
 MAGIC = b"routetune steps\n"
+
+
+def holds_steps(engine: Path) -> bool:
+    """False too if the file is gone."""
+    if not engine.is_file():
+        return False
+    with engine.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
 
 
 class Tensor(msgspec.Struct, frozen=True):

@@ -134,6 +134,10 @@ class TensorRT(Backend):
         return commands.commands(self.edition, model, options, exported)
 
     def engine_needs(self, engine: Path, options: Options) -> list[str]:
+        from routetune.evaluators.backends.steps.file import holds_steps
+
+        if holds_steps(engine):
+            return ["It has kernels, so only routetune runs it, with the [kernels] extra."]
         if options.get("version_compatible") == "on":
             return ["It holds the lean runtime: set engine_host_code_allowed before loading it."]
         if "version_compatible" in options:

@@ -7,11 +7,13 @@ we ask of NVIDIA's libraries, and not that they do it: the same tests also run o
 
 from routetune.evaluators import backends
 from routetune.evaluators.kernels import nvrtc
-from support.host_gpu import compiler, driver, libraries, plans
+from support.host_gpu import compiler, driver, plans
 
 
 def install(monkeypatch):
     """Return the TensorRT back end, with everything below it on the CPU, and that driver."""
+    from support.host_gpu import libraries  # Only slow tests may need their wheels.
+
     cuda = driver.Driver()
     cuda.install(monkeypatch)
     monkeypatch.setattr(nvrtc, "compiled", compiler.compiled)

@@ -30,6 +30,7 @@ def blocks(count=3):
     return build(signature(2, x=(5, 48)), body, gain=normal(48), **weights)
 
 
+@pytest.mark.slow
 def test_repeated_blocks_share_a_plan_and_their_memory(bench):
     one, three = (bench.agrees(blocks(count), *KERNELS) for count in (2, 4))
     assert kinds(three) == f"Plan {'Norm Product Plan Product ' * 4}Plan"
@@ -37,6 +38,7 @@ def test_repeated_blocks_share_a_plan_and_their_memory(bench):
     assert three.memory_bytes == one.memory_bytes
 
 
+@pytest.mark.slow
 def test_pieces_that_differ_in_a_constant_or_in_order_do_not_share(on_host):
     body = """a = MatMul(x, w) b = Div(a, two) c = MatMul(b, w) d = Div(c, three) e = MatMul(d, w)
     f = Sub(e, two) g = MatMul(f, w) h = Sub(two, g) y = MatMul(h, w)"""
@@ -44,6 +46,7 @@ def test_pieces_that_differ_in_a_constant_or_in_order_do_not_share(on_host):
     assert len(on_host.agrees(model, "cublas_products").plans) == 6
 
 
+@pytest.mark.slow
 def test_values_cross_cuts_to_outputs_and_into_branches(on_host):
     model = build(
         "(float[5,48] x, bool flag, float[2] unused) "
@@ -60,6 +63,7 @@ def test_values_cross_cuts_to_outputs_and_into_branches(on_host):
         assert kinds(steps) == "Plan Norm Product Plan"
 
 
+@pytest.mark.slow
 def test_each_call_has_its_own_answer_on_any_stream(bench):
     model = blocks()
     bench.build(model, *KERNELS)
@@ -73,6 +77,7 @@ def test_each_call_has_its_own_answer_on_any_stream(bench):
             runner.infer({"x": normal(4, 48)})
 
 
+@pytest.mark.slow
 def test_a_second_load_compiles_and_times_nothing(bench, monkeypatch):
     bench.agrees(blocks(), *KERNELS)
     saved = CACHE.read_bytes()
@@ -82,6 +87,7 @@ def test_a_second_load_compiles_and_times_nothing(bench, monkeypatch):
     assert len(CACHE.read_bytes()) == len(saved)
 
 
+@pytest.mark.slow
 def test_plans_add_to_one_runtime_cache_which_a_plain_plan_can_take_over(on_host):
     on_host.agrees(blocks(), *KERNELS)
     assert KernelCache(CACHE).get(TENSORRT) == b"Cast Neg Softsign"
@@ -95,6 +101,7 @@ def test_plans_add_to_one_runtime_cache_which_a_plain_plan_can_take_over(on_host
         CACHE.unlink()
 
 
+@pytest.mark.slow
 def test_a_cache_that_is_cut_off_is_made_again(on_host):
     on_host.agrees(blocks(), *KERNELS)
     whole = CACHE.read_bytes()
@@ -103,6 +110,7 @@ def test_a_cache_that_is_cut_off_is_made_again(on_host):
     assert len(CACHE.read_bytes()) == len(whole)
 
 
+@pytest.mark.slow
 def test_a_profile_names_each_kernel_s_nodes(bench, tmp_path):
     model = blocks(1)
     profile = marked(model, *KERNELS)
@@ -119,13 +127,16 @@ def test_tensorrt_builds_the_same_steps_each_time():
     steps = real.build(blocks(), *KERNELS)
     assert len(steps.plans) == 3
     assert real.build(blocks(), *KERNELS) == steps
+    assert "[kernels]" in real.backend.engine_needs(ENGINE, {})[0]
 
 
+@pytest.mark.slow
 def test_a_model_with_no_marked_region_is_one_plan(on_host):
     on_host.backend.build(MODEL, {"kernels": "on"}, [marked(blocks())], ENGINE)
     assert not ENGINE.read_bytes().startswith(MAGIC)
 
 
+@pytest.mark.slow
 def test_a_step_of_a_newer_release_is_refused(on_host):
     on_host.build(blocks(), *KERNELS)
     with pytest.raises(RouteFailure, match="Upgrade routetune"):
