@@ -31,6 +31,8 @@ def matching(model: ir.Model, context: Context, rewrites: Sequence[Pass]) -> lis
 
 
 def _suits(pattern: Pattern, nodes: Sequence[ir.Node], context: Context) -> bool:
+    if pattern.needs_one_shape and not context.has_one_shape:
+        return False
     matches = (match for match in map(pattern.match, nodes) if match is not None)
     if (first := next(matches, None)) is None:
         return False
