@@ -71,7 +71,7 @@ class LockstepBatch:
             shape = np.max([row.shape for row in rows], axis=0)
             self._cache[name] = stacked = np.zeros((len(rows), *shape), rows[0].dtype)
             for place, row in enumerate(rows):
-                stacked[place, *map(slice, row.shape)] = row
+                stacked[place][tuple(map(slice, row.shape))] = row
 
     def _drop(self, place: int) -> None:
         """The last row takes its place, so that no other is copied."""

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -37,8 +38,11 @@ def check_request(
 
 
 def memory_bytes() -> int:
-    """All of this machine's memory, free or not."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """All of this machine's memory, free or not, or its container's limit if that is lower."""
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = Path("/sys/fs/cgroup/memory.max")
+    allowed = limit.read_text().strip() if limit.exists() else ""
+    return min(whole, int(allowed)) if allowed.isdecimal() else whole
 
 
 def check_size(inputs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int | None]]) -> None:

@@ -68,7 +68,9 @@ def _opened_part(
             yield it
         return
     on_cpu = whole.plan.backend.device == "cpu"  # On a GPU, requests take turns.
-    settings = parts.part_settings(whole.plan.settings, whole.workload, part.name, with_batches=on_cpu)
+    settings = parts.part_settings(
+        whole.plan.settings, whole.workload, part.name, with_batches=on_cpu
+    )
     with executor_for(settings) as executor:
         listener(Progress("Reading the model"))
         try:
