@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from routetune.configs.errors import ConfigError, suggest
 from routetune.configs.settings import Settings
 from routetune.evaluators.checkpoints import contents
+from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model import layout
 from routetune.session.repository import Repository
 from routetune.workers.source_jobs import list_weight_files, run_here
@@ -69,7 +70,13 @@ def _fetch_checkpoint(repository: Repository, vet: Callable[[Path], object]) -> 
     weights = [name for name in own if name.endswith(".safetensors")]
     repository.download(name for name in own if name not in weights)
     if not all((repository.folder / name).is_file() for name in weights):
-        vet(repository.folder)
+        try:
+            vet(repository.folder)
+        except ModelError as error:
+            raise ModelError(
+                f"{error} Its weights were not fetched: `hf download {repository.name} --local-dir "
+                "FOLDER` makes a whole copy."
+            ) from None
         repository.download(weights)
 
 

@@ -218,9 +218,8 @@ def _remarks(settings: Settings, name: str, baseline: Baseline) -> list[str]:
     value = baseline.reference
     is_own = is_function(name)
     if not math.isfinite(value):
-        cause = "it must return a finite number" if is_own else baseline.score.if_empty
-        advice = "Check --inputs and --labels."
-        raise ModelError(f"The reference's {name} is {value}: {cause}. {advice}")
+        cause = f"it is {value}, and must be finite" if is_own else baseline.score.if_empty
+        raise ModelError(f"The reference has no {name}: {cause}. Check --inputs and --labels.")
     is_low = value < _SUSPICIOUSLY_LOW and not (is_own or baseline.score.lower_is_better)
     if not (settings.labels and is_low):
         return []

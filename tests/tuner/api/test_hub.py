@@ -135,7 +135,7 @@ def test_a_checkpoint_is_refused_before_its_weights_are_fetched(
     monkeypatch.setattr(resolving, "run_here", lambda job, settings: job.run())
     for name, content in {"config.json": stated, **others}.items():
         raw_data.write_json(served.folder / name, content)
-    with pytest.raises(routetune.InputError, match=message):
+    with pytest.raises(routetune.InputError, match=f"{message}.* were not fetched"):
         routetune.sweep("hf:owner/name/model.safetensors")
     assert "config.json" in served.asked and "model.safetensors" not in served.asked
 
