@@ -76,7 +76,9 @@ def test_a_mask_may_become_minus_infinity():
 
 
 def test_no_change_in_few_rows_is_too_few_to_tell(made):
-    result = judged(made, engine(made, {"y": LOGITS}), "accuracy")[1].score
+    same = judged(made, engine(made, {"y": LOGITS}), "accuracy")[1].score
+    assert ScoreCheck("accuracy", 0.01).doubt(same) is None  # No more rows could tell them apart.
+    result = judged(made, engine(made, {"y": 1.01 * LOGITS}), "accuracy")[1].score
     assert result.interval == pytest.approx((0, 1.96**2 / 200), abs=1e-5)
     assert "too few samples" in ScoreCheck("accuracy", 0.01).doubt(result)
     assert ScoreCheck("accuracy", 0.05).doubt(result) is None
