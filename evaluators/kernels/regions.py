@@ -67,11 +67,6 @@ def mark(region: Region, how: str = "") -> None:
         node.doc_string = "\n".join(filter(None, [node.doc_string, line]))
 
 
-def _has_one_shape(region: Region, context: Context) -> bool:
-    is_one_call = context.info is None or context.info.is_one_call
-    return is_one_call and context.profile.is_one_point and not context.profile.values
-
-
 def _require_fp16(model: ir.Model, context: Context) -> None:
     recipe = context.recipe
     has_fp16 = any(node.outputs[0].dtype == ir.DataType.FLOAT16 for node in model.graph)
@@ -84,6 +79,6 @@ class Kernel(KernelTraits, Pattern):
     """The pass of a kernel. Its `match` returns a `Region`, before the precision and after it."""
 
     replace: Callable[[Region], None] = mark
-    suits: Callable[[Region, Context], bool] | None = _has_one_shape
     check: Hook | None = _require_fp16
     needs_batch: bool = True
+    needs_one_shape: bool = True
