@@ -20,6 +20,7 @@ def _library(source, name):
     target = Path(tempfile.mkdtemp(dir=_FOLDER.name), "kernel.so")
     text = f'#include "cuda.h"\n#include "{source}"\nLAUNCH({name})'
     folders = [f"-I{each}" for each in (Path(__file__).parent, nvrtc.FOLDER)]
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", *folders, "-xc++", "-", "-o", target]
+    command = ["g++", "-std=c++17", "-shared", "-fPIC", *folders]
+    command += ["-fcf-protection=none", "-xc++", "-", "-o", target]
     subprocess.run(command, input=text, text=True, check=True)
     return bytes(target)

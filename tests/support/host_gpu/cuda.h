@@ -14,7 +14,7 @@
 #define rsqrtf(x) (1 / __builtin_sqrtf(x))
 
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
-static ucontext_t scheduler, lanes[32];
+static void *scheduler[5], *lanes[32][5];
 static char stacks[32][1 << 16];
 static bool is_done[32];
 static float offered[32];
@@ -32,26 +32,43 @@ inline unsigned short to_fp8(float value) {
 
 inline unsigned short to_fp8_pair(float low, float high) { return to_fp8(low) | to_fp8(high) << 8; }
 
+// swapcontext would make a system call each time.
+[[gnu::noinline]] static void resume(void** place) { __builtin_longjmp(place, 1); }
+[[gnu::noinline]] static void hand_over(void** from, void** to) {
+  if (!__builtin_setjmp(from)) resume(to);
+}
+
 inline float __shfl_xor_sync(unsigned, float value, int apart) {
   const int lane = threadIdx.x % 32;
   offered[lane] = value;
-  swapcontext(&lanes[lane], &scheduler);
+  hand_over(lanes[lane], scheduler);
   value = offered[lane ^ apart];
-  swapcontext(&lanes[lane], &scheduler);
+  hand_over(lanes[lane], scheduler);
   return value;
 }
 
-static void run_warp(int first) {
-  for (int lane = 0; lane < 32; ++lane) {
-    getcontext(&lanes[lane]);
-    lanes[lane].uc_stack = {stacks[lane], 0, sizeof stacks[lane]};
-    lanes[lane].uc_link = &scheduler;
-    makecontext(&lanes[lane], [] { body(), is_done[threadIdx.x % 32] = true; }, 0);
-    is_done[lane] = false;
+static void serve() {
+  for (const int lane = threadIdx.x;; is_done[lane] = true) {
+    hand_over(lanes[lane], scheduler);
+    body();
   }
+}
+
+[[gnu::constructor]] static void start_lanes() {
+  for (threadIdx.x = 0; threadIdx.x < 32; ++threadIdx.x) {
+    static ucontext_t lane;
+    getcontext(&lane);
+    lane.uc_stack = {stacks[threadIdx.x], 0, sizeof stacks[0]};
+    makecontext(&lane, serve, 0);
+    if (!__builtin_setjmp(scheduler)) setcontext(&lane);
+  }
+}
+
+static void run_warp(int first) {
+  memset(is_done, false, 32);
   while (memchr(is_done, false, 32))
     for (int lane = 0; lane < 32; ++lane)
-      if (!is_done[lane]) threadIdx.x = first + lane, swapcontext(&scheduler, &lanes[lane]);
+      if (!is_done[lane]) threadIdx.x = first + lane, hand_over(scheduler, lanes[lane]);
 }
 
 struct Call {  // Braces evaluate its arguments in order.
