@@ -45,7 +45,8 @@ CACHE = "now = Concat<axis=-1>(past, new)"
 
 def decoding(sequences=1):
     low, high = {"input_ids": (1, 1)}, {"input_ids": (sequences, 3)}
-    return Context(Profile(low, low, high), SimpleNamespace(decoder=Decoder("y", {}, 1, 64)))
+    info = SimpleNamespace(decoder=Decoder("y", {}, 1, 64), is_one_call=False)
+    return Context(Profile(low, low, high), info)
 
 
 @given(st.integers(0, 3), sizes, sizes, st.sampled_from(list(LAYERS)))
