@@ -1,10 +1,10 @@
 """How much of a sweep this machine can do at once."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from routetune.evaluators.backends.base import Backend, Machine
+from routetune.evaluators.model.shape_checks import memory_bytes
 from routetune.evaluators.model.specs import ModelInfo
 
 _GIB = 1 << 30
@@ -64,7 +64,4 @@ class Capacity:
 def _free_host_bytes() -> int:
     import psutil
 
-    free = int(psutil.virtual_memory().available)
-    limit = Path("/sys/fs/cgroup/memory.max")  # A container sees the host's memory.
-    allowed = limit.read_text().strip() if limit.exists() else ""
-    return min(free, int(allowed)) if allowed.isdecimal() else free
+    return min(int(psutil.virtual_memory().available), memory_bytes())
