@@ -6,6 +6,7 @@ python benchmarks/chat_cpu.py model.bundle
 """
 
 import argparse
+import random
 import statistics
 import time
 from itertools import count
@@ -28,6 +29,10 @@ def question(sentences=1):
     """It begins as no earlier one did, so that only the template's start is reused."""
     facts = (f"Box {n} holds {7 * n % 31} red apples." for n in range(sentences))
     return f"Story {next(_numbers)}. {' '.join(facts)} Tell me a long story about them."
+
+
+def shuffled():
+    return random.sample(list(SAMPLINGS), len(SAMPLINGS))
 
 
 def tokens_a_second(engine, prompts, options):
@@ -75,7 +80,7 @@ def main():
         engine.warm_up()
         for prompts in (1, 16):
             rounds = [
-                {name: tokens_a_second(engine, prompts, each) for name, each in SAMPLINGS.items()}
+                {name: tokens_a_second(engine, prompts, SAMPLINGS[name]) for name in shuffled()}
                 for _ in range(arguments.rounds)
             ]
             for name in SAMPLINGS:
