@@ -22,11 +22,8 @@ test: dev
 	$(BIN)/python -m compileall -q configs routes evaluators storage tuner
 	$(PYTEST) -m "not slow"
 
-# Users without transformers get tokenizers 1, whose interface is another. The last line tests it.
 test-all: dev-all test
 	$(PYTEST) -m slow
-	PYTHONPATH=$(abspath $(VENV))/tokenizers-1 $(BIN)/python -m pytest -m "not slow" \
-		tests/evaluators/data/raw tests/evaluators/tasks
 
 lint: dev
 	$(BIN)/ruff check .
@@ -56,5 +53,4 @@ $(VENV)/.installed-all: $(VENV)/.installed-dev
 	@# The tests want only the Triton server in this wheel, whose Python package needs NumPy 1.
 	$(PIP) --no-deps --upgrade --target $(VENV)/triton \
 		"nvidia-pytriton==0.7.0; sys_platform == 'linux' and platform_machine == 'x86_64'"
-	$(PIP) --no-deps --upgrade --target $(VENV)/tokenizers-1 'tokenizers>=1'
 	touch $@

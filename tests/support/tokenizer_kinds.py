@@ -1,7 +1,4 @@
-"""A small tokenizer of each kind that real models have, with special tokens as they have them.
-
-They are written as tokenizer.json, which tokenizers 0.x and 1.x both read. Their builders differ.
-"""
+"""A small tokenizer of each kind that real models have, with special tokens as they have them."""
 
 import json
 
@@ -28,8 +25,7 @@ def save(kind, folder, ordinary=()):
     ]
     folder.mkdir(exist_ok=True)
     (folder / "tokenizer.json").write_text(text := json.dumps(stated))
-    loaded = Tokenizer.from_str(text)
-    return loaded.compile() if hasattr(loaded, "compile") else loaded
+    return Tokenizer.from_str(text)
 
 
 def _step(kind, **settings):

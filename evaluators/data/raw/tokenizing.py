@@ -54,10 +54,8 @@ class Tokenizer:
             }
         try:
             self._control = ControlTokens(stated, chat.own_text if chat else "")
-            loaded = library.Tokenizer.from_str(json.dumps(stated))
-            # From version 1 of the library, only a compiled tokenizer encodes.
-            self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
-        except Exception as error:  # Before version 1, it raises nothing more specific.
+            self._tokenizer = library.Tokenizer.from_str(json.dumps(stated))
+        except Exception as error:  # It raises nothing more specific.
             raise ModelError(
                 f"{folder / TOKENIZER} is not a tokenizer: {first_line(error)}. Download it again."
             ) from None
