@@ -62,6 +62,7 @@ def served(engines, **limits):
         socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16
     )  # A slow reader soon fills it.
     client = Client(url)
+    client.site = site
     with listener, app.running(site, listener), client.http:
         yield client
 

@@ -100,7 +100,8 @@ def test_a_full_queue_refuses_at_once_and_a_client_that_leaves_frees_its_place(s
         assert small.http.post("/v2/models/plain/infer", content=wide(1)).status_code == 200
         leaving.close()
         until(lambda: small.metric("requests_total", model="words", status="499") == 1)
-        assert small.metric("queue_requests", model="words") == embedder.waiting == 1
+        assert small.metric("queue_requests", model="words") == 1
+        until(lambda: embedder.waiting == 1)
     with staying:
         assert staying.recv(12) == b"HTTP/1.1 200"
 
@@ -119,12 +120,15 @@ def test_a_slow_reader_holds_up_no_one(small):
 
 def test_unfinished_uploads_are_bounded_and_hold_no_place_in_the_queue(small):
     senders = [small.begin("/v2/models/plain/infer", b" " * 1999, 2000) for _ in range(16)]
-    until(lambda: small.http.post("/embed", content=EMBED).status_code == 429)
+    until(lambda: small.site.bodies.taken == 16 * 1999)
+    assert small.http.post("/embed", content=EMBED).status_code == 429
     assert small.metric("queue_requests") == 0
     senders.pop().close()
-    until(lambda: small.http.post("/embed", content=EMBED).status_code == 200)
+    until(lambda: small.site.bodies.taken == 15 * 1999)
+    assert small.http.post("/embed", content=EMBED).status_code == 200
     for sender in senders:
         sender.close()
+    until(lambda: small.site.bodies.taken == 0)
 
 
 @pytest.mark.slow
