@@ -8,6 +8,7 @@ import pytest
 from routetune import MachineError
 from support.serving import paused, served, until
 
+pytestmark = pytest.mark.slow
 HELLO = [{"role": "system", "content": "be"}, {"role": "user", "content": "hi"}]
 ASKED = {"model": "talker", "messages": HELLO, "temperature": 0, "max_tokens": 12}
 CHAT = "/v1/chat/completions"
