@@ -159,10 +159,10 @@ class Comparison:
     def _on_regressions(self) -> Iterator[str]:
         if self._is_too_slow:
             allowed = _percent(self.tolerance or 0)
-            yield f"This is a regression, since it may be only {allowed} slower."
+            yield f"This is a regression: it is slower by more than the {allowed} allowed."
         if (scores := self.scores) and scores.drop > scores.allowed_drop:
             allowed = _percent(scores.allowed_drop)
-            yield f"This is a regression, since its {scores.name} may be only {allowed} worse."
+            yield f"This is a regression: its {scores.name} worsened by over the {allowed} allowed."
 
 
 def _side(trial: Trial, end_to_end_ms: float, batch: int | None) -> Document:

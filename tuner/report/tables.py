@@ -33,7 +33,7 @@ def others(summary: Summary, most: int) -> Table | None:
     caption = "Timed briefly in screening, which only picks the finalists."
     if summary.winner and rest:
         rest.insert(0, summary.winner)
-        caption += " These times do not compare with those of the finals."
+        caption += " The winner is repeated for comparison: the finals' times do not compare."
     title = "The other routes" if summary.winner else "Every route"
     return _table(summary, title, caption, [(row, row.screened) for row in rest], most)
 

@@ -46,6 +46,16 @@ def test_the_score_decides_and_is_shown_everywhere(sweep, labelled):
     assert routetune.write_report(output="r.csv").read_text().splitlines()[1].endswith(",0.92")
 
 
+def test_the_bound_on_offer_covers_the_samples_that_were_not_calibrated_on(sweep, labelled):
+    result = sweep("micros=500 flip=on", **labelled)
+    score = ScoreResult(0.985, 1, False, 400, unseen=ScoreResult(0.978, 1, False, 200))
+    with WorkFolder.at(".tune").ledger() as ledger:
+        loser = ledger.trials(result.id)[1]
+        accuracy = replace(loser.accuracy, losses={"drop": 0.015}, score=score)
+        ledger.save_trials(result.id, [replace(loser, accuracy=accuracy)])
+    assert {"--max-drop": "2.3%"} in [each.options for each in routetune.show().summary.advice]
+
+
 def test_select_takes_another_bound_and_scores_an_early_loser_again(sweep, labelled):
     strict = sweep("micros=500 flip=on", **labelled)
     assert (strict.winner.id, strict.trials[1].status) == (0, "inaccurate")

@@ -81,21 +81,29 @@ def _larger_loss(measured: Measured) -> Iterator[Statement]:
         trial
         for trial in measured.trials
         if trial.status == "inaccurate" and not trial.is_unproven
-        if trial.loss and trial.loss <= _LARGEST_LOSS_OFFERED
+        if 0 < _worst_loss(trial) <= _LARGEST_LOSS_OFFERED
         if not measured.winner or (measured.screening_lead(trial) or 0) >= _WORTH_A_LARGER_LOSS
     ]
-    nearest = min(refused, key=lambda trial: trial.loss or 0, default=None)
+    nearest = min(refused, key=_worst_loss, default=None)
     if nearest and not measured.sweep.has_parts and (bound := _bound_for(nearest, measured.sweep)):
         what = "drop" if bound[0] == "--max-drop" else "loss"
         text = f"Let #{nearest.id} in, if a {what} of {bound[1]} will do"
         yield Statement(Kind.NEXT, text, measured.advice("select", bound))
 
 
+def _worst_loss(trial: Trial) -> float:
+    """The gate also bounds it on the samples that it was not calibrated or repaired on."""
+    judged_on = [each for each in (trial.accuracy, trial.held_out) if each]
+    unseen = (each.score.unseen.drop for each in judged_on if each.score and each.score.unseen)
+    return max((*(each.loss or 0.0 for each in judged_on), *unseen), default=0.0)
+
+
 def _bound_for(trial: Trial, sweep: SweepRecord) -> tuple[str, str] | None:
     """A flag of `tune select` and its value, if the trial would pass under them."""
-    assert sweep.criteria is not None and trial.loss is not None
-    unit = 10 ** (math.floor(math.log10(trial.loss)) - 1)
-    bound = math.ceil(_ROOM * trial.loss / unit) * unit
+    assert sweep.criteria is not None
+    loss = _worst_loss(trial)
+    unit = 10 ** (math.floor(math.log10(loss)) - 1)
+    bound = math.ceil(_ROOM * loss / unit) * unit
     name, value = (
         ("max_drop", f"{100 * bound:g}%") if sweep.criteria.score else ("threshold", f"{bound:g}")
     )
