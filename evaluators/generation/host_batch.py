@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from routetune.evaluators.generation.batch import AdoptingBatch, Prefill
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import DECODE, PREFILL, Steps
 from routetune.evaluators.model.tensors import Array, Tensors
 
 Call = Callable[[Tensors, int], Tensors]
 """Runs an engine on inputs, in the profile of that number. The outputs are the caller's."""
-Prefill = Callable[[Request], tuple[Array, Tensors]]
-"""Caches a request's first `cached` tokens. Returns the last one's logits, and the cache."""
 
 
 def prefill_by(call: Call, model: Steps) -> Prefill:
@@ -29,28 +28,15 @@ def prefill_by(call: Call, model: Steps) -> Prefill:
     return prefill
 
 
-class HostBatch:
+class HostBatch(AdoptingBatch):
     """Hands each step's outputs to the next as they are. Only a join or a leave copies them."""
 
     def __init__(self, prefill: Prefill, call: Call, model: Steps, max_rows: int) -> None:
-        self.max_rows = max_rows
-        self._prefill = prefill
+        super().__init__(prefill, model, max_rows)
         self._call = call
-        self._model = model
         self._rows: list[Request] = []
         self._cache: Tensors = {}
         self._joining: dict[Request, Tensors] = {}
-
-    def prefill_count(self, lengths: Sequence[int]) -> int:
-        """One: a CPU would pay for the padding."""
-        return 1
-
-    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
-        """Cache the request's first `cached` tokens, and return the last one's logits."""
-        (request,) = requests
-        logits, cache = self._prefill(request)
-        self.adopt(request, cache)
-        return [logits]
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""
@@ -68,10 +54,6 @@ class HostBatch:
         self._cache = self._model.next_cache(outputs)
         logits = outputs[self._model.decoder.logits]
         return lambda: [each.choose(logits[row, -1]) for row, each in enumerate(requests)]
-
-    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
-        """Never: a step is over when it returns."""
-        return False
 
     def close(self) -> None:
         """Free the caches."""

@@ -4,36 +4,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from routetune.evaluators.generation.host_batch import Prefill
+from routetune.evaluators.generation.batch import AdoptingBatch, Prefill
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import Steps
-from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.model.tensors import Tensors
 
 
-class LockstepBatch:
+class LockstepBatch(AdoptingBatch):
     """Its rows begin together, and so have equal lengths. Each leaves when it ends."""
 
     def __init__(
         self, prefill: Prefill, call: Callable[[Tensors], Tensors], model: Steps, max_rows: int
     ) -> None:
-        self.max_rows = max_rows
-        self._prefill = prefill
+        super().__init__(prefill, model, max_rows)
         self._call = call
-        self._model = model
         self._rows: list[Request] = []
         self._cache: Tensors = {}
         self._joining: dict[Request, Tensors] = {}
-
-    def prefill_count(self, lengths: Sequence[int]) -> int:
-        """One: a whole source keeps a CPU busy."""
-        return 1
-
-    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
-        """Cache the request's first token, and return its logits."""
-        (request,) = requests
-        logits, cache = self._prefill(request)
-        self.adopt(request, cache)
-        return [logits]
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""
@@ -52,10 +39,6 @@ class LockstepBatch:
         self._cache |= self._model.next_cache(outputs)  # The encoder's part stays as it is.
         logits = dict(zip(self._rows, outputs[self._model.decoder.logits][:, -1], strict=True))
         return lambda: [each.choose(logits[each]) for each in requests]
-
-    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
-        """Never: a step is over when it returns."""
-        return False
 
     def close(self) -> None:
         """Free the caches."""

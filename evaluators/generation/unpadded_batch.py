@@ -10,38 +10,24 @@ import numpy as np
 
 from routetune.evaluators.backends.arena import Arena
 from routetune.evaluators.backends.resident import Resident
+from routetune.evaluators.generation.batch import AdoptingBatch, Prefill
 from routetune.evaluators.generation.device_calls import Cache, DeviceCalls
-from routetune.evaluators.generation.host_batch import Prefill
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import Steps
-from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.model.tensors import Tensors
 
 
-class UnpaddedBatch:
+class UnpaddedBatch(AdoptingBatch):
     """Runs one request at a time on a resident engine."""
-
-    max_rows = 1
 
     def __init__(self, prefill: Prefill, resident: Resident, model: Steps, profile: int) -> None:
         """Steps are made in the profile of that number."""
-        self._prefill = prefill
+        super().__init__(prefill, model, 1)
         self._calls = DeviceCalls(resident, model)
         self._memory = resident.memory
-        self._model = model
         self._profile = profile
         self._constant, self._past, self._present = (Arena(self._memory) for _ in range(3))
         self._cache: Cache = {}
-
-    def prefill_count(self, lengths: Sequence[int]) -> int:
-        """One."""
-        return 1
-
-    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
-        """Cache the request's first `cached` tokens, and return the last one's logits."""
-        (request,) = requests
-        logits, cache = self._prefill(request)
-        self.adopt(request, cache)
-        return [logits]
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache as the request's, with room for the whole of its answer."""
@@ -65,10 +51,6 @@ class UnpaddedBatch:
         self._cache = self._cache | present
         self._past, self._present = self._present, self._past
         return lambda: [request.choose(wait()[0])]
-
-    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
-        """Never: the host chooses each token."""
-        return False
 
     def close(self) -> None:
         """Free the cache and the resident engine."""
