@@ -104,6 +104,7 @@ def main():
     parser.add_argument("folder", type=Path, help="for the sweep, its bundle and the peer's forms")
     parser.add_argument("--texts", type=int, default=1600)
     parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--forms", default="", help="a pattern for those of the peer to screen")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     samples, texts = sentences()[:SAMPLES], sentences()[SAMPLES:][: given.texts]
@@ -114,6 +115,7 @@ def main():
             device, forms = "cpu", embed_peers.on_cpu(MODEL, given.folder, samples)
         else:
             device, forms = "gpu", embed_peers.on_gpu(MODEL)
+        forms = {name: each for name, each in forms.items() if re.search(given.forms, name)}
         some = texts[:SAMPLES] if device == "cpu" else texts
         expected = embed_peers.reference(MODEL, some)
         print(f"{route_text(engine.manifest['route'])}: {cosine(engine.embed(some), expected):.4f}")

@@ -70,7 +70,7 @@ class Itemwise(Task):
         if "items_per_s" not in figures:
             return ""
         rate, lone_ms = (_rounded(figures[key]) for key in ("items_per_s", "lone_ms"))
-        items = "texts" if figures["tokens"] else "images"
+        items = "pairs" if figures.get("pairs") else "texts" if figures["tokens"] else "images"
         return f"{rate} {items}/s in bulk, and {lone_ms} ms for one"
 
     @cached_property

@@ -55,7 +55,7 @@ class RequestTimer:
         return best
 
     def figures(self) -> dict[str, float]:
-        """Items a second in bulk, and the time and the tokens of a usual one alone."""
+        """Items a second in bulk, and of a usual one: its time alone, its tokens, its form."""
         count = max(self._count(_PASSES * self._pass_s), _PASSES * self._rows)
         rates = [self._rate(count) for _ in range(1 if self._is_slow else _PASSES)]
         lone = spread(self._items, _PASSES if self._is_slow else _USUAL_ITEMS)
@@ -63,6 +63,7 @@ class RequestTimer:
             "items_per_s": statistics.median(rates),
             "lone_ms": statistics.median(self._ask_ms([item]) for item in lone),
             "tokens": self._usual.tokens,
+            "pairs": int(isinstance(self._some[self._usual], tuple)),
         }
 
     def _budgets(self) -> list[int]:
