@@ -15,6 +15,8 @@ from routetune.evaluators.tasks.itemwise.base import Itemwise
 
 _MOST_BUDGETS = 5
 _PASSES = 3
+_BULK_PASSES = 12
+"""The rate in bulk is taken over as long as this many passes."""
 _USUAL_ITEMS = 15
 _CLEAR_GAIN = 1.05
 """A smaller batch must be this much faster in every pass, to be more than noise."""
@@ -56,8 +58,11 @@ class RequestTimer:
 
     def figures(self) -> dict[str, float]:
         """Items a second in bulk, and of a usual one: its time alone, its tokens, its form."""
-        count = max(self._count(_PASSES * self._pass_s), _PASSES * self._rows)
-        rates = [self._rate(count) for _ in range(1 if self._is_slow else _PASSES)]
+        # Few texts sort into small, padded batches, so one long pass is truer than three short.
+        count = max(self._count(_BULK_PASSES * self._pass_s), _PASSES * self._rows)
+        rates = [self._rate(count)]
+        if count < rates[0] * _PASSES * self._pass_s:
+            rates += [self._rate(count) for _ in range(_PASSES - 1)]
         lone = spread(self._items, _PASSES if self._is_slow else _USUAL_ITEMS)
         return {
             "items_per_s": statistics.median(rates),
