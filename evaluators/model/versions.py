@@ -1,5 +1,7 @@
 """Makes a model state no newer versions than its content needs, so that older runtimes load it."""
 
+from collections.abc import Mapping
+
 import onnx
 
 from routetune.evaluators.model import protos
@@ -10,14 +12,17 @@ _LAST_TYPES = {8: _TYPES.BFLOAT16, 9: _TYPES.FLOAT8E5M2FNUZ, 10: _TYPES.INT4, 11
 _WITH_OVERLOADS = 10
 
 
-def lower(model: onnx.ModelProto) -> None:
-    """Drop the opsets that no node uses, and lower the IR version. The graph stays as it is."""
+def lower(model: onnx.ModelProto, types: Mapping[str, int]) -> None:
+    """Drop the opsets that no node uses, and lower the IR version. The graph stays as it is.
+
+    `types` are its `element_types`.
+    """
     graphs = list(protos.graphs(model.graph))
     if not model.functions:
         used = {"", "ai.onnx", *(node.domain for graph in graphs for node in graph.node)}
         for unused in [each for each in model.opset_import if each.domain not in used]:
             model.opset_import.remove(unused)
-    newest = max(element_types(model).values(), default=0)
+    newest = max(types.values(), default=0)
     for_types = next((ir for ir, last in _LAST_TYPES.items() if newest <= last), model.ir_version)
     for_opsets = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     needed = max(for_types, for_opsets, _WITH_OVERLOADS if model.functions else 0)

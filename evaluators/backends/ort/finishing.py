@@ -32,11 +32,12 @@ def finish(engine: Path, device: str, *, is_decoder: bool = False) -> None:
     _rename_shadowing_values(model.graph, set())
     if is_decoder and device == "cpu":
         last_logits.add_option(model)
-    versions.lower(model)
+    types = versions.element_types(model)
+    versions.lower(model, types)
     oldest = builder = releases.parse(ort.__version__)
     if device == "cpu":  # Which kernels older releases have for CUDA is not known.
         releases.drop_new_defaults(model)
-        oldest = min(releases.oldest(model, builder), builder)
+        oldest = min(releases.oldest(model, types, builder), builder)
     facts[portability.OLDEST_KEY] = f"onnxruntime {releases.show(oldest)}"
     # An export that is tuned again has such facts already.
     kept = {e.key: e.value for e in model.metadata_props if not e.key.startswith(_PREFIX)}

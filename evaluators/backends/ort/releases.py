@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-from routetune.evaluators.model import protos, versions
+from routetune.evaluators.model import protos
 
 Release = tuple[int, int]
 _OWN_DOMAIN = "com.microsoft"
@@ -45,11 +45,12 @@ def is_usual(feature: str) -> bool:
     return feature.startswith("ai.onnx.") or ": " in feature
 
 
-def oldest(model: onnx.ModelProto, builder: Release) -> Release:
+def oldest(model: onnx.ModelProto, types: Mapping[str, int], builder: Release) -> Release:
     """A feature that the table does not know needs the release that built the engine."""
     added = _added()
     first = min(added.values())
-    return max(added.get(each, first if is_usual(each) else builder) for each in _features(model))
+    features = _features(model, types)
+    return max(added.get(each, first if is_usual(each) else builder) for each in features)
 
 
 def drop_new_defaults(model: onnx.ModelProto) -> None:
@@ -76,11 +77,10 @@ def _added() -> dict[str, Release]:
     return {feature: parse(release) for release, features in table.items() for feature in features}
 
 
-def _features(model: onnx.ModelProto) -> Iterator[str]:
+def _features(model: onnx.ModelProto, types: Mapping[str, int]) -> Iterator[str]:
     opsets = {each.domain or "ai.onnx": each.version for each in model.opset_import}
     yield f"IR {max(model.ir_version, 4)}"
     yield from (f"opset {domain} {opsets[domain]}" for domain in _VERSIONED if domain in opsets)
-    types = versions.element_types(model)
     for node in _nodes(model):
         opset = opsets.get(node.domain or "ai.onnx", 1)
         known = _schemas().get((node.domain, node.op_type), ())

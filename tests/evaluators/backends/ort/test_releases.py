@@ -8,6 +8,7 @@ import pytest
 
 from routetune.evaluators.backends.ort import building, portability, releases
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
+from routetune.evaluators.model import versions
 from support import models
 
 SIGNATURE = "(float[1,32] x) => (float[1,32] y)"
@@ -54,7 +55,7 @@ def test_it_names_the_first_release_with_all_that_it_uses(model, oldest):
 
 def test_an_operator_that_the_table_lacks_needs_the_release_that_built_it():
     model = models.build(SIGNATURE, "y = custom.New(x)")
-    assert releases.oldest(model, builder=(1, 99)) == (1, 99)
+    assert releases.oldest(model, versions.element_types(model), builder=(1, 99)) == (1, 99)
 
 
 def test_an_engine_of_an_earlier_version_says_nothing():
