@@ -28,12 +28,11 @@ def prefill_by(call: Call, model: Steps) -> Prefill:
     return prefill
 
 
-class HostBatch(AdoptingBatch):
-    """Hands each step's outputs to the next as they are. Only a join or a leave copies them."""
+class HostRows(AdoptingBatch):
+    """One cache in the host's memory, and those of the requests that are about to join it."""
 
-    def __init__(self, prefill: Prefill, call: Call, model: Steps, max_rows: int) -> None:
+    def __init__(self, prefill: Prefill, model: Steps, max_rows: int) -> None:
         super().__init__(prefill, model, max_rows)
-        self._call = call
         self._rows: list[Request] = []
         self._cache: Tensors = {}
         self._joining: dict[Request, Tensors] = {}
@@ -42,6 +41,18 @@ class HostBatch(AdoptingBatch):
         """Take this cache of one row as the request's."""
         self._joining = {each: own for each, own in self._joining.items() if not each.is_finished}
         self._joining[request] = cache
+
+    def close(self) -> None:
+        """Free the caches."""
+        self._rows, self._cache, self._joining = [], {}, {}
+
+
+class HostBatch(HostRows):
+    """Hands each step's outputs to the next as they are. Only a join or a leave copies them."""
+
+    def __init__(self, prefill: Prefill, call: Call, model: Steps, max_rows: int) -> None:
+        super().__init__(prefill, model, max_rows)
+        self._call = call
 
     def start_step(self, requests: Sequence[Request]) -> Callable[[], list[int]]:
         """Make the whole step. What it returns only picks the tokens."""
@@ -54,12 +65,6 @@ class HostBatch(AdoptingBatch):
         self._cache = self._model.next_cache(outputs)
         logits = outputs[self._model.decoder.logits]
         return lambda: [each.choose(logits[row, -1]) for row, each in enumerate(requests)]
-
-    def close(self) -> None:
-        """Free the caches."""
-        self._rows = []
-        self._cache = {}
-        self._joining = {}
 
     def _filled(self, requests: Sequence[Request]) -> list[Request]:
         """The first is repeated for an engine that needs more rows."""

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from routetune.evaluators.generation.batch import AdoptingBatch, Prefill
+from routetune.evaluators.generation.batch import Prefill
+from routetune.evaluators.generation.host_batch import HostRows
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
 
 
-class LockstepBatch(AdoptingBatch):
+class LockstepBatch(HostRows):
     """Its rows begin together, and so have equal lengths. Each leaves when it ends."""
 
     def __init__(
@@ -18,14 +19,10 @@ class LockstepBatch(AdoptingBatch):
     ) -> None:
         super().__init__(prefill, model, max_rows)
         self._call = call
-        self._rows: list[Request] = []
-        self._cache: Tensors = {}
-        self._joining: dict[Request, Tensors] = {}
 
     def adopt(self, request: Request, cache: Tensors) -> None:
-        """Take this cache of one row as the request's."""
-        self._joining = {each: own for each, own in self._joining.items() if not each.is_finished}
-        self._joining[request] = cache
+        """A new batch begins, so the last one's cache is freed."""
+        super().adopt(request, cache)
         self._cache = {}
 
     def start_step(self, requests: Sequence[Request]) -> Callable[[], list[int]]:
@@ -39,10 +36,6 @@ class LockstepBatch(AdoptingBatch):
         self._cache |= self._model.next_cache(outputs)  # The encoder's part stays as it is.
         logits = dict(zip(self._rows, outputs[self._model.decoder.logits][:, -1], strict=True))
         return lambda: [each.choose(logits[each]) for each in requests]
-
-    def close(self) -> None:
-        """Free the caches."""
-        self._rows, self._cache, self._joining = [], {}, {}
 
     def _stack(self, requests: list[Request]) -> None:
         """Sources of several lengths are padded with zeros, as their mask is."""
