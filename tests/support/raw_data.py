@@ -9,6 +9,16 @@ from support import models
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "the", "cat", "dog", "sat", "ran", "on", "mat", "a"]
 TABLE = models.normal(len(WORDS), 6)
 COLOURS = {"red": (250, 10, 10), "green": (10, 250, 10), "blue": (10, 10, 250)}
+TINY = {
+    "vocab_size": len(WORDS),
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 64,
+    "initializer_range": 0.5,
+}
+"""The configuration of a Transformers model over those words."""
 
 
 def write_json(path, document):

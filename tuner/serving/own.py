@@ -13,6 +13,7 @@ from starlette.responses import Response
 from routetune.evaluators.data.raw import image_files
 from routetune.evaluators.data.raw.processor import data_library
 from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.tasks.detect.detections import USUAL_THRESHOLD
 from routetune.serving.endpoint import Protocol, Route
 from routetune.serving.exchange import Exchange, json_response, uploaded
 from routetune.serving.fields import Count, Fields
@@ -28,7 +29,7 @@ class _Classifying(_Image):
 
 
 class _Detecting(_Image):
-    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.5
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = USUAL_THRESHOLD
 
 
 class _Tagging(Fields):

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from starlette.responses import Response
 
+from routetune.evaluators.tasks.classify.logits import sigmoid
 from routetune.serving import vectors
 from routetune.serving.endpoint import Protocol, Route
 from routetune.serving.exchange import Exchange, json_response
@@ -64,7 +65,7 @@ async def _rerank(exchange: Exchange) -> Response:
     logits = await model.call(
         "rerank", asked.query, asked.texts, truncate=truncate, raw_scores=True
     )
-    scores = logits if asked.raw_scores else np.exp(-np.logaddexp(0, -logits))
+    scores = logits if asked.raw_scores else sigmoid(logits)
     ranks = [
         {"index": n, "score": scores[n]} | ({"text": asked.texts[n]} if asked.return_text else {})
         for n in np.argsort(-logits, kind="stable")

@@ -120,7 +120,7 @@ class Processor:
     audio: AudioSteps | None = None
     answer: AnswerSteps | None = None
     head: Head | None = None
-    """None in what version 0.1.0 stored, whose models therefore stay plain tensors."""
+    """None in what version 0.2 stored, whose models therefore stay plain tensors."""
 
     def labels(self, count: int) -> tuple[str, ...]:
         """The names of so many classes. One that has none is called as in Transformers."""

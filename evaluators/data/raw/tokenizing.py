@@ -173,11 +173,17 @@ def _usable(text: str) -> str:
     return text
 
 
+def vocabulary_of(model: dict[str, Any]) -> dict[str, int]:
+    """Each piece's id, from the `model` of a tokenizer.json. Unigram lists them, with scores."""
+    vocabulary = model["vocab"]
+    if isinstance(vocabulary, dict):
+        return vocabulary
+    return {piece: number for number, (piece, _) in enumerate(vocabulary)}
+
+
 def _byte_ids(model: dict[str, Any]) -> frozenset[int]:
     """The tokens that SentencePiece falls back on, each of which is one byte."""
-    vocabulary = model["vocab"]
-    if isinstance(vocabulary, list):
-        vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
+    vocabulary = vocabulary_of(model)
     names = (f"<0x{byte:02X}>" for byte in range(256))
     return frozenset(vocabulary[name] for name in names if name in vocabulary)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from routetune.evaluators.data.raw.processor import TOKENIZER
+from routetune.evaluators.data.raw.tokenizing import vocabulary_of
 from routetune.evaluators.model.companions import document
 from routetune.evaluators.model.tensors import Array
 
@@ -30,9 +31,7 @@ class Words:
     def __init__(self, folder: Path) -> None:
         stated = document(folder / TOKENIZER)
         model, added = stated["model"], stated.get("added_tokens") or []
-        vocabulary = model["vocab"]
-        if isinstance(vocabulary, list):
-            vocabulary = {piece: number for number, (piece, _) in enumerate(vocabulary)}
+        vocabulary = vocabulary_of(model)
         self._pieces = {number: piece for piece, number in vocabulary.items()}
         self._pieces |= {token["id"]: token["content"] for token in added}
         self._mark = model.get("continuing_subword_prefix")

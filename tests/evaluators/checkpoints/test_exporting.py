@@ -12,6 +12,7 @@ from routetune.evaluators.checkpoints.contents import MODEL, Checkpoint
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.model.reference import Reference
 from support import models, raw_data
+from support.raw_data import TINY
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -19,15 +20,6 @@ transformers = pytest.importorskip("transformers")
 from routetune.evaluators.checkpoints import exporting, images, subject  # noqa: E402
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
-TINY = {
-    "vocab_size": len(raw_data.WORDS),
-    "hidden_size": 16,
-    "intermediate_size": 16,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-    "max_position_embeddings": 64,
-    "initializer_range": 0.5,
-}
 TEXTS = ["the cat", "a dog ran", "the cat sat on the mat"]
 ONE_ROUTE = {"device": "cpu", "max_trials": 1, "jobs": 1}
 

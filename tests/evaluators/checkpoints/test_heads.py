@@ -10,6 +10,7 @@ from routetune.evaluators.checkpoints.contents import MODEL, Checkpoint, notes_o
 from routetune.evaluators.tasks.tag import entities
 from routetune.evaluators.tasks.tag.words import Words
 from support import heads, raw_data
+from support.raw_data import TINY
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -18,15 +19,6 @@ from routetune.evaluators.checkpoints import answers, exporting, text  # noqa: E
 from routetune.evaluators.model.reference import Reference  # noqa: E402
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
-TINY = {
-    "vocab_size": len(raw_data.WORDS),
-    "hidden_size": 16,
-    "intermediate_size": 16,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-    "max_position_embeddings": 64,
-    "initializer_range": 0.5,
-}
 
 
 def exported(kind, **stated):

@@ -12,6 +12,7 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from routetune.configs.errors import InputError
+from routetune.evaluators.generation.logprobs import MOST_RIVALS
 from routetune.evaluators.tasks.generate.answers import Logprob, Reply
 from routetune.serving import fields
 from routetune.serving.endpoint import Events
@@ -21,7 +22,7 @@ from routetune.serving.refusals import Refusal, bad_field
 
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Stop = Annotated[str, Meta(min_length=1, max_length=1000)]
-Rivals = Annotated[int, Meta(ge=0, le=20)]
+Rivals = Annotated[int, Meta(ge=0, le=MOST_RIVALS)]
 _SEEDS = 1 << 64
 
 
