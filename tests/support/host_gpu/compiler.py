@@ -21,6 +21,6 @@ def _library(source, name):
     text = f'#include "cuda.h"\n#include "{source}"\nLAUNCH({name})'
     folders = [f"-I{each}" for each in (Path(__file__).parent, nvrtc.FOLDER)]
     command = ["g++", "-std=c++17", "-shared", "-fPIC", *folders]
-    command += ["-fcf-protection=none", "-xc++", "-", "-o", target]
+    command += ["-fcf-protection=none", "-fno-gnu-unique", "-xc++", "-", "-o", target]
     subprocess.run(command, input=text, text=True, check=True)
     return bytes(target)

@@ -1,23 +1,29 @@
-// As much of CUDA C++ as our kernels use. A warp's lanes are coroutines, which meet at a shuffle.
+// As much of CUDA C++ as our kernels use. A block's threads are coroutines.
 
 #include <string.h>
 #include <ucontext.h>
 
 #define __global__
 #define __device__ inline
+#define __shared__ static
+#define __launch_bounds__(...)
 #define erff __builtin_erff
+#define exp2f __builtin_exp2f
 #define expf __builtin_expf
 #define fmaxf __builtin_fmaxf
 #define fminf __builtin_fminf
 #define rintf __builtin_rintf
 #define tanhf __builtin_tanhf
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, float(x))
+#define __uint_as_float(x) __builtin_bit_cast(float, unsigned(x))
 #define rsqrtf(x) (1 / __builtin_sqrtf(x))
 
-static struct { unsigned x; } blockIdx, blockDim, threadIdx;
-static void *scheduler[5], *lanes[32][5];
-static char stacks[32][1 << 16];
-static bool is_done[32];
-static float offered[32];
+enum State : char { running, at_barrier, done };
+
+static struct { unsigned x; } blockIdx, blockDim, gridDim, threadIdx;
+static void *scheduler[5], *threads[1024][5];
+static char stacks[1024][1 << 16];
+static State states[1024];
 static void (*body)();
 static void** parameters;
 
@@ -38,37 +44,119 @@ inline unsigned short to_fp8_pair(float low, float high) { return to_fp8(low) | 
   if (!__builtin_setjmp(from)) resume(to);
 }
 
-inline float __shfl_xor_sync(unsigned, float value, int apart) {
-  const int lane = threadIdx.x % 32;
-  offered[lane] = value;
-  hand_over(lanes[lane], scheduler);
-  value = offered[lane ^ apart];
-  hand_over(lanes[lane], scheduler);
-  return value;
+inline void pause(State state) {
+  states[threadIdx.x] = state;
+  hand_over(threads[threadIdx.x], scheduler);
+}
+
+inline void __syncwarp() { pause(running); }
+inline void __syncthreads() { pause(at_barrier); }
+
+// What `read` makes of the values of this warp's lanes.
+template <typename Value, typename Read>
+auto across_warp(Value value, Read read) {
+  static Value offered[32];
+  offered[threadIdx.x % 32] = value;
+  __syncwarp();
+  const auto result = read(offered, threadIdx.x % 32);
+  __syncwarp();
+  return result;
+}
+
+template <typename Value>
+Value __shfl_xor_sync(unsigned, Value value, int apart) {
+  return across_warp(value, [=](Value* all, int lane) { return all[lane ^ apart]; });
+}
+
+template <typename Value>
+Value __shfl_up_sync(unsigned, Value value, int apart) {
+  return across_warp(value, [=](Value* all, int lane) { return all[lane - (lane >= apart) * apart]; });
+}
+
+template <typename Value>
+Value __shfl_sync(unsigned, Value value, int source) {
+  return across_warp(value, [=](Value* all, int) { return all[source % 32]; });
+}
+
+inline int __syncthreads_count(bool holds) {
+  static int count;
+  count += holds;
+  __syncthreads();
+  const int result = count;
+  __syncthreads();
+  count = 0;
+  __syncthreads();
+  return result;
+}
+
+template <typename Value>
+Value atomicAdd(Value* sum, decltype(+*sum) term) { return (*sum += term) - term; }
+
+template <typename Value> Value min(Value a, Value b) { return b < a ? b : a; }
+template <typename Value> Value max(Value a, Value b) { return b > a ? b : a; }
+
+inline float half_of(unsigned pair, int which) { return widen(pair >> 16 * which); }
+
+inline unsigned times_plus(unsigned a, unsigned b, unsigned c) {
+  const auto own = [=](int n) { return to_half(half_of(a, n) * half_of(b, n) + half_of(c, n)); };
+  return own(0) | unsigned(own(1)) << 16;
+}
+
+inline unsigned times(unsigned a, unsigned b) { return times_plus(a, b, 0); }
+
+// By the figures of mma.m16n8k16 in the PTX manual.
+inline void add_product(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  static float left[16][16], right[8][16];
+  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  for (int n = 0; n < 8; ++n)
+    left[row + n / 2 % 2 * 8][column + n / 4 * 8 + n % 2] = half_of(a[n / 2], n % 2);
+  for (int n = 0; n < 4; ++n) right[row][column + n / 2 * 8 + n % 2] = half_of(b[n / 2], n % 2);
+  __syncwarp();
+  for (int n = 0; n < 4; ++n)
+    for (int k = 0; k < 16; ++k) sums[n] += left[row + n / 2 * 8][k] * right[column + n % 2][k];
+  __syncwarp();
+}
+
+inline unsigned transposed(unsigned pair) {
+  return across_warp(pair, [](unsigned* all, int lane) {
+    const auto own = [=](int n) { return all[lane % 4 * 8 + 4 * n + lane / 8] >> lane / 4 % 2 * 16; };
+    return own(0) & 0xFFFF | own(1) << 16;
+  });
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  unsigned result = 0;
+  for (int n = 0; n < 4; ++n)
+    result |= ((1ull * high << 32 | low) >> 8 * (choices >> 4 * n & 7) & 255) << 8 * n;
+  return result;
 }
 
 static void serve() {
-  for (const int lane = threadIdx.x;; is_done[lane] = true) {
-    hand_over(lanes[lane], scheduler);
-    body();
+  for (;; body()) pause(done);
+}
+
+static void start_threads() {
+  static unsigned started;
+  for (; started < blockDim.x; ++started) {
+    static ucontext_t thread;
+    getcontext(&thread);
+    thread.uc_stack = {stacks[threadIdx.x = started], 0, sizeof stacks[0]};
+    makecontext(&thread, serve, 0);
+    if (!__builtin_setjmp(scheduler)) setcontext(&thread);
   }
 }
 
-[[gnu::constructor]] static void start_lanes() {
-  for (threadIdx.x = 0; threadIdx.x < 32; ++threadIdx.x) {
-    static ucontext_t lane;
-    getcontext(&lane);
-    lane.uc_stack = {stacks[threadIdx.x], 0, sizeof stacks[0]};
-    makecontext(&lane, serve, 0);
-    if (!__builtin_setjmp(scheduler)) setcontext(&lane);
-  }
-}
-
-static void run_warp(int first) {
-  memset(is_done, false, 32);
-  while (memchr(is_done, false, 32))
-    for (int lane = 0; lane < 32; ++lane)
-      if (!is_done[lane]) threadIdx.x = first + lane, hand_over(scheduler, lanes[lane]);
+// Each warp runs to the next barrier before another starts, which shows one that is missing.
+static void run_block() {
+  for (memset(states, at_barrier, blockDim.x); memchr(states, at_barrier, blockDim.x);)
+    for (State* warp = states; warp < states + blockDim.x; warp += 32) {
+      for (int lane = 0; lane < 32; ++lane)
+        if (warp[lane] == at_barrier) warp[lane] = running;
+      while (memchr(warp, running, 32))
+        for (int lane = 0; lane < 32; ++lane)
+          if (warp[lane] == running)
+            hand_over(scheduler, threads[threadIdx.x = warp - states + lane]);
+    }
 }
 
 struct Call {  // Braces evaluate its arguments in order.
@@ -88,11 +176,12 @@ bool takes(void (*)(Types...), const char* sizes) {
   return !strcmp(own, sizes);
 }
 
-#define LAUNCH(...)                                                                   \
-  extern "C" int launch(unsigned blocks, unsigned threads, void** given, char* sizes) { \
-    if (!takes(&__VA_ARGS__, sizes)) return false;                                    \
-    parameters = given, blockDim.x = threads, body = [] { call(&__VA_ARGS__); };      \
-    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)                           \
-      for (unsigned first = 0; first < threads; first += 32) run_warp(first);         \
-    return true;                                                                      \
+#define LAUNCH(...)                                                                  \
+  extern "C" int launch(unsigned blocks, unsigned size, void** given, char* sizes) { \
+    if (!takes(&__VA_ARGS__, sizes)) return false;                                   \
+    parameters = given, body = [] { call(&__VA_ARGS__); };                           \
+    gridDim.x = blocks, blockDim.x = size;                                           \
+    start_threads();                                                                 \
+    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) run_block();             \
+    return true;                                                                     \
   }
