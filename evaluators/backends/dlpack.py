@@ -6,6 +6,7 @@
 import math
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,11 @@ class DeviceArray:
         self._readers: set[int] = set()
         self._owner = _Owner()
         weakref.finalize(self._owner, release, self._readers).atexit = False
+
+    def keep_rows(self, count: int) -> None:
+        """Leave out the rows after these, before it is handed to anyone."""
+        self.shape = (count, *self.shape[1:])
+        self.tensor = replace(self.tensor, shape=self.shape)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, cuda:{self._device_id})"

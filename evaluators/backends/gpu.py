@@ -1,5 +1,6 @@
 """The CUDA driver: memory, streams, events and graphs. Only workers import this."""
 
+import ctypes
 import math
 import uuid
 from collections.abc import Callable, Sequence
@@ -130,6 +131,28 @@ class Buffer:
         call(cu.cuMemFree, self.address)
 
 
+class Pinned:
+    """Host memory that the GPU can read and write while the host goes on."""
+
+    def __init__(self) -> None:
+        self.address = 0
+        self.bytes: Array = np.empty(0, np.uint8)
+
+    def reserve(self, size_bytes: int) -> None:
+        """Make it at least so large. If it has to grow, what it held is lost."""
+        if size_bytes > len(self.bytes):
+            room_bytes = max(size_bytes, 2 * len(self.bytes))
+            self.free()
+            self.address = int(call(cu.cuMemAllocHost, room_bytes))
+            memory = (ctypes.c_uint8 * room_bytes).from_address(self.address)
+            self.bytes = np.ctypeslib.as_array(memory)
+
+    def free(self) -> None:
+        if len(self.bytes):
+            self.bytes = np.empty(0, np.uint8)
+            call(cu.cuMemFreeHost, self.address)
+
+
 def upload(address: int, value: Array, stream: "Stream") -> None:
     """Copy from the host, and wait for that."""
     host = np.ascontiguousarray(value)
@@ -145,19 +168,36 @@ def download(tensor: Buffer | DeviceTensor) -> Array:
     return host
 
 
+class Graph:
+    """Work that was recorded on a stream."""
+
+    def __init__(self, handle: Any, stream: Any) -> None:
+        self._handle, self._stream = handle, stream
+
+    def replay(self) -> None:
+        call(cu.cuGraphLaunch, self._handle, self._stream)
+
+    def close(self) -> None:
+        call(cu.cuGraphExecDestroy, self._handle)
+
+
 class Stream:
     """A CUDA stream, and the one graph that was last captured on it."""
 
     def __init__(self) -> None:
         self.handle = call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._graph: Any = None
+        self._graph: Graph | None = None
 
     def wait(self) -> None:
         call(cu.cuStreamSynchronize, self.handle)
 
-    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None] | None:
-        """Record the work as a CUDA graph, and return what replays it. None if it cannot be."""
-        self._drop_graph()
+    def copy(self, target: int, source: DeviceTensor) -> None:
+        """Queue a copy. Either side may be pinned memory."""
+        if size_bytes := source.size_bytes:
+            call(cu.cuMemcpyAsync, target, source.address, size_bytes, self.handle)
+
+    def record(self, enqueue: Callable[[], None]) -> Graph | None:
+        """Return the work as a CUDA graph, for the caller to close. None if it cannot be one."""
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         call(cu.cuStreamBeginCapture, self.handle, mode)
         try:
@@ -165,24 +205,27 @@ class Stream:
             enqueued = True
         except RouteFailure:
             enqueued = False
-        status, graph = cu.cuStreamEndCapture(self.handle)
+        finally:
+            status, graph = cu.cuStreamEndCapture(self.handle)
         if status != cu.CUresult.CUDA_SUCCESS:
             return None
-        if enqueued:
-            self._graph = call(cu.cuGraphInstantiate, graph, 0)
+        recorded = Graph(call(cu.cuGraphInstantiate, graph, 0), self.handle) if enqueued else None
         call(cu.cuGraphDestroy, graph)
-        return self._replay if enqueued else None
+        return recorded
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None] | None:
+        """Record the work in place of the last, and return what replays it. None as `record`."""
+        self._drop_graph()
+        self._graph = self.record(enqueue)
+        return self._graph.replay if self._graph else None
 
     def close(self) -> None:
         self._drop_graph()
         call(cu.cuStreamDestroy, self.handle)
 
-    def _replay(self) -> None:
-        call(cu.cuGraphLaunch, self._graph, self.handle)
-
     def _drop_graph(self) -> None:
-        if self._graph is not None:
-            call(cu.cuGraphExecDestroy, self._graph)
+        if self._graph:
+            self._graph.close()
             self._graph = None
 
 

@@ -23,7 +23,13 @@ class Runner(ABC):
     takes_any_shape = False
     """Whether it also runs shapes outside its profiles."""
     streams = 1
-    """How many threads may be in `infer` at once."""
+    """How many calls it runs at once."""
+    calls_ahead = 0
+    """How many more threads may be in `infer`, to make their copies meanwhile."""
+    packed_tokens = 0
+    """If it computes no padding: the most real tokens in a call, which may have any rows."""
+    takes_joined = False
+    """Whether an input of `infer` may be `Joined`."""
     optional_inputs: Collection[str] = ()
     """Those of the engine's inputs that a call may leave out."""
     static_cache: "InPlaceCache | None" = None

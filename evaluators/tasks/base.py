@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from routetune.evaluators.backends import dlpack
+from routetune.evaluators.backends.joined import as_arrays
 from routetune.evaluators.backends.program import MAIN, Program
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.data.raw.processor import Processor
@@ -17,7 +18,7 @@ from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.inputs import checked, profile_for
-from routetune.evaluators.tasks.itemwise import ladder, tensors
+from routetune.evaluators.tasks.itemwise import ladder, tensors, warming
 from routetune.evaluators.tasks.itemwise.batcher import Batcher
 from routetune.evaluators.tasks.itemwise.queue import Queue
 from routetune.evaluators.tasks.itemwise.request import Request
@@ -166,11 +167,12 @@ class Task:
                 self.queue.return_stream()
         return self.queue.answer(tensors.request(self._tensor_batcher, whole))
 
-    def infer(self, inputs: Tensors) -> Tensors:
+    def infer(self, inputs: Mapping[str, Any], *, any_shape: bool = False) -> Tensors:
         """Make one call on checked inputs, in the profile that suits them."""
         with self.turn():
-            profile = profile_for(self.info, inputs, any_shape=self.takes_any_shape)
-            return self.program[MAIN].infer(inputs, profile)
+            runner = self.program[MAIN]
+            profile = profile_for(self.info, inputs, any_shape=any_shape or self.takes_any_shape)
+            return runner.infer(inputs if runner.takes_joined else as_arrays(inputs), profile)
 
     def submit(self, call: str, *arguments: Any, **options: Any) -> Future[Any]:
         """Begin `run` or one of `calls`, and return at once."""
@@ -188,6 +190,12 @@ class Task:
         for _ in self.cases(workload, calibrated=False, split=Split.ALL):
             pass
 
+    def warm_shapes(self) -> None:
+        """Run each shape that batches are padded to, so that no user's call is its first."""
+        if self.info.ladder and not self.program[MAIN].packed_tokens:
+            with self.turn():
+                warming.run_ladder(self.program[MAIN], self.info)
+
     @property
     def waiting(self) -> int:
         """How many requests are queued or running."""
@@ -195,8 +203,14 @@ class Task:
 
     @property
     def streams(self) -> int:
-        """How many callers may have a turn at once."""
+        """How many batches run at once."""
         return self.program[MAIN].streams if self.program and self.info.is_one_call else 1
+
+    @property
+    def turns(self) -> int:
+        """How many callers may have a turn at once. Those beyond its streams make their copies."""
+        copies = self.program and self.info.is_one_call
+        return self.streams + (self.program[MAIN].calls_ahead if copies else 0)
 
     @property
     def takes_any_shape(self) -> bool:
@@ -206,7 +220,7 @@ class Task:
 
     def forget_callers(self) -> None:
         """Begin with nobody waiting, as a forked child must: it has none of the other threads."""
-        self.queue = Queue(self.streams)
+        self.queue = Queue(self.streams, ahead=max(1, self.turns - self.streams))
         self._callers = ThreadPoolExecutor(thread_name_prefix="routetune-call")
         self._submitted: set[Future[Any]] = set()
 

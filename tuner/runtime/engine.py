@@ -47,10 +47,14 @@ class LoadedEngine:
         self._task = tasks.of(info)(program, info, contents.folder, self._turn)
         self._task.allows_any_shape = any_shape
         self.calls = ("run", *self._task.calls)
-        self._streams = self._task.streams
+        self._turn_count = self._task.turns
         self._forget_callers()
         _loaded.add(self)
         self._remove_files = weakref.finalize(self, _remove_own, contents.folder, os.getpid())
+        with ExitStack() as undo:
+            undo.callback(self.close)
+            self._task.warm_shapes()
+            undo.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -115,13 +119,13 @@ class LoadedEngine:
         """Free the engines, and remove their unpacked files. Requests that still wait fail."""
         self._is_closed = True
         with self._closing, ExitStack() as turns:
-            for _ in range(self._streams):
+            for _ in range(self._turn_count):
                 turns.enter_context(self._turns)
             self._task.close()
             self._remove_files()
 
     def _forget_callers(self) -> None:
-        self._turns = threading.Semaphore(self._streams)
+        self._turns = threading.Semaphore(self._turn_count)
         self._closing = threading.Lock()
         self._task.forget_callers()
 

@@ -32,9 +32,9 @@ class TensorRTRunner(Runner):
         self._library = library
         self._device = device
         self._wants_graph = options.get("cuda_graph") != "off"
-        self._plan = _load(library, device, plan, options, KernelCache(cache))
-        self.static_cache = self._plan.static_cache
-        self._contexts = [StreamContext(self._plan) for _ in range(int(options.get("streams", 1)))]
+        self.loaded = _load(library, device, plan, options, KernelCache(cache))
+        self.static_cache = self.loaded.static_cache
+        self._contexts = [StreamContext(self.loaded) for _ in range(int(options.get("streams", 1)))]
         self._pool = OutputPool(device)
         self._inputs_read = gpu.Event()
 
@@ -47,7 +47,7 @@ class TensorRTRunner(Runner):
                 # The first call at a shape compiles and allocates, which a capture cannot hold.
                 context.enqueue()
                 context.stream.wait()
-                self._plan.save_kernels()
+                self.loaded.save_kernels()
             self._capture(context)
             context.poison()
 
@@ -71,9 +71,9 @@ class TensorRTRunner(Runner):
         context.launch()
         if not any(isinstance(value, DeviceTensor) for value in inputs.values()):
             return context.download()
-        if context.late or self._plan.on_host:
+        if context.late or self.loaded.on_host:
             context.stream.wait()
-        outputs: dict[str, Any] = {name: context.output(name) for name in self._plan.outputs}
+        outputs: dict[str, Any] = {name: context.output(name) for name in self.loaded.outputs}
         for name, output in outputs.items():
             if isinstance(output, DeviceTensor):
                 address, outputs[name] = self._pool.take(output)
@@ -85,7 +85,7 @@ class TensorRTRunner(Runner):
     def resident(self) -> ResidentPlan:
         """Return what runs this engine on tensors that stay on the device."""
         on_failure = self._do_without_graph if self._wants_graph else None
-        return ResidentPlan(self._plan, self._device, on_failure)
+        return ResidentPlan(self.loaded, self._device, on_failure)
 
     def time(self, calls: int) -> Timing:
         """Make at least this many calls back to back."""
@@ -94,7 +94,7 @@ class TensorRTRunner(Runner):
     def layers(self, inputs: Tensors, profile: int) -> list[Layer]:
         """Time each layer."""
         self.bind(self.static_cache.inputs(inputs) if self.static_cache else inputs, profile)
-        return self._plan.layers(self._contexts[0].context, self._contexts[0].stream)
+        return self.loaded.layers(self._contexts[0].context, self._contexts[0].stream)
 
     def close(self) -> None:
         """Free the contexts, and then their engine."""
@@ -103,7 +103,7 @@ class TensorRTRunner(Runner):
         self._inputs_read.close()
         while self._contexts:
             self._contexts.pop().close()
-        self._plan.close()
+        self.loaded.close()
 
     def _capture(self, context: StreamContext) -> None:
         if self._wants_graph and not context.has_graph and not context.capture():

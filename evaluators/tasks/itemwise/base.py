@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property, partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
+from routetune.evaluators.backends.joined import as_arrays
 from routetune.evaluators.backends.program import MAIN
 from routetune.evaluators.data.raw import requests
 from routetune.evaluators.data.raw.processor import Processor
@@ -21,6 +22,7 @@ from routetune.evaluators.tasks.itemwise import ladder, padding
 from routetune.evaluators.tasks.itemwise.batcher import Batcher
 from routetune.evaluators.tasks.itemwise.feed import Feed
 from routetune.evaluators.tasks.itemwise.images import ImageFeed
+from routetune.evaluators.tasks.itemwise.packed import PackedBatcher
 from routetune.evaluators.tasks.itemwise.request import Request, Row
 from routetune.evaluators.tasks.itemwise.texts import TextFeed
 
@@ -85,9 +87,11 @@ class Itemwise(Task):
     @cached_property
     def batcher(self) -> Batcher:
         """What makes batches of those rows."""
-        on_host = self.program[MAIN].is_on_host
-        spare = _HOST_PADDING if on_host else _DEVICE_PADDING
-        return Batcher(self.info, self.feed, self._infer_rows, spare, self.info.batch_budget)
+        runner, feed, budget = self.program[MAIN], self.feed, self.info.batch_budget
+        if runner.packed_tokens:
+            return PackedBatcher(self.info, feed, self._infer_rows, 0, budget, runner.packed_tokens)
+        spare = _HOST_PADDING if runner.is_on_host else _DEVICE_PADDING
+        return Batcher(self.info, feed, self._infer_rows, spare, budget)
 
     def request(
         self,
@@ -126,8 +130,11 @@ class Itemwise(Task):
         super().warm_up()
         _ = self.batcher
 
-    def _infer_rows(self, inputs: Tensors, rows: Sequence[Row]) -> Tensors:
-        return self.batch_outputs(inputs, self.infer(checked(self.info, inputs, {})), rows)
+    def _infer_rows(self, batch: dict[str, Any], rows: Sequence[Row]) -> Tensors:
+        inputs = as_arrays(batch)
+        any_rows = isinstance(self.batcher, PackedBatcher)
+        outputs = self.infer(checked(self.info, inputs, {}), any_shape=any_rows)
+        return self.batch_outputs(inputs, outputs, rows)
 
 
 def _rounded(figure: float) -> str:

@@ -1,20 +1,20 @@
 """Cuts waiting rows into batches, and runs each at a shape that the engine was gated for."""
 
-import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import cycle, islice, product
+from typing import Any
 
-import numpy as np
-
+from routetune.evaluators.backends.joined import filled
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.itemwise.feed import Feed
 from routetune.evaluators.tasks.itemwise.request import Row
 
-_Range = tuple[int, int, int]
-"""A profile's fewest rows, most rows and fewest tokens."""
+_Ranges = tuple[tuple[int, int, int], ...]
+"""Each profile's fewest rows, most rows and fewest tokens."""
 
 
 @dataclass(eq=False)
@@ -23,8 +23,8 @@ class Batcher:
 
     info: ModelInfo
     feed: Feed
-    infer: Callable[[Tensors, Sequence[Row]], Tensors]
-    """Makes one call. It is given the rows too, the first again wherever the batch was filled."""
+    infer: Callable[[dict[str, Any], Sequence[Row]], Tensors]
+    """Makes one call, on inputs that may be `Joined`. It is given the rows too, as filled up."""
     spare_padding: int = 0
     """How many tokens of padding cost as much as one more call."""
     budget: int | None = None
@@ -32,6 +32,7 @@ class Batcher:
 
     def __post_init__(self) -> None:
         self._ranges_at = lru_cache(1024)(partial(_ranges, self.info.profiles, self.feed.pads))
+        self._smallest = lru_cache(4096)(self._smallest_call)
 
     @property
     def joins_requests(self) -> bool:
@@ -47,9 +48,17 @@ class Batcher:
             most = max((rows for rows, _ in self.info.ladder if rows <= most), default=most)
         return most
 
+    def room(self, longest: Row) -> int:
+        """What the rows of a batch may weigh together."""
+        return self.most_rows(longest)
+
+    def weigh(self, row: Row) -> int:
+        """How much of that room it takes."""
+        return row.count
+
     def is_one_call(self, row: Row) -> bool:
         """Whether the engine takes this row just as it is."""
-        return row.count <= self.most_rows(row) and self._shape(row.count, row)[0] == row.count
+        return row.count <= self.most_rows(row) and self.shape(row.count, row)[0] == row.count
 
     def cut(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
         """Rows of one kind as batches, the longest first. One ends where padding costs too much."""
@@ -70,19 +79,21 @@ class Batcher:
     def run(self, rows: Sequence[Row]) -> list[Tensors]:
         """Return the outputs of each row of a batch."""
         count = sum(row.count for row in rows)
-        size, tokens = self._shape(count, max(rows, key=lambda row: row.tokens))
+        size, tokens = self.shape(count, max(rows, key=operator.attrgetter("tokens")))
         inputs = self.feed.tensors(rows, tokens)
         if size > count:
-            inputs |= {name: _filled(inputs[name], size) for name in self.feed.shapes(rows[0])}
-        outputs = self.infer(inputs, [*rows, *[rows[0]] * (size - count)])
+            inputs |= {name: filled(inputs[name], size) for name in self.feed.shapes(rows[0])}
+        outputs = self.infer(inputs, [*rows, *islice(cycle(rows), size - count)])
         return self.feed.split(outputs, rows, size)
 
-    def _shape(self, count: int, longest: Row) -> tuple[int, int]:
+    def shape(self, count: int, longest: Row) -> tuple[int, int]:
         """The rows and tokens of the smallest call that holds a batch: on the ladder, if it can."""
-        ranges, tokens = self._ranges(longest), longest.tokens
+        return self._smallest(count, longest.tokens, self._ranges(longest))
+
+    def _smallest_call(self, count: int, tokens: int, ranges: _Ranges) -> tuple[int, int]:
         steps = [
             (rows, length)
-            for (rows, length), (low, high, _) in itertools.product(self.info.ladder, ranges)
+            for (rows, length), (low, high, _) in product(self.info.ladder, ranges)
             if max(count, low) <= rows <= high and self.feed.can_pad(tokens, length)
         ]
         shapes = steps or [
@@ -90,13 +101,13 @@ class Batcher:
         ]
         return min(shapes, key=lambda each: each[0] * max(1, each[1]), default=(count, tokens))
 
-    def _ranges(self, row: Row) -> list[_Range]:
+    def _ranges(self, row: Row) -> _Ranges:
         return self._ranges_at(tuple(self.feed.shapes(row).items()))
 
 
 def _ranges(
     profiles: Sequence[Profile], pads: bool, shapes: tuple[tuple[str, tuple[int, ...]], ...]
-) -> list[_Range]:
+) -> _Ranges:
     """Of the profiles that suit a row. If none does, the call refuses it, or takes any shape."""
 
     def suits(profile: Profile) -> bool:
@@ -106,16 +117,11 @@ def _ranges(
             for name, shape in shapes
         )
 
-    return [
+    return tuple(
         (
             max(each.min[name][0] for name, _ in shapes),
             min(each.max[name][0] for name, _ in shapes),
             max(each.min[name][1] for name, _ in shapes) if pads else 0,
         )
         for each in list(filter(suits, profiles)) or profiles
-    ]
-
-
-def _filled(value: Array, size: int) -> Array:
-    """Copies of a real row are inputs that the model is sure to take."""
-    return np.concatenate([value, value[:1].repeat(size - len(value), axis=0)])
+    )

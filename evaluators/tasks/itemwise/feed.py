@@ -29,7 +29,7 @@ class Feed:
         """Of each input, without a batch's axis, if this row is the longest."""
         return {name: value.shape for name, value in row.values.items()}
 
-    def tensors(self, rows: Sequence[Row], tokens: int) -> Tensors:
+    def tensors(self, rows: Sequence[Row], tokens: int) -> dict[str, Any]:
         """The inputs of a batch. Rows that have tokens are padded to so many."""
         return {name: np.stack([row.values[name] for row in rows]) for name in rows[0].values}
 

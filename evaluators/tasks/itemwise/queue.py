@@ -4,7 +4,6 @@ Nothing waits for company: a batch is made of whatever came while the engine was
 finds the engine free runs its own rows, so a lone request never changes threads.
 """
 
-import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -24,10 +23,11 @@ _BYTES_AHEAD = 64_000_000
 
 
 class Queue:
-    """Runs `streams` batches at once, while it prepares the next and answers from the last."""
+    """Runs `streams` batches at once, while it prepares `ahead` more and answers from the last."""
 
-    def __init__(self, streams: int = 1) -> None:
+    def __init__(self, streams: int = 1, ahead: int = 1) -> None:
         self._streams = streams
+        self._most_running = streams + ahead
         self._changed = threading.Condition()
         self._open: set[Request[Any]] = set()
         self._waiting: dict[Request[Any], deque[Row]] = {}
@@ -35,7 +35,7 @@ class Queue:
         self._bytes: dict[Request[Any], int] = {}
         self._running = 0
         self._is_closed = False
-        self._runners = ThreadPoolExecutor(streams + 2, "routetune-run")
+        self._runners = ThreadPoolExecutor(streams + ahead + 1, "routetune-run")
         self._preparers = ThreadPoolExecutor(thread_name_prefix="routetune-prepare")
 
     @property
@@ -159,13 +159,13 @@ class Queue:
 
     def _take(self) -> list[Row] | None:
         """The batch of the request whose turn it is, if there is a stream for it."""
-        if not self._waiting or self._running > self._streams:
+        if not self._waiting or self._running >= self._most_running:
             return None
         first = next(iter(self._waiting.values()))[0]
         batcher = first.request.batcher
-        most = batcher.most_rows(first)
-        in_view = self._in_view(first, most)
-        if self._running == self._streams and sum(row.count for row in in_view) < most:
+        room = batcher.room(first)
+        in_view = self._in_view(first, room)
+        if self._running >= self._streams and sum(map(batcher.weigh, in_view)) < room:
             return None  # More may join it before a stream is free.
         batch = next(each for each in batcher.cut(in_view) if first in each)
         for row in batch:
@@ -178,14 +178,17 @@ class Queue:
         self._changed.notify_all()
         return batch
 
-    def _in_view(self, first: Row, most: int) -> list[Row]:
+    def _in_view(self, first: Row, room: int) -> list[Row]:
         """The rows that could share a batch with this one, from the front of each request."""
-        batcher = first.request.batcher
-        requests = self._waiting if batcher.joins_requests else [first.request]
-        fronts = (
-            itertools.islice(self._waiting[r], most) for r in requests if r.batcher is batcher
-        )
-        rows = itertools.islice(itertools.chain.from_iterable(fronts), _BATCHES_IN_VIEW * most)
+        batcher, rows, left = first.request.batcher, [], _BATCHES_IN_VIEW * room
+        for request in self._waiting if batcher.joins_requests else [first.request]:
+            weight = 0
+            for row in self._waiting[request] if request.batcher is batcher else ():
+                rows.append(row)
+                if (weight := weight + batcher.weigh(row)) >= room:
+                    break
+            if (left := left - weight) <= 0:
+                break
         return [row for row in rows if row.kind == first.kind]
 
 

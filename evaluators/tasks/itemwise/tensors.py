@@ -1,9 +1,12 @@
 """A caller's own tensors as rows, for a model whose rows are independent."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from routetune.evaluators.backends.dlpack import DeviceArray
+from routetune.evaluators.backends.joined import Joined, filled
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.itemwise.batcher import Batcher
@@ -20,9 +23,9 @@ class TensorFeed(Feed):
     def shapes(self, row: Row) -> dict[str, tuple[int, ...]]:
         return {name: row.values[name].shape[1:] for name in self.info.row_inputs}
 
-    def tensors(self, rows: Sequence[Row], tokens: int) -> Tensors:
+    def tensors(self, rows: Sequence[Row], tokens: int) -> dict[str, Any]:
         names = self.info.row_inputs if rows[1:] else ()
-        joined = {name: np.concatenate([row.values[name] for row in rows]) for name in names}
+        joined = {name: Joined.of(*(row.values[name] for row in rows)) for name in names}
         return {**rows[0].values, **joined}
 
     def split(self, outputs: Tensors, rows: Sequence[Row], size: int) -> list[Tensors]:
@@ -43,7 +46,7 @@ def whole_row(names: Sequence[str], tensors: Tensors) -> Row | None:
     counts = {tensors[name].shape[:1] for name in names}
     if len(counts) != 1 or counts & {(), (0,)}:
         return None
-    return Row(tensors, count=len(tensors[names[0]]))
+    return Row(tensors, count=tensors[names[0]].shape[0])
 
 
 def request(batcher: Batcher, whole: Row) -> Request[Tensors]:
@@ -60,6 +63,25 @@ def request(batcher: Batcher, whole: Row) -> Request[Tensors]:
         for start in range(0, whole.count, size)
     ]
     return Request(batcher, [rows], len(rows), lambda row, outputs: outputs, _joined)
+
+
+def padded_on_device(batcher: Batcher, inputs: dict[str, Any]) -> tuple[dict[str, Any], int | None]:
+    """Inputs on a GPU with their rows filled up to the ladder's, and then how many they had."""
+    names = batcher.info.row_inputs
+    whole = whole_row(names, inputs)
+    if whole is None or (size := batcher.shape(whole.count, whole)[0]) == whole.count:
+        return inputs, None
+    return inputs | {name: filled(inputs[name], size) for name in names}, whole.count
+
+
+def without_padding(outputs: dict[str, Any], rows: int | None) -> dict[str, Any]:
+    """The outputs for what `padded_on_device` returned."""
+    for name, output in outputs.items() if rows else ():
+        if isinstance(output, DeviceArray):
+            output.keep_rows(rows or 0)
+        else:
+            outputs[name] = output[:rows]
+    return outputs
 
 
 def _identity(value: Array) -> object:

@@ -31,7 +31,7 @@ class RequestTimer:
         self._task, self._batcher, self._pass_s = task, task.batcher, pass_s
         self._items = read(task.folder)
         self._engine_ms = 0.0
-        self._turns = threading.Semaphore(task.streams)
+        self._turns = threading.Semaphore(task.turns)
         task.turn = self._timing_the_engine
         some = [*spread(self._items, _USUAL_ITEMS), self._items[-1]]
         rows = task.feed.rows(some, 0, pairs=True, truncate=task.feed.pads)

@@ -44,14 +44,15 @@ def swept(tmp_path_factory):
 class Watched:
     """The task over the real model. Its calls are noted and can be held, and [UNK] fails one."""
 
-    def __init__(self, swept, streams=1, **changes):
+    def __init__(self, swept, streams=1, runner=(), **changes):
         workload, self._reference = swept
         self.shapes, self.threads = [], set()
         self.entered, self.may_run = threading.Semaphore(0), threading.Event()
         self.may_run.set()
         program = Program.calling(self._infer)
         program[MAIN].streams = streams
-        turns = threading.Semaphore(streams)
+        vars(program[MAIN]).update(runner)
+        turns = threading.Semaphore(streams + program[MAIN].calls_ahead)
         info = replace(workload.studied_info, **changes)
         self.task = tasks.of(info)(program, info, workload.folder, lambda: turns)
 
@@ -171,6 +172,24 @@ def test_each_stream_runs_a_batch_at_once(swept):
     assert_embeds(request.result(), ["a"] * 40)
 
 
+def test_only_full_batches_are_copied_ahead_of_the_streams(swept):
+    engine = Watched(swept, runner={"calls_ahead": 2})
+    engine.hold()
+    few = engine.queued("embed", ["a"] * 3)
+    assert not engine.entered.acquire(timeout=0.02)
+    many = engine.task.submit("embed", ["a"] * 40)
+    assert all(engine.entered.acquire(timeout=PATIENCE_S) for _ in range(2))
+    assert engine.shapes == [(1, 3), (8, 3), (8, 3)]
+    engine.may_run.set()
+    assert_embeds([*few.result(), *many.result()], ["a"] * 43)
+
+
+def test_an_engine_without_padding_is_filled_by_the_sum_of_the_tokens(swept):
+    engine, texts = Watched(swept, runner={"packed_tokens": 48}), ["a"] * 28 + ["a " * 10]
+    assert_embeds(engine.task.embed(texts), texts)
+    assert sorted(engine.shapes) == [(13, 12), (16, 3)]
+
+
 def test_closing_fails_what_waits_and_what_comes_later(swept):
     engine = Watched(swept)
     engine.hold()
@@ -213,7 +232,8 @@ def test_any_arrivals_cancellations_and_bad_requests_leave_each_answer_its_own(
 ):
     monkeypatch.setattr(TextFeed, "chunk", 7)
     ladder = ((1, 6), (1, 12), (4, 6), (4, 12), (8, 6), (8, 12)) if seed % 2 else ()
-    engine = Watched(swept, streams=1 + seed % 3, ladder=ladder)
+    runner = {"calls_ahead": 2, "packed_tokens": 0 if ladder else 40} if seed > 2 else {}
+    engine = Watched(swept, streams=1 + seed % 3, runner=runner, ladder=ladder)
 
     def client(number):
         draw = random.Random(100 * seed + number)

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import math
+import threading
 import time
 from functools import partial, wraps
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ class Driver:
     def __init__(self):
         self.allocations = {}
         self.replays = 0
-        self._recording = {}
+        self._recording, self._recorders = {}, set()
         self._streams = itertools.count(1)
 
     def install(self, monkeypatch):
@@ -42,13 +43,13 @@ class Driver:
         """A view of the device's memory, which must lie within one allocation."""
         size = np.dtype(dtype).itemsize
         strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        start = max(each for each in self.allocations if each <= address)
+        start = max(each for each in list(self.allocations) if each <= address)
         return np.ndarray(
             shape, dtype, self.allocations[start], address - start, [size * s for s in strides]
         )
 
     def cuMemAlloc(self, size):
-        assert not self._recording
+        assert threading.get_ident() not in self._recorders
         memory = np.full(size + _ALIGNMENT, 0xFF, np.uint8)
         memory = memory[-memory.ctypes.data % _ALIGNMENT :][:size]
         self.allocations[memory.ctypes.data] = memory
@@ -56,6 +57,11 @@ class Driver:
 
     def cuMemFree(self, address):
         del self.allocations[address]
+
+    cuMemAllocHost, cuMemFreeHost = cuMemAlloc, cuMemFree
+
+    def cuMemcpyAsync(self, target, source, size, stream):
+        self.array(target, np.uint8, [size])[:] = self.array(source, np.uint8, [size])
 
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         ctypes.memmove(self.array(target, np.uint8, [size]).ctypes.data, source, size)
@@ -74,8 +80,10 @@ class Driver:
 
     def cuStreamBeginCapture(self, stream, mode):
         self._recording[stream] = []
+        self._recorders.add(threading.get_ident())
 
     def cuStreamEndCapture(self, stream):
+        self._recorders.remove(threading.get_ident())
         return self._recording.pop(stream)
 
     def cuGraphInstantiate(self, graph, flags):

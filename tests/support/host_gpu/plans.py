@@ -33,7 +33,7 @@ def install(monkeypatch, cuda):
 
 
 class Cache(set):
-    """The operators that have been "compiled"."""
+    """The operators, and the sizes of open dimensions, that have been "compiled"."""
 
     def serialize(self):
         return " ".join(sorted(self)).encode()
@@ -81,14 +81,17 @@ class Engine:
         return "device"
 
     def get_tensor_shape(self, name):
-        return tuple(dim.dim_value for dim in self.types[name].shape.dim)
+        return tuple(dim.dim_value or -1 for dim in self.types[name].shape.dim)
+
+    def get_tensor_profile_shape(self, name, profile):
+        return [tuple(map(abs, self.get_tensor_shape(name)))] * 3
 
     def create_runtime_config(self):
         return Config()
 
     def create_execution_context(self, config):
         config.cache.update(self.operators)
-        return Context(self, has_scratch=config.strategy is None)
+        return Context(self, config.cache, has_scratch=config.strategy is None)
 
     def create_engine_inspector(self):
         return SimpleNamespace(get_engine_information=lambda form: '{"Layers": []}')
@@ -97,15 +100,22 @@ class Engine:
 class Context:
     profiler = None
 
-    def __init__(self, engine, has_scratch):
-        self.get_tensor_shape = engine.get_tensor_shape
-        self._engine, self._tensors = engine, {}
+    def __init__(self, engine, cache, has_scratch):
+        self._cache = cache
+        self._engine, self._tensors, self._sizes = engine, {}, {}
         self._scratch = bytearray() if has_scratch else None
 
     def set_device_memory(self, address, size):
         self._scratch = self._engine.cuda.array(address, "uint8", [size])
 
+    def get_tensor_shape(self, name):
+        """An output's open dimensions must be named as an input's are."""
+        dims = self._engine.types[name].shape.dim
+        return tuple(dim.dim_value or self._sizes[dim.dim_param] for dim in dims)
+
     def set_input_shape(self, name, shape):
+        dims = self._engine.types[name].shape.dim
+        self._sizes |= {dim.dim_param: size for dim, size in zip(dims, shape, strict=False)}
         return shape == self.get_tensor_shape(name)
 
     def set_tensor_address(self, name, address):
@@ -114,6 +124,8 @@ class Context:
         return address % 256 == 0
 
     def execute_async_v3(self, stream):
+        shapes = "_".join(str(size) for name, size in sorted(self._sizes.items()) if name)
+        self._cache.update([shapes] if shapes else [])
         self._engine.cuda.queue(stream, partial(self._run, dict(self._tensors)))
         if self.profiler:
             self.profiler.report_layer_time("a plan", 0.01)

@@ -74,8 +74,8 @@ def test_plain_tensors_are_padded_to_the_ladder_and_keep_to_the_bounded_batch(mo
 
 
 def test_every_request_runs_at_a_shape_that_was_gated(swept, monkeypatch):
-    shapes = shapes_run(monkeypatch, "input_ids")
     with routetune.load(swept / "bundle") as engine:
+        shapes = shapes_run(monkeypatch, "input_ids")
         for count in range(1, 38, 3):
             texts = ["cat " * words for words in range(count)]
             expected = list(map(raw_data.embedding, texts))
@@ -103,8 +103,8 @@ def test_closing_waits_for_the_running_batches_and_fails_the_rest(swept, monkeyp
         assert may_run.wait(60)
         return infer(*arguments)
 
-    monkeypatch.setattr(CpuRunner, "infer", held)
     engine = routetune.load(swept / "bundle")
+    monkeypatch.setattr(CpuRunner, "infer", held)
     request = engine.submit("embed", TEXTS * 20)
     assert entered.acquire(timeout=60) and entered.acquire(timeout=60)
     closing = threading.Thread(target=engine.close)
