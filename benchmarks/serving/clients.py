@@ -123,7 +123,7 @@ class Connection(asyncio.Protocol):
         await self._done
         return self._answer
 
-    async def embed(self, text: str) -> Answer:
+    async def embed(self, text: str | list[str]) -> Answer:
         """In base64, as OpenAI's client asks by default."""
         return await self.post("/v1/embeddings", {"input": text, "encoding_format": "base64"})
 

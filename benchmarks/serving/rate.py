@@ -2,8 +2,10 @@
 
     python serving/rate.py embedder.bundle chat.bundle
 
-The bundle decides the device. The CPU columns show what limits a rate: one Python thread answers
-HTTP, so on a GPU the server's own share of a request comes to matter.
+The bundle decides the device. The cores that each side keeps busy show what limits a rate. The
+clients have one thread, so they are no limit while they use well under one core. The server's
+Python threads run one at a time, so it is the limit once they add up to about one.
+On a GPU, give a --pause-ms that is short beside a request, or the pauses are the limit.
 """
 
 import argparse
@@ -18,57 +20,66 @@ from clients import Connection, as_messages, in_closed_loop, texts, tune_serve
 
 import routetune
 
-PAUSE_S = 0.005
+
+async def timed(asks, items, seed, server, given):
+    """The answers, the seconds, and the cores used by this process and by the server."""
+    before = time.process_time(), server.cpu_s
+    answers, seconds = await in_closed_loop(asks, items, given.pause_ms / 1000, seed)
+    spent = time.process_time() - before[0], server.cpu_s - before[1]
+    return answers, seconds, [each / seconds for each in spent]
 
 
-async def in_process(engine, tokens, items, clients, seed):
-    async def ask(text):
+async def in_process(engine, server, given, items, seed):
+    async def ask(request):
         if engine.task == "embed":
-            return len(await asyncio.wrap_future(engine.submit("embed", [text])))
-        reply = engine.chat(as_messages(text), max_new_tokens=tokens, stream=True)
+            return len(await asyncio.wrap_future(engine.submit("embed", request)))
+        reply = engine.chat(as_messages(request), max_new_tokens=given.tokens, stream=True)
         async for _ in reply:
             pass
         return reply.new_tokens
 
-    counts, seconds = await in_closed_loop([ask] * clients, items, PAUSE_S, seed)
-    return sum(counts), seconds
+    counts, seconds, cores = await timed([ask] * given.clients, items, seed, server, given)
+    return sum(counts) / seconds, *cores
 
 
-async def served(server, task, tokens, items, clients, seed):
-    connections = [await Connection.to(server) for _ in range(clients)]
-    asks = [c.embed if task == "embed" else partial(c.chat, tokens=tokens) for c in connections]
-    answers, seconds = await in_closed_loop(asks, items, PAUSE_S, seed)
+async def served(engine, server, given, items, seed):
+    embeds = engine.task == "embed"
+    connections = [await Connection.to(server) for _ in range(given.clients)]
+    asks = [c.embed if embeds else partial(c.chat, tokens=given.tokens) for c in connections]
+    answers, seconds, cores = await timed(asks, items, seed, server, given)
     for each in connections:
         each.close()
     assert {each.status for each in answers} == {200}
-    return sum(1 if task == "embed" else each.reply()[1] for each in answers), seconds
+    made = sum(len(each.json()["data"]) if embeds else each.reply()[1] for each in answers)
+    return made / seconds, *cores
+
+
+def requests(task, given, number):
+    """Round -1 only warms both sides."""
+    if task != "embed":
+        return texts(given.chats if number >= 0 else given.clients, number)
+    listed = texts(given.texts if number >= 0 else given.clients * given.per_request, number)
+    return [listed[n : n + given.per_request] for n in range(0, len(listed), given.per_request)]
 
 
 async def compare(bundle, given):
     with tune_serve(bundle) as server, routetune.load(bundle) as engine:
         engine.warm_up()
-        sides = {
-            "in process": partial(in_process, engine, given.tokens),
-            "served": partial(served, server, engine.task, given.tokens),
-        }
-        count, unit = (given.texts, "texts") if engine.task == "embed" else (given.chats, "tokens")
-        rates, cpu_ms = {name: [] for name in sides}, {name: [] for name in sides}
-        for number in range(-1, given.rounds):  # The first only warms both.
-            items = texts(count if number >= 0 else given.clients, number)
-            for name in sorted(sides, reverse=number % 2 == 1):
-                before = time.process_time(), server.cpu_s
-                made, seconds = await sides[name](items, given.clients, number)
-                spent = time.process_time() - before[0], server.cpu_s - before[1]
-                rates[name].append(made / seconds)
-                cpu_ms[name].append([1000 * each / made for each in spent])
-    ratios = [a / b for a, b in zip(rates["served"][1:], rates["in process"][1:], strict=True)]
+        rounds = {in_process: [], served: []}
+        for number in range(-1, given.rounds):
+            items = requests(engine.task, given, number)
+            for side in list(rounds)[:: -1 if number % 2 else 1]:
+                rounds[side].append(await side(engine, server, given, items, number))
     print(f"{bundle.name} on {engine.manifest['machine']['hardware']}, {given.clients} clients")
-    for name in sides:
-        own, other = map(statistics.median, zip(*cpu_ms[name][1:], strict=True))
+    for side, (_, *figures) in rounds.items():
+        rate, own, other = map(statistics.median, zip(*figures, strict=True))
         print(
-            f"  {name}: {statistics.median(rates[name][1:]):,.0f} {unit} a second. "
-            f"CPU ms for each: {own:.3f} in this process, {other:.3f} in the server"
+            f"  {side.__name__.replace('_', ' ')}: {rate:,.0f} "
+            f"{'texts' if engine.task == 'embed' else 'tokens'} a second, with {own:.2f} cores "
+            f"busy in this process and {other:.2f} in the server. CPU µs for each: "
+            f"{1e6 * own / rate:,.0f} and {1e6 * other / rate:,.0f}"
         )
+    ratios = [a[0] / b[0] for a, b in zip(rounds[served], rounds[in_process], strict=True)][1:]
     print(f"  Ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
@@ -79,10 +90,12 @@ if __name__ == "__main__":
         "clients": 64,
         "rounds": 5,
         "texts": 1500,
+        "per-request": 1,
         "chats": 128,
         "tokens": 32,
+        "pause-ms": 5.0,
     }.items():
-        parser.add_argument(f"--{flag}", type=int, default=default)
+        parser.add_argument(f"--{flag}", type=type(default), default=default)
     given = parser.parse_args()
     for bundle in given.bundles:
         uvloop.run(compare(bundle, given))

@@ -74,6 +74,14 @@ class Reading:
             raise StopAsyncIteration
         return self._unread.popleft()
 
+    async def news(self) -> list[Any]:
+        """Wait for a piece, and return all that have come. At the end there are none."""
+        while not self._unread and not self.finish_reason:
+            await self._read_later(streams=True)
+        pieces = list(self._unread)
+        self._unread.clear()
+        return pieces
+
     def __await__(self) -> Generator[Any, None, Self]:
         while not self.finish_reason:
             yield from self._read_later(streams=False).__await__()

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
 from routetune.configs.errors import ConfigError, MachineError
@@ -26,15 +28,14 @@ PROTOCOLS = (openai.PROTOCOL, tei.PROTOCOL, kserve.PROTOCOL, own.PROTOCOL)
 _KEEP_ALIVE_S = 75
 
 
-def application(site: Site) -> FastAPI:
-    """Every protocol's routes."""
-    app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _no_such_route})
-    app.router.routes += [
+def application(site: Site) -> Starlette:
+    """Every protocol's routes. FastAPI's own layers would only slow each request."""
+    routes = [
         Route(route.path, Endpoint(route, protocol.error_form, site), methods=[route.method])
         for protocol in PROTOCOLS
         for route in protocol.routes
     ]
-    return app
+    return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
 
 
 def serve(
@@ -77,6 +78,7 @@ def running(site: Site, listener: socket.socket) -> Iterator[threading.Event]:
         proxy_headers=False,
         lifespan="off",
         ws="none",
+        server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_S,
     )
     server, has_stopped = uvicorn.Server(config), threading.Event()
@@ -106,7 +108,7 @@ def _by_name(bundles: Sequence[str]) -> dict[str, Path]:
     return paths
 
 
-async def _no_such_route(request: Request, error: HTTPException) -> Response:
+async def _no_such_route(request: Request, error: Any) -> Response:
     """In the error form of the protocol whose paths begin as this one does."""
     path = request.url.path
     by_start = {"/v1/": openai.PROTOCOL, "/v2/": kserve.PROTOCOL}

@@ -11,7 +11,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from routetune.serving import fields, listening
-from routetune.serving.exchange import Exchange, json_response, to_json
+from routetune.serving.arrays import to_json
+from routetune.serving.exchange import Exchange, json_response
 from routetune.serving.refusals import Refusal, refusal_for
 from routetune.serving.site import Site
 
@@ -141,13 +142,21 @@ class Endpoint:
 
 async def _while_connected(work: Awaitable[int], receive: Receive) -> int:
     """Cancel the work if the client goes away. After a body, that is the only message to come."""
-    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
-    leaving.add_done_callback(lambda _: working.cancel())
+    working = asyncio.current_task()
+    assert working is not None
+
+    def cancel(_: object) -> None:
+        if not is_over:
+            working.cancel()
+
+    is_over, leaving = False, asyncio.ensure_future(receive())  # It ends with the answer, too.
+    leaving.add_done_callback(cancel)
     try:
-        return await working
+        return await work
     except asyncio.CancelledError:
         if leaving.done():
+            working.uncancel()
             raise ClientDisconnect from None
         raise
     finally:
-        leaving.cancel()
+        is_over = True

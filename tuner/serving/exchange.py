@@ -4,7 +4,6 @@ import asyncio
 from contextlib import ExitStack
 from typing import TypeVar
 
-import msgspec
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -12,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import Message
 
 from routetune.serving import fields
+from routetune.serving.arrays import to_json
 from routetune.serving.refusals import Refusal, bad_field
 from routetune.serving.site import Model, Reading, Site
 
@@ -104,9 +104,6 @@ class Exchange:
 def json_response(document: object, status: int = 200) -> Response:
     """NumPy's arrays and numbers are written as lists and numbers."""
     return Response(to_json(document), status, media_type="application/json")
-
-
-to_json = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
 
 
 def uploaded(field: str, value: object) -> bytes:

@@ -12,9 +12,10 @@ from routetune import __version__
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
-from routetune.serving import fields
+from routetune.serving import arrays, fields
+from routetune.serving.arrays import to_json
 from routetune.serving.endpoint import Protocol, Route
-from routetune.serving.exchange import Exchange, json_response, to_json
+from routetune.serving.exchange import Exchange, json_response
 from routetune.serving.fields import Fields
 from routetune.serving.refusals import Refusal, bad_field
 
@@ -29,7 +30,7 @@ _DTYPES = {
     **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
 _DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()}
-_JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "b": {bool}}
+_NULL = msgspec.Raw(b"null")
 Size = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -41,7 +42,7 @@ class _Input(Fields):
     name: str
     shape: Annotated[list[Size], msgspec.Meta(max_length=32)]
     datatype: str
-    data: list[Any] | None = None
+    data: msgspec.Raw = _NULL
     parameters: _InputParameters = msgspec.field(default_factory=_InputParameters)
 
 
@@ -117,10 +118,12 @@ async def _infer(exchange: Exchange) -> Response:
     for number, output in enumerate(asked.outputs):
         if output.name not in known:
             raise bad_field(f"outputs[{number}].name", f"must be one of {some(known)}.")
-    inputs = _inputs(asked.inputs, body[int(length) :])
+    inputs = await arrays.aside(int(length), _inputs, asked.inputs, body[int(length) :])
     for name in inputs.keys() & model.engine.info.row_inputs:
         exchange.limits.require_items(name, np.atleast_1d(inputs[name]))
-    return _response(model.name, asked, await model.call("run", inputs))
+    outputs = await model.call("run", inputs)
+    size_bytes = sum(each.nbytes for each in outputs.values())
+    return await arrays.aside(size_bytes, _response, model.name, asked, outputs)
 
 
 def _inputs(given: Sequence[_Input], binary: memoryview) -> Tensors:
@@ -132,7 +135,7 @@ def _inputs(given: Sequence[_Input], binary: memoryview) -> Tensors:
             raise bad_field(f"{field}.name", "is that of an earlier input. Send each once.")
         if each.datatype not in _DTYPES:
             raise bad_field(f"{field}.datatype", f"must be one of {', '.join(_DTYPES)}.")
-        if (size is None) == (each.data is None):
+        if (size is None) == (each.data == _NULL):
             raise bad_field(field, "needs either data or parameters.binary_data_size.")
         dtype, count = np.dtype(_DTYPES[each.datatype]), math.prod(each.shape)
         if size is None:
@@ -154,16 +157,14 @@ def _inputs(given: Sequence[_Input], binary: memoryview) -> Tensors:
     return tensors
 
 
-def _from_list(field: str, data: Any, dtype: np.dtype[Any]) -> Array:
-    """Numbers are rounded to a float type. No other conversion may change a value."""
+def _from_list(field: str, data: msgspec.Raw, dtype: np.dtype[Any]) -> Array:
     try:
-        with np.errstate(over="raise"):
-            given = np.array(data, object)
-            if set(map(type, given.flat)) <= _JSON_TYPES.get(dtype.kind, {int}):
-                return given.astype(dtype)
-    except (ValueError, ArithmeticError, RuntimeError):
-        pass
-    raise bad_field(field, f"must hold only values that fit {_DATATYPES[dtype.name]}.")
+        return arrays.flat(memoryview(data), dtype)
+    except ValueError:
+        fault = (
+            f"must hold only values that fit {_DATATYPES[dtype.name]}, in one list or even rows."
+        )
+        raise bad_field(field, fault) from None
 
 
 def _response(model: str, asked: _Inference, outputs: Tensors) -> Response:

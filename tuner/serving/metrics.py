@@ -1,5 +1,7 @@
 """The server's figures, for Prometheus. No label holds anything that a client wrote."""
 
+from functools import cache
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from routetune.serving.limits import Room
@@ -38,6 +40,7 @@ class Metrics:
         self._capacity = Gauge(
             "routetune_queue_capacity", "How many may wait or run.", ["model"], registry=registry
         )
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))
 
     def watch(self, model: str, queue: Room) -> None:
         """Report this model's queue."""
@@ -46,11 +49,11 @@ class Metrics:
 
     def count_request(self, route: str, model: str, status: int, duration_s: float) -> None:
         """`route` is a pattern, and not the path that was asked for."""
-        self._requests.labels(route, model, status).inc()
+        self._series(self._requests, route, model, status).inc()
         if status == 200:
-            self._durations.labels(route, model).observe(duration_s)
+            self._series(self._durations, route, model).observe(duration_s)
 
     def count_tokens(self, model: str, prompt: int, new: int) -> None:
         """Add those of one request."""
-        self._tokens.labels(model, "prompt").inc(prompt)
-        self._tokens.labels(model, "new").inc(new)
+        self._series(self._tokens, model, "prompt").inc(prompt)
+        self._series(self._tokens, model, "new").inc(new)

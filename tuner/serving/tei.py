@@ -6,7 +6,7 @@ import numpy as np
 from starlette.responses import Response
 
 from routetune.evaluators.tasks.classify.logits import sigmoid
-from routetune.serving import vectors
+from routetune.serving import arrays, vectors
 from routetune.serving.endpoint import Protocol, Route
 from routetune.serving.exchange import Exchange, json_response
 from routetune.serving.fields import Count, Fields
@@ -54,7 +54,8 @@ async def _embed(exchange: Exchange) -> Response:
     options = {} if asked.prompt_name is None else {"prompt_name": asked.prompt_name}
     found = await model.call("embed", texts, truncate=_truncates(asked, model), **options)
     found = vectors.shortened(found, asked.dimensions)
-    return json_response(vectors.normalized(found) if asked.normalize else found)
+    found = vectors.normalized(found) if asked.normalize else found
+    return await arrays.aside(found.nbytes, json_response, found)
 
 
 async def _rerank(exchange: Exchange) -> Response:

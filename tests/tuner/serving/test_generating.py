@@ -48,6 +48,16 @@ def test_a_reply_is_the_bundles_own_whole_or_streamed(chat, talker, options):
     assert (last.choices, last.usage.total_tokens) == ([], whole.usage.total_tokens)
 
 
+def test_tokens_share_a_chunk_once_they_come_faster_than_chunks_may(chat, talker, monkeypatch):
+    monkeypatch.setattr("routetune.serving.openai.generating._CHUNKS_PER_S", 4)
+    expected = talker.chat(HELLO, max_new_tokens=12)
+    chunks = [each.choices[0] for each in chat(stream=True, logprobs=True)]
+    assert len(chunks) < expected.new_tokens
+    assert "".join(each.delta.content for each in chunks) == expected.text
+    for each in chunks:
+        assert "".join(token.token for token in each.logprobs.content) == each.delta.content
+
+
 def test_choices_are_drawn_by_default_and_differ_under_one_seed(client, talker):
     asked = {"model": "talker", "messages": HELLO, "n": 3, "seed": 5, "max_completion_tokens": 12}
     expected = [talker.chat(HELLO, max_new_tokens=12, temperature=1, seed=n) for n in (5, 6, 7)]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from starlette.responses import Response
 
-from routetune.serving import vectors
+from routetune.serving import arrays, vectors
 from routetune.serving.exchange import Exchange, json_response
 from routetune.serving.fields import Count, ModelChoice
 from routetune.serving.refusals import bad_field
@@ -38,4 +38,6 @@ async def answer(exchange: Exchange) -> Response:
         rows = [base64.b64encode(row.astype("<f4").tobytes()).decode() for row in found]
     data = [{"object": "embedding", "index": n, "embedding": row} for n, row in enumerate(rows)]
     usage = {"prompt_tokens": future.tokens, "total_tokens": future.tokens}
-    return json_response({"object": "list", "data": data, "model": model.name, "usage": usage})
+    document = {"object": "list", "data": data, "model": model.name, "usage": usage}
+    to_write = 0 if asked.encoding_format == "base64" else found.nbytes
+    return await arrays.aside(to_write, json_response, document)

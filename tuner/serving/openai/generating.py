@@ -15,15 +15,21 @@ from routetune.configs.errors import InputError
 from routetune.evaluators.generation.logprobs import MOST_RIVALS
 from routetune.evaluators.tasks.generate.answers import Logprob, Reply
 from routetune.serving import fields
+from routetune.serving.arrays import to_json
 from routetune.serving.endpoint import Events
-from routetune.serving.exchange import Exchange, json_response, to_json
+from routetune.serving.exchange import Exchange, json_response
 from routetune.serving.fields import Count, Fields, ModelChoice
+from routetune.serving.limits import Room
 from routetune.serving.refusals import Refusal, bad_field
 
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Stop = Annotated[str, Meta(min_length=1, max_length=1000)]
 Rivals = Annotated[int, Meta(ge=0, le=MOST_RIVALS)]
 _SEEDS = 1 << 64
+# A chunk costs the event loop about 80 µs, and a GPU makes tokens faster than that. So a model's
+# streams together send only this many, and each chunk holds the tokens that came meanwhile.
+_CHUNKS_PER_S = 4000
+_SHORTEST_SLEEP_S = 0.001
 
 
 class _StreamOptions(Fields):
@@ -117,7 +123,9 @@ class Completion:
             "created": int(time.time()),
             "model": model.name,
         }
-        return self._events(head, replies) if asked.stream else await self._whole(head, replies)
+        if asked.stream:
+            return self._events(head, replies, model.queue)
+        return await self._whole(head, replies)
 
     async def _whole(self, head: dict[str, Any], replies: Sequence[Reply]) -> Response:
         await asyncio.gather(*map(asyncio.ensure_future, replies))
@@ -125,10 +133,10 @@ class Completion:
         choices = [self._choice(piece) for piece in pieces]
         return json_response({**head, "choices": choices, "usage": self._usage(replies)})
 
-    async def _events(self, head: dict[str, Any], replies: Sequence[Reply]) -> Events:
+    async def _events(self, head: dict[str, Any], replies: Sequence[Reply], queue: Room) -> Events:
         tells_usage = self.asked.stream_options and self.asked.stream_options.include_usage
         head = head | {"usage": None} if tells_usage else head
-        async with aclosing(_as_they_come(replies)) as pieces:
+        async with aclosing(_as_they_come(replies, queue)) as pieces:
             async for piece in pieces:
                 yield to_json({**head, "choices": [self._choice(piece)]})
         usage = self._usage(replies)
@@ -177,23 +185,26 @@ def _options(asked: Asked, choice: int) -> dict[str, Any]:
     }
 
 
-async def _pieces(index: int, reply: Reply) -> AsyncGenerator[Piece, None]:
+async def _pieces(index: int, reply: Reply, queue: Room) -> AsyncGenerator[Piece, None]:
     sent, offset, is_first = 0, 0, True
-    async for text in reply:
+    while texts := await reply.news():
         logprobs = reply.logprobs[sent:]
-        yield Piece(index, text, logprobs, None, is_first, offset)
+        yield Piece(index, "".join(texts), logprobs, None, is_first, offset)
         sent, is_first = sent + len(logprobs), False
         offset += sum(len(each.text) for each in logprobs)
+        gap_s = queue.taken / _CHUNKS_PER_S
+        if gap_s >= _SHORTEST_SLEEP_S and not reply.finish_reason:
+            await asyncio.sleep(gap_s)
     yield Piece(index, "", reply.logprobs[sent:], reply.finish_reason, is_first, offset)
 
 
-async def _as_they_come(replies: Sequence[Reply]) -> AsyncGenerator[Piece, None]:
+async def _as_they_come(replies: Sequence[Reply], queue: Room) -> AsyncGenerator[Piece, None]:
     """Each reply's pieces, the last of which has its finish reason."""
     arrived: asyncio.Queue[Piece | Exception] = asyncio.Queue()
 
     async def read(index: int, reply: Reply) -> None:
         try:
-            async for piece in _pieces(index, reply):
+            async for piece in _pieces(index, reply, queue):
                 arrived.put_nowait(piece)
         except Exception as error:
             arrived.put_nowait(error)

@@ -10,8 +10,9 @@ from starlette.responses import PlainTextResponse, Response
 from routetune.evaluators.data.raw.processor import data_library
 from routetune.evaluators.tasks.transcribe.transcript import Transcript
 from routetune.serving import fields
+from routetune.serving.arrays import to_json
 from routetune.serving.endpoint import Events
-from routetune.serving.exchange import Exchange, json_response, to_json, uploaded
+from routetune.serving.exchange import Exchange, json_response, uploaded
 from routetune.serving.fields import ModelChoice
 from routetune.serving.refusals import Refusal, bad_field
 
