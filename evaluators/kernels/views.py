@@ -32,7 +32,7 @@ class View:
 
     @property
     def offset_bytes(self) -> int:
-        return self.offset * ITEM_BYTES[self.dtype]
+        return self.offset and self.offset * ITEM_BYTES[self.dtype]
 
     @property
     def is_dense(self) -> bool:

@@ -77,7 +77,7 @@ class _Described(ExitStack):
             self._layout(call.x.dtype, outputs, depth),
             self._layout(call.x.dtype, rows, depth),
             # C is in 16 bits even where it is not read, and the output is in 8.
-            self._layout("int32" if is_integer else FP16, rows, outputs),
+            self._layout(FP16 if call.out.dtype == FP8 else call.out.dtype, rows, outputs),
             self._layout(call.out.dtype, rows, outputs),
         ]
 
