@@ -10,6 +10,15 @@ import pytest
 from routetune.evaluators.backends.probing import has_driver
 
 
+def unless_on_the_gpu(backend):
+    """ONNX Runtime has a CUDA provider only in its GPU package."""
+    import onnxruntime
+
+    providers = onnxruntime.get_available_providers()
+    if backend == "onnxruntime" and "CUDAExecutionProvider" not in providers:
+        pytest.skip("it needs onnxruntime-gpu")
+
+
 def _lacking_hardware(item):
     if item.get_closest_marker("gpu") and not has_driver():
         return "an NVIDIA GPU"

@@ -120,7 +120,7 @@ def _load(
     library: Library, device: str, content: bytes | memoryview, options: Options, cache: KernelCache
 ) -> Loaded:
     has_host_code = "version_compatible" in options
-    if content[: len(MAGIC)] == MAGIC:
+    if bytes(content[: len(MAGIC)]) == MAGIC:
         steps = Steps.decoded(content)
         return LoadedSteps(library, device, steps, cache, has_host_code=has_host_code)
     plan = LoadedPlan(library, content, cache, has_host_code=has_host_code)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import routetune
-from support import cases
+from support import cases, skips
 from support.last_logits import with_last_logits
 from support.models import build, mlp, normal, save
 
@@ -14,6 +14,7 @@ pytestmark = pytest.mark.gpu
 
 
 def swept(model, routes, **options):
+    skips.unless_on_the_gpu(options.get("backend"))
     path = save(model, Path("m.onnx"))
     result = routetune.sweep(path, routes, device="cuda", search="full", jobs=2, **options)
     print(result.to_json()["backend"], result.notes)

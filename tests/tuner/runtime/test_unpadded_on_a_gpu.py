@@ -6,7 +6,7 @@ import pytest
 
 import routetune
 from routetune.evaluators.model.reference import Reference
-from support import cases, decoders, models, parts
+from support import cases, decoders, models, parts, skips
 
 pytestmark = [
     pytest.mark.gpu,
@@ -16,6 +16,7 @@ TEXTS = ["the cat sat", "a dog ran on the mat", "the mat"]
 
 
 def loaded(model, backend, **options):
+    skips.unless_on_the_gpu(backend)
     result = routetune.sweep(model, backend=backend, device="cuda", jobs=2, **options)
     assert result.winner, [trial.reason for trial in result.trials]
     return routetune.load(routetune.export(output="model.bundle", format="bundle"))
