@@ -96,6 +96,11 @@ def used_bytes(device: str) -> int:
     return int(total - free)
 
 
+def free_bytes(device: str) -> int:
+    use(device)
+    return int(call(cu.cuMemGetInfo)[0])
+
+
 class Buffer:
     """An array in device memory."""
 

@@ -28,6 +28,8 @@ class Runner(ABC):
     """How many more threads may be in `infer`, to make their copies meanwhile."""
     packed_tokens = 0
     """If it computes no padding: the most real tokens in a call, which may have any rows."""
+    has_pages = False
+    """Whether it is a decoder that generates through `queue`, over pages on its GPU."""
     takes_joined = False
     """Whether an input of `infer` may be `Joined`."""
     optional_inputs: Collection[str] = ()
