@@ -135,6 +135,8 @@ class Finalist:
     """As `ModelInfo` has it, if a smaller batch than the engine's largest did better."""
     lag: Speedup | None = None
     """The winner's speed-up over it."""
+    request_speedup: Speedup | None = None
+    """Over the default route on the user's own samples, where `speedup` is the engine's alone."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,8 @@ class Finals:
     """For a back end whose builds do not repeat: which of the winner's changes are not chance."""
     is_outdated: bool = False
     """Whether the search has gone on since. These finals stand until new ones replace them."""
+    outrun: tuple[int, ...] = ()
+    """The finalists that lost on the user's own samples, whatever their engines' times."""
 
     def finalist(self, trial: int | None) -> Finalist | None:
         return next((each for each in self.finalists if each.id == trial), None)
@@ -174,6 +178,12 @@ class Finals:
         """Of the winner over the default route."""
         winner = self.finalist(self.winner)
         return winner.speedup if winner else None
+
+    @property
+    def request_speedup(self) -> Speedup | None:
+        """The same, from raw input to answer."""
+        winner = self.finalist(self.winner)
+        return winner.request_speedup if winner else None
 
 
 @dataclass(frozen=True)

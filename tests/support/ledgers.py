@@ -85,7 +85,9 @@ def random_sweep(record, seed):
         return NoisyRounds(contenders, *means, true_ms=true_ms, noise=noise, is_busy=is_busy)
 
     engines = SimpleNamespace(are_intact=bool)
-    finals = FinalsStage(held, engines, new_rounds, lambda s: not is_late, nullcontext).hold(None)
+    requests = SimpleNamespace(has_samples=False, new_rounds=lambda: None)
+    stage = FinalsStage(held, engines, new_rounds, lambda s: not is_late, nullcontext, requests)
+    finals = stage.hold(None)
     record = replace(
         record,
         settings=replace(record.settings, objective=objective.name),

@@ -26,6 +26,7 @@ KNOBS = (
     Knob("inert", Stage.BUILD, "off", ("off", "on")),
     Knob("micros", Stage.RUN, "1000", (), "The time that a call reports", integers=range(1, 10**6)),
     Knob("second", Stage.RUN, "1", (), "A factor on later profiles' times", integers=range(1, 99)),
+    Knob("delay", Stage.RUN, "0", (), "Milliseconds that only `infer` takes", integers=range(99)),
     Knob("flip", Stage.RUN, "off", ("off", "on"), "Negates outputs"),
     Knob("error", Stage.RUN, "0", (), "Scales outputs, in thousandths", integers=range(1000)),
 )
@@ -97,6 +98,7 @@ class _Runner(Runner):
 
     def infer(self, inputs, profile=0):
         suffer(self.options.get("gate_fault"))
+        time.sleep(int(self.options.get("delay", 0)) / 1000)
         scale = np.float32(1 + int(self.options.get("error", 0)) / 1000)
         scale *= -1 if "flip" in self.options else 1
         return {name: value * scale for name, value in self.real.infer(inputs).items()}

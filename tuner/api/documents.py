@@ -117,6 +117,8 @@ def trial_document(trial: Trial, sweep: SweepRecord) -> Document:
         }
     if finalist and finalist.requests:
         document["requests"] = dict(finalist.requests)
+    if finalist and finalist.request_speedup:
+        document["finals"]["request_speedup"] = speedup_document(finalist.request_speedup)
     if sweep.criteria:
         document |= sweep.criteria.details(trial.accuracy)
         document.get("held_out", {}).update(sweep.criteria.details(trial.held_out))

@@ -13,6 +13,7 @@ from routetune.storage.trial_record import Trial
 # Rough costs, which err on the long side: a fresh process, and loading an engine.
 _PROCESS_S = 1.5
 _LOADED_BYTES_PER_S = 200e6
+_REQUESTS_MS = 400
 _CONTENDERS = 4
 _LARGEST_RESERVE = 0.5
 
@@ -24,6 +25,8 @@ class FinalsCost:
     window: Window
     model_bytes: int
     jobs: int
+    on_requests: bool = False
+    """Whether the user's own call is timed too."""
 
     def seconds(self, default: Trial | None, fastest_ms: float | None = None) -> float:
         """About how long their first look will take. The challengers are about `fastest_ms`."""
@@ -36,7 +39,7 @@ class FinalsCost:
 
     def _round_ms(self, call_ms: float) -> float:
         timed_ms = max(self.window.timed_ms, (self.window.least_calls + 2) * call_ms)
-        return self.window.warm_up_ms + timed_ms
+        return self.window.warm_up_ms + timed_ms + self.on_requests * max(_REQUESTS_MS, 2 * call_ms)
 
 
 @dataclass(frozen=True)

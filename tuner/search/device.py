@@ -81,11 +81,22 @@ class Device:
         flow = self.workers.step(job, trial.id, **self._place(trial, process))
         return self.workers.complete(flow)
 
-    def time_requests(
-        self, trial: Trial, pass_s: float, *, tunes: bool, max_latency_ms: float | None
+    def open_for_requests(self, trial: Trial, pass_s: float, process: int) -> Flow[int]:
+        """Return how many of the user's items it answers in about that time."""
+        job = device_jobs.open_for_requests(self._engine(trial), pass_s)
+        return self.workers.step(job, trial.id, **self._place(trial, process))
+
+    def time_pass(self, trial: Trial, pass_s: float, items: int, process: int) -> dict[str, float]:
+        """The figures of the user's own call on so many items, or raise JobFailure."""
+        job = device_jobs.time_pass(self._engine(trial), pass_s, items)
+        flow = self.workers.step(job, trial.id, **self._place(trial, process))
+        return self.workers.complete(flow)
+
+    def size_batches(
+        self, trial: Trial, pass_s: float, max_latency_ms: float | None
     ) -> tuple[dict[str, float], int | None]:
         """The figures and the batch budget of the user's own call, or raise JobFailure."""
-        job = device_jobs.time_requests(self._engine(trial), pass_s, tunes, max_latency_ms)
+        job = device_jobs.size_batches(self._engine(trial), pass_s, max_latency_ms)
         self.workers.reset()
         try:
             self.workers.complete(self.open(trial, process=0))

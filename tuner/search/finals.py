@@ -1,7 +1,8 @@
 """Chooses the winner from fresh rounds, since the lowest of many screenings is biased low."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from routetune.evaluators.backends.results import LEAST_GAIN, Speedup
 from routetune.search import portable
@@ -14,6 +15,8 @@ from routetune.storage.trial_record import DEFAULT_TRIAL, Trial
 LOOKS = {6: 0.005, 12: 0.005, 24: 0.015, 48: 0.025}
 # Once a route has beaten the default, which of several close ones is best gets no more than this.
 _MOST_ROUNDS_TO_ORDER = 12
+# The user's own call takes several times as long to time as an engine.
+MOST_REQUEST_ROUNDS = 12
 _MOST_CHALLENGERS = 3
 # With those that are called up later. Each one lengthens the rounds and widens the intervals.
 MOST_CONTENDERS = 12
@@ -22,6 +25,8 @@ _NEAR_BEST = 1.02
 _CLEARLY_MORE_ACCURATE = 2
 _LOSS_FLOOR = 1e-4
 _FAR_FROM_BEST = 1.10
+# Screening times one shape, and the user's own call has many.
+_FAR_AT_ONE_SHAPE = 1.30
 # A route that screened this much slower than an eligible default route cannot beat it.
 _HOPELESS = 1.03
 # Among routes that all beat the default, a lead this large is no tie, however noisy the rounds.
@@ -40,26 +45,32 @@ class Decision:
     """Whether more rounds could well change the winner."""
     displaced: int | None = None
     """A trial that was up to 2% faster than the winner, and clearly less accurate."""
+    request_speedups: Mapping[int, Speedup] = field(default_factory=dict)
+    """As `speedups`, at the user's own call."""
+    outrun: tuple[int, ...] = ()
+    """The eligible finalists that lost at that call."""
 
 
-def challengers(trials: Iterable[Trial]) -> list[Trial]:
+def challengers(trials: Iterable[Trial], *, on_requests: bool = False) -> list[Trial]:
     """The trials that meet the default route in the finals.
 
     They are the fastest, which comes first, and the simplest and the most accurate of those that
     are nearly as fast. If one of those needs a bundle, so is the fastest that does not.
+    Finals that are `on_requests` also take the fastest that needs one, however it screened.
     """
     eligible = sorted((trial for trial in trials if trial.is_eligible), key=_cost)
     if not eligible:
         return []
     lowest = _cost(eligible[0])
     bounds = [_HOPELESS * _cost(trial) for trial in eligible if trial.is_default]
-    bound = min([_FAR_FROM_BEST * lowest, *bounds])
+    bound = min([(_FAR_AT_ONE_SHAPE if on_requests else _FAR_FROM_BEST) * lowest, *bounds])
     ranked = [trial for trial in eligible if not trial.is_default and _cost(trial) <= bound]
     near = [trial for trial in ranked if _cost(trial) <= _NEAR_BEST * lowest]
     simplest = sorted(near, key=lambda trial: len(trial.route))[:1]
     accurate = _more_accurate(near, eligible[0])[:1]
     plain = portable.fastest(eligible) if any(map(portable.bundle_only, near)) else None
-    by_need = (*ranked[:1], plain, *simplest, *accurate, *ranked[1:])
+    with_kernels = next(filter(portable.bundle_only, eligible), None) if on_requests else None
+    by_need = (*ranked[:1], plain, with_kernels, *simplest, *accurate, *ranked[1:])
     chosen = {trial.id: trial for trial in by_need if trial and not trial.is_default}
     return list(chosen.values())[:_MOST_CHALLENGERS]
 
@@ -74,8 +85,12 @@ def hold(
     finalists: Sequence[Trial],
     play_until: Callable[[int], ByRound],
     has_time_for: Callable[[int], bool] = lambda rounds: True,
+    request_costs: Callable[[], ByRound] = dict,
 ) -> Decision:
-    """Play more rounds for as long as the result is in doubt."""
+    """Play more rounds for as long as the result is in doubt.
+
+    `request_costs` are those of the user's own call in the rounds so far, if that is timed.
+    """
     decision = Decision(Verdict.NONE_ELIGIBLE, None, {})
     if not any(trial.is_eligible for trial in finalists):
         return decision
@@ -84,20 +99,52 @@ def hold(
         if decision.winner is not None and not has_time_for(rounds):
             break
         # The risk is shared among the challengers too, so that their intervals hold together.
-        decision = _decide(finalists, play_until(rounds), risk / max(1, len(others)))
+        costs, alpha = play_until(rounds), risk / max(1, len(others))
+        if at_requests := request_costs():
+            decision = _decide_by_requests(finalists, costs, at_requests, alpha)
+        else:
+            decision = _decide(finalists, costs, alpha)
         is_only_the_order = decision.winner != DEFAULT_TRIAL and rounds >= _MOST_ROUNDS_TO_ORDER
         if not decision.is_in_doubt or is_only_the_order:
             break
     return decision
 
 
-def _decide(finalists: Sequence[Trial], costs: ByRound, alpha: float) -> Decision:
+def _decide_by_requests(
+    finalists: Sequence[Trial], costs: ByRound, at_requests: ByRound, alpha: float
+) -> Decision:
+    """The user's own call decides. The engines' times order those that it cannot tell apart.
+
+    Where decoding images takes all of that call's time, the faster engine still frees the device.
+    """
+    gain = partial(speedup_among, at_requests, alpha=alpha)
+    ids = [trial.id for trial in finalists]
+    eligible = [trial.id for trial in finalists if trial.is_eligible]
+    over_default = {id: gain(DEFAULT_TRIAL, id) for id in ids} if DEFAULT_TRIAL in ids else {}
+    faster = [id for id in eligible if DEFAULT_TRIAL in eligible and over_default[id].is_real]
+    pool = faster or eligible
+    best = [id for id in pool if not any(gain(id, other).is_real for other in pool)]
+    outrun = tuple(id for id in eligible if id not in best)
+    decision = _decide(finalists, costs, alpha, outrun)
+    assert decision.winner is not None
+    leads = (gain(decision.winner, id) for id in eligible)
+    may_lose = any(lead.is_in_doubt and lead.estimate >= _LARGE_LEAD for lead in leads)
+    goes_on = may_lose and len(at_requests[decision.winner]) < MOST_REQUEST_ROUNDS
+    is_in_doubt = decision.is_in_doubt or goes_on
+    return replace(decision, is_in_doubt=is_in_doubt, request_speedups=over_default, outrun=outrun)
+
+
+def _decide(
+    finalists: Sequence[Trial], costs: ByRound, alpha: float, outrun: Collection[int] = ()
+) -> Decision:
     """Only a real gain displaces the default. A real or a large one displaces a simpler route."""
     default = next((trial for trial in finalists if trial.is_default), None)
     over_default = {}
     if default:
         over_default = {t.id: speedup_among(costs, default.id, t.id, alpha) for t in finalists}
-    default_can_win = default is not None and default.is_eligible
+    has_default = default is not None and default.is_eligible
+    default_can_win = has_default and DEFAULT_TRIAL not in outrun
+    finalists = [trial for trial in finalists if trial.id not in outrun]
     leader = default if default_can_win else None
     is_in_doubt = False
     others = [trial for trial in finalists if not trial.is_default]
@@ -122,7 +169,7 @@ def _decide(finalists: Sequence[Trial], costs: ByRound, alpha: float) -> Decisio
         and (trial.is_default or not default_can_win or over_default[trial.id].is_real)
     ]
     winner = next(iter(_more_accurate(close, leader)), leader)
-    if not default_can_win:
+    if not has_default:
         verdict = Verdict.DEFAULT_INELIGIBLE
     else:
         verdict = Verdict.DEFAULT_STANDS if winner.is_default else Verdict.FASTER

@@ -86,7 +86,8 @@ class Retention:
 def _worth_keeping(trials: Sequence[Trial]) -> set[str]:
     """The engines of the default route, the finalists and the frontier."""
     default = [trial for trial in trials if trial.is_default]
-    return _engines([*default, *challengers(trials), *frontier(trials)])
+    may_meet_it = *challengers(trials), *challengers(trials, on_requests=True)
+    return _engines([*default, *may_meet_it, *frontier(trials)])
 
 
 def needed_by(sweep: SweepRecord, ledger: Ledger) -> set[str]:

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from routetune.evaluators.backends import cpu_load
@@ -14,6 +14,7 @@ from routetune.search.capacity import Capacity
 from routetune.search.device import Device
 from routetune.search.interval import typical
 from routetune.search.objective import Objective
+from routetune.search.requests import RequestRounds
 from routetune.search.speeds import speed_of
 from routetune.storage.states import Failure
 from routetune.storage.sweep_record import Finalist, Round
@@ -46,6 +47,8 @@ class Rounds:
     say: Callable[[str], None]
     ends_in: Callable[[float], None]
     """Takes the seconds that the remaining rounds will need, at the pace of those played."""
+    requests: RequestRounds | None = None
+    """For a model whose task's own call is timed too."""
 
     def __post_init__(self) -> None:
         self._shuffler = random.Random(self.seed)
@@ -66,12 +69,18 @@ class Rounds:
     @property
     def notes(self) -> list[str]:
         """What disturbed the timings."""
-        return list(dict.fromkeys(self._notes + [cpu_load.BUSY_NOTE] * self.was_busy))
+        notes = self._notes + (self.requests.notes if self.requests else [])
+        return list(dict.fromkeys(notes + [cpu_load.BUSY_NOTE] * self.was_busy))
 
     @property
     def costs(self) -> dict[int, list[float]]:
         """Each contender's cost in every round so far."""
         return {trial.id: self._costs(trial) for trial in self.contenders}
+
+    @property
+    def request_costs(self) -> dict[int, list[float]]:
+        """The same for the user's own call. Empty if that is not timed."""
+        return self.requests.costs if self.requests else {}
 
     def play_until(self, rounds: int) -> dict[int, list[float]]:
         """Return each contender's cost in every round so far, or raise DroppedOut."""
@@ -86,6 +95,7 @@ class Rounds:
                 self._timings = {id: [] for id in self._timings}
                 self._end_to_end_ms = {id: [] for id in self._timings}
                 self.played = 0
+                self.requests = self.requests and replace(self.requests)
             except DroppedOut as dropped:
                 if self._at_once == 1 or not dropped.failure.is_out_of_memory:
                     raise
@@ -104,7 +114,9 @@ class Rounds:
         speed = speed_of(trial.id, self._timings, by_p99=self.objective.name == "p99")
         rounds = tuple(map(_stored_round, self._timings[trial.id]))
         end_to_end_ms = typical(self._end_to_end_ms)[trial.id]
-        return Finalist(trial.id, trial.engine_sha256, speed, end_to_end_ms, rounds, speedup)
+        figures = self.requests.figures(trial.id) if self.requests else {}
+        sha256 = trial.engine_sha256
+        return Finalist(trial.id, sha256, speed, end_to_end_ms, rounds, speedup, figures)
 
     def _costs(self, trial: Trial) -> list[float]:
         ratio = self.objective.batch_ratio(trial.route)
@@ -130,6 +142,8 @@ class Rounds:
                 yield from self.device.open(trial, process)
             except JobFailure as failure:
                 return DroppedOut(trial, failure.failure)
+            if self.requests:
+                yield from self.requests.open(trial, process)
         return None
 
     def _play_round(self, process: int) -> None:
@@ -142,6 +156,8 @@ class Rounds:
         for id, (timing, end_to_end_ms) in timings.items():
             self._timings[id].append(timing)
             self._end_to_end_ms[id].append(end_to_end_ms)
+        if self.requests:
+            self.requests.play(self.contenders, process, self._shuffler)
         self.played += 1
 
 

@@ -34,5 +34,6 @@ def after(finals: Finals, changed: Sequence[Trial]) -> Finals | None:
         finals,
         winner=None if finals.winner is None else now(finals.winner),
         displaced=None if finals.displaced is None else now(finals.displaced),
+        outrun=tuple(map(now, finals.outrun)),
         finalists=tuple(replace(each, id=now(each.id)) for each in finals.finalists),
     )

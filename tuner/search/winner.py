@@ -1,11 +1,13 @@
 """Holds a sweep's finals on the device, and writes down their result."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from routetune.search import finals, threads
 from routetune.search.interval import speedup_among
+from routetune.search.requests import RequestsStage
 from routetune.search.rounds import DroppedOut, Rounds
 from routetune.search.trials import Trials
 from routetune.storage.engines import EngineStore
@@ -23,6 +25,7 @@ class FinalsStage:
     has_time: Callable[[float], bool]
     """Whether the budget allows so many more seconds."""
     note: Callable[[Sequence[str]], None]
+    requests: RequestsStage
 
     def hold(self, try_again: Callable[[Trial], None]) -> Finals:
         """Choose the winner.
@@ -39,6 +42,7 @@ class FinalsStage:
             contenders = {t.id: t for t in (*finalists, *twins.values()) if t.id not in left_out}
             finalists = [t for t in contenders.values() if not threads.is_stand_in(t)]
             rounds, started = self.new_rounds(list(contenders.values())), time.monotonic()
+            rounds.requests = self.requests.new_rounds()
             try:
                 decision = self._play(finalists, rounds)
             except DroppedOut as dropped:
@@ -60,7 +64,9 @@ class FinalsStage:
                 left_out |= favoured
                 continue
             barred = left_out | called_up | (favoured if rounds.was_busy else set())
-            if not (more := self._overlooked(winner, rounds, barred, time.monotonic() - started)):
+            # Where a faster engine lost at the user's call, only one faster still is called up.
+            mark = min([winner, *(self.trials[id] for id in decision.outrun)], key=_screened)
+            if not (more := self._overlooked(mark, rounds, barred, time.monotonic() - started)):
                 return _result(decision, finalists, twins, rounds)
             called_up |= more
 
@@ -82,7 +88,7 @@ class FinalsStage:
             round_s = (time.monotonic() - started) / rounds.played
             return self.has_time(round_s * (count - rounds.played))
 
-        return finals.hold(finalists, rounds.play_until, has_time_for)
+        return finals.hold(finalists, rounds.play_until, has_time_for, lambda: rounds.request_costs)
 
     def _finalists(
         self, try_again: Callable[[Trial], None], left_out: set[int], called_up: set[int]
@@ -91,7 +97,7 @@ class FinalsStage:
         while True:
             default = self.trials[DEFAULT_TRIAL]
             allowed = [trial for trial in self.trials if trial.id not in left_out]
-            challengers = finals.challengers(allowed)
+            challengers = finals.challengers(allowed, on_requests=self.requests.has_samples)
             needed = challengers[:1] + [t for t in allowed if t.id in called_up and t.is_eligible]
             if default.cost is not None or not default.state.is_finished:
                 needed.insert(0, default)
@@ -106,6 +112,10 @@ class FinalsStage:
         return self.engines.are_intact(trial.stored_engines)
 
 
+def _screened(trial: Trial) -> float:
+    return trial.cost or math.inf
+
+
 def _result(
     decision: finals.Decision,
     finalists: Sequence[Trial],
@@ -115,7 +125,8 @@ def _result(
     def finalist(trial: Trial) -> Finalist:
         assert decision.winner is not None
         lag = speedup_among(rounds.costs, trial.id, decision.winner)
-        return replace(rounds.result(trial, decision.speedups.get(trial.id)), lag=lag)
+        result = rounds.result(trial, decision.speedups.get(trial.id))
+        return replace(result, lag=lag, request_speedup=decision.request_speedups.get(trial.id))
 
     return Finals(
         decision.verdict,
@@ -125,4 +136,5 @@ def _result(
         displaced=decision.displaced,
         thread_gains=threads.gains(decision.winner, twins, rounds.costs),
         was_busy=rounds.was_busy,
+        outrun=decision.outrun,
     )

@@ -15,7 +15,7 @@ from routetune.search.listening import Listener, Say
 from routetune.search.loop import SweepLoop
 from routetune.search.progress import Reporter
 from routetune.search.proposals import Proposer
-from routetune.search.requests import RequestsStage
+from routetune.search.requests import RequestsStage, has_raw_samples
 from routetune.search.screening import Screener
 from routetune.search.trials import Trials
 from routetune.search.winner import FinalsStage
@@ -81,13 +81,14 @@ class SweepRun:
 
     def budget(self, trials: Trials) -> Budget:
         plan, capacity = self.session.plan, self.session.capacity
+        window, on_requests = plan.objective.final_window, has_raw_samples(self.session.workload)
         return Budget(
             trials,
             self.started,
             plan.settings.budget_s,
             plan.settings.max_trials,
             capacity.batch_size * self.session.executor.devices,
-            FinalsCost(plan.objective.final_window, plan.model.size_bytes, capacity.jobs),
+            FinalsCost(window, plan.model.size_bytes, capacity.jobs, on_requests),
             builds_in_turn=plan.times_kernels,
         )
 
@@ -119,13 +120,14 @@ class SweepRun:
         last = partial(refiner.last_routes, trials, budget, note) if plan.refines else list
         kept = session.builder.built, plan.model.size_bytes, settings.keep_engines
         rounds = partial(session.rounds, say=say, ends_in=reporter.ends_in)
+        requests = RequestsStage(session.device, plan.objective, budget.allows, note)
         return SweepLoop(
             Proposer(self.search(), trials, [each.route for each in plan.warm_starts], last),
             trials,
             budget,
             self.evaluator(say),
             Screener(session.device, *aims, settings.seed, say, note),
-            FinalsStage(trials, folder.engines, rounds, budget.allows, note),
+            FinalsStage(trials, folder.engines, rounds, budget.allows, note, requests),
             retention.Retention(sweep, folder, ledger, *kept),
             reporter,
         )
@@ -137,8 +139,7 @@ class SweepRun:
         if finals.winner is not None:
             winner = loop.trials[finals.winner]
             session.rewriter.store(winner)
-            means = session.device, session.plan.objective, loop.budget.allows, loop.reporter.note
-            finals = RequestsStage(*means).add_to(finals, {each.id: each for each in trials})
+            finals = loop.finals.requests.size_batches(finals, {each.id: each for each in trials})
             if session.plan.times_kernels:
                 costs = {route: each.cost for route, each in by_route(trials).items() if each.cost}
                 finals = replace(finals, build_variance=weigh(winner.route, costs))

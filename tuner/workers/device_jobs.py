@@ -17,6 +17,7 @@ from routetune.evaluators.data.samples.workload import Split, Workload
 from routetune.evaluators.gate.accuracy import Accuracy
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.tasks.base import Task
+from routetune.evaluators.tasks.itemwise.timing import RequestTimer
 from routetune.storage.engines import EngineStore
 from routetune.workers.executor import job
 
@@ -27,6 +28,7 @@ _END_TO_END_MS = 20
 _tasks: dict[Hashable, Task] = {}
 _bound: dict[Hashable, int] = {}
 """The profile whose inputs each open engine holds."""
+_request_timers: dict[Hashable, RequestTimer] = {}
 
 
 def _batch(options: Options) -> int | None:
@@ -76,6 +78,13 @@ class Engine:
             for profile in reversed(range(len(self.weights))):
                 self.bound(profile)
 
+    def request_timer(self, pass_s: float) -> RequestTimer:
+        """What times the call that users make. That leaves other inputs in the engine."""
+        if self.key not in _request_timers:
+            _request_timers[self.key] = RequestTimer(self.open(), pass_s)
+        _bound.pop(self.key, None)
+        return _request_timers[self.key]
+
     def open(self) -> Task:
         if self.key not in _tasks:
             if self.workload.info.is_large and self.backend.device == "cpu":
@@ -91,6 +100,7 @@ def _open_task(files: Mapping[str, EngineFile], workload: Workload) -> Task:
 def close_all() -> None:
     """Make room: a large model's engines are held one at a time."""
     _bound.clear()
+    _request_timers.clear()
     while _tasks:
         _tasks.popitem()[1].close()
 
@@ -105,6 +115,7 @@ def open_engine(engine: Engine) -> None:
 def close_engine(engine: Engine) -> None:
     """Unloads an engine."""
     _bound.pop(engine.key, None)
+    _request_timers.pop(engine.key, None)
     if task := _tasks.pop(engine.key, None):
         task.close()
 
@@ -155,15 +166,25 @@ def time_end_to_end(engine: Engine) -> float:
 
 
 @job("answering the raw samples")
-def time_requests(
-    engine: Engine, pass_s: float, tunes: bool, max_latency_ms: float | None
-) -> tuple[dict[str, float], int | None]:
-    """Returns the figures of the call that users make, and the batch budget that they hold for."""
-    from routetune.evaluators.tasks.itemwise.timing import RequestTimer
+def open_for_requests(engine: Engine, pass_s: float) -> int:
+    """Makes the first of the calls that users make. Returns how many items fill a pass."""
+    with watch.gpu_lock(engine.gpu_uuid, exclusive=False):
+        return engine.request_timer(pass_s).items_in_a_pass
 
-    _bound.pop(engine.key, None)
-    timer = RequestTimer(engine.open(), pass_s)
-    budget = timer.best_budget(max_latency_ms) if tunes else None
+
+@job("answering the raw samples")
+def time_pass(engine: Engine, pass_s: float, items: int) -> dict[str, float]:
+    """Returns the figures of the call that users make, on so many of their items."""
+    return engine.request_timer(pass_s).one_pass(items)
+
+
+@job("answering the raw samples")
+def size_batches(
+    engine: Engine, pass_s: float, max_latency_ms: float | None
+) -> tuple[dict[str, float], int | None]:
+    """Returns that call's figures over a longer time, and the batch budget that they hold for."""
+    timer = engine.request_timer(pass_s)
+    budget = timer.best_budget(max_latency_ms)
     return timer.figures(), budget
 
 

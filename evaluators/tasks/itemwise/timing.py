@@ -38,6 +38,7 @@ class RequestTimer:
         self._some = dict(zip(rows, some, strict=True))
         self._usual = rows[(len(rows) - 1) // 2]
         self._rows = self._batcher.most_rows(self._usual)
+        task.warm_shapes()
         task.ask(some[:1])  # The first call is slower than any other.
         self._usual_rate = self._rate(self._rows)
         # Where one batch outlasts a pass, the size of a batch makes little difference.
@@ -56,6 +57,15 @@ class RequestTimer:
         self._batcher.budget = best
         return best
 
+    @property
+    def items_in_a_pass(self) -> int:
+        """Enough to fill a few batches, unless one is slow."""
+        return max(self._count(self._pass_s), self._rows * (1 if self._is_slow else 2))
+
+    def one_pass(self, count: int) -> dict[str, float]:
+        """The `figures` of one round, in which every engine is asked for the same items."""
+        return self._figures([self._rate(count)], _PASSES)
+
     def figures(self) -> dict[str, float]:
         """Items a second in bulk, and of a usual one: its time alone, its tokens, its form."""
         # Few texts sort into small, padded batches, so one long pass is truer than three short.
@@ -63,7 +73,10 @@ class RequestTimer:
         rates = [self._rate(count)]
         if count < rates[0] * _PASSES * self._pass_s:
             rates += [self._rate(count) for _ in range(_PASSES - 1)]
-        lone = spread(self._items, _PASSES if self._is_slow else _USUAL_ITEMS)
+        return self._figures(rates, _PASSES if self._is_slow else _USUAL_ITEMS)
+
+    def _figures(self, rates: list[float], lone_items: int) -> dict[str, float]:
+        lone = spread(self._items, lone_items)
         return {
             "items_per_s": statistics.median(rates),
             "lone_ms": statistics.median(self._ask_ms([item]) for item in lone),

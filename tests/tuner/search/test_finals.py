@@ -17,7 +17,7 @@ from routetune.storage.trial_record import Trial
 pytestmark = pytest.mark.usefixtures("full_finals")
 
 
-def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=()):
+def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=(), requests=()):
     """Trial n changes n knobs. The machine drifts by 1% a round."""
     generator, costs = random.Random(seed), {id: [] for id in range(len(levels))}
     trials = [
@@ -33,7 +33,41 @@ def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=()):
             seen += [levels[id] * drift * generator.gauss(1, noise) for drift in drifts]
         return costs
 
-    return finals.hold(trials, play_until)
+    def request_costs():
+        rounds = min(len(costs[0]), finals.MOST_REQUEST_ROUNDS)
+        for id, seen in calls.items():
+            seen += [requests[id] * generator.gauss(1, noise) for _ in range(len(seen), rounds)]
+        return calls
+
+    calls = {id: [] for id in range(len(requests))}
+    return finals.hold(trials, play_until, request_costs=request_costs)
+
+
+@pytest.mark.parametrize(
+    ("levels", "requests", "verdict", "winner", "outrun"),
+    [
+        ([1, 0.5, 0.6], [9, 8, 4], "faster", 2, (0, 1)),
+        ([1, 1.2], [9, 6], "faster", 1, (0,)),
+        ([1, 0.5], [9, 12], "default_stands", 0, (1,)),
+        ([1, 0.6, 0.5], [9, 9, 9], "faster", 2, ()),
+        ([1, 0.6, 0.5], [9, 5, 5], "faster", 2, (0,)),
+    ],
+)
+def test_the_users_call_decides_and_the_engines_order_its_ties(
+    levels, requests, verdict, winner, outrun
+):
+    decision = decide(levels, requests=requests)
+    assert (decision.verdict, decision.winner, decision.outrun) == (verdict, winner, outrun)
+    gain = decision.request_speedups[winner].estimate
+    assert gain == pytest.approx(requests[0] / requests[winner])
+
+
+def test_noise_in_the_users_call_seldom_crowns_a_route_or_bars_a_faster_engine():
+    def winners(levels):
+        return [decide(levels, 0.03, seed, requests=[9] * 3).winner for seed in range(20)]
+
+    assert winners([1, 1, 1]).count(0) >= 18
+    assert winners([1, 1, 0.5]).count(2) >= 18
 
 
 @pytest.mark.parametrize(
@@ -85,16 +119,21 @@ def test_the_times_of_noisy_rounds_divide_to_the_speed_up():
     assert pair[0] / pair[1] == pytest.approx(speedup(costs[0], costs[1]).estimate)
 
 
-def test_the_fastest_route_without_kernels_is_a_finalist_however_far_behind():
-    def trial(id, cost, **options):
-        route = Route({"mark": str(id), **options} if id else {})
-        return Trial(
-            id, route, TrialState.ELIGIBLE, recipe=Recipe(build_options=options), cost=cost
-        )
+def trial(id, cost, **options):
+    route = Route({"mark": str(id), **options} if id else {})
+    return Trial(id, route, TrialState.ELIGIBLE, recipe=Recipe(build_options=options), cost=cost)
 
+
+def test_the_fastest_route_without_kernels_is_a_finalist_however_far_behind():
     with_kernels = [trial(id, 1 + id / 100, kernels="on") for id in (3, 4, 5)]
     trials = [trial(0, 4), trial(1, 3), trial(2, 2), *with_kernels]
     assert [each.id for each in finals.challengers(trials)] == [3, 2, 4]
+
+
+def test_the_fastest_route_with_kernels_meets_the_others_at_the_users_call():
+    trials = [trial(0, 4), trial(1, 1), trial(2, 1.2), trial(3, 2, kernels="on")]
+    assert [each.id for each in finals.challengers(trials)] == [1]
+    assert [each.id for each in finals.challengers(trials, on_requests=True)] == [1, 3, 2]
 
 
 def test_a_default_that_fails_the_gate_cannot_win():
