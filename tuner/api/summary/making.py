@@ -16,10 +16,11 @@ def summarise(measured: Measured, untried: advice.Untried | None) -> Summary:
         *notes.statements(measured),
         *advice.statements(measured, untried),
     ]
+    is_faster = finals and finals.verdict is Verdict.FASTER
     return Summary(
         sweep.model_name,
         speed.headline(measured),
-        finals.speedup if finals and finals.verdict is Verdict.FASTER else None,
+        (finals.request_speedup or finals.speedup) if finals and is_faster else None,
         statements,
         measured.unit,
         sweep.criteria.score_name if sweep.criteria else None,

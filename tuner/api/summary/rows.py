@@ -44,6 +44,8 @@ def _in_the_finals(measured: Measured, trial: Trial) -> str:
     assert measured.finals and finalist
     if trial.id == measured.finals.displaced:
         return "less accurate"
+    if trial.id in measured.finals.outrun:
+        return "slower on your samples"
     # The verdict's own interval, which is the wider, judges any pair that has the default route.
     if measured.winner and measured.winner.is_default and finalist.speedup:
         is_noise = finalist.speedup.high >= 1

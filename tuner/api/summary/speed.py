@@ -10,6 +10,7 @@ from routetune.api.summary.model import Kind, Statement
 from routetune.api.wording import figure
 from routetune.evaluators import tasks
 from routetune.routes.build_variance import BuildVariance
+from routetune.search.finals import MOST_REQUEST_ROUNDS
 from routetune.storage.sweep_record import Finalist, Finals, SweepRecord, Verdict
 from routetune.storage.trial_record import DEFAULT_TRIAL, Speed, Trial
 
@@ -60,13 +61,19 @@ def task_figures(sweep: SweepRecord, trial: Trial, speed: Speed) -> Mapping[str,
 def _gain(finals: Finals) -> Iterator[str]:
     if finals.verdict is Verdict.DEFAULT_INELIGIBLE:
         yield "The default route is not eligible, so this is the best route that is."
-    if finals.speedup and finals.verdict is not Verdict.DEFAULT_STANDS:
-        sureness = wording.interval(finals.speedup, finals.rounds)
-        yield f"{wording.times(finals.speedup.estimate)} the default route's speed ({sureness})"
+    if finals.speedup is None or finals.verdict is Verdict.DEFAULT_STANDS:
+        return
+    whose = ""
+    if gain := finals.request_speedup:
+        sureness = wording.interval(gain, min(finals.rounds, MOST_REQUEST_ROUNDS))
+        times, whose = wording.times(gain.estimate), "The engine alone: "
+        yield f"{times} the default route's speed from raw input to answer ({sureness})"
+    sureness = wording.interval(finals.speedup, finals.rounds)
+    yield f"{whose}{wording.times(finals.speedup.estimate)} the default route's speed ({sureness})"
 
 
 def _of_the_task(measured: Measured, winner: Trial) -> Iterator[Statement]:
-    """The task's own figures. Whole requests are timed after the rounds, so they give no ratio."""
+    """The task's own figures. The winner's requests are timed again after the rounds."""
     sweep = measured.sweep
     assert sweep.plan is not None
     task = tasks.of(sweep.plan.model)
