@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -25,15 +25,26 @@ class Graph:
     options: Mapping[str, Hashable]
     out: View
     scratch: View
+    offsets: Mapping[str, View] = field(default_factory=dict)
+    """For ragged tensors, by an input's name or "out": the element at which each row starts."""
 
     def prepare(self, device: Device, place: Place, most_plans: int = 1) -> Launch:
         """Return what runs the fastest of the first plans. Repeated blocks share one."""
         layouts = ((view.shape, view.strides) for view in self._tensors.values())
         versions = cudnn.__version__, cudnn.backend_version()
-        key = *versions, self.operation, *self.inputs, *self.options.items(), *layouts
+        key = (
+            *versions,
+            self.operation,
+            *self.inputs,
+            *self.offsets,
+            *self.options.items(),
+            *layouts,
+        )
 
         def load() -> nullcontext[Any]:
             stored = device.remembered(key, lambda: self._choose(device, place, handle, most_plans))
+            # Loading runs it once, on the handle's stream, and timing left one there that is gone.
+            cudnn.set_stream(handle=handle, stream=place.stream)
             ops = cudnn.pygraph(handle=handle)
             ops.deserialize(handle, list(stored))
             return nullcontext(ops)
@@ -45,7 +56,7 @@ class Graph:
 
     @property
     def _tensors(self) -> dict[int, View]:
-        return dict(enumerate((*self.inputs.values(), self.out), 1))
+        return dict(enumerate((*self.inputs.values(), *self.offsets.values(), self.out), 1))
 
     def _choose(self, device: Device, place: Place, handle: int, most_plans: int) -> bytes:
         ops = self._described(handle)
@@ -67,14 +78,16 @@ class Graph:
         wide = cudnn.data_type.FLOAT
         ops = cudnn.pygraph(intermediate_data_type=wide, compute_data_type=wide, handle=handle)
         *inputs, (last, out) = self._tensors.items()
-        tensors = (
+        tensors = [
             ops.tensor(list(v.shape), list(v.strides), _TYPES[v.dtype], uid=n) for n, v in inputs
-        )
-        named = dict(zip(self.inputs, tensors, strict=True))
+        ]
+        named = dict(zip(self.inputs, tensors, strict=False))
         result = getattr(ops, self.operation)(**named, **self.options)
         result = result[0] if isinstance(result, list) else result
         result.set_output(True).set_dim(list(out.shape)).set_stride(list(out.strides))
         result.set_data_type(_TYPES[out.dtype]).set_uid(last)
+        for name, offsets in zip(self.offsets, tensors[len(named) :], strict=True):
+            named.get(name, result).set_ragged_offset(offsets)
         ops.validate()
         ops.build_operation_graph()
         ops.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])

@@ -81,7 +81,7 @@ def _band_and_terms(masks: Masks, scores: tuple[int, ...]) -> tuple[Band, list[M
     if masks.is_causal:
         return (None, 0), terms
     alone = _constant(terms[0]) if len(terms) == 1 else None
-    band = None if alone is None else _band(alone, *scores[2:])
+    band = None if alone is None else band_of(alone, *scores[2:])
     return (band, []) if band else (_NO_BAND, terms)
 
 
@@ -90,7 +90,7 @@ def _likely_band(bias: ir.Value, scores: tuple[int, ...]) -> Band:
     arrays = (graph.constant(value) for value in upstream([bias], ()))
     for array in (each for each in arrays if each is not None and each.shape[-2:] == scores[2:]):
         for is_seen in (array == 0, array != 0):
-            band = _band(np.where(is_seen, 0, _HIDDEN), *scores[2:])
+            band = band_of(np.where(is_seen, 0, _HIDDEN), *scores[2:])
             if band and band != _NO_BAND:
                 return band
     return _NO_BAND
@@ -130,7 +130,7 @@ def _constant(mask: Mask) -> Array | None:
     return np.where(array, *mask.fills) if array is not None and mask.fills else array
 
 
-def _band(mask: Array, queries: int, keys: int) -> Band | None:
+def band_of(mask: Array, queries: int, keys: int) -> Band | None:
     """None unless that is all that the mask says."""
     if mask.shape[-2:] != (queries, keys) or queries != keys:
         return None

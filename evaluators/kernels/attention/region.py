@@ -27,7 +27,9 @@ _PLAIN_ATTRIBUTES = {"scale", "is_causal"}
 
 
 @dataclass(frozen=True)
-class _Found:
+class Found:
+    """One attention, whose Q, K and V are [batch, heads, tokens, depth]."""
+
     query: Value
     key: Value
     value: Value
@@ -39,14 +41,19 @@ class _Found:
     is_result_transposed: bool = False
 
 
-def _match(node: ir.Node) -> Region | None:
+def attention_at(node: ir.Node) -> Found | None:
+    """The attention that is this node, or ends in it, with its guard and its Transpose."""
     found = _fused(node) or _written_out(node)
+    return found and _with_transpose(_with_guard(found))
+
+
+def _match(node: ir.Node) -> Region | None:
+    found = attention_at(node)
     shapes = [fixed_shape(v) for v in (found.query, found.result)] if found else []
     if found is None or any(len(shape) != 4 for shape in shapes):
         return None
     if any(shape[-1] % PER_THREAD or shape[-1] > _DEEPEST for shape in shapes):
         return None
-    found = _with_transpose(_with_guard(found))
     sources = [found.query, found.key, found.value, *found.masks.values]
     return Region(node, sources, found.result, partial(_lower, node, found))
 
@@ -56,7 +63,7 @@ def _match_padded(node: ir.Node) -> Region | None:
     return _match(node) if found and found.masks.may_be_padding else None
 
 
-def _fused(node: ir.Node) -> _Found | None:
+def _fused(node: ir.Node) -> Found | None:
     if not graph.is_op(node, "Attention") or any(node.inputs[4:]):
         return None
     others = (each.value for name, each in node.attributes.items() if name not in _PLAIN_ATTRIBUTES)
@@ -69,19 +76,19 @@ def _fused(node: ir.Node) -> _Found | None:
     hidden = masks.Masks(terms, bool(attribute(node, "is_causal")), is_guarded=True)
     scale = attribute(node, "scale", depth[0] ** -0.5)
     query, key, value = node.inputs[:3]
-    return _Found(query, key, value, False, scale, hidden, node.outputs[0])
+    return Found(query, key, value, False, scale, hidden, node.outputs[0])
 
 
-def _written_out(node: ir.Node) -> _Found | None:
+def _written_out(node: ir.Node) -> Found | None:
     if (match := attention.match(node)) is None:
         return None
     shared = grouped_query.sources(match)
     key, value = shared or (match.transposed_key, match.value)
     hidden = masks.Masks(match.masks, is_guarded=match.guarded)
-    return _Found(match.query, key, value, not shared, match.scale, hidden, node.outputs[0])
+    return Found(match.query, key, value, not shared, match.scale, hidden, node.outputs[0])
 
 
-def _with_guard(found: _Found) -> _Found:
+def _with_guard(found: Found) -> Found:
     """Take in the Where by which `attention` or `softmax_guard` zeroes a query that sees no key."""
     result = found.result
     for where in (user for user in result.consumers() if graph.is_op(user, "Where")):
@@ -98,14 +105,14 @@ def _with_guard(found: _Found) -> _Found:
     return found
 
 
-def _with_transpose(found: _Found) -> _Found:
+def _with_transpose(found: Found) -> Found:
     node = graph.sole_user(found.result, "Transpose")
     if node is None or tuple(graph.permutation(node)) != _HEADS_FIRST:
         return found
     return replace(found, result=node.outputs[0], is_result_transposed=True)
 
 
-def _lower(node: ir.Node, found: _Found, lowering: Lowering) -> Attention:
+def _lower(node: ir.Node, found: Found, lowering: Lowering) -> Attention:
     def heads(value: Value) -> View:
         return lowering.operand(value, _suits).transposed(0, 1, -2, -1)
 
