@@ -4,7 +4,7 @@ import json
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from routetune.evaluators.data.raw.processor import TOKENIZER, TextSteps, data_l
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.companions import document
 from routetune.evaluators.model.specs import ChatFormat, TensorSpec, describe
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.model.tensors import Array, Tensors
 
 IDS = "input_ids"
 MASKS = ("attention_mask", "input_mask")
@@ -98,8 +98,13 @@ class Tokenizer:
         (encoded,) = self.encode_all([item])
         return list(encoded.ids), list(encoded.type_ids)
 
-    def encode_all(self, items: Sequence[Sequence[str]], prefix: str | None = None) -> list[Any]:
-        """The library's `Encoding` of each text or pair. `prefix` replaces the model's own."""
+    def encode_all(
+        self, items: Sequence[Sequence[str]], prefix: str | None = None, *, offsets: bool = False
+    ) -> list[Any]:
+        """The library's `Encoding` of each text or pair. `prefix` replaces the model's own.
+
+        Only with `offsets` does it tell each token's place in its text.
+        """
         before = self._control.named(self._steps.prefix if prefix is None else prefix)
         case = str.lower if self._steps.lower_case else str
         texts = [
@@ -108,9 +113,8 @@ class Tokenizer:
             else (case(before + _usable(item[0])), case(_usable(item[1])))
             for item in items
         ]
-        if len(texts) == 1 and isinstance(texts[0], str):  # A batch goes to the library's threads.
-            return [self._tokenizer.encode(texts[0])]
-        return list(self._tokenizer.encode_batch(texts))
+        encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
+        return list(encode(texts))
 
     def cut(self, ids: list[int], most: int) -> list[int]:
         """So many of a text's ids, among them all that the tokenizer or a template put around it.
@@ -140,19 +144,19 @@ class Tokenizer:
         segments: Sequence[Sequence[int]] = (),
     ) -> Tensors:
         """The inputs for these rows of ids, padded to the longest. Pairs need `segments`."""
-        length = max(least_length, *map(len, rows))
-        ids = np.full((len(rows), length), self._steps.pad_id, np.int64)
-        mask, types = np.zeros_like(ids), np.zeros_like(ids)
-        for number, row in enumerate(rows):
-            start = length - len(row) if self._steps.pads_left else 0
-            ids[number, start : start + len(row)] = row
-            mask[number, start : start + len(row)] = 1
-            types[number, start : start + len(row)] = (
-                segments[number] if segments else self._segment
-            )
-        values = {IDS: ids} | dict.fromkeys(MASKS, mask)
-        values |= dict.fromkeys(_SEGMENTS, types)
-        return {spec.name: values[spec.name].astype(spec.dtype) for spec in inputs}
+        lengths = np.fromiter(map(len, rows), int, len(rows))
+        columns = np.arange(max(least_length, lengths.max()))
+        is_real = (columns[::-1] if self._steps.pads_left else columns) < lengths[:, None]
+
+        def padded(spec: TensorSpec) -> Array:
+            if spec.name in MASKS:
+                return is_real.astype(spec.dtype)
+            given, filler = (rows, self._steps.pad_id) if spec.name == IDS else (segments, 0)
+            array = np.full(is_real.shape, filler, spec.dtype)
+            array[is_real] = np.fromiter(chain(*given), int) if given else self._segment
+            return array
+
+        return {spec.name: padded(spec) for spec in inputs}
 
     def _ids(self, text: str, *, add_special_tokens: bool) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +43,18 @@ class TextFeed(Feed):
         Without `truncate`, or with None, a text is cut only where the model's library cuts it.
         With `offsets`, a row's `context` is its text and the library's `Encoding` of it.
         """
-        for place, item in enumerate(items, start):
+        are_texts = set(map(type, items)) == {str}
+        for place, item in enumerate(() if are_texts else items, start):
             _require_text(item, place, takes_pairs=options.get("pairs", False))
         truncate, offsets = options.get("truncate"), options.get("offsets", False)
         tokenizer = self.tokenizer if truncate is None else self._tokenizer(cuts=bool(truncate))
-        rows = []
-        for place, found in enumerate(tokenizer.encode_all(items, options.get("prefix"))):
-            ids = found.ids
-            self._require_room(len(ids), start + place)
-            kind = None if self._hides_padding else len(ids)
-            context = (items[place], found) if offsets else None
-            rows.append(Row((ids, found.type_ids), kind, len(ids), context))
-        return rows
+        found = tokenizer.encode_all(items, options.get("prefix"), offsets=offsets)
+        lengths = list(map(len, found))
+        self._require_room(lengths, start)
+        values = [(each.ids, each.type_ids) for each in found]
+        kinds = repeat(None) if self._hides_padding else lengths
+        contexts = zip(items, found, strict=True) if offsets else repeat(None)
+        return list(map(Row, values, kinds, lengths, contexts))
 
     def shapes(self, row: Row) -> dict[str, tuple[int, ...]]:
         return {spec.name: (row.tokens,) for spec in self._inputs}
@@ -74,12 +75,13 @@ class TextFeed(Feed):
             self._tokenizers[cuts] = Tokenizer(self._folder, steps)
         return self._tokenizers[cuts]
 
-    def _require_room(self, tokens: int, place: int) -> None:
-        if self._most and tokens > self._most:
+    def _require_room(self, lengths: list[int], start: int) -> None:
+        if self._most and max(lengths, default=0) > self._most:
+            place = next(n for n, tokens in enumerate(lengths) if tokens > self._most)
             wider = ", or sweep again with a wider --dim" * (self._most != self._steps.max_tokens)
             raise ModelError(
-                f"The text at index {place} has {tokens:,} tokens, and this bundle takes "
-                f"{self._most:,}. Give truncate=True to cut it{wider}."
+                f"The text at index {start + place} has {lengths[place]:,} tokens, and this bundle "
+                f"takes {self._most:,}. Give truncate=True to cut it{wider}."
             )
 
 
