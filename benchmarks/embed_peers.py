@@ -6,9 +6,9 @@ import sentence_transformers as library
 from sentence_transformers import SentenceTransformer
 
 
-def reference(model, texts):
+def reference(model, texts, device):
     """The embeddings in fp32."""
-    return SentenceTransformer(model, device="cpu").encode(texts)
+    return SentenceTransformer(model, device=device).encode(texts)
 
 
 def on_gpu(model):

@@ -8,6 +8,7 @@ reference: 256 for the sweep, and up to 1,600 others here. On the CPU, the peer 
 import argparse
 import random
 import re
+import shlex
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -34,12 +35,13 @@ def sentences():
     return found
 
 
-def swept(folder, samples):
-    """The bundle of a sweep with default settings, made once."""
+def swept(folder, samples, model, flags):
+    """The bundle of a sweep, made once."""
     bundle, work = folder / "embed.bundle", ("--workdir", folder / "work")
     if not bundle.exists():
         (folder / "sentences.txt").write_text("\n".join(samples))
-        tune("sweep", f"hf:{MODEL}", "--inputs", folder / "sentences.txt", *work)
+        source = model if Path(model).exists() else f"hf:{model}"
+        tune("sweep", source, "--inputs", folder / "sentences.txt", *work, *shlex.split(flags))
         tune("export", "--format", "bundle", "-o", bundle, *work)
     return bundle
 
@@ -49,6 +51,17 @@ def passes_after_load(bundle, texts):
     with routetune.load(bundle) as engine:
         first, *later = (wall_ms(partial(engine.embed, texts)) for _ in range(3))
     return first, statistics.median(later)
+
+
+def slowest_new_length(bundle):
+    """Of a lone text at each length, the largest ratio of its first call to that call repeated."""
+    ratios = []
+    with routetune.load(bundle) as engine:
+        for words in random.Random(0).sample(range(1, 250), 30):
+            call = partial(engine.embed, " ".join(["the"] * words), truncate=True)
+            first, *later = (wall_ms(call) for _ in range(4))
+            ratios.append(first / statistics.median(later))
+    return max(ratios)
 
 
 def from_threads(engine, texts):
@@ -105,19 +118,24 @@ def main():
     parser.add_argument("--texts", type=int, default=1600)
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--forms", default="", help="a pattern for those of the peer to screen")
+    parser.add_argument(
+        "--model", default=MODEL, help="a name on the hub, or a checkpoint's folder"
+    )
+    parser.add_argument("--flags", default="", help="for the sweep, which is then no default one")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     samples, texts = sentences()[:SAMPLES], sentences()[SAMPLES:][: given.texts]
-    bundle = swept(given.folder, samples)
+    bundle = swept(given.folder, samples, given.model, given.flags)
     first_ms, later_ms = fresh(passes_after_load, bundle, texts)
+    slowest = fresh(slowest_new_length, bundle)
     with routetune.load(bundle) as engine:
         if engine.manifest["machine"]["device"] == "cpu":
-            device, forms = "cpu", embed_peers.on_cpu(MODEL, given.folder, samples)
+            device, forms = "cpu", embed_peers.on_cpu(given.model, given.folder, samples)
         else:
-            device, forms = "gpu", embed_peers.on_gpu(MODEL)
+            device, forms = "gpu", embed_peers.on_gpu(given.model)
         forms = {name: each for name, each in forms.items() if re.search(given.forms, name)}
         some = texts[:SAMPLES] if device == "cpu" else texts
-        expected = embed_peers.reference(MODEL, some)
+        expected = embed_peers.reference(given.model, some, "cpu" if device == "cpu" else "cuda")
         print(f"{route_text(engine.manifest['route'])}: {cosine(engine.embed(some), expected):.4f}")
         peers = best_peers(forms, PEER_BATCHES[device], some, expected)
         rate = compare(engine, peers, texts, given.rounds)
@@ -125,6 +143,7 @@ def main():
         reported = engine.manifest["measurements"]["requests"]
     rows = [
         ["The first pass's rate, over a later one's", f"{later_ms / first_ms:.2f}"],
+        ["The slowest call at a new length, over that call repeated", f"{slowest:.2f}"],
         ["The reported rate, over the real", f"{reported['items_per_s'] / rate:.2f}"],
         ["A lone text's reported time, over the real", f"{reported['lone_ms'] / lone_ms:.2f}"],
         ["A lone text, in ms", f"{lone_ms:.2f}"],
