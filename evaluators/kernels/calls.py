@@ -4,10 +4,23 @@ from routetune.evaluators.kernels.attention.call import Attention, Lengths
 from routetune.evaluators.kernels.convolutions.call import Convolution
 from routetune.evaluators.kernels.gates.call import Gate
 from routetune.evaluators.kernels.norms.call import Norm
+from routetune.evaluators.kernels.packing.call import Lookup, Offsets, PackedAttention, RowSums
 from routetune.evaluators.kernels.products.call import IntegerProduct, Product
 from routetune.evaluators.kernels.quantize.call import Quantize
 from routetune.evaluators.kernels.rotary.call import Rotary
 
 AnyCall = (
-    Attention | Convolution | Gate | IntegerProduct | Lengths | Norm | Product | Quantize | Rotary
+    Attention
+    | Convolution
+    | Gate
+    | IntegerProduct
+    | Lengths
+    | Lookup
+    | Norm
+    | Offsets
+    | PackedAttention
+    | RowSums
+    | Product
+    | Quantize
+    | Rotary
 )

@@ -21,6 +21,7 @@ from routetune.evaluators.model.graph import Value
 from routetune.evaluators.model.tensors import Array
 
 C = TypeVar("C", bound=AnyCall)
+Matcher = Callable[[ir.Node], Region | None]
 _LIBRARY_ALIGNMENT_BYTES = 256  # cuBLASLt's heuristic assumes it.
 
 
@@ -32,21 +33,45 @@ def is_dense(view: View) -> bool:
     return view.is_dense and view.offset_bytes % _LIBRARY_ALIGNMENT_BYTES == 0
 
 
+class Weights(dict[str, Array]):
+    """An engine's weights by name, which the lowerings of all its rungs share."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[Hashable, tuple[View, Array]] = {}
+
+    def add(self, given: Array, dtype: Any) -> View:
+        """Equal ones are stored once, and the same memory is not even read again."""
+        key = given.ctypes.data, given.shape, given.strides, given.dtype, np.dtype(dtype)
+        if key in self._seen:
+            return self._seen[key][0]
+        array = np.ascontiguousarray(given, dtype)
+        name = f"routetune/{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
+        self[name] = array
+        view = View.dense(name, array.dtype.name, array.shape)
+        if given.dtype == array.dtype:  # Any other was computed for this call.
+            self._seen[key] = view, given  # While it is held, no other array has its address.
+        return view
+
+
 class Lowering:
     """The calls of one model, whose shapes are known. It adds to the model what they need."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, weights: Weights, matchers: Sequence[Matcher] = ()) -> None:
+        """`matchers` are tried at every node. Without any, all kernels are tried at the marks."""
         self.calls: list[AnyCall] = []
-        self.weights: dict[str, Array] = {}
+        self.weights = weights
         self.temporaries: dict[str, View] = {}
         """The buffers that are no value of the graph."""
         self._graph = model.graph
         self._makers: dict[str, int] = {}
         self._preparing: dict[Hashable, Any] = {}
         self._added: dict[Hashable, ir.Value] = {}
-        kernels = [each for each in map(passes.named, passes.kernels()) if isinstance(each, Kernel)]
-        for node in list(filter(regions.is_marked, model.graph)):
-            if region := next(filter(None, (kernel.match(node) for kernel in kernels)), None):
+        nodes = [node for node in model.graph if matchers or regions.is_marked(node)]
+        kernels = map(passes.named, passes.kernels())
+        matchers = matchers or [each.match for each in kernels if isinstance(each, Kernel)]
+        for node in nodes:
+            if region := next(filter(None, (match(node) for match in matchers)), None):
                 with suppress(Unsuited):
                     self._lower(region)
 
@@ -72,10 +97,7 @@ class Lowering:
 
     def constant(self, array: Array, dtype: Any = FP16) -> View:
         """A weight. Equal ones are stored once."""
-        array = np.ascontiguousarray(array, dtype)
-        name = f"routetune/{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
-        self.weights[name] = array
-        return View.dense(name, array.dtype.name, array.shape)
+        return self.weights.add(array, dtype)
 
     def temporary(self, dtype: str, *shape: int) -> View:
         """Memory that only calls use."""

@@ -3,35 +3,50 @@
 import hashlib
 import math
 import tempfile
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from pathlib import Path
 
+import msgspec
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from routetune.evaluators.backends.steps.file import Plan, Steps, Tensor
+from routetune.evaluators.backends.steps.file import Plan, Rung, Steps, Tensor
 from routetune.evaluators.backends.steps.memory_plan import plan_memory
 from routetune.evaluators.backends.steps.partition import Piece, partition
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.kernels.lowering import Lowering
+from routetune.evaluators.kernels.base import Call
+from routetune.evaluators.kernels.lowering import Lowering, Weights
+from routetune.evaluators.kernels.packing import region as packing
+from routetune.evaluators.kernels.packing.layout import Packing
 from routetune.evaluators.kernels.views import ITEM_BYTES
 from routetune.evaluators.model import files, normalize
 from routetune.evaluators.model.dependencies import operands
 from routetune.evaluators.model.graph import constant
+from routetune.evaluators.model.specs import Profile, envelope
 
 
 def build(
     path: Path,
-    required: Collection[str],
+    profiles: Sequence[Profile],
     build_plan: Callable[[Path], bytes | memoryview],
     *,
     shares_plans: bool = True,
 ) -> Steps | None:
-    """None if no region goes to a kernel. Inputs in `required` lose their defaults."""
-    model = _load(path, required)
-    lowering = Lowering(model)
-    if not lowering.calls:
-        return None
+    """None if no region goes to a kernel."""
+    model = _load(path, profiles[0].opt if profiles else ())
+    plans, weights = _Plans(build_plan, shares_plans), Weights()
+    if not packing.is_asked_for(model):
+        lowering = Lowering(model, weights)
+        if not lowering.calls:
+            return None
+        return _joined([_rung(model, lowering, plans)], plans, weights)
+    packed = packing.packed(model, envelope(profiles))
+    models = map(packed.at, packed.rungs)
+    rungs = [_rung(each, Lowering(each, weights, packing.MATCHERS), plans) for each in models]
+    return _joined(rungs, plans, weights, packed.packing)
+
+
+def _rung(model: ir.Model, lowering: Lowering, plans: "_Plans") -> Rung:
     graph = model.graph
     graph.sort()
     order = partition(graph, lowering)
@@ -44,14 +59,26 @@ def build(
     }
     written = [name for step in order for name in step.writes if name not in outputs]
     sizes = {name: sizes.get(name) or _size_bytes(values[name]) for name in written}
-    plans = _Plans(model, build_plan, shares_plans)
-    steps = [plans.add(step) if isinstance(step, Piece) else step for step in order]
-    read = {name for call in lowering.calls for name in call.reads}
-    weights = {name: array.tobytes() for name, array in lowering.weights.items() if name in read}
-    return Steps(inputs, outputs, steps, plans.built, weights, *plan_memory(order, sizes))
+    steps = [plans.add(model, step) if isinstance(step, Piece) else step for step in order]
+    return Rung(inputs, outputs, steps, *plan_memory(order, sizes))
+
+
+def _joined(
+    rungs: list[Rung], plans: "_Plans", weights: Weights, how: Packing | None = None
+) -> Steps:
+    calls = (step for rung in rungs for step in rung.steps if isinstance(step, Call))
+    read = {name for call in calls for name in call.reads}
+    return Steps(
+        **msgspec.structs.asdict(rungs[-1]),
+        plans=plans.built,
+        weights={name: array.tobytes() for name, array in weights.items() if name in read},
+        smaller=tuple(rungs[:-1]),
+        packing=how,
+    )
 
 
 def _load(path: Path, required: Collection[str]) -> ir.Model:
+    """Inputs in `required` lose their defaults."""
     model = files.load(path)
     for value in model.graph.inputs:
         if value.name in required and value.is_initializer():
@@ -81,22 +108,20 @@ def _size_bytes(value: ir.Value) -> int:
 class _Plans:
     """Builds each piece. One that computes the same as an earlier one takes that one's plan."""
 
-    def __init__(
-        self, model: ir.Model, build_plan: Callable[[Path], bytes | memoryview], shares: bool
-    ) -> None:
+    def __init__(self, build_plan: Callable[[Path], bytes | memoryview], shares: bool) -> None:
         self.built: list[bytes] = []
-        self._model, self._build_plan, self._shares = model, build_plan, shares
+        self._build_plan, self._shares = build_plan, shares
         self._firsts: dict[Hashable, tuple[int, list[str]]] = {}
 
-    def add(self, piece: Piece) -> Plan:
-        graph = ir.convenience.extract(self._model.graph, piece.reads, piece.writes)
+    def add(self, model: ir.Model, piece: Piece) -> Plan:
+        graph = ir.convenience.extract(model.graph, piece.reads, piece.writes)
         form, ends = _form(graph)
         key = form if self._shares else len(self.built)
         if key not in self._firsts:
             self._firsts[key] = len(self.built), ends
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "piece.onnx")
-                files.save(ir.Model(graph, ir_version=self._model.ir_version), path)
+                files.save(ir.Model(graph, ir_version=model.ir_version), path)
                 self.built.append(bytes(self._build_plan(path)))
         number, names = self._firsts[key]
         return Plan(number, dict(zip(names, ends, strict=True)))

@@ -1,13 +1,15 @@
 """What an engine of steps holds, and its file."""
 
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
 from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.kernels.calls import AnyCall
+from routetune.evaluators.kernels.packing.layout import Packing
 
+T = TypeVar("T")
 MAGIC = b"routetune steps\n"
 
 
@@ -17,6 +19,26 @@ def holds_steps(engine: Path) -> bool:
         return False
     with engine.open("rb") as file:
         return file.read(len(MAGIC)) == MAGIC
+
+
+class _Head(msgspec.Struct):
+    packing: Packing | None = None
+
+
+def is_packed(content: bytes | memoryview) -> bool:
+    """Whether these are steps that take packed tokens. It copies no weights to tell."""
+    if content[: len(MAGIC)] != MAGIC:
+        return False
+    return _decoded(content, _Head).packing is not None
+
+
+def _decoded(content: bytes | memoryview, kind: type[T]) -> T:
+    try:
+        return msgspec.msgpack.decode(memoryview(content)[len(MAGIC) :], type=kind)
+    except msgspec.DecodeError as error:
+        raise RouteFailure(
+            f"its steps cannot be read ({first_line(error)}). Upgrade routetune"
+        ) from error
 
 
 class Tensor(msgspec.Struct, frozen=True):
@@ -35,25 +57,31 @@ class Plan(msgspec.Struct, frozen=True, tag=True):
     """For each of the plan's inputs and outputs."""
 
 
-class Steps(msgspec.Struct, frozen=True):
-    """A buffer is an input, an output, a weight, or a place in the memory that steps share."""
+class Rung(msgspec.Struct, frozen=True):
+    """The steps at one set of shapes.
+
+    A buffer is an input, an output, a weight, or a place in the memory that steps share.
+    """
 
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     steps: list[Plan | AnyCall]
-    plans: list[bytes]
-    weights: dict[str, bytes]
     offsets: dict[str, int]
     memory_bytes: int
+
+
+class Steps(Rung, frozen=True):
+    """A whole engine: its largest rung, and what all its rungs share."""
+
+    plans: list[bytes]
+    weights: dict[str, bytes]
+    smaller: tuple[Rung, ...] = ()
+    """Its other rungs, if it takes packed tokens."""
+    packing: Packing | None = None
 
     def encoded(self) -> bytes:
         return MAGIC + msgspec.msgpack.encode(self)
 
     @classmethod
     def decoded(cls, content: bytes | memoryview) -> Self:
-        try:
-            return msgspec.msgpack.decode(memoryview(content)[len(MAGIC) :], type=cls)
-        except msgspec.DecodeError as error:
-            raise RouteFailure(
-                f"its steps cannot be read ({first_line(error)}). Upgrade routetune"
-            ) from error
+        return _decoded(content, cls)

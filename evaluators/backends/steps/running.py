@@ -12,7 +12,7 @@ from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.backends.steps.device import Gpu, time_ms
-from routetune.evaluators.backends.steps.file import Plan, Steps
+from routetune.evaluators.backends.steps.file import Plan, Rung, Steps
 from routetune.evaluators.backends.steps.memory_plan import aligned
 from routetune.evaluators.backends.trt.library import Library
 from routetune.evaluators.backends.trt.loaded_plan import Loaded, LoadedPlan
@@ -29,9 +29,8 @@ class LoadedSteps(Loaded):
         tensors = {**file.inputs, **file.outputs}
         dtypes = {name: np.dtype(each.dtype) for name, each in tensors.items()}
         super().__init__(library, cache, list(file.inputs), list(file.outputs), dtypes)
-        self.shapes = {name: each.shape for name, each in tensors.items()}
-        self.steps = file.steps
-        self._offsets, self._memory_bytes = file.offsets, file.memory_bytes
+        largest = Rung(file.inputs, file.outputs, file.steps, file.offsets, file.memory_bytes)
+        self.rungs = [*file.smaller, largest]
         self._launches: dict[Call, Launch] = {}
         with ExitStack() as self._held:
             self._device = self._held.enter_context(Gpu(device, cache))
@@ -40,12 +39,18 @@ class LoadedSteps(Loaded):
             self._held = self._held.pop_all()
 
     def new_context(self) -> "Execution":
-        """Its plans run one after another, so they share their scratch memory too."""
+        return self.new_executions()[-1]
+
+    def new_executions(self) -> list["Execution"]:
+        """One for each rung. They take turns in one allocation, as their plans do in its end."""
+        memory_bytes = max(rung.memory_bytes for rung in self.rungs)
         scratch_bytes = max((plan.scratch_bytes for plan in self.plans), default=0)
-        start = self._allocate(self._memory_bytes + scratch_bytes).address
-        addresses = {name: start + offset for name, offset in self._offsets.items()}
-        execution = Execution(self, addresses | self._weights, start + self._memory_bytes)
-        return self._held.enter_context(closing(execution))
+        start, executions = self._allocate(memory_bytes + scratch_bytes).address, []
+        for rung in self.rungs:
+            addresses = {name: start + offset for name, offset in rung.offsets.items()}
+            execution = Execution(self, rung, addresses | self._weights, start + memory_bytes)
+            executions.append(self._held.enter_context(closing(execution)))
+        return executions
 
     def launch(self, call: Call, place: Place) -> None:
         """Queue a call. The first time, it is compiled or chosen, on the inputs that it has."""
@@ -56,7 +61,7 @@ class LoadedSteps(Loaded):
     def layers(self, context: "Execution", stream: gpu.Stream) -> list[Layer]:
         """Each step is timed before the next has used its memory again."""
         place, found = Place(int(stream.handle), context.addresses), []
-        for number, step in enumerate(self.steps):
+        for number, step in enumerate(context.steps):
             context.run(number, place)
             if isinstance(step, Plan):
                 found += self.plans[step.number].layers(context.of_plans[number], stream)
@@ -103,35 +108,38 @@ class LoadedSteps(Loaded):
 
 
 class Execution:
-    """The steps over one allocation, under the names of an `IExecutionContext`'s methods."""
+    """A rung's steps over one allocation, under the names of an `IExecutionContext`'s methods."""
 
-    def __init__(self, loaded: LoadedSteps, addresses: dict[str, int], scratch: int) -> None:
-        self.addresses = addresses
+    def __init__(
+        self, loaded: LoadedSteps, rung: Rung, addresses: dict[str, int], scratch: int
+    ) -> None:
+        self.addresses, self.steps = addresses, rung.steps
+        self._shapes = {name: each.shape for name, each in (rung.inputs | rung.outputs).items()}
         self._loaded = loaded
         self.of_plans: dict[int, Any] = {
             number: loaded.plans[step.number].new_context(scratch)
-            for number, step in enumerate(loaded.steps)
+            for number, step in enumerate(rung.steps)
             if isinstance(step, Plan)
         }
 
     def set_input_shape(self, name: str, shape: Sequence[int]) -> bool:
-        return tuple(shape) == self._loaded.shapes[name]
+        return tuple(shape) == self._shapes[name]
 
     def get_tensor_shape(self, name: str) -> tuple[int, ...]:
-        return self._loaded.shapes[name]
+        return self._shapes[name]
 
     def set_tensor_address(self, name: str, address: int) -> bool:
         self.addresses[name] = address
         return True
 
     def execute_async_v3(self, stream: int) -> bool:
-        for number in range(len(self._loaded.steps)):
+        for number in range(len(self.steps)):
             self.run(number, Place(stream, self.addresses))
         return True
 
     def run(self, number: int, place: Place) -> None:
         """Queue one step."""
-        loaded, step = self._loaded, self._loaded.steps[number]
+        loaded, step = self._loaded, self.steps[number]
         if not isinstance(step, Plan):
             loaded.launch(step, place)
             return

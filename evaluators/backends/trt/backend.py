@@ -29,7 +29,9 @@ from routetune.routes.knobs import KERNELS, Catalog, Knob, Stage, switch
 from routetune.routes.native import native_groups, native_knobs, unreadable_knobs
 
 if TYPE_CHECKING:
+    from routetune.evaluators.backends.steps.packed_runner import PackedRunner
     from routetune.evaluators.backends.trt.library import Library
+    from routetune.evaluators.backends.trt.runner import TensorRTRunner
     from routetune.evaluators.model.tensors import Tensors
 
 # TensorRT-RTX has failed to build a merged decoder's If.
@@ -228,10 +230,7 @@ class TensorRT(Backend):
         engine.write_bytes(self._engine(model, options, profiles))
 
     def open(self, engine: Path, options: Options, cache: Path) -> Runner:
-        from routetune.evaluators.backends.trt.runner import TensorRTRunner
-
-        runner = TensorRTRunner(self._library(), self.device, engine.read_bytes(), options, cache)
-        return with_own_inputs(runner)
+        return with_own_inputs(self._runner(engine.read_bytes(), options, cache))
 
     def layers(
         self,
@@ -242,12 +241,10 @@ class TensorRT(Backend):
         number: int,
         scratch: Path,
     ) -> list[Layer]:
-        from routetune.evaluators.backends.trt.runner import TensorRTRunner
-
         # Only a detailed plan can tell which ONNX nodes each layer computes.
         plan = self._engine(model, {**options, "layer_info": "detailed"}, profiles)
         run_options = {**options, "cuda_graph": "off", "streams": "1"}
-        runner = TensorRTRunner(self._library(), self.device, plan, run_options, scratch / "cache")
+        runner = self._runner(plan, run_options, scratch / "cache")
         layers = runner.layers(inputs, number)
         runner.close()
         return layers
@@ -257,6 +254,19 @@ class TensorRT(Backend):
 
         return load(self.name, self.plugins)
 
+    def _runner(
+        self, content: bytes | memoryview, options: Options, cache: Path
+    ) -> "TensorRTRunner | PackedRunner":
+        from routetune.evaluators.backends.steps.file import Steps, is_packed
+        from routetune.evaluators.backends.steps.packed_runner import PackedRunner
+        from routetune.evaluators.backends.trt.runner import TensorRTRunner
+
+        if is_packed(content):
+            return PackedRunner(
+                self._library(), self.device, Steps.decoded(content), options, cache
+            )
+        return TensorRTRunner(self._library(), self.device, content, options, cache)
+
     def _engine(
         self, model: Path, options: Options, profiles: Sequence[Profile]
     ) -> bytes | memoryview:
@@ -264,11 +274,10 @@ class TensorRT(Backend):
         if KERNELS in options:
             from routetune.evaluators.backends.steps import building
 
-            required = profiles[0].opt if profiles else ()
             build_plan = partial(self._plan, options=options, profiles=())
             # A shared plan's layers are named after the first block's nodes.
             shares = options.get("layer_info") != "detailed"
-            if steps := building.build(model, required, build_plan, shares_plans=shares):
+            if steps := building.build(model, profiles, build_plan, shares_plans=shares):
                 return steps.encoded()
         return self._plan(model, options, profiles)
 

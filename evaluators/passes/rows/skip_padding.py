@@ -23,7 +23,7 @@ from routetune.evaluators.passes.traits import Prior
 
 def _match(node: ir.Node) -> tuple[tuple[Mask, ...], list[ir.Node]] | None:
     """At an encoder's first self-attention: its masks, and the nodes that can skip padding."""
-    masks, axes = _self_attention(node)
+    masks, axes = self_attention(node)
     if not masks or node.graph is None:
         return None
     needed_for_masks = _ancestors([mask.value for mask in masks])
@@ -33,7 +33,7 @@ def _match(node: ir.Node) -> tuple[tuple[Mask, ...], list[ir.Node]] | None:
     return (masks, nodes) if any(each.op_type == "MatMul" for each in nodes) else None
 
 
-def _self_attention(node: ir.Node) -> tuple[tuple[Mask, ...], symbols.Dims]:
+def self_attention(node: ir.Node) -> tuple[tuple[Mask, ...], symbols.Dims]:
     """Its masks, and the dimensions of its batch and its tokens. No masks for any other node."""
     if graph.is_op(node, "Attention") and (mask := graph.operand(node, 3)):
         query, key = (_batch_and_tokens(symbols.dims(each)) for each in node.inputs[:2])

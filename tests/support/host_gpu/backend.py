@@ -9,6 +9,7 @@ import pytest
 from routetune.evaluators.backends import gpu, probing
 from routetune.evaluators.backends.trt.backend import TensorRT
 from routetune.evaluators.backends.trt.library import Library
+from routetune.evaluators.kernels.packing import region as packing
 from support import host_gpu
 
 
@@ -16,16 +17,19 @@ from support import host_gpu
 class Played(TensorRT):
     """A worker that receives it plays a GPU from then on, on which a plan's products are slow."""
 
+    product_s: float = 0.05
+
     def __reduce__(self):
-        return _received, (os.getpid(),)
+        return _received, (os.getpid(), self.product_s)
 
 
 BACKEND = Played("tensorrt-rtx", "cuda:0")
 
 
-def install(monkeypatch):
+def install(monkeypatch, **traits):
+    played = replace(BACKEND, **traits)
     monkeypatch.setattr(
-        "routetune.evaluators.backends.candidates", lambda *request, **named: [BACKEND]
+        "routetune.evaluators.backends.candidates", lambda *request, **named: [played]
     )
     _describe_it(monkeypatch)
 
@@ -37,14 +41,15 @@ def _describe_it(monkeypatch):
     monkeypatch.setattr(gpu, "used_bytes", lambda device: 0)
 
 
-def _received(sender):
+def _received(sender, product_s):
     if sender != os.getpid():
         _play()
-    return BACKEND
+        host_gpu.plans.Engine.product_s = product_s
+    return replace(BACKEND, product_s=product_s)
 
 
 @cache
 def _play():
     host_gpu.install(pytest.MonkeyPatch())
     _describe_it(pytest.MonkeyPatch())
-    host_gpu.plans.Engine.product_s = 0.05
+    packing.MOST_TOKENS = 128

@@ -150,6 +150,9 @@ class Graph:
 
     def execute(self, addresses, scratch, index=0, *, handle):
         assert all(address % 16 == 0 for address in addresses.values())
+        if len(addresses) > len(self._operation[1]) + 1:
+            self._cuda.queue(self._streams[handle], partial(self._ragged, addresses, scratch))
+            return
         arrays = {
             n: self._cuda.array(addresses[n], t.lower(), *rest) for n, t, *rest in self._layouts
         }
@@ -166,6 +169,31 @@ class Graph:
         self._cuda.queue(self._streams[handle], run)
 
     execute_plan_at_index = execute
+
+    def _ragged(self, addresses, scratch):
+        """The tensors that are no argument are the offsets of Q, K, V and the result, in order."""
+        layouts, (_, numbers, options) = {n: rest for n, *rest in self._layouts}, self._operation
+        *offsets, last = (n for n in layouts if n not in numbers.values())
+
+        def whole(number):
+            kind, *rest = layouts[number]
+            return self._cuda.array(addresses[number], kind.lower(), *rest)
+
+        def row_of(number, start, length):
+            _, (_, heads, longest, depth), strides = layouts[number]
+            assert length <= longest
+            shape = 1, heads, length, depth
+            return self._cuda.array(addresses[number] + 2 * int(start), "half", shape, strides)
+
+        self._cuda.array(scratch, np.uint8, [1024])[:] = 255
+        lengths = (whole(numbers[name]).ravel() for name in ("seq_len_q", "seq_len_kv"))
+        for row, (queries, keys) in enumerate(zip(*lengths, strict=True)):
+            if queries:
+                starts = (whole(number).flat[row] for number in offsets)
+                ends = *(numbers[name] for name in "qkv"), last
+                *given, out = map(row_of, ends, starts, (queries, keys, keys, queries))
+                bias = whole(numbers["bias"])[..., :queries, :keys] if "bias" in numbers else 0
+                out[...] = _attend(options, *(v.astype(float) for v in given), bias, queries, keys)
 
 
 @np.errstate(invalid="ignore")
