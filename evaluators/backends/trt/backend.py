@@ -98,8 +98,8 @@ class TensorRT(Backend):
     has_own_operators = True
     takes_kernels = True
     advice_if_nothing_builds = (
-        "TensorRT built none. Give the operators that it lacks with --plugin, or use "
-        "--backend onnxruntime.",
+        "TensorRT built none. Give any operators that it lacks with --plugin. To do without "
+        "TensorRT, use --backend onnxruntime.",
     )
 
     @property
