@@ -12,6 +12,7 @@ from routetune.evaluators.kernels.views import FP8, View
 
 T = TypeVar("T")
 LANES = 32
+BLOCK_THREADS = 128
 PER_THREAD = 8
 """Values in one access of our kernels: `Halves` in halves.cuh."""
 LIBRARY_SCRATCH_BYTES = 32 << 20  # What cuBLASLt's manual recommends for Hopper.
@@ -38,8 +39,19 @@ Argument = View | int | float | None
 class Device(Protocol):
     """The GPU of one open engine."""
 
-    def kernel(self, source: Path, name: str, threads: int, *arguments: Argument) -> Launch:
-        """One of our kernels, on at least so many threads, in blocks of whole warps."""
+    def kernel(
+        self,
+        source: Path,
+        name: str,
+        threads: int,
+        *arguments: Argument,
+        block: int = BLOCK_THREADS,
+        early: bool = False,
+    ) -> Launch:
+        """One of our kernels, on at least so many threads, in blocks of whole warps.
+
+        An `early` one may start before the kernel before it has ended: see early.cuh.
+        """
 
     def shared(self, key: Hashable, make: Callable[[], AbstractContextManager[T]]) -> T:
         """What all calls with this key use. It is entered once, and left as the engine closes."""

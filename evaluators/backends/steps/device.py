@@ -13,13 +13,13 @@ import msgspec
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends.grid import STARTS_EARLY_FROM, Grid
 from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.kernels import nvrtc
-from routetune.evaluators.kernels.base import Argument, Launch, Place, in_turn
+from routetune.evaluators.kernels.base import BLOCK_THREADS, Argument, Launch, Place, in_turn
 
 T = TypeVar("T")
-_BLOCK_THREADS = 128
 _REPEATS, _REPLAYS = 4, 5
 # Capturing a slow depthwise plan of cuDNN's has not ended in 20 s, so one run weeds those out.
 _HOPELESS = 3
@@ -36,16 +36,24 @@ class Gpu(ExitStack):
         self._cache = cache
         self._shared: dict[Hashable, Any] = {}
 
-    def kernel(self, source: Path, name: str, threads: int, *arguments: Argument) -> Launch:
+    def kernel(
+        self,
+        source: Path,
+        name: str,
+        threads: int,
+        *arguments: Argument,
+        block: int = BLOCK_THREADS,
+        early: bool = False,
+    ) -> Launch:
         function = self.shared((source, name), partial(self._function, source, name))
-        sizes = -(-threads // _BLOCK_THREADS), 1, 1, _BLOCK_THREADS, 1, 1
+        grid = Grid(-(-threads // block), block, early and self._capability >= STARTS_EARLY_FROM)
         types = tuple(
             ctypes.c_float if isinstance(a, float) else ctypes.c_longlong for a in arguments
         )
 
         def launch(place: Place) -> None:
             values = tuple(a if isinstance(a, int | float) else place.address(a) for a in arguments)
-            gpu.call(cu.cuLaunchKernel, function, *sizes, 0, place.stream, (values, types), 0)
+            grid.launch(function, place.stream, values, types)
 
         return launch
 

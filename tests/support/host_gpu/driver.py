@@ -63,6 +63,8 @@ class Driver:
     def cuMemcpyAsync(self, target, source, size, stream):
         self.array(target, np.uint8, [size])[:] = self.array(source, np.uint8, [size])
 
+    cuMemcpyDtoHAsync = cuMemcpyAsync
+
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         ctypes.memmove(self.array(target, np.uint8, [size]).ctypes.data, source, size)
 
@@ -109,10 +111,10 @@ class Driver:
     def cuModuleGetFunction(self, module, symbol):
         return module[symbol.decode()]
 
-    def cuLaunchKernel(self, function, blocks, *rest):
-        _, _, threads, _, _, _, stream, (values, types), _ = rest
-        held = [kind(value) for kind, value in zip(types, values, strict=True)]
-        self.queue(stream, partial(_launch, function, blocks, threads, held))
+    def cuLaunchKernelEx(self, config, function, parameters, extra):
+        held = [kind(value) for value, kind in zip(*parameters, strict=True)]
+        launch = partial(_launch, function, config.gridDimX, config.blockDimX, held)
+        self.queue(int(config.hStream), launch)
 
 
 def _launch(function, blocks, threads, held):
