@@ -1,14 +1,22 @@
 """A GPU's memory, behind one stream."""
 
 import ctypes
+import os
 from collections.abc import Callable
+from functools import partial
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import gpu, gpu_kernels
-from routetune.evaluators.backends.resident import DeviceTensor, StridedCopy
+from routetune.evaluators.backends.kernel_cache import KernelCache
+from routetune.evaluators.backends.resident import Choice, DeviceTensor, Launch, StridedCopy
+from routetune.evaluators.backends.steps.device import Gpu
+from routetune.evaluators.kernels.base import Place
+from routetune.evaluators.kernels.choice import on_a_gpu
+from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model.tensors import Array
 
 _TRANSFERS_AT_ONCE = 3
@@ -54,10 +62,12 @@ class _Staging:
 class GpuMemory:
     """The `Memory` of a GPU. Any thread may use it, one at a time."""
 
-    def __init__(self, device: str) -> None:
-        gpu.use(device)
+    def __init__(self, device: str, cache: KernelCache | None = None) -> None:
+        """It keeps its kernels in an engine's cache, or else compiles them."""
         self._device = device
-        self._kernels = gpu_kernels.load(device)
+        self._gpu = Gpu(device, cache or KernelCache(Path(os.devnull)))
+        if cache is None:
+            gpu_kernels.load(device)
         self._stream = gpu.Stream()
         self._stagings = [_Staging() for _ in range(2 * _TRANSFERS_AT_ONCE)]
         self._for_writing = cycle(self._stagings[:_TRANSFERS_AT_ONCE])
@@ -67,6 +77,12 @@ class GpuMemory:
         """Make the device current in this thread, and return its stream."""
         gpu.use(self._device)
         return self._stream
+
+    def reserve(self, size_bytes: int) -> None:
+        """Pin what copies of this size need, so that none of them allocates."""
+        self.stream()
+        for staging in self._stagings:
+            staging.reserve((size_bytes,), np.dtype(np.uint8), size_bytes)
 
     def allocate(self, size_bytes: int) -> int:
         """Return the address of so many zero bytes."""
@@ -107,15 +123,22 @@ class GpuMemory:
 
     def copy(self, copy: StridedCopy) -> None:
         """Queue a copy within the device."""
-        self._kernels.copy(self.stream(), copy)
+        gpu_kernels.load(self._device).copy(self.stream(), copy)
 
     def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
         """Queue writing the place of each row's largest value."""
-        self._kernels.choose("argmax", self.stream(), logits, ids)
+        gpu_kernels.load(self._device).choose("argmax", self.stream(), logits, ids)
 
     def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
         """Queue replacing the id of each row that has a draw."""
-        self._kernels.choose("draw", self.stream(), logits, draws, ids)
+        gpu_kernels.load(self._device).choose("draw", self.stream(), logits, draws, ids)
+
+    def chooser(self, choice: Choice) -> Launch:
+        """Return what queues the choice of each row's token."""
+        tensors, stream = choice._asdict(), self.stream()
+        views = (View.dense(name, each.dtype.name, each.shape) for name, each in tensors.items())
+        place = Place(int(stream.handle), {name: each.address for name, each in tensors.items()})
+        return partial(on_a_gpu(self._gpu, *views), place)
 
     def close(self) -> None:
         """Free the stream and the pinned memory."""
@@ -123,3 +146,4 @@ class GpuMemory:
         for staging in self._stagings:
             staging.close()
         self._stream.close()
+        self._gpu.close()

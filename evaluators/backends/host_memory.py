@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from routetune.evaluators.backends.resident import DeviceTensor, StridedCopy
+from routetune.evaluators.backends.resident import Choice, DeviceTensor, Launch, StridedCopy
+from routetune.evaluators.kernels.choice import on_the_host
 from routetune.evaluators.kernels.draw import Draw
 from routetune.evaluators.model.tensors import Array
 
@@ -59,6 +60,15 @@ class HostMemory:
         for row, numbers in enumerate(self.view(draws).tolist()):
             if any(numbers):
                 self.view(ids)[row] = Draw(*numbers).token(self.view(logits)[row, 0])
+
+    def chooser(self, choice: Choice) -> Launch:
+        """Return what chooses each row's token."""
+        logits, settings, tallies, _, ids = map(self.view, choice)
+
+        def choose() -> None:
+            ids.reshape(-1)[:] = on_the_host(logits.reshape(ids.size, -1), settings, tallies)
+
+        return choose
 
     def view(self, tensor: DeviceTensor) -> Array:
         """The tensor as an array, with no copy."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -39,6 +39,16 @@ class StridedCopy:
     count: int
 
 
+class Choice(NamedTuple):
+    """The tensors of kernels/choice.py."""
+
+    logits: DeviceTensor
+    settings: DeviceTensor
+    tallies: DeviceTensor
+    scratch: DeviceTensor
+    ids: DeviceTensor
+
+
 class Memory(Protocol):
     """A device's memory. Work on it happens in the order of the calls, and maybe later."""
 
@@ -65,6 +75,9 @@ class Memory(Protocol):
 
     def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
         """After `argmax`, replace each id by that of its row's `Draw`, unless that is all zero."""
+
+    def chooser(self, choice: Choice) -> Launch:
+        """Return what chooses each row's token. Only that may be called within a capture."""
 
 
 class Resident(Protocol):

@@ -7,12 +7,11 @@ from numbers import Integral, Real
 import numpy as np
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.kernels.draw import Draw
+from routetune.evaluators.kernels.draw import UNIFORMS, Draw
 from routetune.evaluators.model.tensors import Array
 
-# A device computes in fp32. These keep a scale finite and above zero there, and a number below 1.
+# A device computes in fp32. These keep a scale finite and above zero there.
 _LEAST_SCALE, _LARGEST_SCALE = 1e-30, 1e30
-_LARGEST_UNIFORM = 1 - 2**-24
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Drawer:
 
     def next_draw(self) -> Draw:
         """Use up one random number."""
-        return Draw(*self._settings, min(self._generator.random(), _LARGEST_UNIFORM))
+        return Draw(*self._settings, int(self._generator.random() * UNIFORMS) / UNIFORMS)
 
 
 def require_integer(name: str, value: object, *, least: int) -> None:

@@ -1,4 +1,4 @@
-"""Draws a token from logits. The sampling kernel computes the same on a GPU."""
+"""Draws a token from logits. choice.cu computes the same on a GPU."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 
 from routetune.evaluators.model.tensors import Array
 
+UNIFORMS = 1 << 24
+"""A random number is a whole count of one over this, which fp32 holds exactly."""
 # A running sum costs ten times a plain one, so it is taken over groups of tokens, and then in one.
 _GROUP = 256
 # Lower weights are next to nothing, and slow to compute.
@@ -25,13 +27,24 @@ class Draw(NamedTuple):
     def token(self, logits: Array) -> int:
         """The token at `uniform` of the kept weights' running sum. Ties are all kept."""
         logits = logits.astype(np.float32, copy=False)
-        tokens = _largest(logits, int(self.top_k)) if self.top_k < len(logits) else None
-        weights = self._weights(logits if tokens is None else logits[tokens])
+        if self.top_k >= len(logits):
+            return self._within_top_p(logits)
+        tokens = _largest(logits, int(self.top_k))
+        return int(tokens[self._within_top_p(logits[tokens])])
+
+    def _within_top_p(self, logits: Array) -> int:
+        """Draw again, among the likelier ones, for as long as those alone weigh `top_p`.
+
+        Each round keeps all the tokens within it, so they keep their odds, and nothing is sorted.
+        """
+        weights, uniform = self._weights(logits), self.uniform
+        place = _place_at(weights, uniform)
         if self.top_p < 1:
-            kept = _within(weights, self.top_p)
-            tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
-        place = _place_at(weights, self.uniform)
-        return place if tokens is None else int(tokens[place])
+            within = self.top_p * float(weights.sum())
+            while float(np.multiply(weights, logits > logits[place], out=weights).sum()) >= within:
+                uniform = _following(uniform)
+                place = _place_at(weights, uniform)
+        return place
 
     def _weights(self, logits: Array) -> Array:
         exponents = logits - logits.max()
@@ -44,6 +57,14 @@ class Draw(NamedTuple):
 DRAW_NUMBERS = len(Draw._fields)
 
 
+def _following(uniform: float) -> float:
+    """Another random number, by the mixing steps of MurmurHash3."""
+    bits = int(uniform * UNIFORMS) + 0x9E3779B9
+    bits = (bits ^ bits >> 16) * 0x85EBCA6B % 2**32
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35 % 2**32
+    return (bits >> 8) / UNIFORMS
+
+
 def _largest(values: Array, count: int) -> Array:
     """Their places, in order. The largest of so many groups rule most others out at once."""
     groups = 2 * max(count, _GROUP)
@@ -51,19 +72,6 @@ def _largest(values: Array, count: int) -> Array:
     peaks = rows.max(0) if len(rows) else values
     likely = np.flatnonzero(~(values < np.partition(peaks, -count)[-count]))
     return np.compress(~(values[likely] < np.partition(values[likely], -count)[-count]), likely)
-
-
-def _within(weights: Array, share: float) -> Array:
-    """The places of the fewest weights that add up to this share, in order."""
-    total = float(weights.sum())
-    # The weights below this cannot add up to the rest.
-    likely = np.flatnonzero(~(weights < (1 - share) * total / len(weights)))
-    falling = np.sort(weights[likely])[::-1]
-    return np.compress(~(weights[likely] < falling[_place_of(falling, share * total)]), likely)
-
-
-def _place_of(falling: Array, wanted: float) -> int:
-    return int(np.searchsorted(np.cumsum(falling[:-1], dtype=np.float64), wanted))
 
 
 def _place_at(weights: Array, share: float) -> int:

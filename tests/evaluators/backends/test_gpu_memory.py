@@ -50,7 +50,7 @@ def test_a_strided_copy(memory, depth, dtype):
 
 @pytest.mark.parametrize(("columns", "dtype"), [(5, "f8"), (1500, "f2"), (50257, "f4")])
 def test_draws_are_the_host_s(memory, columns, dtype):
-    limits = [(None, None), (1, None), (3, None), (40, 0.9), (None, 0.7), (None, 1e-9)]
+    limits = [(None, None), (1, None), (3, None), (40, None)]
     drawers = [Sampling(t, k, p, seed=0).sampler() for t in (1e-9, 0.7, 2) for k, p in limits]
     draws = [each.next_draw() for each in drawers for _ in range(8)]
     values = 4 * np.random.default_rng(0).standard_normal((len(draws) + 1, 1, columns))

@@ -12,12 +12,16 @@ from routetune.evaluators.kernels import nvrtc
 OLDEST, NEWEST = 75, 120
 SOURCES = gpu_kernels.SOURCES | {
     "empty_rows.cu": ["zero_empty_rows"],
+    "finish.cu": ["finish<gelu, true>"],
     "gate.cu": ["gated<silu, Fp8s>"],
     "lengths.cu": ["find_lengths", "attend_again"],
     "norm.cu": ["add_norm<264, true, Int8s>"],
+    "product.cu": ["product<4, 96, 32, true, true, silu, float, 2, 1, 4, 1, 2>"],
     "quantize.cu": ["quantize<Fp8s>"],
     "rescale.cu": ["rescale<tanh_gelu, Int8s>"],
     "rotary.cu": ["rotate"],
+    "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],
+    "unpack.cu": ["unpack<8>"],
 }
 
 

@@ -87,7 +87,9 @@ def _matmul(cuda, handle, product, alpha, a, la, b, lb, beta, c, lc, d, ld, algo
     a, b, d, c = matrix(a, la), matrix(b, lb), matrix(d, ld), matrix(c, lc) if beta else 0
     epilogue, bias, scale = lt.Epilogue(setting("EPILOGUE")).name, 0, 1
     if "BIAS" in epilogue:
-        bias = cuda.array(setting("BIAS_POINTER"), np.float16, [len(d), 1])
+        bias = cuda.array(
+            setting("BIAS_POINTER"), np.float16 if d.itemsize == 1 else d.dtype, [len(d), 1]
+        )
     if setting("D_SCALE_POINTER"):
         scale = cuda.array(setting("D_SCALE_POINTER"), np.float32, [1])
     scratch, size, stream = rest

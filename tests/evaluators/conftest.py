@@ -1,0 +1,1 @@
+from support.device_memory import memory  # noqa: F401
