@@ -243,6 +243,8 @@ class ModelInfo:
     """In a bundle, the inputs along whose first axis batches are split and joined."""
     reads_padding: bool = False
     """In a bundle, whether padding a text was seen to change its answer."""
+    token_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """In a bundle whose `run` may pad its ids to the ladder: each output's axes of tokens."""
     batch_budget: int | None = None
     """In a bundle, the most tokens in a batch, or the most rows if they have no tokens."""
     ladder: tuple[tuple[int, int], ...] = ()

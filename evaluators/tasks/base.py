@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,8 +18,9 @@ from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.inputs import checked, profile_for
-from routetune.evaluators.tasks.itemwise import ladder, tensors, warming
+from routetune.evaluators.tasks.itemwise import ladder, padding, tensors, warming
 from routetune.evaluators.tasks.itemwise.batcher import Batcher
+from routetune.evaluators.tasks.itemwise.lengths import Lengths
 from routetune.evaluators.tasks.itemwise.queue import Queue
 from routetune.evaluators.tasks.itemwise.request import Request
 
@@ -104,7 +105,7 @@ class Task:
     @classmethod
     def ladder(cls, info: ModelInfo) -> tuple[tuple[int, int], ...]:
         """The rows and tokens to pad batches to, for a back end that compiles each new shape."""
-        return ladder.steps(info, has_texts=False) if info.is_one_call else ()
+        return ladder.steps(info) if info.is_one_call else ()
 
     @classmethod
     def collect(cls, draft: "Draft") -> None:
@@ -112,6 +113,10 @@ class Task:
         from routetune.evaluators.tasks.tensors.collecting import Collector
 
         Collector(draft).collect()
+        if any(tokens for _, tokens in draft.info.ladder):
+            run = partial(draft.reference.run, label="a padded text")
+            with suppress(ModelError):  # Only the back end can run this model.
+                draft.workload.store_token_axes(padding.token_axes(draft.workload, run))
 
     @classmethod
     def default_checks(cls, info: ModelInfo) -> Sequence[DefaultCheck]:
@@ -159,19 +164,20 @@ class Task:
             return self._run_on_device(inputs)
         given = checked(self.info, inputs, {})
         if (whole := tensors.whole_row(self.info.row_inputs, given)) is None:
-            return self.infer(given)
+            return self._infer_tensors(given)
         if self._tensor_batcher.is_one_call(whole) and self.queue.take_idle_stream():
             try:
-                return self.infer(given)
+                return self._infer_tensors(given)
             finally:
                 self.queue.return_stream()
         return self.queue.answer(tensors.request(self._tensor_batcher, whole))
 
-    def infer(self, inputs: Mapping[str, Any], *, any_shape: bool = False) -> Tensors:
+    def infer(self, inputs: Mapping[str, Any]) -> Tensors:
         """Make one call on checked inputs, in the profile that suits them."""
         with self.turn():
             runner = self.program[MAIN]
-            profile = profile_for(self.info, inputs, any_shape=any_shape or self.takes_any_shape)
+            any_shape = self._is_packed or self.takes_any_shape
+            profile = profile_for(self.info, inputs, any_shape=any_shape)
             return runner.infer(inputs if runner.takes_joined else as_arrays(inputs), profile)
 
     def submit(self, call: str, *arguments: Any, **options: Any) -> Future[Any]:
@@ -191,8 +197,12 @@ class Task:
             pass
 
     def warm_shapes(self) -> None:
+        """What `load` does, so that a first call is not many times as slow as the next."""
+        self.run_ladder()
+
+    def run_ladder(self) -> None:
         """Run each shape that batches are padded to, so that no user's call is its first."""
-        if self.info.ladder and not self.program[MAIN].packed_tokens:
+        if self.info.ladder and not self._is_packed:
             with self.turn():
                 warming.run_ladder(self.program[MAIN], self.info)
 
@@ -236,8 +246,19 @@ class Task:
     @cached_property
     def _tensor_batcher(self) -> Batcher:
         budget = None if self.calls else self.info.batch_budget  # Another task's is for its items.
-        feed = tensors.TensorFeed(self.info)
-        return Batcher(self.info, feed, lambda inputs, _: self.infer(inputs), budget=budget)
+        info = tensors.with_any_rows(self.info) if self._is_packed else self.info
+        feed = tensors.TensorFeed(info)
+        return Batcher(info, feed, lambda given, _: self._infer_tensors(given), budget=budget)
+
+    @cached_property
+    def _infer_tensors(self) -> Callable[[Mapping[str, Any]], Tensors]:
+        pads = self.info.token_axes and not self._is_packed
+        return Lengths(self.info, self.infer).infer if pads else self.infer
+
+    @cached_property
+    def _is_packed(self) -> bool:
+        """Then its engine takes any rows, and itself refuses a length that it was not built for."""
+        return MAIN in self.program and self.program[MAIN].packed_tokens > 0
 
     def _request_to_run(self, inputs: Mapping[str, Any]) -> Request[Tensors] | None:
         """None for inputs that cannot wait in the queue."""
@@ -254,8 +275,11 @@ class Task:
             runner = self.program[MAIN]
             borrowed = {name: runner.borrow(name, value) for name, value in on_gpu.items()}
             given = checked(self.info, on_host, {n: each for n, (each, _) in borrowed.items()})
+            rows = None
+            if runner.takes_joined:
+                given, rows = tensors.padded_on_device(self._tensor_batcher, given)
             profile = profile_for(self.info, given, any_shape=self.takes_any_shape)
-            return runner.infer(given, profile)
+            return tensors.without_padding(runner.infer(given, profile), rows)
 
     # What the export of a checkpoint asks.
 

@@ -1,7 +1,7 @@
 """Checks the inputs of a call, and finds the profile to run it in."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,10 @@ def checked(
     info: ModelInfo, on_host: Mapping[str, Any], on_device: Mapping[str, DeviceTensor]
 ) -> dict[str, Any]:
     """Return every input. Those on the host are converted to the model's types."""
+    if not on_device and _need_no_change(info.inputs, on_host):
+        for each in info.inputs:
+            _require_in_table(each, on_host[each.name])
+        return {each.name: on_host[each.name] for each in info.inputs}
     specs = {spec.name: spec for spec in info.inputs}
     for name, tensor in on_device.items():
         spec = specs.get(name)
@@ -42,6 +46,8 @@ def checked(
 def profile_for(info: ModelInfo, tensors: Mapping[str, Any], *, any_shape: bool = False) -> int:
     """Of the profiles that take the inputs, return the one that was tuned for the nearest size."""
     profiles = info.profiles
+    if any_shape and len(profiles) == 1:
+        return 0
     fitting = [number for number, profile in enumerate(profiles) if profile.takes(tensors)]
     if not fitting and any_shape:
         return 0
@@ -59,6 +65,18 @@ def profile_for(info: ModelInfo, tensors: Mapping[str, Any], *, any_shape: bool 
         return fitting[0]
     size = sum(math.prod(value.shape) for value in tensors.values())
     return min(fitting, key=lambda n: abs(sum(map(math.prod, profiles[n].opt.values())) - size))
+
+
+def _need_no_change(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> bool:
+    """Most calls give just what the model takes, and a quick engine would notice a longer check."""
+    return len(given) == len(specs) and all(
+        type(value := given.get(spec.name)) is np.ndarray
+        and value.dtype == spec.dtype
+        and value.dtype.kind in "iubf"
+        and value.flags.c_contiguous
+        and spec.fits(value.shape)
+        for spec in specs
+    )
 
 
 def _require_in_table(spec: TensorSpec, ids: Array) -> None:

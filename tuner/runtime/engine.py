@@ -16,11 +16,12 @@ from routetune.configs import values
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
 from routetune.evaluators import tasks
-from routetune.evaluators.backends.program import Program
+from routetune.evaluators.backends.program import EngineFile, Program
 from routetune.evaluators.data.raw.processor import PROCESSOR, Processor
 from routetune.evaluators.errors import InputsRefused, ModelError, RouteFailure
 from routetune.evaluators.tasks.itemwise.queue import CLOSED
 from routetune.runtime.contents import Contents
+from routetune.runtime.kernels import with_kept_kernels
 
 _loaded: "weakref.WeakSet[LoadedEngine]" = weakref.WeakSet()
 
@@ -35,13 +36,15 @@ class LoadedEngine:
     Beside `run`, it has the calls of its own task, such as `embed` or `generate`, and no others.
     """
 
-    def __init__(self, contents: Contents, *, any_shape: bool = False) -> None:
+    def __init__(
+        self, contents: Contents, files: Mapping[str, EngineFile], *, any_shape: bool = False
+    ) -> None:
         self.info = info = contents.manifest.info
         self.manifest = contents.manifest_json
         self.task = info.task
         self._is_closed = False
         try:
-            program = Program.open(contents.program)
+            program = Program.open(files)
         except RouteFailure as failure:
             raise MachineError(f"{contents.path} did not open: {failure}.") from None
         self._task = tasks.of(info)(program, info, contents.folder, self._turn)
@@ -172,9 +175,11 @@ def load(
     folder = Path(tempfile.mkdtemp(prefix="routetune-"))
     try:
         contents = Contents.unpack(source, folder, device, libraries)
-        for each in contents.engines.values():
-            each.require_fit(each.backend.describe(), allow)
-        return LoadedEngine(contents, any_shape="shapes" in allow)
+        files = contents.program
+        for name, each in contents.engines.items():
+            each.require_fit(here := each.backend.describe(), allow)
+            files[name] = with_kept_kernels(files[name], each, here)
+        return LoadedEngine(contents, files, any_shape="shapes" in allow)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

@@ -136,6 +136,7 @@ def gate(
     _bound.pop(engine.key, None)
     task.turn = partial(watch.gpu_lock, engine.gpu_uuid, exclusive=False)
     try:
+        task.run_ladder()  # As `load` does, so that the gate sees the graphs that users will get.
         accuracy = verdict.check(task, workload, criteria, calibrated=calibrated, split=split)
     finally:
         task.turn = nullcontext  # While it is timed, the coordinator holds the lock.

@@ -15,6 +15,7 @@ from routetune.evaluators.model.tensors import Tensors
 _MANIFEST = "samples.json"
 ROW_INPUTS = "row-inputs.json"
 _READS_PADDING = "reads-padding.json"
+_TOKEN_AXES = "token-axes.json"
 _NOTES = "notes.json"
 _WARNINGS = "warnings.json"
 
@@ -138,7 +139,15 @@ class Workload:
     def studied_info(self) -> ModelInfo:
         """The model, with what running its reference has shown of its rows and its padding."""
         reads_padding = (self.folder / _READS_PADDING).exists()
-        return replace(self.info, row_inputs=tuple(self.row_inputs), reads_padding=reads_padding)
+        info = replace(self.info, row_inputs=tuple(self.row_inputs), reads_padding=reads_padding)
+        if (path := self.folder / _TOKEN_AXES).exists():
+            axes = msgspec.json.decode(path.read_bytes(), type=dict[str, tuple[int, ...]])
+            return replace(info, token_axes=axes)
+        return info
+
+    def store_token_axes(self, axes: dict[str, tuple[int, ...]]) -> None:
+        """As `ModelInfo` has them."""
+        (self.folder / _TOKEN_AXES).write_bytes(msgspec.json.encode(axes))
 
     def mark_padding_as_read(self) -> None:
         """Store that padding changes the reference's answer to a text."""

@@ -12,13 +12,11 @@ from routetune.evaluators.backends.joined import as_arrays
 from routetune.evaluators.backends.program import MAIN
 from routetune.evaluators.data.raw import requests
 from routetune.evaluators.data.raw.processor import Processor
-from routetune.evaluators.data.raw.tokenizing import IDS
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Tensors
 from routetune.evaluators.tasks.base import Task
 from routetune.evaluators.tasks.inputs import checked
-from routetune.evaluators.tasks.itemwise import ladder, padding
+from routetune.evaluators.tasks.itemwise import padding
 from routetune.evaluators.tasks.itemwise.batcher import Batcher
 from routetune.evaluators.tasks.itemwise.feed import Feed
 from routetune.evaluators.tasks.itemwise.images import ImageFeed
@@ -37,6 +35,9 @@ _LONE = (str, bytes, bytearray, memoryview, os.PathLike, io.IOBase, Mapping)
 # One more call of MiniLM costs about as much as 20 tokens on a CPU. On an H200 a call takes 0.18 ms
 # and a token 0.16 µs.
 _HOST_PADDING, _DEVICE_PADDING = 20, 1024
+_ANY_TEXT = "a " * 30
+_SHORT_TEXT = 1000
+"""So many characters are tokenized in about the time that it takes to wake another thread."""
 
 
 def queued(ask: Callable[Concatenate[Own, P], Request[T]]) -> Callable[Concatenate[Own, P], T]:
@@ -53,10 +54,6 @@ class Itemwise(Task):
     """A subclass writes its calls under `queued`, and each of them returns `self.request(...)`."""
 
     @classmethod
-    def ladder(cls, info: ModelInfo) -> tuple[tuple[int, int], ...]:
-        return ladder.steps(info, has_texts=any(spec.name == IDS for spec in info.inputs))
-
-    @classmethod
     def collect(cls, draft: "Draft") -> None:
         super().collect(draft)
         if folder := draft.settings.processor_folder:
@@ -64,7 +61,7 @@ class Itemwise(Task):
         if steps := Processor.load(draft.workload.folder).text:
             run = partial(draft.reference.run, label="a padded text")
             with suppress(ModelError):  # Only the back end can run this model.
-                if padding.is_read(draft.workload, steps, run):
+                if padding.is_read(draft.workload, run, steps.pad_id, steps.pads_left):
                     draft.workload.mark_padding_as_read()
 
     @classmethod
@@ -110,7 +107,10 @@ class Itemwise(Task):
         listed, feed = list(items), self.feed
         starts = range(0, len(listed), feed.chunk)
         chunks = (feed.rows(listed[n : n + feed.chunk], n, **options) for n in starts)
-        return Request(self.batcher, chunks, len(listed), answer, gather, options)
+        request = Request(self.batcher, chunks, len(listed), answer, gather, options)
+        is_one_text = feed.pads and len(listed) == 1 and isinstance(listed[0], str)
+        request.is_quick = is_one_text and len(listed[0]) <= _SHORT_TEXT
+        return request
 
     def batch_outputs(self, inputs: Tensors, outputs: Tensors, rows: Sequence[Row]) -> Tensors:
         """What `answer` gets its rows of. Override it for work that is cheaper on a whole batch."""
@@ -130,11 +130,20 @@ class Itemwise(Task):
         super().warm_up()
         _ = self.batcher
 
+    def warm_shapes(self) -> None:
+        """A GPU answers thousands of texts in the time that it takes to open the tokenizer.
+
+        That starts threads, so a CPU's bundle, which a process may fork with, is left as it is.
+        """
+        super().warm_shapes()
+        if self.processor.text and not self.program[MAIN].is_on_host:
+            with suppress(ModelError):  # Without the [data] extra, `run` still works.
+                most = self.batcher.most_rows(*self.feed.rows([_ANY_TEXT], 0, truncate=True))
+                self.ask([_ANY_TEXT] * most * self.turns)
+
     def _infer_rows(self, batch: dict[str, Any], rows: Sequence[Row]) -> Tensors:
         inputs = as_arrays(batch)
-        any_rows = isinstance(self.batcher, PackedBatcher)
-        outputs = self.infer(checked(self.info, inputs, {}), any_shape=any_rows)
-        return self.batch_outputs(inputs, outputs, rows)
+        return self.batch_outputs(inputs, self.infer(checked(self.info, inputs, {})), rows)
 
 
 def _rounded(figure: float) -> str:

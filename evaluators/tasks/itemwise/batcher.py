@@ -92,9 +92,9 @@ class Batcher:
 
     def _smallest_call(self, count: int, tokens: int, ranges: _Ranges) -> tuple[int, int]:
         steps = [
-            (rows, length)
-            for (rows, length), (low, high, _) in product(self.info.ladder, ranges)
-            if max(count, low) <= rows <= high and self.feed.can_pad(tokens, length)
+            (rows, length or max(tokens, least))
+            for (rows, length), (low, high, least) in product(self.info.ladder, ranges)
+            if max(count, low) <= rows <= high and (not length or self.feed.can_pad(tokens, length))
         ]
         shapes = steps or [
             (max(count, low), max(tokens, least)) for low, high, least in ranges if count <= high

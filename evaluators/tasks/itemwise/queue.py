@@ -53,9 +53,12 @@ class Queue:
             request.cancel()  # After Ctrl-C, nobody waits for it.
 
     def submit(self, request: Request[T]) -> Request[T]:
-        """Return at once. Other threads prepare the request and run it."""
+        """Return at once. Other threads run the request, and prepare it unless that is quick."""
         self._accept(request)
-        _start(self._preparers, self._prepare, request)
+        if request.is_quick:
+            self._prepare(request, may_run=False)
+        else:
+            _start(self._preparers, self._prepare, request)
         return request
 
     def take_idle_stream(self) -> bool:
@@ -102,7 +105,7 @@ class Queue:
         if request.cancelled():  # Only this wakes `concurrent.futures.wait`.
             request.set_running_or_notify_cancel()
 
-    def _prepare(self, request: Request[Any]) -> None:
+    def _prepare(self, request: Request[Any], *, may_run: bool = True) -> None:
         """Queue a request's rows a chunk at a time, while the earlier ones run."""
         place = 0
         try:
@@ -112,19 +115,19 @@ class Queue:
                     row.request, row.place = request, place
                     request.tokens += row.tokens
                     place += 1
-                self._put(request, rows, is_last=place == request.count)
+                self._put(request, rows, may_run=may_run and place == request.count)
                 if request.done():
                     return
         except Exception as error:
             request.fail(error)
 
-    def _put(self, request: Request[Any], rows: list[Row], *, is_last: bool) -> None:
-        rows = _in_order(rows)
+    def _put(self, request: Request[Any], rows: list[Row], *, may_run: bool) -> None:
+        rows = _in_order(rows) if rows[1:] else rows
         with self._changed:
             self._changed.wait_for(lambda: self._bytes.get(request, 0) < _BYTES_AHEAD)
             if request not in self._open:
                 return
-            runs_here = is_last and self._is_idle()
+            runs_here = may_run and self._is_idle()
             self._waiting.setdefault(request, deque()).extend(rows)
             self._bytes[request] = self._bytes.get(request, 0) + sum(r.size_bytes for r in rows)
             own = self._take() if runs_here else None

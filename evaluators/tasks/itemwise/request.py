@@ -57,6 +57,8 @@ class Request(Future[T]):
         self.answer = answer
         self.tokens = 0
         """Of all its texts, once it is done."""
+        self.is_quick = False
+        """Whether preparing it takes less time than handing it to another thread."""
         self._gather = gather
         self._answers: dict[int, Any] = {}
 

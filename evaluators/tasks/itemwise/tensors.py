@@ -1,6 +1,7 @@
 """A caller's own tensors as rows, for a model whose rows are independent."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from routetune.evaluators.backends.dlpack import DeviceArray
 from routetune.evaluators.backends.joined import Joined, filled
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.itemwise.batcher import Batcher
 from routetune.evaluators.tasks.itemwise.feed import Feed
 from routetune.evaluators.tasks.itemwise.request import Request, Row
 
+_MOST_PACKED_ROWS = 1024
 _MOST_COMPARED_BYTES = 4096
 """Requests share a batch if their other inputs are equal. Larger ones are not compared."""
 
@@ -41,6 +44,13 @@ class TensorFeed(Feed):
         ]
 
 
+def with_any_rows(info: ModelInfo) -> ModelInfo:
+    """The model as the batches see it, where the engine takes any rows and needs no ladder."""
+    profile = info.profile
+    most = {name: (_MOST_PACKED_ROWS, *profile.max[name][1:]) for name in info.row_inputs}
+    return replace(info, profiles=(replace(profile, max={**profile.max, **most}),), ladder=())
+
+
 def whole_row(names: Sequence[str], tensors: Tensors) -> Row | None:
     """All of a call's checked inputs. None unless those named have one number of rows, and any."""
     counts = {tensors[name].shape[:1] for name in names}
@@ -62,7 +72,9 @@ def request(batcher: Batcher, whole: Row) -> Request[Tensors]:
         )
         for start in range(0, whole.count, size)
     ]
-    return Request(batcher, [rows], len(rows), lambda row, outputs: outputs, _joined)
+    asked = Request(batcher, [rows], len(rows), lambda row, outputs: outputs, _joined)
+    asked.is_quick = True
+    return asked
 
 
 def padded_on_device(batcher: Batcher, inputs: dict[str, Any]) -> tuple[dict[str, Any], int | None]:

@@ -188,6 +188,8 @@ def test_an_engine_without_padding_is_filled_by_the_sum_of_the_tokens(swept):
     engine, texts = Watched(swept, runner={"packed_tokens": 48}), ["a"] * 28 + ["a " * 10]
     assert_embeds(engine.task.embed(texts), texts)
     assert sorted(engine.shapes) == [(13, 12), (16, 3)]
+    engine.task.run(tensors_of([[4, 5]] * 50))
+    assert engine.shapes[2:] == [(50, 2)]
 
 
 def test_closing_fails_what_waits_and_what_comes_later(swept):

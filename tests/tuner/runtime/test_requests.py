@@ -3,7 +3,8 @@
 import subprocess
 import sys
 import threading
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,12 @@ import routetune
 from routetune.evaluators.backends.ort.backend import OnnxRuntime
 from routetune.evaluators.backends.ort.cpu_runner import CpuRunner
 from routetune.evaluators.data.samples.workload import Workload
-from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.tasks.itemwise import ladder
-from support import models, raw_data
+from routetune.evaluators.model.specs import ModelInfo, Profile, TensorSpec
+from routetune.evaluators.tasks.itemwise import ladder, padding
+from support import models, raw_data, scripted
 
 TEXTS = ["the cat", "a dog ran", "the cat sat on the mat", "cat", "the dog sat"]
-LADDER = {(rows, tokens) for rows in (1, 4, 5, 8) for tokens in (16, 32, 40)}
+LADDER = {(rows, tokens) for rows in (1, 4, 5, 8) for tokens in (16, 32, 40)} | {(5, 5)}
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,18 @@ def test_the_verdict_gives_the_rate_of_the_users_own_call(swept):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("full_finals")
+def test_the_winner_is_the_fastest_at_the_users_call_and_not_the_fastest_engine(swept, monkeypatch):
+    scripted.install(monkeypatch.setattr)
+    routes = "micros=500 × delay=20 + micros=600"
+    result = routetune.sweep(swept / "model/model.onnx", routes, inputs=swept / "texts.txt", jobs=2)
+    assert dict(result.winner.route) == {"micros": "600"}
+    rows = {row.result: row.route for row in result.summary.rows if "delay" in row.route}
+    assert list(rows) == ["slower on your samples"]
+    assert any("from raw input to answer" in each.text for each in result.summary.statements)
+
+
+@pytest.mark.slow
 def test_plain_tensors_are_padded_to_the_ladder_and_keep_to_the_bounded_batch(monkeypatch):
     model = models.build("(float[n,2] x) => (float[n,1] y)", "y = MatMul(x, w)", w=[[1.0], [10.0]])
     monkeypatch.setattr(OnnxRuntime, "compiles_each_shape", True)
@@ -87,12 +100,62 @@ def test_every_request_runs_at_a_shape_that_was_gated(swept, monkeypatch):
     assert len(set(shapes)) > 3 and set(shapes) <= LADDER <= gated
 
 
+def test_a_callers_own_ids_are_padded_to_the_ladder_and_its_outputs_are_not(swept, monkeypatch):
+    with routetune.load(swept / "bundle") as engine:
+        shapes = shapes_run(monkeypatch, "input_ids")
+        for shape in [(1, 2), (1, 16), (2, 17), (5, 5), (7, 39), (11, 3)]:
+            ids = np.random.default_rng(0).integers(4, len(raw_data.WORDS), shape)
+            outputs = engine.run({"input_ids": ids, "attention_mask": np.ones_like(ids)})
+            np.testing.assert_array_equal(outputs["last_hidden_state"], raw_data.TABLE[ids])
+        with pytest.raises(routetune.InputError, match="1x41.*outside"):
+            engine.run(dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 41), int)))
+    assert shapes[:5] == [(1, 16), (1, 16), (4, 32), (5, 5), (8, 40)] and set(shapes) <= LADDER
+
+
+@pytest.mark.parametrize(
+    ("y", "axes"),
+    [
+        ("Mul(x, m)", {"y": (1,)}),
+        ("ReduceSum(kept, axis)", {"y": ()}),
+        ('Einsum<equation="bi,bj->bij">(x, x)', {"y": (1, 2)}),
+        ("ReduceMean<axes=[1]>(kept)", {}),
+        ("Concat<axis=1>(x, x)", {}),
+    ],
+)
+def test_ids_are_padded_only_where_that_is_exact(tmp_path, y, axes):
+    casts = "x = Cast<to=1>(input_ids) m = Cast<to=1>(attention_mask) kept = Mul(x, m)"
+    signature = "(int64[b,s] input_ids, int64[b,s] attention_mask) => (float[] y)"
+    model = models.build(signature, f"{casts} y = {y}", opset=17, axis=[1])
+    shapes = (dict.fromkeys(("input_ids", "attention_mask"), (1, n)) for n in (1, 4, 20))
+    specs = tuple(TensorSpec(name, "int64", None) for name in ("input_ids", "attention_mask"))
+    workload = Workload(tmp_path, ModelInfo(specs, (), (Profile(*shapes),)))
+    workload.write(0, {"input_ids": [[3, 1, 4, 1]], "attention_mask": [[1] * 4]}, None)
+    assert padding.token_axes(workload, partial(models.run, model)) == axes
+
+
+def test_kernels_that_a_call_compiles_are_kept_for_the_next_load(swept, tmp_path, monkeypatch):
+    found, opened = [], OnnxRuntime.open
+
+    def compiling(backend, engine, options, cache):
+        found.append(cache.read_bytes() if cache.exists() else b"")
+        cache.write_bytes(found[-1] + b"k")
+        return opened(backend, engine, options, cache)
+
+    monkeypatch.setattr(OnnxRuntime, "compiles_each_shape", True)
+    monkeypatch.setattr(OnnxRuntime, "open", compiling)
+    (tmp_path / "a file").touch()
+    for home in ("cache", "cache", "a file"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / home))
+        routetune.load(swept / "bundle").close()
+    assert found == [b"", b"k", b""]
+
+
 @pytest.mark.parametrize(
     ("low", "high", "rows"), [((1, 3), (20, 3), [1, 2, 4, 6, 8, 16, 20]), ((1, 1), (20, 9), [])]
 )
 def test_plain_tensors_have_a_ladder_if_only_their_batch_is_open(low, high, rows):
     info = ModelInfo((), (), (Profile({"x": low}, {"x": (6, 3)}, {"x": high}),))
-    assert ladder.steps(info, has_texts=False) == tuple((each, 0) for each in rows)
+    assert ladder.steps(info) == tuple((each, 0) for each in rows)
 
 
 def test_closing_waits_for_the_running_batches_and_fails_the_rest(swept, monkeypatch):
@@ -140,3 +203,20 @@ threading.Thread(target=late).start()
         "800",
         "40",
     ]
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_the_finals_time_the_call_and_threads_get_their_own_answers():
+    model = raw_data.text_model(Path("model"))
+    raw_data.tokenizer(model.parent, model_max_length=16)
+    Path("texts.txt").write_text("\n".join(TEXTS))
+    options = {"inputs": "texts.txt", "device": "cuda", "max_latency": 50, "jobs": 2}
+    result = routetune.sweep(model, "streams=2", **options)
+    print(*(each.text for each in result.summary.statements), sep="\n")
+    assert all(each["finals"]["request_speedup"] for each in result.to_json()["trials"])
+    texts = ["cat " * (words % 14) for words in range(200)]
+    with routetune.load(routetune.export(output="bundle", format="bundle")) as engine:
+        assert 1 <= engine.info.batch_budget <= 8 * 16
+        with ThreadPoolExecutor(16) as clients:
+            found = [*clients.map(engine.embed, texts), *engine.embed(texts)]
+    np.testing.assert_allclose(found, list(map(raw_data.embedding, texts)) * 2, atol=1e-3)
