@@ -20,12 +20,9 @@ SOURCES = gpu_kernels.SOURCES | {
     "quantize.cu": ["quantize<Fp8s>"],
     "rescale.cu": ["rescale<tanh_gelu, Int8s>"],
     "rotary.cu": ["rotate"],
-<<<<<<< ours
+    "rows.cu": ["look_up", "sum_rows", "find_offsets"],
     "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],
     "unpack.cu": ["unpack<8>"],
-=======
-    "rows.cu": ["look_up", "sum_rows", "find_offsets"],
->>>>>>> theirs
 }
 
 
