@@ -10,7 +10,7 @@ import torch
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
-from routetune.evaluators.checkpoints import subject
+from routetune.evaluators.checkpoints import subject, tracing
 from routetune.evaluators.checkpoints.contents import EXAMPLE_SHAPES, MODEL
 from routetune.evaluators.checkpoints.subject import Case
 from routetune.evaluators.errors import ModelError
@@ -30,9 +30,7 @@ def write(path: Path, target: Path) -> Case:
     )
     inputs = {name: value.numpy().copy() for name, value in given if torch.is_tensor(value)}
     outputs = _by_name(program.module()(*arguments, **keywords))
-    exported = torch.onnx.export(
-        program, output_names=list(outputs), opset_version=subject.OPSET, dynamo=True, verbose=False
-    )
+    exported = tracing.exported(program, output_names=list(outputs), opset_version=subject.OPSET)
     _name_the_batch(exported.model.graph)
     subject.save(exported, target / MODEL)
     shapes = {name: value.shape for name, value in inputs.items()}

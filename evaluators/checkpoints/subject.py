@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from routetune.evaluators.checkpoints import tracing
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.specs import show_shape
@@ -97,15 +98,13 @@ def of_one_call(
 def write(subject: Subject, target: Path) -> None:
     """Export with PyTorch's own exporter."""
     traced = subject.cases[0]
-    program = torch.onnx.export(
+    program = tracing.exported(
         _Positional(subject).eval(),
         tuple(as_torch(traced.inputs).values()),
         input_names=list(traced.inputs),
         output_names=list(traced.outputs),
         dynamic_shapes=(tuple(dict(subject.axes[name]) for name in traced.inputs),),
         opset_version=OPSET,
-        dynamo=True,
-        verbose=False,
     )
     save(program, target)
 
