@@ -1,19 +1,19 @@
 """The steps of the suite that run in one model's own process, which keeps what they open."""
 
+import os
 import shutil
 import traceback
 from functools import partial
 from types import SimpleNamespace
 
 import models
-from common import winner_of
+from common import fresh, winner_of
 
-from routetune.evaluators import backends
-from routetune.evaluators.backends import gpu, timing
+from routetune.evaluators import backends, passes
+from routetune.evaluators.backends import timing
 from routetune.evaluators.backends.interleaving import interleaved
 from routetune.storage.folder import WorkFolder
 
-ROUNDS = 10
 WINDOW = timing.Window(warm_up_ms=10, timed_ms=30)
 
 held = SimpleNamespace(network=None, inputs=None, reference=None, runners={}, memory={})
@@ -76,23 +76,42 @@ def open_engines(name, folder, result):
         model, engine, kernels = (folder / f"{name}.fp16.{e}" for e in ("onnx", "plan", "kernels"))
         write_plain_fp16(folder / f"{name}.onnx", model)
         backend.build(model, {}, (), engine)
-        compiled = store.cache_path(trials["winner"]["engine_sha256"])
+        timed = (trial for trial in result["trials"] if trial["latency_ms"])
+        plain = [t for t in timed if not t["route"].keys() & passes.kernels().keys()]
+        compiled = store.cache_path(min(plain, key=lambda t: t["latency_ms"])["engine_sha256"])
         if compiled.exists():  # Most of its kernels are the same.
             shutil.copyfile(compiled, kernels)
         hold("fp16", backend, engine, kernels)
+        model.unlink()
     if "torch.compile" in held.runners:
         held.runners["torch.compile"].bind(held.inputs)
 
 
 def hold(kind, backend, engine, kernels):
-    """Open it, and note the device memory that it took. Other processes add to that figure."""
-    before = gpu.used_bytes(backend.device)
     held.runners[kind] = backend.open(engine, {}, kernels)
     held.runners[kind].bind(held.inputs)
-    held.memory[kind] = gpu.used_bytes(backend.device) - before
+    if kind != "default":
+        held.memory[kind] = fresh(device_bytes, backend, engine, kernels, held.inputs)
 
 
-def measure():
+def device_bytes(backend, engine, kernels, inputs):
+    """What a new process holds on the GPU to run the engine: all of it, and less CUDA's own."""
+    import pynvml
+
+    def used():
+        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        return sum(each.usedGpuMemory for each in processes if each.pid == os.getpid())
+
+    backend.probe()
+    pynvml.nvmlInit()
+    handle = pynvml.nvmlDeviceGetHandleByUUID(backend.describe().gpu_uuid)
+    before = used()
+    runner = backend.open(engine, {}, kernels)
+    runner.infer_as_timed(inputs)
+    return {"process": used(), "engine": used() - before}
+
+
+def measure(rounds):
     """Return each contender's median in every round, its loss and its memory."""
     from torch_baseline import gpu_lock
 
@@ -107,7 +126,8 @@ def measure():
         outputs = {
             kind: runner.infer_as_timed(held.inputs)["output"] for kind, runner in runners.items()
         }
-        timings = interleaved(calls, ROUNDS)
+        timings = interleaved(calls, rounds)
+        peer = runners["torch.compile"].slowest_kernels() if "torch.compile" in runners else []
     medians = {kind: [each.median_ms for each in own] for kind, own in timings.items()}
     losses = {kind: Metric("rel").loss(each, held.reference) for kind, each in outputs.items()}
-    return {"medians": medians, "losses": losses, "memory": held.memory}
+    return {"medians": medians, "losses": losses, "memory": held.memory, "peer_kernels": peer}

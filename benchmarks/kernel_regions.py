@@ -1,7 +1,6 @@
 """On a GPU: each kernel's region at a real size, as one TensorRT plan and as steps.
 
-Both forms take and give fp32, so both times include two casts. A convolution is timed in both
-layouts, since `memory_order` has to pick one.
+Both forms take and give fp32, so both times include two casts.
 """
 
 import argparse
@@ -12,7 +11,6 @@ import time
 from contextlib import ExitStack, chdir, closing
 from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from common import print_table
@@ -21,7 +19,6 @@ from routetune.evaluators import backends
 from routetune.evaluators.backends import timing
 from routetune.evaluators.backends.interleaving import interleaved
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.kernels.convolutions import region
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support import steps
@@ -66,11 +63,9 @@ def feed_forward():
     return model, {"products": (both[:1], "fp16"), "norms": (both[1:], "fp16"), **forms}
 
 
-def convolution(operator, shape, weight):
+def convolution(kernel, operator, shape, weight):
     model = build(signature(len(shape), x=shape), f"y = {operator}(x, w)", w=normal(*weight) / 10)
-    return model, dict.fromkeys(
-        ("channels last", "channels first"), (["cudnn_convolutions"], "fp16")
-    )
+    return model, {kernel: ([kernel], "fp16")}
 
 
 CASES = {
@@ -79,20 +74,22 @@ CASES = {
     "attention, a mask that is an input": padded_attention,
     "four feed-forward layers": feed_forward,
     "ConvTranspose3d": partial(
-        convolution, "ConvTranspose<strides=[2,2,2]>", (1, 128, 32, 32, 32), (128, 64, 2, 2, 2)
+        convolution,
+        "cudnn_convolutions",
+        "ConvTranspose<strides=[2,2,2]>",
+        (1, 128, 32, 32, 32),
+        (128, 64, 2, 2, 2),
     ),
     "depthwise Conv1d": partial(
-        convolution, "Conv<group=512, pads=[15,15]>", (8, 512, 1000), (512, 1, 31)
+        convolution, "cuda_depthwise", "Conv<group=512, pads=[15,15]>", (8, 512, 1000), (512, 1, 31)
     ),
 }
 
 
-def opened(backend, model, form, kernels, precision):
+def opened(backend, model, kernels, precision):
     """Return the form's runner with its inputs bound, and the seconds that opening it took."""
-    order = (lambda rank: tuple(range(rank))) if form == "channels first" else region.memory_order
     profile = steps.marked(model, "fold_constants", *kernels, precision=precision)
-    with patch.object(region, "memory_order", order):
-        backend.build(steps.MODEL, {"kernels": "on"}, [profile], steps.ENGINE)
+    backend.build(steps.MODEL, {"kernels": "on"}, [profile], steps.ENGINE)
     started = time.perf_counter()
     runner = backend.open(steps.ENGINE, {}, steps.CACHE)
     runner.bind(steps.inputs_for(model))
@@ -105,7 +102,7 @@ def rows_of(backend, name):
     with ExitStack() as stack:
         for form, how in {"one plan": ([], "fp16"), **forms}.items():
             try:
-                runner, open_s[form] = opened(backend, model, form, *how)
+                runner, open_s[form] = opened(backend, model, *how)
                 runners[form] = stack.enter_context(closing(runner))
             except RouteFailure as failure:
                 rows.append([name, form, failure, "", "", ""])

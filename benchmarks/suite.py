@@ -22,6 +22,7 @@ import models
 from common import print_table, route_text, tune, winner_of
 
 NO_WINNER = 3
+FIRST_ROUNDS, ROUNDS = 3, 10
 BASELINES = ("default", "fp16", "torch.compile")
 
 
@@ -42,11 +43,11 @@ def measure(name, process, swept, arguments):
     """Return the sweep's JSON with its contenders' times, which is saved at once."""
     result = swept.result()
     process.submit(contenders.open_engines, name, arguments.folder, result).result()
-    return timed(name, process, result, arguments)
+    return timed(name, process, result, arguments, FIRST_ROUNDS)
 
 
-def timed(name, process, result, arguments):
-    result |= process.submit(contenders.measure).result()
+def timed(name, process, result, arguments, rounds=ROUNDS):
+    result |= process.submit(contenders.measure, rounds).result()
     print(*row(name, result), sep=" | ", flush=True)
     if arguments.save:
         with Path(arguments.save).open("a") as saved:
@@ -87,7 +88,7 @@ def row(name, result):
     if "winner" not in times:
         return [*cells, "", "", "", "None"]
     loss, route = result["losses"]["winner"], winner_of(result)["route"]
-    used = result.get("memory", {})
+    used = {kind: own["engine"] for kind, own in result.get("memory", {}).items()}
     memory = f"{used['winner'] / used['fp16']:.2f}×" if used.get("fp16") else ""
     return [*cells, f"{loss:.4f}", memory, f"{result['seconds']:.0f}", route_text(route)]
 
@@ -112,7 +113,7 @@ def main():
     parser.add_argument("--at-once", type=int, default=1, help="sweeps side by side")
     parser.add_argument("--jobs", help="for each sweep; lower it when several run side by side")
     parser.add_argument("--budget", help="for each sweep")
-    parser.add_argument("--flags", default="", help="more for each, as in '--fixed kernels=on'")
+    parser.add_argument("--flags", default="", help="more for each, as in '--fixed kernels=off'")
     parser.add_argument("--backend", default="tensorrt-rtx")
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--save", help="add each result to this file, and skip the models in it")

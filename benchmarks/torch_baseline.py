@@ -1,9 +1,11 @@
 """`torch.compile` at its usual best, behind the part of a runner's interface that timing uses."""
 
+from collections import Counter
 from contextlib import ExitStack
 
 import torch
 import torch._inductor.config
+import transformers.masking_utils
 
 from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.results import Timing
@@ -32,6 +34,8 @@ class Compiled:
         # As an option of `torch.compile`, it would come too late to make the weights constants.
         torch._inductor.config.freezing = True
         torch._inductor.config.compile_threads = 1  # Or each model starts a process a core.
+        # Given no mask, Transformers makes one as it is traced, which halves attention's speed.
+        transformers.masking_utils.is_tracing = lambda tensor=None: tensor is not None
         network.half()
         for parameter in network.parameters():
             parameter.data = channels_last(parameter.data)
@@ -55,6 +59,15 @@ class Compiled:
                 self.compiled(*self.inputs.values())
             with torch.cuda.graph(self.graph, stream=self.stream):
                 self.output = self.compiled(*self.inputs.values())
+
+    def slowest_kernels(self, count=6):
+        """Their names and µs, which show a peer that is on a slow path."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            self.time(1)
+        us = Counter()
+        for event in profile.events():
+            us[event.name[:100]] += event.device_time
+        return us.most_common(count)
 
     def bind(self, inputs):
         for name, value in inputs.items():
