@@ -2,6 +2,8 @@
 
 from routetune.evaluators.kernels.attention.call import Attention, Lengths
 from routetune.evaluators.kernels.convolutions.call import Convolution
+from routetune.evaluators.kernels.depthwise.call import Depthwise
+from routetune.evaluators.kernels.excitations.call import Excitation
 from routetune.evaluators.kernels.gates.call import Gate
 from routetune.evaluators.kernels.norms.call import Norm
 from routetune.evaluators.kernels.packing.call import Lookup, Offsets, PackedAttention, RowSums
@@ -12,6 +14,8 @@ from routetune.evaluators.kernels.rotary.call import Rotary
 AnyCall = (
     Attention
     | Convolution
+    | Depthwise
+    | Excitation
     | Gate
     | IntegerProduct
     | Lengths

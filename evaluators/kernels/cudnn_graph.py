@@ -1,6 +1,6 @@
 """One operation as a cuDNN graph. Its plan takes up to a second to build, and is stored."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,19 +27,15 @@ class Graph:
     scratch: View
     offsets: Mapping[str, View] = field(default_factory=dict)
     """For ragged tensors, by an input's name or "out": the element at which each row starts."""
+    then: Sequence[tuple[str, View | None]] = ()
+    """The methods that are applied to its result in turn, each with any other operand."""
 
     def prepare(self, device: Device, place: Place, most_plans: int = 1) -> Launch:
         """Return what runs the fastest of the first plans. Repeated blocks share one."""
         layouts = ((view.shape, view.strides) for view in self._tensors.values())
         versions = cudnn.__version__, cudnn.backend_version()
-        key = (
-            *versions,
-            self.operation,
-            *self.inputs,
-            *self.offsets,
-            *self.options.items(),
-            *layouts,
-        )
+        names = self.operation, *self.inputs, *self.offsets, *(name for name, _ in self.then)
+        key = *versions, *names, *self.options.items(), *layouts
 
         def load() -> nullcontext[Any]:
             stored = device.remembered(key, lambda: self._choose(device, place, handle, most_plans))
@@ -56,7 +52,8 @@ class Graph:
 
     @property
     def _tensors(self) -> dict[int, View]:
-        return dict(enumerate((*self.inputs.values(), *self.offsets.values(), self.out), 1))
+        later = (view for _, view in self.then if view)
+        return dict(enumerate((*self.inputs.values(), *self.offsets.values(), *later, self.out), 1))
 
     def _choose(self, device: Device, place: Place, handle: int, most_plans: int) -> bytes:
         ops = self._described(handle)
@@ -84,9 +81,12 @@ class Graph:
         named = dict(zip(self.inputs, tensors, strict=False))
         result = getattr(ops, self.operation)(**named, **self.options)
         result = result[0] if isinstance(result, list) else result
+        later = iter(tensors[len(named) + len(self.offsets) :])
+        for name, operand in self.then:
+            result = getattr(ops, name)(result, *([next(later)] if operand else []))
         result.set_output(True).set_dim(list(out.shape)).set_stride(list(out.strides))
         result.set_data_type(_TYPES[out.dtype]).set_uid(last)
-        for name, offsets in zip(self.offsets, tensors[len(named) :], strict=True):
+        for name, offsets in zip(self.offsets, tensors[len(named) :], strict=False):
             named.get(name, result).set_ragged_offset(offsets)
         ops.validate()
         ops.build_operation_graph()

@@ -33,8 +33,10 @@ __device__ unsigned short to_fp8_pair(float low, float high) {
 
 __device__ long long thread_number() { return 1ll * blockIdx.x * blockDim.x + threadIdx.x; }
 
+// Over each group of so many lanes.
+template <int ABREAST = LANES>
 __device__ float warp_sum(float value) {
-  for (int apart = LANES / 2; apart; apart /= 2) value += __shfl_xor_sync(~0u, value, apart);
+  for (int apart = ABREAST / 2; apart; apart /= 2) value += __shfl_xor_sync(~0u, value, apart);
   return value;
 }
 

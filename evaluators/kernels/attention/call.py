@@ -8,12 +8,13 @@ from routetune.evaluators.kernels.base import (
     Call,
     Device,
     Launch,
+    OwnCall,
     Place,
     in_turn,
 )
 from routetune.evaluators.kernels.views import View
 
-EMPTY_ROWS = Path(__file__).with_name("empty_rows.cu")
+COMPLETE = Path(__file__).with_name("complete.cu")
 LENGTHS = Path(__file__).with_name("lengths.cu")
 
 
@@ -37,7 +38,7 @@ class Lengths(Call, frozen=True, kw_only=True):
         return device.kernel(LENGTHS, "find_lengths", LANES * batch * queries, *tensors, *numbers)
 
 
-class Attention(Call, frozen=True, kw_only=True):
+class Attention(OwnCall, frozen=True, kw_only=True):
     """Softmax(query·keyᵀ × scale + bias)·value, each as [batch, heads, tokens, depth].
 
     Keys and values may have fewer heads. Only the last axis need be contiguous.
@@ -61,12 +62,9 @@ class Attention(Call, frozen=True, kw_only=True):
     scratch: View
 
     def prepare(self, device: Device, place: Place) -> Launch:
-        launches = [self._by_cudnn(device, place)]
-        if self.is_plain and self.bias:
-            launches.append(self._again(device, self.bias))
-        if self.has_keys:
-            launches.append(self._zeroing(device, self.has_keys))
-        return in_turn(*launches)
+        attend = self._by_cudnn(device, place)
+        is_complete = not (self.is_plain or self.has_keys or self.out8)
+        return attend if is_complete else in_turn(attend, self._completing(device))
 
     def _by_cudnn(self, device: Device, place: Place) -> Launch:
         from routetune.evaluators.kernels.cudnn_graph import Graph
@@ -85,22 +83,20 @@ class Attention(Call, frozen=True, kw_only=True):
         inputs |= {name: view for name, view in masks.items() if view}
         return Graph("sdpa", inputs, options, self.out, self.scratch).prepare(device, place)
 
-    def _again(self, device: Device, bias: View) -> Launch:
+    def _completing(self, device: Device) -> Launch:
         (batch, heads, queries, depth), (_, key_heads, keys, _) = self.query.shape, self.key.shape
-        views = self.query, self.key, self.value, self.out
-        strides = [stride // PER_THREAD for view in views for stride in view.strides[:3]]
-        words = depth // PER_THREAD, self.out.shape[3] // PER_THREAD
-        numbers = *strides, batch, heads, queries, keys, heads // key_heads, *words
-        tensors, of_bias = (self.is_plain, bias, *views), bias.broadcast(bias.shape).strides[::2]
-        threads = LANES * batch * queries
-        return device.kernel(
-            LENGTHS, "attend_again", threads, *tensors, self.scale, *of_bias, *numbers
+        views, bias, has_keys = (
+            (self.query, self.key, self.value, self.out),
+            self.bias,
+            self.has_keys,
         )
-
-    def _zeroing(self, device: Device, has_keys: View) -> Launch:
-        *sizes, depth = self.out.shape
-        strides = *has_keys.strides, *(each // PER_THREAD for each in self.out.strides[:3])
-        numbers = *strides, *sizes, depth // PER_THREAD
-        return device.kernel(
-            EMPTY_ROWS, "zero_empty_rows", has_keys.size, has_keys, self.out, *numbers
+        numbers = (
+            *(bias.broadcast(bias.shape).strides[::2] if bias else (0, 0)),
+            *(has_keys.strides if has_keys else (0, 0, 0)),
+            *(stride // PER_THREAD for view in views for stride in view.strides[:3]),
+            *(batch, heads, queries, keys, heads // key_heads),
+            *(depth // PER_THREAD, self.out.shape[3] // PER_THREAD),
         )
+        tensors = self.is_plain, bias, has_keys, *views, self.out8, self.factor8
+        name, threads = f"complete<{self.type8}>", LANES * batch * queries
+        return device.kernel(COMPLETE, name, threads, *tensors, self.scale, *numbers, early=True)

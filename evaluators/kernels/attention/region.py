@@ -146,7 +146,7 @@ PASS = Kernel(
     gpu=Prior.LIKELY,
     library="cuDNN",
     least_capability=80,
-    goes_with=("split_attention=off", "attention=off", "causal_mask=off"),
+    goes_with=("split_attention=off", "attention=off", "causal_mask=off", "split_batch=off"),
     match=_match,
 )
 BY_LENGTHS = Kernel(

@@ -7,9 +7,10 @@ _MOST_PLANS = 8
 
 
 class Convolution(Call, frozen=True, kw_only=True):
-    """One in two or three dimensions, with no bias. Its groups follow from the weight's shape.
+    """activation(convolution + residual + bias), in two or three dimensions.
 
-    Each tensor has ONNX's order of axes, whatever their order in memory.
+    Each tensor has ONNX's order of axes, whatever their order in memory. The groups follow from
+    the weight's shape.
     """
 
     x: View
@@ -18,6 +19,9 @@ class Convolution(Call, frozen=True, kw_only=True):
     padding: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
+    bias: View | None = None
+    residual: View | None = None
+    activation: str = "none"
     out: View
     scratch: View
 
@@ -28,5 +32,7 @@ class Convolution(Call, frozen=True, kw_only=True):
         operation, inputs = "conv_fprop", {"image": self.x, "weight": self.weight}
         if self.is_transposed:  # That is the gradient of a plain one.
             operation, inputs = "conv_dgrad", {"loss": self.x, "filter": self.weight}
-        graph = Graph(operation, inputs, geometry, self.out, self.scratch)
+        then: list[tuple[str, View | None]] = [("add", v) for v in (self.residual, self.bias) if v]
+        then += [] if self.activation == "none" else [(self.activation, None)]
+        graph = Graph(operation, inputs, geometry, self.out, self.scratch, then=then)
         return graph.prepare(device, place, most_plans=_MOST_PLANS)

@@ -1,112 +1,154 @@
 """Matches a convolution or a transposed one, in one to three dimensions, with even padding.
 
-cuDNN's tensor cores want the channels last. The plans on each side transpose to and from that,
-and the one after adds the bias, as part of whatever else they do.
+Tensor cores want the channels last. One with a single tap is then a product, and goes to cuBLASLt.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.kernels.base import LIBRARY_SCRATCH_BYTES
+from routetune.evaluators.kernels import activations, epilogues, layouts
+from routetune.evaluators.kernels.base import LIBRARY_SCRATCH_BYTES, PER_THREAD
 from routetune.evaluators.kernels.convolutions.call import Convolution
+from routetune.evaluators.kernels.depthwise.region import depthwise
+from routetune.evaluators.kernels.epilogues import Epilogue
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
-from routetune.evaluators.kernels.views import View
+from routetune.evaluators.kernels.products.call import FUSED_ACTIVATIONS, Product
+from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, mark
+from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import attribute
+from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.passes.convolution.layers import convolution
 from routetune.evaluators.passes.traits import Prior
 
+_FUSED_BY_CUDNN = ("relu",)
+_FEWEST_CHANNELS = 32  # A network's first layer has fewer, and is no faster by cuDNN.
 
-def _match_any(node: ir.Node) -> Region | None:
-    if not graph.is_op(node, "Conv", "ConvTranspose") or not fixed_shape(node.outputs[0]):
+
+def _weight(node: ir.Node, op_type: str) -> Array | None:
+    """None unless cuDNN can run the node."""
+    if not graph.is_op(node, op_type) or not fixed_shape(node.outputs[0]):
         return None
     weight, bias = graph.weights(node.inputs[1]), graph.operand(node, 2)
     if weight is None or weight.ndim > 5 or (bias is not None and graph.weights(bias) is None):
         return None
     pads, axes = attribute(node, "pads", ()), weight.ndim - 2
     is_implicit = attribute(node, "auto_pad", "NOTSET") != "NOTSET"
-    if is_implicit or "output_shape" in node.attributes or pads[:axes] != pads[axes:]:
+    is_even = not is_implicit and "output_shape" not in node.attributes
+    return weight if is_even and pads[:axes] == pads[axes:] else None
+
+
+def _match_transposed(node: ir.Node) -> Region | None:
+    if (weight := _weight(node, "ConvTranspose")) is None:
         return None
-    return Region(node, node.inputs[:1], node.outputs[0], partial(_lower, node))
+    epilogue = Epilogue(node.outputs[0], layouts.channels_last(node.outputs[0]))
+    return Region(node, node.inputs[:1], epilogue.result, partial(_lower, node, weight, epilogue))
 
 
-def _is_slow_in_tensorrt(node: ir.Node) -> bool:
-    """It has no tensor-core kernel for these."""
-    shape = graph.sizes(graph.operand(node, 1))
-    is_depthwise = shape[1:2] == [1] and attribute(node, "group", 1) > 1
-    return node.op_type == "ConvTranspose" or (is_depthwise and len(shape) == 3)
+def _mark_without_bias(region: Region) -> None:
+    """cuDNN's own kernels add none to a gradient, so the plan after it does."""
+    node, writer = region.anchor, graph.Writer(region.anchor, "kernel")
+    if (bias := graph.weights(graph.operand(node, 2))) is not None:
+        old = node.outputs[0]
+        bare = writer.op(node.op_type, *node.inputs[:2], **node.attributes)
+        bare.type, bare.shape = old.type, old.shape
+        writer.replace(old, writer.plus(bare, bias.reshape(-1, *[1] * len(fixed_shape(old)[2:]))))
+        region = replace(region, anchor=bare.producer() or node, result=bare)
+    mark(region)
 
 
-def memory_order(rank: int) -> tuple[int, ...]:
-    """Of the axes of a convolution's tensors. benchmarks/kernel_regions.py times both."""
-    return 0, *range(2, rank), 1
+def _match_plain(node: ir.Node) -> Region | None:
+    weight, conv = _weight(node, "Conv"), convolution(node, any_groups=True)
+    if weight is None or conv is None or any(size % PER_THREAD for size in weight.shape[:2]):
+        return None
+    is_product = conv.is_pointwise and conv.groups == 1
+    if not is_product and weight.shape[1] * conv.groups < _FEWEST_CHANNELS:
+        return None
+    fused = FUSED_ACTIVATIONS if is_product else _FUSED_BY_CUDNN
+    epilogue = epilogues.after(node.outputs[0], layouts.channels_last(node.outputs[0]), fused)
+    if _leaves_an_activation(epilogue):
+        return None
+    lower = partial(_lower_product if is_product else _lower, node, weight, epilogue)
+    return Region(node, [node.inputs[0], epilogue.residual], epilogue.result, lower)
 
 
-def _lower(node: ir.Node, lowering: Lowering) -> Convolution:
-    source, weight = node.inputs[0], graph.weights(node.inputs[1])
-    assert source is not None and weight is not None
-    axes = weight.ndim - 2
-    order = memory_order(weight.ndim)
-    back = np.argsort(order).tolist()
-    x = lowering.operand(lowering.transposed(source, *order))
-    whole = lowering.result(node.outputs[0])
-    result = ir.val(f"{whole.buffer}/by_cudnn", source.dtype, whole.transposed(*order).shape)
-    out = lowering.result(result)
-    _hand_over(node, result, back)
+def _leaves_an_activation(epilogue: Epilogue) -> bool:
+    """TensorRT would fuse it, and so win. A depthwise convolution can apply it as it reads."""
+    found = activations.following(epilogue.result)
+    reader = graph.sole_user(found[1], "Conv") if found else None
+    return found is not None and not (reader and depthwise(reader))
+
+
+def _source(node: ir.Node, lowering: Lowering) -> View:
+    source = node.inputs[0]
+    assert source is not None
+    return layouts.operand(lowering, source, layouts.channels_last(source))
+
+
+def _bias(node: ir.Node, lowering: Lowering, *shape: int) -> View | None:
+    bias = graph.weights(graph.operand(node, 2))
+    return None if bias is None else lowering.constant(bias.reshape(shape))
+
+
+def _lower_product(node: ir.Node, weight: Array, epilogue: Epilogue, lowering: Lowering) -> Product:
+    return Product(
+        x=_source(node, lowering),
+        weight=lowering.constant(weight.reshape(weight.shape[:2])),
+        bias=_bias(node, lowering, -1),
+        scratch=lowering.temporary("uint8", LIBRARY_SCRATCH_BYTES),
+        **epilogues.lower(epilogue, lowering, node.inputs[0]),
+    )
+
+
+def _lower(node: ir.Node, weight: Array, epilogue: Epilogue, lowering: Lowering) -> Convolution:
+    axes, order = weight.ndim - 2, layouts.channels_last(node.outputs[0])
+    shape = [fixed_shape(node.outputs[0])[axis] for axis in order]
 
     def geometry(name: str, default: int) -> tuple[int, ...]:
         given = attribute(node, name, [default] * axes)[:axes]
         return (default, *given) if axes == 1 else tuple(given)
 
+    x, bias = _source(node, lowering), _bias(node, lowering, *[1] * (axes + 1), -1)
+    fields = epilogues.lower(epilogue, lowering, node.inputs[0])
     return Convolution(
-        x=_as_image(x.transposed(*back)),
-        weight=_as_image(lowering.constant(weight.transpose(order)).transposed(*back)),
+        x=_as_image(x, x.shape),
+        weight=_as_image(stored := lowering.constant(weight.transpose(order)), stored.shape),
         is_transposed=node.op_type == "ConvTranspose",
         padding=geometry("pads", 0),
         stride=geometry("strides", 1),
         dilation=geometry("dilations", 1),
-        out=_as_image(out.transposed(*back)),
-        scratch=lowering.temporary("uint8", LIBRARY_SCRATCH_BYTES + 2 * (x.size + out.size)),
+        bias=bias and _as_image(bias, bias.shape),
+        residual=fields["residual"] and _as_image(fields["residual"], shape),
+        activation=fields["activation"],
+        out=_as_image(fields["out"], shape),
+        scratch=lowering.temporary("uint8", LIBRARY_SCRATCH_BYTES),
     )
 
 
-def _as_image(view: View) -> View:
-    """cuDNN has no convolution in one dimension, so that gets an image of one row."""
-    if len(view.shape) > 3:
-        return view
-    (batch, channels, width), (*outer, stride) = view.shape, view.strides
-    return replace(
-        view, shape=(batch, channels, 1, width), strides=(*outer, width * stride, stride)
-    )
+def _as_image(dense: View, shape: Sequence[int]) -> View:
+    """Give channels that lie last ONNX's place. cuDNN has no single dimension, so that is a row."""
+    batch, *extent, channels = shape
+    extent = extent if len(extent) > 1 else [1, *extent]
+    whole = replace(View.dense(dense.buffer, FP16, [batch, *extent, channels]), offset=dense.offset)
+    return whole.transposed(0, -1, *range(1, len(extent) + 1))
 
 
-def _hand_over(node: ir.Node, result: ir.Value, back: list[int]) -> None:
-    """Give the node's readers the kernel's result, in ONNX's order and with the bias."""
-    writer, old, bias = graph.Writer(node, "kernel"), node.outputs[0], graph.operand(node, 2)
-    # It stands for the call, and is never built.
-    writer.graph.insert_before(node, ir.node("Identity", node.inputs[:1], outputs=[result]))
-    name, new = old.name, writer.transpose(result, *back)
-    if bias is not None:
-        new.type, new.shape = old.type, old.shape
-        new = writer.plus(new, writer.reshape(bias, -1, *[1] * (len(back) - 2)))
-    writer.replace(old, new)
-    new.name = name  # An earlier call may read it.
-
-
-SLOW_ONES = Kernel(
+TRANSPOSED = Kernel(
     name="cudnn_convolutions",
-    help="Run transposed convolutions, and depthwise ones in one dimension, by cuDNN",
+    help="Run transposed convolutions by cuDNN",
     gpu=Prior.LIKELY,
     library="cuDNN",
-    match=lambda node: _match_any(node) if _is_slow_in_tensorrt(node) else None,
+    match=_match_transposed,
+    replace=_mark_without_bias,
 )
 THE_REST = Kernel(
     name="cudnn_other_convolutions",
-    help="Run the other convolutions by cuDNN",
+    help="Run other convolutions by cuDNN or cuBLASLt, with their bias, residual and ReLU",
     gpu=Prior.POSSIBLE,
     library="cuDNN",
-    match=lambda node: None if _is_slow_in_tensorrt(node) else _match_any(node),
+    goes_with=("pointwise_conv=off", "split_batch=off"),
+    match=_match_plain,
 )

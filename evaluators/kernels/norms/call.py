@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
-from routetune.evaluators.kernels.base import LANES, Device, Launch, OwnCall, Place
+from routetune.evaluators.kernels.base import LANES, PER_THREAD, Device, Launch, OwnCall, Place
 from routetune.evaluators.kernels.views import View
 
 SOURCE = Path(__file__).with_name("norm.cu")
 WIDEST = 4096
 """A warp holds a row in its registers."""
+_FEW_WORDS = 3
 
 
 class Norm(OwnCall, frozen=True, kw_only=True):
@@ -27,7 +28,14 @@ class Norm(OwnCall, frozen=True, kw_only=True):
     def prepare(self, device: Device, place: Place) -> Launch:
         width = self.out.shape[-1]
         rows = self.out.size // width
-        name = f"add_norm<{width}, {str(self.centres).lower()}, {self.type8}>"
+        lanes = _lanes(width // PER_THREAD)
+        name = f"add_norm<{width}, {lanes}, {str(self.centres).lower()}, {self.type8}>"
         tensors = self.x, self.residual, self.gain, self.shift, self.summed, self.out, self.out8
         numbers = self.factor8, self.epsilon, rows
-        return device.kernel(SOURCE, name, LANES * rows, *tensors, *numbers)
+        return device.kernel(SOURCE, name, lanes * rows, *tensors, *numbers, early=True)
+
+
+def _lanes(words: int) -> int:
+    """How many share a row: the fewest that need hold only a few words each."""
+    fewer = (LANES // 8, LANES // 4, LANES // 2)
+    return next((lanes for lanes in fewer if words <= _FEW_WORDS * lanes), LANES)

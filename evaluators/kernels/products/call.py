@@ -17,6 +17,8 @@ from routetune.evaluators.kernels.base import (
 from routetune.evaluators.kernels.views import FP8, View
 
 RESCALE = Path(__file__).with_name("rescale.cu")
+FUSED_ACTIVATIONS = ("relu", "tanh_gelu")
+"""Those that cuBLASLt has."""
 
 
 class Product(Call, frozen=True, kw_only=True):

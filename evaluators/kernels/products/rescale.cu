@@ -4,7 +4,7 @@
 struct alignas(16) Sums { int values[8]; };
 struct alignas(16) Scales { float values[8]; };
 
-// activated(sums * scales + bias) + residual, with a thread for each word of the result. Sizes are
+// activated(sums * scales + bias + residual), with a thread for each word of the result. Sizes are
 // in words. `bias`, `residual` and `out8` may be null.
 template <Activation KIND, typename Eights>
 __global__ void rescale(const Sums* __restrict__ sums, const Scales* __restrict__ scales,
@@ -17,10 +17,10 @@ __global__ void rescale(const Sums* __restrict__ sums, const Scales* __restrict_
   const Scales scale = scales[column];
   float values[8] = {};
   if (bias) add(values, bias[column]);
+  if (residual) add(values, residual[at]);
 #pragma unroll
   for (int n = 0; n < 8; ++n)
     values[n] = activated<KIND>(values[n] + sum.values[n] * scale.values[n]);
-  if (residual) add(values, residual[at]);
   out[at] = to_halves(values);
   if (out8) store(out8[at], values, *factor8);
 }

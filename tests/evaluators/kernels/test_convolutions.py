@@ -13,17 +13,19 @@ CASES = {
         *((2, 8, 5, 7), (8, 8, 3, 3)),
     ),
     "transposed, 1D": ("ConvTranspose<strides=[4], pads=[2,2]>", (2, 16, 11), (16, 8, 8)),
-    "depthwise, 1D": ("Conv<group=8, pads=[3,3]>", (3, 8, 37), (8, 1, 7)),
+    "other: 1D": ("Conv<pads=[3,3]>", (3, 32, 37), (8, 32, 7)),
+    "other: 3D": ("Conv<pads=[0,1,1,0,1,1]>", (1, 32, 3, 5, 7), (8, 32, 1, 3, 3)),
     "other: dilated groups": (
         "Conv<group=2, dilations=[2,1], strides=[1,2], pads=[2,1,2,1]>",
-        *((2, 16, 9, 11), (8, 8, 3, 3)),
+        *((2, 32, 9, 11), (16, 16, 3, 3)),
     ),
 }
 
 
 def convolution(operator, shape, weight):
     body = f"a = {operator}(x, w, bias) y = Relu(a)"
-    return build(signature(len(shape), x=shape), body, w=normal(*weight) / 4, bias=normal(8))
+    bias = normal(weight["Transpose" in operator])
+    return build(signature(len(shape), x=shape), body, w=normal(*weight) / 4, bias=bias)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -41,5 +43,31 @@ def test_two_in_a_row_need_no_plan_between_them(bench):
 
 
 def test_uneven_padding_is_left_to_the_back_end():
-    model = convolution("Conv<group=8, pads=[3,0]>", (3, 8, 37), (8, 1, 4))
+    model = convolution("Conv<pads=[3,0]>", (3, 32, 37), (8, 32, 4))
     assert not any(name.startswith("cudnn") for name in offered(model))
+
+
+@pytest.mark.parametrize("shortcut_first", [True, False])
+def test_residual_blocks_need_no_plan_between_their_layers(bench, shortcut_first):
+    branches = ["s = Conv<strides=[2,2]>(x, shortcut, wide)"]
+    branches.insert(
+        shortcut_first,
+        """a = Conv(x, narrowing, narrow) b = Relu(a)
+        c = Conv<pads=[1,1,1,1], strides=[2,2]>(b, w, narrow) d = Relu(c)
+        e = Conv(d, widening, wide)""",
+    )
+    body = f"""{" ".join(branches)} f = Add(e, s) g = Relu(f)
+    h = Conv(g, narrowing, narrow) i = Conv(h, widening) j = Add(g, i) y = Relu(j)"""
+    shapes = {"shortcut": (48, 48, 1, 1), "narrowing": (32, 48, 1, 1), "widening": (48, 32, 1, 1)}
+    weights = {name: normal(*shape) / 6 for name, shape in shapes.items()}
+    weights |= {"w": normal(32, 32, 3, 3) / 16, "narrow": normal(32), "wide": normal(48)}
+    model = build(signature(4, x=(2, 48, 7, 5)), body, **weights)
+    found = kinds(bench.agrees(model, "cudnn_other_convolutions")).split()
+    assert found[0] == found[-1] == "Plan"
+    assert sorted(found[1:-1]) == ["Convolution"] * 2 + ["Product"] * 4
+
+
+def test_one_whose_activation_only_the_back_end_can_fuse_is_left_to_it():
+    body = "a = Conv(x, w) b = Sigmoid(a) y = Mul(a, b)"
+    model = build(signature(4, x=(1, 32, 5, 3)), body, w=normal(32, 32, 1, 1))
+    assert "cudnn_other_convolutions" not in offered(model)

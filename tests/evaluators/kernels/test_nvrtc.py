@@ -11,11 +11,13 @@ from routetune.evaluators.kernels import nvrtc
 
 OLDEST, NEWEST = 75, 120
 SOURCES = gpu_kernels.SOURCES | {
-    "empty_rows.cu": ["zero_empty_rows"],
+    "complete.cu": ["complete<Fp8s>"],
+    "depthwise.cu": ["depthwise<Axis<3, 2, 1, 2>, Axis<3, 2, 1, 4>, 4, silu, hard_swish>"],
+    "excite.cu": ["squeeze", "narrow<relu>", "excite<sigmoid>"],
     "finish.cu": ["finish<gelu, true>"],
     "gate.cu": ["gated<silu, Fp8s>"],
-    "lengths.cu": ["find_lengths", "attend_again"],
-    "norm.cu": ["add_norm<264, true, Int8s>"],
+    "lengths.cu": ["find_lengths"],
+    "norm.cu": ["add_norm<264, 32, true, Int8s>"],
     "product.cu": ["product<4, 96, 32, true, true, silu, float, 2, 1, 4, 1, 2>"],
     "quantize.cu": ["quantize<Fp8s>"],
     "rescale.cu": ["rescale<tanh_gelu, Int8s>"],
@@ -23,6 +25,9 @@ SOURCES = gpu_kernels.SOURCES | {
     "rows.cu": ["look_up", "sum_rows", "find_offsets"],
     "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],
     "unpack.cu": ["unpack<8>"],
+    "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],
+    "unpack.cu": ["unpack<8>"],
+    "rows.cu": ["look_up", "sum_rows", "find_offsets"],
 }
 
 

@@ -113,13 +113,15 @@ def _spoil(cuda, scratch, size, out):
 
 
 class Graph:
-    """A `pygraph` of one operation, which has two plans."""
+    """A `pygraph` of one operation and its epilogue, which has two plans."""
 
     def __init__(self, cuda, streams, **options):
         self._cuda, self._streams = cuda, streams
         self._real, self._tensors = _REAL_GRAPH(**options), []
         for name in ("sdpa", "conv_fprop", "conv_dgrad"):
             setattr(self, name, partial(self._add, name))
+        self._then = []
+        self.add, self.relu = (partial(self._apply, name) for name in ("add", "relu"))
         self.build_operation_graph = self.check_support = lambda: None
         self.create_execution_plans = self.build_plan_at_index = lambda which: None
         self.get_execution_plan_count = lambda: 2
@@ -136,6 +138,12 @@ class Graph:
         self._operation = name, numbers, {n: v for n, v in arguments.items() if n not in numbers}
         return result
 
+    def _apply(self, name, result, *operands):
+        """The earlier result is then no tensor in memory."""
+        self._then.append([name, *(each.get_uid() for each in operands)])
+        self._tensors[-1] = getattr(self._real, name)(result, *operands)
+        return self._tensors[-1]
+
     def validate(self):
         if self._operation[0] != "sdpa":  # That asks for the GPU's properties.
             self._real.validate()
@@ -145,14 +153,14 @@ class Graph:
         ]
 
     def serialize(self):
-        return list(json.dumps([self._operation, self._layouts]).encode())
+        return list(json.dumps([self._operation, self._then, self._layouts]).encode())
 
     def deserialize(self, handle, stored):
-        self._operation, self._layouts = json.loads(bytes(stored))
+        self._operation, self._then, self._layouts = json.loads(bytes(stored))
 
     def execute(self, addresses, scratch, index=0, *, handle):
         assert all(address % 16 == 0 for address in addresses.values())
-        if len(addresses) > len(self._operation[1]) + 1:
+        if self._operation[0] == "sdpa" and len(addresses) > len(self._operation[1]) + 1:
             self._cuda.queue(self._streams[handle], partial(self._ragged, addresses, scratch))
             return
         arrays = {
@@ -166,7 +174,10 @@ class Graph:
             if name == "sdpa":
                 out[...] = _attend(options, **inputs)
             else:
-                out[...] = _convolve(name, out.shape, *inputs.values(), **options)
+                x = _convolve(name, out.shape, *inputs.values(), **options)
+                for step, *operands in self._then:
+                    x = np.maximum(x, 0) if step == "relu" else x + arrays[operands[0]]
+                out[...] = x
 
         self._cuda.queue(self._streams[handle], run)
 

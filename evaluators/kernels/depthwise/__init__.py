@@ -1,0 +1,1 @@
+"""Depthwise convolutions, which are bound by memory."""

@@ -1,0 +1,86 @@
+"""Reads what follows a product or a convolution that its kernel can do as it writes the result."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx_ir as ir
+
+from routetune.evaluators.kernels import activations, aliases, layouts
+from routetune.evaluators.kernels.layouts import Order
+from routetune.evaluators.kernels.lowering import Lowering
+from routetune.evaluators.kernels.regions import fixed_shape, is_marked
+from routetune.evaluators.model import graph
+from routetune.evaluators.model.graph import Value
+
+_MOVES = "Reshape", "Transpose"
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """A residual, and then an activation. Either may be missing."""
+
+    result: ir.Value
+    order: Order
+    """That of the result, as the kernel writes it."""
+    residual: Value = None
+    activation: str = "none"
+    without_residual: "Epilogue | None" = None
+
+
+def after(value: ir.Value, order: Order, fused: Collection[str] | None = None) -> Epilogue:
+    """The longest. `fused` names the activations that the kernel has, unless it has all."""
+    plain = Epilogue(value, order)
+    here: Epilogue | None = plain
+    while here is not None:
+        summed = _with_residual(here, plain)
+        if found := _activated(summed or here, fused) or summed:
+            return found
+        here = _moved(here)
+    return plain
+
+
+def lower(epilogue: Epilogue, lowering: Lowering, source: Value) -> dict[str, Any]:
+    """The call's `residual`, `activation` and `out`. The two tensors are dense. Ask last."""
+    if epilogue.without_residual and _is_for_another(epilogue, lowering):
+        epilogue = epilogue.without_residual
+    residual, order = epilogue.residual, epilogue.order
+    return {
+        "residual": residual and layouts.operand(lowering, residual, order),
+        "activation": epilogue.activation,
+        "out": layouts.result(lowering, epilogue.result, order, [source, residual]),
+    }
+
+
+def _is_for_another(epilogue: Epilogue, lowering: Lowering) -> bool:
+    """Where two kernels' results are added, one takes the Add: of convolutions, the later."""
+    other = graph.producer(epilogue.residual, "Conv")
+    is_to_come = other is not None and is_marked(other) and not lowering.is_made(epilogue.residual)
+    return is_to_come or lowering.is_made(epilogue.result)
+
+
+def _activated(epilogue: Epilogue, fused: Collection[str] | None) -> Epilogue | None:
+    found = activations.following(epilogue.result)
+    if found is None or (fused is not None and found[0] not in fused):
+        return None
+    return replace(epilogue, activation=found[0], result=found[1])
+
+
+def _with_residual(here: Epilogue, plain: Epilogue) -> Epilogue | None:
+    for own, other in graph.both_orders(add := graph.sole_user(here.result, "Add")):
+        if add and own is here.result and fixed_shape(other) == fixed_shape(own):
+            return replace(here, result=add.outputs[0], residual=other, without_residual=plain)
+    return None
+
+
+def _moved(here: Epilogue) -> Epilogue | None:
+    """Past a node that only renames the axes of what lies in memory."""
+    node = graph.sole_user(here.result, *_MOVES)
+    if node is None or not fixed_shape(node.outputs[0]):
+        return None
+    view = aliases.aliased(layouts.view_of(here.result, here.order), node.outputs[0])
+    if view is None:
+        return None
+    axes = layouts.plain(node.outputs[0])
+    order = axes if view.is_dense else tuple(sorted(axes, key=lambda axis: -view.strides[axis]))
+    return Epilogue(node.outputs[0], order)

@@ -1,0 +1,1 @@
+"""Squeeze and excitation: an image times a gate for each channel, made from its mean."""

@@ -1,0 +1,109 @@
+// Three launches, over images with the channels last. Sizes of channels are in words.
+// In the first and the last, a warp takes a run of pixels for a few words of channels.
+
+#include "activations.cuh"
+#include "early.cuh"
+#include "halves.cuh"
+
+constexpr int WORDS = 4, ABREAST = LANES / WORDS, RUN = 128;  // As in call.py.
+
+struct alignas(16) Floats { float values[8]; };
+
+struct Share {
+  int word, lane, run, image;
+  bool is_real;
+  long long first;  // The place of this lane's first pixel.
+  int count;        // Its pixels, which lie ABREAST apart.
+
+  __device__ Share(int batch, int pixels, int words) {
+    const unsigned warp = thread_number() / LANES, slices = (words + WORDS - 1) / WORDS;
+    const unsigned runs = (pixels + RUN - 1) / RUN;
+    word = warp % slices * WORDS + threadIdx.x % WORDS, lane = threadIdx.x % LANES / WORDS;
+    run = warp / slices % runs, image = warp / slices / runs;
+    is_real = word < words && image < batch;
+    first = (1ll * image * pixels + run * RUN + lane) * words + word;
+    count = is_real ? (min(RUN, pixels - run * RUN) - lane + ABREAST - 1) / ABREAST : 0;
+  }
+};
+
+__device__ void sum_abreast(float (&sums)[8]) {
+#pragma unroll
+  for (float& sum : sums)
+    for (int apart = WORDS; apart < LANES; apart *= 2) sum += __shfl_xor_sync(~0u, sum, apart);
+}
+
+__device__ void load_run(Halves (&held)[RUN / ABREAST], const Halves* x, Share share, int words) {
+#pragma unroll
+  for (int n = 0; n < RUN / ABREAST; ++n)
+    held[n] = n < share.count ? x[share.first + n * ABREAST * words] : Halves{};
+}
+
+// Writes each run's sums, as [batch, runs, words].
+__global__ void squeeze(const Halves* x, Floats* sums, long long batch, long long pixels,
+                        long long words) {
+  let_next_start();
+  const Share share(batch, pixels, words);
+  await_inputs();
+  Halves held[RUN / ABREAST];
+  load_run(held, x, share, words);
+  Floats sum = {};
+#pragma unroll
+  for (Halves pixel : held) add(sum.values, pixel);
+  sum_abreast(sum.values);
+  const long long runs = (pixels + RUN - 1) / RUN;
+  if (share.is_real && !share.lane) sums[(share.image * runs + share.run) * words + share.word] = sum;
+}
+
+// The first layer, of the means. A warp makes one hidden value of one image.
+template <Activation KIND>
+__global__ void narrow(const Floats* sums, const Halves* __restrict__ weight,
+                       const float* __restrict__ bias, float* hidden, long long batch,
+                       long long pixels, long long words, long long width) {
+  let_next_start();
+  const unsigned warp = thread_number() / LANES, image = warp / int(width), row = warp % int(width);
+  if (image >= batch) return;
+  const int count = (pixels + RUN - 1) / RUN * words;
+  await_inputs();
+  float total = 0;
+#pragma unroll 4
+  for (int at = threadIdx.x % LANES; at < count; at += LANES) {
+    const Floats sum = sums[1ll * image * count + at];
+    const Halves factors = weight[row * words + at % int(words)];
+#pragma unroll
+    for (int n = 0; n < 8; ++n) total += sum.values[n] * widen(factors.bits[n]);
+  }
+  total = warp_sum(total);
+  if (threadIdx.x % LANES == 0) hidden[warp] = activated<KIND>(total / pixels + bias[row]);
+}
+
+// The second layer, whose weight has a row for each hidden value, and the image times its gates.
+template <Activation KIND>
+__global__ void excite(const Halves* x, const float* hidden, const Halves* __restrict__ weight,
+                       const Halves* __restrict__ bias, Halves* out, long long batch,
+                       long long pixels, long long words, long long width) {
+  let_next_start();
+  const Share share(batch, pixels, words);
+  await_inputs();
+  Halves held[RUN / ABREAST];
+  load_run(held, x, share, words);
+  float gates[8] = {};
+  if (share.is_real && !share.lane) add(gates, bias[share.word]);
+#pragma unroll 6
+  for (int row = share.lane; share.is_real && row < width; row += ABREAST) {
+    const Halves factors = weight[row * words + share.word];
+    const float value = hidden[share.image * width + row];
+#pragma unroll
+    for (int n = 0; n < 8; ++n) gates[n] += value * widen(factors.bits[n]);
+  }
+  sum_abreast(gates);
+#pragma unroll
+  for (float& gate : gates) gate = activated<KIND>(gate);
+#pragma unroll
+  for (int pixel = 0; pixel < RUN / ABREAST; ++pixel) {
+    if (pixel >= share.count) break;
+    float values[8];
+#pragma unroll
+    for (int n = 0; n < 8; ++n) values[n] = widen(held[pixel].bits[n]) * gates[n];
+    out[share.first + pixel * ABREAST * int(words)] = to_halves(values);
+  }
+}
