@@ -55,9 +55,13 @@ class Knob:
     only_with: tuple[str, ...] = ()
     """The precisions that it acts in, if not all."""
     is_kernel: bool = False
-    """Whether it gives regions to a kernel. A search first finds the best route without those."""
+    """Whether it gives regions to a kernel."""
+    takes_all: bool = False
+    """Whether that region is the whole model. A search then tries it first, and by itself."""
     goes_with: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The values that a search gives other knobs as it switches a kernel on."""
+    only_in_kernels: tuple[str, ...] = ()
+    """The values that a search tries only in routes with kernels."""
     repairs: Mapping[str, str] = field(default_factory=dict, hash=False)
     """For each value that can repair itself, the value that stands for that form."""
 

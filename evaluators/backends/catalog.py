@@ -14,7 +14,12 @@ from routetune.routes.knobs import Catalog, Knob, Stage
 
 
 def catalog(
-    backend: Backend, machine: Machine, info: ModelInfo | None, *, keep_refused: bool = False
+    backend: Backend,
+    machine: Machine,
+    info: ModelInfo | None,
+    *,
+    keep_refused: bool = False,
+    is_scored: bool = False,
 ) -> Catalog:
     """The knobs on offer for this model, or for none, on this back end.
 
@@ -41,7 +46,12 @@ def catalog(
         "exact": " ".join(name for name in automatic if knobs[name].exact),
     }
     in_model = [name for name in passes.kernels() if info and name in info.rewrites]
-    return kernel_knobs.with_kernels(Catalog(knobs, groups, offer.refusals, own.notes), in_model)
+    return kernel_knobs.with_kernels(
+        Catalog(knobs, groups, offer.refusals, own.notes),
+        in_model,
+        takes_kernels=backend.takes_kernels,
+        is_scored=is_scored,
+    )
 
 
 def default_routes(offered: Catalog, objective: str) -> str:

@@ -10,9 +10,6 @@ from routetune.evaluators.kernels.libraries import INSTALL
 from routetune.evaluators.passes.traits import KernelTraits
 from routetune.routes.knobs import KERNELS, Catalog, Knob, Stage
 
-TRIED_UNASKED = False
-"""Whether a default sweep tries kernels. Set it once they have been measured on a GPU."""
-
 
 def lacked(backend: Backend, machine: Machine) -> dict[str, str]:
     """Why each kernel that cannot run on this machine is not on offer."""
@@ -38,7 +35,9 @@ def notes_on(causes: Mapping[str, str]) -> list[str]:
     return [f"Sweeps go without {', '.join(own)}: {cause}" for cause, own in names.items()]
 
 
-def with_kernels(offered: Catalog, in_model: list[str]) -> Catalog:
+def with_kernels(
+    offered: Catalog, in_model: list[str], *, takes_kernels: bool, is_scored: bool
+) -> Catalog:
     """The catalog with the `kernels` knob. Those kernels whose pattern is `in_model` are in it."""
     on_offer = [name for name in in_model if name not in offered.refusals]
     why = {name: offered.refusals[name] for name in in_model if name not in on_offer}
@@ -52,25 +51,28 @@ def with_kernels(offered: Catalog, in_model: list[str]) -> Catalog:
         refusals[f"{KERNELS}=on"] = cause
         notes = [f"No kernel is tried: {cause}."]
     offered = replace(offered, knobs={**offered.knobs, KERNELS: knob}, refusals=refusals)
-    variants = {
-        f"{KERNELS}=on": _searching(offered, on_offer, notes),
-        f"{KERNELS}=off": _forbidding(offered, on_offer),
-    }
-    chosen = variants[f"{KERNELS}=on"] if TRIED_UNASKED and in_model else offered
-    return replace(chosen, variants=variants)
+    searched = _searching(offered, on_offer)
+    searched = _with_8_bits(searched, on_offer) if is_scored else searched
+    asked = replace(searched, notes=(*searched.notes, *notes))
+    variants = {f"{KERNELS}=on": asked, f"{KERNELS}=off": _forbidding(offered, on_offer)}
+    return replace(asked if in_model and takes_kernels else searched, variants=variants)
 
 
-def _searching(offered: Catalog, on_offer: list[str], notes: list[str]) -> Catalog:
-    """The default search tries them, and the 8-bit types that TensorRT cannot run without them."""
-    knobs = dict(offered.knobs)
-    knobs |= {name: replace(knobs[name], automatic=True) for name in on_offer}
-    if NO_8_BIT in offered.notes and any(passes.kernels()[name].has_8_bits for name in on_offer):
-        precision = knobs["precision"]
-        added = [name for name in precision.on_request if name in ("int8", "fp8")]
-        rest = tuple(name for name in precision.on_request if name not in added)
-        knobs["precision"] = replace(precision, values=(*precision.values, *added), on_request=rest)
-        offered = replace(offered, notes=tuple(note for note in offered.notes if note != NO_8_BIT))
-    return replace(offered, knobs=knobs, notes=(*offered.notes, *notes))
+def _searching(offered: Catalog, on_offer: list[str]) -> Catalog:
+    knobs = {name: replace(offered.knobs[name], automatic=True) for name in on_offer}
+    return replace(offered, knobs={**offered.knobs, **knobs})
+
+
+def _with_8_bits(offered: Catalog, on_offer: list[str]) -> Catalog:
+    """Add the types that only kernels run here. Without a score they would not pass the gate."""
+    if NO_8_BIT not in offered.notes or not any(passes.kernels()[n].has_8_bits for n in on_offer):
+        return offered
+    knob = offered.knobs["precision"]
+    added = tuple(name for name in knob.on_request if name in ("int8", "fp8"))
+    rest = tuple(name for name in knob.on_request if name not in added)
+    knob = replace(knob, values=(*knob.values, *added), on_request=rest, only_in_kernels=added)
+    notes = tuple(note for note in offered.notes if note != NO_8_BIT)
+    return replace(offered, knobs={**offered.knobs, "precision": knob}, notes=notes)
 
 
 def _forbidding(offered: Catalog, on_offer: list[str]) -> Catalog:

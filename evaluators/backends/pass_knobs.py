@@ -68,6 +68,7 @@ class PassKnobs:
         if not isinstance(traits, KernelTraits):
             return knob
         goes_with = dict(each.split("=") for each in traits.goes_with)
+        knob = replace(knob, takes_all=traits.takes_all, only_with=traits.only_with)
         return replace(knob, automatic=False, is_kernel=True, goes_with=goes_with)
 
     def precision(self, native: Knob) -> Knob:

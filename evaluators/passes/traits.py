@@ -86,5 +86,9 @@ class KernelTraits(Traits):
     library: str = "NVRTC"
     least_capability: int = 75
     has_8_bits: bool = False
+    takes_all: bool = False
+    """Whether it runs the whole model, so that other rewrites and the builder gain it nothing."""
+    only_with: tuple[str, ...] = ()
+    """The precisions that it runs, if it refuses the others."""
     goes_with: tuple[str, ...] = ()
     """Values of the rewrites that bring its pattern out, or hide it. A search sets them with it."""

@@ -54,7 +54,12 @@ class Plan:
 
     @cached_property
     def catalog(self) -> Catalog:
-        offered = catalog(self.backend, self.machine, self.model, keep_refused=True)
+        return self.offered(keep_refused=True)
+
+    def offered(self, *, keep_refused: bool = False) -> Catalog:
+        """The knobs for this model, machine and gate, under `--fixed`."""
+        how = {"keep_refused": keep_refused, "is_scored": bool(self.settings.score)}
+        offered = catalog(self.backend, self.machine, self.model, **how)
         return with_fixed(offered, self.settings.fixed)
 
     @property

@@ -7,13 +7,12 @@ from routetune.configs.errors import ConfigError
 from routetune.configs.settings import Settings
 from routetune.evaluators import tasks
 from routetune.evaluators.backends.base import Backend, Machine
-from routetune.evaluators.backends.catalog import catalog, default_routes
+from routetune.evaluators.backends.catalog import default_routes
 from routetune.evaluators.gate.criteria import Criteria
 from routetune.evaluators.gate.thresholds import require_plausible
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.routes import expression, strategies
 from routetune.routes.errors import RouteError
-from routetune.routes.fixed import with_fixed
 from routetune.session.identity import identity_of
 from routetune.session.plan import Plan, plan_class
 from routetune.session.survey import survey
@@ -104,7 +103,7 @@ def _workload_name(settings: Settings, identity: Identity, model: ModelInfo) -> 
 def _with_routes(plan: Plan) -> Plan:
     """Check the user's routes against the knobs on offer, or choose all that suit."""
     settings = plan.settings
-    offered = with_fixed(catalog(plan.backend, plan.machine, plan.model), settings.fixed)
+    offered = plan.offered()
     routes = settings.routes
     if routes is None:
         routes = default_routes(offered, settings.objective)

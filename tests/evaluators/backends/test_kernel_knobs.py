@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 
 from routetune.evaluators import backends
-from routetune.evaluators.backends import kernel_knobs
 from routetune.evaluators.backends.base import Machine
 from routetune.evaluators.backends.catalog import catalog, default_routes
 from routetune.evaluators.errors import RouteFailure
@@ -24,8 +23,8 @@ PLAIN = ModelInfo((), (), (Profile({}, {}, {}),), opset=17, rewrites={"tanh_gelu
 INFO = replace(PLAIN, rewrites=PLAIN.rewrites | dict.fromkeys(KERNELS, ""))
 
 
-def offered(machine=H100, info=INFO, backend=RTX, **fixed):
-    return with_fixed(catalog(backend, machine, info), fixed)
+def offered(machine=H100, info=INFO, backend=RTX, is_scored=False, **fixed):
+    return with_fixed(catalog(backend, machine, info, is_scored=is_scored), fixed)
 
 
 def searched(offer):
@@ -36,25 +35,24 @@ def recipe_of(route, offer, info=INFO):
     return Recipes(RTX, H100, info, offer).for_route(parse_route(route, offer))
 
 
-def test_a_default_sweep_is_as_if_there_were_no_kernels():
-    own, other = offered(), offered(info=PLAIN)
-    assert (searched(own), own.groups, own.notes) == (searched(other), other.groups, other.notes)
-    assert not recipe_of("precision=fp16 tanh_gelu=on kernels=off", own).has_kernels
-
-
-def test_asking_adds_them_and_their_8_bits_to_the_search_but_not_to_the_default_route():
-    offer = offered(kernels="ON")
-    assert set(searched(offer)) - set(searched(offered())) == set(KERNELS)
-    assert {"int8", "fp8"} <= set(offer.knobs["precision"].values)
-    assert not offer.notes and not notes_on_fixed(offer, {"kernels": "ON"})
+def test_a_default_sweep_tries_them_but_its_default_route_has_none():
+    offer = offered()
+    assert set(searched(offer)) - set(searched(offered(info=PLAIN))) == set(KERNELS)
+    assert searched(offered(kernels="ON")) == searched(offer)
+    assert not notes_on_fixed(offered(kernels="ON"), {"kernels": "ON"})
     assert not recipe_of("precision=fp32", offer).has_kernels
 
 
-def test_one_constant_makes_them_the_default_and_off_still_forbids_them(monkeypatch):
-    asked, plain = searched(offered(kernels="on")), searched(offered())
-    monkeypatch.setattr(kernel_knobs, "TRIED_UNASKED", True)
-    assert searched(offered()) == asked
-    assert searched(offered(kernels="off")) == plain
+def test_their_8_bits_are_tried_only_under_a_score():
+    assert not {"int8", "fp8"} & set(offered().knobs["precision"].values)
+    offer = offered(is_scored=True)
+    knob = offer.knobs["precision"]
+    assert set(knob.only_in_kernels) == {"int8", "fp8"} <= set(knob.values)
+    assert not offer.notes
+
+
+def test_off_forbids_them():
+    assert searched(offered(kernels="off")) == searched(offered(info=PLAIN))
     for route in ("kernels=on", "cuda_norms=on"):
         with pytest.raises(RouteError, match="every route has kernels=off"):
             parse_route(route, offered(kernels="off"))
@@ -74,7 +72,7 @@ def test_on_is_all_that_usually_help_and_a_finer_knob_is_one():
     ],
 )
 def test_a_sweep_goes_on_without_a_kernel_that_cannot_run_and_says_so(change, lost, cause):
-    offer = offered(replace(H100, **change), kernels="on")
+    offer = offered(replace(H100, **change))
     assert set(KERNELS) - set(searched(offer)) == {lost}
     assert any(lost in note and cause in note for note in offer.notes)
     assert lost not in recipe_of("kernels=on", offer).rewrites

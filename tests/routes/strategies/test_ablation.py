@@ -111,22 +111,41 @@ def test_routes_that_are_written_out_keep_their_search():
     assert strategies.resolve("ablation", parse("a b", OFFERED)) == "full"
 
 
-def test_kernels_join_the_best_plain_route_together_and_one_at_a_time():
+def search_with_kernels(harm, gain):
     """`k` and `l` gain only together, `m` always loses, and `k` cannot match past `a`."""
     kernels = {name: replace(REWRITES["a"], name=name, is_kernel=True) for name in "klm"}
     kernels["k"] = replace(kernels["k"], goes_with={"a": "off", "absent": "on"})
-    space = parse("precision=[fp32|fp16|int8] a b d k l m", Catalog(OFFERED.knobs | kernels))
+    precision = replace(OFFERED.knobs["precision"], only_in_kernels=("int8",))
+    offered = Catalog(OFFERED.knobs | kernels | {"precision": precision})
+    space = parse("precision=[fp32|fp16|int8] a b d f k l m", offered)
     outcomes = {}
 
     def answer(route):
         cost = PRECISIONS.get(route.get("precision"), 1) * math.prod(GAINS.get(k, 1) for k in route)
-        cost *= 1.1 ** sum(name in route for name in "klm")
-        cost *= 0.5 if "k" in route and "l" in route and "a" not in route else 1
+        cost *= harm ** sum(name in route for name in "klm")
+        cost *= gain if "k" in route and "l" in route and "a" not in route else 1
         return outcomes.setdefault(route, Outcome(cost, True))
 
     started = strategies.start("auto", space, 0, repair=True)
     drive(started, lambda batch: list(map(answer, batch)))
     ranked = sorted(outcomes, key=lambda route: outcomes[route].rank)
-    assert ranked[0] == {"precision": "int8", **dict.fromkeys("bkl", "on")}
-    assert {"precision": "int8", **dict.fromkeys("ab", "on")} in ranked
-    assert sum(bool(route.keys() & kernels.keys()) for route in ranked) <= 2 * len(kernels) + 3
+    return ranked, [route for route in ranked if not route.keys() & kernels.keys()]
+
+
+def test_kernels_that_lead_clearly_get_the_trials_and_the_plain_route_is_only_added_to():
+    ranked, plain = search_with_kernels(harm=1.1, gain=0.3)
+    assert ranked[0] == {"precision": "int8", **dict.fromkeys("bfkl", "on")}
+    assert plain[0] == {"precision": "fp16", **dict.fromkeys("abdf", "on")}
+    assert len(plain) == 4
+
+
+def test_kernels_that_lead_narrowly_join_the_best_plain_route():
+    ranked, plain = search_with_kernels(harm=1.1, gain=0.6)
+    assert ranked[0] == {"precision": "int8", **dict.fromkeys("bfkl", "on")}
+    assert plain[0] == {"precision": "fp16", **BEST}
+
+
+def test_kernels_that_lose_are_tried_together_and_alone_and_no_more():
+    ranked, plain = search_with_kernels(harm=1.3, gain=1)
+    assert ranked[0] == {"precision": "fp16", **BEST}
+    assert len(ranked) - len(plain) == 2 + len("klm")

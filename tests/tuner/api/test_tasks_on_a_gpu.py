@@ -164,7 +164,10 @@ def test_segment():
     stage = {"depths": [1], "sr_ratios": [1], "hidden_sizes": [8], "num_attention_heads": [1]}
     stated = transformers.SegformerConfig(
         **stage,
-        num_encoder_blocks=1, patch_sizes=[7], strides=[4], mlp_ratios=[1],
+        num_encoder_blocks=1,
+        patch_sizes=[7],
+        strides=[4],
+        mlp_ratios=[1],
         decoder_hidden_size=8,
         id2label=vision.NAMES,
         initializer_range=0.5,
