@@ -25,9 +25,6 @@ SOURCES = gpu_kernels.SOURCES | {
     "rows.cu": ["look_up", "sum_rows", "find_offsets"],
     "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],
     "unpack.cu": ["unpack<8>"],
-    "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],
-    "unpack.cu": ["unpack<8>"],
-    "rows.cu": ["look_up", "sum_rows", "find_offsets"],
 }
 
 
