@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.backends.steps.file import Steps
+from routetune.evaluators.model import normalize
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.passes import sites, transform
 from routetune.evaluators.passes.base import Context
@@ -88,13 +89,14 @@ def encoder(end="mean", positions="columns", term="padding", output="y"):
     )
 
 
-def built(bench, model, *rewrites):
+def built(bench, model, *rewrites, precision="fp16"):
     """Build it as the bench's engine, for up to 8 rows."""
     names = [value.name for value in model.graph.input]
     profile = Profile(*(dict.fromkeys(names, shape) for shape in ((1, 1), (4, 9), (8, LONGEST))))
-    context = Context(profile, recipe=Recipe(precision="fp16"))
+    context = Context(profile, recipe=Recipe((), precision, "fp16"))
     source = ir.from_proto(type(model).FromString(model.SerializeToString()))
     marked = sites.apply(source, [*rewrites, "packed_tokens"], context)
+    marked = normalize.upgrade_opset(marked, 19)
     transform.convert(marked, context)
     ir.save(marked, MODEL)
     bench.backend.build(MODEL, {"kernels": "on"}, [profile], ENGINE)

@@ -110,8 +110,9 @@ class Probes:
         named = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
         outputs = [named[str(value.name)] for value in values if value.producer()]
         for value in shapes:
+            source = graph.past(named[str(value.name)], "QuantizeLinear")  # Shape takes no fp8.
             outputs.append(ir.val(_shape_of(value), ir.DataType.INT64))
-            model.graph.append(ir.node("Shape", [named[str(value.name)]], outputs=outputs[-1:]))
+            model.graph.append(ir.node("Shape", [source], outputs=outputs[-1:]))
         model.graph.outputs[:] = outputs
         normalize.remove_unused(model)
         try:

@@ -13,6 +13,8 @@ from routetune.evaluators.errors import ModelError, RouteFailure
 from routetune.evaluators.kernels import nvrtc
 from routetune.evaluators.kernels.packing import layout, region
 from routetune.evaluators.kernels.packing.call import PackedAttention
+from routetune.evaluators.kernels.products.call import Product
+from routetune.evaluators.kernels.views import FP8
 from support.models import rel, run
 from support.packing import LONGEST, batch, built, encoder
 from support.steps import CACHE, Bench, kinds
@@ -66,6 +68,15 @@ def test_attention_by_distance_takes_padding_only_on_the_right(bench, term):
 
 
 @slow
+def test_products_run_in_fp8(bench):
+    model, inputs = encoder(), batch(*MIXED)
+    steps = built(bench, model, "pack_qkv", precision="fp8")
+    assert {step.x.dtype for step in steps.steps if isinstance(step, Product)} == {FP8}
+    with bench.open() as runner:
+        assert rel(runner.infer_as_timed(inputs)["y"], run(model, inputs)["y"]) < 0.1
+
+
+@slow
 def test_a_row_s_answer_is_its_own_on_any_stream(bench):
     model = encoder()
     built(bench, model, "pack_qkv")
@@ -76,6 +87,11 @@ def test_a_row_s_answer_is_its_own_on_any_stream(bench):
             assert not found["y"][-1].any()
         runner.bind(batches[0])
         assert len(runner.time(4).latencies_ms) == 4
+        layers = runner.layers(batches[0], 0)
+        assert [each.nodes for each in layers if "Attention" in each.name] == [
+            ("mixed1",),
+            ("mixed2",),
+        ]
 
 
 @slow

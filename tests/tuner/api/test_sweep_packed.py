@@ -20,11 +20,11 @@ def anywhere(request, monkeypatch):
         backend.install(monkeypatch, product_s=0)
 
 
-def test_a_bundle_embeds_and_runs_more_rows_than_were_swept(anywhere):
+def test_a_default_sweep_packs_and_its_bundle_takes_more_rows_than_were_swept(anywhere):
     model = packing.encoder("tokens", output="last_hidden_state")
     path = save(model, raw_data.tokenizer(Path("model")) / "model.onnx")
     Path("texts.txt").write_text("\n".join(heads.TEXTS))
-    result = routetune.sweep(path, "precision=fp16 packed_tokens=on", inputs="texts.txt", jobs=1)
+    result = routetune.sweep(path, inputs="texts.txt", jobs=1, max_trials=2)
     (trial,) = (each for each in result.trials if "packed_tokens" in each.route)
     assert trial.status == "eligible", trial.reason
     texts = [" ".join(raw_data.WORDS[4 + n % 7 :]) for n in range(50)]
