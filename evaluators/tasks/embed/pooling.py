@@ -67,12 +67,15 @@ def _pooled(tokens: Array, kept: Array, places: Array, mode: str) -> Array:
     if mode in ("cls", "lasttoken"):
         chosen = (kept if mode == "cls" else places).argmax(axis=1)
         return np.asarray(tokens[np.arange(len(tokens)), chosen])
+    # Row by row, so that no padding is read. A large batch may be nearly all padding.
+    real = (row[own] for row, own in zip(tokens, kept, strict=True))
     if mode == "max":
-        return np.asarray(np.where(kept[..., None], tokens, -np.inf).max(axis=1))
+        return np.stack([row.max(axis=0, initial=-np.inf) for row in real])
     if mode not in ("mean", "mean_sqrt_len_tokens", "weightedmean"):
         raise ModelError(f"Tokens cannot be pooled by '{mode}'. Sweep the model's checkpoint.")
-    real = np.where(kept[..., None], tokens, 0)
     weights = places if mode == "weightedmean" else kept
-    sums = (real * places[..., None] if mode == "weightedmean" else real).sum(1, np.float64)
+    if mode == "weightedmean":
+        real = (row * each[own, None] for row, each, own in zip(real, places, kept, strict=True))
+    sums = np.stack([row.sum(axis=0, dtype=np.float64) for row in real])
     total = np.maximum(weights.sum(axis=1, keepdims=True), 1)
     return np.asarray(sums / (np.sqrt(total) if mode == "mean_sqrt_len_tokens" else total))
