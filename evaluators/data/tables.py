@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ Row = list[str]
 _SEPARATORS = ("\t", ";", ",", "|")
 _NO_SEPARATOR = "\x1f"
 _MOST_TITLE_ROWS = 20
+_TOTAL = re.compile(r"(grand )?(total|sum)s?:?", re.IGNORECASE)
 SHORT_TITLE_ROWS = 3
 """How long a title may be if its rows are as wide as the table's."""
 
@@ -31,6 +33,14 @@ def content_of(path: Path) -> str:
         raise ModelError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it again as that.")
     fenced = path.suffix.lower() != ".txt" and re.fullmatch(r"```\w*\n(.*)```\s*", content, re.S)
     return fenced[1] if fenced else content
+
+
+def number(cell: str) -> float | None:
+    """A cell's number, with a decimal point or comma, or None if it holds none."""
+    written = cell.removeprefix("'").replace("−", "-")
+    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", written):
+        return None
+    return float(written.replace(",", "."))
 
 
 def read(
@@ -52,7 +62,28 @@ def read(
     is_split_text = len(header) == 1 and any(len(row) > 1 for row in body)
     if is_split_text or (len(header) < 2 and not is_usual):
         return _split(_rows(path, content, _NO_SEPARATOR, may_be_bare), is_header, count, False)
-    return header, body
+    return header, _without_total(path, body)
+
+
+def _without_total(path: Path, body: list[Row]) -> list[Row]:
+    """A spreadsheet's last row says 'Total', and has nothing else but sums or counts."""
+    above, last = body[:-1], body[-1] if body else []
+    filled = [(place, cell) for place, cell in enumerate(last) if cell]
+    if not (any(len(row) > 1 for row in above) and _TOTAL.fullmatch(filled[0][1])):
+        return body
+    could_be_data = len(filled) > 1
+    for place, cell in filled[1:]:
+        values = [number(row[place]) or 0.0 for row in above if place < len(row)]
+        value = number(cell)
+        if value is None or not (value == len(above) or math.isclose(value, math.fsum(values))):
+            return body
+        could_be_data &= value in values
+    if could_be_data:
+        raise ModelError(
+            f"The last row of {path}, '{filled[0][1]}', could be data or a total. Remove it if it "
+            "is a total, or else move it up."
+        )
+    return above
 
 
 def _rows(path: Path, content: str, separator: str, may_be_bare: bool) -> list[Row]:

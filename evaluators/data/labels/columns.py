@@ -7,7 +7,7 @@ from pathlib import Path
 
 from routetune.evaluators.data import tables
 from routetune.evaluators.data.labels import keys
-from routetune.evaluators.data.tables import Row
+from routetune.evaluators.data.tables import Row, number
 from routetune.evaluators.errors import ModelError, some
 
 _HEADING = re.compile(
@@ -15,14 +15,11 @@ _HEADING = re.compile(
     r"|text|transcript(ion)?s?|sentences?|references?",
     re.IGNORECASE,
 )
-
-
-def number(cell: str) -> float | None:
-    """A cell's number, with a decimal point or comma, or None if it holds none."""
-    written = cell.removeprefix("'").replace("−", "-")
-    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", written):
-        return None
-    return float(written.replace(",", "."))
+_KEY_HEADING = re.compile(
+    r"((image|img|sample|row|text|file|clip|audio).?)?(ids?|idx|index|key|n[or]\.?|paths?)"
+    r"|file(.?name)?s?|images?|#",
+    re.IGNORECASE,
+)
 
 
 def read(path: Path, names: Sequence[str], *, are_sentences: bool) -> list[Row]:
@@ -55,6 +52,8 @@ def read(path: Path, names: Sequence[str], *, are_sentences: bool) -> list[Row]:
     elif len(columns) > 1 and (first := min(columns)) in others:
         _refuse_shuffled_index(path, columns[first])
     chosen = _label_column(path, header, {p: columns[p] for p in headed or columns}, are_sentences)
+    if not are_sentences and chosen and keys.name_files(chosen, names):
+        raise ModelError(f"{path} has only the names of files. Add a column headed 'label'.")
     return [[chosen[row]] for row in order]
 
 
@@ -126,4 +125,10 @@ def _label_column(
             f"The labels in {path} could be in {some(shown)}. Head just one column 'label', or "
             "remove the others."
         )
-    return columns[places[0]]
+    heading, cells = header[places[0]], columns[places[0]]
+    if _KEY_HEADING.fullmatch(heading) and not _HEADING.fullmatch(heading):
+        raise ModelError(
+            f"{path} has no column of labels, since '{heading}' tells the samples apart. Add one "
+            "headed 'label', or give that column this heading if it holds them."
+        )
+    return cells

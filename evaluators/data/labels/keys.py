@@ -36,12 +36,17 @@ def match(
     cells = columns[column]
     if int(found) < len(names) == len(cells) and is_index(cells):
         return None
-    if 2 * int(found) < len(names):
-        # Rows that name other files of the samples' own kind are no labels of these.
-        kinds = {PurePath(name).suffix.lower() for name in names} - {""}
-        if not any(PurePath(each[0]).suffix.lower() in kinds for each in columns.values()):
-            return None
+    # Rows that name other files of the samples' own kind are no labels of these.
+    names_others = any(name_files(each[:1], names) for each in columns.values())
+    if 2 * int(found) < len(names) and not names_others:
+        return None
     return column, _places(path, dict(zip(names, wanted, strict=True)), names, cells, given)
+
+
+def name_files(cells: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether each cell names a file of the samples' own kind."""
+    kinds = {PurePath(name).suffix.lower() for name in names} - {""}
+    return all(PurePath(cell).suffix.lower() in kinds for cell in cells)
 
 
 def is_index(cells: Sequence[str]) -> bool:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from routetune.configs.errors import about
 from routetune.evaluators.data.labels import coco, columns
-from routetune.evaluators.data.tables import Row, content_of
+from routetune.evaluators.data.tables import Row, content_of, number
 from routetune.evaluators.errors import ModelError, first_line
 from routetune.evaluators.model.tensors import Array
 
@@ -15,6 +16,7 @@ _SUFFIXES = (".npy", ".txt", ".csv", ".tsv", ".json")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
+@about("labels")
 def read(path: Path, score: str, names: Sequence[str]) -> Array:
     """One label for each row. `names` has the name of the sample that each row is in."""
     suffix = path.suffix.lower()
@@ -64,7 +66,7 @@ def _require_count(path: Path, count: int, names: Sequence[str]) -> None:
 def _typed(path: Path, table: list[Row]) -> Array:
     """Integers, or floats, or else names."""
     cells = [cell for row in table for cell in row]
-    numbers = [columns.number(cell) for cell in cells]
+    numbers = [number(cell) for cell in cells]
     if "" in cells or 0 < 2 * numbers.count(None) < len(cells):
         place = cells.index("") if "" in cells else numbers.index(None)
         raise ModelError(

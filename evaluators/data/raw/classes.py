@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from routetune.configs.errors import suggest
+from routetune.configs.errors import about, suggest
 from routetune.configs.settings import Settings
 from routetune.configs.sources import is_function
-from routetune.evaluators.data.labels import columns
+from routetune.evaluators.data import tables
 from routetune.evaluators.data.labels import reading as label_files
 from routetune.evaluators.data.raw import transcripts
 from routetune.evaluators.data.raw.processor import Processor
@@ -88,9 +88,10 @@ def labels_of(rows: Rows, settings: Settings, classes: Classes) -> tuple[Array |
         given = label_files.read(Path(settings.labels), name, rows.names)
         if given.dtype.kind != "U" or not takes_classes:
             return given, []
-        numbers, note = classes.numbers(given.tolist())
-        if numbers is None:
-            raise ModelError(f"{note} {_ADVICE}")
+        with about("labels"):
+            numbers, note = classes.numbers(given.tolist())
+            if numbers is None:
+                raise ModelError(f"{note} {_ADVICE}")
         return numbers, [note]
     if name == "wer":
         said = transcripts.of(rows, None)
@@ -122,7 +123,7 @@ def _relevances(rows: Rows) -> Array:
     numbers = []
     for item, label in zip(rows.items, rows.labels, strict=True):
         written = (label or "").strip().casefold()
-        number = _TRUTHS.get(written, columns.number(written))
+        number = _TRUTHS.get(written, tables.number(written))
         if number is None:
             raise ModelError(
                 f"The label of '{item[-1][:40]}' is '{written[:40]}'. Give every passage its "

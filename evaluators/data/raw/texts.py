@@ -114,6 +114,8 @@ def _table(path: Path, content: str, takes_pairs: bool) -> Texts:
                     f"'{row[0]}' in {path} could be a text, or a heading below a title. Make "
                     "'text' the first line, with only texts below it."
                 )
+        if body and _headed(body[0], f"{_LABEL_HEADING}|{_ID_HEADING}"):
+            raise _unclear(path, body[0])
         return Texts([row[0] for row in body])
     for row in body:
         if len(row) > len(header):

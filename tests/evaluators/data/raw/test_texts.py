@@ -108,3 +108,25 @@ def test_half_a_pair_is_refused(tmp_path):
     (tmp_path / "a.csv").write_text("query,passage\na,b\nc,\n")
     with pytest.raises(InputError, match="pair with 'c'.*only one text"):
         texts.read(tmp_path / "a.csv", takes_pairs=True)
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"),
+    [("Total\t2", []), ("SUM:\t", []), ("Total\t3", []), ("Total\t1", ["Total"])],
+)
+def test_a_spreadsheets_total_is_no_text(tmp_path, last, kept):
+    (path := tmp_path / "t.tsv").write_text(f"text\tlabel\nfine\t1\ndull\t0\ngood\t1\n{last}")
+    assert texts.read(path).texts == ["fine", "dull", "good", *kept]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("text\tlabel\nfine\t1\ndull\t0\nTotal\t1", "could be data or a total"),
+        ("label\n1\n0", "not clear where the texts"),
+    ],
+)
+def test_what_may_be_no_text_is_refused(tmp_path, content, cause):
+    (path := tmp_path / "t.tsv").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        texts.read(path)
