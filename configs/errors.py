@@ -5,14 +5,18 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 
 
-class InputError(ValueError):
-    """Bad input. The message names the cause and the fix."""
+class Correctable(Exception):
+    """An error that another value of some option may prevent."""
 
     option: str | None = None
     """The option to correct, where the code that refuses knows it. A form shows it there."""
 
 
-class MachineError(RuntimeError):
+class InputError(Correctable, ValueError):
+    """Bad input. The message names the cause and the fix."""
+
+
+class MachineError(Correctable, RuntimeError):
     """The machine let us down, for example with a full disk."""
 
 
@@ -29,7 +33,7 @@ def about(option: str) -> Iterator[None]:
     """Mark a refusal as one of this option, unless it is marked already."""
     try:
         yield
-    except InputError as error:
+    except Correctable as error:
         error.option = error.option or option
         raise
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from routetune.configs import values
-from routetune.configs.errors import ConfigError, suggest
+from routetune.configs.errors import ConfigError, about, suggest
 from routetune.configs.files import read_config
 from routetune.configs.options import OPTIONS, Options
 from routetune.configs.registry import BACKENDS
@@ -65,7 +65,8 @@ class Settings(Options):
             if first.name in written or second.name in written:
                 changes |= {first.setting: None, second.setting: None}
         for name, value in written.items():
-            parsed = _parse(name, value, source)
+            with about(name):
+                parsed = _parse(name, value, source)
             changes[OPTIONS[name].setting] = parsed
         model = written.get("model")
         if isinstance(model, str) and model.startswith("hf:"):

@@ -16,6 +16,13 @@ class ModelError(InputError):
     """The model, its shapes or its samples are wrong."""
 
 
+class MissingFile(ModelError):
+    """A model's file is not there. Its one argument names that file."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} does not exist. Check the path, or copy it there."
+
+
 class UnfitScore(ModelError):
     """The task's default score cannot judge engines on these samples."""
 

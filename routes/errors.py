@@ -5,3 +5,5 @@ from routetune.configs.errors import InputError
 
 class RouteError(InputError):
     """A route expression is broken, or asks for what is not on offer."""
+
+    option = "routes"

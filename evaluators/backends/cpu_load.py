@@ -6,7 +6,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-BUSY_NOTE = "Other programs kept the CPU busy. Stop them, and confirm with `tune compare`."
+from routetune.configs.notes import Note
+
+BUSY_NOTE = Note.BUSY_CPU.value
 # The system counts time in hundredths of a second, so a shorter watch shows nothing.
 _SHORTEST_S = 0.5
 _BUSY_SHARE = 0.15

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
+from routetune.configs.notes import Note
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.cpu_load import BUSY_NOTE
 
@@ -19,7 +20,6 @@ _THROTTLES = {
     0x80: "its power supply",
 }
 _BUSY_CPU_PERCENT = 30
-_OTHER_PROCESS_NOTE = "Another process was on the GPU. Stop it, and confirm with `tune compare`."
 
 while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
 """Put around each wait for a GPU's lock. A worker sets it, so that its time limit is paused."""
@@ -86,7 +86,7 @@ def gpu_state(machine: Machine, own_workers: int) -> GpuState:
         for bit, cause in _THROTTLES.items()
         if reasons & bit
     ]
-    return GpuState(has_company, [*notes, _OTHER_PROCESS_NOTE] if has_company else notes)
+    return GpuState(has_company, [*notes, Note.SHARED_GPU.value] if has_company else notes)
 
 
 def cpu_disturbances(machine: Machine) -> list[str]:

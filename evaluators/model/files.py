@@ -7,7 +7,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from routetune.evaluators.errors import ModelError, first_line
+from routetune.configs.errors import about
+from routetune.evaluators.errors import MissingFile, ModelError, first_line
 from routetune.evaluators.model import protos
 from routetune.evaluators.model.fingerprint import file_sha256
 from routetune.evaluators.model.specs import LARGEST_SINGLE_FILE_BYTES, WEIGHTS_PREFIX
@@ -30,7 +31,8 @@ def load(path: Path) -> ir.Model:
                 f"{path} looks for weights outside its folder, at {name}. Export it again with "
                 "its weight files beside it."
             )
-        _check_file(path.parent / name, "The model's weight file")
+        with about("weights"):
+            _check_file(path.parent / name, "The model's weight file")
     try:
         protos.forget_map_types(proto)
         was_sparse = protos.make_dense(proto, path.parent)
@@ -40,12 +42,17 @@ def load(path: Path) -> ir.Model:
         raise ModelError(f"{path} is not valid ONNX: {cause}. Export it again.") from None
     model.meta[_WEIGHT_FILES] = names
     model.meta[_HAD_SPARSE_WEIGHTS] = was_sparse
-    for name, size in _weight_extents(model, path.parent).items():
-        weights = path.parent / name
+    with about("weights"):
+        _require_whole(model, path.parent)
+        _follow_links(model)
+    return model
+
+
+def _require_whole(model: ir.Model, folder: Path) -> None:
+    for name, size in _weight_extents(model, folder).items():
+        weights = folder / name
         if weights.stat().st_size < size:
             raise ModelError(f"The weight file {weights} is cut off. Download or export it again.")
-    _follow_links(model)
-    return model
 
 
 def named_weight_files(path: Path) -> list[str]:
@@ -179,9 +186,7 @@ def _check_file(path: Path, what: str) -> None:
         with path.open("rb") as file:
             head = file.read(len(_LFS_POINTER))
     except FileNotFoundError:
-        raise ModelError(
-            f"{what} {path} does not exist. Check the path, or copy it there."
-        ) from None
+        raise MissingFile(f"{what} {path}") from None
     except OSError as error:
         raise ModelError(f"{what} {path} cannot be read: {error.strerror}.") from None
     if not head:

@@ -21,7 +21,7 @@ def fill(settings: Settings, workload: Workload) -> ReferenceRunner:
     is_counted = settings.counted or workload.info.parts  # As the raw data that the user gave.
     if not is_counted and (read := workload.samples_read):
         counted = "1 sample was" if read == 1 else f"{read:,} samples were"
-        workload.add_notes([f"{counted} read from --inputs."])
+        workload.add_notes([f"{counted} read."])
     workload.add_notes(draft.reader.notes)
     if not workload.info.parts:
         assert settings.model is not None

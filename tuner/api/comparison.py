@@ -8,7 +8,7 @@ import msgspec
 from routetune.api import wording
 from routetune.api.documents import SCHEMA, Document, speedup_document
 from routetune.api.summary.model import Kind, Statement
-from routetune.api.summary.notes import CONFIRM
+from routetune.api.summary.notes import DISTURBANCES
 from routetune.evaluators.backends.results import Speedup
 from routetune.evaluators.gate.scores.bound import relative_drop
 from routetune.storage.trial_record import Trial
@@ -181,7 +181,7 @@ def _side(trial: Trial, end_to_end_ms: float, batch: int | None) -> Document:
 
 
 def _without_advice(note: str) -> str:
-    return note.replace(CONFIRM, ", and compare again.")
+    return f"{DISTURBANCES[note]}, and compare again." if note in DISTURBANCES else note
 
 
 def _percent(share: float) -> str:

@@ -1,4 +1,4 @@
-"""Formats routes and figures for people."""
+"""Formats routes, figures and names for people."""
 
 from collections.abc import Mapping
 
@@ -48,3 +48,17 @@ def count(number: int, noun: str) -> str:
     """A number with its noun, as in `3 routes`."""
     amount = f"{number:,}" if number < 10**15 else f"about 2^{number.bit_length() - 1}"
     return f"{amount} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: object) -> str:
+    """Escape control characters, so that a name in a model cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def duration(seconds: float) -> str:
+    """A time, as in `3m 05s`."""
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"

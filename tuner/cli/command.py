@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from routetune import __version__
+from routetune.api.wording import printable
 from routetune.configs.disk import machine_fault
 from routetune.configs.errors import InputError, MachineError, NoWinnerError
-from routetune.report.text import printable
 
 if TYPE_CHECKING:
     from routetune.search.listening import Progress

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from routetune.api.wording import printable
 from routetune.cli.command import Invocation, command
 from routetune.cli.flags import flags
 from routetune.cli.running import conclude
 from routetune.configs.errors import ConfigError, suggest
-from routetune.report.text import printable
 
 if TYPE_CHECKING:
     from routetune.search.listening import Progress

@@ -1,10 +1,10 @@
 """The document of `tune explain`, for people."""
 
+from routetune.api import wording
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.terminal import Row, line, table
 from routetune.evaluators import passes
 from routetune.evaluators.model.specs import BOUNDS, show_shape
-from routetune.report import text
 
 _NODES_SHOWN = 20
 _HEADLINES = {
@@ -19,7 +19,7 @@ _HEADLINES = {
 def explanation(document: Document, command_line: CommandLine) -> None:
     """Print the cause, the place, the small model and what to do."""
     verdict = f"cannot win: {document['reason']}" if document["reason"] else "passes the gate"
-    line(f"Trial {document['trial']} ({text.route(document['route'])}) {verdict}.")
+    line(f"Trial {document['trial']} ({wording.route(document['route'])}) {verdict}.")
     line()
     line(_HEADLINES[document["cause"]].format_map(document), "bold")
     line(
@@ -36,9 +36,9 @@ def explanation(document: Document, command_line: CommandLine) -> None:
     for note in document["notes"]:
         line(f"Note: {note}", "yellow")
     driver = f", driver {document['driver']}" if document["driver"] else ""
-    settings = text.route(document["build_settings"] | document["run_settings"])
+    settings = wording.route(document["build_settings"] | document["run_settings"])
     line(
-        f"{text.count(document['builds'], 'build')} with {document['backend']} "
+        f"{wording.count(document['builds'], 'build')} with {document['backend']} "
         f"{document['version']} on {document['hardware']}{driver}. Settings: {settings}",
         "dim",
     )
@@ -66,7 +66,7 @@ def _trail(first: Document, largest: list[Document]) -> None:
 
 
 def _small_model(model: Document) -> None:
-    nodes, count = model["nodes"], text.count(len(model["nodes"]), "node")
+    nodes, count = model["nodes"], wording.count(len(model["nodes"]), "node")
     line()
     if model["shows_it"]:
         line(f"The smallest model found that shows it has {count}:", "bold")
@@ -113,4 +113,4 @@ def _advice(document: Document) -> list[str]:
 
 
 def _error(error: float | None) -> str:
-    return "infinity" if error is None else text.loss(error)
+    return "infinity" if error is None else wording.loss(error)

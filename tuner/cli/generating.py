@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import routetune
+from routetune.api.wording import printable
 from routetune.cli.command import Invocation, command
 from routetune.cli.flags import flags
 from routetune.configs.errors import ConfigError
-from routetune.report.text import printable
 
 
 @command()

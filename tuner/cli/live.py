@@ -11,8 +11,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from routetune.api.summary.notes import has_advice
-from routetune.report import text
+from routetune.api import wording
+from routetune.configs.notes import has_advice
 from routetune.search.listening import Progress
 from routetune.storage.states import TrialState
 
@@ -43,19 +43,20 @@ class PlainDisplay:
         if progress.forecast:
             self.write(progress.forecast, "bold")
         if trial := progress.finished:
-            accuracy = f"loss {text.loss(trial.loss)}"
+            accuracy = f"loss {wording.loss(trial.loss)}"
             if trial.score is not None:
                 accuracy = f"score {trial.score:.4g}"
             outcome = trial.status.replace("_", " ")
             if trial.is_eligible:
-                outcome = f"{text.figure(trial.median_ms)} ms, {accuracy}"
+                outcome = f"{wording.figure(trial.median_ms)} ms, {accuracy}"
+            route = wording.brief_route(trial.route)
             self.write(
-                f"#{trial.id} {text.brief_route(trial.route)}: {outcome} ({_tally(progress)} done)",
+                f"#{trial.id} {route}: {outcome} ({_tally(progress)} done)",
                 _STYLES.get(trial.state, "red"),
             )
 
     def write(self, message: str, style: str) -> None:
-        sys.stderr.write(text.printable(message) + "\n")
+        sys.stderr.write(wording.printable(message) + "\n")
 
     def close(self, notes_to_follow: Collection[str] = ()) -> None:
         for note in self._held:
@@ -84,7 +85,7 @@ class LiveDisplay(PlainDisplay):
         super().update(progress)
 
     def write(self, message: str, style: str) -> None:
-        self._live.console.print(Text(text.printable(message), style))
+        self._live.console.print(Text(wording.printable(message), style))
 
     def close(self, notes_to_follow: Collection[str] = ()) -> None:
         self._live.stop()
@@ -92,20 +93,22 @@ class LiveDisplay(PlainDisplay):
 
     def _render(self) -> RenderableType:
         progress, now = self._progress, time.monotonic()
-        self._spinner.update(text=Text(text.printable(progress.doing)))
+        self._spinner.update(text=Text(wording.printable(progress.doing)))
         if progress.sweep is None:
             return self._spinner
-        timing = f"{text.duration(now - self._started)} so far"
+        timing = f"{wording.duration(now - self._started)} so far"
         if progress.remaining_s is not None:
             left_s = max(1, progress.remaining_s - (now - self._heard))
-            timing += f", {'about' if progress.total else 'at least'} {text.duration(left_s)} left"
+            timing += (
+                f", {'about' if progress.total else 'at least'} {wording.duration(left_s)} left"
+            )
         bar = Table.grid(padding=(0, 2))
         bar.add_row(
             ProgressBar(progress.total, progress.done, 24),
             Text(f"{_tally(progress)} routes"),
             Text(timing, "dim"),
         )
-        notes = (Text(text.printable(note), "dim") for note in self._held[-_NOTES_SHOWN:])
+        notes = (Text(wording.printable(note), "dim") for note in self._held[-_NOTES_SHOWN:])
         return Group(Text(), *notes, bar, _best(progress), self._spinner)
 
 
@@ -120,7 +123,5 @@ def _best(progress: Progress) -> Text:
     gain = ""
     if default and default.cost and best.cost and best.id != default.id:
         gain = f", about {default.cost / best.cost:.1f}× the default"
-    return Text(
-        f"Best so far: {text.brief_route(best.route)}, {text.figure(best.median_ms)} ms{gain}",
-        "bold green",
-    )
+    route, time_ms = wording.brief_route(best.route), wording.figure(best.median_ms)
+    return Text(f"Best so far: {route}, {time_ms} ms{gain}", "bold green")

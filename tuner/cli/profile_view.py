@@ -1,9 +1,9 @@
 """The document of `tune profile`, for people."""
 
+from routetune.api import wording
 from routetune.cli.sweep_view import CommandLine, Document
 from routetune.cli.terminal import Row, line, table
 from routetune.evaluators.errors import some
-from routetune.report import text
 
 _LAYERS_SHOWN = 15
 _NODES_SHOWN = 3
@@ -32,12 +32,12 @@ def _side(title: str, side: Document) -> None:
     layers = sorted(side["layers"], key=lambda layer: -layer["time_ms"])
     total_ms, whole_ms, roofline_ms = side["total_ms"], side["latency_ms"], side["floor_ms"]
     line(
-        f"{title} ({text.brief_route(side['route'])}): {text.count(len(layers), 'layer')}, "
-        f"{text.figure(total_ms)} ms one by one, {text.figure(whole_ms)} ms as a whole",
+        f"{title} ({wording.brief_route(side['route'])}): {wording.count(len(layers), 'layer')}, "
+        f"{wording.figure(total_ms)} ms one by one, {wording.figure(whole_ms)} ms as a whole",
         "bold",
     )
     if roofline_ms is not None:
-        line(f"Their rooflines add up to {text.figure(roofline_ms)} ms.")
+        line(f"Their rooflines add up to {wording.figure(roofline_ms)} ms.")
     if total_ms > _OVERHEAD_WORTH_A_NOTE * whole_ms:
         extra_ms = (total_ms - whole_ms) / len(layers)
         line(f"Timed alone, a layer took {extra_ms:.2g} ms more on average. Gaps include that.")
@@ -48,10 +48,10 @@ def _side(title: str, side: Document) -> None:
 def _layer(layer: Document, total_ms: float) -> Row:
     share = layer["time_ms"] / total_ms if total_ms else 0
     return [
-        text.figure(layer["time_ms"]),
+        wording.figure(layer["time_ms"]),
         f"{share:.1%}",
-        text.figure(layer["floor_ms"]),
-        text.figure(layer["gap_ms"]),
+        wording.figure(layer["floor_ms"]),
+        wording.figure(layer["gap_ms"]),
         layer["bound"] or "-",
         layer["name"][:48],
         some(layer["nodes"], _NODES_SHOWN),
@@ -60,5 +60,5 @@ def _layer(layer: Document, total_ms: float) -> Row:
 
 def _rate(per_s: float, unit: str) -> str:
     if per_s >= 1e12:
-        return f"{text.figure(per_s / 1e12)} T{unit}/s"
-    return f"{text.figure(per_s / 1e9)} G{unit}/s"
+        return f"{wording.figure(per_s / 1e12)} T{unit}/s"
+    return f"{wording.figure(per_s / 1e9)} G{unit}/s"

@@ -1,8 +1,8 @@
 """The document of `tune refine`, for people."""
 
+from routetune.api import wording
 from routetune.cli.sweep_view import CommandLine, Document, sweep
 from routetune.cli.terminal import Row, line, table
-from routetune.report import text
 
 _HEADINGS = ("Rewrite", "Site", ">Alike", ">Gap", ">Without", ">With", "Faster", "Where")
 _FASTER = {True: "with", False: "without", None: "neither"}
@@ -11,7 +11,7 @@ _FASTER = {True: "with", False: "without", None: "neither"}
 def refinement(document: Document, command_line: CommandLine) -> None:
     """Print each race, and then the sweep that followed."""
     before, races = document["before"], document["races"]
-    line(f"The winner of sweep {before['sweep']} is {text.route(before['route'])}.", "bold")
+    line(f"The winner of sweep {before['sweep']} is {wording.route(before['route'])}.", "bold")
     if races:
         line("Its regions furthest from their rooflines, each timed alone, in ms:")
         table(_HEADINGS, map(_row, races))
@@ -30,7 +30,7 @@ def refinement(document: Document, command_line: CommandLine) -> None:
 
 
 def _row(race: Document) -> Row:
-    times = map(text.figure, (race["gap_ms"], race["plain_ms"], race["rewritten_ms"]))
+    times = map(wording.figure, (race["gap_ms"], race["plain_ms"], race["rewritten_ms"]))
     faster = "-" if race["failure"] else _FASTER[race["rewrite_wins"]]
     return [
         race["rewrite"],

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
-from routetune.report.text import printable
+from routetune.api.wording import printable
 
 Row = tuple[Sequence[str], str]
 """Cells, and a style for all of them."""

@@ -3,10 +3,10 @@
 import msgspec
 from rich.filesize import decimal
 
+from routetune.api import wording
 from routetune.api.summary.model import Kind, Statement
 from routetune.cli.sweep_view import CommandLine, Document, say
 from routetune.cli.terminal import Row, line, paragraph, table
-from routetune.report import text
 
 
 def sweeps(document: Document, command_line: CommandLine) -> None:
@@ -22,7 +22,7 @@ def sweeps(document: Document, command_line: CommandLine) -> None:
             each["model_name"],
             each["backend"],
             str(each["trials"]),
-            text.figure(each["latency_ms"]),
+            wording.figure(each["latency_ms"]),
             f"{each['speedup']['estimate']:.2f}×" if each["speedup"] else "-",
             decimal(each["disk_bytes"]),
             "running" if each["running"] else (each["verdict"] or each["state"]).replace("_", " "),
@@ -38,12 +38,14 @@ def comparison(document: Document, command_line: CommandLine) -> None:
     """Print which of two engines is faster and which more accurate, and then both."""
     headline, *rest = msgspec.convert(document["summary"], list[Statement])
     winner, other = document["winner"], document["against"]
-    measure, written = ("loss", text.loss) if winner["score"] is None else ("score", text.figure)
+    measure, written = (
+        ("loss", wording.loss) if winner["score"] is None else ("score", wording.figure)
+    )
 
     def row(source: str | None, side: Document) -> Row:
-        name = ": ".join(filter(None, (source, text.brief_route(side["route"]))))
+        name = ": ".join(filter(None, (source, wording.brief_route(side["route"]))))
         figures = (*side["latency_ms"].values(), side["throughput_qps"] * (side["batch"] or 1))
-        return [name, *map(text.figure, figures), written(side[measure])], ""
+        return [name, *map(wording.figure, figures), written(side[measure])], ""
 
     paragraph(headline.text, "bold")
     for each in (each for each in rest if each.kind in (Kind.SPEED, Kind.ACCURACY)):
@@ -65,7 +67,7 @@ def removed(document: Document, command_line: CommandLine) -> None:
     """Print which sweeps went, and how much space that freed."""
     remove, free = ("Would remove", "Would free") if document["dry_run"] else ("Removed", "Freed")
     if ids := document["removed"]:
-        line(f"{remove} {text.count(len(ids), 'sweep')}: {', '.join(ids)}")
+        line(f"{remove} {wording.count(len(ids), 'sweep')}: {', '.join(ids)}")
     if ids := document["spared"]:
         line(f"Spared, since they are running or queued: {', '.join(ids)}", "yellow")
     line(f"{free} {decimal(document['freed_bytes'])}.", "bold")

@@ -2,6 +2,7 @@
 
 import shlex
 
+from routetune.api import wording
 from routetune.cli.explanation_view import explanation as explanation
 from routetune.cli.profile_view import breakdown as breakdown
 from routetune.cli.refinement_view import refinement as refinement
@@ -14,14 +15,13 @@ from routetune.cli.upkeep_views import removed as removed
 from routetune.cli.upkeep_views import sweeps as sweeps
 from routetune.evaluators.errors import some
 from routetune.evaluators.model.specs import show_shape
-from routetune.report import text
 
 
 def plan(document: Document, command_line: CommandLine) -> None:
     """Print the routes of a dry run."""
     for route in document["routes"]:
-        line(text.route(route))
-    routes = text.count(document["count"], "route")
+        line(wording.route(route))
+    routes = wording.count(document["count"], "route")
     listed = ""
     if len(document["routes"]) != document["count"]:
         listed = f" ({len(document['routes']):,} listed)"
@@ -36,20 +36,20 @@ def plan(document: Document, command_line: CommandLine) -> None:
 
 def exported(document: Document, command_line: CommandLine) -> None:
     """Print what was written, and what running it needs."""
-    line(f"Wrote {document['path']} ({text.brief_route(document['route'])})", "bold")
+    line(f"Wrote {document['path']} ({wording.brief_route(document['route'])})", "bold")
     line(f"sha256 {document['sha256']}", "dim")
     for caveat in document["caveats"]:
         line(caveat, "yellow")
     if document["format"] == "bundle":
         line(f"Check it where it is to run: {shlex.join(['tune', 'verify', document['path']])}")
     if document["format"] == "onnx" and document["build_settings"]:
-        line(f"It was built with: {text.route(document['build_settings'])}")
+        line(f"It was built with: {wording.route(document['build_settings'])}")
     for command in document["rebuild"]:
         line(f"Build it again with: {command}")
     driver = f", driver {document['driver']}" if document["driver"] else ""
     line(
         f"It was measured with {document['backend']} {document['version']} on "
-        f"{document['hardware']}{driver}, and with: {text.route(document['run_settings'])}"
+        f"{document['hardware']}{driver}, and with: {wording.route(document['run_settings'])}"
     )
     for need in document["needs"]:
         line(need)
@@ -75,9 +75,11 @@ def verified(document: Document, command_line: CommandLine) -> None:
     """Print what a bundle did on this machine."""
     now, then = document["latency_ms"], document["recorded_latency_ms"]
     line(f"Verified {document['bundle']} on {document['hardware']}", "bold green")
-    line(f"{document['model']['name']}, {text.route(document['route'])}")
-    line(f"Its checksums hold and its sample passes, with loss {text.loss(document['loss'])}.")
-    line(f"{text.figure(now)} ms now, {text.figure(then)} ms on record ({now / then - 1:+.1%})")
+    line(f"{document['model']['name']}, {wording.route(document['route'])}")
+    line(f"Its checksums hold and its sample passes, with loss {wording.loss(document['loss'])}.")
+    line(
+        f"{wording.figure(now)} ms now, {wording.figure(then)} ms on record ({now / then - 1:+.1%})"
+    )
     for difference in document["differences"]:
         line(f"Allowed: {difference}.", "yellow")
 
@@ -89,9 +91,9 @@ def rechecked(document: Document, command_line: CommandLine) -> None:
     was = f" at {before['speedup']['estimate']:.2f}×" if before["speedup"] else ""
     line()
     paragraph(
-        f"{text.route(before['route'])} {'still wins' if wins else 'no longer wins'}. It won sweep "
-        f"{before['sweep']}{was}, on {before['machine']['hardware']} with {document['backend']} "
-        f"{before['machine']['version']}.",
+        f"{wording.route(before['route'])} {'still wins' if wins else 'no longer wins'}. It won "
+        f"sweep {before['sweep']}{was}, on {before['machine']['hardware']} with "
+        f"{document['backend']} {before['machine']['version']}.",
         "bold green" if wins else "bold red",
     )
 
@@ -115,7 +117,7 @@ def replayed(document: Document, command_line: CommandLine) -> None:
         is_found = each["route"] is not None
         found = [each["builds_to_best"], f"{each['behind_best']:.1%}"] if is_found else ["-", "-"]
         cells = [each["search"], each["builds"], *found, each["unrecorded"]]
-        return [*map(str, cells), text.route(each["route"]) if is_found else "nothing"], ""
+        return [*map(str, cells), wording.route(each["route"]) if is_found else "nothing"], ""
 
     table(
         ["Search", ">Builds", ">Found at", ">Behind best", ">Unrecorded", "Found"],

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 
+from routetune.api import wording
 from routetune.api.documents import Document
 from routetune.api.profile import last_profile
 from routetune.api.result import SweepRef, find, read
@@ -12,7 +13,6 @@ from routetune.api.summary import paths
 from routetune.api.summary.model import Advice, Kind, Statement, Summary
 from routetune.configs.flags import command_line
 from routetune.evaluators import backends
-from routetune.report import text
 from routetune.routes.knobs import Stage
 from routetune.session.records import recorded_plan
 from routetune.storage.folder import WorkFolder
@@ -90,7 +90,7 @@ def gather(
 def _usage(record: SweepRecord, winner: Trial, folder: WorkFolder) -> list[str]:
     plan = recorded_plan(record)
     knobs = (knob for knob in plan.catalog.knobs.values() if knob.stage is Stage.RUN)
-    settings = text.route({knob.name: knob.default for knob in knobs} | dict(winner.run_options))
+    settings = wording.route({knob.name: knob.default for knob in knobs} | dict(winner.run_options))
     sha256 = str(winner.engine_sha256)
     if not folder.engines.has(sha256):
         return [settings]

@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from routetune.api import wording
 from routetune.api.result import WORKDIR, SweepRef, find
 from routetune.api.summary.model import Kind
 from routetune.configs.atomic import replacing
 from routetune.configs.errors import ConfigError
 from routetune.configs.values import PathLike
-from routetune.report import layers, markup, tables, text
+from routetune.report import layers, markup, tables
 from routetune.report.evidence import Evidence, gather
 from routetune.session.targets import checked_target
 from routetune.storage.folder import WorkFolder
@@ -27,7 +28,9 @@ def markdown(evidence: Evidence) -> str:
     """The report as Markdown."""
 
     def plain(value: object) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=/)|(?<=www)\.", r"\\\g<0>", text.printable(value))
+        return re.sub(
+            r"[\\`*_\[\]<>|&~$#!@]|:(?=/)|(?<=www)\.", r"\\\g<0>", wording.printable(value)
+        )
 
     def table(headings: Sequence[str], body: Iterable[Sequence[object]]) -> str:
         lines = (headings, ["---"] * len(headings), *body)
@@ -60,8 +63,8 @@ def markdown(evidence: Evidence) -> str:
         blocks.append(table(["Layer", *layers.HEADINGS], slowest))
     blocks.append("## Next" if evidence.commands else "")
     for label, command in evidence.commands:
-        blocks += [plain(label), "    " + text.printable(command)]
-    blocks += ["## To repeat it", "    " + text.printable(evidence.command)]
+        blocks += [plain(label), "    " + wording.printable(command)]
+    blocks += ["## To repeat it", "    " + wording.printable(evidence.command)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -78,7 +81,7 @@ def table(evidence: Evidence) -> str:
             **(trial["comparable"] or {}),
             "sweep": sweep["sweep"],
             "model": evidence.name,
-            "route": text.route(trial["route"]),
+            "route": wording.route(trial["route"]),
             "result": results[trial["id"]],
             "measured_median_ms": (trial["latency_ms"] or {}).get("median"),
         }
@@ -88,7 +91,7 @@ def table(evidence: Evidence) -> str:
 
 def _inert(cell: str) -> str:
     """Some spreadsheets also split at semicolons."""
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", text.printable(cell))
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", wording.printable(cell))
 
 
 FORMS: dict[str, Callable[[Evidence], str]] = {"html": markup.report, "md": markdown, "csv": table}

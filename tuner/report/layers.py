@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from routetune.api import wording
 from routetune.api.documents import Document
-from routetune.report import text
 
 HEADINGS = ("ms", "Roofline", "Gap", "Bound by")
 _TIMES = ("time_ms", "floor_ms", "gap_ms")
@@ -26,13 +26,14 @@ def summary(profile: Document) -> list[str]:
     """What the table of layers shows."""
     winner = profile["winner"]
     lines = [
-        f"Its {text.count(len(winner['layers']), 'layer')} take {text.figure(winner['total_ms'])} "
-        f"ms one by one under the profiler. The slowest {_MOST_LAYERS} at most are shown."
+        f"Its {wording.count(len(winner['layers']), 'layer')} take "
+        f"{wording.figure(winner['total_ms'])} ms one by one under the profiler. The slowest "
+        f"{_MOST_LAYERS} at most are shown."
     ]
     if winner["floor_ms"] is not None:
         lines.append(
             "A layer's roofline is the least time that the device's measured peaks allow. They "
-            f"add up to {text.figure(winner['floor_ms'])} ms."
+            f"add up to {wording.figure(winner['floor_ms'])} ms."
         )
     return lines + list(profile["notes"])
 
@@ -45,7 +46,7 @@ def slowest(profile: Document) -> list[LayerRow]:
     return [
         LayerRow(
             layer["name"][:_LONGEST_NAME],
-            [*(text.figure(layer[key]) for key in _TIMES), layer["bound"] or "-"],
+            [*(wording.figure(layer[key]) for key in _TIMES), layer["bound"] or "-"],
             round(scale * layer["time_ms"], 1),
             round(scale * min(layer["floor_ms"] or 0, layer["time_ms"]), 1),
         )

@@ -5,8 +5,9 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from routetune.api import wording
 from routetune.api.summary.model import Kind
-from routetune.report import charts, layers, tables, text
+from routetune.report import charts, layers, tables
 from routetune.report.evidence import Evidence
 
 _MOST_ROWS = 1000
@@ -14,7 +15,7 @@ _MOST_ROWS = 1000
 
 def _printable(value: object) -> object:
     is_plain_text = isinstance(value, str) and not isinstance(value, Markup)
-    return text.printable(value) if is_plain_text else value
+    return wording.printable(value) if is_plain_text else value
 
 
 _TEMPLATES = jinja2.Environment(
@@ -27,7 +28,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(Kind=Kind, layers=layers, outcome=tables.outcome, text=text)
+_TEMPLATES.globals.update(Kind=Kind, layers=layers, outcome=tables.outcome, wording=wording)
 
 
 def report(evidence: Evidence) -> str:

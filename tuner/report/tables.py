@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from routetune.api import wording
 from routetune.api.summary.model import Row, Summary
-from routetune.report import text
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def _table(
 ) -> Table | None:
     def accuracy(row: Row) -> str:
         if summary.score_name is None:
-            return text.loss(row.loss)
+            return wording.loss(row.loss)
         return "-" if row.score is None else f"{row.score:.4g}"
 
     figures = [summary.unit, "Score" if summary.score_name else "Loss"]
-    rows = [(row, [text.figure(time), accuracy(row)]) for row, time in timed[:most]]
+    rows = [(row, [wording.figure(time), accuracy(row)]) for row, time in timed[:most]]
     return Table(title, caption, figures, rows, len(timed) - len(rows)) if rows else None

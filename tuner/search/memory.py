@@ -11,7 +11,7 @@ _MOST_READINGS = 7
 _AGREE_WITHIN_BYTES = 4 << 20
 UNSETTLED = (
     "Other programs kept taking and freeing the GPU's memory, so --max-memory may have judged a "
-    "route wrongly. Stop them, and sweep again in a new --workdir."
+    "route wrongly. Stop them, and sweep again. Name a new --workdir, or its trials are reused."
 )
 
 

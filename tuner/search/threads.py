@@ -6,15 +6,13 @@ On a busy machine one thread beats several, which says nothing of the engine.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from routetune.configs.notes import Note
 from routetune.search.interval import ByRound, speedup_among
 from routetune.storage.sweep_record import ThreadGains
 from routetune.storage.trial_record import DEFAULT_TRIAL, Trial, by_route
 
 KNOB = "threads"
-NOT_CHOSEN = (
-    "Routes that only add a thread count were kept out of the finals, since a busy CPU favours "
-    "fewer threads. To tune for such a machine, sweep with --fixed threads=1."
-)
+NOT_CHOSEN = Note.THREADS_LEFT_OUT.value
 
 
 def twins(finalists: Sequence[Trial], trials: Iterable[Trial]) -> dict[int, Trial]:

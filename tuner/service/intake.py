@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from routetune.api.documents import Document
-from routetune.configs.errors import InputError
 from routetune.configs.settings import Settings
 from routetune.evaluators import backends
 from routetune.evaluators.backends.base import Backend, Machine
@@ -50,12 +49,6 @@ class Intake:
         try:
             with self._folder.active():
                 return self._enqueued(settings)
-        except InputError as error:
-            if settings.labels and settings.labels in str(error):
-                error.option = "labels"
-            elif "--processor" in str(error):
-                error.option = "processor"
-            raise
         finally:
             self._pool.reset()  # A worker that probed the GPU would go on holding it.
 

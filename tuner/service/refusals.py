@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from routetune.configs.errors import InputError
-from routetune.routes.errors import RouteError
-
-_NO_SUCH_FILE = "does not exist. Check the path, or copy it there."
+from routetune.configs.errors import Correctable
+from routetune.evaluators.errors import MissingFile
 
 
 def refusal_document(error: Exception, uploads: Path) -> dict[str, str]:
     """Its message as `detail`, and the `field` that is at fault, where that can be told."""
-    document = {"detail": as_sent(str(error), uploads)}
+    is_missing = isinstance(error, MissingFile)
+    message = f"{error.args[0]} was not uploaded. Send it too." if is_missing else str(error)
+    document = {"detail": as_sent(message, uploads)}
     if field := _field(error, uploads):
         document["field"] = field
     return document
@@ -22,22 +22,19 @@ def as_sent(message: str, uploads: Path) -> str:
     message = re.sub(_upload_folder(uploads) + r"model(?![\w/])", "the model's files", message)
     message = re.sub(_upload_folder(uploads) + "(model/)?", "", message)
     root = re.escape(str(uploads.parent))
-    message = re.sub(rf"{root}(?![\w/-])", "The work folder", re.sub(f"{root}/", "", message))
-    return message.replace(_NO_SUCH_FILE, "was not uploaded. Send it too.")
+    return re.sub(rf"{root}(?![\w/-])", "The work folder", re.sub(f"{root}/", "", message))
 
 
 def _field(error: Exception, uploads: Path) -> str | None:
-    if isinstance(error, InputError) and error.option:
+    """The one that it was raised `about`, or else the one whose uploaded file it names."""
+    if isinstance(error, Correctable) and error.option:
         return error.option
-    if isinstance(error, RouteError):
-        return "routes"
-    if "Use smaller shapes" in str(error):  # The reference ran out of memory or of time.
-        return "dim"
-    match = re.search(rf"(weight file )?{_upload_folder(uploads)}(\w+)(\S*)", str(error))
+    match = re.search(rf"{_upload_folder(uploads)}(\w+)(\S*)", str(error))
     if match is None:
         return None
-    is_described = match[2] == "model" and re.search(r"\.(json|jinja)\b", match[3])
-    return "weights" if match[1] else "processor" if is_described else match[2]
+    # A processor's files are put beside the model.
+    is_processor = match[1] == "model" and re.search(r"\.(json|jinja)\b", match[2])
+    return "processor" if is_processor else match[1]
 
 
 def _upload_folder(uploads: Path) -> str:

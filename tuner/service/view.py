@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
+from routetune.api import wording
 from routetune.api.documents import Document
 from routetune.api.summary.model import Advice, Kind, Statement, Summary
 from routetune.evaluators import backends
-from routetune.report import markup, text
+from routetune.report import markup
 from routetune.report.evidence import Evidence
 from routetune.storage.queue import ACTIVE, Phase
 
@@ -28,7 +29,7 @@ def view_document(
     resume = None if activity else _resume(summary)
     return {
         "sweep": sweep["sweep"],
-        "name": text.printable(evidence.name),
+        "name": wording.printable(evidence.name),
         "date": evidence.date,
         "state": sweep["state"],
         "queue": queue,
@@ -40,14 +41,15 @@ def view_document(
         **_downloads(summary, sweep, is_final=not (resume or activity)),
         "verdict_html": markup.verdict_part(replace(evidence, summary=summary)),
         "evidence_html": markup.evidence_part(evidence),
-        "facts": {"Model": text.printable(evidence.name), "Date": evidence.date} | _facts(summary),
+        "facts": {"Model": wording.printable(evidence.name), "Date": evidence.date}
+        | _facts(summary),
     }
 
 
 def _activity(sweep: Document, queue: Document | None) -> dict[str, Any]:
     """The phase, the count and the time left. Only the queue's own process tells the last."""
     done = sum(trial["status"] != "pending" for trial in sweep["trials"])
-    tally = f"{text.count(done, 'route')} done"
+    tally = f"{wording.count(done, 'route')} done"
     if queue is None:
         doing = "It is running from the command line"
         return {"doing": doing, "done": done, "total": None, "tally": tally}
@@ -56,14 +58,14 @@ def _activity(sweep: Document, queue: Document | None) -> dict[str, Any]:
         return {"doing": doing, "done": done, "total": None, "tally": ""}
     progress = queue["progress"] or {"doing": "Starting", "total": None, "remaining_s": None}
     if total := progress["total"] and max(done, progress["total"]):
-        tally = f"{done} of {text.count(total, 'route')} done"
+        tally = f"{done} of {wording.count(total, 'route')} done"
     if progress["remaining_s"] is not None:
         left_s = progress["remaining_s"] - (time.time() - progress["as_of"])
-        estimate = f"{'about' if total else 'at least'} {text.duration(left_s)} left"
+        estimate = f"{'about' if total else 'at least'} {wording.duration(left_s)} left"
         tally += f", {estimate if left_s >= 1 else 'taking longer than expected'}"
     else:
         tally += ". The time left shows once the first routes are timed"
-    doing = text.printable(progress["doing"])
+    doing = wording.printable(progress["doing"])
     return {"doing": doing, "done": done, "total": total, "tally": tally}
 
 
@@ -76,7 +78,7 @@ def _as_queued(evidence: Evidence, queue: Document | None, is_running: bool) -> 
         headline = f"This sweep {ending}, so there is no winner. Finished trials are kept."
         return replace(summary, headline=headline)
     if best := next((row for row in summary.rows if row.kind == "eligible"), None):
-        figure = f"{text.figure(best.screened)} {summary.unit}"
+        figure = f"{wording.figure(best.screened)} {summary.unit}"
         said = Statement(Kind.SPEED, f"Best so far: {best.route}, {figure} in screening.")
         return replace(summary, statements=[said, *summary.statements])
     return summary
@@ -125,5 +127,5 @@ def _facts(summary: Summary) -> dict[str, str]:
     """What to set beside another sweep's. Times and scores are left to a real comparison."""
     facts = {"Verdict": summary.headline, "Trials": f"{len(summary.rows):,}"}
     if warnings := summary.of(Kind.WARNING):
-        facts["Warnings"] = text.printable(" ".join(each.text for each in warnings))
+        facts["Warnings"] = wording.printable(" ".join(each.text for each in warnings))
     return facts | summary.facts

@@ -91,7 +91,7 @@ def require_unchanged(sweep: str, then: Identity, now: Identity) -> None:
     if changes:
         raise StorageError(
             f"Sweep {sweep} no longer holds, because of a change in {' and '.join(changes)}. "
-            "Undo the change, or start afresh with `tune sweep`."
+            "Undo the change, or start a new sweep."
         )
 
 

@@ -2,7 +2,8 @@
 
 from routetune.configs.atomic import discard_folder
 from routetune.configs.disk import writing
-from routetune.configs.errors import MachineError
+from routetune.configs.errors import MachineError, about
+from routetune.configs.notes import Note
 from routetune.evaluators.backends import watch
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.session.plan import Plan
@@ -30,10 +31,11 @@ def prepare_workload(plan: Plan, folder: WorkFolder, executor: Executor) -> list
     job = jobs.prepare(plan.settings, workload, plan.criteria)
     (warnings,) = run_all(executor, [job], plan.settings)
     if isinstance(warnings, JobFailure):
-        raise MachineError(
-            f"The reference could not be computed: {warnings}. Use smaller shapes, or give the "
-            "expected outputs with --inputs and --reference."
-        )
+        with about("dim"):
+            raise MachineError(
+                f"The reference could not be computed: {warnings}. Use smaller shapes, or give the "
+                "expected outputs with --inputs and --reference."
+            )
     seal(workload)
     return [*workload.warnings, *warnings]
 
@@ -76,7 +78,7 @@ def _notes_on_the_runtime(plan: Plan) -> list[str]:
 def _notes_on_the_samples(plan: Plan, workload: Workload) -> list[str]:
     notes = list(workload.notes)
     if not plan.settings.inputs:
-        notes.append("Accuracy was checked on generated inputs. Give real ones with --inputs.")
+        notes.append(Note.GENERATED_INPUTS.value)
     elif any(sample.gates and sample.is_generated for sample in workload.samples):
         notes.append(
             "Any min, opt or max shapes that no sample has are checked with generated inputs."

@@ -31,7 +31,7 @@ def caveats(engine: Path) -> list[str]:
         found.append(
             "This engine's weights are laid out for one processor's vector width. On a CPU with "
             "another (AVX2, AVX-512, Arm) it fails, or gives wrong answers with no error. Sweep "
-            "the original model in a new --workdir for an engine that is right on any CPU."
+            "the original model again for an engine that is right on any CPU. Name a new --workdir."
         )
     if _contains(engine, FULL_RANGE_KEY.encode()):
         found.append(

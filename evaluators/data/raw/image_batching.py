@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import mode
 
+from routetune.configs.errors import about
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.raw import image_files, pixels, sizes
 from routetune.evaluators.data.raw.processor import Processor
@@ -63,10 +64,11 @@ class ImageBatcher:
     def _require_fit(self, rows: Asked, asked: Sequence[int | None]) -> None:
         size = self._steps.size
         if size is None and self._steps.longest is None:
-            raise ModelError(
-                "The processor sets no limit to the size of an image. Give the samples as .npz "
-                "files, or name another --processor."
-            )
+            with about("processor"):
+                raise ModelError(
+                    "The processor sets no limit to the size of an image. Give the samples as .npz "
+                    "files, or name another --processor."
+                )
         if size is None and (any(asked) or rows.opt not in (None, 1)):
             raise ModelError(
                 "The processor keeps each image's proportions, so the model is timed on one image, "
@@ -74,7 +76,8 @@ class ImageBatcher:
                 "or give the processor's `size` a height and a width."
             )
         if size and any(own not in (None, made) for own, made in zip(asked, size, strict=True)):
-            raise ModelError(
-                f"The processor makes images of {show_shape(size)}, but the model or the flags ask "
-                f"for {show_shape(asked)}. Name one that fits with --processor."
-            )
+            with about("processor"):
+                raise ModelError(
+                    f"The processor makes images of {show_shape(size)}, but the model or the flags "
+                    f"ask for {show_shape(asked)}. Name one that fits with --processor."
+                )

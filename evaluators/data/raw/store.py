@@ -6,6 +6,7 @@ from pathlib import Path
 
 from routetune.configs import atomic
 from routetune.configs.disk import StorageError
+from routetune.configs.errors import about
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.raw import configuration, requests
 from routetune.evaluators.data.raw.processor import PROCESSOR, TOKENIZER, VOCABULARY, Processor
@@ -30,6 +31,7 @@ def processor_files(folder: Path | None) -> dict[str, Path]:
     return {name: folder / name for name in (PROCESSOR, TOKENIZER) if (folder / name).is_file()}
 
 
+@about("processor")
 def find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, Processor]:
     """The first of these folders that has a processor, and that processor."""
     for folder in folders:
@@ -40,7 +42,7 @@ def find_processor(folders: Sequence[Path], settings: Settings) -> tuple[Path, P
         raise ModelError(f"{settings.processor} has no {wanted}. Name another --processor.")
     raise ModelError(
         f"Raw data need the model's processor, and there is no {wanted} beside "
-        f"{settings.model}. Name a folder or hf:OWNER/NAME with --processor, or give .npz files."
+        f"{settings.model}. Name where its files are with --processor, or give .npz files."
     )
 
 

@@ -40,7 +40,7 @@ class Draft:
     def add(self, sample: Sample, inputs: Tensors, reference: Tensors | None = None) -> int:
         """Store a sample and return its index. One that gates gets a reference if it has none."""
         if sample.gates and reference is None:
-            reference = self.reference.run(inputs, sample.label)
+            reference = self.reference.run(inputs, sample.label, is_generated=sample.is_generated)
         self.workload.write(len(self.samples), inputs, reference)
         self.samples.append(sample)
         return len(self.samples) - 1

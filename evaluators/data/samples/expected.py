@@ -1,12 +1,13 @@
 """Gives the expected outputs for a sample, or says why it cannot."""
 
-import re
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 from routetune.configs.errors import about
 from routetune.configs.settings import Settings
@@ -14,24 +15,14 @@ from routetune.evaluators.data.samples import formats
 from routetune.evaluators.data.samples.layout import Wanted
 from routetune.evaluators.data.samples.reading import RawSample
 from routetune.evaluators.errors import ModelError, first_line
-from routetune.evaluators.model import files, normalize, optional_inputs, usercode
+from routetune.evaluators.model import files, normalize, optional_inputs, protos, usercode
 from routetune.evaluators.model.reference import OLDEST_OPSET, Reference
 from routetune.evaluators.model.specs import UPGRADED_OPSET, ModelInfo
 from routetune.evaluators.model.tensors import Tensors
 
-# The fix for each kind of failure to load. The first that matches counts.
-_ADVICE = {
-    "Unsupported model IR version|under development|till opset": (
-        "Export it with an older opset and IR version, or upgrade onnxruntime."
-    ),
-    "same node name|Duplicate definition|not a graph input|not acyclic|Type Error": (
-        "Export it again; onnx.checker finds such faults."
-    ),
-    "": (
-        "Give its custom operators with --plugin, or the expected outputs with --inputs and "
-        "--reference, at the min, opt and max shapes."
-    ),
-}
+_EXPECTED_OUTPUTS = (
+    "give the expected outputs with --inputs and --reference, at the min, opt and max shapes."
+)
 
 
 class ReferenceRunner:
@@ -41,9 +32,10 @@ class ReferenceRunner:
         assert settings.model is not None
         self._model = settings.model
         self._info = info
+        self._source = "inputs" if settings.inputs else "dim"
         self._function = next((each.function for each in settings.reference), "")
 
-    def run(self, inputs: Tensors, label: str) -> Tensors:
+    def run(self, inputs: Tensors, label: str, *, is_generated: bool = False) -> Tensors:
         """The outputs for one sample. `label` names it in a message."""
         if self._function:
             only_name = Wanted(self._info.outputs, "output").only_name
@@ -55,7 +47,7 @@ class ReferenceRunner:
         try:
             return run(inputs)
         except Exception as error:  # ONNX Runtime's errors share no base class.
-            with about("dim" if "generated sample" in label else "inputs"):
+            with about("dim" if is_generated else self._source):
                 raise SampleError(
                     f"The model does not run on {label}: {first_line(error).rstrip('. ')}. "
                     "Check the shapes, or give valid samples with --inputs."
@@ -71,7 +63,7 @@ class ReferenceRunner:
             cause = first_line(error).rstrip(". ")
         if self._info.opset < OLDEST_OPSET:
             return self._upgraded()
-        advice = next(fix for kind, fix in _ADVICE.items() if re.search(kind, cause))
+        advice = _advice(self._model)
         raise ModelError(
             f"ONNX Runtime cannot load {self._model} to compute the reference: {cause}. {advice}"
         )
@@ -104,6 +96,36 @@ class ReferenceRunner:
             return outputs
 
         return run
+
+
+def _advice(path: Path) -> str:
+    """The fix for a model that ONNX Runtime does not load. Its errors do not tell them apart."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    if not _has_known_versions(model):
+        return "Export it with an older opset and IR version, or upgrade onnxruntime."
+    known = {(each.domain, each.name) for each in runtime.get_all_operator_schema()}
+    known |= {(each.domain, each.name) for each in model.functions}
+    nodes = (node for graph in protos.graphs(model.graph) for node in graph.node)
+    if all(
+        (node.domain if node.domain != "ai.onnx" else "", node.op_type) in known for node in nodes
+    ):
+        return f"Export it again if onnx.checker finds a fault, or else {_EXPECTED_OUTPUTS}"
+    return f"Give its custom operators with --plugin. Without them, {_EXPECTED_OUTPUTS}"
+
+
+def _has_known_versions(model: onnx.ModelProto) -> bool:
+    """Whether a model of no nodes loads under them."""
+    value = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
+    empty = onnx.helper.make_model(
+        onnx.helper.make_graph([], "empty", [value], [value]),
+        ir_version=model.ir_version,
+        opset_imports=model.opset_import,
+    )
+    try:
+        Reference(empty.SerializeToString())
+    except Exception:
+        return False
+    return True
 
 
 class SampleError(ModelError):

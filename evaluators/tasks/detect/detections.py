@@ -4,6 +4,7 @@ import numpy as np
 
 from routetune.evaluators.data.raw.image_steps import Detector
 from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.tasks.classify.logits import sigmoid, softmax
 
 USUAL_THRESHOLD = 0.5
 # For each detection that may be kept. It covers all 8,400 or 25,200 of a YOLO's at 640 pixels.
@@ -70,11 +71,7 @@ def _above(detector: Detector, rest: Array, threshold: float) -> tuple[Array, Ar
 def _class_scores(detector: Detector, rest: Array) -> Array:
     if not detector.activation:
         return rest[:, :1] * rest[:, 1:] if detector.columns == "objectness" else rest
-    logits = rest.astype(np.float64)
-    if detector.activation == "sigmoid":
-        return np.asarray((1 + np.tanh(logits / 2)) / 2)
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))[:, :-1]
+    return sigmoid(rest) if detector.activation == "sigmoid" else softmax(rest)[:, :-1]
 
 
 def _suppressed(found: Array, detector: Detector) -> Array:

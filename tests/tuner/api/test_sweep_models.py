@@ -7,6 +7,9 @@ import onnx
 import pytest
 
 import routetune
+from routetune.configs.settings import Settings
+from routetune.evaluators.data.samples.expected import ReferenceRunner
+from routetune.evaluators.model.specs import ModelInfo
 from support import cases, models
 from support.models import build, normal, run, save
 
@@ -96,6 +99,17 @@ def test_a_custom_operator_runs_from_its_plugin():
     ):
         with pytest.raises(routetune.InputError, match=cause):
             routetune.sweep(path, plugin=plugin, **CPU)
+
+
+def test_the_fix_fits_what_keeps_a_model_from_loading():
+    newer, twins = (build("(float[2] x) => (float[2] y)", "a = Neg(x) y = Abs(a)") for _ in "ab")
+    newer.opset_import[0].version = 99
+    twins.graph.node[0].name = twins.graph.node[1].name = "same"
+    info = ModelInfo((), (), (), opset=18)
+    for model, fix in ((newer, "an older opset"), (twins, "if onnx.checker finds a fault")):
+        settings = Settings(model=save(model, Path("m.onnx")))
+        with pytest.raises(routetune.InputError, match=fix):
+            ReferenceRunner(settings, info).run({}, "a sample")
 
 
 def test_stale_declared_shapes_do_not_fix_the_batch_of_the_export():

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import routetune
+from routetune.api import wording
 from routetune.evaluators import backends
 from routetune.evaluators.backends import candidates
-from routetune.report import text
 from support import hostile, models, scripted
 from support.browser import misplaced, open_page
 from support.cli import said, tune
@@ -89,5 +89,5 @@ def test_a_profile_adds_the_winners_layers():
     page = routetune.write_report(output="r.html").read_text()
     assert page.count('class="roofline"') == len(layers)
     assert "<b>" not in page
-    figures = (text.figure(layers[0][key]) for key in ("time_ms", "floor_ms", "gap_ms"))
+    figures = (wording.figure(layers[0][key]) for key in ("time_ms", "floor_ms", "gap_ms"))
     assert " | ".join(figures) in routetune.write_report(output="r.md").read_text()

@@ -1,7 +1,6 @@
 """One short reason for each kind of loser. An eligible finalist has its row instead."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +12,6 @@ from routetune.search import threads
 from routetune.storage.trial_record import Trial
 
 _LONGEST_REASON = 130
-_PLACE_OF_THE_WORST_VALUE = re.compile(r"(is not under \S+): .*")
 _WORTH_TIMING_AGAIN = 1.05
 # What is said of the routes of each kind, in this order. Those marked are shown with an example.
 _KINDS = {
@@ -64,7 +62,7 @@ def _of_kind(measured: Measured, kind: str, trials: Sequence[Trial]) -> Statemen
         return Statement(Kind.LOSERS, f"{text}.", None if is_going_on else again)
     if not has_example:
         return Statement(Kind.LOSERS, f"{text}.")
-    reason = _shortened(measured.without_paths(first.reason or ""))
+    reason = _shortened(measured.without_paths(_without_place(first)))
     which = f"{text}, such as {named(first)}" if len(trials) > 1 else f"{named(first)} {what}"
     return Statement(Kind.LOSERS, f"{which}: {reason}")
 
@@ -80,8 +78,16 @@ def _most_telling_first(trial: Trial) -> tuple[bool, float, float, int]:
     )
 
 
+def _without_place(trial: Trial) -> str:
+    """Its reason, less where its worst value is."""
+    reason = trial.reason or ""
+    for accuracy in filter(None, (trial.accuracy, trial.held_out)):
+        for place in accuracy.places.values():
+            reason = reason.removesuffix(f": {place}")
+    return reason
+
+
 def _shortened(reason: str) -> str:
-    reason = _PLACE_OF_THE_WORST_VALUE.sub(r"\1", reason)
     is_long = len(reason) > _LONGEST_REASON
     return (
         f"{reason[:_LONGEST_REASON].rsplit(' ', 1)[0]} …" if is_long else f"{reason.rstrip('.')}."

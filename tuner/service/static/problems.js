@@ -20,10 +20,9 @@ function controlsNamed(name) {
 
 function culprits(error) {
   if (error.control) return [error.control];
-  const named = optionsNamedIn(error.message);
-  // A value that an option cannot take is that field's alone.
-  if (!error.field && / cannot be '/.test(error.message) && named.length) return [controlOf(named[0])];
-  return (error.field ? [error.field] : named).flatMap(controlsNamed);
+  // "dim" stands for any size. Another option of sizes is named only for a fault of its own.
+  if (error.field !== "dim" && SIZE_OPTIONS.includes(error.field)) return [controlOf(error.field)];
+  return (error.field ? [error.field] : optionsNamedIn(error.message)).flatMap(controlsNamed);
 }
 
 /** Say what is wrong, and open and mark the fields that it concerns. Null clears it. */

@@ -5,28 +5,21 @@ import { optionOfFlag } from "./options.js";
 // A command is in backticks. A name in quotes is the user's, and stays.
 const TERM = /`[^`]*`|(?<!\w)'[^']*'|(?<![\w-])--[a-z][a-z-]*/g;
 const SENTENCE_END = /(?<=\.) (?=[A-Z`-])/;
-const EQUIVALENTS = [
-  [/Run `tune resume[^`]*`/g, "Start that sweep again"],
-  [/`tune resume` builds/g, "“Start again” builds"],
-  [/start afresh with `tune sweep`|sweep again in a new --workdir/g, "start the sweep again"],
-  [/ in a new --workdir/g, ""],
-  [/a folder or hf:OWNER\/NAME with --processor/g, "its files as --processor"],
-  [/its custom operators with --plugin, or /g, ""],
-  [/Give the operators that it lacks with --plugin, or use/g, "Use"],
-];
+const BUTTONS = { resume: "Start again" }; // By their commands.
 
-const isForTerminal = (term) => term.startsWith("`tune ") || (term.startsWith("--") && !optionOfFlag(term));
+const labelOfTerm = (term) => (term.startsWith("`tune ") ? BUTTONS[term.split(/[ `]/)[2]] : optionOfFlag(term)?.label);
+const isForTerminal = (term) => /^(`tune |--)/.test(term) && !labelOfTerm(term);
 
-/** The message with labels for flags. Advice that only a terminal could follow is left out. */
+/** The message with labels for flags and commands. Advice that only a terminal could follow is left out. */
 export function inPageWords(message) {
-  const [cause, ...advice] = EQUIVALENTS.reduce((text, pair) => text.replace(...pair), message).split(SENTENCE_END);
+  const [cause, ...advice] = message.split(SENTENCE_END);
   const usable = advice.map((sentence) => {
     const [words, ...lines] = sentence.split("\n"); // Further lines point into the user's text.
     return (words.match(TERM) ?? []).some(isForTerminal) ? ["", ...lines].join("\n") : ` ${sentence}`;
   });
   return [cause, ...usable].join("").replace(TERM, (term) => {
-    const option = optionOfFlag(term);
-    return option ? `“${option.label}”` : term;
+    const label = labelOfTerm(term);
+    return label ? `“${label}”` : term;
   });
 }
 

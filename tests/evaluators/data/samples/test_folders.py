@@ -47,7 +47,7 @@ def test_every_sample_is_read_in_order(mlp, names):
     made = workload(mlp, inputs=folder_of(*names))
     assert [made.inputs(index)["x"][0, 0] for index, _ in made.gated()] == list(range(len(names)))
     assert made.samples_read == len(names)
-    assert made.notes[0] == f"{len(names)} samples were read from --inputs."
+    assert made.notes[0] == f"{len(names)} samples were read."
 
 
 def test_files_that_are_no_samples_are_named(mlp):
