@@ -12,6 +12,9 @@ from routetune.evaluators.kernels.lowering import Lowering
 from routetune.evaluators.kernels.regions import fixed_shape, is_marked
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.passes.affine import per_channel
+from routetune.evaluators.passes.convolution.layers import Convolution
 
 _MOVES = "Reshape", "Transpose"
 
@@ -40,6 +43,20 @@ def after(value: ir.Value, order: Order, fused: Collection[str] | None = None) -
     return plain
 
 
+def of_convolution(
+    conv: Convolution, fused: Collection[str] | None = None
+) -> tuple[Array | None, Epilogue]:
+    """Its bias, with any constant that is then added to each channel, and what follows that."""
+    value, bias = conv.node.outputs[0], graph.weights(conv.bias)
+    for own, other in graph.both_orders(add := graph.sole_user(value, "Add")):
+        array = graph.weights(other) if own is value else None
+        if add and array is not None and array.ndim <= conv.weight.ndim:
+            shift = per_channel(array, len(conv.weight), 1 - conv.weight.ndim)
+            if shift is not None:
+                value, bias = add.outputs[0], shift if bias is None else bias + shift
+    return bias, after(value, layouts.channels_last(value), fused)
+
+
 def lower(epilogue: Epilogue, lowering: Lowering, source: Value) -> dict[str, Any]:
     """The call's `residual`, `activation` and `out`. The two tensors are dense. Ask last."""
     if epilogue.without_residual and _is_for_another(epilogue, lowering):
@@ -54,8 +71,9 @@ def lower(epilogue: Epilogue, lowering: Lowering, source: Value) -> dict[str, An
 
 def _is_for_another(epilogue: Epilogue, lowering: Lowering) -> bool:
     """Where two kernels' results are added, one takes the Add: of convolutions, the later."""
-    other = graph.producer(epilogue.residual, "Conv")
-    is_to_come = other is not None and is_marked(other) and not lowering.is_made(epilogue.residual)
+    residual = epilogue.residual
+    other = graph.producer(graph.past(residual, "Add"), "Conv")
+    is_to_come = other is not None and is_marked(other) and not lowering.is_made(residual)
     return is_to_come or lowering.is_made(epilogue.result)
 
 

@@ -4,7 +4,7 @@ Tensor cores want the channels last. One with a single tap is then a product, an
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import onnx_ir as ir
@@ -28,6 +28,14 @@ _FUSED_BY_CUDNN = ("relu",)
 _FEWEST_CHANNELS = 32  # A network's first layer has fewer, and is no faster by cuDNN.
 
 
+@dataclass(frozen=True)
+class _Layer:
+    node: ir.Node
+    weight: Array
+    bias: Array | None
+    epilogue: Epilogue
+
+
 def _weight(node: ir.Node, op_type: str) -> Array | None:
     """None unless cuDNN can run the node."""
     if not graph.is_op(node, op_type) or not fixed_shape(node.outputs[0]):
@@ -45,7 +53,7 @@ def _match_transposed(node: ir.Node) -> Region | None:
     if (weight := _weight(node, "ConvTranspose")) is None:
         return None
     epilogue = Epilogue(node.outputs[0], layouts.channels_last(node.outputs[0]))
-    return Region(node, node.inputs[:1], epilogue.result, partial(_lower, node, weight, epilogue))
+    return Region(node, node.inputs[:1], epilogue.result, partial(_lower, _Layer(node, weight, None, epilogue)))
 
 
 def _mark_without_bias(region: Region) -> None:
@@ -68,10 +76,10 @@ def _match_plain(node: ir.Node) -> Region | None:
     if not is_product and weight.shape[1] * conv.groups < _FEWEST_CHANNELS:
         return None
     fused = FUSED_ACTIVATIONS if is_product else _FUSED_BY_CUDNN
-    epilogue = epilogues.after(node.outputs[0], layouts.channels_last(node.outputs[0]), fused)
+    bias, epilogue = epilogues.of_convolution(conv, fused)
     if _leaves_an_activation(epilogue):
         return None
-    lower = partial(_lower_product if is_product else _lower, node, weight, epilogue)
+    lower = partial(_lower_product if is_product else _lower, _Layer(node, weight, bias, epilogue))
     return Region(node, [node.inputs[0], epilogue.residual], epilogue.result, lower)
 
 
@@ -88,22 +96,23 @@ def _source(node: ir.Node, lowering: Lowering) -> View:
     return layouts.operand(lowering, source, layouts.channels_last(source))
 
 
-def _bias(node: ir.Node, lowering: Lowering, *shape: int) -> View | None:
-    bias = graph.weights(graph.operand(node, 2))
-    return None if bias is None else lowering.constant(bias.reshape(shape))
+def _bias(layer: _Layer, lowering: Lowering, *shape: int) -> View | None:
+    return None if layer.bias is None else lowering.constant(layer.bias.reshape(shape))
 
 
-def _lower_product(node: ir.Node, weight: Array, epilogue: Epilogue, lowering: Lowering) -> Product:
+def _lower_product(layer: _Layer, lowering: Lowering) -> Product:
+    node, weight = layer.node, layer.weight
     return Product(
         x=_source(node, lowering),
         weight=lowering.constant(weight.reshape(weight.shape[:2])),
-        bias=_bias(node, lowering, -1),
+        bias=_bias(layer, lowering, -1),
         scratch=lowering.temporary("uint8", LIBRARY_SCRATCH_BYTES),
-        **epilogues.lower(epilogue, lowering, node.inputs[0]),
+        **epilogues.lower(layer.epilogue, lowering, node.inputs[0]),
     )
 
 
-def _lower(node: ir.Node, weight: Array, epilogue: Epilogue, lowering: Lowering) -> Convolution:
+def _lower(layer: _Layer, lowering: Lowering) -> Convolution:
+    node, weight = layer.node, layer.weight
     axes, order = weight.ndim - 2, layouts.channels_last(node.outputs[0])
     shape = [fixed_shape(node.outputs[0])[axis] for axis in order]
 
@@ -111,8 +120,8 @@ def _lower(node: ir.Node, weight: Array, epilogue: Epilogue, lowering: Lowering)
         given = attribute(node, name, [default] * axes)[:axes]
         return (default, *given) if axes == 1 else tuple(given)
 
-    x, bias = _source(node, lowering), _bias(node, lowering, *[1] * (axes + 1), -1)
-    fields = epilogues.lower(epilogue, lowering, node.inputs[0])
+    x, bias = _source(node, lowering), _bias(layer, lowering, *[1] * (axes + 1), -1)
+    fields = epilogues.lower(layer.epilogue, lowering, node.inputs[0])
     return Convolution(
         x=_as_image(x, x.shape),
         weight=_as_image(stored := lowering.constant(weight.transpose(order)), stored.shape),

@@ -17,6 +17,7 @@ from routetune.evaluators.kernels.lowering import Lowering
 from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, leads_only_to
 from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
+from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.convolution.layers import Convolution, convolution
 from routetune.evaluators.passes.traits import Prior
 
@@ -41,9 +42,9 @@ def depthwise(node: ir.Node) -> Convolution | None:
 def _match(node: ir.Node) -> Region | None:
     if (conv := depthwise(node)) is None:
         return None
-    epilogue = epilogues.after(node.outputs[0], layouts.channels_last(node.outputs[0]))
+    bias, epilogue = epilogues.of_convolution(conv)
     sources = node.inputs[0], epilogue.residual
-    return Region(node, sources, epilogue.result, partial(_lower, conv, epilogue))
+    return Region(node, sources, epilogue.result, partial(_lower, conv, bias, epilogue))
 
 
 def _input(source: ir.Value, lowering: Lowering) -> tuple[str, ir.Value]:
@@ -55,7 +56,7 @@ def _input(source: ir.Value, lowering: Lowering) -> tuple[str, ir.Value]:
     return "none", source
 
 
-def _lower(conv: Convolution, epilogue: Epilogue, lowering: Lowering) -> Depthwise:
+def _lower(conv: Convolution, bias: Array | None, epilogue: Epilogue, lowering: Lowering) -> Depthwise:
     def in_two(sizes: list[int], default: int = 1) -> tuple[int, ...]:
         return (default, *sizes)[-2:]
 
@@ -63,7 +64,7 @@ def _lower(conv: Convolution, epilogue: Epilogue, lowering: Lowering) -> Depthwi
     before, source = _input(conv.node.inputs[0], lowering)
     x = layouts.operand(lowering, source, layouts.channels_last(source))
     image = View.dense(x.buffer, FP16, [x.shape[0], *in_two(conv.extent), conv.groups])
-    weight, bias = conv.weight.reshape(conv.groups, *in_two(conv.kernel)), graph.weights(conv.bias)
+    weight = conv.weight.reshape(conv.groups, *in_two(conv.kernel))
     return Depthwise(
         x=replace(image, offset=x.offset),
         before=before,

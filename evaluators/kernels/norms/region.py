@@ -89,5 +89,6 @@ PASS = Kernel(
     name="cuda_norms",
     help="Run each norm, with the Add before it, in a kernel of ours",
     gpu=Prior.LIKELY,
+    goes_with=("image_norm=off", "split_batch=off"),
     match=_match,
 )

@@ -49,7 +49,7 @@ def test_uneven_padding_is_left_to_the_back_end():
 
 @pytest.mark.parametrize("shortcut_first", [True, False])
 def test_residual_blocks_need_no_plan_between_their_layers(bench, shortcut_first):
-    branches = ["s = Conv<strides=[2,2]>(x, shortcut, wide)"]
+    branches = ["r = Conv<strides=[2,2]>(x, shortcut, wide) s = Add(r, shift)"]
     branches.insert(
         shortcut_first,
         """a = Conv(x, narrowing, narrow) b = Relu(a)
@@ -61,6 +61,7 @@ def test_residual_blocks_need_no_plan_between_their_layers(bench, shortcut_first
     shapes = {"shortcut": (48, 48, 1, 1), "narrowing": (32, 48, 1, 1), "widening": (48, 32, 1, 1)}
     weights = {name: normal(*shape) / 6 for name, shape in shapes.items()}
     weights |= {"w": normal(32, 32, 3, 3) / 16, "narrow": normal(32), "wide": normal(48)}
+    weights["shift"] = normal(48, 1, 1, seed=1)
     model = build(signature(4, x=(2, 48, 7, 5)), body, **weights)
     found = kinds(bench.agrees(model, "cudnn_other_convolutions")).split()
     assert found[0] == found[-1] == "Plan"
