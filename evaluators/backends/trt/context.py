@@ -1,79 +1,95 @@
 """One TensorRT execution context, with its own stream and buffers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver as cu
 
 from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends.joined import Input, pieces_of, size_bytes
 from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.backends.trt.loaded_plan import Loaded
 from routetune.evaluators.model.tensors import Array, Tensors
 
-Inputs = Mapping[str, Array | DeviceTensor]
+Inputs = Mapping[str, Input]
+_MOST_CALLS = 256
+"""A caller whose shapes keep changing must not add graphs for ever."""
+
+
+@dataclass
+class _Call:
+    """What is kept of a call at one set of shapes."""
+
+    shapes: dict[str, tuple[int, ...]]
+    """Of each buffer."""
+    graph: gpu.Graph | None = None
 
 
 class StreamContext:
-    """An execution context that holds one set of inputs, and the outputs of the last call."""
+    """An execution context that holds one set of inputs, and the outputs of the last call.
+
+    On TensorRT-RTX it keeps a CUDA graph for each set of shapes, so a known call costs one launch.
+    """
 
     def __init__(self, plan: Loaded) -> None:
         self.context = plan.new_context()
         self.stream = gpu.Stream()
-        self.launch: Callable[[], None] = self.enqueue
-        self.has_graph = False
         self.late: dict[str, Any] = {}
         """Allocators for outputs whose shapes only the run can tell."""
         self._plan = plan
         self._buffers: dict[str, gpu.Buffer] = {}
         self._on_host: Tensors = {}
         self._profile = 0
-        self._layout: object = None
+        self._calls: dict[Hashable, _Call] = {}
+        self._call = _Call({})
+        # Full TensorRT's manual leaves a graph undefined once its context has had other shapes.
+        self._most_calls = _MOST_CALLS if hasattr(plan.library.trt, "IRuntimeCache") else 1
+        self._layout: Hashable = None
+        """What TensorRT was last told. A graph is replayed without telling it."""
+
+    @property
+    def has_graph(self) -> bool:
+        return self._call.graph is not None
 
     def bind(self, inputs: Inputs, profile: int) -> bool:
         """Copy the inputs in, from the host or the device. Return whether their shapes are new."""
         plan = self._plan
         given = {name: inputs[name] for name in plan.inputs}
-        layout = [
-            np.asarray(v).tolist() if n in plan.on_host else v.shape for n, v in given.items()
-        ]
-        is_new = (profile, layout) != self._layout
-        if is_new:
-            self.stream.wait()  # The last call may still be using the context.
-            self._layout = None
-            self.launch = self.enqueue
-            self.has_graph = False
-            self._select(profile)
-            self._place_all(given)
-            self._layout = profile, layout
+        shapes = (value.shape for value in given.values())
+        values = (np.asarray(given[name]).tobytes() for name in given if name in plan.on_host)
+        layout = profile, *shapes, *values
+        is_new = layout not in self._calls
+        if is_new or not (self._calls[layout].graph or layout == self._layout):
+            self._lay_out(layout, given, profile)
+        self._call = self._calls[layout]
         for name, value in given.items():
-            if isinstance(value, DeviceTensor):
-                self.copy(self._buffers[name].address, value)
-            elif name not in plan.on_host:
-                self._buffers[name].upload(value, self.stream)
+            if name not in plan.on_host:
+                self._copy_in(self._buffers[name].address, value)
         return is_new
 
     def enqueue(self) -> None:
         """Queue one call, without a graph."""
         self._plan.library.need(self.context.execute_async_v3(int(self.stream.handle)), "run it")
 
+    def launch(self) -> None:
+        """Queue one call, as a graph if it has one."""
+        if graph := self._call.graph:
+            graph.replay()
+        else:
+            self.enqueue()
+
     def capture(self) -> bool:
         """Record a CUDA graph for `launch`, after a call at these shapes. False if none."""
-        replay = None if self.late else self.stream.capture(self.enqueue)
-        self.launch = replay or self.enqueue
-        self.has_graph = replay is not None
+        self._call.graph = None if self.late else self.stream.record(self.enqueue)
         return self.has_graph
 
     def poison(self) -> None:
         """Fill the outputs with NaN, so that one which the engine does not write fails the gate."""
         for name in self._plan.outputs:
             if name in self._buffers and name not in self.late:
+                self._buffers[name].resize(self._call.shapes[name])
                 self._buffers[name].poison(self.stream)
-
-    def copy(self, target: int, source: DeviceTensor) -> None:
-        """Queue a copy within the device."""
-        if size_bytes := source.size_bytes:
-            gpu.call(cu.cuMemcpyDtoDAsync, target, source.address, size_bytes, self.stream.handle)
 
     def output(self, name: str) -> Array | DeviceTensor:
         """An output of the last call, where it lies until the next."""
@@ -82,8 +98,8 @@ class StreamContext:
         if name in self.late:
             address, shape = self.late[name].buffer.address, self.late[name].shape
         else:
-            buffer = self._buffers[self._plan.aliases.get(name, name)]
-            address, shape = buffer.address, buffer.shape
+            held_as = self._plan.aliases.get(name, name)
+            address, shape = self._buffers[held_as].address, self._call.shapes[held_as]
         return DeviceTensor(address, shape, self._plan.dtypes[name])
 
     def download(self) -> Tensors:
@@ -96,10 +112,35 @@ class StreamContext:
 
     def close(self) -> None:
         """Free the buffers, the stream and the context."""
+        self._forget_calls()
         for buffer in (*self._buffers.values(), *(each.buffer for each in self.late.values())):
             buffer.free()
         self.stream.close()
         self.context = None
+
+    def _copy_in(self, address: int, value: Input) -> None:
+        for piece in pieces_of(value):
+            if isinstance(piece, DeviceTensor):
+                self.stream.copy(address, piece)
+            elif piece.size:
+                gpu.upload(address, piece, self.stream)
+            address += size_bytes(piece)
+
+    def _lay_out(self, layout: Hashable, inputs: Inputs, profile: int) -> None:
+        self.stream.wait()  # The last call may still be using the context.
+        self._layout = None
+        # A graph holds the addresses of these host tensors, and the state of its profile.
+        if self._on_host or profile != self._profile or len(self._calls) >= self._most_calls:
+            self._forget_calls()
+        self._select(profile)
+        self._place_all(inputs)
+        self._calls[layout] = _Call({name: each.shape for name, each in self._buffers.items()})
+        self._layout = layout
+
+    def _forget_calls(self) -> None:
+        while self._calls:
+            if graph := self._calls.popitem()[1].graph:
+                graph.close()
 
     def _select(self, profile: int) -> None:
         if profile != self._profile and self._plan.profiles > 1:
@@ -115,7 +156,7 @@ class StreamContext:
             plan.library.need(self.context.set_input_shape(name, value.shape), "take a shape")
             self._place(name, value.shape)
             if name in plan.on_host:
-                self._on_host[name][...] = value
+                self._on_host[name][...] = np.asarray(value)
         for name in plan.outputs:
             shape = tuple(self.context.get_tensor_shape(name))
             if -1 in shape or name in self.late:
@@ -134,8 +175,10 @@ class StreamContext:
         else:
             if name not in self._buffers:
                 self._buffers[name] = gpu.Buffer(shape, dtype)
+            before = self._buffers[name].address
             self._buffers[name].resize(shape)
-            address = self._buffers[name].address
+            if (address := self._buffers[name].address) != before:
+                self._forget_calls()
         self._plan.library.need(self.context.set_tensor_address(name, address), "bind it")
 
 
