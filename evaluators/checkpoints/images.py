@@ -33,28 +33,41 @@ Transform = Callable[[Image.Image], Array]
 
 def transformers_model(model: Any, folder: Path, target: Path) -> Subject:
     """A Transformers model that takes pixels."""
-    import transformers
-
     if not (folder / configuration.IMAGE_CONFIGURATION).is_file():
         side = getattr(model.config, "image_size", 224)
         return _subject(model, _batches((model.config.num_channels, side, side)), _AXES)[0]
-    own = transformers.AutoImageProcessor.from_pretrained(folder, **loading.LOCAL)
-
-    def transform(image: Image.Image) -> Array:
-        return np.asarray(own(image, return_tensors="pt")[_INPUT][0])
-
-    wide, tall = (transform(picture).shape for picture in _pictures())
+    processor = OwnProcessor(folder)
+    own = processor.library
+    wide, tall = (processor(picture).shape for picture in _pictures())
     keeps_proportions = wide != tall and hasattr(own, "post_process_object_detection")
     batches = _batches(wide, _OTHER_SIDES if keeps_proportions else ())
     subject, pooling = _subject(model, batches, _ALL_AXES if keeps_proportions else _AXES)
-    with atomic.draft_folder(target / "processor") as draft:
-        own.save_pretrained(draft)  # With the defaults that its file leaves out.
-        shutil.copyfile(folder / "config.json", draft / "config.json")
-        notes = _save_processor(draft, target, transform, is_imagenet=False, pooling=pooling)
+    notes = processor.save(target, pooling)
     longest = max(*wide, *tall)
     dims = _DIMS + f" height=1,1,{longest} width=1,1,{longest}" * keeps_proportions
     questions = answers.of_its_tasks(model, _OurPixels(own, target), _pictures(), dims)
     return replace(subject, notes=notes, questions=questions)
+
+
+class OwnProcessor:
+    """A Transformers checkpoint's image processor. It needs no weights."""
+
+    def __init__(self, folder: Path) -> None:
+        import transformers
+
+        self._folder = folder
+        self.library = transformers.AutoImageProcessor.from_pretrained(folder, **loading.LOCAL)
+
+    def __call__(self, image: Image.Image) -> Array:
+        return np.asarray(self.library(image, return_tensors="pt")[_INPUT][0])
+
+    def save(self, target: Path, pooling: str = "") -> list[str]:
+        """Put ours beside the export, or return why it cannot stand in."""
+        with atomic.draft_folder(target / "processor") as draft:
+            self.library.save_pretrained(draft)  # With the defaults that its file leaves out.
+            shutil.copyfile(self._folder / "config.json", draft / "config.json")
+            notes = _save_processor(draft, target, self, is_imagenet=False, pooling=pooling)
+        return [note.replace(str(draft), str(self._folder)) for note in notes]
 
 
 class _OurPixels:
@@ -110,11 +123,16 @@ def timm_model(folder: Path, target: Path) -> Subject:
     steps = timm.data.resolve_model_data_config(model)
     own = timm.data.create_transform(**steps)
     is_imagenet = timm.data.infer_imagenet_subset(model) == "imagenet-1k"
-    notes = _save_processor(folder, target, lambda image: own(image).numpy(), is_imagenet)
+    notes = save_transform(own, folder, target, is_imagenet=is_imagenet)
     name, batches = "logits" if model.num_classes else "embedding", _batches(steps["input_size"])
     subject = of_one_call(model, lambda inputs: {name: model(inputs[_INPUT])}, batches, _AXES, name)
     questions = answers.of_its_tasks(model, _OurPixels(own, target), _pictures(), _DIMS)
     return replace(subject, notes=notes, questions=questions)
+
+
+def save_transform(own: Any, folder: Path, target: Path, *, is_imagenet: bool = False) -> list[str]:
+    """Put ours beside the export in place of timm's, or return why it cannot stand in."""
+    return _save_processor(folder, target, lambda image: own(image).numpy(), is_imagenet)
 
 
 def _batches(shape: Sequence[int], sides: Sequence[Sequence[int]] = ()) -> list[Tensors]:

@@ -11,7 +11,7 @@ import transformers
 from routetune.evaluators.checkpoints import answers, loading, text
 from routetune.evaluators.checkpoints.subject import Questions, Subject, of_one_call
 from routetune.evaluators.data.raw import configuration, waveforms
-from routetune.evaluators.data.raw.processor import TOKENIZER, VOCABULARY
+from routetune.evaluators.data.raw.processor import TOKENIZER, VOCABULARY, AudioSteps, Processor
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.tensors import Array
 
@@ -34,30 +34,47 @@ def features(
 
     The processor is put beside the export, if it gives the same.
     """
-    extractor = transformers.AutoFeatureExtractor.from_pretrained(folder, **loading.LOCAL)
-    rate = extractor.sampling_rate
-    clips = [_clip(round(seconds * rate)) for seconds in _CLIPS_S]
-    made = (extractor(clip, sampling_rate=rate, return_tensors="np") for clip in clips)
-    theirs = [np.asarray(each[model.main_input_name], np.float32) for each in made]
-    try:
-        processor = configuration.read(folder, in_parts=model.config.is_encoder_decoder)
-    except ModelError as error:
-        loading.copy_settings(folder, target)  # Raw data are then refused with this cause.
-        return theirs, [str(error)], None
-    if processor and processor.audio:
-        steps = processor.audio
-        ours = [waveforms.prepare(clip[: steps.max_samples], steps)[None] for clip in clips]
-        if all(map(_agree, ours, theirs)):
-            processor.save(target)
-            name = TOKENIZER if processor.answer else VOCABULARY
-            if (folder / name).is_file():
-                shutil.copyfile(folder / name, target / name)
-            tokenizer = text.own_tokenizer(folder) if (target / name).is_file() else None
-            is_recogniser = processor.answer or type(model).__name__.endswith("ForCTC")
-            if not (tokenizer and is_recogniser):
-                return theirs, [], None
-            return theirs, [], answers.transcripts(model, extractor, tokenizer, clips[0])
-    return theirs, [f"Its {type(extractor).__name__} is not built in, so give .npz files."], None
+    own, in_parts = OwnExtractor(folder, model.main_input_name), model.config.is_encoder_decoder
+    if notes := own.save(target, in_parts=in_parts):
+        return own.inputs, notes, None
+    answers_in_steps = Processor.load(target).answer is not None
+    has_words = (target / (TOKENIZER if answers_in_steps else VOCABULARY)).is_file()
+    tokenizer = text.own_tokenizer(folder) if has_words else None
+    if not (tokenizer and (answers_in_steps or type(model).__name__.endswith("ForCTC"))):
+        return own.inputs, [], None
+    return own.inputs, [], answers.transcripts(model, own.library, tokenizer, own.clips[0])
+
+
+class OwnExtractor:
+    """A checkpoint's feature extractor, and what it makes of some clips. It needs no weights."""
+
+    def __init__(self, folder: Path, input_name: str) -> None:
+        self._folder = folder
+        self.library = transformers.AutoFeatureExtractor.from_pretrained(folder, **loading.LOCAL)
+        rate = self.library.sampling_rate
+        self.clips = [_clip(round(seconds * rate)) for seconds in _CLIPS_S]
+        made = (self.library(clip, sampling_rate=rate, return_tensors="np") for clip in self.clips)
+        self.inputs = [np.asarray(each[input_name], np.float32) for each in made]
+
+    def save(self, target: Path, *, in_parts: bool) -> list[str]:
+        """Put ours beside the export, or return why it cannot stand in."""
+        folder = self._folder
+        try:
+            processor = configuration.read(folder, in_parts=in_parts)
+        except ModelError as error:
+            loading.copy_settings(folder, target)  # Raw data are then refused with this cause.
+            return [str(error)]
+        if not (processor and processor.audio and self._gives_the_same(processor.audio)):
+            return [f"Its {type(self.library).__name__} is not built in, so give .npz files."]
+        processor.save(target)
+        name = TOKENIZER if processor.answer else VOCABULARY
+        if (folder / name).is_file():
+            shutil.copyfile(folder / name, target / name)
+        return []
+
+    def _gives_the_same(self, steps: AudioSteps) -> bool:
+        ours = [waveforms.prepare(clip[: steps.max_samples], steps)[None] for clip in self.clips]
+        return all(map(_agree, ours, self.inputs))
 
 
 def _agree(ours: Array, theirs: Array) -> bool:

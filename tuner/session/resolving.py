@@ -177,7 +177,8 @@ def _at_example_shapes(settings: Settings) -> Settings:
 def _vet(settings: Settings, folder: Path) -> None:
     checkpoint = Checkpoint.at(folder)
     _require_library(checkpoint)
-    run_here(vet_checkpoint(checkpoint), settings)
+    needs_own_processor = _has_raw_data(settings) and not settings.processor
+    run_here(vet_checkpoint(checkpoint, needs_own_processor, settings.task), settings)
 
 
 def _require_library(checkpoint: Checkpoint) -> None:

@@ -25,11 +25,11 @@ def list_weight_files(model: Path) -> list[str]:
 
 
 @job("reading the checkpoint's settings")
-def vet_checkpoint(checkpoint: Checkpoint) -> None:
-    """Refuse a checkpoint whose settings show that it cannot be exported. It reads no weights."""
+def vet_checkpoint(checkpoint: Checkpoint, for_raw_data: bool, task: str | None) -> None:
+    """Refuse a checkpoint whose settings show that it cannot be swept. It reads no weights."""
     from routetune.evaluators.checkpoints.vetting import require_exportable
 
-    require_exportable(checkpoint)
+    require_exportable(checkpoint, for_raw_data=for_raw_data, task=task)
 
 
 @job("exporting the checkpoint")

@@ -7,6 +7,7 @@ from statistics import mode
 from routetune.configs.errors import about
 from routetune.configs.settings import Settings
 from routetune.evaluators.data.raw import image_files, pixels, sizes
+from routetune.evaluators.data.raw.image_steps import ImageSteps
 from routetune.evaluators.data.raw.processor import Processor
 from routetune.evaluators.data.raw.sizes import Asked, Shape
 from routetune.evaluators.data.raw.texts import Item
@@ -63,12 +64,7 @@ class ImageBatcher:
 
     def _require_fit(self, rows: Asked, asked: Sequence[int | None]) -> None:
         size = self._steps.size
-        if size is None and self._steps.longest is None:
-            with about("processor"):
-                raise ModelError(
-                    "The processor sets no limit to the size of an image. Give the samples as .npz "
-                    "files, or name another --processor."
-                )
+        require_bounded(self._steps)
         if size is None and (any(asked) or rows.opt not in (None, 1)):
             raise ModelError(
                 "The processor keeps each image's proportions, so the model is timed on one image, "
@@ -81,3 +77,13 @@ class ImageBatcher:
                     f"The processor makes images of {show_shape(size)}, but the model or the flags "
                     f"ask for {show_shape(asked)}. Name one that fits with --processor."
                 )
+
+
+@about("processor")
+def require_bounded(steps: ImageSteps) -> None:
+    """Refuse steps that can make an image of any size, since no range of shapes holds them all."""
+    if steps.size is None and steps.longest is None:
+        raise ModelError(
+            "The processor sets no limit to the size of an image. Give the samples as .npz files, "
+            "or name another --processor."
+        )

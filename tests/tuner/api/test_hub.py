@@ -1,7 +1,6 @@
 """Models named as `hf:owner/name`."""
 
 import shutil
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +11,7 @@ import routetune
 from routetune.configs.flags import command_line
 from routetune.configs.settings import make_settings
 from routetune.evaluators.checkpoints import contents
+from routetune.evaluators.model.companions import document
 from routetune.session import hub, resolving
 from support import models, raw_data
 
@@ -49,7 +49,9 @@ def served(monkeypatch, tmp_path):
     models.save(models.mlp(), folder / "onnx/model_q4.onnx")
     for name in ("README.md", "model.safetensors", "pytorch_model.bin", "modeling.py"):
         (folder / name).touch()
-    monkeypatch.setitem(sys.modules, "huggingface_hub", client := Hub(folder))
+    client = Hub(folder)
+    for call in ("model_info", "hf_hub_download"):
+        monkeypatch.setattr(f"huggingface_hub.{call}", getattr(client, call))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return client
 
@@ -121,7 +123,7 @@ def needing_torch(*case):
         needing_torch({"model_type": "bert-9"}, {}, "knows no model of the type 'bert-9'"),
         needing_torch({"model_type": "bert", "quantization_config": {"a": 4}}, {}, "is quantized"),
         needing_torch({"model_type": "clip"}, {}, "CLIPModel is not a text encoder"),
-        needing_torch({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, {}, "is not"),
+        needing_torch({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, {}, "not a"),
         needing_torch(T5, {"generation_config.json": {"num_beams": 4}}, "sets num_beams to 4"),
         needing_torch(T5, {"adapter_config.json": {"use_dora": True}}, "sets use_dora"),
         needing_torch({"architecture": "net9", "pretrained_cfg": {}}, {}, "knows no model 'net9'"),
@@ -138,6 +140,86 @@ def test_a_checkpoint_is_refused_before_its_weights_are_fetched(
     with pytest.raises(routetune.InputError, match=f"{message}.* were not fetched"):
         routetune.sweep("hf:owner/name/model.safetensors")
     assert "config.json" in served.asked and "model.safetensors" not in served.asked
+
+
+def image_steps(kind, **stated):
+    steps = {"image_processor_type": f"{kind}ImageProcessor", **stated}
+    return {"config.json": {"model_type": "vit"}, "preprocessor_config.json": steps}
+
+
+BERT, LLAMA = {"model_type": "bert"}, {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
+TIMM = {"input_size": [3, 8, 8], "mean": [0.5] * 3, "std": [0.5] * 3}
+SOUND = {"feature_extractor_type": "Wav2Vec2FeatureExtractor", "sampling_rate": 16000}
+SENTENCES = {"modules.json": [{"type": "sentence_transformers.models.Transformer", "path": ""}]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "spoiled", "change", "message"),
+    [
+        (image_steps("ViT"), "preprocessor_config.json", {"do_pad": True}, "sets do_pad"),
+        (
+            image_steps("ViT"),
+            "preprocessor_config.json",
+            {"size": {"shortest_edge": 32}},
+            "no limit to the size",
+        ),
+        (
+            image_steps("ViT"),
+            "preprocessor_config.json",
+            {"image_processor_type": "DonutImageProcessor", "do_pad": False},
+            "does more than resize",
+        ),
+        (
+            {"config.json": {"architecture": "test_resnet", "pretrained_cfg": TIMM}},
+            "config.json",
+            {"pretrained_cfg": TIMM | {"crop_mode": "border"}},
+            "'border' crop",
+        ),
+        (
+            {"config.json": {"model_type": "wav2vec2"}, "preprocessor_config.json": SOUND},
+            "preprocessor_config.json",
+            {"padding_side": "left"},
+            "sets padding_side",
+        ),
+        (
+            {"config.json": BERT, **SENTENCES},
+            "sentence_bert_config.json",
+            {"tokenizer_args": {"a": 1}},
+            r"name@a+/sentence_bert_config.json sets tokenizer_args",
+        ),
+        (
+            {"config.json": BERT},
+            "config.json",
+            {"sbert_ce_default_activation_function": "torch.nn.GELU"},
+            "activation_fn is torch.nn.GELU",
+        ),
+        ({"config.json": BERT}, "tokenizer.json", {"model": {}}, "cannot be loaded"),
+        (
+            {"config.json": LLAMA},
+            "tokenizer_config.json",
+            {"chat_template": "{% if %}"},
+            "chat template in .* cannot be used",
+        ),
+    ],
+)
+def test_a_processor_is_refused_before_the_weights_are_fetched(
+    served, monkeypatch, tmp_path, files, spoiled, change, message
+):
+    if not contents.can_export("timm"):
+        pytest.skip("it needs the torch extra")
+    monkeypatch.setattr(resolving, "run_here", lambda job, settings: job.run())
+    Path("texts.txt").write_text("the cat")
+    settings = make_settings(None, {"model": "hf:owner/name", "inputs": "texts.txt"})
+    if files["config.json"] in (BERT, LLAMA):
+        raw_data.tokenizer(served.folder, tokenizer_class="PreTrainedTokenizerFast")
+    for name, content in files.items():
+        raw_data.write_json(served.folder / name, content)
+    resolving._vet(settings, served.folder)  # It is taken until it is spoiled.
+    raw_data.write_json(served.folder / spoiled, document(served.folder / spoiled) | change)
+    with pytest.raises(routetune.InputError, match=f"(?s){message}.* were not fetched"):
+        routetune.sweep("hf:owner/name", inputs="texts.txt")
+    assert "model.safetensors" not in served.asked
 
 
 def test_a_repository_of_pickles_is_refused(served):
