@@ -72,15 +72,14 @@ class Site:
 
     def model(self, name: str | None, call: str = "run", reading: Reading | None = None) -> Model:
         """The model of that name or, with none, the only one that has this call."""
-        if name is not None and name not in self.models:
-            message = f"There is no model '{name[:200]}'. Choose from {some([*self.models])}."
-            raise Refusal(404, message, "model")
         able = [each.name for each in self.models.values() if each.can(call, reading)]
-        if name is None and len(able) > 1:
+        if name in able or (name is None and len(able) == 1):
+            return self.models[name or able[0]]
+        if name is None and able:
             raise bad_field("model", f"is needed. Choose from {some(able)}.")
-        if not able or (name is not None and name not in able):
-            tasks = some([f"{each.name} ({each.engine.task})" for each in self.models.values()])
-            wanted = f"`{call}`, for {reading}s" if reading else f"`{call}`"
-            message = f"This route needs a model that has {wanted}. The server has {tasks}."
-            raise Refusal(400, message, "model")
-        return self.models[name or able[0]]
+        tasks = some([f"{each.name} ({each.engine.task})" for each in self.models.values()])
+        choice = f"Choose from {some(able)}." if able else f"The server has {tasks}."
+        if name is not None and name not in self.models:
+            raise Refusal(404, f"There is no model '{name[:200]}'. {choice}", "model")
+        wanted = f"`{call}`, for {reading}s" if reading else f"`{call}`"
+        raise Refusal(400, f"This route needs a model that has {wanted}. {choice}", "model")

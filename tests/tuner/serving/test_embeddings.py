@@ -24,7 +24,7 @@ def test_the_models_are_listed(client):
         "plain": "tensors",
     }
     assert client.models.retrieve("words").object == "model"
-    with pytest.raises(openai.NotFoundError, match="Choose from words, plain") as caught:
+    with pytest.raises(openai.NotFoundError, match=r"Choose from words\.") as caught:
         client.embeddings.create(model="text-embedding-3-small", input="a")
     assert caught.value.code == "model_not_found"
 

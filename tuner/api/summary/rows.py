@@ -44,7 +44,7 @@ def _in_the_finals(measured: Measured, trial: Trial) -> str:
     assert measured.finals and finalist
     if trial.id == measured.finals.displaced:
         return "less accurate"
-    if trial.id in measured.finals.outrun:
+    if trial.id in measured.finals.outrun and lag < LEAST_GAIN:  # Its time does not say why.
         return "slower on your samples"
     # The verdict's own interval, which is the wider, judges any pair that has the default route.
     if measured.winner and measured.winner.is_default and finalist.speedup:
