@@ -19,6 +19,8 @@ from routetune.evaluators.backends.trt.loaded_plan import Loaded, LoadedPlan
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.kernels.base import Call, Launch, Place
 
+_SCRATCH_ALIGNMENT_BYTES = 512  # TensorRT-RTX 1.4 refuses any other.
+
 
 class LoadedSteps(Loaded):
     """What the executions of one engine share: its plans, its weights and its launches."""
@@ -45,10 +47,12 @@ class LoadedSteps(Loaded):
         """One for each rung. They take turns in one allocation, as their plans do in its end."""
         memory_bytes = max(rung.memory_bytes for rung in self.rungs)
         scratch_bytes = max((plan.scratch_bytes for plan in self.plans), default=0)
-        start, executions = self._allocate(memory_bytes + scratch_bytes).address, []
+        start = self._allocate(memory_bytes + _SCRATCH_ALIGNMENT_BYTES + scratch_bytes).address
+        scratch = start + memory_bytes + -(start + memory_bytes) % _SCRATCH_ALIGNMENT_BYTES
+        executions = []
         for rung in self.rungs:
             addresses = {name: start + offset for name, offset in rung.offsets.items()}
-            execution = Execution(self, rung, addresses | self._weights, start + memory_bytes)
+            execution = Execution(self, rung, addresses | self._weights, scratch)
             executions.append(self._held.enter_context(closing(execution)))
         return executions
 
