@@ -106,6 +106,7 @@ class Context:
         self._scratch = bytearray() if has_scratch else None
 
     def set_device_memory(self, address, size):
+        assert address % 512 == 0
         self._scratch = self._engine.cuda.array(address, "uint8", [size])
 
     def get_tensor_shape(self, name):
