@@ -6,9 +6,9 @@
 
 #include "early.cuh"
 #include "halves.cuh"
+#include "wide_block.cuh"
 
-constexpr int GROUPS = 1024;
-constexpr unsigned SIGN = 0x80000000;
+constexpr int GROUPS = THREADS;
 constexpr unsigned COUNT = (1 << 28) - 1, IN_PROMPT = 1 << 28;  // Of a tally.
 
 // `SETTINGS` in choice.py.
@@ -26,34 +26,17 @@ struct alignas(16) Group {
 
 // A row's scores lie in pieces, the groups' first ones first, so that a warp of `choose` reads
 // neighbours.
-struct alignas(16) Piece { float scores[8]; };
+struct alignas(16) Piece {
+  float scores[8];
+};
 
-__device__ float minus_infinity() { return __uint_as_float(0xFF800000); }
 __device__ float as_float(unsigned short half) { return widen(half); }
 __device__ float as_float(double value) { return value; }
 __device__ float as_float(float value) { return value; }
 
-// Keys are unsigned integers that sort as the floats do.
-__device__ unsigned key_of(float value) {
-  const unsigned bits = __float_as_uint(value + 0.0f);  // The sum makes -0 into 0.
-  return bits & SIGN ? ~bits : bits | SIGN;
-}
-
-__device__ float value_of(unsigned key) {
-  key = max(key, key_of(minus_infinity()));
-  return __uint_as_float(key & SIGN ? key ^ SIGN : ~key);
-}
-
 // These sort by the score, and then put the first token last.
 __device__ unsigned long long rank_of(float score, unsigned token) {
   return 1ull * key_of(score) << 32 | ~token;
-}
-
-template <typename Value>
-__device__ Value warp_max(Value value) {
-  for (int apart = LANES / 2; apart; apart /= 2)
-    value = max(value, __shfl_xor_sync(~0u, value, apart));
-  return value;
 }
 
 __device__ float penalised(float logit, unsigned tally, const Settings& asked) {
@@ -78,7 +61,8 @@ __global__ void score(const Logit* logits, const Settings* settings, const unsig
   float scores[EACH];
 #pragma unroll
   for (int n = 0, place = lane; n < EACH; ++n, place += LANES)
-    scores[n] = has(place) ? as_float(logits[row * stride + group * SIZE + place]) : minus_infinity();
+    scores[n] =
+        has(place) ? as_float(logits[row * stride + group * SIZE + place]) : minus_infinity();
   unsigned long long best = 0;
 #pragma unroll
   for (int n = 0, place = lane; n < EACH; ++n, place += LANES) {
@@ -102,55 +86,10 @@ __global__ void score(const Logit* logits, const Settings* settings, const unsig
   if (lane == 0) groups[row * GROUPS + group] = found;
 }
 
-// In each lane, the value that the last lane of the warp with that number gives.
-template <typename Value>
-__device__ Value of_warps(Value value) {
-  __shared__ Value values[GROUPS / LANES];
-  __syncthreads();
-  if (threadIdx.x % LANES == LANES - 1) values[threadIdx.x / LANES] = value;
-  __syncthreads();
-  return values[threadIdx.x % LANES];
-}
-
-__device__ float block_sum(float value) { return warp_sum(of_warps(warp_sum(value))); }
-
-template <typename Value>
-__device__ Value block_max(Value value) { return warp_max(of_warps(warp_max(value))); }
-
-// The sum of the lanes before this one.
-__device__ float sum_before(float value) {
-  const int lane = threadIdx.x % LANES;
-  for (int apart = 1; apart < LANES; apart *= 2) {
-    const float other = __shfl_up_sync(~0u, value, apart);
-    if (lane >= apart) value += other;
-  }
-  value = __shfl_up_sync(~0u, value, 1);
-  return lane ? value : 0;
-}
-
-// The thread whose weight is at this share of their running sum. It is never one of zero. The share
-// becomes that of the weight itself.
-__device__ unsigned place_at(float weight, float& share) {
-  const float in_warp = sum_before(weight), of_warp = of_warps(in_warp + weight);
-  const float before = __shfl_sync(~0u, sum_before(of_warp), threadIdx.x / LANES) + in_warp;
-  const float rest = share * warp_sum(of_warp) - before;
-  const bool is_reached = weight > 0 && rest >= 0;
-  const auto last = block_max(is_reached ? 1ull * threadIdx.x << 32 | __float_as_uint(rest / weight) : 0);
-  share = __uint_as_float(unsigned(last));
-  return last >> 32;
-}
-
-// A floor, from `least` up, that keeps the `wanted` largest and their ties. It is found bit by bit.
-template <typename Count>
-__device__ float floor_of(float wanted, float least, Count count) {
-  unsigned key = 0;
-  for (unsigned bit = SIGN; bit; bit /= 2) {
-    const float kept = key_of(least) >= (key | bit) ? wanted + 1 : count(value_of(key | bit));
-    if (kept >= wanted) key |= bit;
-    if (kept == wanted) break;
-  }
-  return value_of(key);
-}
+struct alignas(8) Scored {
+  float score;
+  unsigned token;
+};
 
 // A row's scores, as one thread of `choose` sees them.
 template <int SIZE>
@@ -189,27 +128,49 @@ struct Row {
     return sum;
   }
 
-  // The groups' largest scores rule most others out. Usually a thread is left for each of the rest.
-  __device__ float floor_of_top(float wanted) const {
-    __shared__ float likely[GROUPS];
-    __shared__ unsigned count;
-    if (threadIdx.x == 0) count = 0;
-    likely[threadIdx.x] = minus_infinity();
-    const float least = floor_of(wanted, minus_infinity(), [&](float floor) {
-      return __syncthreads_count(own.largest >= floor);
-    });
-    for_each(least, [&](float score) {
-      if (score > minus_infinity()) likely[atomicAdd(&count, 1u) % GROUPS] = score;
-    });
-    __syncthreads();
-    const float one = likely[threadIdx.x];
-    const bool has_all = count <= GROUPS;
-    return floor_of(wanted, least, [&](float floor) -> float {
-      if (has_all) return __syncthreads_count(one >= floor);
+  // The floor that keeps the `wanted` largest, by a pass over the row for each bit.
+  __device__ float floor_of_top(int wanted) const {
+    return value_of(key_of_top(wanted, [&](unsigned key) {
       float kept = 0;
-      for_each(floor, [&](float) { ++kept; });
-      return block_sum(kept);
-    });
+      for_each(value_of(key), [&](float) { ++kept; });
+      return int(block_sum(kept));
+    }));
+  }
+
+  // Gives each of the `wanted` largest to a thread, in the tokens' order. The groups' own largest
+  // rule most others out at once. False if more are left than there are threads.
+  __device__ bool deal_top(int wanted, Scored& dealt) const {
+    __shared__ Scored likely[GROUPS], in_order[GROUPS];
+    __shared__ unsigned open[GROUPS], groups, count;
+    if (wanted > GROUPS) return false;
+    if (threadIdx.x == 0) groups = count = 0;
+    in_order[threadIdx.x] = {minus_infinity(), 0};
+    const unsigned own_key = key_of(own.largest);
+    const auto groups_from = [&](unsigned key) { return __syncthreads_count(own_key >= key); };
+    const float least =
+        value_of(max(key_of_top(wanted, groups_from), key_of(minus_infinity()) + 1));
+    if (own.largest >= least) open[atomicAdd(&groups, 1u)] = threadIdx.x;
+    __syncthreads();
+    for (unsigned at = threadIdx.x; at < groups * (SIZE / 8); at += GROUPS) {
+      const unsigned group = open[at / (SIZE / 8)], piece = at % (SIZE / 8);
+      const Piece loaded = pieces[piece * GROUPS + group];
+#pragma unroll
+      for (unsigned n = 0; n < 8; ++n)
+        if (loaded.scores[n] >= least)
+          likely[atomicAdd(&count, 1u) % GROUPS] = {loaded.scores[n], group * SIZE + piece * 8 + n};
+    }
+    __syncthreads();
+    if (count > GROUPS) return false;
+    if (threadIdx.x < count) {
+      const Scored one = likely[threadIdx.x];
+      int larger = 0, earlier = 0;
+      for (unsigned n = 0; n < count; ++n)
+        larger += likely[n].score > one.score, earlier += likely[n].token < one.token;
+      if (larger < wanted) in_order[earlier] = one;
+    }
+    __syncthreads();
+    dealt = in_order[threadIdx.x];
+    return true;
   }
 };
 
@@ -221,22 +182,50 @@ __device__ float following(float uniform) {
   return float(bits >> 8) / (1 << 24);
 }
 
-template <int SIZE>
-__device__ unsigned drawn(const Row<SIZE>& row, const Settings& asked, long long vocabulary) {
-  const bool has_top_k = asked.top_k < vocabulary;
-  float floor = has_top_k ? row.floor_of_top(asked.top_k) : minus_infinity();
-  float weight = has_top_k ? row.own_weight(floor) : row.own.weight * row.weight(row.own.largest);
+// As `_within_top_p` in draw.py. `weight` is this thread's, and `weight_from` gives that above a
+// floor. `pick` draws among the tokens from a floor, given those weights and a random number.
+template <typename WeightFrom, typename Pick>
+__device__ unsigned within_top_p(const Settings& asked, float floor, float weight,
+                                 WeightFrom weight_from, Pick pick) {
+  if (asked.top_p >= 1) return pick(floor, weight, asked.uniform).token;
   const float within = asked.top_p * block_sum(weight);
   for (float uniform = asked.uniform;; uniform = following(uniform)) {
-    float share = uniform;
-    const unsigned group = place_at(weight, share);
-    const float score = row.score(group, threadIdx.x);
-    const unsigned place = place_at(score >= floor ? row.weight(score) : 0, share);
-    if (asked.top_p >= 1) return group * SIZE + place;
-    floor = value_of(key_of(row.score(group, place)) + 1);
-    weight = row.own_weight(floor);
-    if (!(block_sum(weight) >= within)) return group * SIZE + place;
+    const Scored drawn = pick(floor, weight, uniform);
+    floor = value_of(key_of(drawn.score) + 1);
+    weight = weight_from(floor);
+    if (!(block_sum(weight) >= within)) return drawn.token;
   }
+}
+
+// Of the tokens that the threads were dealt.
+template <int SIZE>
+__device__ unsigned drawn_among(Scored dealt, const Row<SIZE>& row, const Settings& asked) {
+  __shared__ Scored picked;
+  const float weight = row.weight(dealt.score);
+  const auto weight_from = [&](float floor) { return dealt.score >= floor ? weight : 0; };
+  return within_top_p(asked, 0, weight, weight_from, [&](float, float weight, float share) {
+    if (place_at(weight, share) == threadIdx.x) picked = dealt;
+    __syncthreads();
+    return picked;
+  });
+}
+
+template <int SIZE>
+__device__ unsigned drawn(const Row<SIZE>& row, const Settings& asked, long long vocabulary) {
+  float floor = minus_infinity(), weight = row.own.weight * row.weight(row.own.largest);
+  if (asked.top_k < vocabulary) {
+    if (Scored dealt; row.deal_top(asked.top_k, dealt)) return drawn_among(dealt, row, asked);
+    floor = row.floor_of_top(asked.top_k);
+    weight = row.own_weight(floor);
+  }
+  const auto weight_from = [&](float floor) { return row.own_weight(floor); };
+  return within_top_p(
+      asked, floor, weight, weight_from, [&](float floor, float weight, float share) {
+        const unsigned group = place_at(weight, share);
+        const float score = row.score(group, threadIdx.x);
+        const unsigned place = place_at(score >= floor ? row.weight(score) : 0, share);
+        return Scored{row.score(group, place), group * SIZE + place};
+      });
 }
 
 template <typename Id, int SIZE>

@@ -14,7 +14,7 @@ __device__ unsigned times_plus(unsigned a, unsigned b, unsigned c) {
   return a;
 }
 
-// sums[16, 8] += a[16, 16] · b[8, 16]ᵀ, across a warp. With row = lane / 4 and column = lane % 4 * 2,
+// sums[16, 8] += a[16, 16] · b[8, 16]ᵀ, in a warp. With row = lane / 4 and column = lane % 4 * 2,
 // a lane has the pairs at a[row][column], a[row + 8][column], and both again at column + 8; at
 // b[row][column] and b[row][column + 8]; and at sums[row][column] and sums[row + 8][column].
 __device__ void add_product(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {

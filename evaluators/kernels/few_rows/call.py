@@ -20,9 +20,14 @@ from routetune.evaluators.kernels.views import FP16, View
 PRODUCT, UNPACK, FINISH = (
     Path(__file__).with_name(f"{name}.cu") for name in ("product", "unpack", "finish")
 )
-MOST_ROWS = {16: 16, 8: 64, 4: 64}
+MOST_ROWS = {16: 32, 8: 64, 4: 64}
 """By the weights' bits. Above so many rows, cuBLASLt is faster."""
 _TILE = 8
+# The tilings were timed as whole steps on an H200. Timed alone, a kernel finds its weights in the
+# cache, and overlaps no other. Up to so many outputs, the smallest blocks all run at once:
+_ONE_WAVE = 2048
+_MANY_WAVES = 16384
+_RESIDENT_WARPS = 16
 
 
 class Tiling(NamedTuple):
@@ -72,8 +77,16 @@ class FewRows(Call, frozen=True, kw_only=True):
 
     def _tiling(self) -> Tiling:
         """The warps set the order of a sum, so their number must not depend on the rows."""
-        row_tiles = 1 if self.rows <= _TILE else 2
-        return Tiling(row_tiles, 1, 8, 4, 2)
+        width = self.out.size // self.rows
+        warps = 4 if width >= _MANY_WAVES else 8
+        if self.rows > _TILE:
+            return Tiling(2, 2, warps, 2, _RESIDENT_WARPS // warps)
+        tiles = 2 if width > _ONE_WAVE else 1
+        if self.bits < 16:
+            return Tiling(1, tiles, warps, 2, _RESIDENT_WARPS // warps)
+        if self.is_gated or tiles == 1:
+            return Tiling(1, 1, warps, 4, _RESIDENT_WARPS * 3 // 2 // warps)
+        return Tiling(1, tiles, warps, 4, _RESIDENT_WARPS // warps)
 
     def _in_one_kernel(self, device: Device, tiling: Tiling) -> Launch:
         width, block = self.out.size // self.rows, tiling.warps * LANES

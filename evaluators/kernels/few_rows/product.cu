@@ -29,12 +29,12 @@ __device__ void add_terms(float (&sums)[4], const Pairs (&x)[ROW_TILES], const P
 
 // `SHARING` weights share a scale. A block has `TILES` of outputs, and a warp keeps `AT_ONCE` steps
 // of their weights under way. If `GATED`, the weights have the gates' rows and then the values'.
-// `bias` and `residual` may be null.
+// `RESIDENT` blocks must fit on a multiprocessor. `bias` and `residual` may be null.
 //
 // The norm divides the sums, so that nothing waits for it. No gain is over 1, so none overflows.
 template <int BITS, int DEPTH, int SHARING, bool NORMED, bool GATED, Activation KIND, typename Out,
           int ROW_TILES, int TILES, int WARPS, int AT_ONCE, int RESIDENT>
-__global__ void __launch_bounds__(WARPS* LANES, RESIDENT)
+__global__ void __launch_bounds__(WARPS * LANES, RESIDENT)
     product(const Pairs* x, const Pairs* gain, const Pairs* weights, const unsigned short* scales,
             const Out* bias, const Out* residual, Out* out, float alpha, float epsilon,
             long long all_rows, long long outputs) {
@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(WARPS* LANES, RESIDENT)
   const int bands = (int(all_rows) + ROWS - 1) / ROWS, width = outputs;
   const int first_row = blockIdx.x % bands * ROWS, first_column = blockIdx.x / bands * COLUMNS;
   const int rows = min(ROWS, int(all_rows) - first_row);
-  const int warp = threadIdx.x / LANES, line = threadIdx.x % LANES / STEP, part = threadIdx.x % STEP;
+  const int warp = threadIdx.x / LANES, line = threadIdx.x % LANES / STEP,
+            part = threadIdx.x % STEP;
   const int first_word = warp * STEPS * STEP + part;
   const auto has = [&](int step) {
     return WORDS % (STEP * WARPS) == 0 || first_word + step * STEP < WORDS;
@@ -62,9 +63,11 @@ __global__ void __launch_bounds__(WARPS* LANES, RESIDENT)
     const int slot = step % AT_ONCE, word = has(step) ? first_word + step * STEP : 0;
 #pragma unroll
     for (int n = 0; n < SIDES * TILES; ++n) {
-      const long long own = n / TILES * width + min(first_column + n % TILES * TILE + line, width - 1);
+      const long long own =
+          n / TILES * width + min(first_column + n % TILES * TILE + line, width - 1);
       words[slot][n] = streamed(weights + own * WORDS + word);
-      if (BITS < 16) factors[slot][n] = scales[own * (DEPTH / SHARING) + word * 8 * PIECES / SHARING];
+      if (BITS < 16)
+        factors[slot][n] = scales[own * (DEPTH / SHARING) + word * 8 * PIECES / SHARING];
     }
 #pragma unroll
     for (int piece = 0; piece < PIECES; ++piece)
@@ -90,7 +93,6 @@ __global__ void __launch_bounds__(WARPS* LANES, RESIDENT)
 #pragma unroll
   for (int side = 0; side < SIDES; ++side)
     if (bias && writes(0)) biases[side] = bias[side * width + own];
-  //BEFORE
   await_inputs();
 #pragma unroll
   for (int n = 0; n < RESULTS; ++n)
@@ -119,14 +121,14 @@ __global__ void __launch_bounds__(WARPS* LANES, RESIDENT)
     }
     if (step + AT_ONCE < STEPS) load_constants(step + AT_ONCE), load_terms(step + AT_ONCE);
   }
-  //AFTER
 
 #pragma unroll
   for (int tile = 0; tile < ROW_TILES; ++tile) {
     const int row = tile * TILE + line;
 #pragma unroll
     for (int n = 0; n < 2 * SIDES * TILES; ++n)
-      all_sums[warp][n / 2 / TILES][row][n / 2 % TILES * TILE + 2 * part + n % 2] = sums[n / 2][2 * tile + n % 2];
+      all_sums[warp][n / 2 / TILES][row][n / 2 % TILES * TILE + 2 * part + n % 2] =
+          sums[n / 2][2 * tile + n % 2];
     if (NORMED && part == line / 2)  // The diagonal of x · xᵀ.
       all_squares[warp][row] = line % 2 ? squares[tile][2 * tile + 1] : squares[tile][2 * tile];
   }

@@ -30,8 +30,9 @@ __device__ Pairs streamed(const Pairs* word) {
 #ifdef __CUDACC_RTC__
   Pairs result;
   auto& [a, b, c, d] = result.pairs;
-  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(word));
+  asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+               : "l"(word));
   return result;
 #else
   return *word;

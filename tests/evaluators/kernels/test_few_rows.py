@@ -85,11 +85,25 @@ def test_any_number_of_rows_gives_the_layer_s_result(buffers, bits, depth, form)
         activation=next(iter(parts & ACTIVATIONS.keys()), "none"),
         is_gated="gate" in parts,
     )
-    for rows in (3, min(19, MOST_ROWS[bits] - 1), MOST_ROWS[bits] + 1):
+    for rows in (3, 19, MOST_ROWS[bits] + 1):
         x = normal(rows, depth, seed=3) * np.linspace(0.5, 2, rows)[:, None]
         residual = normal(rows, width, seed=4) if "residual" in parts else None
         result = computed(buffers, layer, x, residual, "float32" if "fp32" in parts else "float16")
         assert rel(result, expected(layer, x, residual)) < 2e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("memory", ["gpu"], indirect=True)
+@pytest.mark.parametrize(
+    ("bits", "width", "is_gated"), [(16, 2056, False), (16, 16392, False), (4, 2056, True)]
+)
+def test_wide_layers_have_tilings_of_their_own(buffers, bits, width, is_gated):
+    weight = weight_of(bits, width * (1 + is_gated), 1056)
+    layer = Layer(weight, normal(len(weight.matrix)), normal(1056), 1e-5, "silu", is_gated)
+    x = normal(27, 1056)
+    together = computed(buffers, layer, x)
+    assert rel(together, expected(layer, x, None)) < 2e-3
+    np.testing.assert_array_equal(computed(buffers, layer, x[20:21]), together[20:21])
 
 
 def test_a_row_s_result_is_the_same_beside_any_others(buffers):
