@@ -74,6 +74,8 @@ class Lane(ExitStack):
         rung = self.rungs[number]
         if graph := self.stream.record(rung.launch):
             rung.launch = self.enter_context(closing(graph)).replay
+            rung.launch()  # A graph's first launch uploads it.
+            self.stream.wait()
         return graph is not None
 
     def send(self, batch: Batch, number: int) -> None:

@@ -1,8 +1,8 @@
 """Gives an engine that takes packed tokens the model's own inputs and outputs."""
 
 import threading
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -47,7 +47,7 @@ class PackedRunner(Runner):
         self._lock = threading.Lock()
         """Launches that are not in a graph share their libraries' descriptors."""
         self._bound: list[int] = []
-        self._has_tried_all = False
+        self._binding = threading.Lock()
         with ExitStack() as self._held:
             has_host_code = "version_compatible" in options
             self._loaded = LoadedSteps(
@@ -56,6 +56,7 @@ class PackedRunner(Runner):
             self._held.callback(self._loaded.close)
             self._sizes = [rung.inputs[COLUMNS].shape[1] for rung in self._loaded.rungs]
             self.packed_tokens = self._sizes[-1]
+            self._ungated = dict(enumerate(self._sizes))
             self._pool = self._held.enter_context(closing(OutputPool(device)))
             self._stream = self._held.enter_context(closing(gpu.Stream()))
             self._lanes = [self._new_lane() for _ in range(self.streams)]
@@ -74,7 +75,7 @@ class PackedRunner(Runner):
         return self._padded(self._answer(batch), places, inputs)
 
     def infer_as_timed(self, inputs: Tensors, profile: int = 0) -> Tensors:
-        """The first such call fills every rung with copies of its rows, so that all are gated.
+        """Each rung is also run, once, on copies of the first rows that fit it, and so is gated.
 
         Each value that it returns is the one which lies furthest from the plain call's.
         """
@@ -82,12 +83,14 @@ class PackedRunner(Runner):
         batch, places = Batch.of(self._packing, inputs)
         plain = self._answer(batch)
         worst = {name: value.copy() for name, value in plain.items()}
-        for number, size in enumerate([] if self._has_tried_all else self._sizes):
+        for number, size in list(self._ungated.items()):
             copies, rows, tokens = batch.filling(rows_at(size), size)
+            if not copies.size:
+                continue
+            self._ungated.pop(number, None)
             for name, found in self._call(copies, number, poisons=True).items():
                 of_each = tokens if name in self._packing.by_token else rows
                 _keep_furthest(worst[name], plain[name], found, of_each)
-        self._has_tried_all = True
         return self._padded(worst, places, inputs)
 
     def bind(self, inputs: Tensors, profile: int = 0) -> None:
@@ -96,10 +99,12 @@ class PackedRunner(Runner):
         parts = self._cut(Batch.of(self._packing, inputs)[0])
         number = self._rung_for(parts[0])
         self._bound = [number] * len(parts)
-        for lane in self._lanes:
-            lane.send(parts[0], number)
-            lane.poison()
-            lane.stream.wait()
+        with self._binding, ExitStack() as taken:  # A warm-up may come among other calls.
+            for _ in self._lanes:
+                lane = taken.enter_context(self._free_lane())
+                lane.send(parts[0], number)
+                lane.poison()
+                lane.stream.wait()
 
     def time(self, calls: int) -> Timing:
         def launch(lane: Lane) -> None:
@@ -153,14 +158,19 @@ class PackedRunner(Runner):
         return {name: np.concatenate([each[name] for each in (first, *rest)]) for name in first}
 
     def _call(self, batch: Batch, number: int, *, poisons: bool = False) -> Tensors:
-        lane = self._free.get()
-        try:
+        with self._free_lane() as lane:
             if poisons:
                 lane.poison()
             lane.send(batch, number)
             with self._lock:
                 lane.rungs[number].launch()
             return lane.receive(batch, number)
+
+    @contextmanager
+    def _free_lane(self) -> Iterator[Lane]:
+        lane = self._free.get()
+        try:
+            yield lane
         finally:
             self._free.put(lane)
 

@@ -56,7 +56,9 @@ def _input(source: ir.Value, lowering: Lowering) -> tuple[str, ir.Value]:
     return "none", source
 
 
-def _lower(conv: Convolution, bias: Array | None, epilogue: Epilogue, lowering: Lowering) -> Depthwise:
+def _lower(
+    conv: Convolution, bias: Array | None, epilogue: Epilogue, lowering: Lowering
+) -> Depthwise:
     def in_two(sizes: list[int], default: int = 1) -> tuple[int, ...]:
         return (default, *sizes)[-2:]
 

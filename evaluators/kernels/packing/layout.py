@@ -97,7 +97,8 @@ class Batch:
 
     def filling(self, most_rows: int, most_tokens: int) -> tuple["Batch", Array, Array]:
         """Its rows over and over, up to these limits, and which row and which token each one is."""
-        rows = np.resize(np.flatnonzero(self.lengths <= most_tokens), most_rows)
+        fitting = np.flatnonzero(self.lengths <= most_tokens)
+        rows = np.resize(fitting, most_rows if fitting.size else 0)
         rows = rows[self.lengths[rows].cumsum() <= most_tokens]
         lengths = self.lengths[rows]
         shifts = self.lengths.cumsum()[rows] - lengths.cumsum()

@@ -1,6 +1,7 @@
 """Encoders on packed tokens, against the model on the padded batch."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from routetune.evaluators import backends
+from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.backends.steps.device import Gpu
 from routetune.evaluators.errors import ModelError, RouteFailure
 from routetune.evaluators.kernels import nvrtc
@@ -92,6 +95,19 @@ def test_a_row_s_answer_is_its_own_on_any_stream(bench):
             ("mixed1",),
             ("mixed2",),
         ]
+
+
+@slow
+def test_inputs_on_the_device_leave_the_outputs_there(bench):
+    model, inputs = encoder(), batch(*MIXED)
+    built(bench, model, "pack_qkv")
+    with bench.open() as runner, closing(gpu.Stream()) as stream:
+        ids = gpu.Buffer(inputs["input_ids"].shape, np.int64)
+        ids.upload(inputs["input_ids"], stream)
+        given = inputs | {"input_ids": DeviceTensor(ids.address, ids.shape, ids.dtype)}
+        found = gpu.download(runner.infer(given)["y"].tensor)
+        ids.free()
+    assert rel(found, run(model, inputs)["y"]) < 5e-3
 
 
 @slow
