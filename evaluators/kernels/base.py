@@ -15,7 +15,9 @@ LANES = 32
 BLOCK_THREADS = 128
 PER_THREAD = 8
 """Values in one access of our kernels: `Halves` in halves.cuh."""
-LIBRARY_SCRATCH_BYTES = 32 << 20  # What cuBLASLt's manual recommends for Hopper.
+MOST_ELEMENTS = 1 << 31
+"""In a tensor of a kernel that counts in 32 bits."""
+LIBRARY_SCRATCH_BYTES = 8 << 20  # Algorithms that need more are passed over.
 
 
 @dataclass(frozen=True)

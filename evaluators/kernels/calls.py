@@ -9,6 +9,8 @@ from routetune.evaluators.kernels.norms.call import Norm
 from routetune.evaluators.kernels.packing.call import Lookup, Offsets, PackedAttention, RowSums
 from routetune.evaluators.kernels.products.call import IntegerProduct, Product
 from routetune.evaluators.kernels.quantize.call import Quantize
+from routetune.evaluators.kernels.recurrent.call import Recurrent
+from routetune.evaluators.kernels.resizes.call import Resize
 from routetune.evaluators.kernels.rotary.call import Rotary
 
 AnyCall = (
@@ -26,5 +28,7 @@ AnyCall = (
     | RowSums
     | Product
     | Quantize
+    | Recurrent
+    | Resize
     | Rotary
 )

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from routetune.evaluators.kernels import activations, aliases, layouts
 from routetune.evaluators.kernels.layouts import Order
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import fixed_shape, is_marked
+from routetune.evaluators.kernels.regions import fixed_shape
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import Value
 from routetune.evaluators.model.tensors import Array
@@ -59,8 +59,8 @@ def of_convolution(
 
 def lower(epilogue: Epilogue, lowering: Lowering, source: Value) -> dict[str, Any]:
     """The call's `residual`, `activation` and `out`. The two tensors are dense. Ask last."""
-    if epilogue.without_residual and _is_for_another(epilogue, lowering):
-        epilogue = epilogue.without_residual
+    if (plain := epilogue.without_residual) and _is_for_another(epilogue, plain.result, lowering):
+        epilogue = plain
     residual, order = epilogue.residual, epilogue.order
     return {
         "residual": residual and layouts.operand(lowering, residual, order),
@@ -69,12 +69,16 @@ def lower(epilogue: Epilogue, lowering: Lowering, source: Value) -> dict[str, An
     }
 
 
-def _is_for_another(epilogue: Epilogue, lowering: Lowering) -> bool:
-    """Where two kernels' results are added, one takes the Add: of convolutions, the later."""
-    residual = epilogue.residual
-    other = graph.producer(graph.past(residual, "Add"), "Conv")
-    is_to_come = other is not None and is_marked(other) and not lowering.is_made(residual)
-    return is_to_come or lowering.is_made(epilogue.result)
+def _is_for_another(epilogue: Epilogue, own: ir.Value, lowering: Lowering) -> bool:
+    """Where two kernels' results are added, one takes the Add.
+
+    In another order than the graph's it is the later, which knows how the first was stored.
+    """
+    if layouts.view_of(epilogue.result, epilogue.order).is_dense:
+        return lowering.is_made(epilogue.result)
+    node, other = own.producer(), epilogue.residual and epilogue.residual.producer()
+    assert node is not None and node.graph is not None
+    return next(each for each in node.graph if each in (node, other)) is node and other is not None
 
 
 def _activated(epilogue: Epilogue, fused: Collection[str] | None) -> Epilogue | None:

@@ -17,6 +17,8 @@ class Convolution(Call, frozen=True, kw_only=True):
     weight: View
     is_transposed: bool
     padding: tuple[int, ...]
+    padding_after: tuple[int, ...] | None = None
+    """Where that differs."""
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
     bias: View | None = None
@@ -28,7 +30,11 @@ class Convolution(Call, frozen=True, kw_only=True):
     def prepare(self, device: Device, place: Place) -> Launch:
         from routetune.evaluators.kernels.cudnn_graph import Graph
 
-        geometry = {"padding": self.padding, "stride": self.stride, "dilation": self.dilation}
+        geometry = {"stride": self.stride, "dilation": self.dilation}
+        if self.padding_after is None:
+            geometry["padding"] = self.padding
+        else:
+            geometry |= {"pre_padding": self.padding, "post_padding": self.padding_after}
         operation, inputs = "conv_fprop", {"image": self.x, "weight": self.weight}
         if self.is_transposed:  # That is the gradient of a plain one.
             operation, inputs = "conv_dgrad", {"loss": self.x, "filter": self.weight}

@@ -1,4 +1,4 @@
-"""Matches a convolution or a transposed one, in one to three dimensions, with even padding.
+"""Matches a convolution or a transposed one, in one to three dimensions.
 
 Tensor cores want the channels last. One with a single tap is then a product, and goes to cuBLASLt.
 """
@@ -25,7 +25,6 @@ from routetune.evaluators.passes.convolution.layers import convolution
 from routetune.evaluators.passes.traits import Prior
 
 _FUSED_BY_CUDNN = ("relu",)
-_FEWEST_CHANNELS = 32  # A network's first layer has fewer, and is no faster by cuDNN.
 
 
 @dataclass(frozen=True)
@@ -43,17 +42,21 @@ def _weight(node: ir.Node, op_type: str) -> Array | None:
     weight, bias = graph.weights(node.inputs[1]), graph.operand(node, 2)
     if weight is None or weight.ndim > 5 or (bias is not None and graph.weights(bias) is None):
         return None
-    pads, axes = attribute(node, "pads", ()), weight.ndim - 2
     is_implicit = attribute(node, "auto_pad", "NOTSET") != "NOTSET"
-    is_even = not is_implicit and "output_shape" not in node.attributes
-    return weight if is_even and pads[:axes] == pads[axes:] else None
+    return None if is_implicit or "output_shape" in node.attributes else weight
 
 
 def _match_transposed(node: ir.Node) -> Region | None:
-    if (weight := _weight(node, "ConvTranspose")) is None:
+    weight, pads = _weight(node, "ConvTranspose"), attribute(node, "pads", ())
+    if weight is None or pads[: weight.ndim - 2] != pads[weight.ndim - 2 :]:
         return None
     epilogue = Epilogue(node.outputs[0], layouts.channels_last(node.outputs[0]))
-    return Region(node, node.inputs[:1], epilogue.result, partial(_lower, _Layer(node, weight, None, epilogue)))
+    return Region(
+        node,
+        node.inputs[:1],
+        epilogue.result,
+        partial(_lower, _Layer(node, weight, None, epilogue)),
+    )
 
 
 def _mark_without_bias(region: Region) -> None:
@@ -73,8 +76,6 @@ def _match_plain(node: ir.Node) -> Region | None:
     if weight is None or conv is None or any(size % PER_THREAD for size in weight.shape[:2]):
         return None
     is_product = conv.is_pointwise and conv.groups == 1
-    if not is_product and weight.shape[1] * conv.groups < _FEWEST_CHANNELS:
-        return None
     fused = FUSED_ACTIVATIONS if is_product else _FUSED_BY_CUDNN
     bias, epilogue = epilogues.of_convolution(conv, fused)
     if _leaves_an_activation(epilogue):
@@ -116,17 +117,19 @@ def _lower(layer: _Layer, lowering: Lowering) -> Convolution:
     axes, order = weight.ndim - 2, layouts.channels_last(node.outputs[0])
     shape = [fixed_shape(node.outputs[0])[axis] for axis in order]
 
-    def geometry(name: str, default: int) -> tuple[int, ...]:
-        given = attribute(node, name, [default] * axes)[:axes]
+    def geometry(name: str, default: int, start: int = 0) -> tuple[int, ...]:
+        given = attribute(node, name, [default] * 2 * axes)[start : start + axes]
         return (default, *given) if axes == 1 else tuple(given)
 
+    before, after = geometry("pads", 0), geometry("pads", 0, axes)
     x, bias = _source(node, lowering), _bias(layer, lowering, *[1] * (axes + 1), -1)
     fields = epilogues.lower(layer.epilogue, lowering, node.inputs[0])
     return Convolution(
         x=_as_image(x, x.shape),
         weight=_as_image(stored := lowering.constant(weight.transpose(order)), stored.shape),
         is_transposed=node.op_type == "ConvTranspose",
-        padding=geometry("pads", 0),
+        padding=before,
+        padding_after=None if after == before else after,
         stride=geometry("strides", 1),
         dilation=geometry("dilations", 1),
         bias=bias and _as_image(bias, bias.shape),

@@ -19,7 +19,7 @@ class Tile(NamedTuple):
     channels: int
 
 
-TILES = (Tile(2, 4, 4), Tile(2, 7, 2))
+TILES = (Tile(2, 4, 8), Tile(1, 4, 4))
 
 
 class Depthwise(Call, frozen=True, kw_only=True):
@@ -56,7 +56,7 @@ class Depthwise(Call, frozen=True, kw_only=True):
         outputs = min(tile.rows, self.extent[0]), tile.columns
         geometry = zip(self.weight.shape, self.stride, self.dilation, outputs, strict=False)
         axes = ", ".join("Axis<{}, {}, {}, {}>".format(*each) for each in geometry)
-        name = f"depthwise<{axes}, {tile.channels}, {self.before}, {self.activation}>"
+        name = f"depthwise<{axes}, {tile.channels // 2}, {self.before}, {self.activation}>"
         down, across = (-(-size // own) for size, own in zip(self.extent, outputs, strict=True))
         groups = channels // tile.channels
         tensors = self.x, self.weight, self.bias, self.residual, self.out

@@ -10,7 +10,7 @@ from functools import partial
 import onnx_ir as ir
 
 from routetune.evaluators.kernels import activations, epilogues, layouts
-from routetune.evaluators.kernels.base import PER_THREAD
+from routetune.evaluators.kernels.base import MOST_ELEMENTS, PER_THREAD
 from routetune.evaluators.kernels.depthwise.call import Depthwise
 from routetune.evaluators.kernels.epilogues import Epilogue
 from routetune.evaluators.kernels.lowering import Lowering
@@ -23,7 +23,6 @@ from routetune.evaluators.passes.traits import Prior
 
 _MOST_TAPS = 81
 _LONGEST_REACH = 33  # A thread holds a row of its inputs in registers.
-_MOST_ELEMENTS = 1 << 31
 
 
 def depthwise(node: ir.Node) -> Convolution | None:
@@ -33,7 +32,7 @@ def depthwise(node: ir.Node) -> Convolution | None:
         return None
     reach = max(gap * (taps - 1) + 1 for gap, taps in zip(conv.dilations, conv.kernel, strict=True))
     is_small = math.prod(conv.kernel) <= _MOST_TAPS and max(reach, *conv.strides) <= _LONGEST_REACH
-    fits = math.prod(fixed_shape(node.inputs[0])) < _MOST_ELEMENTS
+    fits = math.prod(fixed_shape(node.inputs[0])) < MOST_ELEMENTS
     is_depthwise = conv.weight.shape[:2] == (conv.groups, 1) and conv.groups % PER_THREAD == 0
     has_constant_bias = conv.bias is None or graph.weights(conv.bias) is not None
     return conv if is_depthwise and is_small and fits and has_constant_bias else None

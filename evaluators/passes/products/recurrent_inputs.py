@@ -17,12 +17,12 @@ from routetune.evaluators.passes.traits import Prior
 
 _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _USUAL_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"]}
-_LENGTHS, _FIRST_STATE, _PEEPHOLES = 4, 5, 7
+_LENGTHS, FIRST_STATE, _PEEPHOLES = 4, 5, 7
 _BEFORE_ALL = np.iinfo(np.int64).min
 
 
 @dataclass(frozen=True)
-class _Layer:
+class Layer:
     """A recurrent layer. The first axis of each array is the direction."""
 
     node: ir.Node
@@ -41,7 +41,7 @@ class _Layer:
         return self.node.op_type == "LSTM"
 
 
-def _match(node: ir.Node) -> _Layer | None:
+def match(node: ir.Node) -> Layer | None:
     if not graph.is_op(node, "LSTM", "GRU"):
         return None
     is_reversed = _IS_REVERSED[attribute(node, "direction", "forward")]
@@ -59,7 +59,7 @@ def _match(node: ir.Node) -> _Layer | None:
         bias = np.zeros((len(on_input), 2 * on_input.shape[1]), on_input.dtype)
     if bias is None:
         return None
-    return _Layer(node, is_reversed, on_input, on_state, *np.split(bias, 2, axis=1))
+    return Layer(node, is_reversed, on_input, on_state, *np.split(bias, 2, axis=1))
 
 
 def _in_order_of_steps(writer: Writer, sequence: ir.Value, is_reversed: bool) -> ir.Value:
@@ -68,7 +68,7 @@ def _in_order_of_steps(writer: Writer, sequence: ir.Value, is_reversed: bool) ->
     return writer.op("Slice", sequence, *map(writer.integers, (-1, _BEFORE_ALL, 0, -1)))
 
 
-def _projected(writer: Writer, layer: _Layer) -> ir.Value:
+def _projected(writer: Writer, layer: Layer) -> ir.Value:
     """What the inputs add to the gates, as [step, direction, sample, gate]."""
     # A GRU's reset gate multiplies the state's bias, so that stays in the loop.
     bias = layer.input_bias + layer.state_bias if layer.is_lstm else layer.input_bias
@@ -81,13 +81,13 @@ def _projected(writer: Writer, layer: _Layer) -> ir.Value:
     return writer.op("Concat", *parts, axis=1)
 
 
-def _gates(writer: Writer, layer: _Layer, packed: ir.Value) -> list[ir.Value]:
+def _gates(writer: Writer, layer: Layer, packed: ir.Value) -> list[ir.Value]:
     starts = range(0, layer.state_weight.shape[1], layer.width)
     return [writer.slice(packed, 2, start, start + layer.width) for start in starts]
 
 
 def _lstm_step(
-    writer: Writer, layer: _Layer, states: list[ir.Value], given: ir.Value, recalled: ir.Value
+    writer: Writer, layer: Layer, states: list[ir.Value], given: ir.Value, recalled: ir.Value
 ) -> list[ir.Value]:
     admit, emit, keep, candidate = _gates(writer, layer, writer.op("Add", recalled, given))
     kept = writer.op("Mul", writer.op("Sigmoid", keep), states[1])
@@ -97,7 +97,7 @@ def _lstm_step(
 
 
 def _gru_step(
-    writer: Writer, layer: _Layer, states: list[ir.Value], given: ir.Value, recalled: ir.Value
+    writer: Writer, layer: Layer, states: list[ir.Value], given: ir.Value, recalled: ir.Value
 ) -> list[ir.Value]:
     recalled = writer.op("Add", recalled, writer.constant(layer.state_bias[:, None]))
     new, old = _gates(writer, layer, given), _gates(writer, layer, recalled)
@@ -107,7 +107,7 @@ def _gru_step(
     return [writer.op("Add", candidate, kept)]
 
 
-def _body(outer: Writer, layer: _Layer, state_count: int) -> ir.Graph:
+def _body(outer: Writer, layer: Layer, state_count: int) -> ir.Graph:
     """One step. It takes the states and the step's inputs, and gives the states and its output."""
     name, dtype = f"{layer.node.name}/step", ir.DataType.from_numpy(layer.state_weight.dtype)
     *states, given = (ir.val(f"{name}/input_{n}", dtype) for n in range(state_count + 1))
@@ -125,18 +125,18 @@ def _body(outer: Writer, layer: _Layer, state_count: int) -> ir.Graph:
     return body
 
 
-def _zero_state(writer: Writer, layer: _Layer) -> ir.Value:
+def _zero_state(writer: Writer, layer: Layer) -> ir.Value:
     samples = writer.slice(writer.op("Shape", layer.node.inputs[0]), 0, 1, 2)
     sizes = writer.integers(len(layer.is_reversed)), samples, writer.integers(layer.width)
     zero = writer.constant(0, layer.state_weight.dtype)
     return writer.op("Expand", zero, writer.op("Concat", *sizes, axis=0))
 
 
-def _replace(layer: _Layer) -> None:
+def _replace(layer: Layer) -> None:
     node = layer.node
     writer = Writer(node, "scan")
     count = 2 if layer.is_lstm else 1
-    first = [operand(node, _FIRST_STATE + n) or _zero_state(writer, layer) for n in range(count)]
+    first = [operand(node, FIRST_STATE + n) or _zero_state(writer, layer) for n in range(count)]
     inputs = [*first, _projected(writer, layer)]
     body = _body(writer, layer, count)
     *last, steps = writer.ops(count + 1, "Scan", *inputs, body=body, num_scan_inputs=1)
@@ -156,6 +156,6 @@ PASS = Pattern(
     order=270,
     gpu=Prior.LIKELY,
     cpu=Prior.ON_REQUEST,
-    match=_match,
+    match=match,
     replace=_replace,
 )

@@ -13,6 +13,7 @@ CASES = {
         *((2, 8, 5, 7), (8, 8, 3, 3)),
     ),
     "transposed, 1D": ("ConvTranspose<strides=[4], pads=[2,2]>", (2, 16, 11), (16, 8, 8)),
+    "other: padded unevenly": ("Conv<pads=[2,2,1,1]>", (2, 16, 9, 7), (8, 16, 4, 4)),
     "other: 1D": ("Conv<pads=[3,3]>", (3, 32, 37), (8, 32, 7)),
     "other: 3D": ("Conv<pads=[0,1,1,0,1,1]>", (1, 32, 3, 5, 7), (8, 32, 1, 3, 3)),
     "other: dilated groups": (
@@ -40,11 +41,6 @@ def test_two_in_a_row_need_no_plan_between_them(bench):
     body = "a = ConvTranspose(x, w) y = ConvTranspose(a, w)"
     model = build(signature(4, x=(1, 8, 5, 3)), body, w=normal(8, 8, 2, 2) / 4)
     assert kinds(bench.agrees(model, "cudnn_convolutions")) == "Plan Convolution Convolution Plan"
-
-
-def test_uneven_padding_is_left_to_the_back_end():
-    model = convolution("Conv<pads=[3,0]>", (3, 32, 37), (8, 32, 4))
-    assert not any(name.startswith("cudnn") for name in offered(model))
 
 
 @pytest.mark.parametrize("shortcut_first", [True, False])

@@ -21,6 +21,8 @@ SOURCES = gpu_kernels.SOURCES | {
     "product.cu": ["product<4, 96, 32, true, true, silu, float, 2, 1, 4, 1, 2>"],
     "quantize.cu": ["quantize<Fp8s>"],
     "rescale.cu": ["rescale<tanh_gelu, Int8s>"],
+    "resize.cu": ["resize<relu>"],
+    "step.cu": ["take_step<160, true>"],
     "rotary.cu": ["rotate"],
     "rows.cu": ["look_up", "sum_rows", "find_offsets"],
     "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],

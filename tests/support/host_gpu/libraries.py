@@ -225,11 +225,14 @@ def _attend(options, q, k, v, bias=0, seq_len_q=np.inf, seq_len_kv=np.inf):
     return weights / weights.sum(-1, keepdims=True) @ v
 
 
-def _convolve(name, shape, given, weight, padding, stride, dilation):
+def _convolve(
+    name, shape, given, weight, stride, dilation, padding=None, pre_padding=None, post_padding=None
+):
     """The gradient scatters each tap where the convolution gathers it."""
+    before, after = padding or pre_padding, padding or post_padding
     is_forward = name == "conv_fprop"
     image, result = (given, np.zeros(shape)) if is_forward else (np.zeros(shape), given)
-    image = np.pad(image, [(0, 0), (0, 0), *zip(padding, padding, strict=True)])
+    image = np.pad(image, [(0, 0), (0, 0), *zip(before, after, strict=True)])
     groups = image.shape[1] // weight.shape[1]
     x, y = (each.reshape(len(each), groups, -1, *each.shape[2:]) for each in (image, result))
     for tap in itertools.product(*map(range, weight.shape[2:])):
@@ -240,5 +243,5 @@ def _convolve(name, shape, given, weight, padding, stride, dilation):
             y += np.einsum("goc,ngc...->ngo...", matrix, window)
         else:
             window += np.einsum("goc,ngo...->ngc...", matrix, y)
-    inner = (slice(pad, size - pad) for pad, size in zip(padding, image.shape[2:], strict=True))
+    inner = (slice(pad, size - pad) for pad, size in zip(before, image.shape[2:], strict=True))
     return result if is_forward else image[..., *inner]

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from support.models import build, signature
+from support.rewriting import offered
+from support.steps import kinds
+
+pytestmark = pytest.mark.slow
+
+
+def resize(name, source, mode, size='"", size'):
+    return f'{name} = Resize<mode="linear", coordinate_transformation_mode="{mode}">({source}, "", {size})'
+
+
+def network(body):
+    inputs = signature(4, x=(2, 24, 5, 7), z=(2, 24, 13, 3))
+    return build(inputs, body, size=[2, 24, 11, 9], scales=np.float32([1, 1, 1.5, 1.5]))
+
+
+@pytest.mark.parametrize("mode", ["half_pixel", "align_corners", "asymmetric"])
+def test_two_that_are_added_need_no_plan_between_them(bench, mode):
+    body = f"{resize('a', 'x', mode)} {resize('b', 'z', mode)} c = Add(a, b) y = Relu(c)"
+    steps = bench.agrees(network(body), "cuda_resizes")
+    assert kinds(steps) == "Plan Resize Resize Plan"
+    assert steps.steps[2].residual and steps.steps[2].activation == "relu"
+
+
+def test_a_scale_that_gives_no_whole_size_is_left_to_the_back_end():
+    assert "cuda_resizes" not in offered(network(resize("y", "x", "half_pixel", "scales")))
