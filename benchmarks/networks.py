@@ -21,7 +21,7 @@ TIMM = {
 BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
 # TensorRT-RTX 1.4 miscompiles these two, which damped weights could hide.
 UNDAMPED = ("efficientnet", "segformer")
-PRETRAINED = ("minilm",)
+PRETRAINED = ("minilm", "bert_pretrained")
 
 
 class Network(nn.Module):
@@ -120,6 +120,11 @@ def minilm():
     return hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"), tokens(32, 128)
 
 
+def bert_pretrained():
+    model = hf.BertModel.from_pretrained("google-bert/bert-base-uncased", add_pooling_layer=False)
+    return model, tokens(32, 128)
+
+
 def from_outside(library, architecture):
     """`timm.NAME` or `hf.MODEL_TYPE`, as its library configures it, at batch 8."""
     if library == "timm":
@@ -144,7 +149,7 @@ OTHERS = {
     make.__name__: make
     for make in (
         *(deeplabv3, bert, gpt2, t5, whisper, segformer, detector, detr, unet, wav2vec2),
-        *(upscaler, lstm, dlrm, video, minilm),
+        *(upscaler, lstm, dlrm, video, minilm, bert_pretrained),
     )
 }
 

@@ -56,7 +56,7 @@ def _lower(layer: Layer, lowering: Lowering) -> Recurrent:
         _first(graph.operand(node, FIRST_STATE + number), lowering) for number in range(2)
     )
     every, *last = (each if graph.is_used(each) else None for each in node.outputs)
-    last_state, last_cell, *_ = *(each and lowering.result(each) for each in last), None, None
+    last_state, last_cell, *_ = *(lowering.result(v) if v else None for v in last), None, None
     return Recurrent(
         is_lstm=layer.is_lstm,
         is_reversed=tuple(layer.is_reversed),

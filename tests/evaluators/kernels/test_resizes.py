@@ -9,7 +9,8 @@ pytestmark = pytest.mark.slow
 
 
 def resize(name, source, mode, size='"", size'):
-    return f'{name} = Resize<mode="linear", coordinate_transformation_mode="{mode}">({source}, "", {size})'
+    settings = f'mode="linear", coordinate_transformation_mode="{mode}"'
+    return f'{name} = Resize<{settings}>({source}, "", {size})'
 
 
 def network(body):
