@@ -44,8 +44,3 @@ def seconds_of(calls, pause_s=0):
 def reported_seconds(winner, new_tokens):
     """How long the sweep's figures say that one answer takes."""
     return winner["first_token_ms"] / 1000 + (new_tokens - 1) / winner["tokens_per_s"]
-
-
-def mixed_prompts(prompt, count=16):
-    """Prompts from a sixteenth of this one's length up to all of it."""
-    return [prompt[: max(1, len(prompt) * (n + 1) // count)] for n in range(count)]

@@ -1,6 +1,7 @@
 """A Llama-style decoder with seeded weights and a cache, exported with Optimum's names."""
 
 import io
+import json
 import warnings
 from typing import NamedTuple
 
@@ -14,20 +15,18 @@ from torch.nn import functional
 class Shape(NamedTuple):
     layers: int
     heads: int
-    cache_heads: int = 4
-    width: int = 2048
-    hidden: int = 5632
-    vocabulary: int = 32000
-    masks_by_position: bool = False
-    """Otherwise by slot, as Transformers does. Without padding, the two are the same."""
-
-    @property
-    def depth(self):
-        return self.width // self.heads
+    cache_heads: int
+    depth: int
+    width: int
+    hidden: int
+    vocabulary: int
+    norms_heads: bool = False
 
 
-SMALL = Shape(layers=4, heads=16, masks_by_position=True)
-BILLION = Shape(layers=22, heads=32)  # TinyLlama's, with 1.1 billion weights.
+CONTEXT = 4096
+BILLION = Shape(22, 32, 4, 64, 2048, 5632, 32000)  # TinyLlama's, with 1.1 billion weights.
+QWEN = Shape(12, 16, 8, 128, 1024, 3072, 151936, True)  # Qwen3-0.6B's widths.
+TINY = Shape(2, 4, 2, 64, 256, 512, 1000, True)  # To try the benchmark itself.
 
 
 class Norm(nn.Module):
@@ -55,51 +54,62 @@ class Block(nn.Module):
         super().__init__()
         self.shape, width = shape, shape.width
         self.first_norm, self.second_norm = Norm(width), Norm(width)
-        self.q, self.out = linear(width, width), linear(width, width)
+        self.q_norm, self.k_norm = (
+            Norm(shape.depth) if shape.norms_heads else nn.Identity() for _ in range(2)
+        )
+        mixed = shape.heads * shape.depth
+        self.q, self.out = linear(width, mixed), linear(mixed, width)
         self.k, self.v = (linear(width, shape.cache_heads * shape.depth) for _ in range(2))
         self.gate, self.up = linear(width, shape.hidden), linear(width, shape.hidden)
         self.down = linear(shape.hidden, width)
 
-    def forward(self, x, past_key, past_value, cos, sin, mask):
+    def heads(self, x, cos, sin):
+        """The queries, keys and values, as [batch, heads, tokens, depth]."""
         normed, (batch, length, _) = self.first_norm(x), x.shape
         heads, cache_heads, depth = self.shape.heads, self.shape.cache_heads, self.shape.depth
         q, k, v = (
             layer(normed).view(batch, length, count, depth).transpose(1, 2)
             for layer, count in ((self.q, heads), (self.k, cache_heads), (self.v, cache_heads))
         )
-        key = torch.cat([past_key, rotated(k, cos, sin, depth)], 2)
-        value = torch.cat([past_value, v], 2)
+        return rotated(self.q_norm(q), cos, sin, depth), rotated(self.k_norm(k), cos, sin, depth), v
+
+    def after(self, x, mixed):
+        """The block's result, from its attention's."""
+        mixed = mixed.transpose(1, 2)
+        x = x + self.out(mixed.reshape(*x.shape[:2], self.shape.heads * self.shape.depth))
+        normed = self.second_norm(x)
+        return x + self.down(functional.silu(self.gate(normed)) * self.up(normed))
+
+    def forward(self, x, past_key, past_value, cos, sin, mask):
+        heads, cache_heads, depth = self.shape.heads, self.shape.cache_heads, self.shape.depth
+        batch, (q, k, v) = x.shape[0], self.heads(x, cos, sin)
+        key, value = torch.cat([past_key, k], 2), torch.cat([past_value, v], 2)
         keys, values = (
             each[:, :, None]
             .expand(-1, -1, heads // cache_heads, -1, -1)
             .reshape(batch, heads, -1, depth)
             for each in (key, value)
         )
-        scores = rotated(q, cos, sin, depth) @ keys.transpose(2, 3) * depth**-0.5 + mask
-        mixed = (scores.softmax(-1) @ values).transpose(1, 2)
-        x = x + self.out(mixed.reshape(batch, length, self.shape.width))
-        normed = self.second_norm(x)
-        return x + self.down(functional.silu(self.gate(normed)) * self.up(normed)), key, value
+        scores = q @ keys.transpose(2, 3) * depth**-0.5 + mask
+        return self.after(x, scores.softmax(-1) @ values), key, value
 
 
 class Llama(nn.Module):
     def __init__(self, shape):
         super().__init__()
-        self.masks_by_position = shape.masks_by_position
         self.words = nn.Embedding(shape.vocabulary, shape.width)
         self.head = linear(shape.width, shape.vocabulary)
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.norm = Norm(shape.width)
         rates = 1e4 ** (-torch.arange(0, shape.depth, 2) / shape.depth)
-        angles = torch.arange(2048)[:, None] * rates
+        angles = torch.arange(CONTEXT)[:, None] * rates
         self.register_buffer("cos", angles.repeat(1, 2).cos())
         self.register_buffer("sin", angles.repeat(1, 2).sin())
 
     def forward(self, ids, attention_mask, positions, *past):
         x, present = self.words(ids), []
         slots = torch.arange(attention_mask.shape[1])
-        own = positions if self.masks_by_position else slots[None, past[0].shape[2] :]
-        seen = slots[None, None] <= own[:, :, None]
+        seen = slots[None, None] <= slots[None, past[0].shape[2] :, None]
         mask = torch.where(seen & attention_mask[:, None].bool(), 0.0, -1e9)[:, None]
         cos, sin = (
             functional.embedding(positions, table)[:, None] for table in (self.cos, self.sin)
@@ -110,12 +120,12 @@ class Llama(nn.Module):
         return self.head(self.norm(x)), *present
 
 
-def seeded(shape=SMALL):
+def seeded(shape):
     torch.manual_seed(0)
     return Llama(shape).eval()
 
 
-def export(path, shape=SMALL):
+def export(path, shape):
     """The weights are written beside the graph, and never pass through the exporter."""
     model = seeded(shape)
     exported = ir.from_proto(onnx.load_from_string(traced(shape)))
@@ -135,6 +145,7 @@ def export(path, shape=SMALL):
         value.shape = value.const_value.shape
         graph.register_initializer(value)
     ir.save(exported, path, external_data=f"{path.name}.data")
+    path.with_name("config.json").write_text(json.dumps({"max_position_embeddings": CONTEXT}))
     return model
 
 

@@ -1,10 +1,9 @@
 """The peer of decoder_gpu.py: llama.py in PyTorch, as fast as it usually goes.
 
 Half precision, a static cache, `torch.compile` with frozen weights, and one CUDA graph for a step.
-The tokens stay on the GPU until the answer is whole.
+The prompts are computed in one padded call. The tokens stay on the GPU until the answers are whole.
 """
 
-import llama
 import torch
 import torch._inductor.config
 from torch.nn import functional
@@ -13,53 +12,49 @@ attend = functional.scaled_dot_product_attention
 
 
 class StaticLlama:
-    def __init__(self, model, capacity, device="cuda", dtype=torch.half):
+    def __init__(self, model, rows, capacity, device="cuda", dtype=torch.half):
         self.model = model.to(device, dtype)
         for weight in model.parameters():
             weight.data = weight.data.contiguous()
-        self.depth = model.blocks[0].shape.depth
-        shape = (1, model.blocks[0].shape.cache_heads, capacity, self.depth)
+        own = model.blocks[0].shape
+        shape = (rows, own.cache_heads, capacity, own.depth)
         self.caches = [
             [torch.zeros(shape, device=device, dtype=dtype) for _ in "kv"] for _ in model.blocks
         ]
-        self.slots = torch.arange(capacity, device=device)
-        self.token = torch.zeros(1, 1, dtype=torch.int64, device=device)
-        self.position = torch.zeros(1, dtype=torch.int64, device=device)
-        self.answer = torch.zeros(capacity + 1, dtype=torch.int64, device=device)
-        self.step = lambda: self.advance(self.next_token)
+        self.rows, self.slots = (torch.arange(size, device=device) for size in (rows, capacity))
+        self.tokens, self.positions = torch.zeros_like(self.rows), torch.zeros_like(self.rows)
+        self.answers = torch.zeros(rows, capacity + 1, dtype=torch.int64, device=device)
+        self.step = lambda: self.advance(self.next_tokens)
 
-    def next_token(self, ids, positions):
+    def first_tokens(self, ids, lengths):
+        """Padding on the right needs no mask, which lets it use FlashAttention."""
         model, length = self.model, ids.shape[1]
-        x, cos, sin = model.words(ids), model.cos[positions], model.sin[positions]
-        seen = self.slots[None] <= positions[:, None]
+        x, cos, sin = model.words(ids), model.cos[:length], model.sin[:length]
         for block, (keys, values) in zip(model.blocks, self.caches, strict=True):
-            normed = block.first_norm(x)
-            q, k, v = (
-                layer(normed).view(1, length, -1, self.depth).transpose(1, 2)
-                for layer in (block.q, block.k, block.v)
-            )
-            keys[:, :, positions] = llama.rotated(k, cos, sin, self.depth)
-            values[:, :, positions] = v
-            q = llama.rotated(q, cos, sin, self.depth)
-            if length == 1:
-                mixed = attend(q, keys, values, seen, enable_gqa=True)
-            else:  # A prompt needs no mask, which lets it use FlashAttention.
-                own = keys[:, :, :length], values[:, :, :length]
-                mixed = attend(q, *own, is_causal=True, enable_gqa=True)
-            x = x + block.out(mixed.transpose(1, 2).reshape(1, length, -1))
-            normed = block.second_norm(x)
-            x = x + block.down(functional.silu(block.gate(normed)) * block.up(normed))
-        return model.head(model.norm(x[:, -1:])).argmax(-1)
+            q, k, v = block.heads(x, cos, sin)
+            keys[:, :, :length], values[:, :, :length] = k, v
+            x = block.after(x, attend(q, k, v, is_causal=True, enable_gqa=True))
+        return model.head(model.norm(x[self.rows, lengths - 1])).argmax(-1)
 
-    def advance(self, next_token):
-        self.token.copy_(next_token(self.token, self.position))
-        self.position += 1
-        self.answer.index_copy_(0, self.position, self.token[0])
+    def next_tokens(self, ids, positions):
+        model, x = self.model, self.model.words(ids[:, None])
+        cos, sin = model.cos[positions][:, None, None], model.sin[positions][:, None, None]
+        seen = (self.slots[None] <= positions[:, None])[:, None, None]
+        for block, (keys, values) in zip(model.blocks, self.caches, strict=True):
+            q, k, v = block.heads(x, cos, sin)
+            keys[self.rows, :, positions], values[self.rows, :, positions] = k[:, :, 0], v[:, :, 0]
+            x = block.after(x, attend(q, keys, values, seen, enable_gqa=True))
+        return model.head(model.norm(x[:, 0])).argmax(-1)
+
+    def advance(self, next_tokens):
+        self.tokens.copy_(next_tokens(self.tokens, self.positions))
+        self.positions += 1
+        self.answers.scatter_(1, self.positions[:, None], self.tokens[:, None])
 
     @torch.no_grad()
     def record(self):
         torch._inductor.config.freezing = True
-        compiled = torch.compile(self.next_token, fullgraph=True)
+        compiled = torch.compile(self.next_tokens, fullgraph=True, dynamic=False)
         for _ in range(3):
             self.advance(compiled)
         graph = torch.cuda.CUDAGraph()
@@ -68,11 +63,14 @@ class StaticLlama:
         self.step = graph.replay
 
     @torch.no_grad()
-    def generate(self, prompt, max_new_tokens):
-        ids = torch.tensor([prompt], device=self.token.device)
-        self.token.copy_(self.next_token(ids, self.slots[: len(prompt)]))
-        self.position.fill_(len(prompt))
-        self.answer.index_copy_(0, self.position, self.token[0])
+    def generate(self, prompts, max_new_tokens):
+        lengths = list(map(len, prompts))
+        padded = [[*each, *[0] * (max(lengths) - len(each))] for each in prompts]
+        self.positions.copy_(torch.tensor(lengths))
+        ids = torch.tensor(padded, device=self.tokens.device)
+        self.tokens.copy_(self.first_tokens(ids, self.positions))
+        self.answers.scatter_(1, self.positions[:, None], self.tokens[:, None])
         for _ in range(max_new_tokens - 1):
             self.step()
-        return self.answer[len(prompt) : len(prompt) + max_new_tokens].tolist()
+        answers = self.answers.tolist()
+        return [row[n : n + max_new_tokens] for row, n in zip(answers, lengths, strict=True)]

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from routetune.evaluators.backends.resident import HostResident
-from routetune.evaluators.generation.paged_scheduler import Span
-from routetune.evaluators.generation.request import Request
+from routetune.evaluators.generation.paged_scheduler import Span, Wait
 from routetune.evaluators.model.paged_cache import PAGE_TOKENS, PagedCache, pages_for
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -48,15 +47,19 @@ class HostPages:
         shape = max(max_rows, model.min_rows), 1, model.decoder.vocabulary
         self._logits = np.empty(shape, model.decoder.logits_dtype)
 
-    def run(self, spans: Sequence[Span]) -> dict[Request, int]:
-        """Write each span's tokens into its pages. Return the token after each that `is_last`."""
+    def start(self, spans: Sequence[Span]) -> Wait:
+        """Make the whole step at once."""
         self._clear([span.pages[-1] for span in spans if _opens_a_page(span)])
         tokens = {}
         for rows in self._calls(spans):
             for span, logits in zip(rows, self._logits_after(rows), strict=False):
                 if span.is_last:
                     tokens[span.request] = span.request.pick(logits)
-        return tokens
+        return lambda: tokens
+
+    def can_run_ahead(self) -> bool:
+        """Never: the host has only itself to wait for."""
+        return False
 
     def write(self, pages: Sequence[int], cache: Tensors) -> None:
         """Fill pages from the model's own cache of one row."""
@@ -78,7 +81,7 @@ class HostPages:
 
     def _calls(self, spans: Sequence[Span]) -> Iterator[list[Span]]:
         """A call reads as many pages for each row as for its longest."""
-        steps = sorted((s for s in spans if s.count == 1), key=lambda s: -s.request.cached)
+        steps = sorted((s for s in spans if s.end - s.start == 1), key=lambda s: -s.start)
         most = self._rows_of_a_call if self._model.decoder.takes_padding else 1
         rows: list[Span] = []
         for place, span in enumerate(steps):
@@ -87,14 +90,14 @@ class HostPages:
                 yield rows
                 rows = []
             rows.append(span)
-        yield from filter(None, [rows, *([span] for span in spans if span.count > 1)])
+        yield from filter(None, [rows, *([span] for span in spans if span not in steps)])
 
     def _logits_after(self, spans: Sequence[Span]) -> Array:
-        model, heads, new = self._model, self._form.heads, spans[0].count
+        model, heads, new = self._model, self._form.heads, spans[0].end - spans[0].start
         rows = [*spans, *[spans[0]] * (model.min_rows - len(spans))]
-        cached = [span.request.cached for span in rows]
+        cached = [span.start for span in rows]
         old = max(cached)
-        ids = np.array([s.request.tokens[n : n + new] for s, n in zip(rows, cached, strict=True)])
+        ids = np.array([span.request.tokens[span.start : span.end] for span in rows])
         width = pages_for(old + new)
         table = np.array([[*s.pages, *[s.pages[0]] * (width - len(s.pages))] for s in rows])
         blocks = table[:, None] * heads + np.arange(heads)[:, None]
@@ -107,5 +110,4 @@ class HostPages:
 
 def _opens_a_page(span: Span) -> bool:
     """Whether its last page is new, and will have slots that it does not write."""
-    start, end = span.request.cached, span.request.cached + span.count
-    return end % PAGE_TOKENS > 0 and pages_for(end) > pages_for(start)
+    return span.end % PAGE_TOKENS > 0 and pages_for(span.end) > pages_for(span.start)

@@ -1,6 +1,6 @@
 """Gives an open program the scheduler, and the kind of cache, that suit it."""
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.generation.batch import Batch
 from routetune.evaluators.generation.block_manager import BlockManager
 from routetune.evaluators.generation.device_batch import DeviceBatch
+from routetune.evaluators.generation.device_pages import DevicePages
 from routetune.evaluators.generation.encoder_decoder import EncoderDecoder
 from routetune.evaluators.generation.host_batch import Call, HostBatch, prefill_by
 from routetune.evaluators.generation.host_pages import HostPages
@@ -24,6 +25,9 @@ from routetune.evaluators.model.static_cache import StaticCache
 from routetune.evaluators.model.steps import DECODE, KEPT, Steps
 from routetune.evaluators.model.tensors import Tensors
 
+if TYPE_CHECKING:
+    from routetune.evaluators.backends.paged.runner import DecoderRunner
+
 # For an engine that takes any batch size, unless it was tuned for a larger one.
 _USUAL_ROWS = 16
 _PAGED_ROWS = 32  # More rows gain a CPU little, and slow each answer.
@@ -31,10 +35,14 @@ _MEMORY_SHARE = 1 / 4
 _IDLE_BYTES = 512 << 20
 # A step reads 8-bit weights once, and a page about twice.
 _WEIGHT_BYTES_OF_A_READ = 8
+_GPU_SHARE = 3 / 4  # Of the memory that is free as the engine opens.
+_SLAB_BYTES = 128 << 20  # Allocating one takes about 0.2 ms, whatever its size.
 
 
 def for_decoder(runner: Runner, model: Steps, size_bytes: int = 0) -> Scheduler:
     """The fastest scheduler that this decoder, with weights of this size, allows on this runner."""
+    if runner.has_pages:
+        return _paged_on_a_gpu(cast("DecoderRunner", runner), model)
     form = runner.static_cache
     has_capacity = isinstance(form, StaticCache) and form.capacity
     if runner.is_on_host and runner.takes_any_shape and not has_capacity:
@@ -77,6 +85,17 @@ def _paged(runner: Runner, model: Steps, form: PagedCache, size_bytes: int) -> S
         pages_of_a_call=max(rows, size_bytes // _WEIGHT_BYTES_OF_A_READ // form.page_bytes),
     )
     return PagedScheduler(host, BlockManager(pages, idle), model)
+
+
+def _paged_on_a_gpu(runner: "DecoderRunner", model: Steps) -> Scheduler:
+    page_bytes = runner.form.page_bytes
+    fitting = int(_GPU_SHARE * runner.free_bytes / page_bytes)
+    model = model.with_context(min(runner.form.context, fitting * PAGE_TOKENS))
+    context = pages_for(model.max_context)
+    pages = max(context, min(fitting, (runner.max_rows + 1) * context))
+    slab = min(pages, max(1, _SLAB_BYTES // page_bytes))
+    idle = max(context, _IDLE_BYTES // page_bytes)
+    return PagedScheduler(DevicePages(runner, slab), BlockManager(pages, idle), model)
 
 
 def _batch(runner: Runner, model: Steps) -> Batch:

@@ -1,8 +1,7 @@
 """Schedules requests over a paged cache. It knows pages by their numbers, and no device."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 from routetune.evaluators.generation.block_manager import BlockManager, Content
 from routetune.evaluators.generation.request import Request
@@ -11,19 +10,21 @@ from routetune.evaluators.model.paged_cache import PAGE_TOKENS
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Tensors
 
+Wait = Callable[[], dict[Request, int]]
 
-@dataclass(frozen=True)
-class Span:
-    """So many of a request's tokens, after its cached ones. Its pages have room for them."""
+
+class Span(NamedTuple):
+    """Some of a request's tokens. Its pages hold those before them, and have room for these."""
 
     request: Request
-    count: int
+    start: int
+    end: int
     pages: Sequence[int]
 
     @property
     def is_last(self) -> bool:
         """Whether it ends the tokens that are known, so that a new one follows."""
-        return self.request.cached + self.count == len(self.request.tokens)
+        return self.end >= len(self.request.tokens)
 
 
 class PagedRunner(Protocol):
@@ -33,8 +34,14 @@ class PagedRunner(Protocol):
     chunk_tokens: int
     """How many tokens of prompts to compute in one step, which all answers wait for."""
 
-    def run(self, spans: Sequence[Span]) -> dict[Request, int]:
-        """Write each span's tokens into its pages. Return the token after each that `is_last`."""
+    def start(self, spans: Sequence[Span]) -> Wait:
+        """Write each span's tokens into its pages. The wait gives the next of each that `is_last`.
+
+        Steps run in the order of their starts, so the pages of one may be given to the next.
+        """
+
+    def can_run_ahead(self) -> bool:
+        """Whether a step may take the tokens that the last one chose, before they are read."""
 
     def write(self, pages: Sequence[int], cache: Tensors) -> None:
         """Fill pages from the model's own cache of one row."""
@@ -54,6 +61,8 @@ class PagedScheduler(Scheduler):
         super().__init__(model, runner.max_rows)
         self.blocks = blocks
         self._runner = runner
+        self._ahead: tuple[list[Span], Wait] | None = None
+        """The step that the last advance left under way."""
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         self._drop_finished()
@@ -67,16 +76,38 @@ class PagedScheduler(Scheduler):
 
     def _advance(self) -> None:
         self._drop_finished()
-        self._admit()
-        spans = self._with_pages(self._counts())
-        tokens = self._runner.run(spans) if spans else {}
-        for span in spans:
-            request = span.request
-            request.cached += span.count
-            self.blocks.publish(request, request.cached - span.count)
-            if request in tokens and not request.is_finished:
-                request.append(tokens[request])
+        if self._ahead is None:
+            self._admit()
+            self._ahead = self._start(self._with_pages(self._counts()))
+        spans, wait = self._ahead or ([], dict)
+        # The device is kept busy with the next step while the host reads this one's tokens.
+        self._ahead = self._start(self._following(spans))
+        tokens = wait()
+        for request, start, end, _ in spans:
+            if request in self.blocks.tables:
+                request.cached = end
+                self.blocks.publish(request, start)
+                if request in tokens and not request.is_finished:
+                    request.append(tokens[request])
         self._drop_finished()
+
+    def _start(self, spans: list[Span]) -> tuple[list[Span], Wait] | None:
+        return (spans, self._runner.start(spans)) if spans else None
+
+    def _following(self, spans: list[Span]) -> list[Span]:
+        """The step after this one, if it is only a token for each answer and there are pages."""
+        if (self._waiting and len(self._running) < self.max_rows) or not spans:
+            return []
+        answers = [each for each in spans if each.is_last and not each.request.is_finished]
+        if len(answers) < len(self._running) or not self._runner.can_run_ahead():
+            return []
+        going = [each for each in answers if each.end + 1 < each.request.length]
+        full = [each for each in going if each.end % PAGE_TOKENS == 0]
+        if len(full) > self.blocks.available:
+            return []
+        for span in full:
+            self.blocks.grow(span.request, span.end + 1)
+        return [Span(request, end, end + 1, pages) for request, _, end, pages in going]
 
     def _drop_finished(self) -> None:
         for request in [each for each in self._running if each.is_finished]:
@@ -137,7 +168,7 @@ class PagedScheduler(Scheduler):
                 self._waiting.appendleft(newest)
             if request in self._running:
                 self.blocks.grow(request, end)
-                spans.append(Span(request, counts[request], self.blocks.tables[request]))
+                spans.append(Span(request, request.cached, end, self.blocks.tables[request]))
         return spans
 
     def _is_short(self, request: Request, tokens: int) -> bool:
@@ -158,4 +189,5 @@ class PagedScheduler(Scheduler):
     def _abandon(self, failure: BaseException) -> None:
         for request in self._running:
             self.blocks.release(request)
+        self._ahead = None
         super()._abandon(failure)

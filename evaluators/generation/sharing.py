@@ -50,8 +50,9 @@ class SharedScheduler:
         """Return once the condition holds, whoever's step brought that about."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: is_ready() or not self._is_advancing)
-                if is_ready():
+                while not (is_done := is_ready()) and self._is_advancing:
+                    self._changed.wait()
+                if is_done:
                     return
                 self._is_advancing = True
             try:

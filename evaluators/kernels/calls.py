@@ -4,9 +4,11 @@ from routetune.evaluators.kernels.attention.call import Attention, Lengths
 from routetune.evaluators.kernels.convolutions.call import Convolution
 from routetune.evaluators.kernels.depthwise.call import Depthwise
 from routetune.evaluators.kernels.excitations.call import Excitation
+from routetune.evaluators.kernels.few_rows.call import FewRows
 from routetune.evaluators.kernels.gates.call import Gate
 from routetune.evaluators.kernels.norms.call import Norm
 from routetune.evaluators.kernels.packing.call import Lookup, Offsets, PackedAttention, RowSums
+from routetune.evaluators.kernels.paged.call import PagedAttention, TokenRows
 from routetune.evaluators.kernels.products.call import IntegerProduct, Product
 from routetune.evaluators.kernels.quantize.call import Quantize
 from routetune.evaluators.kernels.recurrent.call import Recurrent
@@ -18,6 +20,7 @@ AnyCall = (
     | Convolution
     | Depthwise
     | Excitation
+    | FewRows
     | Gate
     | IntegerProduct
     | Lengths
@@ -26,9 +29,11 @@ AnyCall = (
     | Offsets
     | PackedAttention
     | RowSums
+    | PagedAttention
     | Product
     | Quantize
     | Recurrent
     | Resize
     | Rotary
+    | TokenRows
 )

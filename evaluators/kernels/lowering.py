@@ -68,7 +68,9 @@ class Lowering:
         self._preparing: dict[Hashable, Any] = {}
         self._added: dict[Hashable, ir.Value] = {}
         nodes = [node for node in model.graph if matchers or regions.is_marked(node)]
-        kernels = map(passes.named, passes.kernels())
+        kernels = (
+            passes.named(name) for name, own in passes.kernels().items() if not own.takes_all
+        )
         matchers = matchers or [each.match for each in kernels if isinstance(each, Kernel)]
         for node in nodes:
             if region := next(filter(None, (match(node) for match in matchers)), None):

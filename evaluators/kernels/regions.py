@@ -6,7 +6,7 @@ repaired and explained as any other. The builder matches again at each mark, in 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -76,9 +76,9 @@ def _require_fp16(model: ir.Model, context: Context) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel(KernelTraits, Pattern):
-    """The pass of a kernel. Its `match` returns a `Region`, before the precision and after it."""
+    """The pass of a kernel. Unless it `takes_all`, it matches a `Region`, in any precision."""
 
-    replace: Callable[[Region], None] = mark
+    replace: Callable[[Any], None] = mark
     check: Hook | None = _require_fp16
     needs_batch: bool = True
     needs_one_shape: bool = True

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 FP16, FP8, INT8 = "float16", "float8_e4m3fn", "int8"
-ITEM_BYTES = {FP16: 2, FP8: 1, INT8: 1, "int32": 4, "float32": 4, "bool": 1, "uint8": 1}
+ITEM_BYTES = {FP16: 2, FP8: 1, INT8: 1, "int32": 4, "float32": 4, "bool": 1, "uint8": 1, "int64": 8}
 WORD_BYTES = 16
 """The widest access. The libraries, and our kernels, want each row to start at a multiple."""
 

@@ -103,7 +103,7 @@ def repeated_heads(shared=2):
 
 
 def masked_by_position():
-    """A token sees the slots up to its position, as in benchmarks/llama.py."""
+    """A token sees the slots up to its position."""
     model = grouped_query()
     (down,) = (node for node in model.graph.node if node.name == "down")
     down.input[:] = ["position_ids", "around"]

@@ -10,6 +10,7 @@ import msgspec
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from routetune.evaluators.backends.paged import building as paged
 from routetune.evaluators.backends.steps.file import Plan, Rung, Steps, Tensor
 from routetune.evaluators.backends.steps.memory_plan import plan_memory
 from routetune.evaluators.backends.steps.partition import Piece, partition
@@ -34,6 +35,8 @@ def build(
 ) -> Steps | None:
     """None if no region goes to a kernel."""
     model = _load(path, profiles[0].opt if profiles else ())
+    if paged.is_asked_for(model):
+        return paged.build(model)
     plans, weights = _Plans(build_plan, shares_plans), Weights()
     if not packing.is_asked_for(model):
         lowering = Lowering(model, weights)

@@ -8,6 +8,7 @@ import msgspec
 from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.kernels.calls import AnyCall
 from routetune.evaluators.kernels.packing.layout import Packing
+from routetune.evaluators.kernels.paged.form import DecoderForm
 
 T = TypeVar("T")
 MAGIC = b"routetune steps\n"
@@ -23,6 +24,7 @@ def holds_steps(engine: Path) -> bool:
 
 class _Head(msgspec.Struct):
     packing: Packing | None = None
+    decoder: DecoderForm | None = None
 
 
 def is_packed(content: bytes | memoryview) -> bool:
@@ -30,6 +32,11 @@ def is_packed(content: bytes | memoryview) -> bool:
     if content[: len(MAGIC)] != MAGIC:
         return False
     return _decoded(content, _Head).packing is not None
+
+
+def is_paged(content: bytes | memoryview) -> bool:
+    """The same, for those of a paged decoder."""
+    return content[: len(MAGIC)] == MAGIC and _decoded(content, _Head).decoder is not None
 
 
 def _decoded(content: bytes | memoryview, kind: type[T]) -> T:
@@ -78,6 +85,7 @@ class Steps(Rung, frozen=True):
     smaller: tuple[Rung, ...] = ()
     """Its other rungs, if it takes packed tokens."""
     packing: Packing | None = None
+    decoder: DecoderForm | None = None
 
     def encoded(self) -> bytes:
         return MAGIC + msgspec.msgpack.encode(self)

@@ -29,6 +29,7 @@ from routetune.routes.knobs import KERNELS, Catalog, Knob, Stage, switch
 from routetune.routes.native import native_groups, native_knobs, unreadable_knobs
 
 if TYPE_CHECKING:
+    from routetune.evaluators.backends.paged.runner import DecoderRunner
     from routetune.evaluators.backends.steps.packed_runner import PackedRunner
     from routetune.evaluators.backends.trt.library import Library
     from routetune.evaluators.backends.trt.runner import TensorRTRunner
@@ -256,15 +257,15 @@ class TensorRT(Backend):
 
     def _runner(
         self, content: bytes | memoryview, options: Options, cache: Path
-    ) -> "TensorRTRunner | PackedRunner":
-        from routetune.evaluators.backends.steps.file import Steps, is_packed
+    ) -> "TensorRTRunner | PackedRunner | DecoderRunner":
+        from routetune.evaluators.backends.paged.runner import DecoderRunner
+        from routetune.evaluators.backends.steps.file import Steps, is_packed, is_paged
         from routetune.evaluators.backends.steps.packed_runner import PackedRunner
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
-        if is_packed(content):
-            return PackedRunner(
-                self._library(), self.device, Steps.decoded(content), options, cache
-            )
+        if is_packed(content) or is_paged(content):
+            kind = PackedRunner if is_packed(content) else DecoderRunner
+            return kind(self._library(), self.device, Steps.decoded(content), options, cache)
         return TensorRTRunner(self._library(), self.device, content, options, cache)
 
     def _engine(

@@ -93,6 +93,10 @@ class DecoderOnly(Generate):
     def open_scheduler(self) -> Scheduler:
         return opening.for_decoder(self.program[MAIN], self.model, self.info.size_bytes)
 
+    def warm_shapes(self) -> None:
+        if self.program[MAIN].has_pages:
+            self.finish([Request([0], 3, shares=False)])
+
     @property
     def rules(self) -> Rules:
         return self.model.decoder.rules

@@ -97,11 +97,11 @@ def profiles(
 def notes(model: Steps) -> list[str]:
     """Return what the user should know of how the decoder is tuned."""
     own = model.decoder.own_context
-    on_a_cpu = f", or its own {own} on a CPU" if own > model.max_context else ""
+    paged = f", or its own {own} on a CPU or with paged_decoder" if own > model.max_context else ""
     found = [
         f"This decoder is tuned for {model.decoder.new_tokens} new tokens after a prompt of "
         f"{model.tuned_prompt}, at batch {model.tuned_rows}, and takes {model.max_context} tokens "
-        f"in all{on_a_cpu}. --new-tokens, --prompt-tokens, --dim and --max-context set them."
+        f"in all{paged}. --new-tokens, --prompt-tokens, --dim and --max-context set them."
     ]
     if model.decoder.chat:
         found.append("It has a chat template, so a text prompt is taken as a user's message.")

@@ -79,6 +79,8 @@ class TextStream:
     def _released(self, text: str) -> str:
         for spaced in self._tidied:
             text = text.replace(spaced, spaced.strip())
+        if not self.stops:
+            return text
         text = self._held + text
         if places := [text.index(stop) for stop in self.stops if stop in text]:
             self.has_stopped = True

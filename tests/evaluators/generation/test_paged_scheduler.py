@@ -25,24 +25,27 @@ class Hashing:
 
     max_rows, chunk_tokens = 4, 32
 
-    def __init__(self):
-        self.slots, self.steps, self.fault = {}, [], None
+    def __init__(self, runs_ahead=False):
+        self.slots, self.steps, self.fault, self.chosen = {}, [], None, {}
+        self.can_run_ahead = lambda: runs_ahead
 
-    def run(self, spans):
+    def start(self, spans):
         if self.fault:
             raise self.fault
-        self.steps.append([span.count for span in spans])
+        self.steps.append([span.end - span.start for span in spans])
         tokens = {}
         for span in spans:
             request, seen = span.request, []
-            for place in range(request.cached + span.count):
+            known = [*request.tokens, self.chosen.get(request)]
+            for place in range(span.end):
                 slot = span.pages[place // PAGE_TOKENS], place % PAGE_TOKENS
-                if place >= request.cached:
-                    self.slots[slot] = hash((*seen, request.tokens[place]))
+                if place >= span.start:
+                    self.slots[slot] = hash((*seen, known[place]))
                 seen.append(self.slots[slot])
             if span.is_last:
                 tokens[request] = request.pick(np.random.default_rng(abs(seen[-1])).random(3))
-        return tokens
+        self.chosen = tokens
+        return lambda: tokens
 
 
 def scheduler(runner, pages=40, idle=40):
@@ -56,7 +59,7 @@ ARRIVALS = st.lists(
         st.lists(st.integers(0, 2), min_size=1, max_size=20),
         st.integers(1, 40),
         st.integers(0, 9),
-        st.sampled_from(["greedy", "drawn", "withdrawn"]),
+        st.sampled_from(["greedy", "drawn", "withdrawn", "stopped"]),
     ),
     min_size=1,
     max_size=8,
@@ -69,7 +72,8 @@ def assert_each_is_as_alone(loop, pages, arrivals, alone):
         prompt = [*(last[:50] if isinstance(stem, str) else stem), *own]
         sampling = Sampling(temperature=kind == "drawn", seed=count)
         length = min(len(prompt) + count, decoders.POSITIONS)
-        request, twin = (Request(list(prompt), length, sampling.sampler()) for _ in range(2))
+        stop = [0] if kind == "stopped" else []
+        request, twin = (Request(list(prompt), length, sampling.sampler(), stop) for _ in range(2))
         alone(twin)
         loop.submit(request)
         for _ in range(pause):
@@ -87,10 +91,13 @@ def assert_each_is_as_alone(loop, pages, arrivals, alone):
     assert loop.blocks.available == pages and not loop.blocks.tables
 
 
-@settings(max_examples=80)
+@pytest.mark.parametrize("runs_ahead", [False, True])
+@settings(max_examples=60)
 @given(arrivals=ARRIVALS, pages=st.integers(CONTEXT_PAGES, 14), idle=st.integers(0, 14))
-def test_arrivals_cancellations_shared_prefixes_and_too_few_pages(arrivals, pages, idle):
-    loop = scheduler(Hashing(), pages, idle)
+def test_arrivals_cancellations_shared_prefixes_and_too_few_pages(
+    runs_ahead, arrivals, pages, idle
+):
+    loop = scheduler(Hashing(runs_ahead), pages, idle)
     assert_each_is_as_alone(loop, pages, arrivals, lambda r: scheduler(Hashing()).finish([r]))
 
 
@@ -156,6 +163,17 @@ def test_a_long_prompt_stalls_neither_an_answer_nor_a_short_prompt():
     loop.finish([Request([0] * 9, 10)])
     loop.advance()
     assert runner.steps == [[1, 16, 9], [1, 32]] and len(answering.tokens) == 3
+
+
+def test_a_device_is_given_each_step_before_the_last_is_read_and_none_too_many():
+    loop = scheduler(runner := Hashing(runs_ahead=True))
+    loop.submit(request := Request([1] * 14, 19))
+    loop.advance()
+    assert runner.steps == [[14], [1]] and len(request.tokens) == 15
+    loop.finish([Request([2] * 3, 4)])
+    while not request.is_finished:
+        loop.advance()
+    assert runner.steps == [[14], [1], [1, 3], [1], [1]]
 
 
 def test_only_as_many_pages_are_touched_as_are_in_flight_or_kept():

@@ -189,6 +189,7 @@ def test_a_model_without_position_ids_shares_a_batch(tmp_path, where, rewrites):
 def test_a_runner_may_say_that_its_cache_is_not_static(reference, info):
     runner = SimpleNamespace(
         static_cache=None,
+        has_pages=False,
         is_on_host=False,
         takes_any_shape=False,
         resident=lambda: HostExecutor(reference),

@@ -7,9 +7,13 @@ import pytest
 import routetune
 from routetune.api import self_test_checks
 from routetune.evaluators.backends.steps.file import MAGIC
+from routetune.evaluators.kernels import nvrtc
+from routetune.evaluators.model.reference import Reference
 from support import host_gpu
+from support.decoders import PROMPTS, greedy
 from support.host_gpu import backend
 from support.models import mlp, normal, rel, run, save
+from support.stacks import Stack
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +45,20 @@ def test_the_self_test_runs_each_library_and_our_own_kernels(anywhere, tmp_path)
     assert self_test_checks.CHECKS["kernels"](bench).startswith(
         "cublas_products, cuda_gates, cuda_norms, cudnn_attention, cudnn_convolutions pass"
     )
+
+
+@pytest.mark.gpu
+def test_a_paged_decoder_is_gated_and_its_bundle_compiles_nothing(monkeypatch):
+    path = save(Stack(layers=1).model(), Path("m.onnx"))
+    options = {"prompt_tokens": 6, "new_tokens": 4, "max_context": 60, "jobs": 1}
+    trial = routetune.sweep(path, "precision=fp16 paged_decoder=on", **options).trials[-1]
+    assert (
+        trial.route == {"precision": "fp16", "paged_decoder": "on"} and trial.status == "eligible"
+    )
+    bundle = routetune.export(trial=trial.id, output="best.tune", format="bundle")
+    monkeypatch.setattr(nvrtc, "compiled", None)
+    with routetune.load(bundle) as engine:
+        answers = engine.generate(PROMPTS, max_new_tokens=3)
+        assert answers == [greedy(Reference(path), each, 3) for each in PROMPTS]
+        options = {"max_new_tokens": 5, "temperature": 1, "seed": 1, "presence_penalty": 1}
+        assert engine.generate(PROMPTS, **options)[3] == engine.generate(PROMPTS[3], **options)
