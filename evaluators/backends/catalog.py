@@ -9,7 +9,7 @@ from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.pass_knobs import CALIBRATION_SETTINGS, PassKnobs
 from routetune.evaluators.backends.trt.features import DEPLOYMENT_KNOBS
 from routetune.evaluators.model.specs import ModelInfo, Profile
-from routetune.evaluators.passes.traits import Prior
+from routetune.evaluators.passes.traits import Prior, Traits
 from routetune.routes.knobs import Catalog, Knob, Stage
 
 
@@ -23,7 +23,7 @@ def catalog(
 ) -> Catalog:
     """The knobs on offer for this model, or for none, on this back end.
 
-    A stored sweep may name rewrites that its runtime cannot parse. `keep_refused` lets it be read.
+    A stored sweep may name rewrites that are refused here, or gone. `keep_refused` lets it be read.
     """
     own = backend.knobs(machine)
     others = (knob.name for knob in DEPLOYMENT_KNOBS if knob.name not in own.knobs)
@@ -96,6 +96,10 @@ class _Offer:
                 self.knobs[name] = made.rewrite(traits)
             elif keep_refused:
                 self.knobs[name] = replace(made.rewrite(traits), automatic=False)
+        for name in sorted(info.rewrites.keys() - passes.rewrites().keys()) if info else ():
+            self.refusals[name] = "this version no longer has it"
+            if keep_refused:
+                self.knobs[name] = made.rewrite(Traits(name=name, gpu=Prior.NEVER, cpu=Prior.NEVER))
 
     def add_batching(self, info: ModelInfo | None) -> None:
         if info and info.batches_itself:

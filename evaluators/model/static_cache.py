@@ -67,7 +67,10 @@ class StaticCache(InPlaceCache):
     """One with a row for each request."""
 
     transposed: frozenset[str]
-    """The past inputs that are held as [batch, heads × depth, slots, 1]."""
+    """The past inputs that are held as [batch, heads × depth, slots, 1].
+
+    Only the engines of older bundles have any: those of the rewrite `step_attention`.
+    """
     capacity: int | None
     """None on a CPU, where the cache is always as long as the mask."""
 

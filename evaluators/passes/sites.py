@@ -18,6 +18,8 @@ from routetune.routes.sites import KIND_DIGITS, Sites
 def in_order(names: Collection[str]) -> dict[str, str]:
     """These rewrites in the order of application, each with the sites that are written with it."""
     written = {name: value for name, _, value in (each.partition("=") for each in names)}
+    if gone := written.keys() - passes.rewrites().keys():
+        raise RouteFailure(f"this version has no rewrite {min(gone)}. Sweep the model again")
     return {name: written[name] for name in passes.rewrites() if name in written}
 
 

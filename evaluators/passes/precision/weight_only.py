@@ -19,10 +19,10 @@ from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.affine import Linear
 from routetune.evaluators.passes.base import Context, Precision
 from routetune.evaluators.passes.calibration import calibrating
-from routetune.evaluators.passes.decoder import matvec
 from routetune.evaluators.passes.precision import smoothing
 from routetune.evaluators.passes.precision.integers import SMALLEST_SCALE
 from routetune.evaluators.passes.precision.quantize import layers
+from routetune.evaluators.passes.products import matvec
 from routetune.evaluators.passes.traits import Load, Prior
 
 _CPU_BLOCK, _GPU_BLOCK = 32, 64
@@ -47,7 +47,7 @@ def quantize(model: ir.Model, bits: int, *, cpu: bool) -> None:
 def _in_8_bits(model: ir.Model, context: Context) -> None:
     workload, recipe = context.workload, context.recipe
     products = [layer for layer in layers(model) if _fits(layer, _CPU_BLOCK)]
-    # `matvec` shares one weight between two forms, which smoothing would part.
+    # Smoothing does not know the form that `matvec` writes.
     can_smooth = recipe.cpu and products and not matvec.summed_weights(model)
     if can_smooth and workload and workload.calibration():
         smoothing.smooth_products(products, calibrating.by_channel(model, recipe, workload))

@@ -109,16 +109,16 @@ def test_genai_s_configuration_gives_the_cache_s_depth_and_the_limits(tmp_path):
 
 
 @pytest.mark.parametrize(("form", "rewrite"), [("merged", "one_branch"), ("fused", "standard_ops")])
-def test_other_forms_reach_matvec_and_8_bit_weights(tmp_path, form, rewrite):
+def test_other_forms_reach_8_bit_weights(tmp_path, form, rewrite):
     path = models.save(getattr(decoders, form)(), tmp_path / "m.onnx")
     made = models.workload(path, **LENGTHS)
     assert made.info.decoder.max_context == decoders.POSITIONS
-    assert {rewrite, "matvec"} <= made.info.rewrites.keys()
+    assert rewrite in made.info.rewrites
     criteria = models.criteria(made)
     for precision, most in (("fp32", 1e-6), ("int8-weights", 0.01)):
-        model = transform(path, Recipe((rewrite, "matvec"), precision), made)
+        model = transform(path, Recipe((rewrite,), precision), made)
         proto = ir.to_proto(model)
-        assert "If" not in models.operators(proto) and "ReduceSum" in models.operators(proto)
+        assert "If" not in models.operators(proto)
         assert {node.domain for node in proto.graph.node} == {""}
         engine = Reference(proto.SerializeToString())
         task = tasks.over_function(lambda x, _, e=engine: e.run(x), made)

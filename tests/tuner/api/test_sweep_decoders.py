@@ -17,8 +17,8 @@ from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.evaluators.passes.transform import transform
 from support import cases, decoders, models
-from support.case_files import OPTIONS, prepared, written
-from support.cli import ON_CPU, tune, tune_json, unwrapped
+from support.case_files import prepared
+from support.cli import ON_CPU, tune, unwrapped
 from support.last_logits import with_last_logits
 from support.models import run, save
 
@@ -101,41 +101,12 @@ def test_batch_is_searched_under_a_bound_for_each_token(sweep, mlp):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8-weights"])
-def test_tensorrt_builds_both_profiles_of_a_decoder_with_matvec(precision):
+def test_tensorrt_builds_both_profiles_of_a_decoder(precision):
     pytest.importorskip("tensorrt_rtx")
     path, made = prepared("decoder")
-    recipe = Recipe(("matvec",), precision, float_base="fp16")
-    files.save(transform(path, recipe, made), Path("m.onnx"))
-    assert "ReduceSum" in models.operators(onnx.load("m.onnx"))
+    files.save(transform(path, Recipe((), precision, float_base="fp16"), made), Path("m.onnx"))
     RTX.build(Path("m.onnx"), {}, made.info.profiles, plan := Path("m.plan"))
     assert plan.read_bytes()
-
-
-@pytest.mark.parametrize("where", [CPU, pytest.param({"device": "cuda"}, marks=pytest.mark.gpu)])
-def test_a_decoder_with_matvec_passes_the_gate(where):
-    path, options = written("decoder")
-    result = routetune.sweep(path, "matvec=on", **where, **options)
-    assert [trial.status for trial in result.trials] == ["eligible"] * 2
-
-
-def test_a_cpu_tries_matvec_only_when_it_is_written_out():
-    path, _ = written("decoder")
-    offered = tune_json("knobs", path, *ON_CPU)
-    assert "matvec" in [knob["name"] for knob in offered["knobs"]]
-    assert "matvec" not in offered["groups"]["rewrites"].split()
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"dim": "batch_size=1,1,3", **OPTIONS["decoder"]}, "a batch of 1"),
-        ({"dim": "batch_size=2", **OPTIONS["decoder"]}, "a batch of 1"),
-        ({"dim": "batch_size=1 sequence_length=1 past_sequence_length=0,4,8"}, "not on offer"),
-    ],
-)
-def test_matvec_is_offered_only_where_each_profile_has_one_form(options, cause):
-    with pytest.raises(routetune.InputError, match=cause):
-        routetune.sweep(written("decoder")[0], "matvec=on", **CPU, **options)
 
 
 def test_only_a_bundle_takes_a_winner_whose_inputs_differ(tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ import onnx_ir as ir
 
 from routetune.evaluators.model import graph, static_cache
 from routetune.evaluators.model.static_cache import LENGTH_AXIS
-from routetune.evaluators.passes.decoder.step_attention import TRANSPOSED_VALUES
 
 _RANK = 4
 
@@ -62,20 +61,12 @@ def apply(top: ir.Graph, capacity: int | None) -> None:
 def _scatter(
     extension: Extension, write_indices: ir.Value, old_slots: ir.Value, capacity: int | None
 ) -> None:
-    """The cache takes the type that the Concat had, since a Cast is not in place.
-
-    Values that `step_attention` sums along their slots are stored so: a head for each channel.
-    """
+    """The cache takes the type that the Concat had, since a Cast is not in place."""
     past, concat = extension.past, extension.concat
     writer, new, whole = graph.Writer(concat, "static"), concat.inputs[1], concat.outputs[0]
     assert past.shape is not None
     batch, heads, _, depth = past.shape
-    swaps = [n for n in whole.consumers() if str(n.name).endswith(TRANSPOSED_VALUES)]
-    rows = heads * depth if swaps and isinstance(heads, int) and isinstance(depth, int) else 0
-    length = capacity or "cache_capacity"
-    past.shape = ir.Shape([batch, rows, length, 1] if rows else [batch, heads, length, depth])
-    if rows:
-        new = writer.reshape(writer.transpose(new, 0, 1, 3, 2), 0, rows, -1, 1)
+    past.shape = ir.Shape([batch, heads, capacity or "cache_capacity", depth])
     updated = used = writer.op("TensorScatter", past, new, write_indices, axis=LENGTH_AXIS)
     past.type = updated.type = whole.type
     updated.shape = past.shape
@@ -83,11 +74,6 @@ def _scatter(
         added = writer.op("Shape", new, start=LENGTH_AXIS, end=LENGTH_AXIS + 1)
         end = writer.op("Add", writer.op("Shape", old_slots), added)
         used = writer.op("Slice", updated, writer.integers(0), end, writer.integers(LENGTH_AXIS))
-    if rows:
-        used = writer.op("Reshape", used, writer.constant([0, heads, depth, -1], "int64"))
-        for swap in swaps:
-            graph.bypass(swap.outputs[0], used)
-        used = writer.transpose(used, 0, 1, 3, 2)
     hand_over(extension, updated, used)
 
 

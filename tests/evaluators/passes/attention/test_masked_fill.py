@@ -53,10 +53,7 @@ def test_split_attention():
     assert left.count("Softmax") == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "form"), [("grouped_query", "Attention"), ("step_attention", "ReduceSum")]
-)
-def test_a_decoder_s_attention(name, form):
+def test_a_decoder_s_attention():
     inputs = [tensor("q", (2, 4, "T", 3)), tensor("hidden", (2, 1, 1, "S"), "bool")]
     text = ""
     for each in "kv":
@@ -70,5 +67,5 @@ def test_a_decoder_s_attention(name, form):
     sizes = {"two": [2], "twice": [1, 1, 2, 1, 1], "lead": [2, 4], "depth": [3]}
     model = build(f"({', '.join(inputs)}) => ({outputs})", text, scale=2.0, lowest=LOWEST, **sizes)
     step = {each: normal(2, 2, 1, 3, seed=ord(each[-1])) for each in ("new_k", "new_v")}
-    rewritten = equivalent(model, name, 1e-5, True, q=normal(2, 4, 1, 3), hidden=padding(3), **step)
-    assert form in operators(rewritten)
+    step |= {"q": normal(2, 4, 1, 3), "hidden": padding(3)}
+    assert "Attention" in operators(equivalent(model, "grouped_query", 1e-5, True, **step))

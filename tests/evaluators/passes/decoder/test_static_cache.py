@@ -1,21 +1,27 @@
 """An engine that updates its cache in place still is the model, call by call and in the loop."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
+from routetune.evaluators.backends.catalog import catalog
 from routetune.evaluators.backends.ort.backend import create as onnxruntime
 from routetune.evaluators.backends.trt.backend import create as tensorrt
+from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.generation.opening import for_decoder
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.passes.recipe import Recipe
+from routetune.routes.expression import parse
 from support import decoders, models
 from support.decoders import CPU, PROMPTS, assert_is_the_model, built, inspected, rewritten
 
-STATIC = ("one_branch", "static_cache", "step_attention")
+STATIC = ("one_branch", "static_cache")
 
 
 def with_tail(op_type, *constants):
@@ -48,17 +54,28 @@ def test_a_gpu_s_cache_has_one_length_and_the_type_that_is_computed_in(tmp_path)
     subject = inspected(decoders.repeated_heads(), tmp_path, dim="batch_size=1,1,3")
     runner = built(CPU, subject, Recipe(STATIC, "fp16"))
     assert runner.static_cache.capacity == 128
-    assert len(runner.static_cache.transposed) == 2
     assert set(runner.static_cache.dtypes.values()) == {np.dtype(np.float16)}
     assert_is_the_model(runner, subject, 0.05)
 
 
-@pytest.mark.parametrize("shared", [2, 4])
-def test_step_attention_alone(tmp_path, shared):
-    subject = inspected(decoders.repeated_heads(shared), tmp_path)
-    recipe = Recipe(("step_attention",))
-    assert [node.op_type for node in rewritten(subject, recipe).graph].count("ReduceSum") == 4
-    assert_is_the_model(built(CPU, subject, recipe), subject, 1e-4)
+def test_an_older_engine_whose_values_are_transposed_still_generates(tmp_path):
+    """The file is this model under fp16, `static_cache` and the former `step_attention`."""
+    subject = inspected(decoders.repeated_heads(), tmp_path, dim="batch_size=1,1,3")
+    older = Path(__file__).parents[3] / "data" / "step_attention.onnx"
+    CPU.build(older, {}, subject.info.profiles, tmp_path / "engine")
+    runner = CPU.open(tmp_path / "engine", {}, tmp_path / "cache")
+    assert len(runner.static_cache.transposed) == 2
+    assert_is_the_model(runner, subject, 0.05)
+
+
+def test_a_stored_sweep_may_name_a_rewrite_that_is_gone(tmp_path):
+    subject = inspected(decoders.repeated_heads(), tmp_path)
+    stored = replace(subject.info, rewrites={**subject.info.rewrites, "step_attention": ""})
+    machine = CPU.describe()
+    assert "no longer" in catalog(CPU, machine, stored).refusals["step_attention"]
+    assert parse("step_attention static_cache", catalog(CPU, machine, stored, keep_refused=True))
+    with pytest.raises(RouteFailure, match="no rewrite step_attention"):
+        rewritten(subject, Recipe(("step_attention",)))
 
 
 def test_short_prompts_share_a_prefill_on_a_gpu(tmp_path):
@@ -92,7 +109,7 @@ def test_tensorrt_builds_it(tmp_path):
     pytest.importorskip("tensorrt_rtx")
     subject = inspected(decoders.repeated_heads(), tmp_path)
     model = tmp_path / "static.onnx"
-    decoders.save(rewritten(subject, Recipe((*STATIC, "matvec"), "fp16")), model)
+    decoders.save(rewritten(subject, Recipe(STATIC, "fp16")), model)
     tensorrt("tensorrt-rtx", "cuda:0", ()).build(model, {}, subject.info.profiles, tmp_path / "e")
     assert (tmp_path / "e").stat().st_size
 
@@ -113,7 +130,7 @@ def test_tensorrt_builds_a_merged_decoder_once_it_is_folded(tmp_path):
 @pytest.mark.parametrize(
     ("name", "recipe", "dim", "tolerance"),
     [
-        ("tensorrt-rtx", Recipe((*STATIC, "matvec"), "fp16"), "batch_size=1", 0.05),
+        ("tensorrt-rtx", Recipe(STATIC, "fp16"), "batch_size=1", 0.05),
         ("tensorrt-rtx", Recipe(STATIC, "bf16"), "batch_size=2", 0.5),
         ("tensorrt-rtx", Recipe(STATIC), "batch_size=1,1,4", 0.02),
         ("onnxruntime", Recipe(STATIC, "fp16"), "batch_size=1,1,4", 0.05),
