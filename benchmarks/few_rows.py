@@ -118,8 +118,8 @@ def step_us(device, buffers, layers, rows):
 
 def products(memory, device):
     table = []
-    for name, shape in SHAPES.items():
-        for bits in MOST_ROWS:
+    for bits in MOST_ROWS:
+        for name, shape in SHAPES.items():
             table.append([name, str(bits)])
             layers = layers_of(bits, *shape)
             with closing(Buffers(memory)) as buffers:

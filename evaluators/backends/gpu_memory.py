@@ -1,6 +1,7 @@
 """A GPU's memory, behind one stream."""
 
 import ctypes
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -10,16 +11,20 @@ from pathlib import Path
 import numpy as np
 from cuda.bindings import driver as cu
 
-from routetune.evaluators.backends import gpu, gpu_kernels
+from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.backends.resident import Choice, DeviceTensor, Launch, StridedCopy
 from routetune.evaluators.backends.steps.device import Gpu
+from routetune.evaluators.kernels import nvrtc
 from routetune.evaluators.kernels.base import Place
 from routetune.evaluators.kernels.choice import on_a_gpu
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model.tensors import Array
 
 _TRANSFERS_AT_ONCE = 3
+_COPY = nvrtc.FOLDER / "copy.cu"
+_WORDS = {16: "Halves", 4: "unsigned", 1: "char"}
+_OF_THE_PROCESS = KernelCache(Path(os.devnull))  # It is never saved.
 
 
 class _Staging:
@@ -63,11 +68,11 @@ class GpuMemory:
     """The `Memory` of a GPU. Any thread may use it, one at a time."""
 
     def __init__(self, device: str, cache: KernelCache | None = None) -> None:
-        """It keeps its kernels in an engine's cache, or else compiles them."""
+        """It keeps its kernels in an engine's cache, or else compiles them once in a process."""
         self._device = device
-        self._gpu = Gpu(device, cache or KernelCache(Path(os.devnull)))
-        if cache is None:
-            gpu_kernels.load(device)
+        self._gpu = Gpu(device, cache or _OF_THE_PROCESS)
+        for word in _WORDS.values():  # A copy may first be asked for within a capture.
+            self._gpu.kernel(_COPY, f"copy<{word}>", 0)
         self._stream = gpu.Stream()
         self._stagings = [_Staging() for _ in range(2 * _TRANSFERS_AT_ONCE)]
         self._for_writing = cycle(self._stagings[:_TRANSFERS_AT_ONCE])
@@ -123,15 +128,11 @@ class GpuMemory:
 
     def copy(self, copy: StridedCopy) -> None:
         """Queue a copy within the device."""
-        gpu_kernels.load(self._device).copy(self.stream(), copy)
-
-    def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
-        """Queue writing the place of each row's largest value."""
-        gpu_kernels.load(self._device).choose("argmax", self.stream(), logits, ids)
-
-    def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
-        """Queue replacing the id of each row that has a draw."""
-        gpu_kernels.load(self._device).choose("draw", self.stream(), logits, draws, ids)
+        numbers = copy.target, copy.target_stride, copy.source, copy.source_stride, copy.size_bytes
+        word_bytes = next(size for size in _WORDS if math.gcd(*numbers) % size == 0)
+        if words := copy.size_bytes * copy.count // word_bytes:
+            name, place = f"copy<{_WORDS[word_bytes]}>", Place(int(self.stream().handle), {})
+            self._gpu.kernel(_COPY, name, words, *map(int, numbers), int(words))(place)
 
     def chooser(self, choice: Choice) -> Launch:
         """Return what queues the choice of each row's token."""

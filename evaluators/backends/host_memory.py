@@ -8,7 +8,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from routetune.evaluators.backends.resident import Choice, DeviceTensor, Launch, StridedCopy
 from routetune.evaluators.kernels.choice import on_the_host
-from routetune.evaluators.kernels.draw import Draw
 from routetune.evaluators.model.tensors import Array
 
 
@@ -50,16 +49,6 @@ class HostMemory:
             return as_strided(whole, (copy.count, copy.size_bytes), (stride, 1))
 
         pieces(copy.target, copy.target_stride)[...] = pieces(copy.source, copy.source_stride)
-
-    def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
-        """Write the place of each row's largest value."""
-        self.view(ids)[...] = self.view(logits).argmax(-1)
-
-    def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
-        """Replace the id of each row that has a draw."""
-        for row, numbers in enumerate(self.view(draws).tolist()):
-            if any(numbers):
-                self.view(ids)[row] = Draw(*numbers).token(self.view(logits)[row, 0])
 
     def chooser(self, choice: Choice) -> Launch:
         """Return what chooses each row's token."""

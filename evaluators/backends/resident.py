@@ -70,12 +70,6 @@ class Memory(Protocol):
     def copy(self, copy: StridedCopy) -> None:
         """Copy within the device."""
 
-    def argmax(self, logits: DeviceTensor, ids: DeviceTensor) -> None:
-        """Write the place of each row's largest value."""
-
-    def draw(self, logits: DeviceTensor, draws: DeviceTensor, ids: DeviceTensor) -> None:
-        """After `argmax`, replace each id by that of its row's `Draw`, unless that is all zero."""
-
     def chooser(self, choice: Choice) -> Launch:
         """Return what chooses each row's token. Only that may be called within a capture."""
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from routetune.evaluators.backends.arena import Arena, row_of
 from routetune.evaluators.backends.resident import DeviceTensor, Launch, Resident, StridedCopy
+from routetune.evaluators.generation import choosing
 from routetune.evaluators.generation.request import Request
-from routetune.evaluators.generation.sampling import Drawer
-from routetune.evaluators.kernels.draw import DRAW_NUMBERS
 from routetune.evaluators.model.steps import DECODE, IDS, PREFILL, Steps
 from routetune.evaluators.model.tensors import Array, Tensors
 
@@ -17,7 +16,7 @@ Cache = dict[str, DeviceTensor]
 """By the names of the past inputs."""
 Rows = Mapping[Request, int]
 
-_DRAWS, _WANTED = "routetune/draws", "routetune/wanted"
+_SETTINGS, _WANTED = "routetune/settings", "routetune/wanted"
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,9 @@ class DeviceCalls:
         self._memory = resident.memory
         self._model = model
         self._arenas = {role: Arena(self._memory) for role in ("prompt", "inputs", "logits")}
+        self._sampler = choosing.DeviceSampler(
+            self._memory, model.decoder.vocabulary, max(model.min_rows, model.max_rows)
+        )
         self._step: _Step | None = None
 
     def call(
@@ -73,17 +75,17 @@ class DeviceCalls:
         """Make ready for steps at the shapes of these inputs. The engine runs once on them."""
         decoder, count = self._model.decoder, len(values[IDS])
         # The ids come first, so that a write of the others leaves them be.
-        layout = {name: (values[name].shape, values[name].dtype) for name in (IDS, *values)}
-        layout[_DRAWS] = (count, DRAW_NUMBERS), np.dtype(np.float32)
-        inputs = self._arenas["inputs"].place(layout)
-        self._write(inputs, values)
+        written = {IDS: values[IDS]} | values | {_SETTINGS: np.zeros(count, choosing.SETTINGS)}
+        inputs = self._arenas["inputs"].place({n: (v.shape, v.dtype) for n, v in written.items()})
+        self._write(inputs, written)
         shape = count, 1, decoder.vocabulary
         outputs = self._arenas["logits"].place({decoder.logits: (shape, decoder.logits_dtype)})
+        draw = self._sampler.bind(outputs[decoder.logits], inputs[_SETTINGS], inputs[IDS])
 
         def choose() -> None:
             if then:
                 then()
-            self._memory.argmax(outputs[decoder.logits], inputs[IDS])
+            draw()
 
         tensors = inputs | past | outputs | self._as_outputs(present)
         launch = self._resident.bind(tensors, values, DECODE, choose)
@@ -93,27 +95,35 @@ class DeviceCalls:
         """Queue a step of these requests. Return what waits for their tokens, in their order."""
         step, memory = self._step, self._memory
         assert step is not None
-        places = list(rows.values())
         if any(each.cached == len(each.tokens) for each in rows):
             values = {name: value for name, value in values.items() if name != IDS}
-        is_on_device = chooses_on_device(list(rows))
-        is_drawn = is_on_device and any(each.sampler for each in rows)
-        if is_drawn:
-            values = values | {_DRAWS: _draws(rows, step.logits.shape[0])}
-        self._write(step.inputs, values)
+        # No number is drawn for a token that the prompt gives.
+        chosen = {
+            each: (row, each.cached + 1)
+            for each, row in rows.items()
+            if choosing.chooses_on_device(each) and each.cached + 1 >= len(each.tokens)
+        }
+        settings = self._sampler.settings(chosen, step.logits.shape[0])
+        self._write(step.inputs, values | {_SETTINGS: settings})
         step.launch()
-        if is_drawn:
-            memory.draw(step.logits, step.inputs[_DRAWS], step.inputs[IDS])
-        if is_on_device:
-            read_ids = memory.read(step.inputs[IDS])
-            return lambda: list(read_ids()[places, 0].tolist())
-        read_logits, requests = memory.read(step.logits), list(rows)
-        return lambda: list(map(Request.choose, requests, read_logits()[places, 0]))
+        read_ids = memory.read(step.inputs[IDS])
+        if chooses_on_device(list(rows)):
+            return lambda: list(read_ids()[list(rows.values()), 0].tolist())
+        read_logits = memory.read(step.logits)
+
+        def wait() -> list[int]:
+            ids, logits = read_ids()[:, 0].tolist(), read_logits()[:, 0]
+            return [
+                ids[n] if each in chosen else each.choose(logits[n]) for each, n in rows.items()
+            ]
+
+        return wait
 
     def close(self) -> None:
         """Free its tensors and the resident engine. The cache must have been freed."""
         for arena in self._arenas.values():
             arena.free()
+        self._sampler.close()
         self._resident.close()
 
     def _as_outputs(self, cache: Cache) -> dict[str, DeviceTensor]:
@@ -154,13 +164,4 @@ def next_tokens(rows: Rows, count: int) -> tuple[Array, list[int]]:
 
 def chooses_on_device(requests: Sequence[Request]) -> bool:
     """Whether none has a sampler that must see the logits."""
-    return all(each.sampler is None or isinstance(each.sampler, Drawer) for each in requests)
-
-
-def _draws(rows: Rows, count: int) -> Array:
-    """No number is drawn for a token that the prompt gives."""
-    table = np.zeros((count, DRAW_NUMBERS), np.float32)
-    for request, row in rows.items():
-        if isinstance(request.sampler, Drawer) and request.cached + 1 >= len(request.tokens):
-            table[row] = request.sampler.next_draw()
-    return table
+    return all(map(choosing.chooses_on_device, requests))

@@ -54,9 +54,6 @@ class Draw(NamedTuple):
         return np.asarray(np.exp(exponents, out=exponents))
 
 
-DRAW_NUMBERS = len(Draw._fields)
-
-
 def _following(uniform: float) -> float:
     """Another random number, by the mixing steps of MurmurHash3."""
     bits = int(uniform * UNIFORMS) + 0x9E3779B9

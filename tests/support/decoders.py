@@ -251,7 +251,7 @@ class HostExecutor(HostMemory):
 
     def view(self, tensor):
         start, end = tensor.address, tensor.address + tensor.size_bytes
-        assert start % tensor.dtype.itemsize == 0
+        assert start % tensor.dtype.alignment == 0
         assert any(a <= start and end <= a + len(b) for a, b in self.blocks.items())
         return super().view(tensor)
 

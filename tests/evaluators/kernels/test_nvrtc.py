@@ -6,15 +6,15 @@ import sys
 import pytest
 
 from routetune import MachineError
-from routetune.evaluators.backends import gpu_kernels
 from routetune.evaluators.kernels import nvrtc
 
 OLDEST, NEWEST = 75, 120
-SOURCES = gpu_kernels.SOURCES | {
+SOURCES = {
     "append.cu": ["append<64, 2, 3, true, true>"],
     "attend.cu": ["attend<32, 2, 3, true, true, true>"],
     "join.cu": ["join<64, 4>"],
     "token_rows.cu": ["token_rows"],
+    "copy.cu": ["copy<Halves>"],
     "complete.cu": ["complete<Fp8s>"],
     "depthwise.cu": ["depthwise<Axis<3, 2, 1, 2>, Axis<3, 2, 1, 4>, 4, silu, hard_swish>"],
     "excite.cu": ["squeeze", "narrow<relu>", "excite<sigmoid>"],
