@@ -49,11 +49,11 @@ class Compiled:
         self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.no_grad(), torch.cuda.stream(self.stream), ExitStack() as locked:
-            # The first call times kernels to choose them, which must not disturb a sweep.
+            # The first call times kernels to choose them, so it needs the GPU to itself.
             @torch._dynamo.on_compile_end
             def take_the_gpu(*_):
                 torch._dynamo.callback_handler.remove_end_callback(take_the_gpu)
-                locked.enter_context(gpu_lock(exclusive=False))
+                locked.enter_context(gpu_lock(exclusive=True))
 
             for _ in range(3):
                 self.compiled(*self.inputs.values())

@@ -7,7 +7,7 @@ from routetune.evaluators import passes
 from routetune.evaluators.backends.base import Backend, Machine
 from routetune.evaluators.backends.trt.editions import NO_8_BIT
 from routetune.evaluators.kernels.libraries import INSTALL
-from routetune.evaluators.passes.traits import KernelTraits
+from routetune.evaluators.passes.traits import KernelTraits, Prior
 from routetune.routes.knobs import KERNELS, Catalog, Knob, Stage
 
 
@@ -59,7 +59,8 @@ def with_kernels(
 
 
 def _searching(offered: Catalog, on_offer: list[str]) -> Catalog:
-    knobs = {name: replace(offered.knobs[name], automatic=True) for name in on_offer}
+    tried = (name for name in on_offer if passes.kernels()[name].gpu >= Prior.POSSIBLE)
+    knobs = {name: replace(offered.knobs[name], automatic=True) for name in tried}
     return replace(offered, knobs={**offered.knobs, **knobs})
 
 
