@@ -1,11 +1,9 @@
 """What the scheduler asks of whatever holds the cache."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from routetune.evaluators.generation.request import Request
-from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.model.tensors import Array, Tensors
 
 Prefill = Callable[[Request], tuple[Array, Tensors]]
@@ -37,31 +35,3 @@ class Batch(Protocol):
 
     def close(self) -> None:
         """Free the caches."""
-
-
-class AdoptingBatch(ABC):
-    """A batch that adopts each prompt's cache from a call of its own. The host picks its tokens."""
-
-    def __init__(self, prefill: Prefill, model: Steps, max_rows: int) -> None:
-        self.max_rows = max_rows
-        self._prefill = prefill
-        self._model = model
-
-    def prefill_count(self, lengths: Sequence[int]) -> int:
-        """One."""
-        return 1
-
-    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
-        """Cache the request's first `cached` tokens, and return the last one's logits."""
-        (request,) = requests
-        logits, cache = self._prefill(request)
-        self.adopt(request, cache)
-        return [logits]
-
-    @abstractmethod
-    def adopt(self, request: Request, cache: Tensors) -> None:
-        """Take this cache of one row as the request's."""
-
-    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
-        """Never: the next step needs the tokens that the host picks."""
-        return False

@@ -48,7 +48,7 @@ class EncoderDecoder:
             vocabulary=width if isinstance(width, int) else 0,
             logits_dtype=logits.dtype,
         )
-        self.max_rows = _rows_that_fit(inputs) if parts[name].takes_batches else 1
+        self.max_rows = rows_that_fit(inputs) if parts[name].takes_batches else 1
         one_token = {IDS: (1, 1)}  # The parts are gated for a token at a time.
         self.steps = Steps(decoder, inputs, [Profile(one_token, one_token, one_token)])
 
@@ -81,7 +81,7 @@ def stepping_part(parts: Mapping[str, Part]) -> str:
     return DECODER_WITH_PAST if DECODER_WITH_PAST in parts else DECODER
 
 
-def _rows_that_fit(inputs: Sequence[TensorSpec]) -> int:
+def rows_that_fit(inputs: Sequence[TensorSpec]) -> int:
     """Each holds its source's keys and values: 110 MB for Whisper small."""
     shapes = (spec.dims or () for spec in inputs if ".encoder." in spec.name)
     sizes = ([d if isinstance(d, int) else _USUAL_SOURCE_TOKENS for d in s[1:]] for s in shapes)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from routetune.evaluators.generation.batch import AdoptingBatch, Prefill
+from routetune.evaluators.generation.batch import Prefill
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.steps import DECODE, PREFILL, Steps
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -28,14 +28,31 @@ def prefill_by(call: Call, model: Steps) -> Prefill:
     return prefill
 
 
-class HostRows(AdoptingBatch):
-    """One cache in the host's memory, and those of the requests that are about to join it."""
+class HostRows:
+    """A batch that adopts each prompt's cache from a call of its own. The host picks its tokens."""
 
     def __init__(self, prefill: Prefill, model: Steps, max_rows: int) -> None:
-        super().__init__(prefill, model, max_rows)
+        self.max_rows = max_rows
+        self._prefill = prefill
+        self._model = model
         self._rows: list[Request] = []
         self._cache: Tensors = {}
         self._joining: dict[Request, Tensors] = {}
+
+    def prefill_count(self, lengths: Sequence[int]) -> int:
+        """One."""
+        return 1
+
+    def prefill(self, requests: Sequence[Request]) -> Sequence[Array]:
+        """Cache the request's first `cached` tokens, and return the last one's logits."""
+        (request,) = requests
+        logits, cache = self._prefill(request)
+        self.adopt(request, cache)
+        return [logits]
+
+    def can_run_ahead(self, requests: Sequence[Request]) -> bool:
+        """Never: the next step needs the tokens that the host picks."""
+        return False
 
     def adopt(self, request: Request, cache: Tensors) -> None:
         """Take this cache of one row as the request's."""

@@ -38,16 +38,9 @@ class LockstepBatch(HostRows):
         return lambda: [each.choose(logits[each]) for each in requests]
 
     def _stack(self, requests: list[Request]) -> None:
-        """Sources of several lengths are padded with zeros, as their mask is."""
         caches = [self._joining[each] for each in requests]
         self._rows, self._joining = requests, {}
-        self._cache = caches[0] if len(caches) == 1 else {}
-        for name in list(caches[0]) if len(caches) > 1 else ():
-            rows = [cache.pop(name)[0] for cache in caches]
-            shape = np.max([row.shape for row in rows], axis=0)
-            self._cache[name] = stacked = np.zeros((len(rows), *shape), rows[0].dtype)
-            for place, row in enumerate(rows):
-                stacked[place][tuple(map(slice, row.shape))] = row
+        self._cache = stacked(caches)
 
     def _drop(self, place: int) -> None:
         """The last row takes its place, so that no other is copied."""
@@ -56,3 +49,17 @@ class LockstepBatch(HostRows):
         for name, value in self._cache.items():
             value[place] = value[-1]
             self._cache[name] = value[:-1]
+
+
+def stacked(caches: Sequence[Tensors]) -> Tensors:
+    """One cache of all these rows, which it uses up. Sources and masks are padded with zeros."""
+    if len(caches) == 1:
+        return caches[0]
+    whole = {}
+    for name in list(caches[0]):
+        rows = [cache.pop(name)[0] for cache in caches]
+        shape = np.max([row.shape for row in rows], axis=0)
+        whole[name] = np.zeros((len(rows), *shape), rows[0].dtype)
+        for place, row in enumerate(rows):
+            whole[name][place][tuple(map(slice, row.shape))] = row
+    return whole

@@ -53,11 +53,13 @@ def for_decoder(runner: Runner, model: Steps, size_bytes: int = 0) -> Scheduler:
 
 
 def for_encoder_decoder(parts: EncoderDecoder) -> Scheduler:
-    """Its decoder has no mask, so requests that begin together share a batch, on a CPU."""
+    """Its decoder has no mask, so requests that begin together share a batch."""
     runner, model = parts.stepper, parts.steps
+    batch: Batch
     if _can_stay_on_device(runner, model):
-        return RowScheduler(UnpaddedBatch(parts.prefill, runner.resident(), model, 0), model)
-    batch = LockstepBatch(parts.prefill, runner.infer, model, parts.max_rows)
+        batch = UnpaddedBatch(parts.prefill, runner.resident(), model, 0, parts.max_rows)
+    else:
+        batch = LockstepBatch(parts.prefill, runner.infer, model, parts.max_rows)
     return RowScheduler(batch, model, in_lockstep=True)
 
 

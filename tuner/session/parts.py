@@ -9,8 +9,10 @@ from routetune.configs.flags import changed_options
 from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
 from routetune.evaluators.data.samples.workload import Workload
-from routetune.evaluators.generation.encoder_decoder import LOGITS
+from routetune.evaluators.generation.encoder_decoder import LOGITS, rows_that_fit
 from routetune.evaluators.model import layout
+from routetune.evaluators.model.dimensions import axis_name
+from routetune.evaluators.model.steps import IDS
 from routetune.evaluators.tasks.encoder_decoder.recording import BATCHES, CALIBRATION, INPUTS
 from routetune.storage.sweep_record import PartSweep
 
@@ -54,19 +56,26 @@ def limits_of(settings: Settings, waiting: Sequence[PartSweep], spent_s: float) 
 
 
 def part_settings(
-    settings: Settings, workload: Workload, part: str, *, with_batches: bool = False
+    settings: Settings, workload: Workload, part: str, *, on_a_gpu: bool = False
 ) -> Settings:
-    """An ordinary sweep of one file, on the calls that were recorded."""
+    """An ordinary sweep of one file, on the calls that were recorded.
+
+    A CPU takes a batch of any size. A GPU's engine is built, and gated, up to the largest.
+    """
     assert settings.model is not None
     samples = workload.folder
     folders = [samples / INPUTS / part]
-    if with_batches and (samples / BATCHES / part).is_dir():
+    inputs, dims = workload.info.parts[part].inputs, {}
+    if (samples / BATCHES / part).is_dir() and (rows := rows_that_fit(inputs)) > 1:
         folders.append(samples / BATCHES / part)
+        ids = next(spec for spec in inputs if spec.name == IDS)
+        dims = {str(axis_name(ids, 0)): (1, 1, rows)} if on_a_gpu else {}
     has_logits = part != layout.ENCODER
     return replace(
         settings,
         model=layout.files_in(settings.model)[part],
         part=part,
+        dims=dims,
         inputs=tuple(Source(str(folder)) for folder in folders),
         calibration=tuple(Source(str(samples / CALIBRATION / part)) for _ in settings.calibration),
         metric={"": "cos", **({LOGITS: "kl"} if has_logits else {})},

@@ -67,9 +67,9 @@ def _opened_part(
         with reopened(replace(own, settings=replace(own.settings, **limits)), folder, ledger) as it:
             yield it
         return
-    on_cpu = whole.plan.backend.device == "cpu"  # On a GPU, requests take turns.
+    on_a_gpu = whole.plan.backend.device != "cpu"
     settings = parts.part_settings(
-        whole.plan.settings, whole.workload, part.name, with_batches=on_cpu
+        whole.plan.settings, whole.workload, part.name, on_a_gpu=on_a_gpu
     )
     with executor_for(settings) as executor:
         listener(Progress("Reading the model"))

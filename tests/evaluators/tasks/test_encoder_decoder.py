@@ -1,6 +1,7 @@
 """A model in parts as one task, in this process."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def test_each_form_is_recorded_over_all_its_lengths(tmp_path, form, stepper, lea
     assert len(list((workload.folder / "calibration" / "encoder").iterdir())) == 3
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [*FORMS, "batching"])
 def test_the_cache_may_stay_in_the_devices_memory(tmp_path, form):
     model = parts.echo_model(tmp_path / "model", form)
     workload = recorded(model)
@@ -59,9 +60,13 @@ def test_the_cache_may_stay_in_the_devices_memory(tmp_path, form):
     program = Program.open(files)
     for runner in program.values():
         runner.is_on_host = False
-    with closing(tasks.of(workload.info)(program, workload.info, workload.folder)) as task:
+    decoder = replace(workload.info.parts["decoder"], takes_batches=form == "batching")
+    info = replace(workload.info, parts={**workload.info.parts, "decoder": decoder})
+    with closing(tasks.of(info)(program, info, workload.folder)) as task:
         assert task.generate(TEXTS) == TEXTS
-        assert isinstance(task.shared.scheduler._batch, UnpaddedBatch)
+        batch = task.shared.scheduler._batch
+        assert isinstance(batch, UnpaddedBatch) and len(batch._rows) == 1 + 3 * (form == "batching")
+        assert task.generate(TEXTS * 7) == TEXTS * 7
 
 
 @pytest.mark.parametrize("form", ["own", "unmasked"])

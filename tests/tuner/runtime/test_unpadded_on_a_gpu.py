@@ -1,4 +1,4 @@
-"""Models whose requests take turns, with their cache on the GPU."""
+"""Models that take no padding, with their cache on the GPU."""
 
 from pathlib import Path
 
@@ -32,9 +32,11 @@ def test_a_decoder_that_takes_no_padding(tmp_path, backend):
     assert answers == [decoders.greedy(reference, prompt, 6) for prompt in prompts]
 
 
-@pytest.mark.parametrize("form", ["own", "split"])
+@pytest.mark.parametrize("form", ["own", "split", "batching"])
 def test_an_encoder_and_a_decoder(tmp_path, backend, form):
     Path("texts.txt").write_text("\n".join(TEXTS))
     model = parts.echo_model(tmp_path / "model", form)
     with loaded(model, backend, inputs="texts.txt", max_trials=1) as engine:
         assert engine.generate(TEXTS) == TEXTS
+        assert engine.generate(TEXTS * 7) == TEXTS * 7
+        assert engine.info.parts["decoder"].takes_batches == (form == "batching")
