@@ -158,6 +158,13 @@ class Pinned:
             call(cu.cuMemFreeHost, self.address)
 
 
+def is_pinned(content: Array) -> bool:
+    """Whether some library has pinned the memory of this contiguous array."""
+    kind, first = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, content.ctypes.data
+    statuses = (cu.cuPointerGetAttribute(kind, at)[0] for at in (first, first + content.nbytes - 1))
+    return all(status == cu.CUresult.CUDA_SUCCESS for status in statuses)
+
+
 def upload(address: int, value: Array, stream: "Stream") -> None:
     """Copy from the host, and wait for that."""
     host = np.ascontiguousarray(value)

@@ -14,8 +14,10 @@ from routetune.evaluators.model.tensors import Array, Tensors
 
 MOST_PINNED_BYTES = 1 << 29
 """A larger call is copied by the driver, since pinned memory is taken from the whole machine."""
-_PART_BYTES = 1 << 21
-_MOST_THREADS = 8
+# Beside an H200, one thread copied 7 GB/s, four 32 and eight 47. Calls at once bring their own
+# threads too, so more helpers or smaller parts only fought over Python's lock.
+_PART_BYTES = 1 << 22
+_MOST_THREADS = 4
 
 _Span = tuple[int, Array]
 """An offset into pinned memory, and the bytes that belong there."""
@@ -102,8 +104,7 @@ class Transfer:
             start = self._inputs.address
         else:
             self._arrived.resize((total,))
-            self._in_parts(self._pin_and_upload, spans)
-            self._stream.wait()
+            self._upload(spans)
             start = self._arrived.address
         return {n: DeviceTensor(start + offsets[n], v.shape, v.dtype) for n, v in inputs.items()}
 
@@ -137,6 +138,19 @@ class Transfer:
         self.done.close()
         self._stream.close()
 
+    def _upload(self, spans: Sequence[_Span]) -> None:
+        """What the caller has pinned already, as PyTorch's loaders can, needs no copy of ours."""
+        pageable = []
+        try:
+            for offset, content in spans:
+                if len(content) > max(ALIGNMENT_BYTES, _PART_BYTES // 4) and gpu.is_pinned(content):
+                    self._set_out(offset, content.ctypes.data, len(content))
+                else:
+                    pageable.append((offset, content))
+            self._in_parts(self._pin_and_upload, pageable)
+        finally:
+            self._stream.wait()
+
     def _pin(self, spans: Sequence[_Span]) -> None:
         for offset, content in spans:
             self._inputs.bytes[offset : offset + len(content)] = content
@@ -148,8 +162,11 @@ class Transfer:
     def _pin_and_upload(self, part: Sequence[_Span]) -> None:
         self._pin(part)
         start, end = part[0][0], part[-1][0] + len(part[-1][1])
-        target, source = self._arrived.address + start, self._inputs.address + start
-        gpu.call(cu.cuMemcpyHtoDAsync, target, source, end - start, self._stream.handle)
+        self._set_out(start, self._inputs.address + start, end - start)
+
+    def _set_out(self, offset: int, source: int, count: int) -> None:
+        target = self._arrived.address + offset
+        gpu.call(cu.cuMemcpyHtoDAsync, target, source, count, self._stream.handle)
 
 
 def _offsets(tensors: Mapping[str, Input]) -> tuple[dict[str, int], int]:
@@ -164,16 +181,18 @@ def _offsets(tensors: Mapping[str, Input]) -> tuple[dict[str, int], int]:
 def _spans(offset: int, value: Input) -> Iterator[_Span]:
     for piece in pieces_of(value):
         content = np.ascontiguousarray(piece).reshape(-1).view(np.uint8)
-        for start in range(0, len(content), _PART_BYTES):
-            yield offset + start, content[start : start + _PART_BYTES]
+        yield offset, content
         offset += len(content)
 
 
 def _parts(spans: Sequence[_Span]) -> list[list[_Span]]:
-    """Neighbours together, where they are too small to be worth a thread's while."""
+    """Large spans are cut, and neighbours that are not worth a thread's while are put together."""
     parts: list[list[_Span]] = []
-    for span in spans:
-        if not parts or span[0] - parts[-1][0][0] >= _PART_BYTES:
-            parts.append([])
-        parts[-1].append(span)
+    end = 0
+    for offset, content in spans:
+        for start in range(offset, offset + len(content), _PART_BYTES):
+            if not parts or start - parts[-1][0][0] >= _PART_BYTES or start - end > ALIGNMENT_BYTES:
+                parts.append([])
+            parts[-1].append((start, content[start - offset :][:_PART_BYTES]))
+            end = start + len(parts[-1][-1][1])
     return parts

@@ -69,6 +69,20 @@ def test_each_thread_gets_its_own_answer_at_any_shape(runner, monkeypatch, part_
         list(clients.map(client, range(4)))
 
 
+def test_rows_that_the_caller_pinned_are_not_copied_on_the_host(runner, monkeypatch):
+    monkeypatch.setattr(transfers, "_PART_BYTES", 8192)
+    x, pinned, copied, pin = models.normal(9, WIDTH), gpu.Pinned(), [], transfers.Transfer._pin
+    monkeypatch.setattr(
+        transfers.Transfer, "_pin", lambda self, spans: (copied.extend(spans), pin(self, spans))
+    )
+    pinned.reserve(x.nbytes)
+    own = pinned.bytes.view(x.dtype).reshape(x.shape)
+    own[:] = x
+    assert_right(runner.infer({"x": Joined.of(x[:1], own[1:4], x[4:]), "b": BIAS}), x)
+    assert sum(len(content) for _, content in copied) == 7 * BIAS.nbytes
+    pinned.free()
+
+
 def test_after_warming_a_call_of_any_rows_only_replays_a_graph(task, monkeypatch):
     monkeypatch.setattr(context.StreamContext, "enqueue", None)
 

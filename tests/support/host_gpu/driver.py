@@ -27,11 +27,15 @@ class Driver:
         monkeypatch.setattr(gpu, "use", lambda device: 0)
         monkeypatch.setattr(gpu, "compute_capability", lambda handle: 90)
         monkeypatch.setattr(gpu, "name_of", lambda handle: "a CPU")
+        monkeypatch.setattr(gpu, "is_pinned", self.holds)
         idle = "cuStreamDestroy cuEventDestroy cuEventSynchronize cuGraphDestroy cuModuleUnload"
         for name in (*idle.split(), "cuGraphExecDestroy", "cuStreamWaitEvent"):
             monkeypatch.setattr(cu, name, _succeeding(lambda *arguments: None))
         for name in (name for name in dir(self) if name.startswith("cu")):
             monkeypatch.setattr(cu, name, _succeeding(getattr(self, name)))
+
+    def holds(self, array):
+        return any(np.may_share_memory(array, each) for each in list(self.allocations.values()))
 
     def queue(self, stream, work):
         if stream in self._recording:

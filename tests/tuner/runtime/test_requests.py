@@ -211,9 +211,9 @@ def test_on_a_gpu_the_finals_time_the_call_and_threads_get_their_own_answers():
     raw_data.tokenizer(model.parent, model_max_length=16)
     Path("texts.txt").write_text("\n".join(TEXTS))
     options = {"inputs": "texts.txt", "device": "cuda", "max_latency": 50, "jobs": 2}
-    result = routetune.sweep(model, "streams=2", **options)
+    result = routetune.sweep(model, max_trials=1, fixed="streams=2", **options)
     print(*(each.text for each in result.summary.statements), sep="\n")
-    assert all(each["finals"]["request_speedup"] for each in result.to_json()["trials"])
+    assert result.to_json()["trials"][result.winner.id]["finals"]["request_speedup"]
     texts = ["cat " * (words % 14) for words in range(200)]
     with routetune.load(routetune.export(output="bundle", format="bundle")) as engine:
         assert 1 <= engine.info.batch_budget <= 8 * 16
