@@ -63,7 +63,10 @@ class Tokenizer:
         self.byte_ids = _byte_ids(stated["model"])
         named = self._control.named
         self._chat = chat and replace(chat, before=named(chat.before), after=named(chat.after))
-        self._segment = next(iter(self._tokenizer.encode("a").type_ids), 0)
+        segments = self._tokenizer.encode("a").type_ids
+        self._segment = next(iter(segments), 0)
+        self.has_one_segment = len(set(segments)) <= 1
+        """Whether all the tokens of a lone text are in the same. XLNet's last is not."""
 
     def encode(self, text: str) -> list[int]:
         """A text's token ids, with the special ones that the model expects around it."""
@@ -141,7 +144,7 @@ class Tokenizer:
         rows: Sequence[Sequence[int]],
         inputs: Sequence[TensorSpec],
         least_length: int = 1,
-        segments: Sequence[Sequence[int]] = (),
+        segments: Sequence[Sequence[int] | None] = (),
     ) -> Tensors:
         """The inputs for these rows of ids, padded to the longest. Pairs need `segments`."""
         lengths = np.fromiter(map(len, rows), int, len(rows))
@@ -151,9 +154,15 @@ class Tokenizer:
         def padded(spec: TensorSpec) -> Array:
             if spec.name in MASKS:
                 return is_real.astype(spec.dtype)
-            given, filler = (rows, self._steps.pad_id) if spec.name == IDS else (segments, 0)
-            array = np.full(is_real.shape, filler, spec.dtype)
-            array[is_real] = np.fromiter(chain(*given), int) if given else self._segment
+            array = np.full(is_real.shape, self._steps.pad_id * (spec.name == IDS), spec.dtype)
+            if spec.name == IDS:
+                array[is_real] = np.fromiter(chain(*rows), int)
+            elif any(segments):
+                pairs = zip(rows, segments, strict=True)
+                own = (each or [self._segment] * len(row) for row, each in pairs)
+                array[is_real] = np.fromiter(chain(*own), int)
+            elif self._segment:
+                array[is_real] = self._segment
             return array
 
         return {spec.name: padded(spec) for spec in inputs}

@@ -16,7 +16,7 @@ from routetune.evaluators.tasks.itemwise.request import Row
 
 
 class TextFeed(Feed):
-    """A row's `values` are its ids and their segments."""
+    """A row's `values` are its ids and their segments, or None for a lone text's usual one."""
 
     chunk = 1024  # Enough for the lengths in a batch to be nearly equal.
     pads = True
@@ -51,7 +51,8 @@ class TextFeed(Feed):
         found = tokenizer.encode_all(items, options.get("prefix"), offsets=offsets)
         lengths = list(map(len, found))
         self._require_room(lengths, start)
-        values = [(each.ids, each.type_ids) for each in found]
+        is_plain = are_texts and tokenizer.has_one_segment
+        values = [(each.ids, None if is_plain else each.type_ids) for each in found]
         kinds = repeat(None) if self._hides_padding else lengths
         contexts = zip(items, found, strict=True) if offsets else repeat(None)
         return list(map(Row, values, kinds, lengths, contexts))
