@@ -137,9 +137,18 @@ struct Row {
     }));
   }
 
-  // Gives each of the `wanted` largest to a thread, in the tokens' order. The groups' own largest
+  // The same for the fewest, from `least` up, that have this share of their weight.
+  __device__ float floor_within(float share, float least) const {
+    const float wanted = share * block_sum(own_weight(least));
+    const auto floor_at = [&](unsigned key) { return value_of(max(key, key_of(least))); };
+    return floor_at(key_of_top(1, [&](unsigned key) {
+      return block_sum(own_weight(floor_at(key))) >= wanted ? 2 : 0;
+    }));
+  }
+
+  // Gives each token that both of those keep to a thread, in their order. The groups' own largest
   // rule most others out at once. False if more are left than there are threads.
-  __device__ bool deal_top(int wanted, Scored& dealt) const {
+  __device__ bool deal_top(int wanted, float share, Scored& dealt) const {
     __shared__ Scored likely[GROUPS], in_order[GROUPS];
     __shared__ unsigned open[GROUPS], groups, count;
     if (wanted > GROUPS) return false;
@@ -170,6 +179,14 @@ struct Row {
     }
     __syncthreads();
     dealt = in_order[threadIdx.x];
+    if (share < 1 && threadIdx.x < count) {
+      float total = 0, likelier = 0;
+      for (unsigned n = 0; n < count; ++n) {
+        const float score = in_order[n].score, other = weight(score);
+        total += other, likelier += score > dealt.score ? other : 0;
+      }
+      if (likelier >= share * total) dealt.score = minus_infinity();
+    }
     return true;
   }
 };
@@ -182,50 +199,42 @@ __device__ float following(float uniform) {
   return float(bits >> 8) / (1 << 24);
 }
 
-// As `_within_top_p` in draw.py. `weight` is this thread's, and `weight_from` gives that above a
-// floor. `pick` draws among the tokens from a floor, given those weights and a random number.
-template <typename WeightFrom, typename Pick>
-__device__ unsigned within_top_p(const Settings& asked, float floor, float weight,
-                                 WeightFrom weight_from, Pick pick) {
-  if (asked.top_p >= 1) return pick(floor, weight, asked.uniform).token;
-  const float within = asked.top_p * block_sum(weight);
+// Among the tokens from a floor up. `weight` is that of those in this thread's group.
+template <int SIZE>
+__device__ Scored drawn_from(const Row<SIZE>& row, float floor, float weight, float share) {
+  const unsigned group = place_at(weight, share);
+  const float score = row.score(group, threadIdx.x);
+  const unsigned place = place_at(score >= floor ? row.weight(score) : 0, share);
+  return {row.score(group, place), group * SIZE + place};
+}
+
+// As `_among_top_k` in draw.py.
+template <int SIZE>
+__device__ unsigned among_top_k(const Row<SIZE>& row, const Settings& asked) {
+  __shared__ unsigned token;
+  float share = asked.uniform;
+  if (Scored dealt; row.deal_top(asked.top_k, asked.top_p, dealt)) {
+    if (place_at(row.weight(dealt.score), share) == threadIdx.x) token = dealt.token;
+    __syncthreads();
+    return token;
+  }
+  float floor = row.floor_of_top(asked.top_k);
+  if (asked.top_p < 1) floor = row.floor_within(asked.top_p, floor);
+  return drawn_from(row, floor, row.own_weight(floor), share).token;
+}
+
+// As `_among_all` in draw.py.
+template <int SIZE>
+__device__ unsigned among_all(const Row<SIZE>& row, const Settings& asked) {
+  float floor = minus_infinity(), weight = row.own.weight * row.weight(row.own.largest);
+  const float within = asked.top_p < 1 ? asked.top_p * block_sum(weight) : 0;
   for (float uniform = asked.uniform;; uniform = following(uniform)) {
-    const Scored drawn = pick(floor, weight, uniform);
+    const Scored drawn = drawn_from(row, floor, weight, uniform);
+    if (asked.top_p >= 1) return drawn.token;
     floor = value_of(key_of(drawn.score) + 1);
-    weight = weight_from(floor);
+    weight = row.own_weight(floor);
     if (!(block_sum(weight) >= within)) return drawn.token;
   }
-}
-
-// Of the tokens that the threads were dealt.
-template <int SIZE>
-__device__ unsigned drawn_among(Scored dealt, const Row<SIZE>& row, const Settings& asked) {
-  __shared__ Scored picked;
-  const float weight = row.weight(dealt.score);
-  const auto weight_from = [&](float floor) { return dealt.score >= floor ? weight : 0; };
-  return within_top_p(asked, 0, weight, weight_from, [&](float, float weight, float share) {
-    if (place_at(weight, share) == threadIdx.x) picked = dealt;
-    __syncthreads();
-    return picked;
-  });
-}
-
-template <int SIZE>
-__device__ unsigned drawn(const Row<SIZE>& row, const Settings& asked, long long vocabulary) {
-  float floor = minus_infinity(), weight = row.own.weight * row.weight(row.own.largest);
-  if (asked.top_k < vocabulary) {
-    if (Scored dealt; row.deal_top(asked.top_k, dealt)) return drawn_among(dealt, row, asked);
-    floor = row.floor_of_top(asked.top_k);
-    weight = row.own_weight(floor);
-  }
-  const auto weight_from = [&](float floor) { return row.own_weight(floor); };
-  return within_top_p(
-      asked, floor, weight, weight_from, [&](float floor, float weight, float share) {
-        const unsigned group = place_at(weight, share);
-        const float score = row.score(group, threadIdx.x);
-        const unsigned place = place_at(score >= floor ? row.weight(score) : 0, share);
-        return Scored{row.score(group, place), group * SIZE + place};
-      });
 }
 
 template <typename Id, int SIZE>
@@ -243,7 +252,7 @@ __global__ void __launch_bounds__(GROUPS, 1)
   if (asked.forced)
     token = asked.forced - 1;
   else if (asked.scale && largest - largest == 0)  // An infinity leaves nothing to weigh.
-    token = drawn(row, asked, vocabulary);
+    token = asked.top_k < vocabulary ? among_top_k(row, asked) : among_all(row, asked);
   if (threadIdx.x == 0) {
     ids[blockIdx.x] = token;
     if (asked.tally) ++tallies[(asked.tally - 1) * vocabulary + token];

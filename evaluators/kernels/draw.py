@@ -27,12 +27,18 @@ class Draw(NamedTuple):
     def token(self, logits: Array) -> int:
         """The token at `uniform` of the kept weights' running sum. Ties are all kept."""
         logits = logits.astype(np.float32, copy=False)
-        if self.top_k >= len(logits):
-            return self._within_top_p(logits)
-        tokens = _largest(logits, int(self.top_k))
-        return int(tokens[self._within_top_p(logits[tokens])])
+        return self._among_top_k(logits) if self.top_k < len(logits) else self._among_all(logits)
 
-    def _within_top_p(self, logits: Array) -> int:
+    def _among_top_k(self, logits: Array) -> int:
+        tokens = _largest(logits, int(self.top_k))
+        weights = self._weights(logits[tokens])
+        if self.top_p < 1:
+            falling = np.sort(weights)[::-1]
+            running = np.cumsum(falling, dtype=np.float64)
+            weights[weights < falling[running[:-1].searchsorted(self.top_p * running[-1])]] = 0
+        return int(tokens[_place_at(weights, self.uniform)])
+
+    def _among_all(self, logits: Array) -> int:
         """Draw again, among the likelier ones, for as long as those alone weigh `top_p`.
 
         Each round keeps all the tokens within it, so they keep their odds, and nothing is sorted.

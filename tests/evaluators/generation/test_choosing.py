@@ -55,6 +55,7 @@ def test_the_likeliest_token_is_the_first_and_is_never_padding(memory, columns, 
 def test_draws_are_the_host_s(memory):
     limits = [(None, None), (1, None), (40, 0.9), (3000, 0.9), (None, 0.7), (None, 1e-9)]
     samplings = [Sampling(t, k, p, seed=k or 0) for t in (1e-9, 0.7, 2) for k, p in limits]
+    samplings[:0] = [Sampling(9, k, 0.6, seed) for k in (40, 300) for seed in range(4)]
     values = 4 * np.random.default_rng(0).standard_normal((len(samplings), 50257))
     values[::2] -= 30
     values[::5, 1::2] = -np.inf
