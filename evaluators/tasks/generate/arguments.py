@@ -1,6 +1,6 @@
 """Checks the arguments of `generate`, before any token is made."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -50,9 +50,9 @@ def rivals(given: Any) -> int | None:
     )
 
 
-def require_known(tokens: Iterable[int], vocabulary: int) -> None:
+def require_known(tokens: Sequence[int], vocabulary: int) -> None:
     """Raise ModelError for a token that the model does not have. Zero is a size not known."""
-    for token in tokens:
+    for token in (min(tokens), max(tokens)) if tokens else ():
         if token < 0 or 0 < vocabulary <= token:
             known = f"from 0 to {vocabulary - 1}" if vocabulary else "of 0 or more"
             raise ModelError(f"The model has no token {token}. Give ids {known}.")
@@ -76,11 +76,11 @@ def _prompt(given: Any) -> Prompt:
     given = _plain(given)
     if isinstance(given, str):
         return given
-    if not isinstance(given, list) or not all(map(_is_token, given)):
+    if not isinstance(given, list) or not all(map(_is_a_token_type, set(map(type, given)))):
         raise ModelError(
             f"A prompt cannot be {given!r:.60}. Give text, a list of token ids, or a list of those."
         )
-    return [int(token) for token in given]
+    return list(map(int, given))
 
 
 def _plain(given: Any) -> Any:
@@ -91,4 +91,8 @@ def _plain(given: Any) -> Any:
 
 
 def _is_token(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return _is_a_token_type(type(value))
+
+
+def _is_a_token_type(kind: type) -> bool:
+    return issubclass(kind, Integral) and kind is not bool

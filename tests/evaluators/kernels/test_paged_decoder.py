@@ -118,6 +118,8 @@ def test_reuse_sampling_and_a_nan_in_a_page_that_is_taken_over(opened):
         scheduler.finish([again := Request([7] * 33, 39, drawn.sampler()), Request([8], 4)])
         assert again.reused == 32 and again.tokens == first.tokens
         assert len(set(first.tokens[33:])) > 2
+        layers = runner.layers(Steps.of(subject.info).inputs(np.array([[3]])), 0)
+        assert ("q1", "k1", "v1") in [layer.nodes for layer in layers]
         with pytest.raises(InputsRefused, match="'input_ids' must be from 0 to 92"):
             runner.infer(Steps.of(subject.info).inputs(np.array([[93]])))
 
