@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from routetune.configs.errors import about
 from routetune.configs.settings import Settings
 from routetune.configs.sources import Source
 from routetune.evaluators.data.raw import rows, transcripts, waveforms
@@ -18,10 +19,11 @@ def prepare(settings: Settings, folders: Sequence[Path], store: Path) -> Setting
     """Return the settings with stored examples and a stored processor in them."""
     folder, processor = find_processor(folders, settings)
     if processor.answer is None or not (folder / TOKENIZER).is_file():
-        raise ModelError(
-            f"A model in parts needs its {TOKENIZER}, and a config.json that gives its "
-            f"decoder_start_token_id. {folder} lacks one: name another folder with --processor."
-        )
+        with about("processor"):
+            raise ModelError(
+                f"A model in parts needs its {TOKENIZER}, and a config.json that gives its "
+                f"decoder_start_token_id. {folder} lacks one: name another folder with --processor."
+            )
     processor = limited(processor, settings)
     notes = list(settings.notes)
 
