@@ -65,11 +65,11 @@ def _searching(offered: Catalog, on_offer: list[str]) -> Catalog:
 
 
 def _with_8_bits(offered: Catalog, on_offer: list[str]) -> Catalog:
-    """Add the types that only kernels run here. Without a score they would not pass the gate."""
+    """Add fp8 where only kernels run it. It needs a score to pass, and int8 is no gain there."""
     if NO_8_BIT not in offered.notes or not any(passes.kernels()[n].has_8_bits for n in on_offer):
         return offered
     knob = offered.knobs["precision"]
-    added = tuple(name for name in knob.on_request if name in ("int8", "fp8"))
+    added = tuple(name for name in knob.on_request if name == "fp8")
     rest = tuple(name for name in knob.on_request if name not in added)
     knob = replace(knob, values=(*knob.values, *added), on_request=rest, only_in_kernels=added)
     notes = tuple(note for note in offered.notes if note != NO_8_BIT)

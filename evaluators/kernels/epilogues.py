@@ -62,10 +62,11 @@ def lower(epilogue: Epilogue, lowering: Lowering, source: Value) -> dict[str, An
     if (plain := epilogue.without_residual) and _is_for_another(epilogue, plain.result, lowering):
         epilogue = plain
     residual, order = epilogue.residual, epilogue.order
+    at = plain.result.producer() if plain else None  # So that a later kernel can add to it in turn.
     return {
         "residual": residual and layouts.operand(lowering, residual, order),
         "activation": epilogue.activation,
-        "out": layouts.result(lowering, epilogue.result, order, [source, residual]),
+        "out": layouts.result(lowering, epilogue.result, order, [source, residual], at),
     }
 
 

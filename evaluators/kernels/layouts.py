@@ -44,9 +44,12 @@ def operand(lowering: Lowering, value: ir.Value, order: Order) -> View:
     return lowering.operand(lowering.transposed(value, *order))
 
 
-def result(lowering: Lowering, value: ir.Value, order: Order, sources: Sequence[Value]) -> View:
-    """The same of what a call writes from these sources. Ask last, since this edits the graph."""
-    whole, node = lowering.result(value).transposed(*order), value.producer()
+def result(lowering: Lowering, value: ir.Value, order: Order, sources: Sequence[Value], at: ir.Node | None = None) -> View:
+    """The same of what a call writes from these sources. Ask last, since this edits the graph.
+
+    The value then comes before the node `at`, if that is earlier than its own.
+    """
+    whole, node = lowering.result(value).transposed(*order), at or value.producer()
     if whole.is_dense:
         return whole
     assert node is not None

@@ -98,5 +98,5 @@ class Attention(OwnCall, frozen=True, kw_only=True):
             *(depth // PER_THREAD, self.out.shape[3] // PER_THREAD),
         )
         tensors = self.is_plain, bias, has_keys, *views, self.out8, self.factor8
-        name, threads = f"complete<{self.type8}>", LANES * batch * queries
+        name, threads = f"complete<{self.type8}>", self.out.size // PER_THREAD
         return device.kernel(COMPLETE, name, threads, *tensors, self.scale, *numbers, early=True)

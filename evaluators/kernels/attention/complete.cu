@@ -1,4 +1,4 @@
-// Does what cuDNN's attention leaves, in one launch. A warp takes one query of one row.
+// Does what cuDNN's attention leaves, in one launch. A thread takes one word of the result.
 
 #include "early.cuh"
 #include "halves.cuh"
@@ -12,26 +12,27 @@ struct Heads {
   }
 };
 
-// One head of one query, with its bias, a key at a time. A lane holds a word of the head.
-__device__ void attend(const Halves* query, const Halves* key, long long key_step,
-                       const Halves* value, long long value_step, const unsigned short* bias,
-                       Halves* out, float scale, int keys, int key_words, int value_words) {
-  const int lane = threadIdx.x % LANES;
-  float own[8] = {}, mixed[8] = {}, largest = -3e38f, total = 0;
-  if (lane < key_words) add(own, query[lane]);
+// One word of one head's result, with the bias, a key at a time.
+__device__ Halves attend(const Halves* query, const Halves* key, long long key_step,
+                         const Halves* value, long long value_step, const unsigned short* bias,
+                         float scale, int keys, int key_words) {
+  float mixed[8] = {}, largest = -3e38f, total = 0;
+#pragma unroll 1
   for (int at = 0; at < keys; ++at) {
-    float other[8] = {}, offered[8] = {}, product = 0;
-    if (lane < key_words) add(other, key[at * key_step + lane]);
-    if (lane < value_words) add(offered, value[at * value_step + lane]);
-    for (int n = 0; n < 8; ++n) product += own[n] * other[n];
-    const float score = scale * warp_sum(product) + widen(bias[at]);
-    const float next = fmaxf(largest, score);
+    float product = 0;
+#pragma unroll 1
+    for (int word = 0; word < key_words; ++word) {
+      const Halves own = query[word], other = key[at * key_step + word];
+      for (int n = 0; n < 8; ++n) product += widen(own.bits[n]) * widen(other.bits[n]);
+    }
+    const float score = scale * product + widen(bias[at]), next = fmaxf(largest, score);
     const float fading = expf(largest - next), weight = expf(score - next);
-    for (int n = 0; n < 8; ++n) mixed[n] = mixed[n] * fading + offered[n] * weight;
+    const Halves offered = value[at * value_step];
+    for (int n = 0; n < 8; ++n) mixed[n] = mixed[n] * fading + widen(offered.bits[n]) * weight;
     total = total * fading + weight, largest = next;
   }
   for (float& each : mixed) each /= total;
-  if (lane < value_words) out[lane] = to_halves(mixed);
+  return to_halves(mixed);
 }
 
 // It computes again each query that is not plain, zeroes each that has no keys, and writes `out`
@@ -47,27 +48,24 @@ __global__ void complete(
     long long queries, long long keys, long long group, long long key_words,
     long long value_words) {
   let_next_start();
-  const unsigned at = thread_number() / LANES, row = at / int(queries), query = at % int(queries);
+  const unsigned at = thread_number(), word = at % int(value_words), whole = at / int(value_words);
+  const unsigned head = whole % int(heads), token = whole / int(heads);
+  const unsigned row = token / int(queries), query = token % int(queries);
   const Heads all_q{q, q0, q1, q2}, all_k{k, k0, k1, k2}, all_v{v, v0, v1, v2};
-  const Heads result{out, out0, out1, out2};
+  Halves* place = Heads{out, out0, out1, out2}.at(row, head, query) + word;
   await_inputs();
   if (row >= batch) return;
-  if (is_plain && !is_plain[at]) {
-    for (int head = 0; head < heads; ++head)
-      attend(all_q.at(row, head, query), all_k.at(row, head / group, 0), k2,
-             all_v.at(row, head / group, 0), v2, bias + row * bias0 + query * bias2,
-             result.at(row, head, query), scale, keys, key_words, value_words);
-    __syncwarp();
-  }
-  if (!out8 && (!has_keys || (!has1 && has_keys[row * has0 + query * has2]))) return;
-#pragma unroll 4
-  for (int word = threadIdx.x % LANES; word < heads * value_words; word += LANES) {
-    const int head = word / int(value_words);
-    Halves* place = result.at(row, head, query) + word % int(value_words);
-    const bool is_empty = has_keys && !has_keys[row * has0 + head * has1 + query * has2];
-    float values[8] = {};
-    if (is_empty) *place = {};
-    if (out8 && !is_empty) add(values, *place);
-    if (out8) store(out8[place - out], values, *factor8);
-  }
+  Halves result = out8 ? *place : Halves{};
+  const bool is_empty = has_keys && !has_keys[row * has0 + head * has1 + query * has2];
+  const bool is_wrong = is_plain && !is_plain[token];
+  if (is_empty)
+    *place = result = {};
+  else if (is_wrong)
+    *place = result = attend(all_q.at(row, head, query), all_k.at(row, head / int(group), 0), k2,
+                             all_v.at(row, head / int(group), 0) + word, v2,
+                             bias + row * bias0 + query * bias2, scale, keys, key_words);
+  if (!out8) return;
+  float values[8] = {};
+  add(values, result);
+  store(out8[place - out], values, *factor8);
 }

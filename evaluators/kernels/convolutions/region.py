@@ -25,6 +25,7 @@ from routetune.evaluators.passes.convolution.layers import convolution
 from routetune.evaluators.passes.traits import Prior
 
 _FUSED_BY_CUDNN = ("relu",)
+_FEWEST_CHANNELS = 32  # A network's first layer has fewer. It gains less than its cuts cost.
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def _match_plain(node: ir.Node) -> Region | None:
     if weight is None or conv is None or any(size % PER_THREAD for size in weight.shape[:2]):
         return None
     is_product = conv.is_pointwise and conv.groups == 1
+    if not is_product and weight.shape[1] * conv.groups < _FEWEST_CHANNELS:
+        return None
     fused = FUSED_ACTIVATIONS if is_product else _FUSED_BY_CUDNN
     bias, epilogue = epilogues.of_convolution(conv, fused)
     if _leaves_an_activation(epilogue):

@@ -19,7 +19,7 @@ class Tile(NamedTuple):
     channels: int
 
 
-TILES = (Tile(2, 4, 8), Tile(1, 4, 4))
+TILES = (Tile(2, 4, 8), Tile(2, 4, 4))
 
 
 class Depthwise(Call, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from routetune.evaluators.kernels import runs
 from routetune.evaluators.kernels.base import (
     LANES,
     PER_THREAD,
@@ -14,9 +15,6 @@ from routetune.evaluators.kernels.base import (
 from routetune.evaluators.kernels.views import View
 
 SOURCE = Path(__file__).with_name("excite.cu")
-RUN_PIXELS = 128
-_WORDS = 4
-"""A warp takes so many pixels, and so many words of each."""
 
 
 class Excitation(Call, frozen=True, kw_only=True):
@@ -39,10 +37,9 @@ class Excitation(Call, frozen=True, kw_only=True):
     out: View
 
     def prepare(self, device: Device, place: Place) -> Launch:
-        (batch, runs, channels), width = self.sums.shape, self.first_bias.size
-        words = channels // PER_THREAD
-        sizes = batch, self.x.size // (batch * channels), words
-        threads = LANES * batch * runs * -(-words // _WORDS)
+        (batch, _, channels), width = self.sums.shape, self.first_bias.size
+        pixels = self.x.size // (batch * channels)
+        sizes, threads = (batch, pixels, channels // PER_THREAD), runs.threads(batch, pixels, channels)
         first = self.sums, self.first_weight, self.first_bias, self.hidden
         second = self.x, self.hidden, self.second_weight, self.second_bias, self.out
         narrow, excite = f"narrow<{self.activation}>", f"excite<{self.gate}>"

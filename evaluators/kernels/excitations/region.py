@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from routetune.evaluators.kernels import activations, layouts
+from routetune.evaluators.kernels import activations, layouts, runs
 from routetune.evaluators.kernels.base import PER_THREAD
-from routetune.evaluators.kernels.excitations.call import RUN_PIXELS, Excitation
+from routetune.evaluators.kernels.excitations.call import Excitation
 from routetune.evaluators.kernels.lowering import Lowering
 from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, leads_only_to
 from routetune.evaluators.model import graph
@@ -90,7 +90,7 @@ def _lower(
         second_weight=lowering.constant(second.weight.T),
         second_bias=lowering.constant(second.bias),
         gate=second.activation,
-        sums=lowering.temporary("float32", batch, -(-math.prod(extent) // RUN_PIXELS), channels),
+        sums=lowering.temporary("float32", batch, runs.count(math.prod(extent)), channels),
         hidden=lowering.temporary("float32", batch, len(first.bias)),
         out=layouts.result(lowering, result, order, [image]),
     )

@@ -9,7 +9,7 @@ from routetune.evaluators.kernels import epilogues, layouts
 from routetune.evaluators.kernels.base import MOST_ELEMENTS, PER_THREAD
 from routetune.evaluators.kernels.epilogues import Epilogue
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, mark
 from routetune.evaluators.kernels.resizes.call import Resize
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import attribute
@@ -61,10 +61,20 @@ def _lower(
     return Resize(x=x, extent=extent, grid=grid, **epilogues.lower(epilogue, lowering, source))
 
 
+def _mark_or_drop(region: Region) -> None:
+    """One that keeps the size does nothing."""
+    source, result = region.anchor.inputs[0], region.anchor.outputs[0]
+    if source is not None and fixed_shape(source) == fixed_shape(result):
+        graph.bypass(result, source)
+    else:
+        mark(region)
+
+
 PASS = Kernel(
     name="cuda_resizes",
     help="Resize images bilinearly in a kernel of ours",
     gpu=Prior.LIKELY,
     goes_with=("split_batch=off",),
     match=_match,
+    replace=_mark_or_drop,
 )

@@ -47,7 +47,7 @@ def test_their_8_bits_are_tried_only_under_a_score():
     assert not {"int8", "fp8"} & set(offered().knobs["precision"].values)
     offer = offered(is_scored=True)
     knob = offer.knobs["precision"]
-    assert set(knob.only_in_kernels) == {"int8", "fp8"} <= set(knob.values)
+    assert set(knob.only_in_kernels) == {"fp8"} <= set(knob.values)
     assert not offer.notes
 
 

@@ -13,7 +13,7 @@ CASES = {
         *((2, 8, 5, 7), (8, 8, 3, 3)),
     ),
     "transposed, 1D": ("ConvTranspose<strides=[4], pads=[2,2]>", (2, 16, 11), (16, 8, 8)),
-    "other: padded unevenly": ("Conv<pads=[2,2,1,1]>", (2, 16, 9, 7), (8, 16, 4, 4)),
+    "other: padded unevenly": ("Conv<pads=[2,2,1,1]>", (2, 32, 9, 7), (8, 32, 4, 4)),
     "other: 1D": ("Conv<pads=[3,3]>", (3, 32, 37), (8, 32, 7)),
     "other: 3D": ("Conv<pads=[0,1,1,0,1,1]>", (1, 32, 3, 5, 7), (8, 32, 1, 3, 3)),
     "other: dilated groups": (

@@ -27,6 +27,7 @@ SOURCES = {
     "rescale.cu": ["rescale<tanh_gelu, Int8s>"],
     "resize.cu": ["resize<relu>"],
     "step.cu": ["take_step<160, true>"],
+    "group_norm.cu": ["describe_runs", "describe_groups", "normalize<silu>"],
     "rotary.cu": ["rotate"],
     "rows.cu": ["look_up", "sum_rows", "find_offsets"],
     "choice.cu": ["score<unsigned short, 8>", "choose<int, 8>"],

@@ -19,11 +19,12 @@ def network(body):
 
 
 @pytest.mark.parametrize("mode", ["half_pixel", "align_corners", "asymmetric"])
-def test_two_that_are_added_need_no_plan_between_them(bench, mode):
-    body = f"{resize('a', 'x', mode)} {resize('b', 'z', mode)} c = Add(a, b) y = Relu(c)"
+def test_three_that_are_added_need_no_plan_between_them(bench, mode):
+    resizes = " ".join(resize(*names, mode) for names in ("ax", "bz", "cx"))
+    body = f"{resizes} d = Add(a, b) e = Add(d, c) y = Relu(e)"
     steps = bench.agrees(network(body), "cuda_resizes")
-    assert kinds(steps) == "Plan Resize Resize Plan"
-    assert steps.steps[2].residual and steps.steps[2].activation == "relu"
+    assert kinds(steps) == "Plan Resize Resize Resize Plan"
+    assert steps.steps[3].residual and steps.steps[3].activation == "relu"
 
 
 def test_a_scale_that_gives_no_whole_size_is_left_to_the_back_end():

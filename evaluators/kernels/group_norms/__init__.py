@@ -1,0 +1,1 @@
+"""GroupNorm and InstanceNorm, with the activation after them."""
