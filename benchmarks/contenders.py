@@ -78,7 +78,9 @@ def open_engines(name, folder, result):
         backend.build(model, {}, (), engine)
         timed = (trial for trial in result["trials"] if trial["latency_ms"])
         plain = [t for t in timed if not t["route"].keys() & passes.kernels().keys()]
-        compiled = store.cache_path(min(plain, key=lambda t: t["latency_ms"]["median"])["engine_sha256"])
+        compiled = store.cache_path(
+            min(plain, key=lambda t: t["latency_ms"]["median"])["engine_sha256"]
+        )
         if compiled.exists():  # Most of its kernels are the same.
             shutil.copyfile(compiled, kernels)
         hold("fp16", backend, engine, kernels)

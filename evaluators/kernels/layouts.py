@@ -44,7 +44,13 @@ def operand(lowering: Lowering, value: ir.Value, order: Order) -> View:
     return lowering.operand(lowering.transposed(value, *order))
 
 
-def result(lowering: Lowering, value: ir.Value, order: Order, sources: Sequence[Value], at: ir.Node | None = None) -> View:
+def result(
+    lowering: Lowering,
+    value: ir.Value,
+    order: Order,
+    sources: Sequence[Value],
+    at: ir.Node | None = None,
+) -> View:
     """The same of what a call writes from these sources. Ask last, since this edits the graph.
 
     The value then comes before the node `at`, if that is earlier than its own.

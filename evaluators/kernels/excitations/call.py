@@ -39,7 +39,10 @@ class Excitation(Call, frozen=True, kw_only=True):
     def prepare(self, device: Device, place: Place) -> Launch:
         (batch, _, channels), width = self.sums.shape, self.first_bias.size
         pixels = self.x.size // (batch * channels)
-        sizes, threads = (batch, pixels, channels // PER_THREAD), runs.threads(batch, pixels, channels)
+        sizes, threads = (
+            (batch, pixels, channels // PER_THREAD),
+            runs.threads(batch, pixels, channels),
+        )
         first = self.sums, self.first_weight, self.first_bias, self.hidden
         second = self.x, self.hidden, self.second_weight, self.second_bias, self.out
         narrow, excite = f"narrow<{self.activation}>", f"excite<{self.gate}>"

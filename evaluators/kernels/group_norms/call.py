@@ -43,8 +43,14 @@ class GroupNorm(Call, frozen=True, kw_only=True):
         of_runs, of_channels = (self.means, self.squares), (self.factors, self.terms)
         given = *of_runs, self.addend, self.gain, self.shift
         numbers = self.epsilon, pixels, channels, channels // self.groups
-        kernel, normalize = partial(device.kernel, SOURCE, early=True), f"normalize<{self.activation}>"
-        by_runs, by_groups = runs.threads(batch, pixels, channels), BLOCK_THREADS * batch * self.groups
+        kernel, normalize = (
+            partial(device.kernel, SOURCE, early=True),
+            f"normalize<{self.activation}>",
+        )
+        by_runs, by_groups = (
+            runs.threads(batch, pixels, channels),
+            BLOCK_THREADS * batch * self.groups,
+        )
         return in_turn(
             kernel("describe_runs", by_runs, self.x, *of_runs, *sizes),
             kernel("describe_groups", by_groups, *given, *of_channels, *numbers),
