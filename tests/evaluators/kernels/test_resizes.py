@@ -14,13 +14,13 @@ def resize(name, source, mode, size='"", size'):
 
 
 def network(body):
-    inputs = signature(4, x=(2, 24, 5, 7), z=(2, 24, 13, 3))
+    inputs = signature(4, x=(2, 24, 5, 7), z=(2, 24, 13, 3), u=(2, 24, 1, 2))
     return build(inputs, body, size=[2, 24, 11, 9], scales=np.float32([1, 1, 1.5, 1.5]))
 
 
 @pytest.mark.parametrize("mode", ["half_pixel", "align_corners", "asymmetric"])
 def test_three_that_are_added_need_no_plan_between_them(bench, mode):
-    resizes = " ".join(resize(*names, mode) for names in ("ax", "bz", "cx"))
+    resizes = " ".join(resize(*names, mode) for names in ("ax", "bz", "cu"))
     body = f"{resizes} d = Add(a, b) e = Add(d, c) y = Relu(e)"
     steps = bench.agrees(network(body), "cuda_resizes")
     assert kinds(steps) == "Plan Resize Resize Resize Plan"
