@@ -1,13 +1,14 @@
 """What an open engine is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from routetune.evaluators.backends.results import Timing
 from routetune.evaluators.errors import ModelError
 
 if TYPE_CHECKING:
+    from routetune.configs.values import Shapes
     from routetune.evaluators.backends.resident import DeviceTensor, Resident
     from routetune.evaluators.model.static_cache import InPlaceCache
     from routetune.evaluators.model.tensors import Tensors
@@ -36,6 +37,8 @@ class Runner(ABC):
     """Those of the engine's inputs that a call may leave out."""
     static_cache: "InPlaceCache | None" = None
     """How it holds a decoder's cache, if it updates that in place."""
+    on_compiling: "Callable[[Shapes], None] | None" = None
+    """Is given the shapes of each call of `infer` that had to wait for new kernels."""
 
     @abstractmethod
     def infer(self, inputs: Mapping[str, Any], profile: int = 0) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from routetune.configs.values import Shapes
 from routetune.evaluators.backends import dlpack
 from routetune.evaluators.backends.joined import as_arrays
 from routetune.evaluators.backends.program import MAIN, Program
@@ -202,9 +203,13 @@ class Task:
 
     def run_ladder(self) -> None:
         """Run each shape that batches are padded to, so that no user's call is its first."""
-        if self.info.ladder and not self._is_packed:
+        self.run_shapes(warming.ladder_shapes(self.info))
+
+    def run_shapes(self, shapes: Sequence[Shapes]) -> None:
+        """Compile and record a call at each, unless its engine has no use for that."""
+        if shapes and not self._is_packed:
             with self.turn():
-                warming.run_ladder(self.program[MAIN], self.info)
+                warming.run(self.program[MAIN], self.info, shapes)
 
     @property
     def waiting(self) -> int:

@@ -16,12 +16,12 @@ from routetune.configs import values
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
 from routetune.evaluators import tasks
-from routetune.evaluators.backends.program import EngineFile, Program
+from routetune.evaluators.backends.program import MAIN, Program
 from routetune.evaluators.data.raw.processor import PROCESSOR, Processor
 from routetune.evaluators.errors import InputsRefused, ModelError, RouteFailure
 from routetune.evaluators.tasks.itemwise.queue import CLOSED
+from routetune.runtime.compiled import CompiledShapes
 from routetune.runtime.contents import Contents
-from routetune.runtime.kernels import with_kept_kernels
 
 _loaded: "weakref.WeakSet[LoadedEngine]" = weakref.WeakSet()
 
@@ -36,15 +36,13 @@ class LoadedEngine:
     Beside `run`, it has the calls of its own task, such as `embed` or `generate`, and no others.
     """
 
-    def __init__(
-        self, contents: Contents, files: Mapping[str, EngineFile], *, any_shape: bool = False
-    ) -> None:
+    def __init__(self, contents: Contents, *, any_shape: bool = False) -> None:
         self.info = info = contents.manifest.info
         self.manifest = contents.manifest_json
         self.task = info.task
         self._is_closed = False
         try:
-            program = Program.open(files)
+            program = Program.open(contents.program)
         except RouteFailure as failure:
             raise MachineError(f"{contents.path} did not open: {failure}.") from None
         self._task = tasks.of(info)(program, info, contents.folder, self._turn)
@@ -57,6 +55,10 @@ class LoadedEngine:
         with ExitStack() as undo:
             undo.callback(self.close)
             self._task.warm_shapes()
+            if info.is_one_call and contents.backend.compiles_each_shape:
+                compiled = CompiledShapes(contents)
+                self._task.run_shapes(compiled.read())
+                program[MAIN].on_compiling = compiled.add
             undo.pop_all()
 
     def __enter__(self) -> Self:
@@ -175,11 +177,9 @@ def load(
     folder = Path(tempfile.mkdtemp(prefix="routetune-"))
     try:
         contents = Contents.unpack(source, folder, device, libraries)
-        files = contents.program
-        for name, each in contents.engines.items():
-            each.require_fit(here := each.backend.describe(), allow)
-            files[name] = with_kept_kernels(files[name], each, here)
-        return LoadedEngine(contents, files, any_shape="shapes" in allow)
+        for each in contents.engines.values():
+            each.require_fit(each.backend.describe(), allow)
+        return LoadedEngine(contents, any_shape="shapes" in allow)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise

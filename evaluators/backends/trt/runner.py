@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -26,7 +25,7 @@ from routetune.evaluators.backends.trt.transfers import Transfer, Transfers
 from routetune.evaluators.model.tensors import Tensors
 
 _COMPILING_S = 0.03
-"""A call that takes longer to queue has compiled kernels. That takes 0.15 s or more."""
+"""A call that takes longer to queue has compiled kernels. That takes 0.13 s or more."""
 
 
 class TensorRTRunner(Runner):
@@ -66,6 +65,8 @@ class TensorRTRunner(Runner):
                 is_new = context.bind(inputs, profile)
                 if is_new or (self._wants_graph and not context.has_graph):
                     self._record(context)
+                    if context.has_graph:
+                        context.launch()  # A graph's first launch also uploads it.
                 if is_new and context is self._contexts[0]:
                     self.loaded.save_kernels()
                 context.poison()
@@ -156,9 +157,8 @@ class TensorRTRunner(Runner):
         if not is_new and self._wants_graph and not context.has_graph:
             self._record(context)
         context.launch()
-        if is_new and perf_counter() - start > _COMPILING_S:
-            with suppress(OSError):  # The answer matters more than the cache.
-                self.loaded.save_kernels()
+        if self.on_compiling and is_new and perf_counter() - start > _COMPILING_S:
+            self.on_compiling({name: value.shape for name, value in inputs.items()})
 
     def _record(self, context: StreamContext) -> None:
         """The first call after a change of shape compiles and allocates, which a graph cannot."""

@@ -109,7 +109,8 @@ class Itemwise(Task):
         chunks = (feed.rows(listed[n : n + feed.chunk], n, **options) for n in starts)
         request = Request(self.batcher, chunks, len(listed), answer, gather, options)
         is_one_text = feed.pads and len(listed) == 1 and isinstance(listed[0], str)
-        request.is_quick = is_one_text and len(listed[0]) <= _SHORT_TEXT
+        if is_one_text and len(listed[0]) <= _SHORT_TEXT:
+            request.is_quick, request.text = True, listed[0]
         return request
 
     def batch_outputs(self, inputs: Tensors, outputs: Tensors, rows: Sequence[Row]) -> Tensors:

@@ -21,6 +21,11 @@ class Lengths:
     def __init__(self, info: ModelInfo, infer: Callable[[Mapping[str, Any]], Tensors]) -> None:
         self._info, self._infer = info, infer
         self._names = ladder.like_ids(info.profile)
+        self._adds_rows = set(info.row_inputs) == set(self._names)
+        self._steps = [
+            (profile, [step for step in info.ladder if ladder.shapes_at(profile, *step)])
+            for profile in info.profiles
+        ]
         self._step_for = lru_cache(4096)(self._step)
 
     def infer(self, inputs: Mapping[str, Any]) -> Tensors:
@@ -38,15 +43,12 @@ class Lengths:
     def _step(self, shape: _Shape) -> _Shape:
         """Rows are added only if they are independent. A shape out of range stays as it is."""
         rows, tokens = shape
-        adds_rows = set(self._info.row_inputs) == set(self._names)
         steps = [
             step
-            for profile in self._info.profiles
+            for profile, own in self._steps
             if rows and tokens and profile.holds(IDS, shape)
-            for step in self._info.ladder
-            if (step[0] >= rows if adds_rows else step[0] == rows)
-            and step[1] >= tokens
-            and ladder.shapes_at(profile, *step)
+            for step in own
+            if step[1] >= tokens and (step[0] >= rows if self._adds_rows else step[0] == rows)
         ]
         return min(steps, key=lambda step: step[0] * step[1], default=shape)
 

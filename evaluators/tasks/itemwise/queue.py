@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.tasks.itemwise import together
 from routetune.evaluators.tasks.itemwise.request import Request, Row
 
 T = TypeVar("T")
@@ -33,6 +33,8 @@ class Queue:
         self._waiting: dict[Request[Any], deque[Row]] = {}
         """The requests take turns, in this order, so that a large one holds up no other."""
         self._bytes: dict[Request[Any], int] = {}
+        self._texts: list[Request[Any]] = []
+        """Lone texts that found every stream busy. One call tokenizes all when one is returned."""
         self._running = 0
         self._is_closed = False
         self._runners = ThreadPoolExecutor(streams + ahead + 1, "routetune-run")
@@ -46,15 +48,16 @@ class Queue:
     def answer(self, request: Request[T]) -> T:
         """Prepare a request in this thread, and wait for its result."""
         try:
-            self._accept(request)
-            self._prepare(request)
+            if self._accept(request):
+                self._prepare(request)
             return request.result()
         finally:
             request.cancel()  # After Ctrl-C, nobody waits for it.
 
     def submit(self, request: Request[T]) -> Request[T]:
         """Return at once. Other threads run the request, and prepare it unless that is quick."""
-        self._accept(request)
+        if not self._accept(request):
+            return request
         if request.is_quick:
             self._prepare(request, may_run=False)
         else:
@@ -70,9 +73,15 @@ class Queue:
 
     def return_stream(self) -> None:
         """Give a caller's stream to whatever has come meanwhile."""
-        with self._changed:
-            self._running -= 1
-        self._start_runners()
+        try:
+            self._prepare_texts()
+        finally:
+            with self._changed:
+                self._running -= 1
+            self._start_runners()
+        if self._texts and self._running < self._streams:  # No batch will end and fetch these.
+            self._prepare_texts()
+            self._start_runners()
 
     def close(self) -> None:
         """Fail every request that has no answer yet."""
@@ -89,11 +98,15 @@ class Queue:
         if self._is_closed:
             raise ModelError(CLOSED)
 
-    def _accept(self, request: Request[Any]) -> None:
+    def _accept(self, request: Request[Any]) -> bool:
+        """Return whether it is left to the caller to have it prepared."""
+        request.add_done_callback(self._forget)
         with self._changed:
             self.require_open()
             self._open.add(request)
-        request.add_done_callback(self._forget)
+            if joins := request.text is not None and self._running >= self._streams:
+                self._texts.append(request)
+        return not joins
 
     def _forget(self, request: Any) -> None:
         with self._changed:
@@ -120,6 +133,24 @@ class Queue:
                     return
         except Exception as error:
             request.fail(error)
+
+    def _prepare_texts(self) -> None:
+        """Those of a call that fails are left to another thread, which prepares each alone."""
+        if not self._texts:
+            return
+        with self._changed:
+            requests, self._texts = self._texts, []
+        rows: dict[Request[Any], Row] = {}
+        try:
+            rows.update(together.rows_of_texts(requests))
+        finally:
+            with self._changed:
+                for request in filter(self._open.__contains__, rows):
+                    row = rows[request]
+                    row.request, row.place, request.tokens = request, 0, row.tokens
+                    self._waiting[request], self._bytes[request] = deque([row]), row.size_bytes
+            for request in (each for each in requests if each not in rows):
+                _start(self._preparers, self._prepare, request)
 
     def _put(self, request: Request[Any], rows: list[Row], *, may_run: bool) -> None:
         rows = _in_order(rows) if rows[1:] else rows
@@ -151,7 +182,7 @@ class Queue:
         """The stream is returned before the answers are made, so that the next batch can run."""
         try:
             self._start_runners()
-            outcomes = _outcomes(batch)
+            outcomes = together.outcomes(batch)
         finally:
             self.return_stream()
         for row, outcome in outcomes:
@@ -200,18 +231,6 @@ def _start(pool: ThreadPoolExecutor, work: Callable[[T], None], argument: T) -> 
         pool.submit(work, argument)
     except RuntimeError:  # A pool takes no work once the main thread has ended.
         threading.Thread(target=work, args=[argument]).start()
-
-
-def _outcomes(batch: Sequence[Row]) -> list[tuple[Row, Tensors | Exception]]:
-    """If a batch fails, each request in it is tried alone, so that only a bad one fails."""
-    try:
-        return list(zip(batch, batch[0].request.batcher.run(batch), strict=True))
-    except Exception as error:
-        requests = dict.fromkeys(row.request for row in batch)
-        if len(requests) == 1:
-            return [(batch[0], error)]
-    alone = ([row for row in batch if row.request is request] for request in requests)
-    return [outcome for rows in alone for outcome in _outcomes(rows)]
 
 
 def _in_order(rows: Sequence[Row]) -> list[Row]:

@@ -59,6 +59,8 @@ class Request(Future[T]):
         """Of all its texts, once it is done."""
         self.is_quick = False
         """Whether preparing it takes less time than handing it to another thread."""
+        self.text: str | None = None
+        """Its one item, if that is a short text, which may be tokenized with other requests'."""
         self._gather = gather
         self._answers: dict[int, Any] = {}
 

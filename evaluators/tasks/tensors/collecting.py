@@ -139,7 +139,7 @@ class Collector:
             self._draft.change(timed, times=(*self._draft.samples[timed].times, number))
 
     def _add_ladder(self) -> None:
-        """Gating the shapes that batches are padded to compiles them, for the bundle to carry."""
+        """The shapes that batches are padded to are gated too: each may get its own kernels."""
         for (rows, tokens), profile in itertools.product(self._info.ladder, self._info.profiles):
             shapes = ladder.shapes_at(profile, rows, tokens)
             if shapes and shapes not in (profile.min, profile.opt, profile.max):

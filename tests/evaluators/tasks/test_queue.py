@@ -65,8 +65,8 @@ class Watched:
 
     def queued(self, call, *arguments, **options):
         """Submit a request, and return once its rows are waiting."""
-        request, waiting = self.task.submit(call, *arguments, **options), self.task.queue._waiting
-        while not (request in waiting or request.done()):
+        request, queue = self.task.submit(call, *arguments, **options), self.task.queue
+        while not (request in queue._waiting or request in queue._texts or request.done()):
             wait([request], timeout=0.001)
         return request
 
@@ -135,6 +135,24 @@ def test_a_request_that_fails_its_batch_fails_alone(swept):
     engine.may_run.set()
     assert_embeds([good.result()], ["a cat"])
     assert "refuses" in str(bad.exception())
+
+
+def test_texts_that_wait_are_tokenized_together_and_keep_their_own_options(swept, monkeypatch):
+    engine, calls, rows = Watched(swept), [], TextFeed.rows
+
+    def noted(feed, items, start, **options):
+        calls.append(len(items))
+        return rows(feed, items, start, **options)
+
+    engine.hold()
+    monkeypatch.setattr(TextFeed, "rows", noted)
+    cut = [engine.queued("embed", text, truncate=True) for text in (LONG, "a", "a dog")]
+    refused, beside = engine.queued("embed", LONG), engine.queued("embed", "a cat")
+    engine.may_run.set()
+    assert_embeds([each.result() for each in (*cut[1:], beside)], ["a", "a dog", "a cat"])
+    assert cut[0].result().shape == beside.result().shape
+    assert "index 0" in str(refused.exception())
+    assert calls == [3, 2, 1, 1]
 
 
 def test_a_cancelled_request_is_not_run(swept):
@@ -260,6 +278,7 @@ def test_any_arrivals_cancellations_and_bad_requests_leave_each_answer_its_own(
     engine.task.queue._runners.shutdown()
     assert (engine.task.waiting, engine.task.queue._running) == (0, 0)
     assert not engine.task.queue._waiting and not engine.task.queue._bytes
+    assert not engine.task.queue._texts
     assert not ladder or set(engine.shapes) <= set(ladder)
 
 

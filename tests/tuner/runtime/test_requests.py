@@ -133,21 +133,21 @@ def test_ids_are_padded_only_where_that_is_exact(tmp_path, y, axes):
     assert padding.token_axes(workload, partial(models.run, model)) == axes
 
 
-def test_kernels_that_a_call_compiles_are_kept_for_the_next_load(swept, tmp_path, monkeypatch):
-    found, opened = [], OnnxRuntime.open
-
-    def compiling(backend, engine, options, cache):
-        found.append(cache.read_bytes() if cache.exists() else b"")
-        cache.write_bytes(found[-1] + b"k")
-        return opened(backend, engine, options, cache)
-
-    monkeypatch.setattr(OnnxRuntime, "compiles_each_shape", True)
-    monkeypatch.setattr(OnnxRuntime, "open", compiling)
-    (tmp_path / "a file").touch()
-    for home in ("cache", "cache", "a file"):
+def test_shapes_that_a_call_compiled_are_run_by_the_next_load(swept, tmp_path, monkeypatch):
+    def bound_as_it_loads(home):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / home))
-        routetune.load(swept / "bundle").close()
-    assert found == [b"", b"k", b""]
+        bound.clear()
+        with routetune.load(swept / "bundle") as engine:
+            for shape in (3, 7), (3, 7), (3, 99):
+                shapes = dict.fromkeys(("input_ids", "attention_mask"), shape)
+                engine._task.program["model"].on_compiling(shapes)
+        return [each for each in bound if each not in LADDER]
+
+    bound = []
+    monkeypatch.setattr(OnnxRuntime, "compiles_each_shape", True)
+    monkeypatch.setattr(CpuRunner, "bind", lambda _, x, n: bound.append(x["input_ids"].shape))
+    (tmp_path / "a file").touch()
+    assert list(map(bound_as_it_loads, ["cache", "cache", "a file"])) == [[], [(3, 7)], []]
 
 
 @pytest.mark.parametrize(
