@@ -14,7 +14,7 @@ from routetune.evaluators.backends import timing
 from routetune.evaluators.backends.interleaving import interleaved
 from routetune.storage.folder import WorkFolder
 
-WINDOW = timing.Window(warm_up_ms=10, timed_ms=30)
+WINDOW = timing.Window(warm_up_ms=10, timed_ms=20)
 
 held = SimpleNamespace(network=None, inputs=None, reference=None, runners={}, memory={})
 
@@ -113,23 +113,29 @@ def device_bytes(backend, engine, kernels, inputs):
     return {"process": used(), "engine": used() - before}
 
 
-def measure(rounds):
-    """Return each contender's median in every round, its loss and its memory."""
+def describe():
+    """Return each contender's loss, the engines' memory, and what the peer spends its time on."""
     from torch_baseline import gpu_lock
 
     from routetune.evaluators.gate.metrics import Metric
 
-    runners = held.runners
-    calls = {
-        kind: partial(timing.measure_between_others, runner, WINDOW)
-        for kind, runner in runners.items()
-    }
-    with gpu_lock(exclusive=True):
+    runners, peer = held.runners, held.runners.get("torch.compile")
+    with gpu_lock(exclusive=False):
         outputs = {
             kind: runner.infer_as_timed(held.inputs)["output"] for kind, runner in runners.items()
         }
-        timings = interleaved(calls, rounds)
-        peer = runners["torch.compile"].slowest_kernels() if "torch.compile" in runners else []
-    medians = {kind: [each.median_ms for each in own] for kind, own in timings.items()}
     losses = {kind: Metric("rel").loss(each, held.reference) for kind, each in outputs.items()}
-    return {"medians": medians, "losses": losses, "memory": held.memory, "peer_kernels": peer}
+    return {"losses": losses, "memory": held.memory, "peer": peer and peer.slowest_kernels()}
+
+
+def measure(rounds):
+    """Return each contender's median in every round."""
+    from torch_baseline import gpu_lock
+
+    calls = {
+        kind: partial(timing.measure_between_others, runner, WINDOW)
+        for kind, runner in held.runners.items()
+    }
+    with gpu_lock(exclusive=True):
+        timings = interleaved(calls, rounds)
+    return {"medians": {kind: [t.median_ms for t in own] for kind, own in timings.items()}}

@@ -22,7 +22,7 @@ import models
 from common import print_table, route_text, tune, winner_of
 
 NO_WINNER = 3
-FIRST_ROUNDS, ROUNDS = 3, 10
+FIRST_ROUNDS, ROUNDS = 2, 10
 BASELINES = ("default", "fp16", "torch.compile")
 
 
@@ -43,6 +43,7 @@ def measure(name, process, swept, arguments):
     """Return the sweep's JSON with its contenders' times, which is saved at once."""
     result = swept.result()
     process.submit(contenders.open_engines, name, arguments.folder, result).result()
+    result |= process.submit(contenders.describe).result()
     return timed(name, process, result, arguments, FIRST_ROUNDS)
 
 

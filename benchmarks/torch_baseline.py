@@ -1,6 +1,7 @@
 """`torch.compile` at its usual best, behind the part of a runner's interface that timing uses."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import torch
@@ -30,7 +31,6 @@ class Compiled:
     """
 
     def __init__(self, network):
-        torch.backends.cudnn.benchmark = True
         # As an option of `torch.compile`, it would come too late to make the weights constants.
         torch._inductor.config.freezing = True
         torch._inductor.config.compile_threads = 1  # Or each model starts a process a core.
@@ -48,13 +48,23 @@ class Compiled:
         self.compiled = torch.compile(forward)
         self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
-        with torch.no_grad(), torch.cuda.stream(self.stream), ExitStack() as locked:
-            # The first call times kernels to choose them, so it needs the GPU to itself.
+        torch.backends.cudnn.benchmark = False
+        with torch.no_grad(), ExitStack() as locked:
+            # The first call times Triton's kernels to choose them, which must not disturb a sweep.
             @torch._dynamo.on_compile_end
             def take_the_gpu(*_):
                 torch._dynamo.callback_handler.remove_end_callback(take_the_gpu)
-                locked.enter_context(gpu_lock(exclusive=True))
+                locked.enter_context(gpu_lock(exclusive=False))
 
+            self.compiled(*self.inputs.values())
+            torch.cuda.synchronize()
+        torch.backends.cudnn.benchmark = True
+        # cuDNN times each algorithm just once, so it needs an idle GPU. A new thread chooses anew.
+        with gpu_lock(exclusive=True), ThreadPoolExecutor(1) as thread:
+            thread.submit(self._capture).result()
+
+    def _capture(self):
+        with torch.no_grad(), torch.cuda.stream(self.stream):
             for _ in range(3):
                 self.compiled(*self.inputs.values())
             with torch.cuda.graph(self.graph, stream=self.stream):
