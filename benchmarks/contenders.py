@@ -31,7 +31,7 @@ def export(name, folder):
     with gpu_lock(exclusive=False), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         held.reference = network(*network.inputs.values()).cpu().numpy()
     if not (folder / f"{name}.onnx").exists():
-        models.write(network, folder / f"{name}.onnx", dynamo=name in models.THROUGH_DYNAMO)
+        models.write(network, folder / f"{name}.onnx", dynamo=models.needs_dynamo(name))
 
 
 def compile_with_torch():

@@ -37,6 +37,11 @@ SMALL = {"resnet18": "ResNet-18, batch 32", "vit_tiny": "ViT-Ti/16 with 4 blocks
 THROUGH_DYNAMO = ("segformer", "detr", "unet", "upscaler", "dlrm")
 
 
+def needs_dynamo(name):
+    """The older exporter fails on several of Transformers' models."""
+    return name in THROUGH_DYNAMO or name.startswith("hf.")
+
+
 def write(network, path, dynamo=False, open_batch=False):
     import torch
 
@@ -66,7 +71,7 @@ def export(name, folder, exporter=None):
     import torch
 
     torch.set_num_threads(2)
-    dynamo = exporter == "dynamo" if exporter else name in THROUGH_DYNAMO
+    dynamo = exporter == "dynamo" if exporter else needs_dynamo(name)
     write(networks.make(name), path, dynamo, open_batch="dynamic" in name)
 
 
