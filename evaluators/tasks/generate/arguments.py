@@ -95,4 +95,4 @@ def _is_token(value: object) -> bool:
 
 
 def _is_a_token_type(kind: type) -> bool:
-    return issubclass(kind, Integral) and kind is not bool
+    return kind is not bool and issubclass(kind, Integral)
