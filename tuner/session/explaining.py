@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from routetune.configs.errors import ConfigError
+from routetune.evaluators import passes
 from routetune.search.diagnosis import Diagnoser
 from routetune.search.reproducing import Case
 from routetune.session.plan import Plan
@@ -41,8 +42,15 @@ def choose(
 
 def diagnoser(session: Session, trial: Trial, model: Path, say: Callable[[str], None]) -> Diagnoser:
     """Ready to examine a trial whose engine was built from `model`."""
-    plan, recipe, workload = session.plan, trial.recipe, session.workload
+    recipe = trial.recipe
     assert recipe is not None
+    wholes = (name for name, each in passes.kernels().items() if each.takes_all)
+    if whole := [name for name in wholes if name in recipe.rewrites]:
+        raise ConfigError(
+            f"Trial {trial.id} has {whole[0]}, which runs only the whole model, so no part of it "
+            "can be tried alone. Explain a trial without it, with --trial."
+        )
+    plan, workload = session.plan, session.workload
     if not workload.gated(calibrated=recipe.is_8_bit):
         raise ConfigError(
             f"Sweep {session.id} keeps no reference outputs to compare with. Sweep without --score."

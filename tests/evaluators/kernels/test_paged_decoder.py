@@ -3,12 +3,14 @@
 import json
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from routetune.configs.errors import ConfigError
 from routetune.evaluators.backends import gpu
 from routetune.evaluators.backends.paged import building
 from routetune.evaluators.errors import InputsRefused, RouteFailure
@@ -18,6 +20,7 @@ from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.reference import Reference
 from routetune.evaluators.model.steps import Steps
 from routetune.evaluators.passes.recipe import Recipe
+from routetune.session import explaining
 from support import decoders
 from support.models import rel
 from support.stacks import Stack, few_sizes
@@ -166,6 +169,11 @@ def test_a_mask_that_the_kernel_lacks_and_other_precisions_fail_the_route(on_hos
         decoders.built(on_host.backend, inspected(Stack().model()), recipe("bf16"))
     with pytest.raises(RouteFailure, match="another rewrite hides"):
         decoders.built(on_host.backend, inspected(Stack().model()), recipe("fp16", "grouped_query"))
+
+
+def test_explain_says_that_it_cannot_be_cut():
+    with pytest.raises(ConfigError, match="Trial 3 has paged_decoder, which runs only the whole"):
+        explaining.diagnoser(None, SimpleNamespace(id=3, recipe=recipe()), Path(), print)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "qwen3"])
