@@ -93,7 +93,10 @@ def hold(kind, backend, engine, kernels):
     held.runners[kind] = backend.open(engine, {}, kernels)
     held.runners[kind].bind(held.inputs)
     if kind != "default":
-        held.memory[kind] = fresh(device_bytes, backend, engine, kernels, held.inputs)
+        try:
+            held.memory[kind] = fresh(device_bytes, backend, engine, kernels, held.inputs)
+        except Exception:  # Its column stays empty.
+            traceback.print_exc()
 
 
 def device_bytes(backend, engine, kernels, inputs):

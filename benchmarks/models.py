@@ -34,6 +34,7 @@ SUITE = {
     "video": "R(2+1)D-18, 4 clips of 16×112²",
 }
 SMALL = {"resnet18": "ResNet-18, batch 32", "vit_tiny": "ViT-Ti/16 with 4 blocks, batch 32"}
+PRETRAINED = ("minilm", "bert_pretrained")
 THROUGH_DYNAMO = ("segformer", "detr", "unet", "upscaler", "dlrm")
 
 

@@ -5,6 +5,7 @@ import timm
 import torch
 import torchvision
 import transformers as hf
+from models import PRETRAINED
 from torch import nn
 
 TIMM = {
@@ -21,7 +22,6 @@ TIMM = {
 BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
 # TensorRT-RTX 1.4 miscompiles these two, which damped weights could hide.
 UNDAMPED = ("efficientnet", "segformer")
-PRETRAINED = ("minilm", "bert_pretrained")
 
 
 class Network(nn.Module):

@@ -8,6 +8,7 @@ model is timed again on the idle GPU, and those times stand.
 
 import argparse
 import json
+import os
 import shlex
 import statistics
 import traceback
@@ -23,14 +24,20 @@ from common import print_table, route_text, tune, winner_of
 
 NO_WINNER = 3
 FIRST_ROUNDS, ROUNDS = 2, 10
+SCORED = ["--inputs", Path(__file__).with_name("real_tokens.py")]
+SCORED += ["--score", "cosine", "--min-score", "0.99"]
+# Each model's process starts with these imported, which takes longer than some sweeps.
+IMPORTED = ["contenders", "networks", "torch_baseline", "torch._inductor.compile_fx"]
 BASELINES = ("default", "fp16", "torch.compile")
 
 
-def sweep(name, exported, arguments):
-    """Return the sweep's JSON."""
+def sweep(name, process, arguments):
+    """Return the sweep's JSON. The peer compiles meanwhile."""
     folder = arguments.folder
-    exported.result()
+    process.submit(contenders.export, name, folder).result()
+    process.submit(contenders.compile_with_torch)
     options = ["--workdir", folder / f"suite-{name}", *shlex.split(arguments.flags)]
+    options += SCORED if name in models.PRETRAINED else []
     for flag in ("backend", "device", "jobs", "budget"):
         if value := getattr(arguments, flag):
             options += [f"--{flag}", value]
@@ -90,7 +97,7 @@ def row(name, result):
         return [*cells, "", "", "", "None"]
     loss, route = result["losses"]["winner"], winner_of(result)["route"]
     used = {kind: own["engine"] for kind, own in result.get("memory", {}).items()}
-    memory = f"{used['winner'] / used['fp16']:.2f}×" if used.get("fp16") else ""
+    memory = f"{used['winner'] / used['fp16']:.2f}×" if used.get("fp16") and "winner" in used else ""
     return [*cells, f"{loss:.4f}", memory, f"{result['seconds']:.0f}", route_text(route)]
 
 
@@ -122,15 +129,16 @@ def main():
     arguments.folder.mkdir(parents=True, exist_ok=True)
     results = saved_results(arguments.save)
     names = [name for name in arguments.names if name not in results]
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # So that no import starts CUDA.
+    context = get_context("forkserver")
+    context.set_forkserver_preload(IMPORTED)
     with ExitStack() as stack:
         sweeps = stack.enter_context(ThreadPoolExecutor(arguments.at_once))
-        waiting = stack.enter_context(ThreadPoolExecutor(len(models.SUITE)))
+        waiting = stack.enter_context(ThreadPoolExecutor(len(names) + 1))
         measured, processes = {}, {}
         for name in names:
-            process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
-            exported = process.submit(contenders.export, name, arguments.folder)
-            process.submit(contenders.compile_with_torch)
-            swept = sweeps.submit(sweep, name, exported, arguments)
+            process = stack.enter_context(ProcessPoolExecutor(1, context))
+            swept = sweeps.submit(sweep, name, process, arguments)
             processes[name] = process
             measured[name] = waiting.submit(measure, name, process, swept, arguments)
         results |= {name: attempt(name, each.result) for name, each in measured.items()}
