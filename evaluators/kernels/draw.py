@@ -34,7 +34,7 @@ class Draw(NamedTuple):
         weights = self._weights(logits[tokens])
         if self.top_p < 1:
             falling = np.sort(weights)[::-1]
-            running = np.cumsum(falling, dtype=np.float64)
+            running = np.add.accumulate(falling, dtype=np.float64)
             weights[weights < falling[running[:-1].searchsorted(self.top_p * running[-1])]] = 0
         return int(tokens[_place_at(weights, self.uniform)])
 
@@ -70,22 +70,29 @@ def _following(uniform: float) -> float:
 
 def _largest(values: Array, count: int) -> Array:
     """Their places, in order. The largest of so many groups rule most others out at once."""
-    groups = 2 * max(count, _GROUP)
+    groups = 4 * max(count, _GROUP)
     rows = values[: len(values) // groups * groups].reshape(-1, groups)
-    peaks = rows.max(0) if len(rows) else values
-    likely = np.flatnonzero(~(values < np.partition(peaks, -count)[-count]))
-    return np.compress(~(values[likely] < np.partition(values[likely], -count)[-count]), likely)
+    peaks = rows.max(0) if len(rows) else values.copy()
+    peaks.partition(-count)
+    (likely,) = (~(values < peaks[-count])).nonzero()
+    own = values[likely]
+    return np.asarray(likely[~(own < np.sort(own)[-count])])
 
 
 def _place_at(weights: Array, share: float) -> int:
     """That of the weight at this share of their running sum. It is never one of zero."""
     start = 0
-    for size in (_GROUP, 1) if len(weights) > _GROUP else (1,):
-        sums = np.add.reduceat(weights, np.arange(0, len(weights), size))
-        running = np.cumsum(sums, dtype=np.float64)
-        wanted = min(share * running[-1], np.nextafter(running[-1], 0))
-        place = int(np.searchsorted(running[:-1], wanted, side="right"))
-        share = (wanted - (running[place - 1] if place else 0)) / sums[place]
-        start += place * size
-        weights = weights[place * size : (place + 1) * size]
-    return start
+    if len(weights) > _GROUP:
+        sums = np.add.reduceat(weights, np.arange(0, len(weights), _GROUP))
+        group, share = _place_and_rest(sums, share)
+        start = group * _GROUP
+    return start + _place_and_rest(weights[start : start + _GROUP], share)[0]
+
+
+def _place_and_rest(weights: Array, share: float) -> tuple[int, float]:
+    """The rest is a share of that one weight."""
+    running = np.add.accumulate(weights, dtype=np.float64)
+    total = running.item(-1)
+    wanted = min(share * total, math.nextafter(total, 0))
+    place = int(running[:-1].searchsorted(wanted, "right"))
+    return place, (wanted - (running.item(place - 1) if place else 0)) / np.float64(weights[place])
