@@ -83,7 +83,7 @@ class Compiled:
         for name, value in inputs.items():
             self.inputs[name].copy_(torch.from_numpy(value))
 
-    def run(self, inputs):
+    def infer_as_timed(self, inputs):
         self.bind(inputs)
         self.graph.replay()
         return {"output": self.output.cpu().numpy()}

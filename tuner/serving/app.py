@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.applications import Starlette
+from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Route
 
 from routetune.configs.errors import ConfigError, MachineError
@@ -28,14 +26,15 @@ PROTOCOLS = (openai.PROTOCOL, tei.PROTOCOL, kserve.PROTOCOL, own.PROTOCOL)
 _KEEP_ALIVE_S = 75
 
 
-def application(site: Site) -> Starlette:
-    """Every protocol's routes. FastAPI's own layers would only slow each request."""
-    routes = [
+def application(site: Site) -> FastAPI:
+    """Every protocol's routes."""
+    app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _no_such_route})
+    app.router.routes += [
         Route(route.path, Endpoint(route, protocol.error_form, site), methods=[route.method])
         for protocol in PROTOCOLS
         for route in protocol.routes
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
+    return app
 
 
 def serve(
@@ -108,7 +107,7 @@ def _by_name(bundles: Sequence[str]) -> dict[str, Path]:
     return paths
 
 
-async def _no_such_route(request: Request, error: Any) -> Response:
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
     """In the error form of the protocol whose paths begin as this one does."""
     path = request.url.path
     by_start = {"/v1/": openai.PROTOCOL, "/v2/": kserve.PROTOCOL}

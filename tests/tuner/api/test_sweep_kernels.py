@@ -43,7 +43,7 @@ def test_the_self_test_runs_each_library_and_our_own_kernels(anywhere, tmp_path)
     bench = self_test_checks.Bench(tmp_path, None, "cuda")
     bench.sweep("precision=fp32", save(mlp(), tmp_path / "mlp.onnx").name, dim=None, jobs=1)
     assert self_test_checks.CHECKS["kernels"](bench).startswith(
-        "cublas_products, cuda_gates, cuda_norms, cudnn_attention, cudnn_convolutions pass"
+        "cublas_products, cuda_depthwise, cuda_gates, cuda_norms, cudnn_attention pass"
     )
 
 
