@@ -97,7 +97,9 @@ def row(name, result):
         return [*cells, "", "", "", "None"]
     loss, route = result["losses"]["winner"], winner_of(result)["route"]
     used = {kind: own["engine"] for kind, own in result.get("memory", {}).items()}
-    memory = f"{used['winner'] / used['fp16']:.2f}×" if used.get("fp16") and "winner" in used else ""
+    memory = (
+        f"{used['winner'] / used['fp16']:.2f}×" if used.get("fp16") and "winner" in used else ""
+    )
     return [*cells, f"{loss:.4f}", memory, f"{result['seconds']:.0f}", route_text(route)]
 
 

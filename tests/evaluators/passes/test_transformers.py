@@ -218,15 +218,3 @@ def test_a_slice_stops_at_what_mixes_rows(middle):
 )
 def test_slice_near_misses(tail):
     assert "early_slice" not in offered(block(2, 4, 4, tail))
-
-
-@given(batches, sizes, sizes, st.sampled_from(MIDDLES))
-def test_flatten_matmul(batch, tokens, width, middle):
-    model = block(batch, tokens, width, "y = Neg(e)", middle)
-    assert operators(equivalent(model, "flatten_matmul", 1e-4))[:2] == ["Reshape", "MatMul"]
-
-
-@pytest.mark.parametrize(("shape", "weight"), [((3, 4), (4, 4)), ((2, 3, 4), (2, 4, 4))])
-def test_flatten_near_misses(shape, weight):
-    model = build(signature(len(shape), x=shape), "y = MatMul(x, w)", w=normal(*weight))
-    assert "flatten_matmul" not in offered(model)

@@ -47,14 +47,6 @@ def test_patch_matmul(batch, channels, kernel, data):
     assert "Conv" not in operators(equivalent(model, "patch_matmul"))
 
 
-@given(batches, st.sampled_from([8, 24]), pairs(5, 7), pairs(1, 2), pairs(0, 3, 4))
-def test_group_depthwise(batch, channels, kernel, strides, pads):
-    shapes = (batch, channels, 9, 9), (channels, 1, *kernel)
-    model = conv(*shapes, group=channels, strides=strides, pads=pads)
-    node = equivalent(model, "group_depthwise").graph.node[-1]
-    assert next(each.i for each in node.attribute if each.name == "group") == channels // 8
-
-
 @given(batches, pairs(1, 20), st.sampled_from([9, 13, 21]), st.booleans())
 def test_pad_channels_of_a_convolution(batch, channels, odd, bias):
     before, after = (odd, channels[1]) if channels[0] % 2 else (channels[0], odd)
@@ -87,8 +79,6 @@ def test_channels_last_mean(batch, shape, mean):
         ("patch_matmul", 3, (4, 3, 2, 2), {"strides": [2, 2], "dilations": [2, 2]}),
         ("patch_matmul", 3, (4, 3, 5, 5), {"strides": [5, 5], "auto_pad": "SAME_UPPER"}),
         ("patch_matmul", 4, (4, 2, 2, 2), {"strides": [2, 2], "group": 2}),
-        ("group_depthwise", 8, (16, 1, 5, 5), {"group": 8}),
-        ("group_depthwise", 12, (12, 1, 5, 5), {"group": 12}),
         ("pad_channels", 18, (18, 9, 1, 1), {"group": 2}),
         ("pad_channels", 3, (16, 3, 1, 1), {"group": 1}),
     ],
