@@ -9,6 +9,7 @@ struct Share {
   int word, lane, run, image;
   bool is_real;
   long long first;  // The place of this lane's first pixel.
+  int of_run;       // Its word's place in [batch, runs, words].
   int count;        // Its pixels, which lie ABREAST apart.
 
   __device__ Share(int batch, int pixels, int words) {
@@ -18,6 +19,7 @@ struct Share {
     run = warp / slices % runs, image = warp / slices / runs;
     is_real = word < words && image < batch;
     first = (1ll * image * pixels + run * RUN + lane) * words + word;
+    of_run = (image * runs + run) * words + word;
     count = is_real ? (min(RUN, pixels - run * RUN) - lane + ABREAST - 1) / ABREAST : 0;
   }
 };

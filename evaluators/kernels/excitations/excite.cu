@@ -17,8 +17,7 @@ __global__ void squeeze(const Halves* x, Floats* sums, long long batch, long lon
 #pragma unroll
   for (Halves pixel : held) add(sum.values, pixel);
   sum_abreast(sum.values);
-  const long long runs = (pixels + RUN - 1) / RUN;
-  if (share.is_real && !share.lane) sums[(share.image * runs + share.run) * words + share.word] = sum;
+  if (share.is_real && !share.lane) sums[share.of_run] = sum;
 }
 
 // The first layer, of the means. A warp makes one hidden value of one image.

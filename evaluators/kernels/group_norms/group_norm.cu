@@ -28,8 +28,7 @@ __global__ void describe_runs(const Halves* x, Floats* means, Floats* squares, l
     }
   }
   sum_abreast(square.values);
-  const long long at = (share.image * ((pixels + RUN - 1) / RUN) + share.run) * words + share.word;
-  if (share.is_real && !share.lane) means[at] = mean, squares[at] = square;
+  if (share.is_real && !share.lane) means[share.of_run] = mean, squares[share.of_run] = square;
 }
 
 // What each channel of x is multiplied by, and then given, as [batch, channels]. A block takes one

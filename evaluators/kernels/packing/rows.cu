@@ -31,8 +31,8 @@ __global__ void sum_rows(const Halves* __restrict__ x, const int* __restrict__ s
   out[at] = to_halves(sums);
 }
 
-// What cuDNN reads of each row: where it starts in Q, K, V and the result, in elements, and how many
-// keys it has. A row that is all padding has its one position for a key, so that it makes no NaN.
+// What cuDNN reads of each row: where it starts in Q, K, V and the result, in elements, and how
+// many keys it has. A row that is all padding has its one position for a key, so it makes no NaN.
 __global__ void find_offsets(const int* __restrict__ starts, const int* __restrict__ lengths,
                              const int* __restrict__ real, int* __restrict__ q, int* __restrict__ k,
                              int* __restrict__ v, int* __restrict__ out, int* __restrict__ keys,

@@ -24,7 +24,8 @@ __global__ void take_step(const unsigned short* given, const Pairs* __restrict__
   constexpr int WARPS = (WIDTH + SHARE - 1) / SHARE, PIECES = SHARE / 32, WORDS = WIDTH / 8;
   let_next_start();
   const int warp = threadIdx.x / LANES, lane = threadIdx.x % LANES;
-  const int unit = blockIdx.x % (WIDTH / TILE) * TILE + lane / 4, rest = blockIdx.x / (WIDTH / TILE);
+  const int unit = blockIdx.x % (WIDTH / TILE) * TILE + lane / 4;
+  const int rest = blockIdx.x / (WIDTH / TILE);
   const int direction = rest % int(directions), first_sample = rest / int(directions) * TILE;
   const int word = warp * SHARE / 8 + lane % 4;
   const auto has = [&](int piece) { return WIDTH % SHARE == 0 || word + 4 * piece < WORDS; };
@@ -50,7 +51,8 @@ __global__ void take_step(const unsigned short* given, const Pairs* __restrict__
   };
   await_inputs();
 
-  const auto* state = reinterpret_cast<const Pairs*>(state_of(min(first_sample + lane / 4, int(batch) - 1)));
+  const int recalled_sample = min(first_sample + lane / 4, int(batch) - 1);
+  const auto* state = reinterpret_cast<const Pairs*>(state_of(recalled_sample));
 #pragma unroll
   for (int piece = 0; piece < PIECES; ++piece)
     if (state && has(piece)) recalled[piece] = state[word + 4 * piece];
@@ -72,7 +74,8 @@ __global__ void take_step(const unsigned short* given, const Pairs* __restrict__
 #pragma unroll
   for (int n = 0; n < PIECES * 2 * GATES / 2; ++n) {
     const int piece = n / 4, at = n / 2 % 2 * 2, pair = n % 2;
-    const unsigned *upper = factors[piece][2 * pair].pairs, *lower = factors[piece][2 * pair + 1].pairs;
+    const unsigned *upper = factors[piece][2 * pair].pairs;
+    const unsigned *lower = factors[piece][2 * pair + 1].pairs;
     add_product(sums[pair], {upper[at], lower[at], upper[at + 1], lower[at + 1]},
                 {recalled[piece].pairs[at], recalled[piece].pairs[at + 1]});
   }
@@ -87,10 +90,12 @@ __global__ void take_step(const unsigned short* given, const Pairs* __restrict__
     if (warp || sample >= batch) continue;
     float own[GATES] = {}, result;
 #pragma unroll
-    for (int at = 0; at < WARPS * GATES; ++at) own[at % GATES] += parts[at / GATES][at % GATES * 2 + n][lane];
+    for (int at = 0; at < WARPS * GATES; ++at)
+      own[at % GATES] += parts[at / GATES][at % GATES * 2 + n][lane];
     const float first = logistic(inputs[n][0] + own[0]), second = logistic(inputs[n][1] + own[1]);
     if (IS_LSTM) {  // Its gates are input, output, forget and cell.
-      const float cell = logistic(inputs[n][2] + own[2]) * kept[n] + first * tanhf(inputs[n][3] + own[3]);
+      const float forget = logistic(inputs[n][2] + own[2]);
+      const float cell = forget * kept[n] + first * tanhf(inputs[n][3] + own[3]);
       cells[in_state(sample) + unit] = cell;
       if (last_cell && step == steps - 1) last_cell[in_state(sample) + unit] = to_half(cell);
       result = second * tanhf(cell);

@@ -31,7 +31,8 @@ __global__ void resize(const Halves* x, const Halves* residual, Halves* out, flo
   for (int corner = 0; corner < 4; ++corner) {
     const bool is_below = corner / 2, is_right = corner % 2;
     const int i = is_below ? row.second : row.first, j = is_right ? column.second : column.first;
-    const float share = (is_below ? row.share : 1 - row.share) * (is_right ? column.share : 1 - column.share);
+    const float share =
+        (is_below ? row.share : 1 - row.share) * (is_right ? column.share : 1 - column.share);
     const Halves own = x[(i * int(width) + j) * int(words)];
 #pragma unroll
     for (int n = 0; n < 8; ++n) values[n] += share * widen(own.bits[n]);
