@@ -116,4 +116,4 @@ def test_gelu_near_misses(change):
 
 def test_the_approximate_rewrites_say_so():
     approximate = {name for name, traits in passes.rewrites().items() if not traits.exact}
-    assert approximate == {"tanh_gelu", "lean_gelu", "skip_padding"}
+    assert approximate == {"tanh_gelu", "lean_gelu", "skip_padding", "packed_tokens"}
