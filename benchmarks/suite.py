@@ -20,7 +20,7 @@ from pathlib import Path
 
 import contenders
 import models
-from common import print_table, route_text, tune, winner_of
+from common import print_table, route_text, save, tune, winner_of
 
 NO_WINNER = 3
 FIRST_ROUNDS, ROUNDS = 2, 10
@@ -32,10 +32,12 @@ BASELINES = ("default", "fp16", "torch.compile")
 
 
 def sweep(name, process, arguments):
-    """Return the sweep's JSON. The peer compiles meanwhile."""
-    folder = arguments.folder
+    """Return the sweep's JSON. The peer compiles meanwhile. A second run only measures again."""
+    folder, kept = arguments.folder, arguments.folder / f"{name}.sweep.json"
     process.submit(contenders.export, name, folder).result()
     process.submit(contenders.compile_with_torch)
+    if kept.exists():
+        return json.loads(kept.read_text())
     options = ["--workdir", folder / f"suite-{name}", *shlex.split(arguments.flags)]
     options += SCORED if name in models.PRETRAINED else []
     for flag in ("backend", "device", "jobs", "budget"):
@@ -43,7 +45,9 @@ def sweep(name, process, arguments):
             options += [f"--{flag}", value]
     result, seconds = tune("sweep", folder / f"{name}.onnx", *options, codes=(0, NO_WINNER))
     print(f"{name}: {len(result['trials'])} trials in {seconds:.0f} s", flush=True)
-    return result | {"seconds": seconds}
+    result["seconds"] = seconds
+    save(kept, result)
+    return result
 
 
 def measure(name, process, swept, arguments):
