@@ -171,13 +171,16 @@ def test_a_callback_may_make_a_call_of_its_own(swept):
     assert_embeds([later.result(PATIENCE_S)], ["a dog"])
 
 
-def test_a_large_request_holds_up_no_other(swept):
+def test_a_large_request_holds_up_no_other(swept, monkeypatch):
+    """Batches are noted as they are made, since their threads may start in another order."""
     engine = Watched(swept)
     engine.hold()
-    large, small = engine.queued("embed", ["a"] * 400), engine.queued("embed", "cat " * 10)
+    made, take = [], engine.task.queue._take
+    monkeypatch.setattr(engine.task.queue, "_take", lambda: made.append(take()) or made[-1])
+    large, small = engine.queued("embed", ["a"] * 400), engine.queued("embed", ["cat " * 10] * 2)
     engine.may_run.set()
     wait([large, small], PATIENCE_S)
-    assert [tokens for _, tokens in engine.shapes].index(12) <= 4
+    assert [batch[0].tokens for batch in made if batch].index(12) <= 3
 
 
 def test_each_stream_runs_a_batch_at_once(swept):
