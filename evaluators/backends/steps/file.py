@@ -22,6 +22,10 @@ def holds_steps(engine: Path) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
+def are_steps(content: bytes | memoryview) -> bool:
+    return bytes(content[: len(MAGIC)]) == MAGIC  # TensorRT's views cannot be compared.
+
+
 class _Head(msgspec.Struct):
     packing: Packing | None = None
     decoder: DecoderForm | None = None
@@ -29,14 +33,12 @@ class _Head(msgspec.Struct):
 
 def is_packed(content: bytes | memoryview) -> bool:
     """Whether these are steps that take packed tokens. It copies no weights to tell."""
-    if content[: len(MAGIC)] != MAGIC:
-        return False
-    return _decoded(content, _Head).packing is not None
+    return are_steps(content) and _decoded(content, _Head).packing is not None
 
 
 def is_paged(content: bytes | memoryview) -> bool:
     """The same, for those of a paged decoder."""
-    return content[: len(MAGIC)] == MAGIC and _decoded(content, _Head).decoder is not None
+    return are_steps(content) and _decoded(content, _Head).decoder is not None
 
 
 def _decoded(content: bytes | memoryview, kind: type[T]) -> T:

@@ -13,7 +13,7 @@ from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.backends.results import Layer, Timing
 from routetune.evaluators.backends.runner import Runner
-from routetune.evaluators.backends.steps.file import MAGIC, Steps
+from routetune.evaluators.backends.steps.file import Steps, are_steps
 from routetune.evaluators.backends.steps.running import LoadedSteps
 from routetune.evaluators.backends.trt.context import Inputs, StreamContext
 from routetune.evaluators.backends.trt.device_arrays import OutputPool
@@ -178,7 +178,7 @@ def _load(
     library: Library, device: str, content: bytes | memoryview, options: Options, cache: KernelCache
 ) -> Loaded:
     has_host_code = "version_compatible" in options
-    if bytes(content[: len(MAGIC)]) == MAGIC:
+    if are_steps(content):
         steps = Steps.decoded(content)
         return LoadedSteps(library, device, steps, cache, has_host_code=has_host_code)
     plan = LoadedPlan(library, content, cache, has_host_code=has_host_code)
