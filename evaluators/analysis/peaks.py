@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from routetune.evaluators.analysis import precisions
 from routetune.evaluators.analysis.roofline import COPY_STEP, Copy
-from routetune.evaluators.backends import timing
+from routetune.evaluators.backends import timing, watch
 from routetune.evaluators.backends.base import Backend
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.model import files, normalize
@@ -31,24 +31,25 @@ _FEWEST_ROWS = 8
 _CPU_COPIES, _GPU_COPIES = 5, 6
 
 
-def operations_per_s(backend: Backend, precision: str) -> float:
+def operations_per_s(backend: Backend, gpu_uuid: str | None, precision: str) -> float:
     """The rate of matrix products in a precision, built just as a route's would be."""
     on_cpu = backend.device == "cpu"
     recipe = Recipe(precision=precision, cpu=on_cpu)
     sizes = _CPU_PRODUCTS if on_cpu else _GPU_PRODUCTS
-    return max(_product_rate(backend, recipe, side, count) for side, count in sizes)
+    return max(_product_rate(backend, gpu_uuid, recipe, *size) for size in sizes)
 
 
-def _product_rate(backend: Backend, recipe: Recipe, side: int, count: int) -> float:
+def _product_rate(
+    backend: Backend, gpu_uuid: str | None, recipe: Recipe, side: int, count: int
+) -> float:
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
     model = _products(matrix * np.float32((2 / side) ** 0.5), count)
     precisions.convert(model, recipe)
-    with _opened(backend, model, ()) as runner:
-        runner.bind({"x": matrix})
-        return 2 * side**3 * count / _best_s(runner)
+    with _opened(backend, gpu_uuid, model, ()) as runner:
+        return 2 * side**3 * count / _best_s(runner, gpu_uuid, matrix)
 
 
-def copies(backend: Backend) -> list[Copy]:
+def copies(backend: Backend, gpu_uuid: str | None) -> list[Copy]:
     """The rate of an elementwise kernel at each of several sizes."""
     count = _CPU_COPIES if backend.device == "cpu" else _GPU_COPIES
     shapes = [(_FEWEST_ROWS * COPY_STEP**step, _COPY_COLUMNS) for step in range(count)]
@@ -56,11 +57,12 @@ def copies(backend: Backend) -> list[Copy]:
     model = _model(f"rows, {_COPY_COLUMNS}", "y = Neg(x)")
     profile = Profile({"x": shapes[0]}, {"x": shapes[-1]}, {"x": shapes[-1]})
     measured = []
-    with _opened(backend, model, [profile]) as runner:
+    with _opened(backend, gpu_uuid, model, [profile]) as runner:
         for shape in shapes:
             data = np.ones(shape, np.float32)
-            runner.bind({"x": data})
-            measured.append(Copy(2 * data.nbytes, 2 * data.nbytes / _best_s(runner)))
+            measured.append(
+                Copy(2 * data.nbytes, 2 * data.nbytes / _best_s(runner, gpu_uuid, data))
+            )
     return measured
 
 
@@ -81,15 +83,21 @@ def _model(shape: str, nodes: str, *weights: ir.Tensor[Array]) -> ir.Model:
 
 
 @contextmanager
-def _opened(backend: Backend, model: ir.Model, profiles: Sequence[Profile]) -> Iterator[Runner]:
+def _opened(
+    backend: Backend, gpu_uuid: str | None, model: ir.Model, profiles: Sequence[Profile]
+) -> Iterator[Runner]:
     with tempfile.TemporaryDirectory() as folder:
         source, engine = Path(folder, "model.onnx"), Path(folder, "engine")
         files.save(model, source)
-        backend.build(source, {}, profiles, engine)
+        with watch.build_lock(backend, gpu_uuid):
+            backend.build(source, {}, profiles, engine)
         with closing(backend.open(engine, {}, Path(folder, "cache"))) as runner:
             yield runner
 
 
-def _best_s(runner: Runner) -> float:
+def _best_s(runner: Runner, gpu_uuid: str | None, x: Array) -> float:
     """A peak is the best call, since whatever disturbs one only slows it."""
-    return min(timing.measure(runner, _WINDOW).latencies_ms) / 1000
+    with watch.gpu_lock(gpu_uuid, exclusive=False):
+        runner.bind({"x": x})
+    with watch.gpu_lock(gpu_uuid, exclusive=True):
+        return min(timing.measure(runner, _WINDOW).latencies_ms) / 1000

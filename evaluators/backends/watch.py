@@ -2,10 +2,11 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from routetune.configs.notes import Note
 from routetune.evaluators.backends.base import Backend, Machine
@@ -23,6 +24,8 @@ _BUSY_CPU_PERCENT = 30
 
 while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
 """Put around each wait for a GPU's lock. A worker sets it, so that its time limit is paused."""
+_held = threading.local()
+"""Its `lock` is the file that this thread has locked, if any, and whether exclusively."""
 
 
 @contextmanager
@@ -31,17 +34,42 @@ def gpu_lock(gpu_uuid: str | None, *, exclusive: bool) -> Iterator[None]:
     if gpu_uuid is None:
         yield
         return
+    path = Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock")
+    with open(path, opener=_create_unless_link) as file:
+        _take(file, exclusive=exclusive)
+        outer, _held.lock = getattr(_held, "lock", None), (file, exclusive)
+        try:
+            yield
+        finally:
+            _held.lock = outer
+
+
+@contextmanager
+def off_the_gpu() -> Iterator[None]:
+    """Let go of the lock during long work on the host, so that other sweeps need not wait."""
+    if not getattr(_held, "lock", None):
+        yield
+        return
+    import portalocker
+
+    (file, exclusive), _held.lock = _held.lock, None
+    portalocker.unlock(file)
+    try:
+        yield
+    finally:
+        _take(file, exclusive=exclusive)
+        _held.lock = file, exclusive
+
+
+def _take(file: IO[str], *, exclusive: bool) -> None:
     import portalocker  # It is slow to import, and most commands lock nothing.
 
-    path = Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock")
     flags = portalocker.LOCK_EX if exclusive else portalocker.LOCK_SH
-    with open(path, opener=_create_unless_link) as file:
-        try:
-            portalocker.lock(file, flags | portalocker.LOCK_NB)
-        except portalocker.AlreadyLocked:
-            with while_waiting():
-                portalocker.lock(file, flags)
-        yield
+    try:
+        portalocker.lock(file, flags | portalocker.LOCK_NB)
+    except portalocker.AlreadyLocked:
+        with while_waiting():
+            portalocker.lock(file, flags)
 
 
 def build_lock(backend: Backend, gpu_uuid: str | None) -> AbstractContextManager[None]:

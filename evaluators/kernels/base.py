@@ -64,6 +64,9 @@ class Device(Protocol):
     def fastest(self, launches: Mapping[T, Launch], place: Place) -> T:
         """Time them, leaving out those that fail."""
 
+    def compiling(self) -> AbstractContextManager[None]:
+        """Put around slow work that queues nothing. Other sweeps may have the GPU meanwhile."""
+
 
 class Call(msgspec.Struct, frozen=True, tag=True, kw_only=True):
     """One step of an engine, as plain data. Its tensors are its fields that are views."""

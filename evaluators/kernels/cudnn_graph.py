@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from routetune.evaluators.errors import RouteFailure, first_line
@@ -56,19 +57,21 @@ class Graph:
         return dict(enumerate((*self.inputs.values(), *self.offsets.values(), *later, self.out), 1))
 
     def _choose(self, device: Device, place: Place, handle: int, most_plans: int) -> bytes:
-        ops = self._described(handle)
-        stored, launches = {}, {}
+        with device.compiling():
+            ops = self._described(handle)
+            stored = dict(islice(self._built(ops), most_plans))
+        if not stored:
+            raise RouteFailure(f"cuDNN has no plan for its {self.operation} on this GPU")
+        launches = {index: partial(self._run, ops, handle, index=index) for index in stored}
+        return stored[device.fastest(launches, place)]
+
+    def _built(self, ops: Any) -> Iterator[tuple[int, bytes]]:
+        """Each plan that builds and fits the scratch memory, by its index."""
         for index in range(ops.get_execution_plan_count()):
             with suppress(RouteFailure), _failures():
                 ops.build_plan_at_index(index)  # It becomes the plan that is serialized.
                 if ops.get_workspace_size_plan_at_index(index) <= self.scratch.size:
-                    stored[index] = bytes(ops.serialize())
-                    launches[index] = partial(self._run, ops, handle, index=index)
-            if len(launches) == most_plans:
-                break
-        if not launches:
-            raise RouteFailure(f"cuDNN has no plan for its {self.operation} on this GPU")
-        return stored[device.fastest(launches, place)]
+                    yield index, bytes(ops.serialize())
 
     def _described(self, handle: int) -> Any:
         """The graph, with the plans that the heuristics offer."""

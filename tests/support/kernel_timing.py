@@ -39,7 +39,7 @@ class TimesKernels(Scripted):
         return super().open(engine, {**options, "micros": str(micros)}, cache)
 
     def build(self, model, options, profile, engine):
-        assert _is_locked(self.gpu_uuid)
+        assert is_locked(self.gpu_uuid)
         if cache := options.get("own_timing_cache"):
             Path(cache).write_text("times")
             with Path("caches.txt").open("a") as file:
@@ -54,7 +54,7 @@ def take_the_gpu(gpu_uuid, hold_s=0):
     return "done"
 
 
-def _is_locked(gpu_uuid):
+def is_locked(gpu_uuid):
     with Path(tempfile.gettempdir(), f"routetune-{os.getuid()}-{gpu_uuid}.lock").open() as file:
         try:
             portalocker.lock(file, portalocker.LOCK_SH | portalocker.LOCK_NB)

@@ -229,7 +229,7 @@ def time_layers(
     profiles = workload.info.profiles
     heaviest = max(range(len(profiles)), key=lambda number: profiles[number].weight)
     inputs = workload.timed_inputs(_batch(options), heaviest)
-    with watch.build_lock(backend, gpu_uuid):
+    with watch.gpu_lock(gpu_uuid, exclusive=True):
         return backend.layers(model, options, profiles, inputs, heaviest, scratch)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from routetune.evaluators.analysis.roofline import Copy, Work
-from routetune.evaluators.backends import watch
 from routetune.evaluators.backends.base import Backend
 from routetune.evaluators.backends.results import Layer
 from routetune.evaluators.data.samples.workload import Workload
@@ -16,8 +15,7 @@ def measure_products(backend: Backend, gpu_uuid: str | None, precision: str) -> 
     """Return the operations a second of a large product in one precision."""
     from routetune.evaluators.analysis import peaks
 
-    with watch.gpu_lock(gpu_uuid, exclusive=True):
-        return peaks.operations_per_s(backend, precision)
+    return peaks.operations_per_s(backend, gpu_uuid, precision)
 
 
 @job("measuring the device's memory")
@@ -25,8 +23,7 @@ def measure_copies(backend: Backend, gpu_uuid: str | None) -> list[Copy]:
     """Return the rate of copies, from small to large."""
     from routetune.evaluators.analysis import peaks
 
-    with watch.gpu_lock(gpu_uuid, exclusive=True):
-        return peaks.copies(backend)
+    return peaks.copies(backend, gpu_uuid)
 
 
 @job("reading the model", reads_models=True)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 from cuda.bindings import driver as cu
 
-from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends import gpu, watch
 from routetune.evaluators.backends.grid import STARTS_EARLY_FROM, Grid
 from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.errors import RouteFailure
@@ -84,10 +84,14 @@ class Gpu(ExitStack):
         hopeful = (key for key, ms in once.items() if ms <= _HOPELESS * min(once.values()))
         return min(hopeful, key=lambda key: time_ms(launches[key], place))
 
+    def compiling(self) -> AbstractContextManager[None]:
+        return watch.off_the_gpu()
+
     @contextmanager
     def _function(self, source: Path, name: str) -> Iterator[Any]:
         def compile() -> bytes:
-            cubin, symbols = nvrtc.compiled(source, [name], self._capability)
+            with self.compiling():
+                cubin, symbols = nvrtc.compiled(source, [name], self._capability)
             return msgspec.msgpack.encode((cubin, symbols[name]))
 
         texts = [path.read_text() for path in (source, *sorted(nvrtc.FOLDER.glob("*.cuh")))]

@@ -1,7 +1,7 @@
 """What an engine of steps holds, and its file."""
 
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 
@@ -10,7 +10,6 @@ from routetune.evaluators.kernels.calls import AnyCall
 from routetune.evaluators.kernels.packing.layout import Packing
 from routetune.evaluators.kernels.paged.form import DecoderForm
 
-T = TypeVar("T")
 MAGIC = b"routetune steps\n"
 
 
@@ -24,30 +23,6 @@ def holds_steps(engine: Path) -> bool:
 
 def are_steps(content: bytes | memoryview) -> bool:
     return bytes(content[: len(MAGIC)]) == MAGIC  # TensorRT's views cannot be compared.
-
-
-class _Head(msgspec.Struct):
-    packing: Packing | None = None
-    decoder: DecoderForm | None = None
-
-
-def is_packed(content: bytes | memoryview) -> bool:
-    """Whether these are steps that take packed tokens. It copies no weights to tell."""
-    return are_steps(content) and _decoded(content, _Head).packing is not None
-
-
-def is_paged(content: bytes | memoryview) -> bool:
-    """The same, for those of a paged decoder."""
-    return are_steps(content) and _decoded(content, _Head).decoder is not None
-
-
-def _decoded(content: bytes | memoryview, kind: type[T]) -> T:
-    try:
-        return msgspec.msgpack.decode(memoryview(content)[len(MAGIC) :], type=kind)
-    except msgspec.DecodeError as error:
-        raise RouteFailure(
-            f"its steps cannot be read ({first_line(error)}). Upgrade routetune"
-        ) from error
 
 
 class Tensor(msgspec.Struct, frozen=True):
@@ -94,4 +69,9 @@ class Steps(Rung, frozen=True):
 
     @classmethod
     def decoded(cls, content: bytes | memoryview) -> Self:
-        return _decoded(content, cls)
+        try:
+            return msgspec.msgpack.decode(memoryview(content)[len(MAGIC) :], type=cls)
+        except msgspec.DecodeError as error:
+            raise RouteFailure(
+                f"its steps cannot be read ({first_line(error)}). Upgrade routetune"
+            ) from error

@@ -1,12 +1,13 @@
 """TensorRT 10, 11 and RTX as one back end, told apart by their features."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from routetune.evaluators.backends import probing
+from routetune.evaluators.backends import probing, watch
 from routetune.evaluators.backends.base import (
     CUDA_GRAPH,
     STREAMS,
@@ -242,10 +243,11 @@ class TensorRT(Backend):
         number: int,
         scratch: Path,
     ) -> list[Layer]:
-        # Only a detailed plan can tell which ONNX nodes each layer computes.
-        plan = self._engine(model, {**options, "layer_info": "detailed"}, profiles)
-        run_options = {**options, "cuda_graph": "off", "streams": "1"}
-        runner = self._runner(plan, run_options, scratch / "cache")
+        with watch.off_the_gpu() if self.builds_in_parallel else nullcontext():
+            # Only a detailed plan can tell which ONNX nodes each layer computes.
+            plan = self._engine(model, {**options, "layer_info": "detailed"}, profiles)
+            run_options = {**options, "cuda_graph": "off", "streams": "1"}
+            runner = self._runner(plan, run_options, scratch / "cache")
         layers = runner.layers(inputs, number)
         runner.close()
         return layers
@@ -259,14 +261,15 @@ class TensorRT(Backend):
         self, content: bytes | memoryview, options: Options, cache: Path
     ) -> "TensorRTRunner | PackedRunner | DecoderRunner":
         from routetune.evaluators.backends.paged.runner import DecoderRunner
-        from routetune.evaluators.backends.steps.file import Steps, is_packed, is_paged
+        from routetune.evaluators.backends.steps.file import Steps, are_steps
         from routetune.evaluators.backends.steps.packed_runner import PackedRunner
         from routetune.evaluators.backends.trt.runner import TensorRTRunner
 
-        if is_packed(content) or is_paged(content):
-            kind = PackedRunner if is_packed(content) else DecoderRunner
-            return kind(self._library(), self.device, Steps.decoded(content), options, cache)
-        return TensorRTRunner(self._library(), self.device, content, options, cache)
+        file = Steps.decoded(content) if are_steps(content) else content
+        if isinstance(file, Steps) and (file.packing or file.decoder):
+            kind = PackedRunner if file.packing else DecoderRunner
+            return kind(self._library(), self.device, file, options, cache)
+        return TensorRTRunner(self._library(), self.device, file, options, cache)
 
     def _engine(
         self, model: Path, options: Options, profiles: Sequence[Profile]

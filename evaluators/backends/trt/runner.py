@@ -13,7 +13,7 @@ from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.backends.results import Layer, Timing
 from routetune.evaluators.backends.runner import Runner
-from routetune.evaluators.backends.steps.file import Steps, are_steps
+from routetune.evaluators.backends.steps.file import Steps
 from routetune.evaluators.backends.steps.running import LoadedSteps
 from routetune.evaluators.backends.trt.context import Inputs, StreamContext
 from routetune.evaluators.backends.trt.device_arrays import OutputPool
@@ -24,6 +24,7 @@ from routetune.evaluators.backends.trt.resident import ResidentPlan
 from routetune.evaluators.backends.trt.transfers import Transfer, Transfers
 from routetune.evaluators.model.tensors import Tensors
 
+Content = bytes | memoryview | Steps
 _COMPILING_S = 0.03
 """A call that takes longer to queue has compiled kernels. That takes 0.13 s or more."""
 
@@ -38,7 +39,7 @@ class TensorRTRunner(Runner):
     calls_ahead = 2
 
     def __init__(
-        self, library: Library, device: str, plan: bytes | memoryview, options: Options, cache: Path
+        self, library: Library, device: str, plan: Content, options: Options, cache: Path
     ) -> None:
         gpu.use(device)
         library.errors.clear()
@@ -175,12 +176,11 @@ class TensorRTRunner(Runner):
 
 
 def _load(
-    library: Library, device: str, content: bytes | memoryview, options: Options, cache: KernelCache
+    library: Library, device: str, content: Content, options: Options, cache: KernelCache
 ) -> Loaded:
     has_host_code = "version_compatible" in options
-    if are_steps(content):
-        steps = Steps.decoded(content)
-        return LoadedSteps(library, device, steps, cache, has_host_code=has_host_code)
+    if isinstance(content, Steps):
+        return LoadedSteps(library, device, content, cache, has_host_code=has_host_code)
     plan = LoadedPlan(library, content, cache, has_host_code=has_host_code)
     prime(plan)
     return plan

@@ -14,7 +14,7 @@ from routetune.search import timing_caches
 from routetune.search.timing_caches import TimingCaches
 from routetune.workers.executor import Order
 from routetune.workers.pool import LocalPool
-from support.kernel_timing import GPU, TimesKernels, caches_used, take_the_gpu
+from support.kernel_timing import GPU, TimesKernels, caches_used, is_locked, take_the_gpu
 
 MACHINE = Machine("tensorrt", "cuda:0", version="11.1", hardware="H100")
 
@@ -61,6 +61,16 @@ def test_waiting_for_the_gpu_does_not_count_against_a_time_limit():
         assert pool.wait()[0][1] == "done"
         pool.submit(Order(take_the_gpu(GPU, hold_s=60), Path("log"), 0.5))
         assert pool.wait()[0][1].failure.state == "timed_out"
+
+
+def test_a_sweep_lets_go_of_the_gpu_while_it_compiles():
+    with watch.gpu_lock(GPU, exclusive=True):
+        with watch.off_the_gpu(), watch.off_the_gpu():
+            assert not is_locked(GPU)
+        assert is_locked(GPU)
+    with watch.off_the_gpu():
+        pass
+    assert not is_locked(GPU)
 
 
 def test_each_release_and_gpu_has_its_own(tmp_path):
