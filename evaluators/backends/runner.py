@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from routetune.configs.values import Shapes
     from routetune.evaluators.backends.resident import DeviceTensor, Resident
     from routetune.evaluators.model.static_cache import InPlaceCache
-    from routetune.evaluators.model.tensors import Tensors
+    from routetune.evaluators.model.tensors import Array, Tensors
 
 
 class Runner(ABC):
@@ -29,6 +29,8 @@ class Runner(ABC):
     """How many more threads may be in `infer`, to make their copies meanwhile."""
     packed_tokens = 0
     """If it computes no padding: the most real tokens in a call, which may have any rows."""
+    takes_packed = False
+    """Whether it has `infer_packed`: it packs its tokens, and no output has a value for each."""
     has_pages = False
     """Whether it is a decoder that generates through `queue`, over pages on its GPU."""
     takes_joined = False
@@ -70,6 +72,10 @@ class Runner(ABC):
             f"'{name}' is on a GPU, where only a TensorRT bundle without static_cache takes it. "
             "Copy it to the host."
         )
+
+    def infer_packed(self, tokens: "Tensors", lengths: "Array") -> "Tensors":
+        """Make one call on rows of these lengths, which lie end to end with no padding or mask."""
+        raise NotImplementedError
 
     def infer_as_timed(self, inputs: "Tensors", profile: int = 0) -> "Tensors":
         """Bind a call and then make it, so that it runs just as `time` repeats it."""

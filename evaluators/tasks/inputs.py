@@ -19,7 +19,7 @@ def checked(
     """Return every input. Those on the host are converted to the model's types."""
     if not on_device and _need_no_change(info.inputs, on_host):
         for each in info.inputs:
-            _require_in_table(each, on_host[each.name])
+            require_in_table(each, on_host[each.name])
         return {each.name: on_host[each.name] for each in info.inputs}
     specs = {spec.name: spec for spec in info.inputs}
     for name, tensor in on_device.items():
@@ -39,7 +39,7 @@ def checked(
     )
     tensors = sample.checked(others, "input", lambda spec: None)
     for spec in others:
-        _require_in_table(spec, tensors[spec.name])
+        require_in_table(spec, tensors[spec.name])
     return {**tensors, **on_device}
 
 
@@ -79,7 +79,7 @@ def _need_no_change(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> bo
     )
 
 
-def _require_in_table(spec: TensorSpec, ids: Array) -> None:
+def require_in_table(spec: TensorSpec, ids: Array) -> None:
     """TensorRT would answer with zeros. ONNX lets a negative id count from the table's end."""
     rows = spec.table_rows
     if rows and ids.size and ids.dtype.kind in "iu" and not -rows <= ids.min() <= ids.max() < rows:

@@ -68,17 +68,17 @@ class LoadedEngine:
         self.close()
 
     def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("calls", ()):
+            self._require_open()
+            return getattr(self._task, name)
         owner = next((task for task in tasks.every() if name in task.calls), None)
         if owner is None:
             raise AttributeError(f"a loaded bundle has no attribute {name!r}")
-        if name not in self._task.calls:
-            own = next(iter(self._task.calls), "run")
-            raise NoSuchCall(
-                f"This bundle's task is {self.task}, so it cannot {name}. Call `{own}` instead. "
-                f"`{name}` needs {owner.needs}."
-            )
-        self._require_open()
-        return getattr(self._task, name)
+        own = next(iter(self._task.calls), "run")
+        raise NoSuchCall(
+            f"This bundle's task is {self.task}, so it cannot {name}. Call `{own}` instead. "
+            f"`{name}` needs {owner.needs}."
+        )
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._task.calls]

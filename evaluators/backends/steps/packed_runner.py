@@ -43,6 +43,7 @@ class PackedRunner(Runner):
         self.notes: list[str] = []
         self.streams = int(options.get("streams", 1))
         self._device, self._packing = device, file.packing
+        self.takes_packed = not file.packing.by_token
         self._wants_graph = options.get("cuda_graph") != "off"
         self._lock = threading.Lock()
         """Launches that are not in a graph share their libraries' descriptors."""
@@ -73,6 +74,10 @@ class PackedRunner(Runner):
             return self._on_device(inputs)
         batch, places = Batch.of(self._packing, inputs)
         return self._padded(self._answer(batch), places, inputs)
+
+    def infer_packed(self, tokens: Tensors, lengths: Array) -> Tensors:
+        gpu.use(self._device)
+        return self._answer(Batch.of_rows(self._packing, tokens, lengths))
 
     def infer_as_timed(self, inputs: Tensors, profile: int = 0) -> Tensors:
         """Each rung is also run, once, on copies of the first rows that fit it, and so is gated.

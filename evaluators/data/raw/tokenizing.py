@@ -147,7 +147,7 @@ class Tokenizer:
         segments: Sequence[Sequence[int] | None] = (),
     ) -> Tensors:
         """The inputs for these rows of ids, padded to the longest. Pairs need `segments`."""
-        lengths = np.fromiter(map(len, rows), int, len(rows))
+        tokens, lengths = self.packed(rows, inputs, segments)
         columns = np.arange(max(least_length, lengths.max()))
         is_real = (columns[::-1] if self._steps.pads_left else columns) < lengths[:, None]
 
@@ -155,17 +155,31 @@ class Tokenizer:
             if spec.name in MASKS:
                 return is_real.astype(spec.dtype)
             array = np.full(is_real.shape, self._steps.pad_id * (spec.name == IDS), spec.dtype)
-            if spec.name == IDS:
-                array[is_real] = np.fromiter(chain(*rows), int)
-            elif any(segments):
-                pairs = zip(rows, segments, strict=True)
-                own = (each or [self._segment] * len(row) for row, each in pairs)
-                array[is_real] = np.fromiter(chain(*own), int)
-            elif self._segment:
-                array[is_real] = self._segment
+            array[is_real] = tokens[spec.name]
             return array
 
         return {spec.name: padded(spec) for spec in inputs}
+
+    def packed(
+        self,
+        rows: Sequence[Sequence[int]],
+        inputs: Sequence[TensorSpec],
+        segments: Sequence[Sequence[int] | None] = (),
+    ) -> tuple[Tensors, Array]:
+        """The same with no padding and no mask, each row after the last, and the rows' lengths."""
+        lengths = list(map(len, rows))
+        count = sum(lengths)
+
+        def flat(spec: TensorSpec) -> Array:
+            if spec.name == IDS:
+                return np.fromiter(chain(*rows), spec.dtype, count)
+            if not any(segments):
+                return np.full(count, self._segment, spec.dtype)
+            pairs = zip(lengths, segments, strict=True)
+            own = (each or [self._segment] * length for length, each in pairs)
+            return np.fromiter(chain(*own), spec.dtype, count)
+
+        return {s.name: flat(s) for s in inputs if s.name not in MASKS}, np.array(lengths)
 
     def _ids(self, text: str, *, add_special_tokens: bool) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)

@@ -73,6 +73,20 @@ class Batch:
         return cls(tokens, lengths, real), places
 
     @classmethod
+    def of_rows(cls, packing: Packing, inputs: Tensors, lengths: Array) -> "Batch":
+        """From inputs that have no padding. Each row has from one token to the longest."""
+        ends = lengths.cumsum()
+        firsts = (ends - lengths).repeat(lengths)
+        tokens = {name: inputs[name] for name in packing.gathered}
+        tokens[COLUMNS] = np.arange(len(firsts)) - firsts
+        if packing.counted:
+            name, pad_id = packing.counted
+            counts = inputs[name] != pad_id
+            so_far = counts.cumsum()
+            tokens[COUNTED] = (so_far - (so_far - counts)[firsts]) * counts + pad_id
+        return cls(tokens, lengths, lengths)
+
+    @classmethod
     def of_ones(cls, tokens: int) -> "Batch":
         """Rows of one token each, whose ids are zero, for a rung of so many tokens."""
         ones = np.ones(rows_at(tokens), int)

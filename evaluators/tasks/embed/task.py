@@ -69,9 +69,10 @@ class Embed(Itemwise):
         return self.request(texts, _vector, self._stacked, truncate=truncate, prefix=prefix)
 
     def batch_outputs(self, inputs: Tensors, outputs: Tensors, rows: Sequence[Row]) -> Tensors:
-        """The vectors under each prompt that the batch has, by `_key`."""
+        """The vectors under each prompt that the batch has, by its `repr`."""
         found = {}
-        for key, prefix in {_key(row): row.request.options["prefix"] for row in rows}.items():
+        for prefix in {row.request.options["prefix"] for row in rows}:
+            key = repr(prefix)
             if prefix is None:
                 (found[key],) = self.postprocess(inputs, outputs).values()
             else:
@@ -122,7 +123,7 @@ class Embed(Itemwise):
 
     def _stacked(self, vectors: list[Array]) -> Array:
         # Only a call tells the width for certain.
-        return np.stack(vectors) if vectors else self.embed([self._any_item()])[:0]
+        return np.array(vectors) if vectors else self.embed([self._any_item()])[:0]
 
     def _any_item(self) -> Any:
         return "a"
@@ -137,12 +138,10 @@ class Embed(Itemwise):
         return Tokenizer(self.folder, self._steps)
 
 
-def _key(row: Row) -> str:
-    return repr(row.request.options["prefix"])
-
-
 def _vector(row: Row, vectors: Tensors) -> Array:
-    return vectors[_key(row)].copy()  # A view would hold the other requests' vectors too.
+    """A lone one is copied, since a view would hold the other requests' vectors too."""
+    vector = vectors[repr(row.request.options["prefix"])]
+    return vector.copy() if row.request.count == 1 else vector
 
 
 def _embedding_output(info: ModelInfo, patterns: Sequence[str]) -> TensorSpec | None:

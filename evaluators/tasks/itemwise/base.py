@@ -12,8 +12,9 @@ from routetune.evaluators.backends.joined import as_arrays
 from routetune.evaluators.backends.program import MAIN
 from routetune.evaluators.data.raw import requests
 from routetune.evaluators.data.raw.processor import Processor
+from routetune.evaluators.data.raw.tokenizing import text_inputs
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.base import Task
 from routetune.evaluators.tasks.inputs import checked
 from routetune.evaluators.tasks.itemwise import padding
@@ -85,8 +86,10 @@ class Itemwise(Task):
     def batcher(self) -> Batcher:
         """What makes batches of those rows."""
         runner, feed, budget = self.program[MAIN], self.feed, self.info.batch_budget
-        if runner.packed_tokens:
-            return PackedBatcher(self.info, feed, self._infer_rows, 0, budget, runner.packed_tokens)
+        if (most := runner.packed_tokens) and isinstance(feed, TextFeed):
+            has_all = len(text_inputs(self.info.inputs)) == len(self.info.inputs)
+            unpadded = self._infer_packed if runner.takes_packed and has_all else None
+            return PackedBatcher(self.info, feed, self._infer_rows, 0, budget, most, unpadded)
         spare = _HOST_PADDING if runner.is_on_host else _DEVICE_PADDING
         return Batcher(self.info, feed, self._infer_rows, spare, budget)
 
@@ -104,9 +107,10 @@ class Itemwise(Task):
         self.queue.require_open()
         if isinstance(items, _LONE) or not isinstance(items, Iterable):
             items, gather = [items], lambda answers: answers[0]
-        listed, feed = list(items), self.feed
-        starts = range(0, len(listed), feed.chunk)
-        chunks = (feed.rows(listed[n : n + feed.chunk], n, **options) for n in starts)
+        listed, feed, size = list(items), self.feed, self.batcher.chunk
+        chunks = (
+            feed.rows(listed[n : n + size], n, **options) for n in range(0, len(listed), size)
+        )
         request = Request(self.batcher, chunks, len(listed), answer, gather, options)
         is_one_text = feed.pads and len(listed) == 1 and isinstance(listed[0], str)
         if is_one_text and len(listed[0]) <= _SHORT_TEXT:
@@ -145,6 +149,11 @@ class Itemwise(Task):
     def _infer_rows(self, batch: dict[str, Any], rows: Sequence[Row]) -> Tensors:
         inputs = as_arrays(batch)
         return self.batch_outputs(inputs, self.infer(checked(self.info, inputs, {})), rows)
+
+    def _infer_packed(self, tokens: Tensors, lengths: Array, rows: Sequence[Row]) -> Tensors:
+        with self.turn():
+            outputs = self.program[MAIN].infer_packed(tokens, lengths)
+        return self.batch_outputs(tokens, outputs, rows)
 
 
 def _rounded(figure: float) -> str:

@@ -39,6 +39,11 @@ class Batcher:
         """Only where the sweep saw that a row's answer is the same without the others."""
         return bool(self.info.row_inputs)
 
+    @property
+    def chunk(self) -> int:
+        """How many items to prepare at a time. Their rows run while the next are prepared."""
+        return self.feed.chunk
+
     def most_rows(self, longest: Row) -> int:
         """How many rows a batch may have, if this is its longest."""
         most = max(high for _, high, _ in self._ranges(longest))

@@ -14,7 +14,7 @@ class Feed:
     """Its defaults suit rows whose `values` are arrays by input name, without a batch's axis."""
 
     chunk: ClassVar[int] = 8
-    """How many items are prepared at a time. Their rows run while the next are prepared."""
+    """How many items to prepare at a time, where their rows are to be padded or stacked."""
     pads: ClassVar[bool] = False
     """Whether its rows have tokens, along the axis after the batch's."""
 
@@ -39,8 +39,11 @@ class Feed:
 
     def split(self, outputs: Tensors, rows: Sequence[Row], size: int) -> list[Tensors]:
         """Each row's part of the outputs of a batch, which was filled up to this size."""
-        per_row = {name: value for name, value in outputs.items() if value.shape[:1] == (size,)}
-        return [{name: value[n] for name, value in per_row.items()} for n in range(len(rows))]
+        parts: list[Tensors] = [{} for _ in rows]
+        for name, value in outputs.items():
+            for part, own in zip(parts, value if value.shape[:1] == (size,) else (), strict=False):
+                part[name] = own
+        return parts
 
 
 def row_of(values: Tensors, context: Any = None) -> Row:

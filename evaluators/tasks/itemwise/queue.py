@@ -7,12 +7,12 @@ finds the engine free runs its own rows, so a lone request never changes threads
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.tasks.itemwise import together
-from routetune.evaluators.tasks.itemwise.request import Request, Row
+from routetune.evaluators.tasks.itemwise.request import Request, Row, Submitted
 
 T = TypeVar("T")
 CLOSED = "This engine is closed. Load its bundle again."
@@ -28,7 +28,10 @@ class Queue:
     def __init__(self, streams: int = 1, ahead: int = 1) -> None:
         self._streams = streams
         self._most_running = streams + ahead
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._room = threading.Condition(self._lock)
+        self._held_back = 0
+        """How many requests wait for `_room` to prepare more rows."""
         self._open: set[Request[Any]] = set()
         self._waiting: dict[Request[Any], deque[Row]] = {}
         """The requests take turns, in this order, so that a large one holds up no other."""
@@ -51,41 +54,41 @@ class Queue:
             if self._accept(request):
                 self._prepare(request)
             return request.result()
-        finally:
-            request.cancel()  # After Ctrl-C, nobody waits for it.
+        except BaseException:
+            request.fail(CancelledError())  # After Ctrl-C, nobody waits for it.
+            raise
 
-    def submit(self, request: Request[T]) -> Request[T]:
+    def submit(self, request: Request[T]) -> Submitted[T]:
         """Return at once. Other threads run the request, and prepare it unless that is quick."""
+        future = Submitted(request)
         if not self._accept(request):
-            return request
+            return future
         if request.is_quick:
             self._prepare(request, may_run=False)
         else:
             _start(self._preparers, self._prepare, request)
-        return request
+        return future
 
     def take_idle_stream(self) -> bool:
         """For a caller who needs no batch made: a stream, if one is free and nobody waits."""
-        with self._changed:
+        with self._lock:
             is_idle = self._is_idle()
             self._running += is_idle
         return is_idle
 
     def return_stream(self) -> None:
         """Give a caller's stream to whatever has come meanwhile."""
-        try:
-            self._prepare_texts()
-        finally:
-            with self._changed:
-                self._running -= 1
-            self._start_runners()
-        if self._texts and self._running < self._streams:  # No batch will end and fetch these.
-            self._prepare_texts()
+        with self._lock:
+            has_texts = bool(self._texts)
+            self._running -= not has_texts
+        if has_texts:
+            _start(self._runners, self._run_texts)
+        else:
             self._start_runners()
 
     def close(self) -> None:
         """Fail every request that has no answer yet."""
-        with self._changed:
+        with self._lock:
             self._is_closed = True
             unanswered = list(self._open)
         for request in unanswered:
@@ -100,62 +103,72 @@ class Queue:
 
     def _accept(self, request: Request[Any]) -> bool:
         """Return whether it is left to the caller to have it prepared."""
-        request.add_done_callback(self._forget)
-        with self._changed:
+        request.on_end.append(self._forget)
+        with self._lock:
             self.require_open()
             self._open.add(request)
             if joins := request.text is not None and self._running >= self._streams:
                 self._texts.append(request)
         return not joins
 
-    def _forget(self, request: Any) -> None:
-        with self._changed:
+    def _forget(self, request: Request[Any]) -> None:
+        with self._lock:
             self._open.discard(request)
             self._waiting.pop(request, None)
             self._bytes.pop(request, None)
-            self._changed.notify_all()
+            if self._held_back:
+                self._room.notify_all()
         request.chunks = ()
-        if request.cancelled():  # Only this wakes `concurrent.futures.wait`.
-            request.set_running_or_notify_cancel()
 
     def _prepare(self, request: Request[Any], *, may_run: bool = True) -> None:
         """Queue a request's rows a chunk at a time, while the earlier ones run."""
         place = 0
         try:
-            request.settle_if_whole()
+            if not request.count:
+                request.settle()
             for rows in request.chunks:
                 for row in rows:
                     row.request, row.place = request, place
                     request.tokens += row.tokens
                     place += 1
                 self._put(request, rows, may_run=may_run and place == request.count)
-                if request.done():
+                if request.has_ended:
                     return
         except Exception as error:
             request.fail(error)
 
+    def _run_texts(self) -> None:
+        """On a stream that was returned while lone texts waited."""
+        self._prepare_texts()
+        with self._lock:
+            self._running -= 1
+            batch = self._take()
+            self._running += not batch
+        if batch:
+            self._run(batch)
+        else:
+            self.return_stream()
+
     def _prepare_texts(self) -> None:
         """Those of a call that fails are left to another thread, which prepares each alone."""
-        if not self._texts:
-            return
-        with self._changed:
+        with self._lock:
             requests, self._texts = self._texts, []
-        rows: dict[Request[Any], Row] = {}
-        try:
-            rows.update(together.rows_of_texts(requests))
-        finally:
-            with self._changed:
-                for request in filter(self._open.__contains__, rows):
-                    row = rows[request]
-                    row.request, row.place, request.tokens = request, 0, row.tokens
-                    self._waiting[request], self._bytes[request] = deque([row]), row.size_bytes
-            for request in (each for each in requests if each not in rows):
-                _start(self._preparers, self._prepare, request)
+        rows = dict(together.rows_of_texts(requests))
+        with self._lock:
+            for request in filter(self._open.__contains__, rows):
+                row = rows[request]
+                row.request, row.place, request.tokens = request, 0, row.tokens
+                self._waiting[request] = deque([row])
+        for request in (each for each in requests if each not in rows):
+            _start(self._preparers, self._prepare, request)
 
     def _put(self, request: Request[Any], rows: list[Row], *, may_run: bool) -> None:
         rows = _in_order(rows) if rows[1:] else rows
-        with self._changed:
-            self._changed.wait_for(lambda: self._bytes.get(request, 0) < _BYTES_AHEAD)
+        with self._lock:
+            while self._bytes.get(request, 0) >= _BYTES_AHEAD:
+                self._held_back += 1
+                self._room.wait()
+                self._held_back -= 1
             if request not in self._open:
                 return
             runs_here = may_run and self._is_idle()
@@ -172,7 +185,7 @@ class Queue:
 
     def _start_runners(self) -> None:
         while self._waiting:
-            with self._changed:
+            with self._lock:
                 batch = self._take()
             if not batch:
                 return
@@ -204,12 +217,14 @@ class Queue:
         batch = next(each for each in batcher.cut(in_view) if first in each)
         for row in batch:
             self._waiting[row.request].remove(row)
-            self._bytes[row.request] -= row.size_bytes
+            if row.size_bytes:
+                self._bytes[row.request] -= row.size_bytes
         for request in dict.fromkeys(row.request for row in batch):
             if rest := self._waiting.pop(request):
                 self._waiting[request] = rest
         self._running += 1
-        self._changed.notify_all()
+        if self._held_back:
+            self._room.notify_all()
         return batch
 
     def _in_view(self, first: Row, room: int) -> list[Row]:
@@ -226,11 +241,11 @@ class Queue:
         return [row for row in rows if row.kind == first.kind]
 
 
-def _start(pool: ThreadPoolExecutor, work: Callable[[T], None], argument: T) -> None:
+def _start(pool: ThreadPoolExecutor, work: Callable[..., None], *arguments: object) -> None:
     try:
-        pool.submit(work, argument)
+        pool.submit(work, *arguments)
     except RuntimeError:  # A pool takes no work once the main thread has ended.
-        threading.Thread(target=work, args=[argument]).start()
+        threading.Thread(target=work, args=arguments).start()
 
 
 def _in_order(rows: Sequence[Row]) -> list[Row]:

@@ -1,10 +1,11 @@
 """One call of a user's, and the rows that it is waiting for."""
 
+import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from routetune.evaluators.model.tensors import Tensors
 
@@ -35,8 +36,8 @@ class Row:
     place: int = field(init=False)
 
 
-class Request(Future[T]):
-    """The answer to come. `cancel` withdraws the rows that have not been run."""
+class Request(Generic[T]):
+    """The answer to come. It is no `Future`, whose locks take longer than a GPU takes for a text."""
 
     def __init__(
         self,
@@ -48,7 +49,6 @@ class Request(Future[T]):
         options: Mapping[str, Any] | None = None,
     ) -> None:
         """`chunks` prepares `count` rows as it is read. `gather` takes their answers, in order."""
-        super().__init__()
         self.batcher = batcher
         self.options = options or {}
         """Those that its feed was given."""
@@ -56,13 +56,23 @@ class Request(Future[T]):
         self.count = count
         self.answer = answer
         self.tokens = 0
-        """Of all its texts, once it is done."""
+        """Of the texts that have been prepared."""
         self.is_quick = False
         """Whether preparing it takes less time than handing it to another thread."""
         self.text: str | None = None
         """Its one item, if that is a short text, which may be tokenized with other requests'."""
+        self.on_end: list[Callable[[Request[T]], None]] = []
+        """Add to these before it is queued."""
         self._gather = gather
         self._answers: dict[int, Any] = {}
+        self._outcome: dict[None, tuple[Any, BaseException | None]] = {}
+        """Its result or its error. Of several threads, one `setdefault` succeeds."""
+        self._unanswered = threading.Lock()
+        self._unanswered.acquire()
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._outcome)
 
     def add(self, row: Row, outputs: Tensors) -> None:
         """Take the outputs of one row. The last settles the request."""
@@ -70,21 +80,60 @@ class Request(Future[T]):
             self._answers[row.place] = self.answer(row, outputs)
         except Exception as error:
             self.fail(error)
-        self.settle_if_whole()
+        if len(self._answers) == self.count:
+            self.settle()
 
-    def settle_if_whole(self) -> None:
-        """Give the result, if every row has its answer."""
-        if len(answers := self._answers) < self.count:
-            return
+    def settle(self) -> None:
+        """Give the result, now that every row has its answer."""
         try:
-            result = self._gather([answers[place] for place in range(self.count)])
+            result = self._gather([*map(self._answers.__getitem__, range(self.count))])
         except Exception as error:
             self.fail(error)
         else:
-            with suppress(InvalidStateError):  # It was cancelled meanwhile.
-                self.set_result(result)
+            self._end((result, None))
 
     def fail(self, error: BaseException) -> None:
-        """End it with this error, unless it has ended."""
-        with suppress(InvalidStateError):
-            self.set_exception(error)
+        """End it with this error, unless it has ended. Its rows that have not run never will."""
+        self._end((None, error))
+
+    def result(self) -> T:
+        """Wait for it to end. One thread may call this, once."""
+        self._unanswered.acquire()
+        result, error = self._outcome[None]
+        if error is not None:
+            raise error
+        return cast(T, result)
+
+    def _end(self, outcome: tuple[Any, BaseException | None]) -> None:
+        if self._outcome.setdefault(None, outcome) is outcome:
+            self._unanswered.release()
+            while self.on_end:
+                self.on_end.pop()(self)
+
+
+class Submitted(Future[T]):
+    """A request's future. `cancel` withdraws the rows that have not been run."""
+
+    def __init__(self, request: Request[T]) -> None:
+        super().__init__()
+        self.tokens = 0
+        """Of all its texts, once it is done."""
+        self._request: Request[T] | None = request
+        request.on_end.append(self._take)
+        self.add_done_callback(Submitted._let_go)
+
+    def _take(self, request: Request[T]) -> None:
+        self.tokens = request.tokens
+        with suppress(InvalidStateError):  # It was cancelled.
+            try:
+                result = request.result()
+            except Exception as error:
+                self.set_exception(error)
+            else:
+                self.set_result(result)
+
+    def _let_go(self: Any) -> None:
+        request, self._request = self._request, None
+        if self.cancelled():
+            request.fail(CancelledError())
+            self.set_running_or_notify_cancel()  # Only this wakes `concurrent.futures.wait`.

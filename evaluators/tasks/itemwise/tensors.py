@@ -9,13 +9,13 @@ import numpy as np
 from routetune.evaluators.backends.dlpack import DeviceArray
 from routetune.evaluators.backends.joined import Joined, filled
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.kernels.packing.layout import MOST_ROWS
 from routetune.evaluators.model.specs import ModelInfo
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.itemwise.batcher import Batcher
 from routetune.evaluators.tasks.itemwise.feed import Feed
 from routetune.evaluators.tasks.itemwise.request import Request, Row
 
-_MOST_PACKED_ROWS = 1024
 _MOST_COMPARED_BYTES = 4096
 """Requests share a batch if their other inputs are equal. Larger ones are not compared."""
 
@@ -47,7 +47,7 @@ class TensorFeed(Feed):
 def with_any_rows(info: ModelInfo) -> ModelInfo:
     """The model as the batches see it, where the engine takes any rows and needs no ladder."""
     profile = info.profile
-    most = {name: (_MOST_PACKED_ROWS, *profile.max[name][1:]) for name in info.row_inputs}
+    most = {name: (MOST_ROWS, *profile.max[name][1:]) for name in info.row_inputs}
     return replace(info, profiles=(replace(profile, max={**profile.max, **most}),), ladder=())
 
 

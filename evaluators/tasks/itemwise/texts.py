@@ -10,7 +10,8 @@ from routetune.evaluators.data.raw.processor import TextSteps
 from routetune.evaluators.data.raw.tokenizing import IDS, MASKS, Tokenizer, text_inputs
 from routetune.evaluators.errors import ModelError
 from routetune.evaluators.model.specs import ModelInfo
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.model.tensors import Array, Tensors
+from routetune.evaluators.tasks.inputs import require_in_table
 from routetune.evaluators.tasks.itemwise.feed import Feed
 from routetune.evaluators.tasks.itemwise.request import Row
 
@@ -66,6 +67,15 @@ class TextFeed(Feed):
             row.span = slice(start, start + row.tokens)
         ids, segments = zip(*(row.values for row in rows), strict=True)
         return self.tokenizer.batch(ids, self._inputs, max(tokens, 1), segments)
+
+    def packed(self, rows: Sequence[Row]) -> tuple[Tensors, Array]:
+        """The rows' checked tokens, each row after the last, and their lengths."""
+        ids, segments = zip(*[row.values for row in rows], strict=True)
+        tokens, lengths = self.tokenizer.packed(ids, self._inputs, segments)
+        for spec in self._inputs:
+            if spec.name in tokens:
+                require_in_table(spec, tokens[spec.name])
+        return tokens, lengths
 
     def can_pad(self, tokens: int, length: int) -> bool:
         return tokens <= length if self._hides_padding else tokens == length

@@ -56,6 +56,10 @@ def test_any_mask_and_any_number_of_rows_give_the_model_s_answers(bench, end, po
         for rows in ([3], GAPS, lengths, [1] * 70):
             require_same(runner, model, batch(*rows))
         assert runner.notes == []
+        inputs = batch(*lengths)
+        ids = inputs["input_ids"][inputs["attention_mask"] == 1]
+        unpadded = runner.infer_packed({"input_ids": ids}, np.array(lengths))
+        np.testing.assert_array_equal(unpadded["y"], runner.infer(inputs)["y"])
 
 
 @slow

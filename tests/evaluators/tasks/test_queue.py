@@ -65,10 +65,10 @@ class Watched:
 
     def queued(self, call, *arguments, **options):
         """Submit a request, and return once its rows are waiting."""
-        request, queue = self.task.submit(call, *arguments, **options), self.task.queue
-        while not (request in queue._waiting or request in queue._texts or request.done()):
-            wait([request], timeout=0.001)
-        return request
+        future, queue = self.task.submit(call, *arguments, **options), self.task.queue
+        while not (future._request in (*queue._waiting, *queue._texts) or future.done()):
+            wait([future], timeout=0.001)
+        return future
 
     def _infer(self, inputs, profile):
         self.shapes.append(inputs["input_ids"].shape)

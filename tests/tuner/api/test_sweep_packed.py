@@ -20,8 +20,13 @@ def anywhere(request, monkeypatch):
         backend.install(monkeypatch, product_s=0)
 
 
-def test_a_default_sweep_packs_and_its_bundle_takes_more_rows_than_were_swept(anywhere):
-    model = packing.encoder("tokens", output="last_hidden_state")
+@pytest.mark.parametrize(
+    ("end", "output"), [("tokens", "last_hidden_state"), ("mean", "sentence_embedding")]
+)
+def test_a_default_sweep_packs_and_its_bundle_takes_more_rows_than_were_swept(
+    anywhere, end, output
+):
+    model = packing.encoder(end, output=output)
     path = save(model, raw_data.tokenizer(Path("model")) / "model.onnx")
     Path("texts.txt").write_text("\n".join(heads.TEXTS))
     result = routetune.sweep(path, inputs="texts.txt", jobs=1, max_trials=2)
@@ -33,9 +38,8 @@ def test_a_default_sweep_packs_and_its_bundle_takes_more_rows_than_were_swept(an
         for text, vector in zip(texts, engine.embed(texts), strict=True):
             ids = np.array([[2, *map(raw_data.WORDS.index, text.split()), 3]])
             (tokens,) = run(model, {"input_ids": ids, "attention_mask": 1 + 0 * ids}).values()
-            assert rel(vector, tokens[0].mean(axis=0)) < 5e-3
+            assert rel(vector, np.atleast_2d(tokens[0]).mean(axis=0)) < 5e-3
         inputs = packing.batch(*range(1, 13))
-        found, expected = (
-            each["last_hidden_state"] for each in (engine.run(inputs), run(model, inputs))
-        )
-        assert rel(found, expected * inputs["attention_mask"][..., None]) < 5e-3
+        found, expected = (each[output] for each in (engine.run(inputs), run(model, inputs)))
+        is_real = inputs["attention_mask"][..., None] if end == "tokens" else 1
+        assert rel(found, expected * is_real) < 5e-3
