@@ -74,6 +74,12 @@ class Memory(Protocol):
         """Return what chooses each row's token. Only that may be called within a capture."""
 
 
+def allocated(memory: Memory, dtype: type[np.generic], *shape: int) -> DeviceTensor:
+    """A tensor of zeros, for the caller to free."""
+    size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    return DeviceTensor(memory.allocate(size_bytes), shape, np.dtype(dtype))
+
+
 class Resident(Protocol):
     """An open engine that runs on tensors in its device's memory."""
 

@@ -1,8 +1,7 @@
 """Decides which pages of the cache hold which request's tokens. It never touches a device."""
 
 import heapq
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.paged_cache import PAGE_TOKENS, pages_for
@@ -22,7 +21,7 @@ class BlockManager:
         """Each request's pages, in the order of its tokens."""
         self._most_idle = most_idle
         self._free = list(range(pages))
-        self._holders: Counter[int] = Counter()
+        self._holders = [0] * pages
         self._idle: dict[int, None] = {}
         """The least recently used first. A page always comes before the page that it follows."""
         self._pages: dict[Content, int] = {}
@@ -42,7 +41,8 @@ class BlockManager:
         for _ in range(self.lacking(request, tokens)):
             if not self._free:
                 self._evict()
-            self._hold(request, heapq.heappop(self._free))
+            self._holders[page := heapq.heappop(self._free)] = 1
+            self.tables.setdefault(request, []).append(page)
 
     def next_content(self, request: Request) -> Content | None:
         """What its next page will hold, if that could be shared.
@@ -58,9 +58,17 @@ class BlockManager:
 
     def reuse(self, request: Request) -> None:
         """Count as cached those of its next pages that have been computed for another."""
-        while (content := self.next_content(request)) and content in self._pages:
-            self._hold(request, self._pages[content])
-            request.cached += PAGE_TOKENS
+        if not (content := self.next_content(request)) or content not in self._pages:
+            return
+        page, found = content[0], []
+        rest = iter(request.tokens[request.cached : -1])
+        for tokens in zip(*[rest] * PAGE_TOKENS, strict=False):
+            if (page := self._pages.get((page, tokens))) is None:
+                break
+            found.append(page)
+        self._take(found)
+        self.tables.setdefault(request, []).extend(found)
+        request.cached += len(found) * PAGE_TOKENS
 
     def publish(self, request: Request, before: int) -> None:
         """Let others reuse the pages that it has filled since it had `before` tokens cached."""
@@ -71,32 +79,29 @@ class BlockManager:
             known = table[place] = self._pages.setdefault(content, own)
             self._contents[known] = content
             if known != own:  # Another request computed it meanwhile.
-                self._take(known)
-                self._let_go(own)
+                self._take([known])
+                self._let_go([own])
 
     def release(self, request: Request) -> None:
         """Take all its pages back."""
-        for page in reversed(self.tables.pop(request, [])):
-            self._let_go(page)
+        self._let_go(reversed(self.tables.pop(request, [])))
         while len(self._idle) > self._most_idle:
             self._evict()
 
-    def _hold(self, request: Request, page: int) -> None:
-        self.tables.setdefault(request, []).append(page)
-        self._take(page)
+    def _take(self, pages: Iterable[int]) -> None:
+        for page in pages:
+            self._holders[page] += 1
+            self._idle.pop(page, None)
 
-    def _take(self, page: int) -> None:
-        self._holders[page] += 1
-        self._idle.pop(page, None)
-
-    def _let_go(self, page: int) -> None:
-        self._holders[page] -= 1
-        if self._holders[page]:
-            return
-        if page in self._contents:
-            self._idle[page] = None
-        else:
-            heapq.heappush(self._free, page)
+    def _let_go(self, pages: Iterable[int]) -> None:
+        for page in pages:
+            self._holders[page] -= 1
+            if self._holders[page]:
+                continue
+            if page in self._contents:
+                self._idle[page] = None
+            else:
+                heapq.heappush(self._free, page)
 
     def _evict(self) -> None:
         """No known page follows this one, so its number may stand for other tokens from now on."""

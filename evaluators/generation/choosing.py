@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from routetune.evaluators.backends.resident import Choice, DeviceTensor, Launch, Memory
+from routetune.evaluators.backends.resident import Choice, DeviceTensor, Launch, Memory, allocated
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.rules import Ruled
 from routetune.evaluators.generation.sampling import Drawer
@@ -30,8 +30,8 @@ class DeviceSampler:
 
     def __init__(self, memory: Memory, vocabulary: int, max_rows: int) -> None:
         self._memory, self._vocabulary, self._max_rows = memory, vocabulary, max_rows
-        self._tallies = self._allocate(np.uint32, max_rows, vocabulary)
-        self._scratch = self._allocate(np.uint8, scratch_bytes(max_rows, vocabulary))
+        self._tallies = allocated(memory, np.uint32, max_rows, vocabulary)
+        self._scratch = allocated(memory, np.uint8, scratch_bytes(max_rows, vocabulary))
         self._slots: dict[Request, int] = {}
         self._counted: dict[int, int] = {}
         """By its slot: how many tokens a tally has, once the queued steps have run."""
@@ -82,7 +82,3 @@ class DeviceSampler:
             self._memory.write(self._tallies.address + slot * tally.nbytes, tally)
         self._counted[slot] = length + 1
         return slot
-
-    def _allocate(self, dtype: type[np.generic], *shape: int) -> DeviceTensor:
-        size_bytes = DeviceTensor(0, shape, np.dtype(dtype)).size_bytes
-        return DeviceTensor(self._memory.allocate(size_bytes), shape, np.dtype(dtype))

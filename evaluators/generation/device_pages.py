@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from routetune.evaluators.backends.paged.pool import Pool
 from routetune.evaluators.backends.paged.step_inputs import Row
 from routetune.evaluators.backends.resident import DeviceTensor, Launch
-from routetune.evaluators.generation.choosing import SETTINGS, DeviceSampler, chooses_on_device
+from routetune.evaluators.generation.choosing import DeviceSampler, chooses_on_device
 from routetune.evaluators.generation.paged_scheduler import Span, Wait
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.tensors import Array, Tensors
@@ -29,13 +29,9 @@ class DevicePages:
             self._held.callback(self._pool.close)
             self._sampler = DeviceSampler(runner.memory, runner.form.vocabulary, rows)
             self._held.callback(self._sampler.close)
-            self._settings = runner.memory.allocate(rows * SETTINGS.itemsize)
-            self._held.callback(runner.memory.free, self._settings)
             self._choosers = {count: self._chooser(count) for count in runner.row_counts}
             runner.loaded.save_kernels()
             self._held = self._held.pop_all()
-        self._is_greedy = True
-        """Whether all the settings on the device are zero."""
         self._rows: dict[Request, int] = {}
         """Of the tokens that the device chose in the last step."""
         self._host_picks = False
@@ -49,8 +45,9 @@ class DevicePages:
                 on_device[span.request] = row, span.end
             elif span.is_last:
                 on_host[span.request] = row
-        self._write_settings(on_device)
-        self._runner.queue([self._row(span) for span in spans], self._pool)
+        is_greedy = not any(each.sampler for each in on_device)
+        settings = None if is_greedy else self._sampler.settings(on_device, self.max_rows)
+        self._runner.queue([self._row(span) for span in spans], self._pool, settings)
         next(each for count, each in self._choosers.items() if count >= len(spans))()
         self._rows = rows = {request: row for request, (row, _) in on_device.items()}
         self._host_picks = bool(on_host)
@@ -80,17 +77,11 @@ class DevicePages:
         request, start, end, pages = span
         return Row(request.tokens[start:end] or [-1 - self._rows[request]], start, pages)
 
-    def _write_settings(self, rows: dict[Request, tuple[int, int]]) -> None:
-        is_greedy = not any(each.sampler for each in rows)
-        if not (is_greedy and self._is_greedy):
-            self._memory.write(self._settings, self._sampler.settings(rows, self.max_rows))
-        self._is_greedy = is_greedy
-
     def _chooser(self, count: int) -> Launch:
         logits, chosen = self._runner.logits, self._runner.chosen
         launch = self._sampler.bind(
             replace(logits, shape=(count, logits.shape[1])),
-            DeviceTensor(self._settings, (count,), SETTINGS),
+            replace(self._runner.settings, shape=(count,)),
             replace(chosen, shape=(count,)),
         )
         return self._runner.recorded(launch, self._held)

@@ -12,6 +12,7 @@ from routetune.evaluators.model.tensors import Array
 
 # A device computes in fp32. These keep a scale finite and above zero there.
 _LEAST_SCALE, _LARGEST_SCALE = 1e-30, 1e30
+_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,18 @@ class Drawer:
         top_k = min(sampling.top_k or _LARGEST_SCALE, _LARGEST_SCALE)
         self._settings = scale, top_k, max(sampling.top_p or 1, _LEAST_SCALE)
         self._generator = np.random.default_rng(sampling.seed)
+        self._uniforms: list[float] = []
+        """The next comes last. NumPy makes many in the time of one."""
 
     def __call__(self, logits: Array) -> int:
         return self.next_draw().token(logits)
 
     def next_draw(self) -> Draw:
         """Use up one random number."""
-        return Draw(*self._settings, int(self._generator.random() * UNIFORMS) / UNIFORMS)
+        if not self._uniforms:
+            drawn = np.floor(self._generator.random(_AT_ONCE) * UNIFORMS) / UNIFORMS
+            self._uniforms = drawn[::-1].tolist()
+        return Draw(*self._settings, self._uniforms.pop())
 
 
 def require_integer(name: str, value: object, *, least: int) -> None:

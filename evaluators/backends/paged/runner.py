@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from routetune.evaluators.backends import gpu
+from routetune.evaluators.backends import gpu, timing
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.gpu_memory import GpuMemory
-from routetune.evaluators.backends.interleaving import wall_ms
 from routetune.evaluators.backends.kernel_cache import KernelCache
 from routetune.evaluators.backends.paged.own_calls import OwnCalls
 from routetune.evaluators.backends.paged.pool import Pool
 from routetune.evaluators.backends.paged.step_inputs import Row, StepInputs
-from routetune.evaluators.backends.resident import DeviceTensor, Launch, Resident
+from routetune.evaluators.backends.resident import DeviceTensor, Launch, Resident, allocated
 from routetune.evaluators.backends.results import Layer, Timing
 from routetune.evaluators.backends.runner import Runner
 from routetune.evaluators.backends.steps.file import Steps
 from routetune.evaluators.backends.steps.running import Execution, LoadedSteps
 from routetune.evaluators.backends.trt.library import Library
 from routetune.evaluators.errors import RouteFailure
+from routetune.evaluators.kernels.choice import SETTINGS
 from routetune.evaluators.kernels.paged.call import CHOSEN, LOGITS
-from routetune.evaluators.model.tensors import Tensors
+from routetune.evaluators.model.tensors import Array, Tensors
 
 
 class _Size(NamedTuple):
@@ -55,7 +55,9 @@ class DecoderRunner(Runner):
             self.memory = self._held.enter_context(closing(GpuMemory(device, kernels)))
             self.logits = self._allocate(np.float32, self.max_rows, width)
             self.chosen = self._allocate(np.int32, self.max_rows)
-            self._inputs = self._allocate(np.uint8, inputs[-1].size_bytes)
+            self._greedy = np.zeros(self.max_rows, SETTINGS)
+            self._inputs = self._allocate(np.uint8, self._greedy.nbytes + inputs[-1].size_bytes)
+            self.settings = DeviceTensor(self._inputs.address, (self.max_rows,), SETTINGS)
             self.memory.reserve(max(self._inputs.size_bytes, 4 * width))
             self._sizes = list(map(self._size, inputs, loaded.new_executions()))
             loaded.save_kernels()
@@ -63,8 +65,18 @@ class DecoderRunner(Runner):
         self._last = self._sizes[0]
         self._bound: Tensors = {}
 
-    def queue(self, rows: Sequence[Row], pool: Pool, *, keeps_all: bool = False) -> None:
-        """Queue a step. `logits` gets a row for each of these or, if it `keeps_all`, each token."""
+    def queue(
+        self,
+        rows: Sequence[Row],
+        pool: Pool,
+        settings: Array | None = None,
+        *,
+        keeps_all: bool = False,
+    ) -> None:
+        """Queue a step. `logits` gets a row for each of these or, if it `keeps_all`, each token.
+
+        The settings for choosing its tokens go in the same copy as its inputs.
+        """
         tokens = sum([len(row.ids) for row in rows])
         has_prompts = tokens > len(rows)
         self._last = size = next(
@@ -72,7 +84,9 @@ class DecoderRunner(Runner):
             for each in self._sizes
             if each.inputs.tokens >= tokens and each.inputs.has_prompts == has_prompts
         )
-        self.memory.write(self._inputs.address, size.inputs.packed(rows, pool, keeps_all=keeps_all))
+        settings = self._greedy if settings is None else settings
+        packed = size.inputs.packed(rows, pool, settings, keeps_all=keeps_all)
+        self.memory.write(self._inputs.address, packed)
         size.launch()
 
     def recorded(self, launch: Launch, held: ExitStack) -> Launch:
@@ -100,8 +114,7 @@ class DecoderRunner(Runner):
         self._bound = inputs
 
     def time(self, calls: int) -> Timing:
-        latencies_ms = [wall_ms(partial(self.infer, self._bound)) for _ in range(calls)]
-        return Timing(latencies_ms, sum(latencies_ms))
+        return timing.by_the_clock(partial(self.infer, self._bound), calls)
 
     def layers(self, inputs: Tensors, profile: int) -> list[Layer]:
         """Time each call of the last step that these inputs take."""
@@ -117,16 +130,16 @@ class DecoderRunner(Runner):
         self._held.close()
 
     def _allocate(self, dtype: type[np.generic], *shape: int) -> DeviceTensor:
-        size_bytes = DeviceTensor(0, shape, np.dtype(dtype)).size_bytes
-        self._held.callback(self.memory.free, address := self.memory.allocate(size_bytes))
-        return DeviceTensor(address, shape, np.dtype(dtype))
+        tensor = allocated(self.memory, dtype, *shape)
+        self._held.callback(self.memory.free, tensor.address)
+        return tensor
 
     def _size(self, inputs: StepInputs, execution: Execution) -> _Size:
         """It first runs on nothing but padding, which compiles or loads its kernels."""
-        start = self._inputs.address
+        start = self._inputs.address + self.settings.size_bytes
         execution.addresses |= {name: start + offset for name, offset in inputs.offsets.items()}
         execution.addresses |= {LOGITS: self.logits.address, CHOSEN: self.chosen.address}
-        self.memory.write(start, inputs.packed([], None))
+        self.memory.write(self._inputs.address, inputs.packed([], None, self._greedy))
 
         def launch() -> None:
             execution.execute_async_v3(int(self.memory.stream().handle))

@@ -38,8 +38,10 @@ class StepInputs:
         self.offsets = dict(zip([*names, TABLES], accumulate(sizes, initial=0), strict=True))
         self.size_bytes = self.offsets[TABLES] + 8 * shapes[TABLES][0]
 
-    def packed(self, rows: Sequence[Row], pool: Pool | None, *, keeps_all: bool = False) -> Array:
-        """Logits are computed for each row's last token, or if it `keeps_all`, for every token."""
+    def packed(
+        self, rows: Sequence[Row], pool: Pool | None, settings: Array, *, keeps_all: bool = False
+    ) -> Array:
+        """The settings, and then the inputs. If it `keeps_all`, every token gets its logits."""
         pages: list[int] = []
         tables = []
         for row in rows:
@@ -49,29 +51,34 @@ class StepInputs:
         if self.has_prompts:
             self._fill(rows, tables, keeps_all)
         elif rows:
-            self._parts[TOKENS][: len(rows)] = [
-                (ids[0], positions[0] if positions else start, start, table)
-                for (ids, start, _, positions), table in zip(rows, tables, strict=True)
-            ]
+            self._parts[TOKENS][: len(rows)] = list(map(_token, rows, tables))
         addresses = [pool.addresses(pages)] if pool else []
-        return np.concatenate([*self._parts.values(), *addresses], axis=None)
+        return np.concatenate(
+            [settings.view(np.int64), *self._parts.values(), *addresses], axis=None
+        )
 
     def _fill(self, rows: Sequence[Row], tables: Sequence[int], keeps_all: bool) -> None:
         tokens, kept, tiles = self._parts.values()
         kept[:], tiles[:] = 0, 0
-        if not rows:
-            return
-        counts, starts = np.array([(len(row.ids), row.start) for row in rows]).T
-        ends = counts.cumsum()
-        within = np.arange(ends[-1]) - (ends - counts).repeat(counts)
-        ids, positions, places, table = tokens[: ends[-1]].T
-        ids[:] = [each for row in rows for each in row.ids]
-        positions[:] = places[:] = starts.repeat(counts) + within
-        table[:] = np.repeat(tables, counts)
-        for row, end in zip(rows, ends, strict=True):
-            if row.positions:
-                positions[end - len(row.ids) : end] = row.positions
-        firsts = np.flatnonzero(within % self._tile_tokens == 0)
-        tiles[: len(firsts)] = np.stack([firsts, np.diff(firsts, append=ends[-1])], axis=1)
-        wanted = np.arange(ends[-1]) if keeps_all else ends - 1
-        kept[: len(wanted), 0] = wanted
+        ids, positions, places, table = tokens.T
+        end, tile = 0, self._tile_tokens
+        cuts, lasts = [], []
+        for row, own_table in zip(rows, tables, strict=True):
+            first, end = end, end + len(row.ids)
+            if end - first == 1:
+                tokens[first] = _token(row, own_table)
+            else:
+                ids[first:end], table[first:end] = row.ids, own_table
+                places[first:end] = np.arange(row.start, row.start + end - first)
+                positions[first:end] = row.positions or places[first:end]
+            cuts += [(at, min(tile, end - at)) for at in range(first, end, tile)]
+            lasts.append(end - 1)
+        if rows:
+            tiles[: len(cuts)] = cuts
+            kept[: end if keeps_all else len(rows), 0] = range(end) if keeps_all else lasts
+
+
+def _token(row: Row, table: int) -> tuple[int, int, int, int]:
+    """Of a row that has only one."""
+    ids, start, _, positions = row
+    return ids[0], positions[0] if positions else start, start, table

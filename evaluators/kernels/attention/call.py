@@ -1,5 +1,6 @@
 """Launches cuDNN's attention, and the small kernels around it."""
 
+import math
 from pathlib import Path
 
 from routetune.evaluators.kernels.base import (
@@ -16,6 +17,7 @@ from routetune.evaluators.kernels.views import View
 
 COMPLETE = Path(__file__).with_name("complete.cu")
 LENGTHS = Path(__file__).with_name("lengths.cu")
+_WORDS_EACH = 4
 
 
 class Lengths(Call, frozen=True, kw_only=True):
@@ -94,9 +96,11 @@ class Attention(OwnCall, frozen=True, kw_only=True):
             *(bias.broadcast(bias.shape).strides[::2] if bias else (0, 0)),
             *(has_keys.strides if has_keys else (0, 0, 0)),
             *(stride // PER_THREAD for view in views for stride in view.strides[:3]),
-            *(batch, heads, queries, keys, heads // key_heads),
-            *(depth // PER_THREAD, self.out.shape[3] // PER_THREAD),
+            *(batch, queries, keys, heads // key_heads, depth // PER_THREAD),
         )
         tensors = self.is_plain, bias, has_keys, *views, self.out8, self.factor8
-        name, threads = f"complete<{self.type8}>", self.out.size // PER_THREAD
+        words = self.out.shape[3] // PER_THREAD
+        each = math.gcd(heads * words, _WORDS_EACH)
+        name = f"complete<{heads}, {words}, {each}, {self.type8}>"
+        threads = self.out.size // PER_THREAD // each
         return device.kernel(COMPLETE, name, threads, *tensors, self.scale, *numbers, early=True)

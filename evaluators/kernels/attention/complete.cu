@@ -1,4 +1,5 @@
-// Does what cuDNN's attention leaves, in one launch. A thread takes one word of the result.
+// Does what cuDNN's attention leaves, in one launch. A thread takes a few words of the result,
+// all of one token, so that it has several loads under way.
 
 #include "early.cuh"
 #include "halves.cuh"
@@ -38,34 +39,46 @@ __device__ Halves attend(const Halves* query, const Halves* key, long long key_s
 // It computes again each query that is not plain, zeroes each that has no keys, and writes `out`
 // in 8 bits too. `is_plain`, `has_keys` and `out8` may be null. Tensors of halves have their
 // strides in words.
-template <typename Eights>
+template <int HEADS, int VALUE_WORDS, int EACH, typename Eights>
 __global__ void complete(
     const bool* is_plain, const unsigned short* bias, const bool* has_keys, Halves* q, Halves* k,
     Halves* v, Halves* out, Eights* out8, const float* factor8, float scale, long long bias0,
     long long bias2, long long has0, long long has1, long long has2, long long q0, long long q1,
     long long q2, long long k0, long long k1, long long k2, long long v0, long long v1,
-    long long v2, long long out0, long long out1, long long out2, long long batch, long long heads,
-    long long queries, long long keys, long long group, long long key_words,
-    long long value_words) {
+    long long v2, long long out0, long long out1, long long out2, long long batch,
+    long long queries, long long keys, long long group, long long key_words) {
+  constexpr int ABREAST = HEADS * VALUE_WORDS / EACH;  // The threads of one token.
   let_next_start();
-  const unsigned at = thread_number(), word = at % int(value_words), whole = at / int(value_words);
-  const unsigned head = whole % int(heads), token = whole / int(heads);
+  const unsigned at = thread_number(), token = at / ABREAST, first = at % ABREAST;
   const unsigned row = token / int(queries), query = token % int(queries);
   const Heads all_q{q, q0, q1, q2}, all_k{k, k0, k1, k2}, all_v{v, v0, v1, v2};
-  Halves* place = Heads{out, out0, out1, out2}.at(row, head, query) + word;
+  const auto head = [&](int n) { return (first + n * ABREAST) / VALUE_WORDS; };
+  const auto word = [&](int n) { return (first + n * ABREAST) % VALUE_WORDS; };
+  const auto place = [&](int n) { return row * out0 + head(n) * out1 + query * out2 + word(n); };
   await_inputs();
   if (row >= batch) return;
-  Halves result = out8 ? *place : Halves{};
-  const bool is_empty = has_keys && !has_keys[row * has0 + head * has1 + query * has2];
   const bool is_wrong = is_plain && !is_plain[token];
-  if (is_empty)
-    *place = result = {};
-  else if (is_wrong)
-    *place = result = attend(all_q.at(row, head, query), all_k.at(row, head / int(group), 0), k2,
-                             all_v.at(row, head / int(group), 0) + word, v2,
-                             bias + row * bias0 + query * bias2, scale, keys, key_words);
+  if (has_keys || is_wrong) {
+#pragma unroll 1
+    for (int n = 0; n < EACH; ++n) {
+      const int shared = head(n) / int(group);
+      if (has_keys && !has_keys[row * has0 + head(n) * has1 + query * has2])
+        out[place(n)] = {};
+      else if (is_wrong)
+        out[place(n)] = attend(all_q.at(row, head(n), query), all_k.at(row, shared, 0), k2,
+                               all_v.at(row, shared, 0) + word(n), v2,
+                               bias + row * bias0 + query * bias2, scale, keys, key_words);
+    }
+  }
   if (!out8) return;
-  float values[8] = {};
-  add(values, result);
-  store(out8[place - out], values, *factor8);
+  Halves results[EACH];
+#pragma unroll
+  for (int n = 0; n < EACH; ++n) results[n] = out[place(n)];
+  const float factor = *factor8;
+#pragma unroll
+  for (int n = 0; n < EACH; ++n) {
+    float values[8] = {};
+    add(values, results[n]);
+    store(out8[place(n)], values, factor);
+  }
 }

@@ -14,7 +14,7 @@ from routetune.evaluators.kernels.base import (
     in_turn,
 )
 from routetune.evaluators.kernels.norms.call import Norm
-from routetune.evaluators.kernels.products.call import Product
+from routetune.evaluators.kernels.products.call import FUSED_ACTIVATIONS, Product
 from routetune.evaluators.kernels.views import FP16, View
 
 PRODUCT, UNPACK, FINISH = (
@@ -140,7 +140,7 @@ class FewRows(Call, frozen=True, kw_only=True):
 
 def needs_finishing(activation: str, is_gated: bool, residual: View | None) -> bool:
     """Whether cuBLASLt lacks the epilogue. It adds a residual before an activation."""
-    return is_gated or activation not in (("none",) if residual else ("none", "relu", "tanh_gelu"))
+    return is_gated or activation not in (("none",) if residual else ("none", *FUSED_ACTIVATIONS))
 
 
 def _named(kernel: str, *parameters: object) -> str:

@@ -76,11 +76,12 @@ def _prompt(given: Any) -> Prompt:
     given = _plain(given)
     if isinstance(given, str):
         return given
-    if not isinstance(given, list) or not all(map(_is_a_token_type, set(map(type, given)))):
+    kinds = set(map(type, given)) if isinstance(given, list) else {object}
+    if not all(map(_is_a_token_type, kinds)):
         raise ModelError(
             f"A prompt cannot be {given!r:.60}. Give text, a list of token ids, or a list of those."
         )
-    return list(map(int, given))
+    return list(given if kinds == {int} else map(int, given))
 
 
 def _plain(given: Any) -> Any:

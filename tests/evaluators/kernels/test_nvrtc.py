@@ -15,7 +15,7 @@ SOURCES = {
     "join.cu": ["join<64, 4>"],
     "token_rows.cu": ["token_rows"],
     "copy.cu": ["copy<Halves>"],
-    "complete.cu": ["complete<Fp8s>"],
+    "complete.cu": ["complete<12, 8, 4, Fp8s>"],
     "depthwise.cu": ["depthwise<Axis<3, 2, 1, 2>, Axis<3, 2, 1, 4>, 4, silu, hard_swish>"],
     "excite.cu": ["squeeze", "narrow<relu>", "excite<sigmoid>"],
     "finish.cu": ["finish<gelu, true>"],
