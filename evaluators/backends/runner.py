@@ -39,8 +39,8 @@ class Runner(ABC):
     """Those of the engine's inputs that a call may leave out."""
     static_cache: "InPlaceCache | None" = None
     """How it holds a decoder's cache, if it updates that in place."""
-    on_compiling: "Callable[[Shapes], None] | None" = None
-    """Is given the shapes of each call of `infer` that had to wait for new kernels."""
+    on_compiling: "Callable[[int, Shapes], None] | None" = None
+    """Is given the profile and the shapes of each call that had to wait for new kernels."""
 
     @abstractmethod
     def infer(self, inputs: Mapping[str, Any], profile: int = 0) -> dict[str, Any]:
@@ -72,6 +72,10 @@ class Runner(ABC):
             f"'{name}' is on a GPU, where only a TensorRT bundle without static_cache takes it. "
             "Copy it to the host."
         )
+
+    def compile_for(self, profile: int, shapes: "Shapes") -> None:
+        """Compile what `on_compiling` was told of, in this process or in an earlier one."""
+        raise NotImplementedError
 
     def infer_packed(self, tokens: "Tensors", lengths: "Array") -> "Tensors":
         """Make one call on rows of these lengths, which lie end to end with no padding or mask."""

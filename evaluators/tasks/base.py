@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from routetune.configs.values import Shapes
 from routetune.evaluators.backends import dlpack
 from routetune.evaluators.backends.joined import as_arrays
 from routetune.evaluators.backends.program import MAIN, Program
@@ -203,13 +202,9 @@ class Task:
 
     def run_ladder(self) -> None:
         """Run each shape that batches are padded to, so that no user's call is its first."""
-        self.run_shapes(warming.ladder_shapes(self.info))
-
-    def run_shapes(self, shapes: Sequence[Shapes]) -> None:
-        """Compile and record a call at each, unless its engine has no use for that."""
-        if shapes and not self._is_packed:
+        if self.info.ladder and not self._is_packed:
             with self.turn():
-                warming.run(self.program[MAIN], self.info, shapes)
+                warming.run(self.program[MAIN], self.info)
 
     @property
     def waiting(self) -> int:

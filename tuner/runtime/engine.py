@@ -16,7 +16,7 @@ from routetune.configs import values
 from routetune.configs.errors import MachineError
 from routetune.configs.values import PathLike
 from routetune.evaluators import tasks
-from routetune.evaluators.backends.program import MAIN, Program
+from routetune.evaluators.backends.program import Program
 from routetune.evaluators.data.raw.processor import PROCESSOR, Processor
 from routetune.evaluators.errors import InputsRefused, ModelError, RouteFailure
 from routetune.evaluators.tasks.itemwise.queue import CLOSED
@@ -55,10 +55,9 @@ class LoadedEngine:
         with ExitStack() as undo:
             undo.callback(self.close)
             self._task.warm_shapes()
-            if info.is_one_call and contents.backend.compiles_each_shape:
-                compiled = CompiledShapes(contents)
-                self._task.run_shapes(compiled.read())
-                program[MAIN].on_compiling = compiled.add
+            for name, each in contents.engines.items():
+                if each.backend.compiles_each_shape:
+                    CompiledShapes(each).attach(program[name])
             undo.pop_all()
 
     def __enter__(self) -> Self:

@@ -9,9 +9,9 @@ this, whatever its saved kernels hold. So that call is ours, at the largest shap
 import numpy as np
 
 from routetune.evaluators.backends.trt.context import StreamContext
-from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
+from routetune.evaluators.backends.trt.loaded_plan import Loaded, LoadedPlan
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.model.tensors import Array, Tensors
 
 _OPT, _MAX = 1, 2
 
@@ -32,9 +32,14 @@ def prime(plan: LoadedPlan) -> None:
 
 
 def _run(plan: LoadedPlan, profile: int, bound: int) -> None:
+    run_once(plan, {name: _input(plan, name, profile, bound) for name in plan.inputs}, profile)
+
+
+def run_once(plan: Loaded, inputs: Tensors, profile: int) -> None:
+    """In a context of its own. The plan's other contexts share the kernels that this compiles."""
     context = StreamContext(plan)
     try:
-        context.bind({name: _input(plan, name, profile, bound) for name in plan.inputs}, profile)
+        context.bind(inputs, profile)
         context.enqueue()
         context.stream.wait()
     finally:

@@ -1,6 +1,7 @@
 """Runs a TensorRT engine on tensors that stay on the GPU."""
 
 from collections.abc import Callable, Hashable, Mapping
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,20 @@ class ResidentPlan:
     """The `Resident` of a plan. A prefill has its own context, and leaves a step's graph be."""
 
     def __init__(
-        self, plan: Loaded, device: str, do_without_graph: Callable[[], None] | None
+        self,
+        plan: Loaded,
+        device: str,
+        do_without_graph: Callable[[], None] | None,
+        on_first_call: Callable[[Mapping[str, DeviceTensor], int, float], None],
     ) -> None:
-        """`do_without_graph` is called if a capture fails. None asks for no graph."""
+        """`do_without_graph` is called if a capture fails. None asks for no graph.
+
+        `on_first_call` at a shape is given its tensors, its profile and the seconds to queue it.
+        """
         self.memory = GpuMemory(device)
         self._plan = plan
         self._do_without_graph = do_without_graph
+        self._on_first_call = on_first_call
         self._contexts: dict[int, _Context] = {}
         self._compiled: set[Hashable] = set()
 
@@ -54,7 +63,7 @@ class ResidentPlan:
         stream.wait()
         if profile not in self._contexts:
             self._contexts[profile] = _Context(self._plan, self.memory, profile)
-        context = self._contexts[profile]
+        context, start = self._contexts[profile], perf_counter()
         if tensors != context.bound or context.on_host:
             context.bound = {}
             self._bind_inputs(context, tensors, values)
@@ -68,10 +77,10 @@ class ResidentPlan:
         # The first call at a shape compiles and allocates, which a capture cannot hold.
         if then or shapes not in self._compiled:
             enqueue()
+            if shapes not in self._compiled:
+                self._compiled.add(shapes)
+                self._on_first_call(tensors, profile, perf_counter() - start)
             stream.wait()
-        if shapes not in self._compiled:
-            self._compiled.add(shapes)
-            self._plan.save_kernels()
         if then is None:
             return enqueue
 

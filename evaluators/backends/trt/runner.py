@@ -6,6 +6,9 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
+from routetune.configs.values import Shapes
 from routetune.evaluators.backends import dlpack, gpu
 from routetune.evaluators.backends.base import Options
 from routetune.evaluators.backends.joined import is_on_device
@@ -19,9 +22,10 @@ from routetune.evaluators.backends.trt.context import Inputs, StreamContext
 from routetune.evaluators.backends.trt.device_arrays import OutputPool
 from routetune.evaluators.backends.trt.library import Library
 from routetune.evaluators.backends.trt.loaded_plan import Loaded, LoadedPlan
-from routetune.evaluators.backends.trt.priming import prime
+from routetune.evaluators.backends.trt.priming import prime, run_once
 from routetune.evaluators.backends.trt.resident import ResidentPlan
 from routetune.evaluators.backends.trt.transfers import Transfer, Transfers
+from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model.tensors import Tensors
 
 Content = bytes | memoryview | Steps
@@ -93,7 +97,15 @@ class TensorRTRunner(Runner):
     def resident(self) -> ResidentPlan:
         """Return what runs this engine on tensors that stay on the device."""
         on_failure = self._do_without_graph if self._wants_graph else None
-        return ResidentPlan(self.loaded, self._device, on_failure)
+        return ResidentPlan(self.loaded, self._device, on_failure, self._note_first_call)
+
+    def compile_for(self, profile: int, shapes: Shapes) -> None:
+        gpu.use(self._device)
+        plan = self.loaded
+        try:
+            run_once(plan, {n: np.zeros(shapes[n], plan.dtypes[n]) for n in plan.inputs}, profile)
+        except RouteFailure:  # A call at these shapes will say why, if one comes.
+            self._library.errors.clear()
 
     def time(self, calls: int) -> Timing:
         """Make at least this many calls back to back."""
@@ -158,8 +170,16 @@ class TensorRTRunner(Runner):
         if not is_new and self._wants_graph and not context.has_graph:
             self._record(context)
         context.launch()
-        if self.on_compiling and is_new and perf_counter() - start > _COMPILING_S:
-            self.on_compiling({name: value.shape for name, value in inputs.items()})
+        if is_new:
+            self._note_first_call(inputs, profile, perf_counter() - start)
+
+    def _note_first_call(self, inputs: Inputs, profile: int, seconds: float) -> None:
+        """Where values decide a shape, the shapes alone could not repeat the call."""
+        if seconds < _COMPILING_S:
+            return
+        self.loaded.save_kernels()
+        if self.on_compiling and not self.loaded.on_host:
+            self.on_compiling(profile, {name: inputs[name].shape for name in self.loaded.inputs})
 
     def _record(self, context: StreamContext) -> None:
         """The first call after a change of shape compiles and allocates, which a graph cannot."""

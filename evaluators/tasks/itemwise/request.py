@@ -37,7 +37,7 @@ class Row:
 
 
 class Request(Generic[T]):
-    """The answer to come. It is no `Future`, whose locks take longer than a GPU takes for a text."""
+    """The answer to come. It is no `Future`, whose locks would cost more than a GPU's work."""
 
     def __init__(
         self,

@@ -83,13 +83,17 @@ def test_rows_that_the_caller_pinned_are_not_copied_on_the_host(runner, monkeypa
     pinned.free()
 
 
-def test_a_slow_first_call_at_a_shape_is_reported(runner, monkeypatch):
+def test_a_slow_first_call_at_a_shape_is_reported_and_can_be_made_ahead(runner, monkeypatch):
     monkeypatch.setattr("routetune.evaluators.backends.trt.runner._COMPILING_S", 0)
     seen = []
-    runner.on_compiling = seen.append
+    runner.on_compiling = lambda *call: seen.append(call)
     for _ in range(2 * runner.streams):
         runner.infer({"x": models.normal(3, WIDTH), "b": BIAS})
-    assert seen == [{"x": (3, WIDTH), "b": (WIDTH,)}] * runner.streams
+    assert seen == [(0, {"x": (3, WIDTH), "b": (WIDTH,)})] * runner.streams
+    enqueue, made = context.StreamContext.enqueue, []
+    monkeypatch.setattr(context.StreamContext, "enqueue", lambda self: made.append(enqueue(self)))
+    runner.compile_for(*seen[0])
+    assert len(made) == 1
 
 
 def test_after_warming_a_call_of_any_rows_only_replays_a_graph(task, monkeypatch):

@@ -134,20 +134,20 @@ def test_ids_are_padded_only_where_that_is_exact(tmp_path, y, axes):
 
 
 def test_shapes_that_a_call_compiled_are_run_by_the_next_load(swept, tmp_path, monkeypatch):
-    def bound_as_it_loads(home):
+    def compiled_as_it_loads(home):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / home))
-        bound.clear()
+        compiled.clear()
         with routetune.load(swept / "bundle") as engine:
-            for shape in (3, 7), (3, 7), (3, 99):
-                shapes = dict.fromkeys(("input_ids", "attention_mask"), shape)
-                engine._task.program["model"].on_compiling(shapes)
-        return [each for each in bound if each not in LADDER]
+            for profile, shape in (0, (3, 7)), (1, (3, 9)), (0, (3, 7)):
+                engine._task.program["model"].on_compiling(profile, {"input_ids": shape})
+        return [(profile, shapes["input_ids"]) for profile, shapes in compiled]
 
-    bound = []
+    compiled = []
     monkeypatch.setattr(OnnxRuntime, "compiles_each_shape", True)
-    monkeypatch.setattr(CpuRunner, "bind", lambda _, x, n: bound.append(x["input_ids"].shape))
+    monkeypatch.setattr(CpuRunner, "compile_for", lambda _, *call: compiled.append(call))
     (tmp_path / "a file").touch()
-    assert list(map(bound_as_it_loads, ["cache", "cache", "a file"])) == [[], [(3, 7)], []]
+    found = list(map(compiled_as_it_loads, ["cache", "cache", "a file"]))
+    assert found == [[], [(1, (3, 9)), (0, (3, 7))], []]
 
 
 @pytest.mark.parametrize(
