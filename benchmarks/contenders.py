@@ -3,14 +3,16 @@
 import os
 import shutil
 import traceback
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 
 import models
+import psutil
 from common import fresh, winner_of
 
 from routetune.evaluators import backends, passes
-from routetune.evaluators.backends import timing
+from routetune.evaluators.backends import timing, watch
 from routetune.evaluators.backends.interleaving import interleaved
 from routetune.storage.folder import WorkFolder
 
@@ -90,8 +92,11 @@ def open_engines(name, folder, result):
 
 
 def hold(kind, backend, engine, kernels):
+    from torch_baseline import gpu_lock
+
     held.runners[kind] = backend.open(engine, {}, kernels)
-    held.runners[kind].bind(held.inputs)
+    with gpu_lock(exclusive=False):
+        held.runners[kind].bind(held.inputs)
     if kind != "default":
         try:
             held.memory[kind] = fresh(device_bytes, backend, engine, kernels, held.inputs)
@@ -109,10 +114,11 @@ def device_bytes(backend, engine, kernels, inputs):
 
     backend.probe()
     pynvml.nvmlInit()
-    handle = pynvml.nvmlDeviceGetHandleByUUID(backend.describe().gpu_uuid)
+    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid := backend.describe().gpu_uuid)
     before = used()
     runner = backend.open(engine, {}, kernels)
-    runner.infer_as_timed(inputs)
+    with watch.gpu_lock(uuid, exclusive=False):
+        runner.infer_as_timed(inputs)
     return {"process": used(), "engine": used() - before}
 
 
@@ -127,11 +133,29 @@ def describe():
         outputs = {
             kind: runner.infer_as_timed(held.inputs)["output"] for kind, runner in runners.items()
         }
+        kernels = peer and peer.slowest_kernels()
     losses = {kind: Metric("rel").loss(each, held.reference) for kind, each in outputs.items()}
-    return {"losses": losses, "memory": held.memory, "peer": peer and peer.slowest_kernels()}
+    return {"losses": losses, "memory": held.memory, "peer": kernels}
 
 
-def measure(rounds):
+@contextmanager
+def paused(suite_pid):
+    """The GPU's lock does not stop a sweep from loading an engine, which swells others' times."""
+    others = [p for p in psutil.Process(suite_pid).children(recursive=True) if p.pid != os.getpid()]
+    with ExitStack() as resuming:
+        for process in others:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+                resuming.callback(resume, process)
+        yield
+
+
+def resume(process):
+    with suppress(psutil.NoSuchProcess):
+        process.resume()
+
+
+def measure(rounds, suite_pid):
     """Return each contender's median in every round."""
     from torch_baseline import gpu_lock
 
@@ -139,6 +163,6 @@ def measure(rounds):
         kind: partial(timing.measure_between_others, runner, WINDOW)
         for kind, runner in held.runners.items()
     }
-    with gpu_lock(exclusive=True):
+    with gpu_lock(exclusive=True), paused(suite_pid):
         timings = interleaved(calls, rounds)
     return {"medians": {kind: [t.median_ms for t in own] for kind, own in timings.items()}}

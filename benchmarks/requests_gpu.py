@@ -1,7 +1,7 @@
 """On a GPU: `run` as a service calls it, beside what the engine and the link could do.
 
-`images` feeds ResNet-18. `ladder` calls an encoder at lengths that it has not seen, and `no-ladder`
-does so without the ladder. Each sweep tries fp16 beside the default route.
+`images` feeds ResNet-18, after a default sweep for throughput. `ladder` calls an encoder at lengths
+that it has not seen, and `no-ladder` does so without the ladder. Those two sweep only fp16.
 """
 
 import argparse
@@ -25,13 +25,12 @@ from routetune.evaluators.backends.resident import DeviceTensor
 from routetune.evaluators.backends.trt.backend import TensorRT
 
 IMAGES, TIMED, BATCH, THREADS, ROUNDS = 1024, 8, 64, 32, 5
-IMAGE_ROUTES = f"precision=fp16 streams=4 batch={BATCH}"
 
 
 def swept(model, name, routes, **options):
     """Return the bundle, and the seconds that its sweep took."""
     workdir, start = model.parent / name, time.perf_counter()
-    result = routetune.sweep(model, routes, workdir=workdir, device="cuda", jobs=2, **options)
+    result = routetune.sweep(model, routes, workdir=workdir, device="cuda", **options)
     seconds = time.perf_counter() - start
     print(f"{name}: {route_text(result.winner.route)} won in {seconds:.0f} s", flush=True)
     return routetune.export(output=f"{workdir}.bundle", format="bundle", workdir=workdir), seconds
@@ -80,9 +79,7 @@ def image_calls(engine, images):
 
 def images(folder):
     model = seeded_graphs.resnet18(folder / "resnet18.onnx")
-    bundle, _ = swept(
-        model, "images", IMAGE_ROUTES, dim=f"batch=1,{TIMED},{BATCH}", objective="throughput"
-    )
+    bundle, _ = swept(model, "images", None, dim=f"batch=1,{TIMED},{BATCH}", objective="throughput")
     pixels = np.random.default_rng(0).random((IMAGES, 3, 224, 224), np.float32)
     with routetune.load(bundle) as engine:
         reported = engine.manifest["measurements"]["throughput_qps"] * (

@@ -1,9 +1,8 @@
 """`tune sweep MODEL`, with no routes given, against the default route, fp16 and `torch.compile`.
 
 Sweeps may run side by side, taking turns on the GPU to time. After each, one process holds all of
-its model's contenders, takes the GPU's lock, and times them in shuffled rounds. It also holds each
-to PyTorch's fp32 output, on inputs that the sweep never saw. When all the sweeps have ended, each
-model is timed again on the idle GPU, and those times stand.
+its model's contenders, pauses the suite's other processes, and times them in shuffled rounds. It
+also holds each to PyTorch's fp32 output, on inputs that the sweep never saw.
 """
 
 import argparse
@@ -13,7 +12,6 @@ import shlex
 import statistics
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -23,7 +21,7 @@ import models
 from common import print_table, route_text, save, tune, winner_of
 
 NO_WINNER = 3
-FIRST_ROUNDS, ROUNDS = 2, 10
+ROUNDS = 10
 SCORED = ["--inputs", Path(__file__).with_name("real_tokens.py")]
 SCORED += ["--score", "cosine", "--min-score", "0.99"]
 # Each model's process starts with these imported, which takes longer than some sweeps.
@@ -50,16 +48,17 @@ def sweep(name, process, arguments):
     return result
 
 
-def measure(name, process, swept, arguments):
-    """Return the sweep's JSON with its contenders' times, which is saved at once."""
-    result = swept.result()
-    process.submit(contenders.open_engines, name, arguments.folder, result).result()
-    result |= process.submit(contenders.describe).result()
-    return timed(name, process, result, arguments, FIRST_ROUNDS)
-
-
-def timed(name, process, result, arguments, rounds=ROUNDS):
-    result |= process.submit(contenders.measure, rounds).result()
+def run(name, context, arguments):
+    """Return the sweep's JSON with its contenders' times. A failure costs only its own row."""
+    try:
+        with ProcessPoolExecutor(1, context) as process:
+            result = sweep(name, process, arguments)
+            process.submit(contenders.open_engines, name, arguments.folder, result).result()
+            result |= process.submit(contenders.measure, ROUNDS, os.getpid()).result()
+            result |= process.submit(contenders.describe).result()  # Its profiler stays attached.
+    except Exception:
+        print(f"{name} failed: {traceback.format_exc()}", flush=True)
+        return {}
     print(*row(name, result), sep=" | ", flush=True)
     if arguments.save:
         with Path(arguments.save).open("a") as saved:
@@ -70,15 +69,6 @@ def timed(name, process, result, arguments, rounds=ROUNDS):
 def saved_results(path):
     lines = Path(path).read_text().splitlines() if path and Path(path).exists() else []
     return {name: result for line in lines for name, result in json.loads(line).items()}
-
-
-def attempt(name, step):
-    """One model's failure costs only its own row."""
-    try:
-        return step()
-    except Exception:
-        print(f"{name} failed: {traceback.format_exc()}", flush=True)
-        return {}
 
 
 def speedups(result):
@@ -138,21 +128,9 @@ def main():
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # So that no import starts CUDA.
     context = get_context("forkserver")
     context.set_forkserver_preload(IMPORTED)
-    with ExitStack() as stack:
-        sweeps = stack.enter_context(ThreadPoolExecutor(arguments.at_once))
-        waiting = stack.enter_context(ThreadPoolExecutor(len(names) + 1))
-        measured, processes = {}, {}
-        for name in names:
-            process = stack.enter_context(ProcessPoolExecutor(1, context))
-            swept = sweeps.submit(sweep, name, process, arguments)
-            processes[name] = process
-            measured[name] = waiting.submit(measure, name, process, swept, arguments)
-        results |= {name: attempt(name, each.result) for name, each in measured.items()}
-        # The lock does not stop a sweep from loading an engine, which swells others' times.
-        for name in filter(results.get, names):
-            again = partial(timed, name, processes[name], results[name], arguments)
-            results[name] = attempt(name, again)
-        report(results)
+    with ThreadPoolExecutor(arguments.at_once) as models_at_once:
+        found = models_at_once.map(partial(run, context=context, arguments=arguments), names)
+        report(results | dict(zip(names, found, strict=True)))
 
 
 if __name__ == "__main__":
