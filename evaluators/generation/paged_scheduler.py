@@ -86,7 +86,8 @@ class PagedScheduler(Scheduler):
         for request, start, end, _ in spans:
             if request in self.blocks.tables:
                 request.cached = end
-                self.blocks.publish(request, start)
+                if end // PAGE_TOKENS > start // PAGE_TOKENS:
+                    self.blocks.publish(request, start)
                 if request in tokens and not request.is_finished:
                     request.append(tokens[request])
         self._drop_finished()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
@@ -50,6 +51,14 @@ class Sampling:
         """Return one for a single prompt, or None for the likeliest token."""
         return Drawer(self) if self.temperature else None
 
+    def generator(self) -> np.random.Generator:
+        """Without a seed, the prompts of a call share one, since making it takes 30 µs."""
+        return self._unseeded if self.seed is None else np.random.default_rng(self.seed)
+
+    @cached_property
+    def _unseeded(self) -> np.random.Generator:
+        return np.random.default_rng()
+
 
 class Drawer:
     """A sampler with its own random numbers, so that no answer depends on the rest of the batch."""
@@ -58,7 +67,7 @@ class Drawer:
         scale = min(max(math.log2(math.e) / sampling.temperature, _LEAST_SCALE), _LARGEST_SCALE)
         top_k = min(sampling.top_k or _LARGEST_SCALE, _LARGEST_SCALE)
         self._settings = scale, top_k, max(sampling.top_p or 1, _LEAST_SCALE)
-        self._generator = np.random.default_rng(sampling.seed)
+        self._generator = sampling.generator()
         self._uniforms: list[float] = []
         """The next comes last. NumPy makes many in the time of one."""
 
