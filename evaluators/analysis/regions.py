@@ -12,7 +12,7 @@ from routetune.evaluators import passes
 from routetune.evaluators.analysis import archives, precisions
 from routetune.evaluators.analysis.findings import Gap, Piece, Region, Selection, SiteMap, Subject
 from routetune.evaluators.analysis.pieces import Cutter
-from routetune.evaluators.analysis.steps import Steps
+from routetune.evaluators.analysis.steps import Steps, dependents
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.model import files, normalize, symbols
@@ -48,11 +48,16 @@ class SiteMapper:
         if len(by_kind) < least_kinds:
             return SiteMap(self.name, tuple(by_kind), ())
         gap_ms = {kind: _gap_ms(nodes, gaps) for kind, nodes in by_kind.items()}
-        far = [
-            k for k in by_kind if gap_ms[k] >= least_gap_ms and by_kind[k][0].graph is model.graph
-        ]
-        far = sorted(far, key=lambda kind: -gap_ms[kind])[:_MOST_KINDS]
-        anchors = [by_kind[kind][0] for kind in far]
+        # A site within a subgraph cannot be cut out, nor one that only constants lead to.
+        from_data, _ = dependents(model.graph, self.workload.info)
+        firsts = {
+            kind: node
+            for kind, nodes in by_kind.items()
+            for node in reversed(nodes)
+            if gap_ms[kind] >= least_gap_ms and from_data.intersection(node.outputs)
+        }
+        far = sorted(firsts, key=lambda kind: -gap_ms[kind])[:_MOST_KINDS]
+        anchors = [firsts[kind] for kind in far]
         regions = []
         for kind, anchor, piece in zip(
             far, anchors, self._cut(model, pattern, anchors), strict=True

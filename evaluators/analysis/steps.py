@@ -36,7 +36,7 @@ class Steps:
     def __init__(self, model: ir.Model, baseline: ir.Model, info: ModelInfo) -> None:
         graph = model.graph
         has_right_value = subgraphs.values_of(baseline).keys()
-        self.from_data, from_shapes = _dependents(graph, info)
+        self.from_data, from_shapes = dependents(graph, info)
         self.inputs = _tensor_names(value for value in graph.inputs if value in self.from_data)
         self.outputs = [str(value.name) for value in graph.outputs]
         used = dependencies.upstream(graph.outputs, ())
@@ -90,7 +90,7 @@ class Steps:
         return tuple(sorted(found))
 
 
-def _dependents(graph: ir.Graph, info: ModelInfo) -> tuple[set[ir.Value], set[ir.Value]]:
+def dependents(graph: ir.Graph, info: ModelInfo) -> tuple[set[ir.Value], set[ir.Value]]:
     """The values that depend on the sample's data, and those that depend only on its shapes."""
     deciding = {spec.name for spec in info.inputs if spec.decides_shape}
     from_shapes = {value for value in graph.inputs if value.name in deciding}

@@ -121,9 +121,13 @@ class Plan:
 
     @property
     def refines(self) -> bool:
-        """Whether the search ends by moving rewrites to the sites where they win."""
+        """Whether the search ends by moving rewrites to the sites where they win.
+
+        That takes as long as the rest, and seldom gains 1%, so only a budget pays for it.
+        """
         is_default = self.settings.routes is None and self.strategy == "ablation"
-        return is_default and not self.model.is_large and self.model.is_one_call
+        has_time = self.settings.budget_s is not None
+        return is_default and has_time and not self.model.is_large and self.model.is_one_call
 
     @property
     def precisions(self) -> set[str]:

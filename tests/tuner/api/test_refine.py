@@ -6,6 +6,9 @@ from click.testing import CliRunner
 
 import routetune
 from routetune.cli import explaining
+from routetune.evaluators.analysis import subgraphs
+from routetune.evaluators.analysis.regions import SiteMapper
+from routetune.evaluators.passes.recipe import Recipe
 from routetune.search import refining
 from routetune.session.plan import Plan
 from support import models, priced
@@ -45,6 +48,23 @@ def test_a_rewrite_is_kept_only_where_it_wins_in_a_route_that_can_be_typed(monke
     assert "gave no new route" in text and "without" in text
 
 
+def test_a_site_that_only_constants_lead_to_is_not_cut_out():
+    model = models.build(
+        "(float[3,12] x) => (float[3,12] y)",
+        "early = MatMul(queries, w) own = MatMul(x, w) y = Add(early, own)",
+        queries=models.normal(3, 12),
+        w=models.normal(12, 12, seed=1),
+    )
+    path = models.save(model, Path("model.onnx"))
+    mapper = SiteMapper(path, Recipe(), models.workload(path), "pad_channels", Path("regions"))
+    with pytest.MonkeyPatch.context() as patch:  # Only a small result is folded.
+        patch.setattr(
+            SiteMapper, "_model_before", lambda *_: subgraphs.load(path, mapper.workload.info)
+        )
+        (region,) = mapper.map([], 0, 1).regions
+    assert [each.name for each in onnx.load(region.plain).graph.input] == ["x"]
+
+
 @pytest.mark.gpu
 def test_tensorrt_builds_and_times_both_forms_of_a_region(full_finals):
     routetune.sweep(odd_convolutions(), "precision=fp16", search="full", device="cuda:0")
@@ -55,7 +75,7 @@ def test_tensorrt_builds_and_times_both_forms_of_a_region(full_finals):
 
 @pytest.fixture
 def refining_sweeps(monkeypatch):
-    """Only a GPU's default search refines, so a CPU's is made to."""
+    """Only a GPU's default search with a budget refines, so a CPU's is made to."""
     priced.install(monkeypatch.setattr)
     monkeypatch.setattr(Plan, "refines", True)
 
