@@ -22,6 +22,11 @@ def prompt_length(model: Steps, length: int) -> int:
     return _rounded_up(wanted, model.tuned_prompt, model.longest_prefill)
 
 
+def source_length(length: int, most: int) -> int:
+    """The length that an encoder's tokens are padded to."""
+    return max(length, _rounded_up(max(length, _SHORTEST), most, most))
+
+
 def shared_prefill(model: Steps) -> tuple[int, int]:
     """The one shape at which several prompts are prefilled together."""
     return max(model.min_rows, min(model.max_rows, _MOST_SHARING)), model.tuned_prompt

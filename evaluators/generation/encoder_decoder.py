@@ -11,6 +11,7 @@ import numpy as np
 
 from routetune.evaluators.backends.program import Program
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.model.layout import DECODER, DECODER_WITH_PAST, ENCODER
 from routetune.evaluators.model.specs import Decoder, Part, Profile, TensorSpec, describe
@@ -30,9 +31,15 @@ _ALIGNED_TOKENS = 16
 class EncoderDecoder:
     """The parts of one model, which Optimum's names connect."""
 
-    def __init__(self, program: Program, parts: Mapping[str, Part], max_tokens: int) -> None:
+    def __init__(
+        self, program: Program, parts: Mapping[str, Part], max_tokens: int, longest_source: int = 0
+    ) -> None:
+        """`longest_source` is in tokens, if the encoder reads those."""
         self._program = program
         self._parts = parts
+        names = [{spec.name for spec in part.inputs} for part in parts.values()]
+        can_pad = all(own & {MASK, _SOURCE_MASK} for own in names)
+        self._pads_up_to = longest_source if can_pad and not program[ENCODER].is_on_host else 0
         name = stepping_part(parts)
         self.stepper = program[name]
         inputs, outputs = parts[name].inputs, parts[name].outputs
@@ -57,6 +64,9 @@ class EncoderDecoder:
         assert request.source is not None
         source = request.source[None]
         mask = np.ones((1, source.shape[-1]), np.int64)
+        if self._pads_up_to:  # A GPU compiles kernels for new lengths.
+            spare = capacities.source_length(source.size, self._pads_up_to) - source.size
+            source, mask = (np.pad(each, [(0, 0), (0, spare)]) for each in (source, mask))
         encoded = self._call(ENCODER, {MASK: mask, IDS: source, "input_features": source})
         known = {_SOURCE_MASK: mask} | _as_inputs(encoded)
         first = {IDS: [request.tokens[:1]], "cache_position": [0], BRANCH: [False]}

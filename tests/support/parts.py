@@ -75,7 +75,8 @@ def echo_model(folder, form="own"):
     encoded = '"present.0.encoder.key"'
     if form in ("own", "batching", "unmasked"):
         body = f"rows = Gather(eye, input_ids) {encoded} = Unsqueeze(rows, one)"
-        _save(folder, "encoder_model", f"(int64[1,source] input_ids) => ({CROSS} {encoded})", body)
+        inputs = "int64[1,source] input_ids" + ", int64[1,source] attention_mask" * (form != "own")
+        _save(folder, "encoder_model", f"({inputs}) => ({CROSS} {encoded})", body)
         _decoder(folder, "decoder_model", 1)
         if form != "own":
             _batching_decoder(folder, masks=form == "batching")

@@ -70,19 +70,18 @@ class ResidentPlan:
             self._bind_outputs(context, tensors)
             context.bound = tensors
 
+        shapes = profile, *(tensors[name].shape for name in self._plan.inputs)
+
         def enqueue() -> None:
             self._plan.library.need(context.handle.execute_async_v3(int(stream.handle)), "run it")
-
-        shapes = profile, *(tensors[name].shape for name in self._plan.inputs)
-        # The first call at a shape compiles and allocates, which a capture cannot hold.
-        if then or shapes not in self._compiled:
-            enqueue()
             if shapes not in self._compiled:
                 self._compiled.add(shapes)
                 self._on_first_call(tensors, profile, perf_counter() - start)
-            stream.wait()
+
         if then is None:
             return enqueue
+        enqueue()  # The first call at a shape compiles and allocates, which a capture cannot hold.
+        stream.wait()
 
         def both() -> None:
             enqueue()

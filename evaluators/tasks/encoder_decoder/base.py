@@ -17,6 +17,7 @@ from routetune.evaluators.generation.request import Request, Sampler
 from routetune.evaluators.generation.rules import apply_rules
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.generation.scheduler import Scheduler
+from routetune.evaluators.model.layout import ENCODER
 from routetune.evaluators.model.specs import Profile, TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.scheduled import ScheduledTask
@@ -51,6 +52,10 @@ class EncoderDecoderTask(ScheduledTask):
         """The smallest and the largest that the encoder can be given, made from an example."""
         raise NotImplementedError
 
+    def warming_sources(self) -> list[Array]:
+        """One of each size that a GPU's encoder is given, the smallest first."""
+        raise NotImplementedError
+
     @property
     def answer_steps(self) -> AnswerSteps:
         """How an answer is generated."""
@@ -58,8 +63,23 @@ class EncoderDecoderTask(ScheduledTask):
         return self.processor.answer
 
     def open_scheduler(self) -> Scheduler:
-        parts = EncoderDecoder(self.program, self.info.parts, self.answer_steps.max_tokens)
-        return opening.for_encoder_decoder(parts)
+        text, max_tokens = self.processor.text, self.answer_steps.max_tokens
+        longest = (text and text.max_tokens) or 0
+        return opening.for_encoder_decoder(
+            EncoderDecoder(self.program, self.info.parts, max_tokens, longest)
+        )
+
+    def warm_shapes(self) -> None:
+        """On a GPU, make two tokens from each size of source, and in each size of batch."""
+        if self.program[ENCODER].is_on_host:
+            return
+        first, length = self.answer_steps.prefix[0], min(3, self.answer_steps.max_tokens)
+        assert first is not None
+        sources, most = self.warming_sources(), self.shared.scheduler.max_rows
+        batches = [[each] for each in sources]
+        batches += [sources[:1] * min(2**n, most) for n in range(1, (most - 1).bit_length() + 1)]
+        for batch in batches:
+            self.finish([Request([first], length, source=each) for each in batch])
 
     def request(
         self, source: Array, prefix: Sequence[int | None], length: int, sampling: Sampling

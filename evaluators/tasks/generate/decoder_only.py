@@ -94,7 +94,7 @@ class DecoderOnly(Generate):
         return opening.for_decoder(self.program[MAIN], self.model, self.info.size_bytes)
 
     def warm_shapes(self) -> None:
-        if self.program[MAIN].has_pages:
+        if not self.program[MAIN].is_on_host:
             self.finish([Request([0], 3, shares=False)])
 
     @property

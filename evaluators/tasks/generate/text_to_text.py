@@ -6,6 +6,7 @@ import numpy as np
 
 from routetune.evaluators.data.raw.tokenizing import Tokenizer
 from routetune.evaluators.errors import ModelError
+from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.model.generation_settings import Rules
@@ -46,6 +47,11 @@ class TextToText(Generate, EncoderDecoderTask):
 
     def reply(self, example: Array) -> str:
         return str(self.generate(str(example), truncate=True))
+
+    def warming_sources(self) -> list[Array]:
+        most = self.room_for_prompt()
+        lengths = {capacities.source_length(size, most) for size in range(1, most + 1)}
+        return [np.zeros(length, np.int64) for length in sorted(lengths)]
 
     def extreme_sources(self, example: Array) -> tuple[Array, Array]:
         ids = np.array(self.tokenizer.encode(str(example)))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from routetune.evaluators.data.raw import languages, waveforms
 from routetune.evaluators.errors import ModelError, some
 from routetune.evaluators.generation.rules import usual_new_tokens
@@ -31,6 +33,9 @@ class Attending(Transcribe, EncoderDecoderTask):
 
     def reply(self, example: Array) -> str:
         return str(self.transcribe(example))
+
+    def warming_sources(self) -> list[Array]:
+        return [waveforms.prepare(np.zeros(self.steps.max_samples or 1, np.float32), self.steps)]
 
     def extreme_sources(self, example: Array) -> tuple[Array, Array]:
         features = waveforms.prepare(example[: self.steps.max_samples], self.steps)

@@ -18,7 +18,7 @@ from routetune.evaluators.generation.unpadded_batch import UnpaddedBatch
 from routetune.evaluators.model import layout
 from routetune.evaluators.tasks.inspection import inspect
 from routetune.evaluators.tasks.preparing import prepare
-from support import parts
+from support import parts, raw_data
 
 TEXTS = ["the cat sat", "a dog ran on the mat", "the mat"]
 FORMS = ["own", "merged", "split"]
@@ -51,22 +51,45 @@ def test_each_form_is_recorded_over_all_its_lengths(tmp_path, form, stepper, lea
     assert len(list((workload.folder / "calibration" / "encoder").iterdir())) == 3
 
 
-@pytest.mark.parametrize("form", [*FORMS, "batching"])
-def test_the_cache_may_stay_in_the_devices_memory(tmp_path, form):
-    model = parts.echo_model(tmp_path / "model", form)
-    workload = recorded(model)
+def as_on_a_gpu(model, *, takes_batches, **options):
+    workload = recorded(model, **options)
     (cpu,) = backends.candidates("onnxruntime", "cpu")
     files = {name: EngineFile(cpu, path, {}, path) for name, path in layout.files_in(model).items()}
     program = Program.open(files)
     for runner in program.values():
         runner.is_on_host = False
-    decoder = replace(workload.info.parts["decoder"], takes_batches=form == "batching")
+    decoder = replace(workload.info.parts["decoder"], takes_batches=takes_batches)
     info = replace(workload.info, parts={**workload.info.parts, "decoder": decoder})
-    with closing(tasks.of(info)(program, info, workload.folder)) as task:
+    return closing(tasks.of(info)(program, info, workload.folder))
+
+
+@pytest.mark.parametrize("form", [*FORMS, "batching"])
+def test_the_cache_may_stay_in_the_devices_memory(tmp_path, form):
+    model = parts.echo_model(tmp_path / "model", form)
+    with as_on_a_gpu(model, takes_batches=form == "batching") as task:
+        task.warm_shapes()
         assert task.generate(TEXTS) == TEXTS
         batch = task.shared.scheduler._batch
         assert isinstance(batch, UnpaddedBatch) and len(batch._rows) == 1 + 3 * (form == "batching")
         assert task.generate(TEXTS * 7) == TEXTS * 7
+
+
+def test_a_gpu_s_encoder_gets_only_the_lengths_that_it_was_warmed_at(tmp_path):
+    model = parts.echo_model(tmp_path / "model", "batching")
+    raw_data.tokenizer(model, model_max_length=40)
+    with as_on_a_gpu(model, takes_batches=True) as task:
+        encoder, lengths = task.program["encoder"], []
+        infer = encoder.infer
+        encoder.infer = lambda given: lengths.append(given["input_ids"].size) or infer(given)
+        task.warm_shapes()
+        assert set(lengths) == {16, 32, 40}
+        lengths.clear()
+        prompts = [[2, 4, 5, 6, *[7] * more] for more in (0, 13, 30)]
+        assert task.generate(prompts, max_new_tokens=6) == [
+            [4, 5, 6, 6, 6, 6],
+            *[[4, 5, 6, 7, 7, 7]] * 2,
+        ]
+        assert lengths == [16, 32, 40]
 
 
 @pytest.mark.parametrize("form", ["own", "unmasked"])
