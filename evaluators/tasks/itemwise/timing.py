@@ -18,6 +18,7 @@ _PASSES = 3
 _BULK_PASSES = 12
 """The rate in bulk is taken over as long as this many passes."""
 _USUAL_ITEMS = 15
+_LONE_REPEATS = 10
 _CLEAR_GAIN = 1.05
 """A smaller batch must be this much faster in every pass, to be more than noise."""
 
@@ -64,7 +65,7 @@ class RequestTimer:
 
     def one_pass(self, count: int) -> dict[str, float]:
         """The `figures` of one round, in which every engine is asked for the same items."""
-        return self._figures([self._rate(count)], _PASSES)
+        return self._figures([self._rate(count)], self._lone_ms(_PASSES))
 
     def figures(self) -> dict[str, float]:
         """Items a second in bulk, and of a usual one: its time alone, its tokens, its form."""
@@ -73,16 +74,21 @@ class RequestTimer:
         rates = [self._rate(count)]
         if count < rates[0] * _PASSES * self._pass_s:
             rates += [self._rate(count) for _ in range(_PASSES - 1)]
-        return self._figures(rates, _PASSES if self._is_slow else _USUAL_ITEMS)
+        lone_ms = self._lone_ms(_PASSES if self._is_slow else _USUAL_ITEMS)
+        if sum(lone_ms) * _LONE_REPEATS < 1000 * self._pass_s:  # The first after a pass are slow.
+            lone_ms += self._lone_ms(_USUAL_ITEMS * _LONE_REPEATS)
+        return self._figures(rates, lone_ms)
 
-    def _figures(self, rates: list[float], lone_items: int) -> dict[str, float]:
-        lone = spread(self._items, lone_items)
+    def _figures(self, rates: list[float], lone_ms: list[float]) -> dict[str, float]:
         return {
             "items_per_s": statistics.median(rates),
-            "lone_ms": statistics.median(self._ask_ms([item]) for item in lone),
+            "lone_ms": statistics.median(lone_ms),
             "tokens": self._usual.tokens,
             "pairs": int(isinstance(self._some[self._usual], tuple)),
         }
+
+    def _lone_ms(self, count: int) -> list[float]:
+        return [self._ask_ms([item]) for item in spread(self._items, count)]
 
     def _budgets(self) -> list[int]:
         """The largest batch of these items, and its halves down to one usual item."""
