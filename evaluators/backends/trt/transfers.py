@@ -1,5 +1,6 @@
 """Carries a call's arrays to the GPU and back through pinned memory, while other calls run."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -33,13 +34,16 @@ class Transfers:
         self._helpers = min(_MOST_THREADS, probing.usable_cores()) - 1
         self._pool = ThreadPoolExecutor(self._helpers or 1, "routetune-copy", gpu.use, (device,))
         self._spare: list[Transfer] = []
+        self.link = gpu.Stream()
+        self.turn = threading.Lock()
+        """Calls that shared the link would all arrive late, while the GPU had nothing to run."""
 
     @contextmanager
     def lend(self) -> Iterator["Transfer"]:
         try:
             transfer = self._spare.pop()
         except IndexError:
-            transfer = Transfer(self._in_parts)
+            transfer = Transfer(self)
         try:
             yield transfer
         except BaseException:
@@ -52,8 +56,9 @@ class Transfers:
         self._pool.shutdown()
         while self._spare:
             self._spare.pop().close()
+        self.link.close()
 
-    def _in_parts(self, copy: Callable[[list[_Span]], None], spans: Sequence[_Span]) -> None:
+    def in_parts(self, copy: Callable[[list[_Span]], None], spans: Sequence[_Span]) -> None:
         """The caller copies too, so it never waits for a helper that another call has."""
         parts = _parts(spans)
         left = iter(parts)
@@ -76,13 +81,10 @@ class Transfers:
 
 
 class Transfer:
-    """The memory that one call's inputs and outputs pass through, and a stream of its own."""
+    """The memory that one call's inputs and outputs pass through."""
 
-    def __init__(
-        self, in_parts: Callable[[Callable[[list[_Span]], None], Sequence[_Span]], None]
-    ) -> None:
-        self._in_parts = in_parts
-        self._stream = gpu.Stream()
+    def __init__(self, shared: Transfers) -> None:
+        self._shared = shared
         self._inputs, self._outputs = gpu.Pinned(), gpu.Pinned()
         self._arrived = gpu.Buffer((0,), np.uint8)
         self._fetched: dict[str, tuple[int, DeviceTensor]] = {}
@@ -104,7 +106,12 @@ class Transfer:
             start = self._inputs.address
         else:
             self._arrived.resize((total,))
-            self._upload(spans)
+            with self._shared.turn:
+                try:
+                    self._upload(spans)
+                finally:
+                    self.done.record(self._shared.link.handle)
+            self.done.wait()
             start = self._arrived.address
         return {n: DeviceTensor(start + offsets[n], v.shape, v.dtype) for n, v in inputs.items()}
 
@@ -128,7 +135,7 @@ class Transfer:
             arrays[name] = np.empty(output.shape, output.dtype)
             spans += _spans(offset, arrays[name])
         self.done.wait()
-        self._in_parts(self._unpin, spans)
+        self._shared.in_parts(self._unpin, spans)
         return arrays
 
     def close(self) -> None:
@@ -136,20 +143,16 @@ class Transfer:
         self._outputs.free()
         self._arrived.free()
         self.done.close()
-        self._stream.close()
 
     def _upload(self, spans: Sequence[_Span]) -> None:
         """What the caller has pinned already, as PyTorch's loaders can, needs no copy of ours."""
         pageable = []
-        try:
-            for offset, content in spans:
-                if len(content) > max(ALIGNMENT_BYTES, _PART_BYTES // 4) and gpu.is_pinned(content):
-                    self._set_out(offset, content.ctypes.data, len(content))
-                else:
-                    pageable.append((offset, content))
-            self._in_parts(self._pin_and_upload, pageable)
-        finally:
-            self._stream.wait()
+        for offset, content in spans:
+            if len(content) > max(ALIGNMENT_BYTES, _PART_BYTES // 4) and gpu.is_pinned(content):
+                self._set_out(offset, content.ctypes.data, len(content))
+            else:
+                pageable.append((offset, content))
+        self._shared.in_parts(self._pin_and_upload, pageable)
 
     def _pin(self, spans: Sequence[_Span]) -> None:
         for offset, content in spans:
@@ -166,7 +169,7 @@ class Transfer:
 
     def _set_out(self, offset: int, source: int, count: int) -> None:
         target = self._arrived.address + offset
-        gpu.call(cu.cuMemcpyHtoDAsync, target, source, count, self._stream.handle)
+        gpu.call(cu.cuMemcpyHtoDAsync, target, source, count, self._shared.link.handle)
 
 
 def _offsets(tensors: Mapping[str, Input]) -> tuple[dict[str, int], int]:
