@@ -6,7 +6,7 @@ import pytest
 
 import routetune
 from routetune.evaluators.model.reference import Reference
-from support import cases, decoders, models
+from support import cases, decoders, models, skips
 
 pytestmark = pytest.mark.gpu
 
@@ -24,6 +24,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_greedy_tokens_in_fp32_are_the_reference_s_alone_and_in_a_batch(form):
     make, route, options = FORMS[form]
+    skips.unless_on_the_gpu(options.get("backend"))
     path = models.save(make(), Path("m.onnx"))
     options = {"prompt_tokens": 16, "new_tokens": 4, "device": "cuda", "jobs": 2} | options
     result = routetune.sweep(path, f"tf32=off {route}", search="full", **options)
