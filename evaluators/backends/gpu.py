@@ -64,6 +64,11 @@ def compute_capability(handle: Any) -> int:
     return int(10 * major + minor)
 
 
+def multiprocessors(handle: Any) -> int:
+    count = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+    return int(call(cu.cuDeviceGetAttribute, count, handle))
+
+
 def name_of(handle: Any) -> str:
     return str(call(cu.cuDeviceGetName, 128, handle).partition(b"\0")[0].decode())
 

@@ -41,6 +41,8 @@ Argument = View | int | float | None
 class Device(Protocol):
     """The GPU of one open engine."""
 
+    multiprocessors: int
+
     def kernel(
         self,
         source: Path,

@@ -32,6 +32,7 @@ class Gpu(ExitStack):
         super().__init__()
         handle = gpu.use(device)
         self._capability = gpu.compute_capability(handle)
+        self.multiprocessors = gpu.multiprocessors(handle)
         self._name = gpu.name_of(handle)
         self._cache = cache
         self._shared: dict[Hashable, Any] = {}

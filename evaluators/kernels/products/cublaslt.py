@@ -5,7 +5,7 @@ also the only order in which it takes 8 bits.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,10 @@ import numpy as np
 from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.kernels import libraries
 from routetune.evaluators.kernels.base import Device, Launch, Place
+from routetune.evaluators.kernels.products import tiles
 from routetune.evaluators.kernels.products.call import Product
 from routetune.evaluators.kernels.views import FP8, FP16, INT8
+from routetune.evaluators.model.tensors import Array
 
 lt = libraries.imported("nvmath.bindings.cublasLt")
 cublas = libraries.imported("nvmath.bindings.cublas")
@@ -34,6 +36,8 @@ _EPILOGUES = {
     "tanh_gelu": ("GELU", "GELU_BIAS"),
 }
 _MOST_ALGORITHMS = 16
+_CUSTOM_OPTIONS = 1, 3, 7
+"""NVIDIA does not say what they mean. On an H200, these gave nearly all the fastest kernels."""
 
 
 def prepare(call: Product, device: Device, place: Place) -> Launch:
@@ -45,10 +49,11 @@ def prepare(call: Product, device: Device, place: Place) -> Launch:
         key = lt.get_version(), call.x.size, call.weight.shape, *types
 
         def choose() -> bytes:
-            launches = {each: partial(product.run, each) for each in product.algorithms(place)}
-            if not launches:
+            found = product.algorithms(place)
+            if not found:
                 raise RouteFailure(f"cuBLASLt has no {call.x.dtype} product of it for this GPU")
-            return device.fastest(launches, place)
+            found += product.without_clusters(found[0], device.multiprocessors)
+            return device.fastest({each: partial(product.run, each) for each in found}, place)
 
         return partial(product.run, device.remembered(key, choose))
 
@@ -94,6 +99,21 @@ class _Described(ExitStack):
         lt.matmul_algo_get_heuristic(self._handle, self._product, *self._layouts, wishes, *results)
         return [each["algo"].tobytes() for each in found[: count[0]]]
 
+    def without_clusters(self, offered: bytes, multiprocessors: int) -> Iterator[bytes]:
+        """Forms of an algorithm that the heuristic never offers, and that are up to 8% faster."""
+        outputs, depth = self._call.weight.shape
+        algorithm = np.frombuffer(offered, np.uint64).copy()
+        result = np.zeros(1, lt.matmul_heuristic_result_dtype)
+        asked = *self._layouts, algorithm.ctypes.data, result.ctypes.data
+        for wide, tall in tiles.filling(outputs, self._call.x.size // depth, multiprocessors):
+            for option in _CUSTOM_OPTIONS:
+                with suppress(lt.cuBLASLtError):
+                    _configure(algorithm, "TILE_ID", lt.MatmulTile[f"TILE_{wide}x{tall}"])
+                    _configure(algorithm, "CLUSTER_SHAPE_ID", lt.ClusterShape.SHAPE_1x1x1)
+                    _configure(algorithm, "CUSTOM_OPTION", option)
+                    lt.matmul_algo_check(self._handle, self._product, *asked)
+                    yield algorithm.tobytes()
+
     def run(self, algorithm: bytes, place: Place) -> None:
         call, chosen = self._call, np.frombuffer(algorithm, np.uint64)
         addresses = map(place.address, (call.weight, call.x, call.residual, call.out))
@@ -121,6 +141,13 @@ class _Described(ExitStack):
         layout = lt.matrix_layout_create(_TYPES[dtype], columns, rows, columns)
         self.callback(lt.matrix_layout_destroy, layout)
         return layout
+
+
+def _configure(algorithm: Array, name: str, value: int) -> None:
+    attribute = lt.MatmulAlgoConfigAttribute[name]
+    held = np.array([value], lt.get_matmul_algo_config_attribute_dtype(attribute))
+    where = held.ctypes.data, held.nbytes
+    lt.matmul_algo_config_set_attribute(algorithm.ctypes.data, attribute, *where)
 
 
 @contextmanager

@@ -2,6 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
+from routetune.evaluators.backends.steps.device import Gpu
+from routetune.evaluators.kernels.products import tiles
 from support.models import build, normal, rel, run, signature
 from support.rewriting import offered
 from support.steps import MODEL, inputs_for, kinds
@@ -9,6 +11,8 @@ from support.steps import MODEL, inputs_for, kinds
 pytestmark = pytest.mark.slow
 
 WEIGHTS = {"w": normal(48, 80) / 7, "v": normal(80, 48) / 9, "bias": normal(80)}
+
+LARGE = {"u": normal(48, 776) / 7, "c": normal(776)}
 
 
 def network(body, shape=(3, 7, 48), **more):
@@ -54,6 +58,20 @@ def test_a_product_takes_its_bias_its_activation_and_its_residual(
 def test_only_what_is_a_product_s_alone_is_fused(bench, body):
     steps = bench.agrees(network(body, (5, 48), u=normal(48, 80, seed=1)), "cublas_products")
     assert kinds(steps).count("Product") == body.count("MatMul") + body.count("Gemm")
+
+
+def test_a_tile_is_chosen_to_fill_whole_waves():
+    assert tiles.filling(768, 4096, 132)[0] == (128, 192)  # 6 × 22 of them.
+    assert tiles.filling(768, 1576, 132)[0] == (128, 72)
+    assert tiles.filling(768, 64, 132) == []
+
+
+def test_a_large_product_is_right_in_a_form_that_the_heuristic_does_not_offer(bench, monkeypatch):
+    counts = []
+    monkeypatch.setattr(Gpu, "fastest", lambda _, each, at: counts.append(len(each)) or [*each][-1])
+    model = network("a = MatMul(x, u) b = Add(a, c) y = Relu(b)", (1577, 48), **LARGE)
+    bench.agrees(model, "cublas_products")
+    assert counts[0] > 16
 
 
 @pytest.mark.parametrize(("precision", "product"), [("fp8", "Product"), ("int8", "IntegerProduct")])

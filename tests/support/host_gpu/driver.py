@@ -26,6 +26,7 @@ class Driver:
     def install(self, monkeypatch):
         monkeypatch.setattr(gpu, "use", lambda device: 0)
         monkeypatch.setattr(gpu, "compute_capability", lambda handle: 90)
+        monkeypatch.setattr(gpu, "multiprocessors", lambda handle: 132)
         monkeypatch.setattr(gpu, "name_of", lambda handle: "a CPU")
         monkeypatch.setattr(gpu, "is_pinned", self.holds)
         idle = "cuStreamDestroy cuEventDestroy cuEventSynchronize cuGraphDestroy cuModuleUnload"

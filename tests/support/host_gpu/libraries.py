@@ -34,6 +34,8 @@ def install(monkeypatch, cuda):
     monkeypatch.setattr(lt, "destroy", lambda handle: None)
     install_descriptors(monkeypatch)
     monkeypatch.setattr(lt, "matmul_algo_get_heuristic", _offer_two_algorithms)
+    monkeypatch.setattr(lt, "matmul_algo_config_set_attribute", _configure)
+    monkeypatch.setattr(lt, "matmul_algo_check", lambda *described: None)
     monkeypatch.setattr(lt, "matmul", partial(_matmul, cuda))
     monkeypatch.setattr(cudnn, "create_handle", lambda: 0)
     monkeypatch.setattr(cudnn, "destroy_handle", lambda handle: None)
@@ -66,6 +68,10 @@ def _offer_two_algorithms(handle, product, a, b, c, d, wishes, most, found, coun
     results.view(np.uint8).reshape(2, -1)[:, 0] = 1, 2  # The algorithm is the first field.
     ctypes.memmove(found, results.ctypes.data, results.nbytes)
     ctypes.c_int.from_address(count).value = len(results)
+
+
+def _configure(algorithm, attribute, address, size):
+    ctypes.memmove(algorithm + 8 + 4 * attribute, address, size)
 
 
 def _attribute(kind, descriptor, name):
