@@ -1,6 +1,5 @@
 """Carries a call's arrays to the GPU and back through pinned memory, while other calls run."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -15,8 +14,8 @@ from routetune.evaluators.model.tensors import Array, Tensors
 
 MOST_PINNED_BYTES = 1 << 29
 """A larger call is copied by the driver, since pinned memory is taken from the whole machine."""
-# Beside an H200, one thread copied 7 GB/s, four 32 and eight 47. Calls at once bring their own
-# threads too, so more helpers or smaller parts only fought over Python's lock.
+# Calls at once bring their own threads too. Beside an H200, eight were 9% to 21% slower than four,
+# and having the calls take turns lost a quarter.
 _PART_BYTES = 1 << 22
 _MOST_THREADS = 4
 
@@ -35,8 +34,7 @@ class Transfers:
         self._pool = ThreadPoolExecutor(self._helpers or 1, "routetune-copy", gpu.use, (device,))
         self._spare: list[Transfer] = []
         self.link = gpu.Stream()
-        self.turn = threading.Lock()
-        """Calls that shared the link would all arrive late, while the GPU had nothing to run."""
+        """All calls' parts cross in the order in which they were ready."""
 
     @contextmanager
     def lend(self) -> Iterator["Transfer"]:
@@ -106,11 +104,10 @@ class Transfer:
             start = self._inputs.address
         else:
             self._arrived.resize((total,))
-            with self._shared.turn:
-                try:
-                    self._upload(spans)
-                finally:
-                    self.done.record(self._shared.link.handle)
+            try:
+                self._upload(spans)
+            finally:
+                self.done.record(self._shared.link.handle)
             self.done.wait()
             start = self._arrived.address
         return {n: DeviceTensor(start + offsets[n], v.shape, v.dtype) for n, v in inputs.items()}
