@@ -20,7 +20,7 @@ ADAPTER, ADAPTER_SETTINGS = "adapter_model.safetensors", "adapter_config.json"
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _DESCRIPTIONS = (".json", ".txt", ".model", ".jinja", ".spm", ".tiktoken", ".codes")
 _LFS_POINTER = b"version https://git-lfs"
-_REVISION = 3  # Raise it when exports change, so that cached ones are made again.
+_REVISION = 4  # Raise it when exports change, so that cached ones are made again.
 
 
 def is_part(name: str) -> bool:

@@ -65,7 +65,7 @@ def parts(model: Any, folder: Path, target: Path) -> dict[str, Subject]:
         elif is_text and "encoder" in each:
             own[1 if each == _SOURCE_MASK else 2] = "sequence"
     described = type(model).__name__
-    encoder_axes = {name: {1: "sequence"} if is_text else {}}
+    encoder_axes = {each: {1: "sequence"} if is_text else {} for each in encodings[0].inputs}
     return {
         layout.file_name(layout.ENCODER): Subject(
             model, encode, encoder_axes, list(encodings), described, notes, questions
@@ -85,7 +85,7 @@ def _cases(model: Any, source: np.ndarray, rows: int, before: int) -> tuple[Case
     inputs: Tensors = {"input_ids": ids[:, before:]}
     if "input_ids" in given:
         inputs[_SOURCE_MASK] = given["attention_mask"] = np.ones_like(given["input_ids"])
-        inputs[_SOURCE_MASK][1:, -2:] = 0  # A batch pads its shorter texts.
+        inputs[_SOURCE_MASK][1:, -2:] = 0  # A batch pads its shorter texts, and a GPU all.
     whole = model(**as_torch(given), decoder_input_ids=torch.tensor(ids), **_using(model, cache))
     outputs: Tensors = {"logits": whole.logits[:, before:].numpy()}
     encoded: Tensors = {}
@@ -94,8 +94,8 @@ def _cases(model: Any, source: np.ndarray, rows: int, before: int) -> tuple[Case
         outputs[f"present.{name}"] = value.numpy()
     for name, value in _entries(cache.cross_attention_cache, "encoder"):
         inputs[f"past_key_values.{name}"] = np.ascontiguousarray(value)
-        encoded[f"present.{name}"] = np.ascontiguousarray(value[:1])
-    return Case({model.main_input_name: source}, encoded), Case(inputs, outputs)
+        encoded[f"present.{name}"] = np.ascontiguousarray(value[-1:])
+    return Case({name: value[-1:] for name, value in given.items()}, encoded), Case(inputs, outputs)
 
 
 def _entries(cache: Any, side: str) -> Iterator[tuple[str, torch.Tensor]]:

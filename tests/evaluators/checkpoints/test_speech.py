@@ -87,6 +87,12 @@ def test_t5_generates_as_its_library_does(tmp_path):
         alone = [model.generate(torch.tensor([each]), max_new_tokens=6)[0, 1:] for each in prompts]
         assert engine.info.parts["decoder"].takes_batches
         assert engine.generate(prompts, max_new_tokens=6) == [each.tolist() for each in alone]
+    with routetune.load("model.bundle") as engine:  # As on a GPU, which pads each source.
+        encoder, lengths = engine._task.program["encoder"], set()
+        infer, encoder.is_on_host = encoder.infer, False
+        encoder.infer = lambda given: lengths.add(given["input_ids"].size) or infer(given)
+        assert engine.generate(prompts, max_new_tokens=6) == [each.tolist() for each in alone]
+        assert lengths == {engine._task.room_for_prompt()}
 
 
 def test_wav2vec2_transcribes_as_its_library_does(tmp_path):
