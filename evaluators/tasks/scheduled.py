@@ -1,9 +1,11 @@
 """What the tasks that generate tokens share: one scheduler for all their callers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from routetune.evaluators.data.raw.tokenizing import Tokenizer
+from routetune.evaluators.errors import ModelError
 from routetune.evaluators.generation.request import Request
 from routetune.evaluators.generation.scheduler import Scheduler
 from routetune.evaluators.generation.sharing import SharedScheduler
@@ -18,6 +20,18 @@ class ScheduledTask(Task):
     def open_scheduler(self) -> Scheduler:
         """Make the scheduler, with the caches that suit the program."""
         raise NotImplementedError
+
+    def warming_batches(self) -> list[list[Request]]:
+        """Between them, they have each shape that a GPU compiles kernels for."""
+        raise NotImplementedError
+
+    def warm_shapes(self) -> None:
+        if all(runner.is_on_host for runner in self.program.values()):
+            return
+        with suppress(ModelError):  # Without one, it still takes token ids.
+            _ = self.tokenizer
+        for batch in self.warming_batches():
+            self.finish(batch)
 
     @property
     def shared(self) -> SharedScheduler:

@@ -17,7 +17,6 @@ from routetune.evaluators.generation.request import Request, Sampler
 from routetune.evaluators.generation.rules import apply_rules
 from routetune.evaluators.generation.sampling import Sampling
 from routetune.evaluators.generation.scheduler import Scheduler
-from routetune.evaluators.model.layout import ENCODER
 from routetune.evaluators.model.specs import Profile, TensorSpec
 from routetune.evaluators.model.tensors import Array, Tensors
 from routetune.evaluators.tasks.scheduled import ScheduledTask
@@ -69,17 +68,14 @@ class EncoderDecoderTask(ScheduledTask):
             EncoderDecoder(self.program, self.info.parts, max_tokens, longest)
         )
 
-    def warm_shapes(self) -> None:
-        """On a GPU, make two tokens from each size of source, and in each size of batch."""
-        if self.program[ENCODER].is_on_host:
-            return
+    def warming_batches(self) -> list[list[Request]]:
+        """Two tokens from each size of source, and in each size of batch."""
         first, length = self.answer_steps.prefix[0], min(3, self.answer_steps.max_tokens)
         assert first is not None
         sources, most = self.warming_sources(), self.shared.scheduler.max_rows
         batches = [[each] for each in sources]
         batches += [sources[:1] * min(2**n, most) for n in range(1, (most - 1).bit_length() + 1)]
-        for batch in batches:
-            self.finish([Request([first], length, source=each) for each in batch])
+        return [[Request([first], length, source=each) for each in batch] for batch in batches]
 
     def request(
         self, source: Array, prefix: Sequence[int | None], length: int, sampling: Sampling

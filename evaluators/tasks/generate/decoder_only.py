@@ -93,9 +93,8 @@ class DecoderOnly(Generate):
     def open_scheduler(self) -> Scheduler:
         return opening.for_decoder(self.program[MAIN], self.model, self.info.size_bytes)
 
-    def warm_shapes(self) -> None:
-        if not self.program[MAIN].is_on_host:
-            self.finish([Request([0], 3, shares=False)])
+    def warming_batches(self) -> list[list[Request]]:
+        return [[Request([0], 3, shares=False)]]
 
     @property
     def rules(self) -> Rules:
