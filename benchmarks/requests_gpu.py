@@ -89,9 +89,10 @@ def images(folder):
         calls = image_calls(engine, pixels)
         times = interleaved({name: partial(wall_ms, calls[name]) for name in calls}, 1 + ROUNDS)
     rows = [["The engine, as reported", f"{reported:,.0f}", ""], ["The link", f"{link:,.0f}", ""]]
-    for name, each in times.items():
-        rate = 1000 * IMAGES / statistics.median(each[1:])
-        bound = min(reported, link) if name.startswith("Host") else reported
+    rates = {name: 1000 * IMAGES / statistics.median(each[1:]) for name, each in times.items()}
+    engine_rate = max(reported, rates["Device arrays"])  # A disturbed sweep reports too little.
+    for name, rate in rates.items():
+        bound = min(engine_rate, link) if name.startswith("Host") else reported
         rows.append([name, f"{rate:,.0f}", f"{rate / bound:.2f}"])
     print_table(["ResNet-18", "Images a second", "Of what bounds it"], rows)
 
