@@ -72,6 +72,8 @@ class Trial:
     model_sha256: str | None = None
     """Of the rewritten model that the engine was built from."""
     engine_sha256: str | None = None
+    plans: int = 0
+    """Between its kernels. On TensorRT-RTX, each holds an execution context of about 70 MiB."""
 
     accuracy: Accuracy | None = None
     calibrated_on_generated: bool = False

@@ -66,7 +66,7 @@ def challengers(trials: Iterable[Trial], *, on_requests: bool = False) -> list[T
     bound = min([(_FAR_AT_ONE_SHAPE if on_requests else _FAR_FROM_BEST) * lowest, *bounds])
     ranked = [trial for trial in eligible if not trial.is_default and _cost(trial) <= bound]
     near = [trial for trial in ranked if _cost(trial) <= _NEAR_BEST * lowest]
-    simplest = sorted(near, key=lambda trial: len(trial.route))[:1]
+    simplest = sorted(near, key=_complexity)[:1]
     accurate = _more_accurate(near, eligible[0])[:1]
     plain = portable.fastest(eligible) if any(map(portable.bundle_only, near)) else None
     with_kernels = next(filter(portable.bundle_only, eligible), None) if on_requests else None
@@ -149,7 +149,7 @@ def _decide(
     is_in_doubt = False
     others = [trial for trial in finalists if not trial.is_default]
     usual = typical(costs)
-    others.sort(key=lambda trial: (len(trial.route), usual[trial.id]))
+    others.sort(key=lambda trial: (_complexity(trial), usual[trial.id]))
     for trial in others:
         gains = [over_default[trial.id]] if default_can_win else []
         may_win = all(gain.is_real for gain in gains)
@@ -184,6 +184,11 @@ def _more_accurate(trials: Iterable[Trial], than: Trial) -> list[Trial]:
     bound = than.loss / _CLEARLY_MORE_ACCURATE
     found = [t for t in trials if t.is_eligible and t.loss is not None and t.loss <= bound]
     return sorted(found, key=lambda trial: trial.loss or 0)
+
+
+def _complexity(trial: Trial) -> tuple[int, int]:
+    """Without one kernel, a route is shorter, but may have another plan in each block."""
+    return trial.plans, len(trial.route)
 
 
 def _cost(trial: Trial) -> float:

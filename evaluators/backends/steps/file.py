@@ -1,9 +1,11 @@
 """What an engine of steps holds, and its file."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import msgspec
+import numpy as np
 
 from routetune.evaluators.errors import RouteFailure, first_line
 from routetune.evaluators.kernels.calls import AnyCall
@@ -23,6 +25,25 @@ def holds_steps(engine: Path) -> bool:
 
 def are_steps(content: bytes | memoryview) -> bool:
     return bytes(content[: len(MAGIC)]) == MAGIC  # TensorRT's views cannot be compared.
+
+
+class _Step(msgspec.Struct):
+    type: str
+
+
+class _Outline(msgspec.Struct):
+    steps: list[_Step]
+
+
+def plan_steps(engine: Path) -> int:
+    """How many of its steps TensorRT runs. No weight is read. Opening a damaged file says more."""
+    if not holds_steps(engine):
+        return 0
+    with suppress(msgspec.DecodeError):
+        content = np.memmap(engine, mode="r")[len(MAGIC) :]
+        steps = msgspec.msgpack.decode(content.data, type=_Outline).steps
+        return sum(step.type == Plan.__name__ for step in steps)
+    return 0
 
 
 class Tensor(msgspec.Struct, frozen=True):

@@ -33,6 +33,7 @@ def anywhere(request):
 def test_a_winner_with_kernels_ships_as_a_bundle_beside_one_plain_plan(played, full_finals):
     result = routetune.sweep(save(mlp(), Path("m.onnx")), "precision=fp16 kernels", jobs=1)
     assert result.winner.route == {"precision": "fp16", "kernels": "on"}
+    assert (result.winner.plans, result.trials[0].plans) == (2, 0)
     assert not routetune.export(output="best.plan").read_bytes().startswith(MAGIC)
     inputs = {"x": normal(4, 32)}
     with routetune.load(routetune.export(output="best.tune", format="bundle")) as engine:

@@ -17,7 +17,7 @@ from routetune.storage.trial_record import Trial
 pytestmark = pytest.mark.usefixtures("full_finals")
 
 
-def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=(), requests=()):
+def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=(), requests=(), plans=()):
     """Trial n changes n knobs. The machine drifts by 1% a round."""
     generator, costs = random.Random(seed), {id: [] for id in range(len(levels))}
     trials = [
@@ -26,6 +26,8 @@ def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=(), re
     ]
     for id, loss in enumerate(losses):
         trials[id] = replace(trials[id], accuracy=Accuracy({"y": loss}))
+    for id, count in enumerate(plans):
+        trials[id] = replace(trials[id], plans=count)
 
     def play_until(rounds):
         for id, seen in costs.items():
@@ -84,6 +86,12 @@ def test_a_gain_must_be_one_percent_and_a_tie_goes_to_the_simpler(levels, verdic
     decision = decide(levels)
     assert (decision.verdict, decision.winner) == (verdict, winner)
     assert decision.speedups[winner].estimate == pytest.approx(1 / levels[winner])
+
+
+def test_a_tie_goes_to_the_engine_with_fewer_plans_however_long_its_route():
+    assert decide([1, 0.5, 0.502], plans=[0, 26, 2]).winner == 2
+    assert decide([1, 0.5, 0.502], plans=[0, 2, 0]).winner == 2
+    assert decide([1, 0.48, 0.5], plans=[0, 26, 2]).winner == 1
 
 
 @pytest.mark.parametrize(
