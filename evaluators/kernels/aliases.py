@@ -9,8 +9,16 @@ from routetune.evaluators.kernels.regions import fixed_shape
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
 
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
+_RESHAPES = (*graph.RESHAPES, "Identity")
 OPERATORS = (*_RESHAPES, "Transpose", "Expand", "Split", "Slice", "Gather")
+
+
+def whole(value: ir.Value) -> View | None:
+    """The value as a buffer of its own. None unless its shape and its type are known."""
+    shape = fixed_shape(value)
+    if not shape or value.dtype is None:
+        return None
+    return View.dense(str(value.name), value.dtype.numpy().name, shape)
 
 
 def aliased(source: View, value: ir.Value) -> View | None:

@@ -7,6 +7,7 @@ from routetune.evaluators.kernels.excitations.call import Excitation
 from routetune.evaluators.kernels.few_rows.call import FewRows
 from routetune.evaluators.kernels.gates.call import Gate
 from routetune.evaluators.kernels.group_norms.call import GroupNorm
+from routetune.evaluators.kernels.moves.call import Move
 from routetune.evaluators.kernels.norms.call import Norm
 from routetune.evaluators.kernels.packing.call import Lookup, Offsets, PackedAttention, RowSums
 from routetune.evaluators.kernels.paged.call import PagedAttention, TokenRows
@@ -27,6 +28,7 @@ AnyCall = (
     | IntegerProduct
     | Lengths
     | Lookup
+    | Move
     | Norm
     | Offsets
     | PackedAttention

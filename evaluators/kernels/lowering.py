@@ -92,7 +92,7 @@ class Lowering:
 
     def result(self, value: ir.Value, dtype: str = FP16) -> View:
         """Where a call is to write the value."""
-        view = _whole(value)
+        view = aliases.whole(value)
         if view is None or view.dtype != dtype or self.is_made(value):
             raise Unsuited
         return view
@@ -169,7 +169,7 @@ class Lowering:
 
     def _views(self, value: Value) -> Iterator[View]:
         """The value as a buffer of its own, and then as a view of each that it was moved from."""
-        if value is None or (whole := _whole(value)) is None:
+        if value is None or (whole := aliases.whole(value)) is None:
             return
         yield whole
         if (node := graph.producer(value, *aliases.OPERATORS)) and not self.is_made(value):
@@ -183,13 +183,6 @@ class Lowering:
         if (array := graph.constant(value)) is not None:
             self.weights[view.buffer] = array
         return view
-
-
-def _whole(value: ir.Value) -> View | None:
-    shape = fixed_shape(value)
-    if not shape or value.dtype is None:
-        return None
-    return View.dense(str(value.name), value.dtype.numpy().name, shape)
 
 
 def _is_all_of(view: View, call: Call) -> bool:

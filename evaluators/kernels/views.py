@@ -66,7 +66,7 @@ class View:
         """None if that needs a copy."""
         strides: list[int] = []
         waiting = list(shape)
-        for size, stride in self._runs():
+        for size, stride in self.runs:
             taken: list[int] = []
             while math.prod(taken) < size:
                 taken.append(waiting.pop(0))
@@ -75,7 +75,8 @@ class View:
             strides += _dense_strides(taken, stride)
         return replace(self, shape=tuple(shape), strides=(*strides, *[1] * len(waiting)))
 
-    def _runs(self) -> list[tuple[int, int]]:
+    @property
+    def runs(self) -> list[tuple[int, int]]:
         """Its sizes and strides, with the axes joined that follow each other in memory."""
         runs: list[tuple[int, int]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):

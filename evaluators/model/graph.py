@@ -16,6 +16,7 @@ ELEMENTWISE = (
 )
 STAYS_IN_FP32 = "stays_in_fp32"
 """A `Writer`'s tag for the nodes that no precision may narrow."""
+RESHAPES = "Reshape", "Flatten", "Squeeze", "Unsqueeze"
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:

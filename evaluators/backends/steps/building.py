@@ -3,7 +3,7 @@
 import hashlib
 import math
 import tempfile
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -16,7 +16,9 @@ from routetune.evaluators.backends.steps.memory_plan import plan_memory
 from routetune.evaluators.backends.steps.partition import Piece, partition
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.kernels.base import Call
+from routetune.evaluators.kernels.calls import AnyCall
 from routetune.evaluators.kernels.lowering import Lowering, Weights
+from routetune.evaluators.kernels.moves.region import move_to
 from routetune.evaluators.kernels.packing import region as packing
 from routetune.evaluators.kernels.packing.layout import Packing
 from routetune.evaluators.kernels.views import ITEM_BYTES
@@ -52,8 +54,8 @@ def build(
 def _rung(model: ir.Model, lowering: Lowering, plans: "_Plans") -> Rung:
     graph = model.graph
     graph.sort()
-    order = partition(graph, lowering)
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    order = [each for step in partition(graph, lowering) for each in _as_moves(step, values)]
     inputs, outputs = (
         {str(v.name): _tensor(v) for v in own} for own in (graph.inputs, graph.outputs)
     )
@@ -64,6 +66,14 @@ def _rung(model: ir.Model, lowering: Lowering, plans: "_Plans") -> Rung:
     sizes = {name: sizes.get(name) or _size_bytes(values[name]) for name in written}
     steps = [plans.add(model, step) if isinstance(step, Piece) else step for step in order]
     return Rung(inputs, outputs, steps, *plan_memory(order, sizes))
+
+
+def _as_moves(step: Piece | AnyCall, values: Mapping[str, ir.Value]) -> Sequence[Piece | AnyCall]:
+    """A piece that computes nothing needs no plan, which would be compiled and hold memory."""
+    if not isinstance(step, Piece):
+        return [step]
+    moves = [move for name in step.writes if (move := move_to(values[name], step.reads))]
+    return moves if len(moves) == len(step.writes) else [step]
 
 
 def _joined(

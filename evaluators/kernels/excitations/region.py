@@ -19,8 +19,6 @@ from routetune.evaluators.passes.affine import linear_making
 from routetune.evaluators.passes.convolution.layers import convolution
 from routetune.evaluators.passes.traits import Prior
 
-_RESHAPES = "Reshape", "Flatten", "Squeeze", "Unsqueeze"
-
 
 @dataclass(frozen=True)
 class _Layer:
@@ -58,7 +56,7 @@ def _is_mean_of_pixels(node: ir.Node) -> bool:
 
 
 def _unshaped(value: Value) -> Value:
-    while (earlier := graph.source(value, *_RESHAPES)) is not None:
+    while (earlier := graph.source(value, *graph.RESHAPES)) is not None:
         value = earlier
     return value
 

@@ -8,7 +8,6 @@ from routetune.evaluators.kernels.packing.probes import Dim, Probes
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import attribute
 
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _ONE_BY_ONE = (
     *graph.ELEMENTWISE,
     *("Abs", "Cast", "Clip", "Exp", "Identity", "LeakyRelu", "Log", "Max", "Min", "Softplus"),
@@ -24,7 +23,7 @@ def keeps_apart(node: ir.Node, probes: Probes) -> bool:
     kinds = {_kind(dims) for dims in (*given, *results)} - {""}
     if len(kinds) > 1 or "pairs" in kinds:
         return False
-    if graph.is_op(node, *RESHAPES):
+    if graph.is_op(node, *graph.RESHAPES):
         return _before_open_axis(given[0]) == _before_open_axis(results[0])
     axes = _mixed_axes(node, given)
     return axes is not None and not any(given[0][axis].is_open for axis in axes)
@@ -32,7 +31,7 @@ def keeps_apart(node: ir.Node, probes: Probes) -> bool:
 
 def data_inputs(node: ir.Node) -> list[ir.Value]:
     """Its inputs, without one that is only a shape."""
-    given = node.inputs[:1] if graph.is_op(node, *RESHAPES, "Expand") else node.inputs
+    given = node.inputs[:1] if graph.is_op(node, *graph.RESHAPES, "Expand") else node.inputs
     return [value for value in given if value is not None]
 
 

@@ -93,7 +93,7 @@ class Packer:
         new = self._new
         if value in self._probes.reads and not apart.keeps_apart(node, self._probes):
             raise RouteFailure(f"it cannot be packed: '{node.name}' reads several tokens or rows")
-        if graph.is_op(node, *apart.RESHAPES):
+        if graph.is_op(node, *graph.RESHAPES):
             return new.reshaped(self._of(node.inputs[0]), self._shape(value), node.name)
         if graph.is_op(node, "Expand"):
             return new.expanded(self._of(node.inputs[0]), self._shape(value))

@@ -6,7 +6,7 @@ from routetune.evaluators.backends.steps.device import Gpu
 from routetune.evaluators.kernels.base import Place
 from support.models import build, normal, rel, run, signature
 from support.rewriting import offered
-from support.steps import CACHE, inputs_for, kinds
+from support.steps import CACHE, inner, inputs_for
 
 pytestmark = pytest.mark.slow
 
@@ -31,8 +31,8 @@ def attention(
 
 
 def call_of(steps):
-    assert kinds(steps) == "Plan Attention Plan"
-    return steps.steps[1]
+    assert inner(steps) == "Attention"
+    return steps.steps[-2]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_padding_goes_as_lengths_and_any_other_mask_is_still_right(bench, is_see
     mask = "both = And(seen, near) term = Where(both, zero, hidden) masked = Add(scores, term)"
     model = attention(mask, GUARD, f", bool[2,1,1,{TOKENS}] seen", hidden=-np.inf, near=is_seen)
     steps = bench.build(model, "cudnn_padded_attention")
-    assert kinds(steps) == "Plan Lengths Attention Plan"
+    assert inner(steps) == "Lengths Attention"
     assert (steps.steps[2].before, steps.steps[2].after) == band
     places = np.arange(TOKENS)
     with bench.open() as runner:

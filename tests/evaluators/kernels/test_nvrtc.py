@@ -21,6 +21,7 @@ SOURCES = {
     "finish.cu": ["finish<gelu, true>"],
     "gate.cu": ["gated<silu, Fp8s>"],
     "lengths.cu": ["find_lengths"],
+    "move.cu": ["move<Half, float, Run<5, 1>, Run<3, 8>>", "move<float, Half>"],
     "norm.cu": ["add_norm<264, 32, true, Int8s>"],
     "product.cu": ["product<4, 96, 32, true, true, silu, float, 2, 1, 4, 1, 2>"],
     "quantize.cu": ["quantize<Fp8s>"],

@@ -2,7 +2,7 @@ import pytest
 
 from support.models import build, normal, signature
 from support.rewriting import offered
-from support.steps import kinds
+from support.steps import inner
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_layer_agrees_with_its_node(bench, case):
-    assert kinds(bench.agrees(layer(*CASES[case]), "cuda_recurrent")) == "Plan Recurrent Plan"
+    assert inner(bench.agrees(layer(*CASES[case]), "cuda_recurrent")) == "Recurrent"
 
 
 def test_another_width_is_left_to_the_back_end():

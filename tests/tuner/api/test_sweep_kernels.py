@@ -12,7 +12,7 @@ from routetune.evaluators.model.reference import Reference
 from support import host_gpu
 from support.decoders import PROMPTS, greedy
 from support.host_gpu import backend
-from support.models import mlp, normal, rel, run, save
+from support.models import build, mlp, normal, rel, run, save
 from support.stacks import Stack
 
 pytestmark = pytest.mark.slow
@@ -33,11 +33,17 @@ def anywhere(request):
 def test_a_winner_with_kernels_ships_as_a_bundle_beside_one_plain_plan(played, full_finals):
     result = routetune.sweep(save(mlp(), Path("m.onnx")), "precision=fp16 kernels", jobs=1)
     assert result.winner.route == {"precision": "fp16", "kernels": "on"}
-    assert (result.winner.plans, result.trials[0].plans) == (2, 0)
     assert not routetune.export(output="best.plan").read_bytes().startswith(MAGIC)
     inputs = {"x": normal(4, 32)}
     with routetune.load(routetune.export(output="best.tune", format="bundle")) as engine:
         assert rel(engine.run(inputs)["y"], run(mlp(), inputs)["y"]) < 3e-3
+
+
+def test_a_trial_counts_the_plans_between_its_kernels(played):
+    body = "a = MatMul(x, w) b = Tanh(a) c = MatMul(b, w) y = Abs(c)"
+    model = build("(float[5,48] x) => (float[5,48] y)", body, w=normal(48, 48) / 7)
+    result = routetune.sweep(save(model, Path("m.onnx")), "precision=fp16 kernels=on", jobs=1)
+    assert [trial.plans for trial in result.trials] == [0, 2]
 
 
 def test_the_self_test_runs_each_library_and_our_own_kernels(anywhere, tmp_path):

@@ -17,7 +17,9 @@ from routetune.storage.trial_record import Trial
 pytestmark = pytest.mark.usefixtures("full_finals")
 
 
-def decide(levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=(), requests=(), plans=()):
+def decide(
+    levels, noise=0.0, seed=0, default=TrialState.ELIGIBLE, losses=(), requests=(), plans=()
+):
     """Trial n changes n knobs. The machine drifts by 1% a round."""
     generator, costs = random.Random(seed), {id: [] for id in range(len(levels))}
     trials = [

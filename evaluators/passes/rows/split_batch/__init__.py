@@ -119,7 +119,7 @@ class _Branches:
     ) -> ir.Node:
         node = writer.anchor
         op_type, attributes = node.op_type, list(node.attributes.values())
-        if op_type in axes.RESHAPES:
+        if op_type in graph.RESHAPES:
             op_type, attributes, operands = "Reshape", [], [operands[0], operands[0]]
         slot = _SLOT_OF_THE_SHAPE.get(op_type)
         if slot is not None and slot < len(operands) and operands[slot] is not None:

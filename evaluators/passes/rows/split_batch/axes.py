@@ -11,7 +11,6 @@ from routetune.evaluators.model import graph
 Axes = Sequence[int | None]
 """For each operand, the axis that it is cut along, or None where every part reads all of it."""
 
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 _BROADCASTING = (
     *graph.ELEMENTWISE,
@@ -173,7 +172,7 @@ _OF_ANY_OPERAND: dict[str, Callable[[ir.Node, int, int], Cut | None]] = {
 # Each gives the result's axis. The other operands are weights or settings.
 _OF_THE_FIRST_OPERAND: dict[str, Callable[[ir.Node, int], int | None]] = {
     **dict.fromkeys(_OF_EACH_SAMPLE, lambda node, axis: None if axis else 0),
-    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(graph.RESHAPES, _reshape),
     **dict.fromkeys(_REDUCTIONS, _reduction),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _norm),
     **dict.fromkeys(

@@ -46,7 +46,7 @@ def test_pieces_that_differ_in_a_constant_or_in_order_do_not_share(on_host):
     body = """a = MatMul(x, w) b = Div(a, two) c = MatMul(b, w) d = Div(c, three) e = MatMul(d, w)
     f = Sub(e, two) g = MatMul(f, w) h = Sub(two, g) y = MatMul(h, w)"""
     model = build(signature(2, x=(5, 48)), body, w=normal(48, 48) / 7, two=2.0, three=3.0)
-    assert len(on_host.agrees(model, "cublas_products").plans) == 6
+    assert len(on_host.agrees(model, "cublas_products").plans) == 4
 
 
 @pytest.mark.slow
