@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 from routetune.evaluators.kernels.base import (
     LANES,
@@ -18,6 +19,19 @@ from routetune.evaluators.kernels.views import View
 COMPLETE = Path(__file__).with_name("complete.cu")
 LENGTHS = Path(__file__).with_name("lengths.cu")
 _WORDS_EACH = 4
+
+
+def sdpa_options(
+    scale: float, before: int | None, after: int | None, has_lengths: bool
+) -> dict[str, Any]:
+    """In cuDNN's terms, whose left bound counts the token itself. The right one does not."""
+    return {
+        "attn_scale": scale,
+        "diagonal_band_left_bound": None if before is None else before + 1,
+        "diagonal_band_right_bound": after,
+        "use_padding_mask": has_lengths,
+        "generate_stats": False,
+    }
 
 
 class Lengths(Call, frozen=True, kw_only=True):
@@ -71,14 +85,7 @@ class Attention(OwnCall, frozen=True, kw_only=True):
     def _by_cudnn(self, device: Device, place: Place) -> Launch:
         from routetune.evaluators.kernels.cudnn_graph import Graph
 
-        # The left bound counts the token itself, and the right one does not.
-        options = {
-            "attn_scale": self.scale,
-            "diagonal_band_left_bound": None if self.before is None else self.before + 1,
-            "diagonal_band_right_bound": self.after,
-            "use_padding_mask": self.is_plain is not None,
-            "generate_stats": False,
-        }
+        options = sdpa_options(self.scale, self.before, self.after, self.is_plain is not None)
         lengths = {"seq_len_q": self.query_lengths, "seq_len_kv": self.key_lengths}
         masks = lengths if self.is_plain else {"bias": self.bias}
         inputs = {"q": self.query, "k": self.key, "v": self.value}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from routetune.evaluators.kernels.attention.call import sdpa_options
 from routetune.evaluators.kernels.base import PER_THREAD, Call, Device, Launch, Place
 from routetune.evaluators.kernels.views import View
 
@@ -87,14 +88,7 @@ class PackedAttention(Call, frozen=True, kw_only=True):
     def prepare(self, device: Device, place: Place) -> Launch:
         from routetune.evaluators.kernels.cudnn_graph import Graph
 
-        # The left bound counts the token itself, and the right one does not.
-        options = {
-            "attn_scale": self.scale,
-            "diagonal_band_left_bound": None if self.before is None else self.before + 1,
-            "diagonal_band_right_bound": self.after,
-            "use_padding_mask": True,
-            "generate_stats": False,
-        }
+        options = sdpa_options(self.scale, self.before, self.after, has_lengths=True)
         q, k, v, out = map(self._as_if_padded, (self.query, self.key, self.value, self.out))
         inputs = {"q": q, "k": k, "v": v} | ({"bias": self.bias} if self.bias else {})
         inputs |= {"seq_len_q": self.query_lengths, "seq_len_kv": self.key_lengths}

@@ -1,5 +1,10 @@
+import random
+
+import numpy as np
+import onnx_ir as ir
 import pytest
 
+from routetune.evaluators.kernels.moves.region import move_to
 from support.models import build, normal, signature
 from support.steps import kinds
 
@@ -42,6 +47,42 @@ def test_a_piece_that_only_moves_values_takes_no_plan(bench, body, rank):
 )
 def test_any_other_piece_is_left_to_the_back_end(bench, body):
     assert after_a_product(bench, body, 3) == "Move Product Plan"
+
+
+def moved_at_random(draw, value, array):
+    """One more node, and what NumPy makes of it."""
+
+    def numbers(*each):
+        return ir.val("numbers", const_value=ir.tensor(each, ir.DataType.INT64))
+
+    axis, axes = draw.randrange(array.ndim), draw.sample(range(array.ndim), array.ndim)
+    start, rows = draw.randrange(array.shape[axis]), draw.choice([1, 2, array.shape[0]])
+    op_type, others, settings, result = draw.choice(
+        [
+            ("Transpose", [], {"perm": axes}, array.transpose(axes)),
+            ("Reshape", [], {}, array.reshape(np.gcd(rows, array.size), -1)),
+            ("Expand", [], {}, np.stack([array] * 2)),
+            ("Cast", [], {}, array.astype(draw.choice([np.float16, np.float32]))),
+            ("Slice", map(numbers, (start, 999, axis)), {}, np.split(array, [start], axis)[1]),
+        ]
+    )
+    made = ir.val(f"{value.name}'", ir.tensor(result).dtype, result.shape)
+    ir.node(op_type, [value, *others], settings, outputs=[made])
+    return made, result
+
+
+def test_any_chain_that_becomes_a_move_reads_the_right_values():
+    x, found = normal(2, 3, 4, 8), 0
+    for seed in range(300):
+        draw, value, expected = random.Random(seed), ir.val("x", ir.DataType.FLOAT, x.shape), x
+        for _ in range(draw.randint(1, 4)):
+            value, expected = moved_at_random(draw, value, expected)
+        if move := move_to(value, ["x"]):
+            places = np.tensordot(move.x.strides, np.indices(move.x.shape), 1) + move.x.offset
+            read = x.ravel()[places].astype(move.out.dtype).reshape(move.out.shape)
+            np.testing.assert_array_equal(read, expected, strict=True)
+            found += 1
+    assert found > 100
 
 
 def test_a_move_of_many_blocks_ends_within_one(bench):
