@@ -136,15 +136,17 @@ class Itemwise(Task):
         _ = self.batcher
 
     def warm_shapes(self) -> None:
-        """A GPU answers thousands of texts in the time that it takes to open the tokenizer.
+        """Opening the tokenizer takes as long as many texts do.
 
-        That starts threads, so a CPU's bundle, which a process may fork with, is left as it is.
+        Only a GPU's bundle then answers some. That starts threads, and a CPU's may yet be forked.
         """
         super().warm_shapes()
-        if self.processor.text and not self.program[MAIN].is_on_host:
+        if self.processor.text:
             with suppress(ModelError):  # Without the [data] extra, `run` still works.
-                most = self.batcher.most_rows(*self.feed.rows([_ANY_TEXT], 0, truncate=True))
-                self.ask([_ANY_TEXT] * most * self.turns)
+                batcher = self.batcher
+                if not self.program[MAIN].is_on_host:
+                    most = batcher.most_rows(*self.feed.rows([_ANY_TEXT], 0, truncate=True))
+                    self.ask([_ANY_TEXT] * most * self.turns)
 
     def _infer_rows(self, batch: dict[str, Any], rows: Sequence[Row]) -> Tensors:
         inputs = as_arrays(batch)
