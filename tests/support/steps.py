@@ -1,6 +1,5 @@
 """Builds and runs engines with kernels, on a GPU or on the CPU that plays one."""
 
-import re
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,11 +42,6 @@ def marked(model, *rewrites, precision="fp16"):
 
 def kinds(steps):
     return " ".join(type(step).__name__ for step in steps.steps)
-
-
-def inner(steps):
-    """The kinds, less the steps that take the inputs to fp16 and the outputs back."""
-    return re.sub(r"^(Move |Plan )+|( Move| Plan)+$", "", kinds(steps))
 
 
 @dataclass

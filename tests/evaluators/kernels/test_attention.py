@@ -6,7 +6,7 @@ from routetune.evaluators.backends.steps.device import Gpu
 from routetune.evaluators.kernels.base import Place
 from support.models import build, normal, rel, run, signature
 from support.rewriting import offered
-from support.steps import CACHE, inner, inputs_for
+from support.steps import CACHE, inputs_for, kinds
 
 pytestmark = pytest.mark.slow
 
@@ -30,8 +30,8 @@ def attention(
     )
 
 
-def call_of(steps):
-    assert inner(steps) == "Attention"
+def call_of(steps, before="Move Move Move"):
+    assert kinds(steps) == f"{before} Attention Move"
     return steps.steps[-2]
 
 
@@ -66,7 +66,7 @@ def test_a_mask_may_have_gaps_and_hide_all_of_a_row_s_keys(bench, first):
     mask = "term = Where(seen, zero, hidden) masked = Add(scores, term)"
     model = attention(mask, GUARD, f", bool[2,1,1,{TOKENS}] seen", hidden=-np.inf)
     seen = np.stack([np.arange(TOKENS) % 3 > 0, np.zeros(TOKENS, bool)])[:, None, None]
-    call = call_of(bench.agrees(model, *first, "cudnn_attention", seen=seen))
+    call = call_of(bench.agrees(model, *first, "cudnn_attention", seen=seen), "Plan")
     assert call.bias.shape == (2, 1, 1, TOKENS)
 
 
@@ -79,7 +79,7 @@ def test_padding_goes_as_lengths_and_any_other_mask_is_still_right(bench, is_see
     mask = "both = And(seen, near) term = Where(both, zero, hidden) masked = Add(scores, term)"
     model = attention(mask, GUARD, f", bool[2,1,1,{TOKENS}] seen", hidden=-np.inf, near=is_seen)
     steps = bench.build(model, "cudnn_padded_attention")
-    assert inner(steps) == "Lengths Attention"
+    assert kinds(steps) == "Plan Lengths Attention Move"
     assert (steps.steps[2].before, steps.steps[2].after) == band
     places = np.arange(TOKENS)
     with bench.open() as runner:
@@ -119,7 +119,7 @@ def test_grouped_queries_over_other_keys_are_read_in_place(bench):
         all=[2, 4, 19, 16],
         quarter=0.25,
     )
-    call = call_of(bench.agrees(model, "cudnn_attention"))
+    call = call_of(bench.agrees(model, "cudnn_attention"), "Move Move")
     assert call.key.buffer == call.value.buffer
     assert call.key.shape == (2, 2, 19, 16)
 

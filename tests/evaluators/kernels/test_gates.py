@@ -2,7 +2,7 @@ import pytest
 
 from support.models import build, signature
 from support.rewriting import offered
-from support.steps import inner
+from support.steps import kinds
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,7 @@ FORMS = {
 def test_the_halves_of_one_matrix_are_read_in_place(bench, activation):
     body = f"a, b = Split<axis=-1, num_outputs=2>(x) {FORMS[activation]} y = Mul(b, g)"
     steps = bench.agrees(build(signature(3, x=(3, 19, 48)), body, opset=20), "cuda_gates")
-    assert inner(steps) == "Gate"
+    assert kinds(steps) == "Move Gate Move"
     call = steps.steps[1]
     assert (call.activation, call.gate.buffer) == (activation, call.value.buffer)
 

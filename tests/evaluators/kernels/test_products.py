@@ -6,7 +6,7 @@ from routetune.evaluators.backends.steps.device import Gpu
 from routetune.evaluators.kernels.products import tiles
 from support.models import build, normal, rel, run, signature
 from support.rewriting import offered
-from support.steps import MODEL, inner, inputs_for, kinds
+from support.steps import MODEL, inputs_for, kinds
 
 pytestmark = pytest.mark.slow
 
@@ -30,16 +30,16 @@ def mlp(activation):
 @pytest.mark.parametrize(
     ("activation", "fused", "expected"),
     [
-        ("Relu", "relu", "Product Product"),
-        ('Gelu<approximate="tanh">', "tanh_gelu", "Product Product"),
-        ("Gelu", "none", "Product Plan Product"),
+        ("Relu", "relu", "Plan Product Product Move"),
+        ('Gelu<approximate="tanh">', "tanh_gelu", "Plan Product Product Move"),
+        ("Gelu", "none", "Plan Product Plan Product Move"),
     ],
 )
 def test_a_product_takes_its_bias_its_activation_and_its_residual(
     bench, activation, fused, expected
 ):
     steps = bench.agrees(mlp(activation), "cublas_products")
-    assert inner(steps) == expected
+    assert kinds(steps) == expected
     assert steps.steps[1].bias and steps.steps[1].activation == fused
     assert steps.steps[-2].residual
 
@@ -79,7 +79,8 @@ def test_a_large_product_is_right_in_a_form_that_the_heuristic_does_not_offer(be
 def test_8_bits_are_written_by_the_kernel_before(bench, precision, product, with_norms):
     model, kernels = mlp("Relu"), ["cublas_products", *["cuda_norms"] * with_norms]
     steps = bench.build(model, *kernels, precision=precision)
-    assert inner(steps) == f"{'Norm' if with_norms else 'Quantize'} {product} {product}"
+    before = "Move Norm" if with_norms else "Plan Quantize"
+    assert kinds(steps) == f"{before} {product} {product} Move"
     inputs = inputs_for(model)
     with bench.open() as runner:
         output = runner.infer_as_timed(inputs)["y"]

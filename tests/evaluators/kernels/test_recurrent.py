@@ -2,7 +2,7 @@ import pytest
 
 from support.models import build, normal, signature
 from support.rewriting import offered
-from support.steps import inner
+from support.steps import kinds
 
 pytestmark = pytest.mark.slow
 
@@ -34,9 +34,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_layer_agrees_with_its_node(bench, case):
-    assert inner(bench.agrees(layer(*CASES[case]), "cuda_recurrent")) == "Recurrent"
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("LSTM, both ways", "Move Recurrent Move"),
+        ("LSTM, given and giving states", "Move Move Recurrent Plan"),
+        ("GRU", "Move Move Recurrent Move"),
+        ("GRU, its last state", "Move Recurrent Plan"),
+    ],
+)
+def test_a_layer_agrees_with_its_node(bench, case, expected):
+    assert kinds(bench.agrees(layer(*CASES[case]), "cuda_recurrent")) == expected
 
 
 def test_another_width_is_left_to_the_back_end():

@@ -1,7 +1,7 @@
 import pytest
 
 from support.models import build, normal, signature
-from support.steps import inner
+from support.steps import kinds
 
 pytestmark = pytest.mark.slow
 
@@ -22,5 +22,5 @@ def test_heads_are_rotated_where_they_lie(bench, table):
         sin=normal(*table, seed=1),
     )
     steps = bench.agrees(model, "cuda_rotary")
-    assert inner(steps) == "Rotary"
+    assert kinds(steps) == "Move Rotary Move"
     assert not steps.steps[1].x.is_dense

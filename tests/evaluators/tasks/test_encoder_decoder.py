@@ -51,8 +51,8 @@ def test_each_form_is_recorded_over_all_its_lengths(tmp_path, form, stepper, lea
     assert len(list((workload.folder / "calibration" / "encoder").iterdir())) == 3
 
 
-def as_on_a_gpu(model, *, takes_batches, **options):
-    workload = recorded(model, **options)
+def as_on_a_gpu(model, *, takes_batches):
+    workload = recorded(model)
     (cpu,) = backends.candidates("onnxruntime", "cpu")
     files = {name: EngineFile(cpu, path, {}, path) for name, path in layout.files_in(model).items()}
     program = Program.open(files)
