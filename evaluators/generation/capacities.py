@@ -24,7 +24,7 @@ def prompt_length(model: Steps, length: int) -> int:
 
 def source_length(length: int, most: int) -> int:
     """The length that an encoder's tokens are padded to."""
-    return max(length, _rounded_up(max(length, _SHORTEST), most, most))
+    return max(length, power_of_two(max(length, _SHORTEST), most))
 
 
 def shared_prefill(model: Steps) -> tuple[int, int]:
@@ -55,7 +55,11 @@ def cache_length(model: Steps, requests: Sequence[Request]) -> int:
     return _rounded_up(wanted, tuned, model.max_context - 1) - 1
 
 
+def power_of_two(size: int, most: int) -> int:
+    """The next one, unless that is over the limit."""
+    return min(1 << (size - 1).bit_length(), most)
+
+
 def _rounded_up(size: int, tuned: int, most: int) -> int:
     """The next power of two, or the size that the engine was tuned at if that comes first."""
-    power = 1 << (size - 1).bit_length()
-    return min(power, tuned if tuned >= size else power, most)
+    return power_of_two(size, min(tuned, most) if tuned >= size else most)

@@ -10,6 +10,7 @@ import numpy as np
 
 from routetune.evaluators.backends.arena import Arena
 from routetune.evaluators.backends.resident import Resident
+from routetune.evaluators.generation import capacities
 from routetune.evaluators.generation.batch import Prefill
 from routetune.evaluators.generation.device_calls import Cache, DeviceCalls
 from routetune.evaluators.generation.host_batch import HostRows
@@ -56,7 +57,7 @@ class UnpaddedBatch(HostRows):
 
     def _upload(self, requests: Sequence[Request]) -> None:
         """Each number of rows is compiled, so the first is repeated up to a power of two."""
-        spare = min(1 << (len(requests) - 1).bit_length(), self.max_rows) - len(requests)
+        spare = capacities.power_of_two(len(requests), self.max_rows) - len(requests)
         self._rows = [*requests, *[requests[0]] * spare]
         cache, axes = stacked([dict(self._joining[r]) for r in self._rows]), self._model.length_axes
         self._joining = {}

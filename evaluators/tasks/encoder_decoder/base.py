@@ -11,7 +11,7 @@ from routetune.evaluators.backends.timing import by_the_clock
 from routetune.evaluators.data.raw.processor import AnswerSteps
 from routetune.evaluators.data.samples.workload import Workload
 from routetune.evaluators.errors import ModelError
-from routetune.evaluators.generation import opening
+from routetune.evaluators.generation import capacities, opening
 from routetune.evaluators.generation.encoder_decoder import EncoderDecoder
 from routetune.evaluators.generation.request import Request, Sampler
 from routetune.evaluators.generation.rules import apply_rules
@@ -73,8 +73,8 @@ class EncoderDecoderTask(ScheduledTask):
         first, length = self.answer_steps.prefix[0], min(3, self.answer_steps.max_tokens)
         assert first is not None
         sources, most = self.warming_sources(), self.shared.scheduler.max_rows
-        batches = [[each] for each in sources]
-        batches += [sources[:1] * min(2**n, most) for n in range(1, (most - 1).bit_length() + 1)]
+        sizes = {capacities.power_of_two(count, most) for count in range(2, most + 1)}
+        batches = [[each] for each in sources] + [sources[:1] * size for size in sorted(sizes)]
         return [[Request([first], length, source=each) for each in batch] for batch in batches]
 
     def request(
