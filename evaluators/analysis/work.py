@@ -14,7 +14,7 @@ from routetune.evaluators.model import dependencies, graph, normalize
 from routetune.evaluators.model.tensors import Tensors
 
 # These need move nothing: the result is the same bytes under another shape.
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout")
+_VIEWS = (*graph.RESHAPES, "Identity", "Dropout")
 _SHAPE_READERS = ("Shape", "Size")
 # These read no more of their first input than they give.
 _SELECTORS = ("Gather", "GatherElements", "GatherND", "Slice")

@@ -26,7 +26,7 @@ from routetune.evaluators.tasks.tensors import inspection as one_call
 
 _NO_OPSET = 1 << 10  # For a model with no standard operator, which is never too old.
 _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm")
-_KEEPING_ALL_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_KEEPING_ALL_VALUES = (*graph.RESHAPES, "Identity", "Transpose")
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
