@@ -47,13 +47,13 @@ def _slice(source: View, node: ir.Node, value: ir.Value) -> View | None:
     given = [graph.operand(node, slot) for slot in range(1, 5)]
     starts, ends, axes, steps = arrays = list(map(graph.constant, given))
     is_known = all(v is None or array is not None for v, array in zip(given, arrays, strict=True))
-    if not is_known or starts is None or ends is None or (steps is not None and any(steps != 1)):
+    if not is_known or starts is None or ends is None or (steps is not None and any(steps < 1)):
         return None
-    for axis, start, end in zip(
-        range(len(starts)) if axes is None else axes, starts, ends, strict=True
-    ):
-        kept = range(source.shape[axis])[int(start) : int(end)]
-        source = source.narrowed(int(axis), kept.start, len(kept))
+    for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        axis = number if axes is None else int(axes[number])
+        step = 1 if steps is None else int(steps[number])
+        kept = range(source.shape[axis])[int(start) : int(end) : step]
+        source = source.narrowed(axis, kept.start, len(kept), step)
     return source
 
 

@@ -7,10 +7,10 @@ from routetune.evaluators.kernels.excitations.call import Excitation
 from routetune.evaluators.kernels.few_rows.call import FewRows
 from routetune.evaluators.kernels.gates.call import Gate
 from routetune.evaluators.kernels.group_norms.call import GroupNorm
-from routetune.evaluators.kernels.moves.call import Move
 from routetune.evaluators.kernels.norms.call import Norm
 from routetune.evaluators.kernels.packing.call import Lookup, Offsets, PackedAttention, RowSums
 from routetune.evaluators.kernels.paged.call import PagedAttention, TokenRows
+from routetune.evaluators.kernels.pointwise.call import Pointwise
 from routetune.evaluators.kernels.products.call import IntegerProduct, Product
 from routetune.evaluators.kernels.quantize.call import Quantize
 from routetune.evaluators.kernels.recurrent.call import Recurrent
@@ -28,12 +28,12 @@ AnyCall = (
     | IntegerProduct
     | Lengths
     | Lookup
-    | Move
     | Norm
     | Offsets
     | PackedAttention
     | RowSums
     | PagedAttention
+    | Pointwise
     | Product
     | Quantize
     | Recurrent

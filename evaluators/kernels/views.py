@@ -50,11 +50,12 @@ class View:
         shape, strides = (tuple(each[axis] for axis in perm) for each in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
-    def narrowed(self, axis: int, start: int, size: int) -> Self:
+    def narrowed(self, axis: int, start: int, size: int, step: int = 1) -> Self:
         """A slice of one axis."""
-        shape = list(self.shape)
-        shape[axis] = size
-        return replace(self, shape=tuple(shape), offset=self.offset + start * self.strides[axis])
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = size, step * strides[axis]
+        offset = self.offset + start * self.strides[axis]
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def broadcast(self, shape: Sequence[int]) -> Self:
         """Repeated to a shape that it broadcasts to."""

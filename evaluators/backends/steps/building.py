@@ -17,10 +17,10 @@ from routetune.evaluators.backends.steps.partition import Piece, partition
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.kernels.base import Call
 from routetune.evaluators.kernels.calls import AnyCall
-from routetune.evaluators.kernels.lowering import Lowering, Weights
-from routetune.evaluators.kernels.moves.region import move_to
+from routetune.evaluators.kernels.lowering import Lowering, Unsuited, Weights
 from routetune.evaluators.kernels.packing import region as packing
 from routetune.evaluators.kernels.packing.layout import Packing
+from routetune.evaluators.kernels.pointwise import formula
 from routetune.evaluators.kernels.views import ITEM_BYTES
 from routetune.evaluators.model import files, normalize
 from routetune.evaluators.model.dependencies import operands
@@ -55,7 +55,8 @@ def _rung(model: ir.Model, lowering: Lowering, plans: "_Plans") -> Rung:
     graph = model.graph
     graph.sort()
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
-    order = [each for step in partition(graph, lowering) for each in _as_moves(step, values)]
+    cut = partition(graph, lowering)
+    order = [each for step in cut for each in _as_calls(step, values, lowering.weights)]
     inputs, outputs = (
         {str(v.name): _tensor(v) for v in own} for own in (graph.inputs, graph.outputs)
     )
@@ -68,12 +69,19 @@ def _rung(model: ir.Model, lowering: Lowering, plans: "_Plans") -> Rung:
     return Rung(inputs, outputs, steps, *plan_memory(order, sizes))
 
 
-def _as_moves(step: Piece | AnyCall, values: Mapping[str, ir.Value]) -> Sequence[Piece | AnyCall]:
-    """A piece that computes nothing needs no plan, which would be compiled and hold memory."""
+def _as_calls(
+    step: Piece | AnyCall, values: Mapping[str, ir.Value], weights: Weights
+) -> Sequence[Piece | AnyCall]:
+    """A pointwise piece needs no plan, which would be slow to compile and hold much memory."""
     if not isinstance(step, Piece):
         return [step]
-    moves = [move for name in step.writes if (move := move_to(values[name], step.reads))]
-    return moves if len(moves) == len(step.writes) else [step]
+    try:
+        return [
+            formula.call_for(values[name], [*step.reads, *step.writes[:number]], weights)
+            for number, name in enumerate(step.writes)
+        ]
+    except Unsuited:
+        return [step]
 
 
 def _joined(

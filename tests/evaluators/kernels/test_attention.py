@@ -30,8 +30,8 @@ def attention(
     )
 
 
-def call_of(steps, before="Move Move Move"):
-    assert kinds(steps) == f"{before} Attention Move"
+def call_of(steps, before="Pointwise Pointwise Pointwise"):
+    assert kinds(steps) == f"{before} Attention Pointwise"
     return steps.steps[-2]
 
 
@@ -79,7 +79,7 @@ def test_padding_goes_as_lengths_and_any_other_mask_is_still_right(bench, is_see
     mask = "both = And(seen, near) term = Where(both, zero, hidden) masked = Add(scores, term)"
     model = attention(mask, GUARD, f", bool[2,1,1,{TOKENS}] seen", hidden=-np.inf, near=is_seen)
     steps = bench.build(model, "cudnn_padded_attention")
-    assert kinds(steps) == "Plan Lengths Attention Move"
+    assert kinds(steps) == "Plan Lengths Attention Pointwise"
     assert (steps.steps[2].before, steps.steps[2].after) == band
     places = np.arange(TOKENS)
     with bench.open() as runner:
@@ -119,7 +119,7 @@ def test_grouped_queries_over_other_keys_are_read_in_place(bench):
         all=[2, 4, 19, 16],
         quarter=0.25,
     )
-    call = call_of(bench.agrees(model, "cudnn_attention"), "Move Move")
+    call = call_of(bench.agrees(model, "cudnn_attention"), "Pointwise Pointwise")
     assert call.key.buffer == call.value.buffer
     assert call.key.shape == (2, 2, 19, 16)
 

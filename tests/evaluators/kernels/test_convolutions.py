@@ -34,13 +34,16 @@ def test_a_convolution_agrees_with_its_node(bench, case):
     model = convolution(*CASES[case])
     (kernel,) = (name for name in offered(model) if name.startswith("cudnn"))
     assert kernel == ("cudnn_other_convolutions" if "other" in case else "cudnn_convolutions")
-    assert kinds(bench.agrees(model, kernel)) == "Plan Convolution Plan"
+    assert kinds(bench.agrees(model, kernel)) == "Pointwise Convolution Pointwise"
 
 
 def test_two_in_a_row_need_no_plan_between_them(bench):
     body = "a = ConvTranspose(x, w) y = ConvTranspose(a, w)"
     model = build(signature(4, x=(1, 8, 5, 3)), body, w=normal(8, 8, 2, 2) / 4)
-    assert kinds(bench.agrees(model, "cudnn_convolutions")) == "Plan Convolution Convolution Plan"
+    assert (
+        kinds(bench.agrees(model, "cudnn_convolutions"))
+        == "Pointwise Convolution Convolution Pointwise"
+    )
 
 
 @pytest.mark.parametrize("shortcut_first", [True, False])
@@ -60,7 +63,7 @@ def test_residual_blocks_need_no_plan_between_their_layers(bench, shortcut_first
     weights["shift"] = normal(48, 1, 1, seed=1)
     model = build(signature(4, x=(2, 48, 7, 5)), body, **weights)
     found = kinds(bench.agrees(model, "cudnn_other_convolutions")).split()
-    assert found[0] == found[-1] == "Plan"
+    assert found[0] == found[-1] == "Pointwise"
     assert sorted(found[1:-1]) == ["Convolution"] * 2 + ["Product"] * 4
 
 

@@ -40,7 +40,7 @@ def depthwise(attributes, shape, kernel, end, filters=None):
 @pytest.mark.parametrize("case", CASES)
 def test_it_agrees_with_its_node_and_takes_what_follows(bench, case):
     steps = bench.agrees(depthwise(*CASES[case]), "cuda_depthwise")
-    assert kinds(steps) == "Plan Depthwise Plan"
+    assert kinds(steps) == "Pointwise Depthwise Pointwise"
     assert steps.steps[1].residual or steps.steps[1].activation != "none"
 
 
@@ -65,7 +65,10 @@ def test_an_inverted_residual_block_needs_no_plan_between_its_layers(bench, swis
     weights |= {"w": normal(40, 1, 3, 3) / 2, "wide": normal(40), "few": normal(11)}
     model = build(signature(4, x=(3, 16, 13, 11)), body, **weights)
     names = "cuda_depthwise", "cuda_excitations", "cudnn_other_convolutions"
-    assert kinds(bench.agrees(model, *names)) == "Plan Product Depthwise Excitation Product Plan"
+    assert (
+        kinds(bench.agrees(model, *names))
+        == "Pointwise Product Depthwise Excitation Product Pointwise"
+    )
 
 
 def test_a_block_that_mixes_tokens_and_images_needs_none_either(bench):
@@ -76,4 +79,4 @@ def test_a_block_that_mixes_tokens_and_images_needs_none_either(bench):
     weights = {"w": normal(16, 1, 7, 7) / 7, "v": normal(16, 16) / 4, "gain": normal(16)}
     model = build(signature(4, x0=(2, 16, 5, 9)), body, **weights)
     steps = bench.agrees(model, "cuda_depthwise", "cuda_norms", "cublas_products")
-    assert kinds(steps) == "Plan " + "Depthwise Norm Product " * 2 + "Plan"
+    assert kinds(steps) == "Pointwise " + "Depthwise Norm Product " * 2 + "Pointwise"

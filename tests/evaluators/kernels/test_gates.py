@@ -17,7 +17,7 @@ FORMS = {
 def test_the_halves_of_one_matrix_are_read_in_place(bench, activation):
     body = f"a, b = Split<axis=-1, num_outputs=2>(x) {FORMS[activation]} y = Mul(b, g)"
     steps = bench.agrees(build(signature(3, x=(3, 19, 48)), body, opset=20), "cuda_gates")
-    assert kinds(steps) == "Move Gate Move"
+    assert kinds(steps) == "Pointwise Gate Pointwise"
     call = steps.steps[1]
     assert (call.activation, call.gate.buffer) == (activation, call.value.buffer)
 

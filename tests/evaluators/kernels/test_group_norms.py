@@ -21,12 +21,12 @@ def test_a_group_norm_takes_a_vector_before_it_and_an_activation_after(bench):
         shift=normal(40, 1, 1, seed=1),
     )
     steps = bench.agrees(model, "cuda_group_norms")
-    assert kinds(steps) == "Plan GroupNorm Plan"
-    assert steps.steps[1].addend and steps.steps[1].activation == "silu"
+    assert kinds(steps) == "Pointwise Pointwise GroupNorm Pointwise"
+    assert steps.steps[2].addend and steps.steps[2].activation == "silu"
 
 
 def test_an_instance_norm_loses_no_digits_to_a_large_mean(bench):
     body = "y = InstanceNormalization(x, gain, shift)"
     model = build(signature(3, x=(2, 8, 700)), body, gain=normal(8), shift=normal(8, seed=1))
     x = (normal(2, 8, 700) + 500).astype("float16").astype("float32")
-    assert kinds(bench.agrees(model, "cuda_group_norms", x=x)) == "Plan GroupNorm Plan"
+    assert kinds(bench.agrees(model, "cuda_group_norms", x=x)) == "Pointwise GroupNorm Pointwise"

@@ -32,12 +32,12 @@ def normed(form, width, end="y = Neg(n)"):
 )
 def test_a_norm_takes_the_add_before_it(bench, form, width):
     steps = bench.agrees(normed(form, width), "cuda_norms")
-    assert kinds(steps) == "Plan Norm Plan"
-    assert steps.steps[1].residual and not steps.steps[1].summed
+    assert kinds(steps) == "Pointwise Pointwise Norm Pointwise"
+    assert steps.steps[2].residual and not steps.steps[2].summed
 
 
 def test_a_sum_that_is_read_again_is_written_too(bench):
-    assert bench.agrees(normed("RMS", 264, "y = Mul(s, n)"), "cuda_norms").steps[1].summed
+    assert bench.agrees(normed("RMS", 264, "y = Mul(s, n)"), "cuda_norms").steps[2].summed
 
 
 @pytest.mark.parametrize("width", [20, 4104])

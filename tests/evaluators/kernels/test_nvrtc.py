@@ -21,8 +21,11 @@ SOURCES = {
     "finish.cu": ["finish<gelu, true>"],
     "gate.cu": ["gated<silu, Fp8s>"],
     "lengths.cu": ["find_lengths"],
-    "move.cu": ["move<Half, float, Run<5, 1>, Run<3, 8>>", "move<float, Half>"],
     "norm.cu": ["add_norm<264, 32, true, Int8s>"],
+    "pointwise.cu": [
+        "pointwise<Joined<Strided<Read<0, Half>, 2, Run<6, 1>>, 6, Number<0u>, 2>, 8, float, Half>",
+        "pointwise<Activated<silu, Binary<Div, Read<0, float>, Number<1u>>>, 1, Half, float>",
+    ],
     "product.cu": ["product<4, 96, 32, true, true, silu, float, 2, 1, 4, 1, 2>"],
     "quantize.cu": ["quantize<Fp8s>"],
     "rescale.cu": ["rescale<tanh_gelu, Int8s>"],

@@ -30,9 +30,9 @@ def mlp(activation):
 @pytest.mark.parametrize(
     ("activation", "fused", "expected"),
     [
-        ("Relu", "relu", "Plan Product Product Move"),
-        ('Gelu<approximate="tanh">', "tanh_gelu", "Plan Product Product Move"),
-        ("Gelu", "none", "Plan Product Plan Product Move"),
+        ("Relu", "relu", "Plan Product Product Pointwise"),
+        ('Gelu<approximate="tanh">', "tanh_gelu", "Plan Product Product Pointwise"),
+        ("Gelu", "none", "Plan Product Pointwise Product Pointwise"),
     ],
 )
 def test_a_product_takes_its_bias_its_activation_and_its_residual(
@@ -79,8 +79,8 @@ def test_a_large_product_is_right_in_a_form_that_the_heuristic_does_not_offer(be
 def test_8_bits_are_written_by_the_kernel_before(bench, precision, product, with_norms):
     model, kernels = mlp("Relu"), ["cublas_products", *["cuda_norms"] * with_norms]
     steps = bench.build(model, *kernels, precision=precision)
-    before = "Move Norm" if with_norms else "Plan Quantize"
-    assert kinds(steps) == f"{before} {product} {product} Move"
+    before = "Pointwise Norm" if with_norms else "Plan Quantize"
+    assert kinds(steps) == f"{before} {product} {product} Pointwise"
     inputs = inputs_for(model)
     with bench.open() as runner:
         output = runner.infer_as_timed(inputs)["y"]

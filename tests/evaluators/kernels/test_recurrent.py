@@ -37,10 +37,10 @@ CASES = {
 @pytest.mark.parametrize(
     ("case", "expected"),
     [
-        ("LSTM, both ways", "Move Recurrent Move"),
-        ("LSTM, given and giving states", "Move Move Recurrent Plan"),
-        ("GRU", "Move Move Recurrent Move"),
-        ("GRU, its last state", "Move Recurrent Plan"),
+        ("LSTM, both ways", "Pointwise Recurrent Pointwise"),
+        ("LSTM, given and giving states", "Pointwise Pointwise Recurrent Pointwise"),
+        ("GRU", "Pointwise Pointwise Recurrent Pointwise"),
+        ("GRU, its last state", "Pointwise Recurrent Pointwise"),
     ],
 )
 def test_a_layer_agrees_with_its_node(bench, case, expected):

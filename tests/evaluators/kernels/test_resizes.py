@@ -23,8 +23,8 @@ def test_three_that_are_added_need_no_plan_between_them(bench, mode):
     resizes = " ".join(resize(*names, mode) for names in ("ax", "bz", "cu"))
     body = f"{resizes} d = Add(a, b) e = Add(d, c) y = Relu(e)"
     steps = bench.agrees(network(body), "cuda_resizes")
-    assert kinds(steps) == "Plan Resize Resize Resize Plan"
-    assert steps.steps[3].residual and steps.steps[3].activation == "relu"
+    assert kinds(steps) == "Pointwise " * 3 + "Resize " * 3 + "Pointwise"
+    assert steps.steps[5].residual and steps.steps[5].activation == "relu"
 
 
 def test_a_scale_that_gives_no_whole_size_is_left_to_the_back_end():

@@ -22,5 +22,5 @@ def test_heads_are_rotated_where_they_lie(bench, table):
         sin=normal(*table, seed=1),
     )
     steps = bench.agrees(model, "cuda_rotary")
-    assert kinds(steps) == "Move Rotary Move"
+    assert kinds(steps) == "Pointwise Rotary Pointwise"
     assert not steps.steps[1].x.is_dense

@@ -26,7 +26,7 @@ def blocks(count=3):
         for i in range(count)
     )
     weights = {f"w{i}": normal(48, 48, seed=i) / 7 for i in range(count)}
-    body = f"h0 = Neg(x) {body} y = Neg(h{count})"
+    body = f"h0 = Abs(x) {body} y = Abs(h{count})"
     return build(signature(2, x=(5, 48)), body, gain=normal(48), **weights)
 
 
@@ -43,8 +43,8 @@ def test_repeated_blocks_share_a_plan_and_their_memory(bench):
 
 @pytest.mark.slow
 def test_pieces_that_differ_in_a_constant_or_in_order_do_not_share(on_host):
-    body = """a = MatMul(x, w) b = Div(a, two) c = MatMul(b, w) d = Div(c, three) e = MatMul(d, w)
-    f = Sub(e, two) g = MatMul(f, w) h = Sub(two, g) y = MatMul(h, w)"""
+    body = """a = MatMul(x, w) b = Max(a, two) c = MatMul(b, w) d = Max(c, three) e = MatMul(d, w)
+    f = Min(e, two) g = MatMul(f, w) h = Min(two, g) y = MatMul(h, w)"""
     model = build(signature(2, x=(5, 48)), body, w=normal(48, 48) / 7, two=2.0, three=3.0)
     assert len(on_host.agrees(model, "cublas_products").plans) == 4
 
@@ -93,13 +93,13 @@ def test_a_second_load_compiles_and_times_nothing(bench, monkeypatch):
 @pytest.mark.slow
 def test_plans_add_to_one_runtime_cache_which_a_plain_plan_can_take_over(on_host):
     on_host.agrees(blocks(), *KERNELS)
-    assert KernelCache(CACHE).get(TENSORRT) == b"Cast Neg Softsign"
+    assert KernelCache(CACHE).get(TENSORRT) == b"Abs Cast Softsign"
     on_host.backend.build(MODEL, {}, [], ENGINE)
     for lent in (True, False):
         with on_host.open() as runner:
             runner.bind(inputs_for(blocks()))
         compiled = KernelCache(CACHE).get(TENSORRT)
-        assert compiled == b"Add Cast LayerNormalization MatMul Neg Softsign"
+        assert compiled == b"Abs Add Cast LayerNormalization MatMul Softsign"
         assert (CACHE.read_bytes() == compiled) != lent
         CACHE.unlink()
 

@@ -1,1 +1,0 @@
-"""Casts and changes of layout between kernels, which would otherwise each take a plan."""

@@ -1,0 +1,1 @@
+"""Arithmetic, casts and changes of layout between kernels, which would otherwise take plans."""
