@@ -18,7 +18,7 @@ _MOST_NODES, _LONGEST_FORMULA = 100, 4000
 """A value that is used twice is written twice."""
 _MOST_UNALIGNED, _MOST_SCATTERED = 1 << 23, 1 << 18
 """Values that take microseconds, whoever reads them. TensorRT's transposes are better than ours."""
-_SHORTEST_RUN = 4
+_SHORTEST_RUN, _LONGEST_STEP = 4, 2
 
 
 def call_for(value: ir.Value, sources: Collection[str], weights: Weights) -> Pointwise:
@@ -133,11 +133,11 @@ def _strided(term: str, view: View) -> str:
     if view.is_dense and not view.offset:
         return term
     *outer, (size, stride) = runs = view.runs or [(1, 0)]
-    if stride > 1 or (stride and size < _SHORTEST_RUN):
-        if view.size > _MOST_SCATTERED:
-            raise Unsuited
-    else:
-        _require_quick(view.size, size, stride * view.offset, *(stride * s for _, s in outer))
+    is_scattered = stride > _LONGEST_STEP or (stride and size < _SHORTEST_RUN)
+    if is_scattered and view.size > _MOST_SCATTERED:
+        raise Unsuited
+    starts = (view.offset, *(step for _, step in outer)) if stride else ()
+    _require_quick(view.size, size if stride <= 1 else 1, *starts)
     listed = ", ".join(f"Run<{size}, {stride}>" for size, stride in reversed(runs))
     return f"Strided<{term}, {view.offset}, {listed}>"
 
