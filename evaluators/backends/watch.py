@@ -3,8 +3,10 @@
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,6 +23,8 @@ _THROTTLES = {
     0x80: "its power supply",
 }
 _BUSY_CPU_PERCENT = 30
+_GIVES_WAY_S, _POLL_S = 10, 0.02
+"""Not for ever: whoever the timing waits for may in turn be waiting for this caller."""
 
 while_waiting: Callable[[], AbstractContextManager[None]] = nullcontext
 """Put around each wait for a GPU's lock. A worker sets it, so that its time limit is paused."""
@@ -62,13 +66,32 @@ def off_the_gpu() -> Iterator[None]:
 
 
 def _take(file: IO[str], *, exclusive: bool) -> None:
+    """Whoever waits to time goes first. Otherwise overlapping sharers keep it out for minutes."""
     import portalocker  # It is slow to import, and most commands lock nothing.
 
     flags = portalocker.LOCK_EX if exclusive else portalocker.LOCK_SH
-    try:
-        portalocker.lock(file, flags | portalocker.LOCK_NB)
-    except portalocker.AlreadyLocked:
+    wanted = partial(open, f"{file.name}.wanted", opener=_create_unless_link)
+
+    def takes_now(own: IO[str], how: portalocker.LockFlags) -> bool:
+        try:
+            portalocker.lock(own, how | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            return False
+        return True
+
+    def gives_way() -> bool:
+        with wanted() as own:
+            return not exclusive and not takes_now(own, portalocker.LOCK_EX)
+
+    if not gives_way() and takes_now(file, flags):
+        return
+    deadline = time.monotonic() + _GIVES_WAY_S
+    with wanted() as own:
+        if exclusive:
+            portalocker.lock(own, portalocker.LOCK_SH)
         with while_waiting():
+            while gives_way() and time.monotonic() < deadline:
+                time.sleep(_POLL_S)
             portalocker.lock(file, flags)
 
 

@@ -73,7 +73,8 @@ class Engine:
         return task
 
     def warm(self) -> None:
-        """Compile each profile's kernels, in turn on the GPU. The gate's long load is outside."""
+        """Compile each profile's kernels, in turn on the GPU. The long load is outside."""
+        self.open()
         with watch.gpu_lock(self.gpu_uuid, exclusive=False):
             for profile in reversed(range(len(self.weights))):
                 self.bound(profile)

@@ -1,7 +1,10 @@
 """What a sweep does for a back end that times kernels as it builds."""
 
 import os
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,6 +64,37 @@ def test_waiting_for_the_gpu_does_not_count_against_a_time_limit():
         assert pool.wait()[0][1] == "done"
         pool.submit(Order(take_the_gpu(GPU, hold_s=60), Path("log"), 0.5))
         assert pool.wait()[0][1].failure.state == "timed_out"
+
+
+def test_a_timing_that_waits_goes_before_those_who_come_to_share(monkeypatch):
+    order, waiting = [], threading.Semaphore(0)
+    monkeypatch.setattr(watch, "while_waiting", lambda: waiting.release() or nullcontext())
+
+    def take(exclusive):
+        with watch.gpu_lock(GPU, exclusive=exclusive):
+            order.append(exclusive)
+
+    with ThreadPoolExecutor(2) as threads, watch.gpu_lock(GPU, exclusive=False):
+        for exclusive in (True, False):
+            threads.submit(take, exclusive)
+            assert waiting.acquire(timeout=5)
+        assert order == []
+    assert order == [True, False]
+
+
+def test_a_sharer_that_the_timing_waits_for_does_not_give_way_for_ever(monkeypatch):
+    waiting = threading.Event()
+    monkeypatch.setattr(watch, "while_waiting", lambda: waiting.set() or nullcontext())
+    monkeypatch.setattr(watch, "_GIVES_WAY_S", 0.1)
+
+    def take(exclusive):
+        with watch.gpu_lock(GPU, exclusive=exclusive):
+            return True
+
+    with ThreadPoolExecutor(2) as threads, watch.gpu_lock(GPU, exclusive=False):
+        timing = threads.submit(take, True)
+        assert waiting.wait(5)
+        assert threads.submit(take, False).result(5) and not timing.done()
 
 
 def test_a_sweep_lets_go_of_the_gpu_while_it_compiles():
