@@ -7,7 +7,7 @@ from pathlib import Path
 import routetune
 from routetune.configs.encoding import digest
 from routetune.evaluators.backends.base import Backend, Options
-from routetune.evaluators.backends.steps.file import plan_steps
+from routetune.evaluators.backends.steps.file import plan_count
 from routetune.evaluators.model.specs import Profile
 from routetune.evaluators.passes.recipe import Recipe
 from routetune.search.rewriting import Rewriter
@@ -96,7 +96,7 @@ class Builder:
             recipe=replace(trial.recipe, refused=build.refused),
             model_sha256=build.model_sha256,
             engine_sha256=build.engine_sha256,
-            plans=plan_steps(self.cache.engines.path(build.engine_sha256)),
+            plans=plan_count(self.cache.engines.path(build.engine_sha256)),
         )
 
     def _build_recipe(self, recipe: Recipe, trial: int) -> Flow[Build]:

@@ -1,9 +1,7 @@
 """Builds an engine of steps from a model with marked regions. It needs no GPU."""
 
-import hashlib
 import math
-import tempfile
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -14,8 +12,8 @@ from routetune.evaluators.backends.paged import building as paged
 from routetune.evaluators.backends.steps.file import Plan, Rung, Steps, Tensor
 from routetune.evaluators.backends.steps.memory_plan import plan_memory
 from routetune.evaluators.backends.steps.partition import Piece, partition
+from routetune.evaluators.backends.steps.plans import Plans
 from routetune.evaluators.errors import RouteFailure
-from routetune.evaluators.kernels.base import Call
 from routetune.evaluators.kernels.calls import AnyCall
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited, Weights
 from routetune.evaluators.kernels.packing import region as packing
@@ -23,8 +21,6 @@ from routetune.evaluators.kernels.packing.layout import Packing
 from routetune.evaluators.kernels.pointwise import formula
 from routetune.evaluators.kernels.views import ITEM_BYTES
 from routetune.evaluators.model import files, normalize
-from routetune.evaluators.model.dependencies import operands
-from routetune.evaluators.model.graph import constant
 from routetune.evaluators.model.specs import Profile, envelope
 
 
@@ -39,7 +35,8 @@ def build(
     model = _load(path, profiles[0].opt if profiles else ())
     if paged.is_asked_for(model):
         return paged.build(model)
-    plans, weights = _Plans(build_plan, shares_plans), Weights()
+    weights = Weights()
+    plans = Plans(build_plan, weights, shares=shares_plans)
     if not packing.is_asked_for(model):
         lowering = Lowering(model, weights)
         if not lowering.calls:
@@ -51,7 +48,7 @@ def build(
     return _joined(rungs, plans, weights, packed.packing)
 
 
-def _rung(model: ir.Model, lowering: Lowering, plans: "_Plans") -> Rung:
+def _rung(model: ir.Model, lowering: Lowering, plans: Plans) -> Rung:
     graph = model.graph
     graph.sort()
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
@@ -84,11 +81,8 @@ def _as_calls(
         return [step]
 
 
-def _joined(
-    rungs: list[Rung], plans: "_Plans", weights: Weights, how: Packing | None = None
-) -> Steps:
-    calls = (step for rung in rungs for step in rung.steps if isinstance(step, Call))
-    read = {name for call in calls for name in call.reads}
+def _joined(rungs: list[Rung], plans: Plans, weights: Weights, how: Packing | None = None) -> Steps:
+    read = {name for rung in rungs for step in rung.steps for name in _buffers(step)}
     return Steps(
         **msgspec.structs.asdict(rungs[-1]),
         plans=plans.built,
@@ -96,6 +90,10 @@ def _joined(
         smaller=tuple(rungs[:-1]),
         packing=how,
     )
+
+
+def _buffers(step: Plan | AnyCall) -> Iterable[str]:
+    return step.buffers.values() if isinstance(step, Plan) else step.reads
 
 
 def _load(path: Path, required: Collection[str]) -> ir.Model:
@@ -124,44 +122,3 @@ def _size_bytes(value: ir.Value) -> int:
     shape = _tensor(value).shape
     assert value.dtype is not None
     return math.ceil(math.prod(shape) * value.dtype.itemsize)
-
-
-class _Plans:
-    """Builds each piece. One that computes the same as an earlier one takes that one's plan."""
-
-    def __init__(self, build_plan: Callable[[Path], bytes | memoryview], shares: bool) -> None:
-        self.built: list[bytes] = []
-        self._build_plan, self._shares = build_plan, shares
-        self._firsts: dict[Hashable, tuple[int, list[str]]] = {}
-
-    def add(self, model: ir.Model, piece: Piece) -> Plan:
-        graph = ir.convenience.extract(model.graph, piece.reads, piece.writes)
-        form, ends = _form(graph)
-        key = form if self._shares else len(self.built)
-        if key not in self._firsts:
-            self._firsts[key] = len(self.built), ends
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, "piece.onnx")
-                files.save(ir.Model(graph, ir_version=model.ir_version), path)
-                self.built.append(bytes(self._build_plan(path)))
-        number, names = self._firsts[key]
-        return Plan(number, dict(zip(names, ends, strict=True)))
-
-
-def _form(graph: ir.Graph) -> tuple[Hashable, list[str]]:
-    """All that a graph computes, without its names, and its inputs and outputs in order of use."""
-    numbers: dict[ir.Value, int] = {}
-    facts: list[Hashable] = []
-    for node in graph:
-        wiring = [numbers.setdefault(v, len(numbers)) for v in (*operands(node), *node.outputs)]
-        settings = (
-            ir.serde.serialize_attribute(a).SerializeToString() for a in node.attributes.values()
-        )
-        is_given = (value is not None for value in node.inputs)
-        facts.append((node.domain, node.op_type, tuple(wiring), tuple(is_given), *settings))
-    for value in numbers:
-        array = constant(value)
-        content = None if array is None else hashlib.sha256(array.tobytes()).digest()
-        facts.append((value.dtype, str(value.shape), content, value.is_graph_output()))
-    ends = [str(v.name) for v in numbers if v.is_graph_input() or v.is_graph_output()]
-    return tuple(facts), ends

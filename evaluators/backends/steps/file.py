@@ -27,22 +27,17 @@ def are_steps(content: bytes | memoryview) -> bool:
     return bytes(content[: len(MAGIC)]) == MAGIC  # TensorRT's views cannot be compared.
 
 
-class _Step(msgspec.Struct):
-    type: str
-
-
 class _Outline(msgspec.Struct):
-    steps: list[_Step]
+    plans: list[msgspec.Raw]
 
 
-def plan_steps(engine: Path) -> int:
-    """How many of its steps TensorRT runs. No weight is read. Opening a damaged file says more."""
+def plan_count(engine: Path) -> int:
+    """How many plans its steps have. No weight is read. Opening a damaged file says more."""
     if not holds_steps(engine):
         return 0
     with suppress(msgspec.DecodeError):
         content = np.memmap(engine, mode="r")[len(MAGIC) :]
-        steps = msgspec.msgpack.decode(content.data, type=_Outline).steps
-        return sum(step.type == Plan.__name__ for step in steps)
+        return len(msgspec.msgpack.decode(content.data, type=_Outline).plans)
     return 0
 
 

@@ -34,6 +34,8 @@ class LoadedSteps(Loaded):
         largest = Rung(file.inputs, file.outputs, file.steps, file.offsets, file.memory_bytes)
         self.rungs = [*file.smaller, largest]
         self._launches: dict[Call, Launch] = {}
+        self._unused: dict[LoadedPlan, Any] = {}
+        """The context in which each plan was compiled, until a step takes it."""
         with ExitStack() as self._held:
             self._device = self._held.enter_context(Gpu(device, cache))
             self.plans = [self._load(each, has_host_code) for each in file.plans]
@@ -49,10 +51,21 @@ class LoadedSteps(Loaded):
         scratch_bytes = max((plan.scratch_bytes for plan in self.plans), default=0)
         start = self._allocate(memory_bytes + _SCRATCH_ALIGNMENT_BYTES + scratch_bytes).address
         scratch = start + memory_bytes + -(start + memory_bytes) % _SCRATCH_ALIGNMENT_BYTES
-        executions = []
+        executions, shared = [], dict[LoadedPlan, Any]()
+
+        def context_of(plan: LoadedPlan) -> Any:
+            """One of TensorRT-RTX's holds 70 MiB. Full TensorRT's may be in only one graph."""
+            if plan not in shared or not plan.compiles_kernels:
+                shared[plan] = self._unused.pop(plan, None) or plan.new_context()
+                if plan.scratch_bytes:
+                    shared[plan].set_device_memory(scratch, plan.scratch_bytes)
+            return shared[plan]
+
         for rung in self.rungs:
             addresses = {name: start + offset for name, offset in rung.offsets.items()}
-            execution = Execution(self, rung, addresses | self._weights, scratch)
+            planned = ((n, step) for n, step in enumerate(rung.steps) if isinstance(step, Plan))
+            contexts = {number: context_of(self.plans[step.number]) for number, step in planned}
+            execution = Execution(self, rung, addresses | self._weights, contexts)
             executions.append(self._held.enter_context(closing(execution)))
         return executions
 
@@ -91,7 +104,8 @@ class LoadedSteps(Loaded):
         self._held.callback(plan.close)
         if plan.on_host:
             raise RouteFailure(f"kernels cannot cut the graph at '{min(plan.on_host)}', a shape")
-        plan.new_context()
+        self._unused[plan] = plan.new_context()
+        self._held.callback(self._unused.pop, plan, None)
         plan.save_kernels()
         return plan
 
@@ -115,16 +129,12 @@ class Execution:
     """A rung's steps over one allocation, under the names of an `IExecutionContext`'s methods."""
 
     def __init__(
-        self, loaded: LoadedSteps, rung: Rung, addresses: dict[str, int], scratch: int
+        self, loaded: LoadedSteps, rung: Rung, addresses: dict[str, int], of_plans: dict[int, Any]
     ) -> None:
-        self.addresses, self.steps = addresses, rung.steps
+        """`of_plans` has a context for each step that is a plan, by the step's number."""
+        self.addresses, self.steps, self.of_plans = addresses, rung.steps, of_plans
         self._shapes = {name: each.shape for name, each in (rung.inputs | rung.outputs).items()}
         self._loaded = loaded
-        self.of_plans: dict[int, Any] = {
-            number: loaded.plans[step.number].new_context(scratch)
-            for number, step in enumerate(rung.steps)
-            if isinstance(step, Plan)
-        }
 
     def set_input_shape(self, name: str, shape: Sequence[int]) -> bool:
         return tuple(shape) == self._shapes[name]

@@ -59,7 +59,7 @@ class Loaded(ABC):
 
 
 class LoadedPlan(Loaded):
-    """One plan. If it `borrows_scratch`, each context is given the memory that it works in."""
+    """One plan. If it `borrows_scratch`, each context must be given memory to work in."""
 
     def __init__(
         self,
@@ -96,13 +96,9 @@ class LoadedPlan(Loaded):
         self._config = self._runtime_config() if self.compiles_kernels else None
         self.scratch_bytes = self._borrow_scratch() if borrows_scratch else 0
 
-    def new_context(self, scratch: int = 0) -> Any:
-        """`scratch` is the address of what it borrows."""
+    def new_context(self) -> Any:
         arguments = () if self._config is None else (self._config,)
-        handle = self.library.need(self.engine.create_execution_context(*arguments), "open it")
-        if scratch and self.scratch_bytes:
-            handle.set_device_memory(scratch, self.scratch_bytes)
-        return handle
+        return self.library.need(self.engine.create_execution_context(*arguments), "open it")
 
     def layers(self, context: Any, stream: gpu.Stream) -> list[Layer]:
         return profiling.layers(self.library, self.engine, context, stream)

@@ -9,7 +9,8 @@ import pytest
 from routetune.evaluators import backends
 from routetune.evaluators.backends.kernel_cache import TENSORRT, KernelCache
 from routetune.evaluators.backends.steps.device import Gpu
-from routetune.evaluators.backends.steps.file import MAGIC, Plan, Steps, plan_steps
+from routetune.evaluators.backends.steps.file import MAGIC, Plan, Steps, plan_count
+from routetune.evaluators.backends.trt.loaded_plan import LoadedPlan
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.kernels import nvrtc
 from support.models import build, normal, rel, run, signature
@@ -36,9 +37,18 @@ def test_repeated_blocks_share_a_plan_and_their_memory(bench):
     assert kinds(three) == f"Plan {'Norm Product Plan Product ' * 4}Plan"
     assert [step.number for step in three.steps if isinstance(step, Plan)] == [0, 1, 1, 1, 1, 2]
     assert three.memory_bytes == one.memory_bytes
-    assert plan_steps(ENGINE) == 6
+    assert plan_count(ENGINE) == 3
     ENGINE.write_bytes(ENGINE.read_bytes()[:100])
-    assert plan_steps(ENGINE) == 0
+    assert plan_count(ENGINE) == 0
+
+
+@pytest.mark.slow
+def test_blocks_with_other_weights_share_a_plan_and_its_context(bench, monkeypatch):
+    made, make = [], LoadedPlan.new_context
+    monkeypatch.setattr(LoadedPlan, "new_context", lambda plan: made.append(plan) or make(plan))
+    steps = bench.agrees(blocks(4), "cuda_norms")
+    assert [step.number for step in steps.steps if isinstance(step, Plan)] == [0, 1, 1, 1, 2]
+    assert len(made) == 3
 
 
 @pytest.mark.slow
