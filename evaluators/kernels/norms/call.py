@@ -9,6 +9,8 @@ SOURCE = Path(__file__).with_name("norm.cu")
 WIDEST = 4096
 """A warp holds a row in its registers."""
 _FEW_WORDS = 3
+_FEW_THREADS = 768
+"""For each multiprocessor. More would not fit at once with the weights in their registers too."""
 
 
 class Norm(OwnCall, frozen=True, kw_only=True):
@@ -29,7 +31,10 @@ class Norm(OwnCall, frozen=True, kw_only=True):
         width = self.out.shape[-1]
         rows = self.out.size // width
         lanes = _lanes(width // PER_THREAD)
-        name = f"add_norm<{width}, {lanes}, {str(self.centres).lower()}, {self.type8}>"
+        has_room = width <= _FEW_WORDS * lanes * PER_THREAD
+        preloads = has_room and lanes * rows <= _FEW_THREADS * device.multiprocessors
+        switches = f"{self.centres}, {preloads}".lower()
+        name = f"add_norm<{width}, {lanes}, {switches}, {self.type8}>"
         tensors = self.x, self.residual, self.gain, self.shift, self.summed, self.out, self.out8
         numbers = self.factor8, self.epsilon, rows
         return device.kernel(SOURCE, name, lanes * rows, *tensors, *numbers, early=True)

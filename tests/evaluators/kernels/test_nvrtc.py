@@ -21,7 +21,7 @@ SOURCES = {
     "finish.cu": ["finish<gelu, true>"],
     "gate.cu": ["gated<silu, Fp8s>"],
     "lengths.cu": ["find_lengths"],
-    "norm.cu": ["add_norm<264, 32, true, Int8s>"],
+    "norm.cu": ["add_norm<264, 32, true, true, Int8s>", "add_norm<4096, 32, false, false, Fp8s>"],
     "pointwise.cu": [
         "pointwise<Joined<Strided<Read<0, Half>, 2, Run<6, 1>>, 6, Number<0u>, 2>, 8, float, Half>",
         "pointwise<Activated<silu, Binary<Div, Read<0, float>, Number<1u>>>, 1, Half, float>",
