@@ -25,6 +25,7 @@ from routetune.evaluators.passes.convolution.layers import convolution
 from routetune.evaluators.passes.traits import Prior
 
 _FUSED_BY_CUDNN = ("relu",)
+_GROUP_MULTIPLE = 4
 _FEWEST_CHANNELS = 32  # A network's first layer has fewer. It gains less than its cuts cost.
 
 
@@ -74,10 +75,12 @@ def _mark_without_bias(region: Region) -> None:
 
 def _match_plain(node: ir.Node) -> Region | None:
     weight, conv = _weight(node, "Conv"), convolution(node, any_groups=True)
-    if weight is None or conv is None or any(size % PER_THREAD for size in weight.shape[:2]):
+    if weight is None or conv is None or weight.shape[1] % _GROUP_MULTIPLE:
         return None
-    is_product = conv.is_pointwise and conv.groups == 1
-    if not is_product and weight.shape[1] * conv.groups < _FEWEST_CHANNELS:
+    channels, is_product = weight.shape[1] * conv.groups, conv.is_pointwise and conv.groups == 1
+    if channels % PER_THREAD or len(weight) % PER_THREAD:
+        return None
+    if not is_product and channels < _FEWEST_CHANNELS:
         return None
     fused = FUSED_ACTIVATIONS if is_product else _FUSED_BY_CUDNN
     bias, epilogue = epilogues.of_convolution(conv, fused)

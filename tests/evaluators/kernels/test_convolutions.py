@@ -16,6 +16,7 @@ CASES = {
     "other: padded unevenly": ("Conv<pads=[2,2,1,1]>", (2, 32, 9, 7), (8, 32, 4, 4)),
     "other: 1D": ("Conv<pads=[3,3]>", (3, 32, 37), (8, 32, 7)),
     "other: 3D": ("Conv<pads=[0,1,1,0,1,1]>", (1, 32, 3, 5, 7), (8, 32, 1, 3, 3)),
+    "other: groups of four": ("Conv<group=8, pads=[1,1,1,1]>", (2, 32, 9, 7), (32, 4, 3, 3)),
     "other: dilated groups": (
         "Conv<group=2, dilations=[2,1], strides=[1,2], pads=[2,1,2,1]>",
         *((2, 32, 9, 11), (16, 16, 3, 3)),
