@@ -51,6 +51,18 @@ def test_a_constant_band_needs_no_bias(bench, is_seen, band):
     assert (call.before, call.after, call.bias, call.has_keys) == (*band, None, None)
 
 
+def test_shifted_windows_have_a_bias_for_each(bench):
+    model = attention(
+        "a = Add(scores, bias) b = Reshape(a, windows) c = Add(b, shifts) masked = Reshape(c, all)",
+        bias=normal(3, TOKENS, TOKENS),
+        shifts=np.where(normal(2, 1, TOKENS, TOKENS) > 1, -100.0, 0),
+        windows=[1, 2, 3, TOKENS, TOKENS],
+        all=[2, 3, TOKENS, TOKENS],
+    )
+    call = call_of(bench.agrees(model, "regroup_attention", "cudnn_attention"))
+    assert call.bias.shape == (2, 3, TOKENS, TOKENS)
+
+
 @pytest.mark.parametrize(
     "mask",
     [normal(3, TOKENS, TOKENS), np.where((AHEAD <= 0) & (AHEAD % 2 == 0), 0, -1e9)],

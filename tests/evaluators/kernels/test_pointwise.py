@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -70,6 +71,20 @@ def test_a_formula_that_doubles_at_each_node_is_left_to_the_back_end(on_host):
     assert after_a_product(on_host, body, 3) == "Pointwise Product Plan"
 
 
+def test_images_stay_with_their_channels_last_between_convolutions(bench):
+    body = """a = Conv(x, w) n = BatchNormalization(a, gain, shift, mean, variance) r = Relu(n)
+    left, right = Split<axis=1>(r) s = Sub(left, right) j = Concat<axis=1>(s, left)
+    y = Conv(j, w)"""
+    weights = {name: normal(48, seed=ord(name[0])) for name in ("gain", "shift", "mean")}
+    weights |= {"variance": normal(48) ** 2 + 0.5, "w": CONSTANTS["w"][..., None, None]}
+    model = build(signature(4, x=(2, 48, 5, 7)), body, **weights)
+    steps = bench.agrees(model, "cudnn_other_convolutions")
+    assert kinds(steps) == "Pointwise Product Pointwise Product Pointwise"
+    assert set(
+        re.findall(r"(?:Half>|float>|>>), \d+, Run<\d+, (\d+)>", steps.steps[2].formula)
+    ) == {"1"}
+
+
 def test_a_second_result_of_a_piece_reads_the_first(bench):
     body = (
         "a = MatMul(x, w) b = Neg(a) c = MatMul(b, w) d = Mul(b, b) e = MatMul(d, w) y = Sub(c, e)"
@@ -98,7 +113,7 @@ def one_more_node(draw, x, array, constants):
             ("Reshape", [[rows, -1]], array.reshape(rows, -1)),
             ("Expand", [[2, *array.shape]], np.stack([array] * 2)),
             ("Slice", [[start], [9999], [axis], [step]], kept),
-            ("Pad", [pads.T.ravel().tolist()], np.pad(array, pads)),
+            ("Pad", [pads.T.ravel().tolist(), 0.5], np.pad(array, pads)),
             (f"Concat<axis={axis}>", [normal(*kept.shape)], np.concatenate([array, kept], axis)),
             (draw.choice(["Add", "Sub", "Mul"]), [other], array),
         ]
