@@ -39,6 +39,8 @@ class Edition:
     """Knobs that are tried only when they are written out."""
     fails_at_8_bits: tuple[tuple[Release, int], ...] = ()
     """Pairs of a release and a compute capability."""
+    context_mib: int = 0
+    """What any execution context holds on the GPU, if that has been measured."""
 
 
 _FULL = Edition(
@@ -90,6 +92,7 @@ _RTX = Edition(
     first_with_plugins=(1, 7),
     on_request=("aux_streams",),  # It left the plan of every benchmark model as it was.
     fails_at_8_bits=(((1, 4), 90),),
+    context_mib=70,  # It makes 128 streams.
 )
 EDITIONS = {"tensorrt": _FULL, "tensorrt-rtx": _RTX}
 """By the back end's name."""

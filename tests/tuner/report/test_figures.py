@@ -91,6 +91,21 @@ def test_knobs_that_no_finalist_tells_apart_share_one_gain(sweep):
     assert (step["route"], step["speedup"]) == ({"micros": "500", "mark": "1"}, pytest.approx(2))
 
 
+@pytest.mark.parametrize(
+    ("backend", "plans", "is_said"),
+    [("tensorrt-rtx", 21, True), ("tensorrt-rtx", 2, False), ("tensorrt", 21, False)],
+)
+def test_the_memory_of_many_plans_is_stated(sweep, backend, plans, is_said):
+    result = sweep("micros=500")
+    with WorkFolder.at(".tune").ledger() as ledger:
+        record, winner = ledger.sweep(result.id), ledger.trials(result.id)[1]
+        recipe = replace(winner.recipe, build_options={"kernels": "on"})
+        record = replace(record, machine=replace(record.machine, backend=backend))
+        ledger.save(record, [replace(winner, recipe=recipe, plans=plans)])
+    text = said(routetune.show())
+    assert ("TensorRT plans hold" in text) == ("about 1,400 MiB more GPU memory" in text) == is_said
+
+
 def test_a_winner_with_kernels_is_for_a_bundle_and_other_exports_say_what_they_take(sweep):
     result = sweep("micros=[500|520]")
     with WorkFolder.at(".tune").ledger() as ledger:

@@ -11,6 +11,7 @@ from routetune.api.summary.measured import Measured
 from routetune.api.summary.model import Kind, Statement
 from routetune.configs.errors import InputError
 from routetune.evaluators import backends, tasks
+from routetune.evaluators.backends.trt.editions import EDITIONS
 from routetune.evaluators.errors import some
 from routetune.evaluators.gate.thresholds import require_plausible
 from routetune.search import portable
@@ -23,6 +24,7 @@ _VALUES_NAMED = 4
 _MORE_TRIALS = 100
 _WORTH_A_LARGER_LOSS = 1.05
 _LARGEST_LOSS_OFFERED = 0.1
+_NOTABLE_MIB = 200
 _ROOM = 1.01  # For an engine that is built again, or rounds differently elsewhere.
 
 Untried = Mapping[str, Any]
@@ -127,9 +129,21 @@ def _export(measured: Measured, winner: Trial) -> Iterator[Statement]:
         return
     if why and not sweep.has_parts:
         yield _without_a_bundle(measured, why)
+    yield from _memory_of_plans(winner, sweep.machine.backend)
     name = re.sub(r"[^\w.-]+", "-", PurePosixPath(sweep.model_name).name.removesuffix(".onnx"))
     bundle = ("--format", "bundle"), ("-o", f"{name.strip('-.') or 'model'}.bundle")
     yield Statement(Kind.NEXT, "Export it", measured.advice("export", *bundle))
+
+
+def _memory_of_plans(winner: Trial, backend: str) -> Iterator[Statement]:
+    """The search weighs only speed, so say what that cost."""
+    each_mib = EDITIONS[backend].context_mib if backend in EDITIONS else 0
+    if (extra_mib := each_mib * (winner.plans - 1)) >= _NOTABLE_MIB:
+        text = (
+            f"Its {winner.plans} TensorRT plans hold about {extra_mib:,} MiB more GPU memory than "
+            "one would. To bound that, sweep with --max-memory."
+        )
+        yield Statement(Kind.NOTE, text)
 
 
 def _without_a_bundle(measured: Measured, why: str) -> Statement:
