@@ -20,6 +20,8 @@ import contenders
 import models
 from common import print_table, route_text, save, tune, winner_of
 
+from routetune.evaluators import passes
+
 NO_WINNER = 3
 ROUNDS = 10
 SCORED = ["--inputs", Path(__file__).with_name("real_tokens.py")]
@@ -81,6 +83,17 @@ def speedups(result):
     }
 
 
+def gain_by_kernels(result):
+    """The winner over the best plain plan, in the sweep's own finals. Empty if it is one."""
+    finalists = [each for each in result["trials"] if each["finals"] and each["finals"]["speedup"]]
+    gains = {each["id"]: each["finals"]["speedup"]["estimate"] for each in finalists}
+    passed = (each for each in finalists if each["status"] == "eligible")
+    plain = [each["id"] for each in passed if each["route"].keys().isdisjoint(passes.kernels())]
+    if not plain or result["winner"] in plain:
+        return ""
+    return f"{gains[result['winner']] / max(map(gains.get, plain)):.2f}×"
+
+
 def row(name, result):
     times = {kind: statistics.median(each) for kind, each in result.get("medians", {}).items()}
     gains = speedups(result)
@@ -88,13 +101,12 @@ def row(name, result):
     cells += [f"{times[kind]:.3f}" if kind in times else "" for kind in (*BASELINES, "winner")]
     cells += [f"{gains[kind]:.2f}×" if kind in gains else "" for kind in BASELINES]
     if "winner" not in times:
-        return [*cells, "", "", "", "None"]
+        return [*cells, "", "", "", "", "None"]
     loss, route = result["losses"]["winner"], winner_of(result)["route"]
-    used = {kind: own["engine"] for kind, own in result.get("memory", {}).items()}
-    memory = (
-        f"{used['winner'] / used['fp16']:.2f}×" if used.get("fp16") and "winner" in used else ""
-    )
-    return [*cells, f"{loss:.4f}", memory, f"{result['seconds']:.0f}", route_text(route)]
+    own, plain = (result.get("memory", {}).get(kind, {}) for kind in ("winner", "fp16"))
+    memory = ", ".join(f"{own[part] / plain[part]:.2f}×" for part in own if plain.get(part))
+    cells += [gain_by_kernels(result), f"{loss:.4f}", memory]
+    return [*cells, f"{result['seconds']:.0f}", route_text(route)]
 
 
 def report(results):
@@ -102,10 +114,11 @@ def report(results):
     gains = [speedups(result) for result in results.values()]
     columns = ([each[kind] for each in gains if kind in each] for kind in BASELINES)
     means = [f"{statistics.geometric_mean(c):.2f}× on {len(c)}" if c else "" for c in columns]
-    rows.append(["Geometric mean", "", "", "", "", *means, "", "", "", ""])
+    rows.append(["Geometric mean", "", "", "", "", *means, "", "", "", "", ""])
     times = ["Default ms", "Plain fp16 ms", "`torch.compile` ms", "Winner ms"]
-    ratios = ["Over default", "Over plain fp16", "Over `torch.compile`"]
-    print_table(["Model", *times, *ratios, "`rel`", "Memory over fp16", "Sweep s", "Winner"], rows)
+    ratios = ["Over default", "Over plain fp16", "Over `torch.compile`", "Over plain plan"]
+    memory = "Memory over fp16's: all, and the engine's"
+    print_table(["Model", *times, *ratios, "`rel`", memory, "Sweep s", "Winner"], rows)
 
 
 def main():
