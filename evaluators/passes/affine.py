@@ -118,3 +118,13 @@ def per_channel(array: Array, channels: int, axis: int) -> Array | None:
     if array.size == channels and array.ndim >= -axis and array.shape[axis] == channels:
         return array.reshape(-1)
     return None
+
+
+def of_batchnorm(norm: ir.Node) -> tuple[Array, Array] | None:
+    """Its scale and shift for each channel, in fp64. None unless they are constants."""
+    arrays = [weights(value) for value in norm.inputs[1:]]
+    if attribute(norm, "training_mode") or any(each is None for each in arrays):
+        return None
+    gain, shift, mean, variance = (np.asarray(each, np.float64) for each in arrays)
+    scale = gain / np.sqrt(variance + attribute(norm, "epsilon", 1e-5))
+    return scale, shift - mean * scale

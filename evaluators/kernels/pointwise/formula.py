@@ -14,6 +14,7 @@ from routetune.evaluators.kernels.pointwise.terms import Term
 from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.graph import Value
+from routetune.evaluators.passes.affine import of_batchnorm
 
 _MOST_NODES = 100
 
@@ -101,14 +102,11 @@ class _Writer:
         return terms.padded(self.term(x), pads.tolist(), number)
 
     def _normalized(self, norm: ir.Node) -> Term:
-        x, *given = norm.inputs
-        arrays = [each for each in map(graph.weights, given) if each is not None]
-        if len(arrays) < len(given) or graph.attribute(norm, "training_mode"):
+        if (affine := of_batchnorm(norm)) is None:
             raise Unsuited
+        x = norm.inputs[0]
         shape = -1, *[1] * len(_whole(x).shape[2:])
-        gain, shift, mean, variance = (each.astype(np.float64).reshape(shape) for each in arrays)
-        gain = gain / np.sqrt(variance + graph.attribute(norm, "epsilon", 1e-5))
-        a, b = (self._read(self._weights.add(v, np.float32)) for v in (gain, shift - mean * gain))
+        a, b = (self._read(self._weights.add(each.reshape(shape), np.float32)) for each in affine)
         return terms.binary("Add", terms.binary("Mul", self.term(x), a), b)
 
 

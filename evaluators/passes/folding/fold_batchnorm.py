@@ -3,35 +3,28 @@
 At inference it is a scale and a shift for each channel, and both commute with a linear layer.
 """
 
-import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.model import graph
-from routetune.evaluators.passes.affine import Linear, linear_making
+from routetune.evaluators.model.tensors import Array
+from routetune.evaluators.passes.affine import Linear, linear_making, of_batchnorm
 from routetune.evaluators.passes.base import Pattern
 from routetune.evaluators.passes.traits import Prior
 
 
-def _match(node: ir.Node) -> tuple[ir.Node, Linear] | None:
+def _match(node: ir.Node) -> tuple[ir.Node, Linear, Array, Array] | None:
     if not graph.is_op(node, "BatchNormalization") or len(node.outputs) > 1:
         return None
-    layer = graph.sole_producer(node.inputs[0], "Conv", "Gemm")
-    if layer is None or graph.attribute(node, "training_mode"):
+    if graph.sole_producer(node.inputs[0], "Conv", "Gemm") is None:
         return None
-    linear = linear_making(node.inputs[0])
-    if linear is None or any(graph.weights(value) is None for value in node.inputs[1:]):
-        return None
-    return node, linear
+    linear, affine = linear_making(node.inputs[0]), of_batchnorm(node)
+    return (node, linear, *affine) if linear and affine else None
 
 
-def _replace(match: tuple[ir.Node, Linear]) -> None:
-    node, linear = match
-    gain, shift, mean, variance = (
-        np.asarray(graph.weights(v), np.float64) for v in node.inputs[1:]
-    )
-    scale = gain / np.sqrt(variance + graph.attribute(node, "epsilon", 1e-5))
+def _replace(match: tuple[ir.Node, Linear, Array, Array]) -> None:
+    node, linear, scale, shift = match
     writer = graph.Writer(linear.node, "batchnorm")
-    writer.replace(node.outputs[0], linear.scaled(writer, scale, shift - mean * scale))
+    writer.replace(node.outputs[0], linear.scaled(writer, scale, shift))
 
 
 PASS = Pattern(
