@@ -80,8 +80,10 @@ def _take(file: IO[str], *, exclusive: bool) -> None:
         return True
 
     def gives_way() -> bool:
+        if exclusive:
+            return False
         with wanted() as own:
-            return not exclusive and not takes_now(own, portalocker.LOCK_EX)
+            return not takes_now(own, portalocker.LOCK_EX)
 
     if not gives_way() and takes_now(file, flags):
         return
