@@ -11,8 +11,8 @@ from routetune.evaluators.model import graph
 
 # Operators that pass their first input's values on unchanged.
 _CARRIERS = (
-    *("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
-    *("Tile", "Slice", "Split", "Gather"),
+    *graph.RESHAPES,
+    *("Cast", "Identity", "Transpose", "Expand", "Tile", "Slice", "Split", "Gather"),
 )
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Neg", "Floor", "Ceil")
 # For each operator, the inputs whose values decide its output's shape, or choose its axes.
