@@ -5,9 +5,9 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
-from routetune.evaluators.kernels.regions import fixed_shape
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
+from routetune.evaluators.model.graph import fixed_shape
 
 _RESHAPES = (*graph.RESHAPES, "Identity")
 OPERATORS = (*_RESHAPES, "Transpose", "Expand", "Split", "Slice", "Gather")

@@ -9,9 +9,8 @@ import onnx_ir as ir
 from routetune.evaluators.kernels import activations, aliases, layouts
 from routetune.evaluators.kernels.layouts import Order
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import fixed_shape
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.affine import per_channel
 from routetune.evaluators.passes.convolution.layers import Convolution

@@ -9,10 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import fixed_shape
 from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 
 Order = tuple[int, ...]
 """A value's axes as they lie in memory, from the outermost."""

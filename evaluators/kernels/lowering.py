@@ -14,10 +14,10 @@ from routetune.evaluators.kernels import aliases, regions
 from routetune.evaluators.kernels.base import Call
 from routetune.evaluators.kernels.calls import AnyCall
 from routetune.evaluators.kernels.quantize.call import Quantize
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region
 from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 from routetune.evaluators.model.tensors import Array
 
 C = TypeVar("C", bound=AnyCall)

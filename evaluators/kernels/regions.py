@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from routetune.evaluators.errors import RouteFailure
 from routetune.evaluators.kernels.calls import AnyCall
-from routetune.evaluators.model import graph
 from routetune.evaluators.model.dependencies import upstream
 from routetune.evaluators.model.graph import Value
 from routetune.evaluators.passes.base import Context, Hook, Pattern
@@ -48,12 +47,6 @@ def leads_only_to(value: ir.Value, result: ir.Value, *others: Value) -> bool:
     nodes = set(between([value, *others], result))
     inner = [value, *(each for node in nodes for each in node.outputs if each is not result)]
     return all(not each.is_graph_output() and set(each.consumers()) <= nodes for each in inner)
-
-
-def fixed_shape(value: Value) -> list[int]:
-    """Empty unless every size is known, and none is zero."""
-    sizes = graph.sizes(value)
-    return [size for size in sizes if size] if all(sizes) else []
 
 
 def is_marked(node: ir.Node, how: str = "") -> bool:

@@ -131,6 +131,12 @@ def sizes(value: Value) -> list[int | None]:
     return [dim if isinstance(dim, int) else None for dim in shape]
 
 
+def fixed_shape(value: Value) -> list[int]:
+    """Empty unless every size is known, and none is zero."""
+    shape = sizes(value)
+    return [size for size in shape if size] if all(shape) else []
+
+
 def channels(value: Value) -> int | None:
     """The size of an image's second axis, if it is known."""
     shape = sizes(value)

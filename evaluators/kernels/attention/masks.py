@@ -12,11 +12,10 @@ import onnx_ir as ir
 
 from routetune.evaluators.kernels.attention.call import Lengths
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited
-from routetune.evaluators.kernels.regions import fixed_shape
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
 from routetune.evaluators.model.dependencies import upstream
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.attention.scores import Mask
 

@@ -12,10 +12,10 @@ from routetune.evaluators.kernels.attention import masks
 from routetune.evaluators.kernels.attention.call import Attention
 from routetune.evaluators.kernels.base import LIBRARY_SCRATCH_BYTES, PER_THREAD
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, is_marked, mark
+from routetune.evaluators.kernels.regions import Kernel, Region, is_marked, mark
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value, attribute
+from routetune.evaluators.model.graph import Value, attribute, fixed_shape
 from routetune.evaluators.passes.attention import attention, grouped_query
 from routetune.evaluators.passes.attention.scores import Mask
 from routetune.evaluators.passes.traits import Prior

@@ -16,10 +16,10 @@ from routetune.evaluators.kernels.depthwise.region import depthwise
 from routetune.evaluators.kernels.epilogues import Epilogue
 from routetune.evaluators.kernels.lowering import Lowering
 from routetune.evaluators.kernels.products.call import FUSED_ACTIVATIONS, Product
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, mark
+from routetune.evaluators.kernels.regions import Kernel, Region, mark
 from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import attribute
+from routetune.evaluators.model.graph import attribute, fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.convolution.layers import convolution
 from routetune.evaluators.passes.traits import Prior

@@ -14,9 +14,10 @@ from routetune.evaluators.kernels.base import MOST_ELEMENTS, PER_THREAD
 from routetune.evaluators.kernels.depthwise.call import Depthwise
 from routetune.evaluators.kernels.epilogues import Epilogue
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, leads_only_to
+from routetune.evaluators.kernels.regions import Kernel, Region, leads_only_to
 from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
+from routetune.evaluators.model.graph import fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.convolution.layers import Convolution, convolution
 from routetune.evaluators.passes.traits import Prior

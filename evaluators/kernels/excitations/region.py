@@ -11,9 +11,9 @@ from routetune.evaluators.kernels import activations, layouts, runs
 from routetune.evaluators.kernels.base import PER_THREAD
 from routetune.evaluators.kernels.excitations.call import Excitation
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, leads_only_to
+from routetune.evaluators.kernels.regions import Kernel, Region, leads_only_to
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.affine import linear_making
 from routetune.evaluators.passes.convolution.layers import convolution

@@ -8,10 +8,10 @@ from routetune.evaluators.kernels import activations
 from routetune.evaluators.kernels.base import PER_THREAD
 from routetune.evaluators.kernels.gates.call import Gate
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 from routetune.evaluators.passes.traits import Prior
 
 

@@ -14,9 +14,9 @@ from routetune.evaluators.kernels import activations, layouts, runs
 from routetune.evaluators.kernels.base import MOST_ELEMENTS, PER_THREAD
 from routetune.evaluators.kernels.group_norms.call import GroupNorm
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.affine import per_channel
 from routetune.evaluators.passes.traits import Prior

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from routetune.evaluators.kernels.base import PER_THREAD
 from routetune.evaluators.kernels.lowering import Lowering
 from routetune.evaluators.kernels.norms.call import WIDEST, Norm
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, leads_only_to
+from routetune.evaluators.kernels.regions import Kernel, Region, leads_only_to
 from routetune.evaluators.model import graph
+from routetune.evaluators.model.graph import fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.norms import formulas, layer_norm
 from routetune.evaluators.passes.traits import Prior

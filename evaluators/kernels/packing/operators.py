@@ -13,10 +13,10 @@ from routetune.evaluators.kernels.calls import AnyCall
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited
 from routetune.evaluators.kernels.packing.call import Lookup, Offsets, PackedAttention, RowSums
 from routetune.evaluators.kernels.packing.layout import rows_at
-from routetune.evaluators.kernels.regions import Region, fixed_shape
+from routetune.evaluators.kernels.regions import Region
 from routetune.evaluators.kernels.views import View
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value, attribute
+from routetune.evaluators.model.graph import Value, attribute, fixed_shape
 
 DOMAIN = "routetune"
 ATTENTION, ROW_SUMS = "PackedAttention", "RowSums"

@@ -16,10 +16,10 @@ from routetune.evaluators.kernels import epilogues, layouts
 from routetune.evaluators.kernels.base import LIBRARY_SCRATCH_BYTES
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited
 from routetune.evaluators.kernels.products.call import FUSED_ACTIVATIONS, IntegerProduct, Product
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region
 from routetune.evaluators.kernels.views import FP8, INT8, WORD_BYTES
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value, attribute
+from routetune.evaluators.model.graph import Value, attribute, fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.traits import Prior
 

@@ -9,10 +9,10 @@ from routetune.evaluators.kernels import layouts
 from routetune.evaluators.kernels.base import LIBRARY_SCRATCH_BYTES, PER_THREAD
 from routetune.evaluators.kernels.lowering import Lowering
 from routetune.evaluators.kernels.recurrent.call import GATES, Recurrent
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region
 from routetune.evaluators.kernels.views import FP16, View
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import Value
+from routetune.evaluators.model.graph import Value, fixed_shape
 from routetune.evaluators.model.tensors import Array
 from routetune.evaluators.passes.products import recurrent_inputs
 from routetune.evaluators.passes.products.recurrent_inputs import FIRST_STATE, Layer

@@ -9,10 +9,10 @@ from routetune.evaluators.kernels import epilogues, layouts
 from routetune.evaluators.kernels.base import MOST_ELEMENTS, PER_THREAD
 from routetune.evaluators.kernels.epilogues import Epilogue
 from routetune.evaluators.kernels.lowering import Lowering
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape, mark
+from routetune.evaluators.kernels.regions import Kernel, Region, mark
 from routetune.evaluators.kernels.resizes.call import Resize
 from routetune.evaluators.model import graph
-from routetune.evaluators.model.graph import attribute
+from routetune.evaluators.model.graph import attribute, fixed_shape
 from routetune.evaluators.passes.traits import Prior
 
 

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from routetune.evaluators.kernels.base import PER_THREAD
 from routetune.evaluators.kernels.lowering import Lowering, Unsuited
-from routetune.evaluators.kernels.regions import Kernel, Region, fixed_shape
+from routetune.evaluators.kernels.regions import Kernel, Region
 from routetune.evaluators.kernels.rotary.call import Rotary
+from routetune.evaluators.model.graph import fixed_shape
 from routetune.evaluators.passes.attention import rotary
 from routetune.evaluators.passes.traits import Prior
 

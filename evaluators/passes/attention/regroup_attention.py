@@ -39,8 +39,7 @@ class _Match:
 
 
 def _shape(value: Value) -> Shape:
-    """Empty unless every size is known."""
-    return tuple(size or 0 for size in graph.sizes(value)) if all(graph.sizes(value)) else ()
+    return tuple(graph.fixed_shape(value))
 
 
 def _before_regrouping(value: Value) -> Value:
